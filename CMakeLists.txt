@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.21)
+project(lockstep VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Data-parallel training and ZeRO on CPUs, with the same bits at any world size")
+
+option(LOCKSTEP_BUILD_TESTS "Build the test suite" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_BUILD_EXAMPLES "Build the tutorials and the lockstep program" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/Targets.cmake)
+
+if(LOCKSTEP_BUILD_TESTS OR LOCKSTEP_BUILD_EXAMPLES)
+  include(cmake/Programs.cmake)
+endif()
+if(LOCKSTEP_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,27 @@
+# Flags for this project's own programs. None of them reaches a consumer of the library.
+
+option(LOCKSTEP_NATIVE "Optimise the project's programs for this CPU" ON)
+option(LOCKSTEP_WERROR "Treat warnings in the project's programs as errors" OFF)
+set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers for the project's programs, as for -fsanitize=")
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O2)
+  add_compile_definitions(NDEBUG)
+endif()
+
+add_library(lockstep_flags INTERFACE)
+target_compile_features(lockstep_flags INTERFACE cxx_std_20)
+target_compile_options(lockstep_flags INTERFACE -Wall -Wextra -Wpedantic -Wshadow)
+if(LOCKSTEP_NATIVE)
+  target_compile_options(lockstep_flags INTERFACE -march=native)
+endif()
+if(LOCKSTEP_WERROR)
+  target_compile_options(lockstep_flags INTERFACE -Werror)
+endif()
+if(LOCKSTEP_SANITIZE)
+  target_compile_options(lockstep_flags INTERFACE
+    -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  target_link_options(lockstep_flags INTERFACE -fsanitize=${LOCKSTEP_SANITIZE})
+endif()

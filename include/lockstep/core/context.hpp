@@ -1,0 +1,103 @@
+#pragma once
+
+// Ranks may share a process, so what would be global elsewhere belongs to the rank's thread.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "lockstep/core/ledger.hpp"
+#include "lockstep/core/range.hpp"
+#include "lockstep/core/timeline.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// The counters that key random draws. They run alike on every rank.
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::uint64_t parameters = 0;  ///< Parameters made since the seed was set.
+  std::uint64_t step = 0;        ///< Calls of `accumulate`.
+  std::uint64_t site = 0;        ///< Dropout masks drawn; restarts with each micro-batch.
+};
+
+struct Context {
+  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  std::shared_ptr<Timeline> timeline;  ///< Null unless time is being recorded.
+  Lane lane = Lane::main;
+  Timeline::Clock::duration nested_time{};
+  RandomState random;
+  Range samples;                ///< The running micro-batch's samples; empty outside `accumulate`.
+  std::size_t micro_batch = 0;  ///< Outside `accumulate`, the one micro-batch that this rank has.
+};
+
+inline Context& context() {
+  thread_local Context mine;
+  return mine;
+}
+
+/// Gives a variable another value until the end of the scope.
+template <class T>
+class Override {
+ public:
+  Override(T& variable, T value)
+      : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+  ~Override() { variable_ = std::move(saved_); }
+
+ private:
+  T& variable_;
+  T saved_;
+};
+
+/// Records its own lifetime on the rank's timeline, if there is one. `name` must outlive it.
+class Timed {
+ public:
+  Timed(Activity activity, std::string_view name)
+      : timeline_(context().timeline.get()), activity_(activity), name_(name) {
+    if (timeline_ != nullptr) {
+      nested_before_ = std::exchange(context().nested_time, {});
+      start_ = Timeline::Clock::now();
+    }
+  }
+  Timed(const Timed&) = delete;
+  Timed& operator=(const Timed&) = delete;
+  ~Timed() {
+    if (timeline_ != nullptr) {
+      const auto length = Timeline::Clock::now() - start_;
+      const auto nested = std::exchange(context().nested_time, nested_before_ + length);
+      timeline_->add({std::string(name_), activity_, context().lane, start_, length},
+                     length - nested);
+    }
+  }
+
+ private:
+  Timeline* timeline_;
+  Activity activity_;
+  std::string_view name_;
+  Timeline::Clock::time_point start_;
+  Timeline::Clock::duration nested_before_{};
+};
+
+}  // namespace detail
+
+/// Seeds this rank's initial weights and dropout. The default seed is 0.
+inline void manual_seed(std::uint64_t seed) {
+  detail::context().random = {.seed = seed};
+}
+
+/// What this rank holds now, and the most it has held.
+inline MemoryUsage memory_usage() {
+  return detail::context().ledger->usage();
+}
+
+/// Starts this rank's peaks again from what it holds now.
+inline void reset_peak_memory() {
+  detail::context().ledger->reset_peak();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <mutex>
+
+#include "lockstep/core/arena.hpp"
+
+namespace lockstep {
+
+/// Bytes of memory, by what they hold.
+struct MemoryBytes {
+  std::size_t params = 0;
+  std::size_t grads = 0;
+  std::size_t optimizer = 0;    ///< Master weights and the update rule's state.
+  std::size_t activations = 0;  ///< Tensors other than parameters and their gradients.
+  std::size_t buffers = 0;      ///< Working space of kernels, collectives and the disk.
+
+  std::size_t total() const { return params + grads + optimizer + activations + buffers; }
+  bool operator==(const MemoryBytes&) const = default;
+};
+
+/// What one rank has allocated.
+struct MemoryUsage {
+  MemoryBytes live;
+  MemoryBytes highest;   ///< The most that each category has held, each at its own moment.
+  std::size_t peak = 0;  ///< The most that all of them have held at once.
+};
+
+namespace detail {
+
+enum class Category : std::uint8_t { params, grads, optimizer, activations, buffers };
+
+inline std::size_t& entry(MemoryBytes& bytes, Category category) {
+  constexpr std::array entries{&MemoryBytes::params, &MemoryBytes::grads, &MemoryBytes::optimizer,
+                               &MemoryBytes::activations, &MemoryBytes::buffers};
+  return bytes.*entries.at(static_cast<std::size_t>(category));
+}
+
+/// One rank's account of memory, and its arenas. Every `Storage` reports here, so the figures are
+/// measured. It is locked because a rank's helper threads use it, and tensors may outlive the rank.
+class Ledger {
+ public:
+  void charge(Category category, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const std::size_t held = entry(usage_.live, category) += bytes;
+    entry(usage_.highest, category) = std::max(entry(usage_.highest, category), held);
+    usage_.peak = std::max(usage_.peak, usage_.live.total());
+  }
+
+  void refund(Category category, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    entry(usage_.live, category) -= bytes;
+  }
+
+  MemoryUsage usage() const {
+    const std::lock_guard lock(mutex_);
+    return usage_;
+  }
+
+  void reset_peak() {
+    const std::lock_guard lock(mutex_);
+    usage_.highest = usage_.live;
+    usage_.peak = usage_.live.total();
+  }
+
+  std::byte* allocate(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    for (Arena& arena : arenas_) {
+      if (std::byte* block = arena.allocate(bytes)) {
+        return block;
+      }
+    }
+    // Addresses cost nothing until used, unless `ulimit -v` rations them: then ask for fewer.
+    const std::size_t least = round_up(bytes, huge_page);
+    for (std::size_t size = std::max(least, std::size_t{16} << 30U); size >= least; size /= 2) {
+      if (arenas_.emplace_back(size).valid()) {
+        return arenas_.back().allocate(bytes);
+      }
+      arenas_.pop_back();
+    }
+    fail("out of memory: the system refused ", bytes, " more bytes");
+  }
+
+  void deallocate(const std::byte* block, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    for (Arena& arena : arenas_) {
+      if (arena.owns(block)) {
+        arena.deallocate(block, bytes);
+      }
+    }
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  MemoryUsage usage_;
+  std::list<Arena> arenas_;
+};
+
+}  // namespace detail
+}  // namespace lockstep

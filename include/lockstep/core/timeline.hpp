@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::detail {
+
+enum class Activity : std::uint8_t { compute, collective, waiting, disk };
+inline constexpr std::array<std::string_view, 4> activity_names{"compute", "collective", "waiting",
+                                                                "disk"};
+
+/// A rank's own thread, and the helper threads that move its data meanwhile.
+enum class Lane : std::uint8_t { main, network, disk };
+
+/// Where one rank's time went.
+class Timeline {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  struct Event {
+    std::string name;
+    Activity activity;
+    Lane lane;
+    Clock::time_point start;
+    Clock::duration length;
+  };
+
+  /// Totals are always kept; events only up to `event_limit`, so a long run stays bounded.
+  explicit Timeline(std::size_t event_limit = 0) : event_limit_(event_limit) {}
+
+  /// `own` is the event's length less that of the events nested in it.
+  void add(Event event, Clock::duration own) {
+    const std::lock_guard lock(mutex_);
+    if (event.lane == Lane::main) {
+      seconds_.at(static_cast<std::size_t>(event.activity)) +=
+          std::chrono::duration<double>(own).count();
+    }
+    if (events_.size() < event_limit_) {
+      events_.push_back(std::move(event));
+    }
+  }
+
+  /// Seconds that the rank's own thread has spent on each `Activity`.
+  std::array<double, 4> seconds() const {
+    const std::lock_guard lock(mutex_);
+    return seconds_;
+  }
+
+  std::vector<Event> events() const {
+    const std::lock_guard lock(mutex_);
+    return events_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::size_t event_limit_;
+  std::array<double, 4> seconds_{};
+  std::vector<Event> events_;
+};
+
+}  // namespace lockstep::detail

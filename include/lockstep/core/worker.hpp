@@ -1,0 +1,77 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "lockstep/core/context.hpp"
+
+namespace lockstep::detail {
+
+/// A helper thread that runs one rank's tasks in the order given, on that rank's ledger and
+/// timeline. The thread starts with the first task, and finishes them all before it is destroyed.
+class Worker {
+ public:
+  explicit Worker(Lane lane) : lane_(lane) {}
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    changed_.notify_one();
+    if (thread_.joinable()) {
+      thread_.join();
+    }
+  }
+
+  /// The future rethrows what `task` threw.
+  std::future<void> submit(std::function<void()> task) {
+    std::packaged_task<void()> job([task = std::move(task), ledger = context().ledger,
+                                    timeline = context().timeline, lane = lane_] {
+      context().ledger = ledger;
+      context().timeline = timeline;
+      context().lane = lane;
+      task();
+    });
+    std::future<void> done = job.get_future();
+    {
+      const std::lock_guard lock(mutex_);
+      jobs_.push_back(std::move(job));
+      if (!thread_.joinable()) {
+        thread_ = std::thread([this] { run(); });
+      }
+    }
+    changed_.notify_one();
+    return done;
+  }
+
+ private:
+  void run() {
+    while (true) {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+      if (jobs_.empty()) {
+        return;
+      }
+      std::packaged_task<void()> job = std::move(jobs_.front());
+      jobs_.pop_front();
+      lock.unlock();
+      job();
+    }
+  }
+
+  Lane lane_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::packaged_task<void()>> jobs_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace lockstep::detail

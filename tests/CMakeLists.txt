@@ -1,0 +1,27 @@
+find_package(Catch2 REQUIRED)
+list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR})
+include(Catch)
+
+add_library(lockstep_test_main STATIC support/main.cpp)
+target_include_directories(lockstep_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(lockstep_test_main PUBLIC
+  LOCKSTEP_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(lockstep_test_main PUBLIC Catch2::Catch2 lockstep_flags)
+target_compile_options(lockstep_test_main PRIVATE -O0)
+
+# lockstep_suite(<folder> <libraries>...) builds the folder's *_test.cpp files as test_<folder> and
+# labels its cases <folder>. They share one translation unit, so the library is compiled once.
+function(lockstep_suite folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*_test.cpp)
+  add_executable(test_${folder} ${sources})
+  set_target_properties(test_${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(test_${folder} PRIVATE lockstep_test_main ${ARGN})
+  catch_discover_tests(test_${folder} TEST_PREFIX "${folder}: "
+    PROPERTIES LABELS ${folder} TIMEOUT 300)
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
