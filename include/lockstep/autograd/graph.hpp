@@ -1,0 +1,196 @@
+#pragma once
+
+// The history that ops leave behind. Nodes are numbered as they are made, and backward runs them
+// in exactly the opposite order. So gradients always add up in the same order, and the backward
+// pass of a layer is the mirror of its forward pass, which is all that stage 3 needs to know.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "lockstep/autograd/tensor.hpp"
+
+namespace lockstep {
+
+class Gradients;
+
+namespace detail {
+
+using Backward = std::function<void(const Tensor& gradient, Gradients& inputs)>;
+
+inline constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
+
+/// What a parameter has in place of a history.
+struct Leaf {
+  bool frozen = false;
+  Tensor gradient;  ///< The sum over finished backward passes.
+  /// If set, says where this pass's gradient is to be formed. Whoever set it collects it too.
+  std::function<Tensor()> place;
+  std::size_t first_use = never;  ///< During backward, the lowest-numbered node that uses it.
+};
+
+struct Node {
+  std::size_t number = 0;
+  Shape shape;
+  DType dtype = DType::float32;
+  std::vector<std::shared_ptr<Node>> inputs;  ///< Null for those that need no gradient.
+  Backward backward;
+  std::shared_ptr<std::function<void()>> recompute;  ///< Brings back a `backward` that was dropped.
+  Tensor pending;                                    ///< The gradient so far, during backward.
+  std::unique_ptr<Leaf> leaf;
+
+  /// Frees a long history without recursing once per node.
+  ~Node() {
+    backward = nullptr;
+    recompute = nullptr;
+    while (!inputs.empty()) {
+      const std::shared_ptr<Node> input = std::move(inputs.back());
+      inputs.pop_back();
+      if (input.use_count() == 1) {
+        inputs.insert(inputs.end(), input->inputs.begin(), input->inputs.end());
+      }
+    }
+  }
+};
+
+/// Follows the backward passes of its thread.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  /// A pass over nodes numbered within `numbers` starts. Returns whether to follow it.
+  virtual bool begin_backward(Range numbers) = 0;
+  /// Every node above `number` has run, and that one is next.
+  virtual void reach(std::size_t number) = 0;
+  virtual void end_backward() = 0;
+};
+
+/// One thread's recording state.
+struct Graph {
+  bool recording = true;
+  bool replaying = false;  ///< Whether this forward pass repeats an earlier one.
+  std::size_t next_number = 0;
+  /// Recomputation sets this to take each new node, and say which one stands for it.
+  std::function<std::shared_ptr<Node>(std::shared_ptr<Node>)> intercept;
+  std::vector<std::weak_ptr<Observer>> observers;
+};
+
+inline Graph& graph() {
+  thread_local Graph mine;
+  return mine;
+}
+
+/// `sum = left + right`
+inline void add_tensors(const Tensor& left, const Tensor& right, const Tensor& sum) {
+  dispatch(sum.dtype(),
+           [&]<class T>(T) { sum.mutable_array<T>() = left.array<T>() + right.array<T>(); });
+}
+
+}  // namespace detail
+
+inline bool Tensor::requires_grad() const {
+  return node_ && !(node_->leaf && node_->leaf->frozen);
+}
+
+inline Tensor Tensor::grad() const {
+  return node_ && node_->leaf ? node_->leaf->gradient : Tensor();
+}
+
+/// Ops record no history while this exists.
+class NoGrad {
+  detail::Override<bool> recording_{detail::graph().recording, false};
+};
+
+/// How an op's backward function hands over the gradients of its inputs, by position.
+class Gradients {
+ public:
+  /// Memory for a kernel to put a gradient in.
+  struct Sink {
+    Tensor tensor;
+    bool accumulate = false;  ///< Add to what is there; otherwise overwrite all of it.
+  };
+
+  explicit Gradients(detail::Node& node) : node_(node) {}
+
+  bool wanted(std::size_t input) const { return node_.inputs.at(input) != nullptr; }
+
+  /// Adds `gradient`, which has the input's shape. It is ignored if not wanted.
+  void add(std::size_t input, const Tensor& gradient) {
+    if (!wanted(input)) {
+      return;
+    }
+    detail::Node& to = *node_.inputs[input];
+    if (gradient.shape() != to.shape || gradient.dtype() != to.dtype) {
+      detail::fail("input ", input, " of an op is ", detail::describe(to.shape), " ", to.dtype,
+                   ", but its gradient is ", detail::describe(gradient.shape()), " ",
+                   gradient.dtype());
+    }
+    if (!to.pending.defined() && !to.leaf) {
+      to.pending = gradient.detach();
+    } else if (const Sink into = sink(input); into.accumulate) {
+      detail::add_tensors(into.tensor, gradient, into.tensor);
+    } else {
+      detail::convert(detail::Access::bytes(gradient), to.dtype, detail::Access::bytes(into.tensor),
+                      to.dtype, gradient.numel());
+    }
+  }
+
+  /// The way to hand over a wanted gradient without a temporary. Fill one sink before asking for
+  /// the next, since two inputs may be the same tensor.
+  Sink sink(std::size_t input) {
+    if (!wanted(input)) {
+      detail::fail("input ", input, " of an op needs no gradient; check wanted() before sink()");
+    }
+    detail::Node& to = *node_.inputs[input];
+    const bool accumulate = to.pending.defined();
+    if (!accumulate) {
+      to.pending = fresh(to);
+    } else if (!to.leaf && !detail::Access::unshared(to.pending)) {
+      to.pending = to.pending.copy();
+    }
+    return {to.pending, accumulate};
+  }
+
+ private:
+  static Tensor fresh(const detail::Node& node) {
+    if (!node.leaf) {
+      return Tensor::empty(node.shape, node.dtype);
+    }
+    if (node.leaf->place) {
+      return node.leaf->place();
+    }
+    Tensor gradient = detail::Access::over(nullptr, 0, node.shape, node.dtype);
+    detail::Access::values(gradient).allocate(gradient.numel(), detail::Category::grads);
+    return gradient;
+  }
+
+  detail::Node& node_;
+};
+
+/// Makes an op: returns `output` with a history. `backward(gradient, inputs)` gets the gradient of
+/// the output and adds those of `inputs`, some of which may be undefined. It should capture, by
+/// value, the tensors that it reads.
+inline Tensor record(const Tensor& output, const std::vector<Tensor>& inputs,
+                     std::function<void(const Tensor&, Gradients&)> backward) {
+  Tensor result = output.detach();
+  detail::Graph& graph = detail::graph();
+  if (!graph.recording || std::none_of(inputs.begin(), inputs.end(),
+                                       [](const Tensor& input) { return input.requires_grad(); })) {
+    return result;
+  }
+  auto node = std::make_shared<detail::Node>();
+  node->number = graph.next_number++;
+  node->shape = output.shape();
+  node->dtype = output.dtype();
+  node->backward = std::move(backward);
+  for (const Tensor& input : inputs) {
+    node->inputs.push_back(input.requires_grad() ? detail::Access::node(input) : nullptr);
+  }
+  detail::Access::node(result) = graph.intercept ? graph.intercept(std::move(node)) : node;
+  return result;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,238 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/autograd/shape.hpp"
+#include "lockstep/core/dtype.hpp"
+#include "lockstep/core/storage.hpp"
+#include "lockstep/kernels/convert.hpp"
+
+namespace lockstep {
+namespace detail {
+
+struct Node;
+struct Access;
+
+/// Where the elements of a tensor and of all its views are. They hold this handle and never a
+/// pointer, because sharding moves a parameter, and stage 3 frees and refills its storage.
+struct Values {
+  DType dtype = DType::float32;
+  std::shared_ptr<Storage> storage;
+  std::size_t offset = 0;                   ///< In elements.
+  std::string name;                         ///< A parameter's, for errors.
+  bool sharded = false;                     ///< Others hold copies, so a write would be lost.
+  std::function<void(Values&)> initialise;  ///< Makes the storage of a parameter on first use.
+
+  void allocate(std::size_t count, Category category, Lifetime lifetime = Lifetime::step) {
+    auto fresh = std::make_shared<Storage>(count * size_of(dtype), category, lifetime);
+    fresh->acquire();
+    storage = std::move(fresh);
+    offset = 0;
+  }
+
+  std::byte* data() {
+    if (!storage) {
+      initialise(*this);
+    }
+    if (!storage->resident()) {
+      fail("parameter ", name, " is put away between uses of its layer. Use it inside that layer, ",
+           "called as layer(x); or call the optimizer's gather() first if no layer holds it; or ",
+           "take a copy with the optimizer's weights(parameter)");
+    }
+    return storage->data() + offset * size_of(dtype);
+  }
+};
+
+}  // namespace detail
+
+/// A contiguous, row-major array that remembers how it was computed. Copies share their elements.
+class Tensor {
+ public:
+  template <class T>
+  using Array = Eigen::Array<T, Eigen::Dynamic, 1>;
+  template <class T>
+  using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+  /// No tensor at all, as for a missing bias or gradient.
+  Tensor() = default;
+
+  /// A copy of `elements`, in row-major order.
+  template <class T>
+  Tensor(Shape shape, const std::vector<T>& elements)
+      : Tensor(empty(std::move(shape), dtype_of<T>)) {
+    if (elements.size() != numel()) {
+      detail::fail("a tensor of shape ", detail::describe(shape_), " needs ", numel(),
+                   " values, but got ", elements.size());
+    }
+    detail::convert(elements.data(), dtype(), bytes(), dtype(), numel());
+  }
+
+  static Tensor empty(Shape shape, DType dtype = DType::float32) {
+    auto values = std::make_shared<detail::Values>();
+    values->dtype = dtype;
+    values->allocate(detail::element_count(shape), detail::Category::activations);
+    return {std::move(values), 0, std::move(shape)};
+  }
+
+  static Tensor zeros(Shape shape, DType dtype = DType::float32) {
+    Tensor tensor = empty(std::move(shape), dtype);
+    std::memset(tensor.bytes(), 0, tensor.numel() * size_of(dtype));
+    return tensor;
+  }
+
+  static Tensor full(Shape shape, double value, DType dtype = DType::float32) {
+    Tensor tensor = empty(std::move(shape), dtype);
+    detail::dispatch_any(dtype, [&]<class T>(T element) {
+      detail::convert<double, T>(&value, &element, 1);
+      std::fill_n(tensor.mutable_values<T>().data(), tensor.numel(), element);
+    });
+    return tensor;
+  }
+
+  bool defined() const { return values_ != nullptr; }
+  DType dtype() const { return handle().dtype; }
+  const Shape& shape() const { return shape_; }
+  std::size_t numel() const { return numel_; }
+  /// The size of one dimension; -1 is the last.
+  std::size_t size(int dim) const { return shape_[detail::dimension_index(shape_, dim)]; }
+
+  // The elements, as a span, a flat Eigen array, or an Eigen matrix whose rows are the last
+  // dimension. Do not keep these: keep the tensor.
+
+  template <class T>
+  std::span<const T> values() const {
+    if (dtype_of<T> != dtype()) {
+      detail::fail("a ", dtype(), " tensor of shape ", detail::describe(shape_), " was read as ",
+                   dtype_of<T>);
+    }
+    return {reinterpret_cast<const T*>(bytes()), numel_};
+  }
+
+  template <class T>
+  std::span<T> mutable_values() const {
+    if (handle().sharded) {
+      detail::fail("parameter ", handle().name, " is sharded, so a write to it would be lost. ",
+                   "Set it before constructing the optimizer");
+    }
+    return {const_cast<T*>(values<T>().data()), numel_};
+  }
+
+  template <class T>
+  Eigen::Map<const Array<T>> array() const {
+    return {values<T>().data(), static_cast<Eigen::Index>(numel_)};
+  }
+  template <class T>
+  Eigen::Map<Array<T>> mutable_array() const {
+    return {mutable_values<T>().data(), static_cast<Eigen::Index>(numel_)};
+  }
+  template <class T>
+  Eigen::Map<const Matrix<T>> matrix() const {
+    return {values<T>().data(), rows(), columns()};
+  }
+  template <class T>
+  Eigen::Map<Matrix<T>> mutable_matrix() const {
+    return {mutable_values<T>().data(), rows(), columns()};
+  }
+
+  /// The elements, converted to `T`.
+  template <class T = double>
+  std::vector<T> to_vector() const {
+    std::vector<T> elements(numel_);
+    detail::convert(bytes(), dtype(), elements.data(), dtype_of<T>, numel_);
+    return elements;
+  }
+
+  /// The only element.
+  double item() const {
+    if (defined() && numel_ != 1) {
+      detail::fail("item() needs one element, but the shape is ", detail::describe(shape_));
+    }
+    return to_vector().front();
+  }
+
+  /// New elements of type `to`, with no history.
+  Tensor copy(DType to) const {
+    Tensor result = empty(shape_, to);
+    detail::convert(bytes(), dtype(), result.bytes(), to, numel_);
+    return result;
+  }
+  Tensor copy() const { return copy(dtype()); }
+
+  /// The same elements, with no history.
+  Tensor detach() const { return defined() ? Tensor(values_, first_, shape_) : Tensor(); }
+
+  // These three are defined in graph.hpp and backward.hpp.
+
+  bool requires_grad() const;
+  /// A parameter's gradient. It is undefined until backward has reached the parameter.
+  Tensor grad() const;
+  /// Adds the gradient of `weight` times this scalar to every parameter that it depends on, and
+  /// frees the history.
+  void backward(double weight = 1) const;
+
+ private:
+  friend struct detail::Access;
+
+  Tensor(std::shared_ptr<detail::Values> values, std::size_t first, Shape shape)
+      : values_(std::move(values)),
+        first_(first),
+        numel_(detail::element_count(shape)),
+        shape_(std::move(shape)) {}
+
+  detail::Values& handle() const {
+    if (!defined()) {
+      detail::fail("this tensor is undefined, as a gradient is before backward reaches it");
+    }
+    return *values_;
+  }
+  std::byte* bytes() const { return handle().data() + first_ * size_of(dtype()); }
+  Eigen::Index columns() const { return static_cast<Eigen::Index>(shape_.empty() ? 1 : size(-1)); }
+  Eigen::Index rows() const {
+    return numel_ == 0 ? 0 : static_cast<Eigen::Index>(numel_) / columns();
+  }
+
+  std::shared_ptr<detail::Values> values_;
+  std::size_t first_ = 0;
+  std::size_t numel_ = 0;
+  Shape shape_;
+  std::shared_ptr<detail::Node> node_;
+};
+
+namespace detail {
+
+/// The library's own way into a tensor.
+struct Access {
+  static Values& values(const Tensor& tensor) { return tensor.handle(); }
+  static std::byte* bytes(const Tensor& tensor) { return tensor.bytes(); }
+  static const std::shared_ptr<Node>& node(const Tensor& tensor) { return tensor.node_; }
+  static std::shared_ptr<Node>& node(Tensor& tensor) { return tensor.node_; }
+
+  /// Whether nothing else can see the elements, so that they may be overwritten.
+  static bool unshared(const Tensor& tensor) { return tensor.values_.use_count() == 1; }
+
+  /// The elements of `tensor` from `first` on, as `shape`, with no history.
+  static Tensor view(const Tensor& tensor, std::size_t first, Shape shape) {
+    return {tensor.values_, tensor.first_ + first, std::move(shape)};
+  }
+
+  /// A tensor over part of `storage`, which may be null or released for now.
+  static Tensor over(std::shared_ptr<Storage> storage, std::size_t offset, Shape shape,
+                     DType dtype) {
+    auto values = std::make_shared<Values>();
+    values->dtype = dtype;
+    values->storage = std::move(storage);
+    values->offset = offset;
+    return {std::move(values), 0, std::move(shape)};
+  }
+};
+
+}  // namespace detail
+}  // namespace lockstep

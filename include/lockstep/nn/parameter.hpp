@@ -1,0 +1,192 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/autograd/backward.hpp"
+#include "lockstep/nn/init.hpp"
+
+namespace lockstep {
+
+class Parameter;
+
+namespace detail {
+
+/// Whatever has taken over a parameter's storage and gradient: `DDP` or a ZeRO optimizer.
+class Owner {
+ public:
+  virtual ~Owner() = default;
+  virtual void zero_grad(const Parameter& parameter) = 0;
+  /// A plain optimizer is about to step the owner's parameters with these settings.
+  virtual void before_plain_step(const std::string& settings) = 0;
+};
+
+/// Writes the elements `range` of a parameter to `out`, as `dtype`.
+using Loader = std::function<void(Range range, DType dtype, void* out)>;
+
+/// Where a parameter's values will come from, until it has some. It is plain data but for `loader`,
+/// so that rank 0 can send its recipe instead of its values.
+struct Source {
+  struct Recipe {
+    Init init = Init::constant(0);
+    Random random;
+  };
+
+  Recipe recipe;
+  Loader loader;  ///< Takes the place of the recipe if set.
+
+  void fill(Range range, DType dtype, void* out) const {
+    if (loader) {
+      loader(range, dtype, out);
+    } else {
+      dispatch(dtype,
+               [&]<class T>(T) { recipe.init.fill(recipe.random, range, static_cast<T*>(out)); });
+    }
+  }
+};
+
+/// What the copies of one `Parameter` share, besides values and gradient.
+struct ParameterState {
+  Source source;
+  std::weak_ptr<Owner> owner;
+};
+
+ParameterState& state_of(const Parameter& parameter);
+
+}  // namespace detail
+
+/// A tensor to be trained. Copies are the same parameter, so assigning one to another ties them.
+/// It takes no memory until it is first used, which lets stage 3 shard a model that would not fit.
+class Parameter : public Tensor {
+ public:
+  Parameter() = default;
+
+  /// The values depend on the seed and on how many parameters were made since it was set.
+  Parameter(Shape shape, Init init, DType dtype = DType::float32)
+      : Tensor(detail::Access::over(nullptr, 0, std::move(shape), dtype)),
+        state_(std::make_shared<detail::ParameterState>()) {
+    require_arithmetic(dtype);
+    detail::RandomState& random = detail::context().random;
+    state_->source.recipe = {
+        init, Random(random.seed).fork(detail::Purpose::weights).fork(random.parameters++)};
+    detail::Access::values(*this).initialise = [state = state_,
+                                                count = numel()](detail::Values& values) {
+      detail::Values filled = values;  // A failure leaves the parameter as it was.
+      filled.allocate(count, detail::Category::params, detail::Lifetime::lasting);
+      state->source.fill({0, count}, filled.dtype, filled.storage->data());
+      values.storage = filled.storage;
+      values.offset = 0;
+    };
+    const auto node = detail::Access::node(*this) = std::make_shared<detail::Node>();
+    node->shape = this->shape();
+    node->dtype = dtype;
+    node->leaf = std::make_unique<detail::Leaf>();
+  }
+
+  /// Starts from a copy of `values`.
+  explicit Parameter(const Tensor& values)
+      : Parameter(values.shape(), Init::constant(0), values.dtype()) {
+    assign(values);
+  }
+
+  /// Its path in the model, once `parameters()` has been asked for it.
+  const std::string& name() const { return detail::Access::values(*this).name; }
+
+  /// A frozen parameter gets no gradient and no optimizer state.
+  bool frozen() const { return !requires_grad(); }
+  void freeze(bool frozen = true) const {
+    if (frozen != this->frozen()) {
+      require_unowned(frozen ? "freeze" : "unfreeze");
+      detail::Access::node(*this)->leaf->frozen = frozen;
+    }
+  }
+
+  /// Overwrites the values with those of a tensor of the same shape.
+  void assign(const Tensor& values) const {
+    if (values.shape() != shape()) {
+      detail::fail("cannot assign a tensor of shape ", detail::describe(values.shape()),
+                   " to parameter ", name(), " of shape ", detail::describe(shape()));
+    }
+    dispatch(dtype(), [&]<class T>(T) {
+      detail::convert(detail::Access::bytes(values), values.dtype(), mutable_values<T>().data(),
+                      dtype(), numel());
+    });
+  }
+
+  /// Changes the type of the values to float32 or float64, and forgets the gradient.
+  void to(DType dtype) const {
+    require_arithmetic(dtype);
+    detail::Values& values = detail::Access::values(*this);
+    if (dtype == values.dtype) {
+      return;
+    }
+    require_unowned("convert");
+    const Tensor before = values.storage ? copy() : Tensor();
+    values.storage = nullptr;
+    values.dtype = detail::Access::node(*this)->dtype = dtype;
+    zero_grad();
+    if (before.defined()) {
+      assign(before);
+    }
+  }
+
+  /// Forgets the gradient, so that `grad()` is undefined.
+  void zero_grad() const {
+    if (const std::shared_ptr<detail::Owner> owner = detail::state_of(*this).owner.lock()) {
+      owner->zero_grad(*this);
+    }
+    detail::Access::node(*this)->leaf->gradient = {};
+  }
+
+  /// Whether `other` is a copy of this parameter, as a tied weight is.
+  bool is(const Parameter& other) const { return state_ == other.state_; }
+
+ private:
+  friend detail::ParameterState& detail::state_of(const Parameter& parameter);
+
+  static void require_arithmetic(DType dtype) {
+    if (dtype != DType::float32 && dtype != DType::float64) {
+      detail::fail("a parameter is float32 or float64, not ", dtype,
+                   ". For 16-bit weights, set the precision in ShardOptions");
+    }
+  }
+
+  void require_unowned(const char* verb) const {
+    if (!detail::state_of(*this).owner.expired()) {
+      detail::fail("cannot ", verb, " parameter ", name(),
+                   " now. Do it before constructing DDP or the ZeRO optimizer");
+    }
+  }
+
+  std::shared_ptr<detail::ParameterState> state_;
+};
+
+namespace detail {
+
+inline ParameterState& state_of(const Parameter& parameter) {
+  if (!parameter.state_) {
+    fail("this parameter is undefined: it was never given a shape");
+  }
+  return *parameter.state_;
+}
+
+inline Leaf& leaf_of(const Parameter& parameter) {
+  return *Access::node(parameter)->leaf;
+}
+
+/// Replaces a parameter's values with `loader`'s. They are read when needed, and a rank that
+/// shards the parameter reads only its own slice.
+inline void load_lazily(const Parameter& parameter, Loader loader) {
+  if (!state_of(parameter).owner.expired()) {
+    fail("cannot load parameter ", parameter.name(),
+         " now. Load the model before constructing DDP or the ZeRO optimizer");
+  }
+  state_of(parameter).source.loader = std::move(loader);
+  Access::values(parameter).storage = nullptr;
+}
+
+}  // namespace detail
+}  // namespace lockstep
