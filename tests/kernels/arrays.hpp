@@ -1,0 +1,85 @@
+#pragma once
+
+// Seeded arrays, and ways to compare them, for the kernel tests.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "lockstep/core/random.hpp"
+
+namespace kernel_tests {
+
+template <class T>
+inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
+
+template <class T>
+inline constexpr T infinity = std::numeric_limits<T>::infinity();
+
+/// What a short chain of operations on numbers near 1 may be off by.
+template <class T>
+inline constexpr double tolerance = 64 * std::numeric_limits<T>::epsilon();
+
+/// Uniform between -`size` and `size`.
+template <class T>
+std::vector<T> noise(std::size_t count, std::uint64_t seed, double size = 1) {
+  const lockstep::Random random(seed);
+  std::vector<T> values(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    values[index] = static_cast<T>((2 * random.uniform(index) - 1) * size);
+  }
+  return values;
+}
+
+template <class T>
+std::vector<double> widened(const std::vector<T>& values) {
+  return {values.begin(), values.end()};
+}
+
+/// The largest difference, relative where the expected value is above 1. A NaN is infinitely far.
+template <class T, class U>
+double distance(const std::vector<T>& actual, const std::vector<U>& expected) {
+  double worst = actual.size() == expected.size() ? 0 : infinity<double>;
+  for (std::size_t index = 0; index < std::min(actual.size(), expected.size()); ++index) {
+    const double wanted = expected[index];
+    const double gap = std::abs(actual[index] - wanted) / std::max(1.0, std::abs(wanted));
+    worst = std::isnan(gap) ? infinity<double> : std::max(worst, gap);
+  }
+  return worst;
+}
+
+inline double dot(const std::vector<double>& left, const std::vector<double>& right) {
+  double total = 0;
+  for (std::size_t index = 0; index < left.size(); ++index) {
+    total += left[index] * right[index];
+  }
+  return total;
+}
+
+/// The gradient of `loss()` with respect to `values`, which it reads, by a five-point stencil.
+/// For smooth functions of numbers near 1 it is good to about 1e-10.
+template <class Loss>
+std::vector<double> slopes(std::vector<double>& values, const Loss& loss) {
+  constexpr double step = 1e-3;
+  std::vector<double> result;
+  for (double& value : values) {
+    const double centre = value;
+    const auto rise = [&](double reach) {
+      value = centre + reach;
+      const double above = loss();
+      value = centre - reach;
+      return above - loss();
+    };
+    result.push_back((8 * rise(step) - rise(2 * step)) / (12 * step));
+    value = centre;
+  }
+  return result;
+}
+
+template <class T>
+inline constexpr double slope_tolerance = std::max(1e-8, tolerance<T>);
+
+}  // namespace kernel_tests
