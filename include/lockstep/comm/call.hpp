@@ -1,0 +1,197 @@
+#pragma once
+
+// What a rank says it is doing when it enters a collective. Ranks compare only fingerprints of
+// their calls; words are made when the fingerprints differ.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/comm/fold.hpp"
+#include "lockstep/core/dtype.hpp"
+#include "lockstep/core/error.hpp"
+#include "lockstep/core/random.hpp"
+#include "lockstep/core/range.hpp"
+
+namespace lockstep::detail {
+
+/// As a defaulted argument, the place of the call.
+class Where {
+ public:
+  constexpr Where(const char* file = __builtin_FILE(), int line = __builtin_LINE())
+      : file_(file), line_(line) {}
+
+  std::string text() const {
+    const std::string_view path = file_;
+    return concat(path.substr(path.rfind('/') + 1), ':', line_);
+  }
+
+ private:
+  const char* file_;
+  int line_;
+};
+
+enum class Collective : std::uint8_t {
+  barrier,
+  broadcast,
+  all_reduce,
+  reduce_scatter,
+  all_gather,
+  exchange,
+  tally,
+  announce,
+  agree_on,
+  finish  ///< Returning from the rank's function, so that returning early is one more mismatch.
+};
+
+constexpr std::string_view collective_name(Collective kind) {
+  constexpr std::array<std::string_view, 10> names{
+      "barrier",        "broadcast", "all_reduce", "reduce_scatter", "all_gather",
+      "reduce_scatter", "tally",     "announce",   "agree_on",       "finish"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+/// FNV-1a. Unlike `std::hash`, it is the same in every process.
+constexpr std::uint64_t hash_text(std::string_view text) {
+  std::uint64_t hash = 0xcbf29ce484222325U;
+  for (const char letter : text) {
+    hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
+  }
+  return hash;
+}
+
+struct Call {
+  Collective kind = Collective::barrier;
+  DType dtype = DType::uint8;
+  Op op = Op::sum;
+  std::size_t count = 0;
+  std::size_t root = 0;
+  std::size_t senders = 0;
+  std::size_t window_bytes = 0;
+  std::span<const Range> bounds = {};  ///< Every rank's chunk of every part, part after part.
+  std::string_view label = {};
+  Where where = {};
+  std::uint64_t number = 0;  ///< Counts this rank's calls from 1.
+  std::uint64_t fingerprint = 0;
+};
+
+inline std::uint64_t fingerprint_of(const Call& call, bool with_label) {
+  std::uint64_t hash = static_cast<std::uint64_t>(call.kind) << 16U |
+                       static_cast<std::uint64_t>(call.dtype) << 8U |
+                       static_cast<std::uint64_t>(call.op);
+  const auto mix = [&](std::uint64_t value) { hash = scramble(hash + 1) ^ value; };
+  mix(call.count);
+  mix(call.root << 32U | call.senders);
+  mix(call.window_bytes);
+  for (const Range& chunk : call.bounds) {
+    mix(chunk.begin);
+    mix(chunk.end);
+  }
+  mix(with_label ? hash_text(call.label) : 0);
+  return hash;
+}
+
+/// "all_reduce(sum, 1024 x float32) for blocks.0"
+inline std::string describe_operation(const Call& call) {
+  const std::string elements = concat(call.count, " x ", call.dtype);
+  std::string arguments;
+  switch (call.kind) {
+    case Collective::broadcast:
+      arguments = concat("root ", call.root, ", ", elements);
+      break;
+    case Collective::all_reduce:
+    case Collective::reduce_scatter:
+    case Collective::tally:
+      arguments = concat(op_name(call.op), ", ", elements);
+      break;
+    case Collective::all_gather:
+      arguments = elements;
+      break;
+    case Collective::exchange:
+      arguments = concat(elements, " from ", call.senders, call.senders == 1 ? " rank" : " ranks");
+      break;
+    case Collective::announce:
+      arguments = concat("root ", call.root);
+      break;
+    default:
+      break;
+  }
+  return concat(collective_name(call.kind), '(', arguments, ')', call.label.empty() ? "" : " for ",
+                call.label);
+}
+
+/// What follows a rank's name in an error. The layout is long, so it is given only on request.
+inline std::string describe_call(const Call& call, bool with_layout = false) {
+  if (call.kind == Collective::finish) {
+    return "returned early";
+  }
+  std::string text = concat("called ", describe_operation(call), " at ", call.where.text());
+  if (with_layout) {
+    text += call.window_bytes == 0 ? "" : concat(" in windows of ", call.window_bytes, " bytes");
+    text += " with the chunks";
+    for (const Range& chunk : call.bounds) {
+      text += concat(" [", chunk.begin, ", ", chunk.end, ')');
+    }
+  }
+  return text;
+}
+
+/// "rank 2", "ranks 0 and 3" or "ranks 0, 2 to 6 and 9", from ranks in increasing order.
+inline std::string name_ranks(const std::vector<std::size_t>& ranks) {
+  std::vector<std::string> runs;
+  for (std::size_t first = 0; first < ranks.size();) {
+    std::size_t last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) {
+      ++last;
+    }
+    const bool run = last >= first + 2;
+    runs.push_back(run ? concat(ranks[first], " to ", ranks[last]) : concat(ranks[first]));
+    first = run ? last + 1 : first + 1;
+  }
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    if (index > 0) {
+      text += index + 1 == runs.size() ? " and " : ", ";
+    }
+    text += runs[index];
+  }
+  return text;
+}
+
+/// "rank 0 did this, ranks 1 to 3 did that", where `deeds[r]` is what rank r did.
+inline std::string name_sides(const std::vector<std::string_view>& deeds) {
+  constexpr std::size_t most_sides = 8;
+  std::vector<std::pair<std::string_view, std::vector<std::size_t>>> sides;
+  std::vector<std::size_t> others;
+  for (std::size_t rank = 0; rank < deeds.size(); ++rank) {
+    const auto side = std::find_if(sides.begin(), sides.end(),
+                                   [&](const auto& known) { return known.first == deeds[rank]; });
+    if (side != sides.end()) {
+      side->second.push_back(rank);
+    } else if (sides.size() < most_sides) {
+      sides.push_back({deeds[rank], {rank}});
+    } else {
+      others.push_back(rank);
+    }
+  }
+  std::string text;
+  for (const auto& [deed, ranks] : sides) {
+    text += concat(text.empty() ? "" : ", ", name_ranks(ranks), ' ', deed);
+  }
+  return others.empty() ? text : concat(text, ", with more differences on ", name_ranks(others));
+}
+
+inline std::string describe_timeout(const Call& call, std::size_t rank, double seconds,
+                                    const std::vector<std::size_t>& missing) {
+  return concat("collective ", call.number, " timed out after ", seconds, " s: rank ", rank, ' ',
+                describe_call(call), ", but ", name_ranks(missing),
+                " never arrived. If ranks can be that far apart, raise CommOptions::timeout.");
+}
+
+}  // namespace lockstep::detail

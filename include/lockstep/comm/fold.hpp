@@ -1,0 +1,105 @@
+#pragma once
+
+// The arithmetic of every reduction: ((x0 op x1) op x2) op ..., in rank order. Both backends use
+// it, so they give the same bits.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <type_traits>
+
+#include "lockstep/core/dtype.hpp"
+#include "lockstep/core/range.hpp"
+
+namespace lockstep {
+
+/// How a reduction combines the ranks' values. 16-bit floats are combined in float32 and rounded
+/// once. `min` and `max` keep a NaN. Integer sums wrap around, and integers have no `mean`.
+enum class Op : std::uint8_t { sum, mean, min, max };
+
+namespace detail {
+
+constexpr std::string_view op_name(Op op) {
+  constexpr std::array<std::string_view, 4> names{"sum", "mean", "min", "max"};
+  return names.at(static_cast<std::size_t>(op));
+}
+
+template <Op Operation, class T>
+[[gnu::always_inline]] inline T fold_pair(T left, T right) {
+  if constexpr (Operation == Op::min) {
+    return right < left || right != right ? right : left;  // NOLINT(misc-redundant-expression)
+  } else if constexpr (Operation == Op::max) {
+    return right > left || right != right ? right : left;  // NOLINT(misc-redundant-expression)
+  } else if constexpr (std::is_integral_v<T>) {
+    using Bits = std::make_unsigned_t<T>;
+    return static_cast<T>(static_cast<Bits>(left) + static_cast<Bits>(right));
+  } else {
+    return left + right;
+  }
+}
+
+/// Folds `range`, whose length is a multiple of `Width`. The fixed width is what lets the compiler
+/// vectorise at -O2. A block is read whole before it is written, so a result may be a copy.
+template <Op Operation, class T, std::size_t Width>
+void fold_blocks(std::span<const void* const> copies, std::span<void* const> results, Range range,
+                 bool mean) {
+  using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+  for (std::size_t begin = range.begin; begin < range.end; begin += Width) {
+    std::array<Wide, Width> total;
+    const T* first = static_cast<const T*>(copies[0]) + begin;
+#pragma GCC unroll 4
+    for (std::size_t lane = 0; lane < Width; ++lane) {
+      total[lane] = static_cast<Wide>(first[lane]);
+    }
+    for (const void* copy : copies.subspan(1)) {
+      const T* next = static_cast<const T*>(copy) + begin;
+#pragma GCC unroll 4
+      for (std::size_t lane = 0; lane < Width; ++lane) {
+        total[lane] = fold_pair<Operation>(total[lane], static_cast<Wide>(next[lane]));
+      }
+    }
+    if constexpr (Operation == Op::sum && std::is_floating_point_v<Wide>) {
+      if (mean) {
+#pragma GCC unroll 4
+        for (std::size_t lane = 0; lane < Width; ++lane) {
+          total[lane] /= static_cast<Wide>(copies.size());
+        }
+      }
+    }
+    for (void* result : results) {
+      T* out = static_cast<T*>(result) + begin;
+#pragma GCC unroll 4
+      for (std::size_t lane = 0; lane < Width; ++lane) {
+        out[lane] = static_cast<T>(total[lane]);
+      }
+    }
+  }
+}
+
+template <Op Operation, class T>
+void fold_range(std::span<const void* const> copies, std::span<void* const> results, Range range,
+                bool mean) {
+  constexpr std::size_t width = 32;
+  const std::size_t tail = range.end - range.size() % width;
+  fold_blocks<Operation, T, width>(copies, results, {range.begin, tail}, mean);
+  fold_blocks<Operation, T, 1>(copies, results, {tail, range.end}, mean);
+}
+
+/// Reduces the elements `range` of `copies`, one per rank, into the same elements of each result.
+inline void fold_ranks(std::span<const void* const> copies, std::span<void* const> results,
+                       Range range, DType dtype, Op op) {
+  dispatch_any(dtype, [&]<class T>(T) {
+    if (op == Op::min) {
+      fold_range<Op::min, T>(copies, results, range, false);
+    } else if (op == Op::max) {
+      fold_range<Op::max, T>(copies, results, range, false);
+    } else {
+      fold_range<Op::sum, T>(copies, results, range, op == Op::mean);
+    }
+  });
+}
+
+}  // namespace detail
+}  // namespace lockstep

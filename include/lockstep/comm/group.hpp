@@ -1,0 +1,362 @@
+#pragma once
+
+// The collectives, with neither the element type nor the backend in their types. This is the layer
+// that orders calls, has them checked, counts their bytes and times them.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <future>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/comm/agreement.hpp"
+#include "lockstep/comm/call.hpp"
+#include "lockstep/comm/fold.hpp"
+#include "lockstep/comm/request.hpp"
+#include "lockstep/comm/transport.hpp"
+#include "lockstep/core/context.hpp"
+#include "lockstep/core/worker.hpp"
+
+namespace lockstep::detail {
+
+/// One rank's view of the ranks that work together. A `label` says what a call is for: it is
+/// compared between ranks and printed in errors. A call never ends, even by throwing, while a peer
+/// may still use its buffers. Once a group has failed, every call throws.
+class Group {
+ public:
+  using Gathered = Transport::Gathered;
+  using Offered = Transport::Offered;
+  using Visit = Transport::Visit;
+
+  Group(Transport& transport, const CommOptions& options)
+      : transport_(transport),
+        rank_(transport.rank()),
+        size_(transport.size()),
+        check_agreement_(options.check_agreement),
+        notes_(size_) {}
+
+  std::size_t rank() const { return rank_; }
+  std::size_t size() const { return size_; }
+  bool remote() const { return transport_.remote(); }
+
+  /// The elements that peers have needed from this rank, in bytes. Bookkeeping does not count.
+  std::size_t bytes_sent() const { return bytes_sent_.load(std::memory_order_relaxed); }
+
+  /// Runs the rank's whole program, and then waits for the other ranks to end theirs.
+  void run(const std::function<void(Group&)>& program) {
+    try {
+      program(*this);
+      Call call{.kind = Collective::finish};
+      perform(call, [&] { return transport_.meet(call, {}); });
+    } catch (...) {
+      abort(current_cause());
+      drain();
+      throw;
+    }
+  }
+
+  void barrier(std::string_view label, Where where = {}) {
+    Call call{.kind = Collective::barrier, .label = label, .where = where};
+    perform(call, [&] { return transport_.meet(call, {}); });
+  }
+
+  void broadcast(void* data, std::size_t count, DType dtype, std::size_t root,
+                 std::string_view label, Where where = {}) {
+    Call call{.kind = Collective::broadcast,
+              .dtype = dtype,
+              .count = count,
+              .root = root,
+              .label = label,
+              .where = where};
+    check_root(call);
+    perform(call, [&] { return spread(call, data); });
+    count_sent(rank_ == root ? count * (size_ - 1) : 0, dtype);
+  }
+
+  void all_reduce(void* data, std::size_t count, DType dtype, Op op, std::string_view label,
+                  Where where = {}) {
+    Call call{.kind = Collective::all_reduce,
+              .dtype = dtype,
+              .op = op,
+              .count = count,
+              .label = label,
+              .where = where};
+    reduce(call, data, count * size_of(dtype) * size_ <= note_limit);
+    const std::size_t mine = chunk_at(count, size_, rank_).size();
+    count_sent((count - mine) + mine * (size_ - 1), dtype);
+  }
+
+  /// Reduces this rank's chunk of the `count` elements. `chunk` may be its place in `whole`.
+  void reduce_scatter(const void* whole, void* chunk, std::size_t count, DType dtype, Op op,
+                      std::string_view label, Where where = {}) {
+    Call call{.kind = Collective::reduce_scatter,
+              .dtype = dtype,
+              .op = op,
+              .senders = size_,
+              .window_bytes = default_window_bytes,
+              .label = label,
+              .where = where};
+    check_op(call);
+    const std::vector<Range> bounds = chunk_bounds(count, size_);
+    const std::array parts{Offered{whole, bounds}};
+    scatter(call, parts, [&](std::size_t, Range window, std::span<const void* const> copies) {
+      const std::array result{element_at(chunk, window.begin - bounds[rank_].begin, dtype)};
+      fold_ranks(copies, result, {0, window.size()}, dtype, op);
+    });
+  }
+
+  /// Fills each part's `whole` from the ranks' chunks, which need not be even or cover it.
+  void all_gather(std::span<const Gathered> parts, DType dtype, std::string_view label,
+                  Where where = {}) {
+    Call call{.kind = Collective::all_gather, .dtype = dtype, .label = label, .where = where};
+    const Layout layout = lay_out(call, parts);
+    perform(call, [&] { return transport_.all_gather(call, parts); });
+    count_sent(layout.mine * (size_ - 1), dtype);
+  }
+
+  /// The first half of a reduce-scatter. The first `senders` ranks offer their buffers, and `visit`
+  /// is shown their copies of this rank's chunks, window by window and in order. It may write to
+  /// this rank's chunk of its own buffer. If it throws, the group fails. Between processes, about
+  /// `window_bytes` from each sender are held at a time.
+  void exchange(std::span<const Offered> parts, DType dtype, std::size_t senders,
+                std::size_t window_bytes, const Visit& visit, std::string_view label,
+                Where where = {}) {
+    if (senders > size_) {
+      fail("exchange at ", where.text(), ": ", senders, " senders among ", size_, " ranks");
+    }
+    Call call{.kind = Collective::exchange,
+              .dtype = dtype,
+              .senders = senders,
+              .window_bytes = window_bytes,
+              .label = label,
+              .where = where};
+    scatter(call, parts, visit);
+  }
+
+  /// An all-reduce for bookkeeping.
+  void tally(std::span<std::int64_t> values, Op op, std::string_view label, Where where = {}) {
+    Call call{.kind = Collective::tally,
+              .dtype = DType::int64,
+              .op = op,
+              .count = values.size(),
+              .label = label,
+              .where = where};
+    reduce(call, values.data(), values.size_bytes() <= note_limit);
+  }
+
+  /// A broadcast for bookkeeping, of a length that only `root` knows.
+  void announce(std::string& text, std::size_t root, std::string_view label, Where where = {}) {
+    Call call{.kind = Collective::announce, .root = root, .label = label, .where = where};
+    check_root(call);
+    perform(call, [&] {
+      // The root's note is a mark and then the text, or another mark and then its length.
+      std::string note;
+      if (rank_ == root) {
+        note = text.size() < note_limit ? '=' + text : concat('#', text.size());
+      }
+      if (!transport_.meet(call, std::as_bytes(std::span{note}))) {
+        return false;
+      }
+      note = note_text(transport_.note(root));
+      if (note.front() == '=') {
+        text = note.substr(1);
+        return true;
+      }
+      call.count = std::stoull(note.substr(1));
+      text.resize(call.count);
+      return spread(call, text.data());
+    });
+  }
+
+  /// Fails the group unless all ranks give the same lines, naming the first line that differs.
+  void agree_on(std::string_view what, const std::string& text, Where where = {}) {
+    if (!check_agreement_) {
+      return;
+    }
+    Call call{.kind = Collective::agree_on, .label = what, .where = where};
+    const std::string hash = std::to_string(hash_text(text));
+    perform(call, [&] { return transport_.meet(call, std::as_bytes(std::span{hash})); });
+    for (std::size_t peer = 0; peer < size_; ++peer) {
+      if (note_text(transport_.note(peer)) != hash) {
+        std::string first_ranks = text;
+        announce(first_ranks, 0, what, where);
+        std::array line_start{first_different_line(text, first_ranks)};
+        tally(line_start, Op::min, what, where);
+        report_different_lines(transport_, call, text, static_cast<std::size_t>(line_start[0]));
+      }
+    }
+  }
+
+  /// Runs `task`, which makes collective calls, on the rank's helper thread. Tasks run in order,
+  /// and a call from the rank's own thread waits for them, so calls keep the program's order. If
+  /// `task` throws, the group fails.
+  Request submit(std::function<void()> task) {
+    last_task_ = helper_.submit([this, task = std::move(task)]() mutable {
+      try {
+        std::exchange(task, nullptr)();  // What it captured must not last as long as the future.
+      } catch (...) {
+        abort(current_cause());
+        throw;
+      }
+    });
+    return {last_task_, transport_};
+  }
+
+  /// Ends every rank with an error that names this one and `cause`.
+  void abort(const std::string& cause) noexcept {
+    transport_.poison("rank " + std::to_string(rank_) + " failed: " + cause);
+  }
+
+ private:
+  struct Layout {
+    std::vector<Range> bounds;
+    std::size_t mine = 0;  // Elements in this rank's chunks.
+  };
+
+  static std::string current_cause() {
+    try {
+      throw;
+    } catch (const std::exception& error) {
+      return error.what();
+    } catch (...) {
+      return "it threw something that is not a std::exception";
+    }
+  }
+
+  void drain() {
+    if (context().lane != Lane::network && last_task_.valid()) {
+      Request(std::exchange(last_task_, {}), transport_).settle();
+    }
+  }
+
+  /// `communicate` returns whether the ranks' calls agreed.
+  template <class Communicate>
+  void perform(Call& call, const Communicate& communicate) {
+    drain();
+    call.number = ++calls_;
+    call.fingerprint = fingerprint_of(call, check_agreement_);
+    std::string name;
+    if (context().timeline != nullptr) {
+      name = collective_name(call.kind);
+      name.append(call.label.empty() ? "" : " ").append(call.label);
+    }
+    const Timed timed(Activity::collective, name);
+    try {
+      if (!communicate()) {
+        report_different_calls(transport_, call);
+      }
+    } catch (...) {
+      abort(
+          current_cause());  // If it was this rank's alone, say out of memory, the rest must know.
+      throw;
+    }
+  }
+
+  void check_root(const Call& call) const {
+    if (call.root >= size_) {
+      fail(collective_name(call.kind), " at ", call.where.text(), ": the root is ",
+           static_cast<std::ptrdiff_t>(call.root), ", but the ranks are 0 to ", size_ - 1);
+    }
+  }
+
+  static void check_op(const Call& call) {
+    const bool integers =
+        call.dtype == DType::int32 || call.dtype == DType::int64 || call.dtype == DType::uint8;
+    if (call.op == Op::mean && integers) {
+      fail(collective_name(call.kind), " at ", call.where.text(), ": a mean of ", call.dtype,
+           " values need not be whole. Use Op::sum and divide.");
+    }
+  }
+
+  /// Sets the call's count and bounds, which last as long as the result.
+  template <class Part>
+  Layout lay_out(Call& call, std::span<const Part> parts) const {
+    Layout layout;
+    layout.bounds.reserve(parts.size() * size_);
+    for (const Part& part : parts) {
+      if (part.bounds.size() != size_) {
+        fail(collective_name(call.kind), " at ", call.where.text(), ": ", part.bounds.size(),
+             " chunks for ", size_, " ranks");
+      }
+      for (const Range& chunk : part.bounds) {
+        layout.bounds.push_back(chunk);
+        call.count += chunk.size();
+      }
+      layout.mine += part.bounds[rank_].size();
+    }
+    call.bounds = layout.bounds;
+    return layout;
+  }
+
+  /// A broadcast is an all-gather in which one rank supplies everything.
+  bool spread(const Call& call, void* data) {
+    std::vector<Range> bounds(size_);
+    bounds[call.root] = {0, call.count};
+    return transport_.all_gather(call, std::array{Gathered{data, data, bounds}});
+  }
+
+  void reduce(Call& call, void* data, bool in_notes) {
+    check_op(call);
+    perform(call, [&] {
+      if (!in_notes) {
+        return transport_.all_reduce(call, data);
+      }
+      if (!transport_.meet(call,
+                           {static_cast<std::byte*>(data), call.count * size_of(call.dtype)})) {
+        return false;
+      }
+      for (std::size_t peer = 0; peer < size_; ++peer) {
+        notes_[peer] = peer == rank_ ? data : transport_.note(peer).data();
+      }
+      fold_ranks(notes_, std::array{data}, {0, call.count}, call.dtype, call.op);
+      return true;
+    });
+  }
+
+  void scatter(Call& call, std::span<const Offered> parts, const Visit& visit) {
+    const Layout layout = lay_out(call, parts);
+    // Peers are still reading from this rank, so an exception has to wait for them.
+    std::exception_ptr thrown;
+    const Visit guarded = [&](std::size_t part, Range window, std::span<const void* const> copies) {
+      try {
+        if (!thrown) {
+          visit(part, window, copies);
+        }
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+    };
+    perform(call, [&] {
+      const bool agreed = transport_.exchange(call, parts, guarded);
+      if (thrown) {
+        std::rethrow_exception(thrown);
+      }
+      return agreed;
+    });
+    count_sent(rank_ < call.senders ? call.count - layout.mine : 0, call.dtype);
+  }
+
+  void count_sent(std::size_t count, DType dtype) {
+    bytes_sent_.fetch_add(count * size_of(dtype), std::memory_order_relaxed);
+  }
+
+  Transport& transport_;
+  std::size_t rank_;
+  std::size_t size_;
+  bool check_agreement_;
+  std::uint64_t calls_ = 0;
+  std::atomic<std::size_t> bytes_sent_ = 0;
+  std::vector<const void*> notes_;
+  std::shared_future<void> last_task_;
+  Worker helper_{Lane::network};
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <future>
+#include <utility>
+
+#include "lockstep/comm/transport.hpp"
+#include "lockstep/core/context.hpp"
+
+namespace lockstep {
+namespace detail {
+class Group;
+}
+
+/// A collective that is under way. Leave its buffers alone until `wait` returns.
+class [[nodiscard]] Request {
+ public:
+  /// Nothing to wait for.
+  Request() = default;
+  Request(Request&&) noexcept = default;
+  Request& operator=(Request&& other) noexcept {
+    settle();
+    done_ = std::move(other.done_);
+    transport_ = other.transport_;
+    return *this;
+  }
+
+  /// Waits without throwing. An error is not lost: the rank's next collective throws it.
+  ~Request() { settle(); }
+
+  /// Returns when the collective is complete, or throws its error. Waiting again does nothing.
+  void wait() {
+    settle();
+    if (done_.valid()) {
+      std::exchange(done_, {}).get();
+    }
+  }
+
+ private:
+  friend class detail::Group;
+
+  Request(std::shared_future<void> done, detail::Transport& transport)
+      : done_(std::move(done)), transport_(&transport) {}
+
+  void settle() noexcept {
+    if (!done_.valid() || done_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+      return;
+    }
+    const detail::Timed timed(detail::Activity::waiting, "wait");
+    transport_->hurry(true);
+    done_.wait();
+    transport_->hurry(false);
+  }
+
+  std::shared_future<void> done_;
+  detail::Transport* transport_ = nullptr;  // Lives at least until `done_` is ready.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,187 @@
+#pragma once
+
+// Collectives between threads. Nothing is sent: at the meeting each rank lends the others the
+// address of its buffer, they work on it where it is, and it waits until they have all let go.
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lockstep/comm/fold.hpp"
+#include "lockstep/comm/thread_world.hpp"
+#include "lockstep/comm/transport.hpp"
+
+namespace lockstep::detail {
+
+class ThreadTransport final : public Transport {
+ public:
+  ThreadTransport(ThreadWorld& world, std::size_t rank, double timeout)
+      : world_(world), rank_(rank), timeout_(timeout), copies_(size()), results_(size()) {}
+
+  std::size_t rank() const override { return rank_; }
+  std::size_t size() const override { return world_.size(); }
+  bool remote() const override { return false; }
+
+  bool meet(const Call& call, Bytes note) override { return arrive(call, note, Stage::done); }
+
+  Bytes note(std::size_t peer) const override {
+    return {slot(peer).note.data(), slot(peer).note_size};
+  }
+
+  bool all_gather(const Call& call, std::span<const Gathered> parts) override {
+    return borrow(call, parts.data(), [&] {
+      for (std::size_t index = 0; index < parts.size(); ++index) {
+        for (std::size_t step = 0; step < size(); ++step) {
+          const std::size_t peer =
+              (rank_ + step) % size();  // So that no rank is read by all at once.
+          const Range chunk = parts[index].bounds[peer];
+          if (!chunk.empty()) {
+            copy_elements(element_at(parts[index].whole, chunk.begin, call.dtype),
+                          lent_by<const Gathered>(peer)[index].mine, chunk.size(), call.dtype);
+          }
+        }
+      }
+    });
+  }
+
+  bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) override {
+    return borrow(call, parts.data(), [&] {
+      for (std::size_t index = 0; index < parts.size(); ++index) {
+        const Range chunk = parts[index].bounds[rank_];
+        if (chunk.empty()) {
+          continue;
+        }
+        for (std::size_t peer = 0; peer < call.senders; ++peer) {
+          copies_[peer] =
+              element_at(lent_by<const Offered>(peer)[index].whole, chunk.begin, call.dtype);
+        }
+        visit(index, chunk, std::span{copies_}.first(call.senders));
+      }
+    });
+  }
+
+  /// Each rank reduces its chunk and stores it in every buffer while it is still in registers. That
+  /// is a reduce-scatter and an all-gather in one pass over memory.
+  bool all_reduce(const Call& call, void* data) override {
+    return borrow(call, data, [&] {
+      for (std::size_t peer = 0; peer < size(); ++peer) {
+        copies_[peer] = results_[peer] = lent_by<void>(peer);
+      }
+      fold_ranks(copies_, results_, chunk_at(call.count, size(), rank_), call.dtype, call.op);
+    });
+  }
+
+  void poison(const std::string& message) override {
+    if (world_.poison(message)) {
+      failed_first_ = true;
+    }
+  }
+
+  /// Whether the group's failure came from this rank.
+  bool failed_first() const { return failed_first_; }
+
+ private:
+  /// How far a rank is in a meeting. Only while `borrowing` may it touch another's buffer.
+  enum class Stage : std::uint8_t { borrowing, done, gave_up };
+  static constexpr double forever = std::numeric_limits<double>::infinity();
+
+  std::uint64_t state(Stage stage) const { return 4 * meeting_ + static_cast<unsigned>(stage); }
+  ThreadWorld::Slot& slot(std::size_t peer) const { return world_.slot(peer, meeting_); }
+  bool arrived(std::size_t peer) const { return slot(peer).state >= state(Stage::borrowing); }
+
+  template <class T>
+  T* lent_by(std::size_t peer) const {
+    T* address = nullptr;
+    std::memcpy(static_cast<void*>(&address), slot(peer).note.data(), sizeof(void*));
+    return address;
+  }
+
+  bool arrive(const Call& call, Bytes note, Stage stage) {
+    world_.failure().throw_if_happened();
+    ++meeting_;
+    ThreadWorld::Slot& mine = slot(rank_);
+    copy_elements(mine.note.data(), note.data(), note.size(), DType::uint8);
+    mine.note_size = note.size();
+    mine.fingerprint = call.fingerprint;
+    mine.state = state(stage);
+
+    std::size_t present = 0;
+    bool agreed = true;
+    const auto all_present = [&] {
+      for (; present < size() && (present == rank_ || arrived(present)); ++present) {
+        agreed = agreed && (present == rank_ || slot(present).fingerprint == call.fingerprint);
+      }
+      return present == size();
+    };
+    if (!world_.arrive_and_wait([&] { return all_present() || world_.failure().happened(); },
+                                call.kind == Collective::finish ? forever : timeout_)) {
+      time_out(call);
+    }
+    // A rank that gives up records a failure first, then waits for those that are borrowing. One
+    // that starts borrowing later sees the failure here, and so never touches a buffer.
+    if (!all_present() || (stage == Stage::borrowing && world_.failure().happened())) {
+      let_go(Stage::gave_up);
+      world_.failure().throw_if_happened();
+    }
+    return agreed;
+  }
+
+  void time_out(const Call& call) {
+    std::vector<std::size_t> missing;
+    for (std::size_t peer = 0; peer < size(); ++peer) {
+      if (!arrived(peer)) {
+        missing.push_back(peer);
+      }
+    }
+    if (!missing.empty()) {
+      poison(describe_timeout(call, rank_, timeout_, missing));
+    }
+  }
+
+  /// Waits until no rank is borrowing, and returns whether all did their share. Neither a failure
+  /// nor the timeout may cut this short, since the caller is free to destroy its buffer afterwards.
+  bool let_go(Stage stage) {
+    slot(rank_).state = state(stage);
+    std::size_t peer = 0;
+    bool complete = true;
+    const auto all_let_go = [&] {
+      for (; peer < size(); ++peer) {
+        const std::uint64_t seen = slot(peer).state;
+        if (seen == state(Stage::borrowing)) {
+          return false;
+        }
+        complete = complete && seen == state(Stage::done);
+      }
+      return true;
+    };
+    world_.arrive_and_wait(all_let_go, forever);
+    return complete;
+  }
+
+  template <class Work>
+  bool borrow(const Call& call, const void* address, const Work& work) {
+    const bool agreed = arrive(call, std::as_bytes(std::span{&address, 1}), Stage::borrowing);
+    if (agreed) {
+      work();
+    }
+    if (!let_go(Stage::done)) {
+      world_.failure().throw_if_happened();
+    }
+    return agreed;
+  }
+
+  ThreadWorld& world_;
+  std::size_t rank_;
+  double timeout_;
+  std::uint64_t meeting_ = 0;
+  std::atomic<bool> failed_first_ = false;
+  std::vector<const void*> copies_;
+  std::vector<void*> results_;
+};
+
+}  // namespace lockstep::detail

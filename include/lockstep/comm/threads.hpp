@@ -1,0 +1,112 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "lockstep/comm/comm.hpp"
+#include "lockstep/comm/thread_transport.hpp"
+#include "lockstep/comm/thread_world.hpp"
+
+namespace lockstep {
+
+/// The backend whose ranks are threads of this process.
+struct Threads {};
+
+namespace detail {
+
+inline constexpr int largest_world = 1024;
+
+/// A thread cannot be stopped from outside, so one that is stuck keeps `launch` from throwing. The
+/// error is then printed, lest it never be seen.
+inline void await_ranks(const std::vector<std::future<void>>& ranks, const Failure& failure) {
+  bool printed = false;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    bool failed_before = failure.happened();
+    while (ranks[rank].wait_for(std::chrono::seconds(5)) != std::future_status::ready) {
+      if (failed_before && !printed) {
+        std::fprintf(stderr, "lockstep: %s\nlockstep: waiting for rank %zu to stop\n",
+                     failure.message().c_str(), rank);
+        printed = true;
+      }
+      failed_before = failure.happened();
+    }
+  }
+}
+
+inline void launch_threads(int size, const std::function<void(Group&)>& program,
+                           const CommOptions& options) {
+  if (size < 1 || size > largest_world) {
+    fail("launch: the world must have 1 to ", largest_world, " ranks, but it has ", size);
+  }
+  check_options(options);
+  ThreadWorld world(static_cast<std::size_t>(size));
+  const std::uint64_t seed = context().random.seed;
+  std::exception_ptr first_thrown;
+  std::mutex starting;  // No rank runs the program until it is known that all of them can.
+  bool all_started = false;
+
+  const auto run_rank = [&](std::size_t rank) {
+    if (const std::lock_guard started(starting); !all_started) {
+      return;
+    }
+    try {
+      context() = context_for_rank(rank, seed);
+      ThreadTransport transport(world, rank, options.timeout);
+      try {
+        Group(transport, options).run(program);
+      } catch (...) {
+        if (transport.failed_first()) {
+          first_thrown = std::current_exception();
+        }
+        throw;
+      }
+    } catch (const std::exception& error) {
+      world.poison(concat("rank ", rank, " failed: ", error.what()));
+    }
+  };
+
+  std::vector<std::future<void>> ranks;
+  ranks.reserve(world.size());
+  try {
+    const std::lock_guard lock(starting);
+    while (ranks.size() < world.size()) {
+      ranks.push_back(std::async(std::launch::async, run_rank, ranks.size()));
+    }
+    all_started = true;
+  } catch (const std::system_error& error) {
+    fail("launch: the system refused a thread for rank ", ranks.size(), " of ", size, " (",
+         error.what(), "). Use fewer ranks, or raise the limits on threads and memory.");
+  }
+  await_ranks(ranks, world.failure());
+  ranks.clear();
+  if (first_thrown) {
+    std::rethrow_exception(first_thrown);
+  }
+  world.failure().throw_if_happened();
+}
+
+}  // namespace detail
+
+/// Calls `program(comm)` on `world` new threads, each with its own `Comm<Threads>` and with the
+/// caller's seed. Joins them all, then rethrows the first failure, even one that its rank caught.
+template <class Program>
+void launch(int world, Program&& program, const CommOptions& options = {}) {
+  detail::launch_threads(
+      world,
+      [&](detail::Group& group) {
+        Comm<Threads> comm(group);
+        program(comm);
+      },
+      options);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,139 @@
+#pragma once
+
+// What a backend provides. Every collective starts with a meeting, at which each rank shows the
+// others the fingerprint of its call and a short note. No buffer is touched unless all ranks came
+// and agree, and a small collective needs nothing more: its data is the note.
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "lockstep/comm/call.hpp"
+#include "lockstep/core/error.hpp"
+#include "lockstep/core/range.hpp"
+
+namespace lockstep {
+
+struct CommOptions {
+  /// Seconds that a rank waits for the others to reach a collective. It may be infinite.
+  double timeout = 600;
+  /// Whether ranks compare their models, their optimizers' settings and what each collective is
+  /// for. Operations, counts, types and roots cost nothing to compare, so they always are.
+  bool check_agreement = true;
+};
+
+namespace detail {
+
+using Bytes = std::span<const std::byte>;
+
+/// The longest note. With its heading it fits the 4 KiB that MPI libraries send without asking.
+inline constexpr std::size_t note_limit = 3968;
+
+/// How much of each peer's data a reduction holds at a time, where it has to be received.
+inline constexpr std::size_t default_window_bytes = std::size_t{2} << 20U;
+
+inline void check_options(const CommOptions& options) {
+  if (!(options.timeout > 0)) {
+    fail("the timeout must be above 0 seconds, but it is ", options.timeout);
+  }
+}
+
+inline void* element_at(void* data, std::size_t index, DType dtype) {
+  return static_cast<std::byte*>(data) + index * size_of(dtype);
+}
+
+inline const void* element_at(const void* data, std::size_t index, DType dtype) {
+  return static_cast<const std::byte*>(data) + index * size_of(dtype);
+}
+
+/// `to` may be `from`, and either may be null when there is nothing to copy.
+inline void copy_elements(void* to, const void* from, std::size_t count, DType dtype) {
+  if (count > 0 && to != from) {
+    std::memcpy(to, from, count * size_of(dtype));
+  }
+}
+
+/// The first thing that went wrong in a group. It never changes once set.
+class Failure {
+ public:
+  /// Returns whether this was the first.
+  bool record(const std::string& message) {
+    const std::lock_guard lock(mutex_);
+    if (happened_) {
+      return false;
+    }
+    message_ = message;
+    happened_ = true;
+    return true;
+  }
+
+  bool happened() const { return happened_; }
+  std::string message() const { return happened_ ? message_ : std::string(); }
+
+  void throw_if_happened() const {
+    if (happened_) {
+      throw Error(message_);
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::string message_;
+  std::atomic<bool> happened_ = false;
+};
+
+/// One rank's connection to the others. Each operation meets them first. If their calls differ, it
+/// moves nothing and returns false, on every rank. If the group has failed, it throws.
+class Transport {
+ public:
+  /// `bounds[r]` is the part of `whole` that rank r supplies. `mine` may be its place in `whole`.
+  struct Gathered {
+    const void* mine;
+    void* whole;
+    std::span<const Range> bounds;
+  };
+
+  /// `bounds[r]` is the part of `whole` that rank r receives.
+  struct Offered {
+    const void* whole;
+    std::span<const Range> bounds;
+  };
+
+  /// `window` counts from the start of the whole buffer; `copies[r]` points at sender r's window.
+  using Visit =
+      std::function<void(std::size_t part, Range window, std::span<const void* const> copies)>;
+
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  virtual std::size_t rank() const = 0;
+  virtual std::size_t size() const = 0;
+  virtual bool remote() const = 0;
+
+  virtual bool meet(const Call& call, Bytes note) = 0;
+  /// What `peer` brought to the last meeting, aligned for any element.
+  virtual Bytes note(std::size_t peer) const = 0;
+
+  virtual bool all_gather(const Call& call, std::span<const Gathered> parts) = 0;
+  /// `visit` must not throw.
+  virtual bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) = 0;
+  virtual bool all_reduce(const Call& call, void* data) = 0;
+
+  /// Fails the group, unless it has failed already. Any thread may call it.
+  virtual void poison(const std::string& message) = 0;
+
+  /// Says that the rank's own thread is idle until its helper thread is done.
+  virtual void hurry(bool /*idle*/) {}
+};
+
+}  // namespace detail
+}  // namespace lockstep
