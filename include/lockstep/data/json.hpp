@@ -1,0 +1,108 @@
+#pragma once
+
+// JSON from files that nobody has vouched for. Needs the target lockstep::io.
+
+#include <cstddef>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/data/files.hpp"
+#include "lockstep/data/text_reader.hpp"
+#include "lockstep/data/utf8.hpp"
+
+namespace lockstep::detail {
+
+using Json = nlohmann::json;
+
+inline constexpr std::size_t max_json_bytes = 100'000'000;
+inline constexpr std::size_t max_json_depth = 64;
+inline constexpr std::size_t max_json_values = 4'000'000;
+
+inline void check_json_size(std::size_t bytes, const std::string& source) {
+  if (bytes > max_json_bytes) {
+    fail(source, " has ", bytes, " bytes of JSON, past the limit of ", max_json_bytes);
+  }
+}
+
+/// Enforces the limits in one pass that allocates nothing. Returns the number of keys of the
+/// outermost object, repeated ones included.
+inline std::size_t check_json_limits(std::string_view text, const std::string& source) {
+  check_json_size(text.size(), source);
+  std::size_t depth = 0;
+  std::size_t values = 0;
+  std::size_t outer_keys = 0;
+  bool quoted = false;
+  for (std::size_t index = 0; index < text.size(); ++index) {
+    const char next = text[index];
+    if (next == '\0') {  // The parser would take it for the end, and ignore what follows.
+      fail(source, " is not valid JSON: byte 0x00 at offset ", index);
+    }
+    if (next == '"') {
+      quoted = !quoted;
+    } else if (quoted) {
+      index += next == '\\' ? 1 : 0;
+    } else if (next == '[' || next == '{') {
+      ++values;
+      if (++depth > max_json_depth) {
+        fail(source, " nests JSON deeper than the limit of ", max_json_depth, " levels");
+      }
+    } else if ((next == ']' || next == '}') && depth > 0) {
+      --depth;
+    } else if (next == ',') {
+      ++values;
+    } else if (next == ':' && depth == 1) {
+      ++outer_keys;
+    }
+  }
+  if (values > max_json_values) {
+    fail(source, " has ", values, " JSON values, past the limit of ", max_json_values);
+  }
+  return outer_keys;
+}
+
+/// `source` names the text in errors.
+inline Json parse_json(std::string_view text, const std::string& source) {
+  check_json_limits(text, source);
+  try {
+    return Json::parse(text.data(), text.data() + text.size());
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();  // "[json.exception.<id>] <cause>"
+    fail(source, " is not valid JSON: ", excerpt(cause.substr(cause.find(' ') + 1), 240));
+  }
+}
+
+/// A value as a message shows it.
+inline std::string brief(const Json& value) {
+  return excerpt(value.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+/// The object in a file, in any encoding that `TextReader` takes.
+inline Json read_json(const std::filesystem::path& path) {
+  File file = open_regular(path);
+  check_json_size(file.size(), path.string());
+  TextReader reader(std::move(file));
+  std::string text;
+  while (reader.append_to(text)) {
+  }
+  if (text.empty()) {
+    fail(path.string(), " is empty, but must hold a JSON object");
+  }
+  Json json = parse_json(text, path.string());
+  if (!json.is_object()) {
+    fail(path.string(), " must hold a JSON object, but holds ", brief(json));
+  }
+  return json;
+}
+
+/// `object[key]`, or null if there is no such key or `object` is not an object.
+inline const Json& member(const Json& object, const char* key) {
+  static const Json null;
+  const auto found = object.find(key);
+  return found == object.end() ? null : *found;
+}
+
+}  // namespace lockstep::detail

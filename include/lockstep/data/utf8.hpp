@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+namespace detail {
+
+constexpr unsigned byte_at(std::string_view bytes, std::size_t index) {
+  return static_cast<unsigned char>(bytes[index]);
+}
+
+constexpr bool continues_character(char byte) {
+  return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U;
+}
+
+/// "0xE9".
+inline std::string hex_byte(unsigned byte) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  return {'0', 'x', digits[byte / 16 % 16], digits[byte % 16]};
+}
+
+/// The character at the start of some bytes. If it is not whole, `size` counts the bytes that could
+/// still have begun one, and is at least 1.
+struct Utf8Character {
+  std::size_t size = 1;
+  bool whole = false;
+  bool cut_short = false;  ///< The bytes ended first, so more of them might complete it.
+};
+
+/// Overlong forms, surrogates and values past U+10FFFF are ruled out by the second byte's range.
+constexpr Utf8Character first_character(std::string_view bytes) {
+  const unsigned lead = byte_at(bytes, 0);
+  if (lead < 0xC2 || lead > 0xF4) {
+    return {.whole = lead < 0x80};
+  }
+  const std::size_t size = lead < 0xE0 ? 2 : (lead < 0xF0 ? 3 : 4);
+  unsigned lowest = lead == 0xE0 ? 0xA0 : (lead == 0xF0 ? 0x90 : 0x80);
+  unsigned highest = lead == 0xED ? 0x9F : (lead == 0xF4 ? 0x8F : 0xBF);
+  for (std::size_t index = 1; index < size; ++index) {
+    if (index == bytes.size()) {
+      return {.size = index, .cut_short = true};
+    }
+    if (byte_at(bytes, index) < lowest || byte_at(bytes, index) > highest) {
+      return {.size = index};
+    }
+    lowest = 0x80;
+    highest = 0xBF;
+  }
+  return {.size = size, .whole = true};
+}
+
+/// The length of the longest prefix that is whole UTF-8 characters.
+constexpr std::size_t valid_utf8_prefix(std::string_view bytes) {
+  std::size_t size = 0;
+  while (size < bytes.size()) {
+    if (byte_at(bytes, size) < 0x80) {
+      ++size;
+    } else if (const Utf8Character next = first_character(bytes.substr(size)); next.whole) {
+      size += next.size;
+    } else {
+      break;
+    }
+  }
+  return size;
+}
+
+inline void append_utf8(std::string& text, unsigned code) {
+  if (code < 0x80) {
+    text += static_cast<char>(code);
+    return;
+  }
+  unsigned following = code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3);
+  text += static_cast<char>((0xFF80U >> following) | (code >> (6 * following)));
+  while (following-- > 0) {
+    text += static_cast<char>(0x80U | ((code >> (6 * following)) & 0x3FU));
+  }
+}
+
+}  // namespace detail
+
+/// Turns bytes that arrive in pieces, such as sampled tokens, into valid UTF-8. A character split
+/// between pieces is held back until it is whole; each broken one becomes U+FFFD.
+class Utf8Stream {
+ public:
+  std::string push(std::string_view bytes) {
+    held_ += bytes;
+    std::string text;
+    std::string_view rest = held_;
+    while (!rest.empty()) {
+      const detail::Utf8Character next = detail::first_character(rest);
+      if (next.cut_short) {
+        break;
+      }
+      text += next.whole ? rest.substr(0, next.size) : replacement;
+      rest.remove_prefix(next.size);
+    }
+    held_.erase(0, held_.size() - rest.size());
+    return text;
+  }
+
+  /// What is left to print once no more bytes will come.
+  std::string finish() {
+    std::string text(held_.empty() ? std::string_view() : replacement);
+    held_.clear();
+    return text;
+  }
+
+ private:
+  static constexpr std::string_view replacement = "\xEF\xBF\xBD";
+  std::string held_;
+};
+
+/// `bytes` with each broken character replaced by U+FFFD.
+inline std::string to_valid_utf8(std::string_view bytes) {
+  Utf8Stream stream;
+  std::string text = stream.push(bytes);
+  text += stream.finish();
+  return text;
+}
+
+namespace detail {
+
+/// A part of a file, made short and harmless enough to print in a message.
+inline std::string excerpt(std::string_view bytes, std::size_t limit = 120) {
+  std::string text;
+  for (const char byte : to_valid_utf8(bytes.substr(0, limit))) {
+    text += static_cast<unsigned char>(byte) < 0x20 ? '?' : byte;
+  }
+  return bytes.size() > limit ? text + "..." : text;
+}
+
+}  // namespace detail
+}  // namespace lockstep
