@@ -9,9 +9,12 @@
 #include <limits>
 #include <vector>
 
+#include "lockstep/core/context.hpp"
 #include "lockstep/core/random.hpp"
 
 namespace kernel_tests {
+
+using Doubles = std::vector<double>;
 
 template <class T>
 inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
@@ -35,7 +38,7 @@ std::vector<T> noise(std::size_t count, std::uint64_t seed, double size = 1) {
 }
 
 template <class T>
-std::vector<double> widened(const std::vector<T>& values) {
+Doubles widened(const std::vector<T>& values) {
   return {values.begin(), values.end()};
 }
 
@@ -51,7 +54,7 @@ double distance(const std::vector<T>& actual, const std::vector<U>& expected) {
   return worst;
 }
 
-inline double dot(const std::vector<double>& left, const std::vector<double>& right) {
+inline double dot(const Doubles& left, const Doubles& right) {
   double total = 0;
   for (std::size_t index = 0; index < left.size(); ++index) {
     total += left[index] * right[index];
@@ -59,12 +62,36 @@ inline double dot(const std::vector<double>& left, const std::vector<double>& ri
   return total;
 }
 
+inline Doubles plus(Doubles values, double term) {
+  for (double& value : values) {
+    value += term;
+  }
+  return values;
+}
+
+inline Doubles plain_softmax(Doubles values, std::size_t width) {
+  for (double* row = values.data(); row != values.data() + values.size(); row += width) {
+    double total = 0;
+    std::for_each(row, row + width, [&](double& value) { total += value = std::exp(value); });
+    std::for_each(row, row + width, [&](double& value) { value /= total; });
+  }
+  return values;
+}
+
+/// The most working space that `work()` holds.
+template <class Work>
+std::size_t peak_bytes(const Work& work) {
+  lockstep::reset_peak_memory();
+  work();
+  return lockstep::memory_usage().highest.buffers;
+}
+
 /// The gradient of `loss()` with respect to `values`, which it reads, by a five-point stencil.
 /// For smooth functions of numbers near 1 it is good to about 1e-10.
 template <class Loss>
-std::vector<double> slopes(std::vector<double>& values, const Loss& loss) {
+Doubles slopes(Doubles& values, const Loss& loss) {
   constexpr double step = 1e-3;
-  std::vector<double> result;
+  Doubles result;
   for (double& value : values) {
     const double centre = value;
     const auto rise = [&](double reach) {

@@ -6,7 +6,7 @@
 #include "lockstep/core/dtype.hpp"
 #include "lockstep/core/random.hpp"
 #include "lockstep/core/range.hpp"
-#include "lockstep/kernels/random_fill.hpp"
+#include "lockstep/kernels/noise.hpp"
 
 namespace lockstep {
 
