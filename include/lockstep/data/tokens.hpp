@@ -1,0 +1,184 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/core/random.hpp"
+#include "lockstep/core/range.hpp"
+#include "lockstep/data/token_block.hpp"
+
+namespace lockstep {
+
+/// A read-only stream of token ids, in memory or mapped from files. Copies and slices share the
+/// data, and any number of threads may read at once.
+class Tokens {
+ public:
+  struct Split;
+
+  Tokens() : Tokens(std::vector<detail::TokenBlock>(), "the data") {}
+
+  /// Keeps a copy of `ids` at the narrowest width that fits. `name` is what errors call them.
+  explicit Tokens(std::span<const std::int32_t> ids, const std::string& name = "the data")
+      : Tokens(only(detail::TokenBlock::holding(ids, name)), name) {
+    detail::check_vocabulary(ids, detail::max_vocabulary, name, 0);
+  }
+
+  /// One token for each byte.
+  static Tokens from_bytes(std::string_view bytes, const std::string& name = "the data") {
+    return {only({.source = name, .count = bytes.size(), .held = {bytes.begin(), bytes.end()}}),
+            name};
+  }
+
+  /// For the library's readers.
+  Tokens(std::vector<detail::TokenBlock> blocks, std::string name) : name_(std::move(name)) {
+    auto stream = std::make_shared<Stream>();
+    for (const detail::TokenBlock& block : blocks) {
+      range_.end += block.count;
+      stream->ends.push_back(range_.end);
+    }
+    stream->blocks = std::move(blocks);
+    stream_ = std::move(stream);
+  }
+
+  std::size_t size() const { return range_.size(); }
+  bool empty() const { return range_.empty(); }
+  const std::string& name() const { return name_; }
+
+  /// The memory that this stream and its slices keep between them. A mapped file takes none.
+  std::size_t resident_bytes() const {
+    std::size_t bytes = 0;
+    for (const detail::TokenBlock& block : stream_->blocks) {
+      bytes += block.held.size();
+    }
+    return bytes;
+  }
+
+  Tokens slice(Range range) const {
+    check_bounds(range);
+    Tokens part = *this;
+    part.range_ = {range_.begin + range.begin, range_.begin + range.end};
+    return part;
+  }
+
+  /// Holds out the last `fraction` of the tokens, rounded up.
+  Split split(double fraction) const;
+
+  /// The same tokens, refusing any id from `vocabulary` up. Those that `fingerprint` covers are
+  /// checked now, and every one whenever it is copied.
+  Tokens limited_to(std::size_t vocabulary) const {
+    Tokens limited = *this;
+    limited.vocabulary_ = std::min(vocabulary, vocabulary_);
+    limited.survey([](std::span<const std::int32_t>) {});
+    return limited;
+  }
+
+  /// Fills `ids` with the tokens from position `first` on.
+  void copy(std::size_t first, std::span<std::int32_t> ids) const {
+    check_bounds({first, first + ids.size()});
+    const std::vector<std::size_t>& ends = stream_->ends;
+    for (std::size_t position = range_.begin + first; !ids.empty();) {
+      const auto end = std::upper_bound(ends.begin(), ends.end(), position);
+      const detail::TokenBlock& block =
+          stream_->blocks[static_cast<std::size_t>(end - ends.begin())];
+      const std::size_t offset = position - (*end - block.count);
+      const std::span<std::int32_t> piece = ids.first(std::min(ids.size(), *end - position));
+      block.copy(offset, piece);
+      detail::check_vocabulary(piece, vocabulary_, block.source, block.source_start + offset);
+      position += piece.size();
+      ids = ids.subspan(piece.size());
+    }
+  }
+
+  std::vector<std::int32_t> to_vector() const {
+    std::vector<std::int32_t> ids(size());
+    copy(0, ids);
+    return ids;
+  }
+
+  /// A hash of the length and the ids, whatever their width and whichever files hold them. It
+  /// covers every id up to 2^26 of them; of a longer stream, 1024 evenly spaced runs of 2^14.
+  std::uint64_t fingerprint() const {
+    std::uint64_t hash = detail::scramble(size());
+    survey([&](std::span<const std::int32_t> ids) {
+      for (const std::int32_t id : ids) {
+        hash = (hash ^ (hash >> 29U) ^ static_cast<std::uint32_t>(id)) * 0xbf58476d1ce4e5b9U;
+      }
+    });
+    return detail::scramble(hash);
+  }
+
+ private:
+  struct Stream {
+    std::vector<detail::TokenBlock> blocks;
+    std::vector<std::size_t> ends;  // Where each block ends in the stream.
+  };
+
+  static std::vector<detail::TokenBlock> only(detail::TokenBlock block) {
+    std::vector<detail::TokenBlock> blocks;
+    blocks.push_back(std::move(block));
+    return blocks;
+  }
+
+  void check_bounds(Range range) const {
+    if (range.begin > range.end || range.end > size()) {
+      detail::fail("cannot take tokens ", range.begin, " to ", range.end, " of ", name_,
+                   ", which has ", size());
+    }
+  }
+
+  /// Shows `visit` all of a short stream, or a sample of a long one that includes both ends.
+  template <class Visit>
+  void survey(Visit&& visit) const {
+    constexpr std::size_t whole_limit = std::size_t{1} << 26U;
+    constexpr std::size_t run = std::size_t{1} << 14U;
+    constexpr std::size_t runs = 1024;
+    std::vector<std::int32_t> ids;
+    const auto show = [&](Range window) {
+      ids.resize(window.size());
+      copy(window.begin, ids);
+      visit(std::span<const std::int32_t>(ids));
+    };
+    if (size() <= whole_limit) {
+      detail::for_each_window({0, size()}, run, show);
+      return;
+    }
+    for (std::size_t index = 0; index < runs; ++index) {
+      const std::size_t begin = (size() - run) * index / (runs - 1);
+      show({begin, begin + run});
+    }
+  }
+
+  std::shared_ptr<const Stream> stream_;
+  Range range_;
+  std::size_t vocabulary_ = detail::max_vocabulary;
+  std::string name_;
+};
+
+struct Tokens::Split {
+  Tokens train;
+  Tokens held_out;
+};
+
+inline Tokens::Split Tokens::split(double fraction) const {
+  if (!(fraction >= 0 && fraction < 1)) {
+    detail::fail("the held-out fraction is ", fraction, ", but must be at least 0 and below 1");
+  }
+  // The small step down keeps 0.07 of 100 at 7, though the product of the doubles is just over.
+  const double held = std::ceil(static_cast<double>(size()) * fraction * (1 - 0x1p-50));
+  const std::size_t kept = size() - static_cast<std::size_t>(held);
+  Split parts{slice({0, kept}), slice({kept, size()})};
+  parts.train.name_ = kept == size() ? name_ : "the training part of " + name_;
+  parts.held_out.name_ = "the held-out part of " + name_;
+  return parts;
+}
+
+}  // namespace lockstep
