@@ -1,0 +1,17 @@
+#pragma once
+
+// Every op on tensors. docs/modules.md lists them.
+
+#include "lockstep/autograd/ops/arithmetic.hpp"
+#include "lockstep/autograd/ops/attention.hpp"
+#include "lockstep/autograd/ops/embedding.hpp"
+#include "lockstep/autograd/ops/functions.hpp"
+#include "lockstep/autograd/ops/image.hpp"
+#include "lockstep/autograd/ops/linear.hpp"
+#include "lockstep/autograd/ops/losses.hpp"
+#include "lockstep/autograd/ops/matmul.hpp"
+#include "lockstep/autograd/ops/normalize.hpp"
+#include "lockstep/autograd/ops/random.hpp"
+#include "lockstep/autograd/ops/reduce.hpp"
+#include "lockstep/autograd/ops/reshape.hpp"
+#include "lockstep/autograd/recompute.hpp"

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "lockstep/autograd/ops/functions.hpp"
+#include "lockstep/autograd/ops/reduce.hpp"
+#include "lockstep/kernels/softmax.hpp"
+
+namespace lockstep {
+
+/// The target of a position that does not count, such as padding.
+inline constexpr std::int32_t ignored_index = -100;
+
+namespace detail {
+
+/// One class for each row of a tensor.
+struct Targets {
+  Tensor classes;  ///< int32
+  double share;    ///< Of one row in the mean; 0 if none counts.
+
+  Targets(std::string_view op, const Tensor& rows, const Tensor& targets, std::size_t count,
+          std::int32_t ignored)
+      : classes(checked_indices(op, "target", targets, count, ignored)) {
+    if (Shape(rows.shape().begin(), rows.shape().end() - 1) != targets.shape()) {
+      fail(op, ": targets of shape ", describe(targets.shape()),
+           " do not give one class for each row of shape ", describe(rows.shape()));
+    }
+    const auto all = classes.values<std::int32_t>();
+    const auto counted = std::ssize(all) - std::count(all.begin(), all.end(), ignored);
+    share = counted == 0 ? 0 : 1 / static_cast<double>(counted);
+  }
+};
+
+}  // namespace detail
+
+/// The mean squared difference of two tensors of one shape.
+inline Tensor mse_loss(const Tensor& prediction, const Tensor& target) {
+  detail::require_alike("mse_loss", prediction, target);
+  if (prediction.shape() != target.shape()) {
+    detail::fail("mse_loss: the prediction has shape ", detail::describe(prediction.shape()),
+                 ", but the target has ", detail::describe(target.shape()));
+  }
+  const Tensor error = prediction - target;
+  return mean(error * error);
+}
+
+/// `logits` is [..., classes] and `targets` is [...], in integers. Returns the mean loss over the
+/// targets that are not `ignored`, or 0 if there is none.
+inline Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
+                            std::int32_t ignored = ignored_index) {
+  detail::require_float("cross_entropy", logits);
+  const std::size_t count = logits.shape()[detail::dimension_of("cross_entropy", logits, -1)];
+  const detail::Targets checked("cross_entropy", logits, targets, count, ignored);
+  // The gradient falls out of the same pass, and is kept in place of the logits.
+  const Tensor slopes = detail::will_record({logits}) ? detail::empty_like(logits) : Tensor();
+  const double total = dispatch(logits.dtype(), [&]<class T>(T) {
+    return detail::cross_entropy_rows<T>(count, {detail::read<T>(logits), count},
+                                         checked.classes.values<std::int32_t>(), ignored,
+                                         {detail::write<T>(slopes), count});
+  });
+  return record(Tensor::full({}, total * checked.share, logits.dtype()), {logits},
+                [slopes, share = checked.share](const Tensor& gradient, Gradients& inputs) {
+                  dispatch(slopes.dtype(), [&]<class T>(T) {
+                    detail::scale_row(slopes.numel(), static_cast<T>(gradient.item() * share),
+                                      detail::write<T>(slopes));
+                  });
+                  inputs.add(0, slopes);
+                });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/nn/module.hpp"
+
+namespace lockstep {
+
+/// A list of layers named "0", "1" and so on. ZeRO gathers them one at a time.
+class ModuleList : public Module {
+ public:
+  template <class Layer, class... Arguments>
+  Layer& add(Arguments&&... arguments) {
+    return add(std::make_shared<Layer>(std::forward<Arguments>(arguments)...));
+  }
+
+  /// A layer that is added twice shares its parameters.
+  template <class Layer>
+  Layer& add(std::shared_ptr<Layer> layer) {
+    Layer& added = add_module(std::to_string(size()), std::move(layer));
+    layers_.emplace_back(added);
+    return added;
+  }
+
+  std::size_t size() const { return layers_.size(); }
+
+  Module& operator[](std::size_t index) const {
+    if (index >= size()) {
+      detail::fail("a list of ", size(), " layers has no layer ", index);
+    }
+    return layers_[index];
+  }
+
+  // As in `for (Module& layer : layers)`.
+  auto begin() const { return layers_.begin(); }
+  auto end() const { return layers_.end(); }
+
+ private:
+  bool is_container() const override { return true; }
+
+  std::vector<std::reference_wrapper<Module>> layers_;
+};
+
+/// A list that calls its layers one after the other.
+class Sequential : public ModuleList {
+ public:
+  Tensor forward(const Tensor& input) override {
+    Tensor x = input;
+    for (Module& layer : *this) {
+      x = layer(x);
+    }
+    return x;
+  }
+};
+
+}  // namespace lockstep

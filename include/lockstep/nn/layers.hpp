@@ -1,0 +1,193 @@
+#pragma once
+
+// The layers. They start from the same distributions as PyTorch's, and take no memory until used.
+// A parameter is a reference, so `a.weight = b.weight` ties two layers, and
+// `a.weight = Parameter(a.weight.shape(), init)` starts one differently.
+
+#include <cmath>
+#include <cstddef>
+#include <utility>
+
+#include "lockstep/autograd/ops.hpp"
+#include "lockstep/nn/containers.hpp"
+#include "lockstep/nn/module.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// A weight or bias of a layer in which each output reads `fan_in` inputs.
+inline Parameter scaled_by_fan_in(Shape shape, std::size_t fan_in) {
+  const double bound = fan_in == 0 ? 0 : 1 / std::sqrt(static_cast<double>(fan_in));
+  return {std::move(shape), Init::uniform(-bound, bound)};
+}
+
+}  // namespace detail
+
+/// [..., in] to [..., out].
+class Linear : public Module {
+ public:
+  Linear(std::size_t in, std::size_t out, bool with_bias = true)
+      : weight(add_parameter("weight", detail::scaled_by_fan_in({out, in}, in))),
+        bias(add_parameter("bias", with_bias ? detail::scaled_by_fan_in({out}, in) : Parameter())) {
+  }
+
+  Tensor forward(const Tensor& x) override { return linear(x, weight, bias); }
+
+  Parameter& weight;  ///< [out, in]
+  Parameter& bias;    ///< [out], or undefined
+};
+
+/// Integers [...] below `count` to [..., width].
+class Embedding : public Module {
+ public:
+  Embedding(std::size_t count, std::size_t width)
+      : weight(add_parameter("weight", Parameter({count, width}, Init::normal(0, 1)))) {}
+
+  Tensor forward(const Tensor& ids) override { return embedding(ids, weight); }
+
+  Parameter& weight;  ///< [count, width]
+};
+
+class LayerNorm : public Module {
+ public:
+  explicit LayerNorm(std::size_t width, double epsilon = 1e-5)
+      : weight(add_parameter("weight", Parameter({width}, Init::constant(1)))),
+        bias(add_parameter("bias", Parameter({width}, Init::constant(0)))),
+        epsilon_(epsilon) {}
+
+  Tensor forward(const Tensor& x) override { return layer_norm(x, weight, bias, epsilon_); }
+
+  Parameter& weight;
+  Parameter& bias;
+
+ private:
+  double epsilon_;
+};
+
+class RMSNorm : public Module {
+ public:
+  explicit RMSNorm(std::size_t width, double epsilon = 1e-6)
+      : weight(add_parameter("weight", Parameter({width}, Init::constant(1)))), epsilon_(epsilon) {}
+
+  Tensor forward(const Tensor& x) override { return rms_norm(x, weight, epsilon_); }
+
+  Parameter& weight;
+
+ private:
+  double epsilon_;
+};
+
+/// Does nothing in eval mode.
+class Dropout : public Module {
+ public:
+  explicit Dropout(double probability = 0.5)
+      : probability_(detail::checked_probability("dropout", probability)) {}
+
+  Tensor forward(const Tensor& x) override { return dropout(x, probability_, training()); }
+
+ private:
+  double probability_;
+};
+
+class ReLU : public Module {
+ public:
+  Tensor forward(const Tensor& x) override { return relu(x); }
+};
+
+class Tanh : public Module {
+ public:
+  Tensor forward(const Tensor& x) override { return tanh(x); }
+};
+
+class GELU : public Module {
+ public:
+  explicit GELU(Gelu form = Gelu::erf) : form_(form) {}
+
+  Tensor forward(const Tensor& x) override { return gelu(x, form_); }
+
+ private:
+  Gelu form_;
+};
+
+/// [batch, time, width] to the same. Its dropout applies to the attention weights.
+class CausalSelfAttention : public Module {
+ public:
+  CausalSelfAttention(std::size_t width, std::size_t heads, double dropout = 0)
+      : qkv(add_module<Linear>("qkv", width, 3 * width)),
+        output(add_module<Linear>("output", width, width)),
+        heads_(heads),
+        dropout_(detail::checked_probability("dropout", dropout)) {
+    if (heads == 0 || width % heads != 0) {
+      detail::fail("CausalSelfAttention: a width of ", width, " does not divide into ", heads,
+                   " heads");
+    }
+  }
+
+  Tensor forward(const Tensor& x) override {
+    return output(
+        causal_attention(qkv(x), {.heads = heads_, .dropout = training() ? dropout_ : 0}));
+  }
+
+  Linear& qkv;
+  Linear& output;
+
+ private:
+  std::size_t heads_;
+  double dropout_;
+};
+
+/// Joins all dimensions but the first.
+class Flatten : public Module {
+ public:
+  Tensor forward(const Tensor& x) override { return flatten(x, 1); }
+};
+
+/// [batch, in, height, width] to [batch, out, ...], through windows of `size` x `size`.
+class Conv2d : public Module {
+ public:
+  using Options = ConvolutionOptions;
+
+  Conv2d(std::size_t in, std::size_t out, std::size_t size, Options options = {},
+         bool with_bias = true)
+      : weight(add_parameter("weight",
+                             detail::scaled_by_fan_in({out, in, size, size}, in * size * size))),
+        bias(add_parameter(
+            "bias", with_bias ? detail::scaled_by_fan_in({out}, in * size * size) : Parameter())),
+        options_(options) {}
+
+  Tensor forward(const Tensor& x) override { return conv2d(x, weight, bias, options_); }
+
+  Parameter& weight;  ///< [out, in, size, size]
+  Parameter& bias;    ///< [out], or undefined
+
+ private:
+  Options options_;
+};
+
+class MaxPool2d : public Module {
+ public:
+  using Options = PoolOptions;
+
+  explicit MaxPool2d(std::size_t size, Options options = {}) : size_(size), options_(options) {}
+
+  Tensor forward(const Tensor& x) override { return max_pool2d(x, size_, options_); }
+
+ private:
+  std::size_t size_;
+  Options options_;
+};
+
+class AvgPool2d : public Module {
+ public:
+  using Options = PoolOptions;
+
+  explicit AvgPool2d(std::size_t size, Options options = {}) : size_(size), options_(options) {}
+
+  Tensor forward(const Tensor& x) override { return avg_pool2d(x, size_, options_); }
+
+ private:
+  std::size_t size_;
+  Options options_;
+};
+
+}  // namespace lockstep
