@@ -305,6 +305,7 @@ class Group {
 
   void reduce(Call& call, void* data, bool in_notes) {
     check_op(call);
+    call.senders = size_;
     perform(call, [&] {
       if (!in_notes) {
         return transport_.all_reduce(call, data);

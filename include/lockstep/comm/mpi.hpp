@@ -1,0 +1,171 @@
+#pragma once
+
+// The MPI backend. Link to `lockstep::mpi`.
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "lockstep/comm/comm.hpp"
+#include "lockstep/comm/mpi_mailbox.hpp"
+#include "lockstep/comm/mpi_polling.hpp"
+#include "lockstep/comm/mpi_transport.hpp"
+
+namespace lockstep {
+
+/// The backend whose ranks are MPI processes.
+struct Mpi {};
+
+namespace detail {
+
+/// Has `MPI_Finalize` run `task` first, whoever calls it. The standard provides for this: it begins
+/// by deleting the attributes of `MPI_COMM_SELF`.
+inline void before_mpi_finalize(std::function<void()> task) {
+  const auto run = [](MPI_Comm, int, void* attribute, void*) {
+    const std::unique_ptr<std::function<void()>> stored(
+        static_cast<std::function<void()>*>(attribute));
+    (*stored)();
+    return int{MPI_SUCCESS};
+  };
+  int key = 0;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run, &key, nullptr);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, new std::function<void()>(std::move(task)));
+}
+
+inline bool mpi_initialized() {
+  int flag = 0;
+  MPI_Initialized(&flag);
+  return flag != 0;
+}
+
+inline bool mpi_finalized() {
+  int flag = 0;
+  MPI_Finalized(&flag);
+  return flag != 0;
+}
+
+/// MPI cannot be started twice, so if it is started here it lasts until the process exits.
+inline void start_mpi() {
+  if (mpi_initialized()) {
+    return;
+  }
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  std::atexit([] {
+    if (!mpi_finalized()) {
+      MPI_Finalize();
+    }
+  });
+}
+
+inline void check_host(MPI_Comm host) {
+  if (!mpi_initialized() || mpi_finalized()) {
+    fail("launch_mpi: MPI ", mpi_initialized() ? "has been finalised" : "is not initialised",
+         ". Call it between MPI_Init_thread and MPI_Finalize.");
+  }
+  int level = 0;
+  MPI_Query_thread(&level);
+  if (level < MPI_THREAD_SERIALIZED) {
+    fail("launch_mpi: MPI runs at ",
+         level == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_FUNNELED",
+         ", but non-blocking collectives call it from a helper thread. Start it with "
+         "MPI_Init_thread and MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE.");
+  }
+  if (host == MPI_COMM_NULL) {
+    fail("launch_mpi: the communicator is MPI_COMM_NULL. Call it only on that group's members.");
+  }
+  int between_groups = 0;
+  MPI_Comm_test_inter(host, &between_groups);
+  if (between_groups != 0) {
+    fail("launch_mpi: the communicator joins two groups. Merge them with MPI_Intercomm_merge.");
+  }
+}
+
+/// A communicator of the same ranks whose messages cannot meet the host program's.
+inline MPI_Comm duplicate(MPI_Comm host, double seconds) {
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Comm_idup(host, &comm, &request);
+  if (!poll_until([&] { return all_complete({&request, 1}); }, seconds)) {
+    end_mpi_job(concat("not every rank called launch_mpi within ", seconds, " s. Ending the job."));
+  }
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
+  return comm;
+}
+
+/// Waits for the peers' farewells. Those that are slow must not hold up this rank's error, so they
+/// get their `seconds` when MPI is finalised, which would otherwise wait for them for ever.
+inline void close_mailbox(const std::shared_ptr<Mailbox>& mailbox, double seconds) {
+  const auto closed = [mailbox] {
+    mailbox->poll();
+    return mailbox->closed();
+  };
+  if (poll_until(closed, 0.1)) {
+    return;
+  }
+  before_mpi_finalize([=] {
+    if (!poll_until(closed, seconds)) {
+      const auto missing = mailbox->remaining();
+      end_mpi_job(concat("rank ", mailbox->rank(), " has stopped, but ",
+                         missing.empty() ? "its peers" : name_ranks(missing),
+                         " did not within another ", seconds, " s. Ending the job."));
+    }
+  });
+}
+
+inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& program,
+                             const CommOptions& options,
+                             std::size_t message_bytes = mpi_message_bytes) {
+  check_options(options);
+  check_host(host);
+  const double time_to_start = std::max(options.timeout, 30.0);
+  const auto mailbox = std::make_shared<Mailbox>(duplicate(host, time_to_start));
+  const Override fresh(context(), context_for_rank(mailbox->rank(), context().random.seed));
+  MpiTransport transport(*mailbox, options.timeout, message_bytes);
+  std::exception_ptr thrown;
+  try {
+    transport.introduce(time_to_start);
+    Group(transport, options).run(program);
+  } catch (...) {
+    thrown = std::current_exception();
+  }
+  transport.say_farewell();
+  // A rank that caused a timeout has had its time already.
+  close_mailbox(mailbox, transport.timed_out() ? 1.0 : std::max(options.timeout, 1.0));
+  if (thrown) {
+    std::rethrow_exception(thrown);
+  }
+}
+
+}  // namespace detail
+
+/// Calls `program(comm)` on this thread, as one of the ranks of `host`, all of which must call
+/// this. It uses a duplicate of `host`, and needs `MPI_THREAD_SERIALIZED` or above. If any rank
+/// fails, that rank rethrows its exception, and each of the others throws an `Error` that names it.
+template <class Program>
+void launch_mpi(MPI_Comm host, Program&& program, const CommOptions& options = {}) {
+  detail::launch_processes(
+      host,
+      [&](detail::Group& group) {
+        Comm<Mpi> comm(group);
+        program(comm);
+      },
+      options);
+}
+
+/// The same over all the processes of the job. If MPI is not initialised, this initialises it, and
+/// finalises it when the process exits.
+template <class Program>
+void launch_mpi(Program&& program, const CommOptions& options = {}) {
+  detail::start_mpi();
+  launch_mpi(MPI_COMM_WORLD, program, options);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,79 @@
+// What the library really hands to MPI, seen through the standard's profiling interface.
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "comm/ranks.hpp"
+
+using namespace lockstep;
+
+namespace {
+
+/// The bytes of each message of data that this thread sends, while it is set.
+thread_local std::vector<int>* sent_messages = nullptr;
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag,
+                         MPI_Comm comm, MPI_Request* request) {
+  if (sent_messages != nullptr && tag != detail::Mailbox::letter_tag) {
+    int size = 0;
+    MPI_Type_size(type, &size);
+    sent_messages->push_back(count * size);
+  }
+  return PMPI_Isend(data, count, type, peer, tag, comm, request);
+}
+
+TEST_CASE("an all_reduce sends what a ring would, and bytes_sent says so") {
+  const auto counts = results_of(4, [](TestComm& comm) {
+    std::vector<int> messages;
+    const detail::Override recording(sent_messages, &messages);
+    std::vector<float> values(1'000'000);
+    comm.all_reduce(std::span{values});
+    return std::vector{std::reduce(messages.begin(), messages.end()),
+                       static_cast<int>(comm.bytes_sent())};
+  });
+  CHECK(counts == std::vector(4, std::vector(2, 2 * 4'000'000 * 3 / 4)));
+}
+
+TEST_CASE("a buffer past the message limit goes in pieces") {
+  const FirstProcesses all(most_ranks);
+  std::vector<int> messages;
+  std::vector<double> values(1001);
+  detail::launch_processes(
+      all.comm(),
+      [&](detail::Group& group) {
+        const detail::Override recording(sent_messages, &messages);
+        std::iota(values.begin(), values.end(), 0);
+        group.all_reduce(values.data(), values.size(), DType::float64, Op::sum, "");
+        std::fill_n(values.begin(), group.rank() == 1 ? 0 : values.size(), 0);
+        group.broadcast(values.data(), values.size(), DType::float64, 1, "");
+      },
+      {}, 100);
+  CHECK(*std::max_element(messages.begin(), messages.end()) == 96);
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    CHECK(values[index] == static_cast<double>(4 * index));
+  }
+}
+
+TEST_CASE("no message of a buffer past 2^31 elements is too long for MPI") {
+  const std::size_t count = (std::size_t{3} << 31U) + 5;
+  const std::vector<Range> bounds{{0, count}, {count, count + 1}};
+  const std::array parts{detail::Group::Offered{nullptr, bounds}};
+  const auto rounds = detail::plan_rounds<detail::Group::Offered>(parts, detail::mpi_message_bytes);
+  std::size_t covered = 0;
+  for (const detail::Round& round : rounds) {
+    for (const detail::Piece& piece : round) {
+      covered += piece.in(bounds[0]).begin == covered ? piece.in(bounds[0]).size() : 0;
+    }
+  }
+  CHECK(covered == count);
+  CHECK(detail::largest_round(rounds) < std::size_t{1} << 31U);
+}
