@@ -15,7 +15,7 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/corpus_files.hpp"
-#include "lockstep/data/json.hpp"
+#include "lockstep/data/json_lines.hpp"
 #include "lockstep/data/text_reader.hpp"
 #include "lockstep/data/token_file.hpp"
 #include "lockstep/data/tokenizer.hpp"
@@ -55,7 +55,9 @@ class CorpusReader {
     reader.append_to(text);
     if (is_json_lines(file.path, reader, text)) {
       for_each_line(reader, std::move(text), max_json_bytes,
-                    [&](std::string_view line, std::size_t number) { read_record(line, number); });
+                    [&](std::string_view line, std::size_t number) {
+                      encode(record_text(line, source_ + " line " + std::to_string(number)), false);
+                    });
     } else {
       read_document(reader, std::move(text));
     }
@@ -65,51 +67,6 @@ class CorpusReader {
   }
 
  private:
-  /// Data sets also ship JSON Lines as .json, and a pipe has no telling name. For those the first
-  /// line decides; `text` is extended until it holds that.
-  bool is_json_lines(const std::filesystem::path& path, TextReader& reader,
-                     std::string& text) const {
-    const std::string extension = lower_extension(path);
-    if (extension == ".jsonl" || extension == ".ndjson") {
-      return true;
-    }
-    const std::size_t begin = text.find_first_not_of(" \t\r\n");
-    if ((extension != ".json" && is_regular(path)) || begin == std::string::npos) {
-      return false;
-    }
-    if (text[begin] == '[' && extension == ".json" && text.find("\"text\"") != std::string::npos) {
-      fail(source_,
-           " is one JSON list, but JSON Lines has an object on each line. Convert it with "
-           "`jq -c '.[]'`, or end its name in .txt to read it as plain text.");
-    }
-    if (text[begin] != '{') {
-      return false;
-    }
-    for (std::size_t scanned = begin;
-         text.find_first_of("\r\n", scanned) == std::string::npos && scanned <= max_json_bytes;) {
-      scanned = text.size();
-      if (!reader.append_to(text)) {
-        break;
-      }
-    }
-    const std::string_view rest = std::string_view(text).substr(begin);
-    try {
-      return parse_json(rest.substr(0, rest.find_first_of("\r\n")), source_).contains("text");
-    } catch (const Error&) {
-      return false;
-    }
-  }
-
-  void read_record(std::string_view line, std::size_t number) {
-    const std::string where = source_ + " line " + std::to_string(number);
-    const Json record = parse_json(line, where);
-    const Json& text = member(record, "text");
-    if (!text.is_string()) {
-      fail(where, " must be an object whose \"text\" is a string, but is ", brief(record));
-    }
-    encode(text.get_ref<const std::string&>(), false);
-  }
-
   void read_document(TextReader& reader, std::string text) {
     // Text with no place to cut is tried again only once it has doubled, to keep the time linear.
     for (std::size_t enough = 0; reader.append_to(text);) {

@@ -70,7 +70,12 @@ inline Json parse_json(std::string_view text, const std::string& source) {
   try {
     return Json::parse(text.data(), text.data() + text.size());
   } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();  // "[json.exception.<id>] <cause>"
+    std::string cause = error.what();  // "[json.exception.<id>] <cause>"
+    constexpr std::string_view first_line = "line 1, ";
+    if (const std::size_t at = cause.find(first_line);
+        at != std::string::npos && text.find('\n') == std::string_view::npos) {
+      cause.erase(at, first_line.size());  // `source` may itself be some other line of a file.
+    }
     fail(source, " is not valid JSON: ", excerpt(cause.substr(cause.find(' ') + 1), 240));
   }
 }

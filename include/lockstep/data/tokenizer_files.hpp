@@ -3,81 +3,32 @@
 // Reads a Hugging Face folder's tokenizer. Every setting that would change the ids is either
 // honoured or refused by name.
 
-#include <algorithm>
-#include <array>
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
-#include <vector>
 
 #include "lockstep/core/error.hpp"
-#include "lockstep/data/added_tokens.hpp"
-#include "lockstep/data/bpe.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/json.hpp"
 #include "lockstep/data/pre_tokenizer.hpp"
 #include "lockstep/data/text_reader.hpp"
+#include "lockstep/data/tokenizer_model.hpp"
 
 namespace lockstep::detail {
 
-struct TokenizerModel {
-  std::optional<PreTokenizer> pre_tokenizer;
-  AddedTokens added;
-  BpeModel bpe;
-  std::unordered_map<std::int32_t, std::string> bytes_of;  ///< Ids may have gaps.
-  std::size_t vocabulary = 0;
-  std::optional<std::int32_t> end_of_text;
-  std::vector<std::filesystem::path> files;
-};
-
-/// Vocabularies spell each byte as a visible character: itself if it is visible in Latin-1, and
-/// otherwise the next unused one from U+0100 on. Gives the byte for each such character, or -1.
-constexpr std::array<int, 0x144> spelled_bytes() {
-  std::array<int, 0x144> bytes{};
-  std::size_t unused = 0x100;
-  for (int byte = 0; byte < 256; ++byte) {
-    const bool visible = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    bytes.at(static_cast<std::size_t>(byte)) = visible ? byte : -1;
-    if (!visible) {
-      bytes.at(unused++) = byte;
-    }
-  }
-  return bytes;
-}
-
-/// The bytes that a token's `spelling` (valid UTF-8) stands for, if it is spelled that way at all.
-inline std::optional<std::string> unspell(std::string_view spelling) {
-  static constexpr std::array<int, 0x144> byte_of = spelled_bytes();
-  std::string bytes;
-  for (std::size_t index = 0; index < spelling.size(); ++index) {
-    unsigned code = byte_at(spelling, index);
-    if (code >= 0xC0) {
-      code = (code - 0xC0) * 64 + byte_at(spelling, ++index) % 64;
-    }
-    if (code >= byte_of.size() || byte_of[code] < 0) {
-      return std::nullopt;
-    }
-    bytes += static_cast<char>(byte_of[code]);
-  }
-  return bytes;
-}
-
-class TokenizerLoader {
+class TokenizerLoader : VocabularyBuilder {
  public:
-  static constexpr std::size_t max_ids = std::size_t{1} << 24U;
-  static constexpr std::size_t max_added_tokens = std::size_t{1} << 14U;
-
   static TokenizerModel load(const std::filesystem::path& folder) {
     TokenizerLoader loader(folder);
     return std::move(loader.model_);
   }
 
  private:
+  /// Some vocabularies are padded with a few.
+  static constexpr std::size_t max_unreachable_tokens = 256;
+
   explicit TokenizerLoader(const std::filesystem::path& folder) : folder_(folder) {
     for (const char* name :
          {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json",
@@ -90,8 +41,9 @@ class TokenizerLoader {
     if (json_flag(config, "split_special_tokens", false, source_)) {
       refuse_setting(source_, "split_special_tokens", true);
     }
-    if (is_present(folder / "tokenizer.json")) {
-      read_tokenizer_json();
+    const bool whole = is_present(folder / "tokenizer.json");
+    if (whole) {
+      read_tokenizer_json(config);
     } else if (is_present(folder / "vocab.json")) {
       read_vocab_and_merges(config);
     } else {
@@ -108,9 +60,15 @@ class TokenizerLoader {
     name_special_tokens(config);
     name_special_tokens(read_if_present("special_tokens_map.json"));
     for (const char* usual : {"<|endoftext|>", "<|end_of_text|>"}) {
-      if (!model_.end_of_text && ids_.contains(usual)) {
-        model_.end_of_text = make_special(usual);
+      if (has_token(usual)) {
+        const std::int32_t id = make_special(usual);
+        model_.end_of_text = model_.end_of_text.value_or(id);
       }
+    }
+    // Half a merges.txt is still well formed, and would quietly give other ids.
+    if (!whole && unreachable_tokens() > max_unreachable_tokens) {
+      fail((folder / "merges.txt").string(), " is truncated or belongs to another vocab.json: its ",
+           model_.bpe.ranks, " merges leave ", unreachable_tokens(), " tokens unmade");
     }
   }
 
@@ -123,11 +81,16 @@ class TokenizerLoader {
     return is_present(folder_ / name) ? read(name) : Json::object();
   }
 
-  void read_tokenizer_json() {
+  void read_tokenizer_json(const Json& config) {
     const Json json = read("tokenizer.json");
     const Json& bpe = member(json, "model");
     refuse_other_kinds(json, bpe);
-    model_.pre_tokenizer.emplace(member(json, "pre_tokenizer"), source_);
+    Json pre_tokenizer = member(json, "pre_tokenizer");
+    if (const Json& prefix = member(config, "add_prefix_space");
+        prefix.is_boolean() && member(pre_tokenizer, "type") == "ByteLevel") {
+      pre_tokenizer["add_prefix_space"] = prefix;  // The config wins, as in transformers.
+    }
+    model_.pre_tokenizer.emplace(pre_tokenizer, source_);
     read_vocabulary(member(bpe, "vocab"), json_flag(bpe, "ignore_merges", false, source_));
     if (const Json& unknown = member(bpe, "unk_token"); !unknown.is_null()) {
       model_.bpe.unknown = id_of(text_of(unknown, "unk_token"), "unk_token");
@@ -184,8 +147,8 @@ class TokenizerLoader {
 
     File file = open_regular(folder_ / "merges.txt");
     source_ = file.name();
-    if (file.size() > max_json_bytes) {
-      fail(source_, " has ", file.size(), " bytes, past the limit of ", max_json_bytes);
+    if (file.size() == 0 || file.size() > max_json_bytes) {
+      fail(source_, " has ", file.size(), " bytes, outside the limits of 1 to ", max_json_bytes);
     }
     TextReader reader(std::move(file));
     for_each_line(reader, "", max_json_bytes, [&](std::string_view line, std::size_t number) {
@@ -207,106 +170,6 @@ class TokenizerLoader {
     return list;
   }
 
-  /// A token is written as a string, or as an object whose `content` is one.
-  const std::string& text_of(const Json& token, std::string_view what) const {
-    const Json& text = token.is_object() ? member(token, "content") : token;
-    if (!text.is_string()) {
-      fail(source_, ": ", what, " must be text, but is ", brief(token));
-    }
-    return text.get_ref<const std::string&>();
-  }
-
-  std::int32_t id_of(const std::string& spelling, std::string_view user) const {
-    const auto found = ids_.find(spelling);
-    if (found == ids_.end()) {
-      fail(source_, ": ", user, " needs the token \"", excerpt(spelling),
-           "\", which is not in the vocabulary");
-    }
-    return found->second;
-  }
-
-  std::int32_t define(const std::string& spelling, const Json& number) {
-    if (!number.is_number_unsigned() || number.get<std::size_t>() >= max_ids) {
-      fail(source_, ": token \"", excerpt(spelling), "\" has id ", brief(number),
-           ", not a whole number from 0 below the limit of ", max_ids);
-    }
-    const auto id = number.get<std::int32_t>();
-    const auto [entry, fresh] = ids_.try_emplace(spelling, id);
-    if (fresh ? !model_.bytes_of.try_emplace(id).second : entry->second != id) {
-      fail(source_, ": token \"", excerpt(spelling), "\" has id ", id, ", but ",
-           fresh ? "so has another" : "it also has another");
-    }
-    model_.vocabulary = std::max(model_.vocabulary, static_cast<std::size_t>(id) + 1);
-    return id;
-  }
-
-  void read_vocabulary(const Json& vocabulary, bool whole_words) {
-    if (!vocabulary.is_object() || vocabulary.empty()) {
-      fail(source_, ": the vocabulary must map tokens to ids, but is ", brief(vocabulary));
-    }
-    for (const auto& [spelling, number] : vocabulary.get_ref<const Json::object_t&>()) {
-      const std::int32_t id = define(spelling, number);
-      const std::optional<std::string> bytes = unspell(spelling);
-      model_.bytes_of[id] = bytes.value_or(spelling);
-      if (bytes && bytes->size() == 1) {
-        model_.bpe.byte_ids[byte_at(*bytes, 0)] = id;
-      }
-      if (bytes && whole_words) {
-        model_.bpe.whole_words[*bytes] = id;
-      }
-    }
-  }
-
-  void add_merge(const std::string& left, const std::string& right, const std::string& where) {
-    const std::int32_t left_id = id_of(left, where);
-    const std::uint64_t key = BpeModel::pair_key(left_id, id_of(right, where));
-    model_.bpe.merges[key] = {.rank = model_.bpe.ranks, .result = id_of(left + right, where)};
-    ++model_.bpe.ranks;
-  }
-
-  /// `pair` is "left right". No token has a space or a tab in its spelling.
-  void add_merge(std::string_view pair, const std::string& where) {
-    std::vector<std::string> halves;
-    for (std::size_t end = 0, begin = 0;
-         halves.size() < 3 && (begin = pair.find_first_not_of(" \t", end)) != pair.npos;) {
-      end = pair.find_first_of(" \t", begin);
-      halves.emplace_back(pair.substr(begin, end - begin));
-    }
-    if (halves.size() != 2) {
-      fail(source_, ": ", where, " must be two tokens, but is \"", excerpt(pair), "\"");
-    }
-    add_merge(halves[0], halves[1], where);
-  }
-
-  std::int32_t add_token(const Json& token, const Json& number) {
-    const std::string& text = text_of(token, "an added token");
-    if (text.empty() || text.size() > AddedTokens::max_bytes) {
-      fail(source_, ": an added token has ", text.size(), " bytes, outside the limits of 1 to ",
-           AddedTokens::max_bytes);
-    }
-    for (const char* key : {"single_word", "lstrip", "rstrip"}) {
-      if (json_flag(token, key, false, source_)) {
-        refuse_setting(source_, concat(key, " on the added token"), text);
-      }
-    }
-    const std::int32_t id = define(text, number);
-    if (added_.insert(id).second) {
-      if (added_.size() > max_added_tokens) {
-        fail(source_, " has more added tokens than the limit of ", max_added_tokens);
-      }
-      model_.added.add(text, id, json_flag(token, "normalized", false, source_));
-      model_.bytes_of[id] = text;
-    }
-    return id;
-  }
-
-  /// A special token that the vocabulary lacks gets the next free id, as in transformers.
-  std::int32_t make_special(const Json& token) {
-    const auto known = ids_.find(text_of(token, "a special token"));
-    return add_token(
-        token, known == ids_.end() ? model_.vocabulary : static_cast<std::size_t>(known->second));
-  }
-
   void name_special_tokens(const Json& settings) {
     for (const char* role : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
                              "cls_token", "mask_token"}) {
@@ -325,10 +188,6 @@ class TokenizerLoader {
   }
 
   std::filesystem::path folder_;
-  std::string source_;  // The file being read.
-  std::unordered_map<std::string, std::int32_t> ids_;
-  std::unordered_set<std::int32_t> added_;
-  TokenizerModel model_;
 };
 
 }  // namespace lockstep::detail
