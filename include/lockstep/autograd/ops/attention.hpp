@@ -41,6 +41,21 @@ inline std::size_t head_width(const Tensor& x, std::size_t heads) {
   return x.size(2) / heads;
 }
 
+inline std::size_t checked_head_width(const Tensor& queries, const Tensor& keys,
+                                      const Tensor& values, const AttentionOptions& options) {
+  const std::size_t shared = key_value_heads(options);
+  const std::size_t width = head_width(queries, options.heads);
+  require_alike("causal_attention", queries, keys);
+  require_alike("causal_attention", queries, values);
+  if (head_width(keys, shared) != width || keys.shape() != values.shape() ||
+      keys.size(0) != queries.size(0) || keys.size(1) < queries.size(1)) {
+    fail("causal_attention: queries of shape ", describe(queries.shape()),
+         " need keys and values of shape [", queries.size(0), ", at least ", queries.size(1), ", ",
+         shared * width, "], but got ", describe(keys.shape()), " and ", describe(values.shape()));
+  }
+  return width;
+}
+
 /// The queries, keys and values: three tensors, or one whose rows hold all three.
 template <class T>
 Qkv<T> split_heads(const AttentionShape& shape, const std::vector<Tensor>& operands) {
@@ -100,17 +115,7 @@ inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std:
 /// are the last positions. Returns the shape of `queries`.
 inline Tensor causal_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                                const AttentionOptions& options) {
-  const std::size_t shared = detail::key_value_heads(options);
-  const std::size_t width = detail::head_width(queries, options.heads);
-  detail::require_alike("causal_attention", queries, keys);
-  detail::require_alike("causal_attention", queries, values);
-  if (detail::head_width(keys, shared) != width || keys.shape() != values.shape() ||
-      keys.size(0) != queries.size(0) || keys.size(1) < queries.size(1)) {
-    detail::fail("causal_attention: queries of shape ", detail::describe(queries.shape()),
-                 " need keys and values of shape [", queries.size(0), ", at least ",
-                 queries.size(1), ", ", shared * width, "], but got ",
-                 detail::describe(keys.shape()), " and ", detail::describe(values.shape()));
-  }
+  const std::size_t width = detail::checked_head_width(queries, keys, values, options);
   return detail::attend({queries, keys, values}, keys.size(1), width, options);
 }
 

@@ -1,0 +1,188 @@
+#pragma once
+
+// GPT-2 (Radford et al., 2019). Its parameters have the names, shapes and layouts that transformers
+// gives them, so a model file needs no mapping.
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "lockstep/models/gpt2_config.hpp"
+#include "lockstep/models/language_model.hpp"
+
+namespace lockstep {
+namespace detail::gpt2 {
+
+/// A linear layer whose weight is [in, out].
+struct Projection : Module {
+  Projection(std::size_t in, std::size_t out, double deviation)
+      : weight(add_parameter("weight", Parameter({in, out}, Init::normal(0, deviation)))),
+        bias(add_parameter("bias", Parameter({out}, Init::constant(0)))) {}
+
+  Tensor forward(const Tensor& x) override {
+    return affine("GPT2", x, weight, bias, WeightLayout::in_out);
+  }
+
+  Tensor after_gelu(const Tensor& x, Gelu form) {
+    return call([this, x, form] { return gelu_affine(x, form, weight, bias); });
+  }
+
+  Parameter& weight;
+  Parameter& bias;
+};
+
+/// Each block adds to the residual stream twice. Starting those projections smaller keeps the
+/// stream's variance from growing with depth.
+inline double residual_deviation(const GPT2Config& config) {
+  return config.init_deviation / std::sqrt(2 * static_cast<double>(config.layers));
+}
+
+class Attention : public Module {
+ public:
+  Attention(const GPT2Config& config, std::size_t layer) : config_(config), layer_(layer) {}
+
+  Tensor attend(const Tensor& x, KeyValueCache* cache) {
+    return call([this, x, cache] {
+      return dropout(c_proj_(mix(c_attn_(x), cache)), config_.residual_dropout, training());
+    });
+  }
+
+ private:
+  Tensor mix(const Tensor& qkv, KeyValueCache* cache) const {
+    const std::size_t width = config_.width;
+    const std::size_t head_size = width / config_.heads;
+    const double divisor =
+        (config_.scale_attention ? std::sqrt(static_cast<double>(head_size)) : 1) *
+        static_cast<double>(config_.scale_by_layer ? layer_ + 1 : 1);
+    const AttentionOptions options{.heads = config_.heads,
+                                   .dropout = training() ? config_.attention_dropout : 0,
+                                   .scale = 1 / divisor};
+    if (cache == nullptr) {
+      return causal_attention(qkv, options);
+    }
+    const auto part = [&](std::size_t at) { return slice(qkv, 2, at * width, (at + 1) * width); };
+    return cache->attend(layer_, part(0), part(1), part(2), options);
+  }
+
+  const GPT2Config& config_;
+  std::size_t layer_;
+  Projection& c_attn_ =
+      add_module<Projection>("c_attn", config_.width, 3 * config_.width, config_.init_deviation);
+  Projection& c_proj_ =
+      add_module<Projection>("c_proj", config_.width, config_.width, residual_deviation(config_));
+};
+
+class Mlp : public Module {
+ public:
+  explicit Mlp(const GPT2Config& config) : config_(config) {}
+
+  Tensor forward(const Tensor& x) override {
+    return dropout(c_proj_.after_gelu(c_fc_(x), config_.gelu), config_.residual_dropout,
+                   training());
+  }
+
+ private:
+  const GPT2Config& config_;
+  Projection& c_fc_ =
+      add_module<Projection>("c_fc", config_.width, config_.inner, config_.init_deviation);
+  Projection& c_proj_ =
+      add_module<Projection>("c_proj", config_.inner, config_.width, residual_deviation(config_));
+};
+
+class Block : public Module {
+ public:
+  Block(const GPT2Config& config, std::size_t layer)
+      : ln_1_(add_module<LayerNorm>("ln_1", config.width, config.epsilon)),
+        attn_(add_module<Attention>("attn", config, layer)),
+        ln_2_(add_module<LayerNorm>("ln_2", config.width, config.epsilon)),
+        mlp_(add_module<Mlp>("mlp", config)) {}
+
+  Tensor apply(const Tensor& x, KeyValueCache* cache) {
+    return call([this, x, cache] {
+      const Tensor mixed = x + attn_.attend(ln_1_(x), cache);
+      return mixed + mlp_(ln_2_(mixed));
+    });
+  }
+
+ private:
+  LayerNorm& ln_1_;
+  Attention& attn_;
+  LayerNorm& ln_2_;
+  Mlp& mlp_;
+};
+
+/// All but the head.
+class Transformer : public Module {
+ public:
+  explicit Transformer(const GPT2Config& config) : config_(config) {
+    start_normal(wte_, config.init_deviation);
+    start_normal(wpe_, config.init_deviation);
+    for (std::size_t layer = 0; layer < config.layers; ++layer) {
+      blocks_.push_back(&h_.add<Block>(config, layer));
+    }
+  }
+
+  const Parameter& token_table() const { return wte_.weight; }
+  const ModuleList& blocks() const { return h_; }
+
+  Tensor apply(const Tensor& ids, KeyValueCache* cache) {
+    return call([this, ids, cache] {
+      Tensor x = embed(ids, cache == nullptr ? 0 : cache->size());
+      for (Block* block : blocks_) {
+        x = block->apply(x, cache);
+      }
+      return ln_f_(x);
+    });
+  }
+
+ private:
+  Tensor embed(const Tensor& ids, std::size_t first) {
+    const Tensor places = Tensor::empty({ids.size(1)}, DType::int32);
+    const std::span<std::int32_t> numbers = places.mutable_values<std::int32_t>();
+    std::iota(numbers.begin(), numbers.end(), static_cast<std::int32_t>(first));
+    const Tensor tokens = wte_(ids);  // On its own line, so that the order of the calls is fixed.
+    return dropout(tokens + wpe_(places), config_.embedding_dropout, training());
+  }
+
+  const GPT2Config& config_;
+  Embedding& wte_ = add_module<Embedding>("wte", config_.vocabulary, config_.width);
+  Embedding& wpe_ = add_module<Embedding>("wpe", config_.positions, config_.width);
+  ModuleList& h_ = add_module<ModuleList>("h");
+  LayerNorm& ln_f_ = add_module<LayerNorm>("ln_f", config_.width, config_.epsilon);
+  std::vector<Block*> blocks_;
+};
+
+}  // namespace detail::gpt2
+
+class GPT2 final : public LanguageModel {
+ public:
+  using Config = GPT2Config;
+
+  explicit GPT2(const Config& config) : config_(detail::resolved(config)) {
+    detail::start_normal(head_, config.init_deviation);
+    if (config.tied_head) {
+      head_.weight = body_.token_table();
+    }
+  }
+
+  /// With `inner` filled in.
+  const Config& config() const { return config_; }
+  std::size_t vocabulary() const override { return config_.vocabulary; }
+  std::size_t positions() const override { return config_.positions; }
+
+ private:
+  Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
+    return body_.apply(ids, cache);
+  }
+  Linear& head() override { return head_; }
+  const ModuleList& blocks() const override { return body_.blocks(); }
+
+  Config config_;
+  detail::gpt2::Transformer& body_ = add_module<detail::gpt2::Transformer>("transformer", config_);
+  Linear& head_ = add_module<Linear>("lm_head", config_.width, config_.vocabulary, false);
+};
+
+}  // namespace lockstep

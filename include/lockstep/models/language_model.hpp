@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <string_view>
+
+#include "lockstep/models/fused_ops.hpp"
+#include "lockstep/models/key_value_cache.hpp"
+#include "lockstep/nn/layers.hpp"
+
+namespace lockstep {
+
+/// A model that predicts each token from those before it. Ids are integers of shape [batch, time].
+class LanguageModel : public Module {
+ public:
+  virtual std::size_t vocabulary() const = 0;
+  /// The longest sequence that it reads.
+  virtual std::size_t positions() const = 0;
+
+  /// Keeps only each block's input, and computes the rest again during backward.
+  void recompute_blocks(bool on = true) {
+    for (Module& block : blocks()) {
+      block.set_recompute(on);
+    }
+  }
+
+  /// The logits, [batch, time, vocabulary].
+  Tensor forward(const Tensor& ids) final {
+    check(ids, 0);
+    return head()(hidden_states(ids, nullptr));
+  }
+
+  /// `cross_entropy(model(ids), targets)`, without ever holding all the logits.
+  Tensor loss(const Tensor& ids, const Tensor& targets) {
+    check(ids, 0);
+    if (targets.shape() != ids.shape()) {
+      detail::fail("loss: the ids have shape ", detail::describe(ids.shape()),
+                   ", but the targets have ", detail::describe(targets.shape()));
+    }
+    return call([this, ids, targets] {
+      return head().call([this, targets, hidden = hidden_states(ids, nullptr)] {
+        if (head().bias.defined()) {
+          detail::fail("loss: the head of a LanguageModel must have no bias");
+        }
+        return detail::head_loss(hidden, head().weight, targets);
+      });
+    });
+  }
+
+  /// Reads `ids` after the tokens in `cache`, and adds them to it. Returns the logits of the token
+  /// that follows, [batch, vocabulary], with no history.
+  Tensor next_logits(const Tensor& ids, KeyValueCache& cache) {
+    const std::size_t before = cache.size_ = cache.size();
+    check(ids, before);
+    const NoGrad no_grad;
+    const std::size_t time = ids.size(1);
+    Tensor logits = call(
+        [&] { return head()(flatten(slice(hidden_states(ids, &cache), 1, time - 1, time), 1)); });
+    cache.size_ = before + time;
+    return logits;
+  }
+
+ protected:
+  /// The head's input, [batch, time, width]. With a cache, `ids` follow the positions in it.
+  virtual Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) = 0;
+  /// From width to vocabulary, with no bias.
+  virtual Linear& head() = 0;
+  virtual const ModuleList& blocks() const = 0;
+
+ private:
+  void check(const Tensor& ids, std::size_t before) const {
+    if (ids.shape().size() != 2 || ids.size(1) == 0) {
+      detail::fail("a language model reads ids of shape [batch, time], with a time of at least 1, ",
+                   "but got ", detail::describe(ids.shape()));
+    }
+    if (before + ids.size(1) > positions()) {
+      detail::fail("a sequence of ", before + ids.size(1), " tokens is longer than the model's ",
+                   positions(), " positions");
+    }
+  }
+};
+
+namespace detail {
+
+/// Checks the fields of one model's configuration.
+struct ConfigCheck {
+  static constexpr std::size_t most_layers = 4096;
+  static constexpr std::size_t most_size = (std::size_t{1} << 31U) - 1;
+
+  std::string_view model;
+
+  void size(std::string_view field, std::size_t value, std::size_t least = 1,
+            std::size_t most = most_size) const {
+    if (value < least || value > most) {
+      fail(model, ": ", field, " must be from ", least, " to ", most, ", but it is ", value);
+    }
+  }
+
+  void multiple(std::string_view field, std::size_t value, std::string_view of,
+                std::size_t divisor) const {
+    if (value % divisor != 0) {
+      fail(model, ": ", field, " (", value, ") must be a multiple of ", of, " (", divisor, ")");
+    }
+  }
+
+  void at_least(std::string_view field, double value, double least) const {
+    if (!std::isfinite(value) || value < least) {
+      fail(model, ": ", field, " must be finite and at least ", least, ", but it is ", value);
+    }
+  }
+
+  void probability(std::string_view field, double value) const {
+    checked_probability(concat(model, ": ", field), value);
+  }
+};
+
+/// Makes a layer start as transformers' do: normal weights, and biases of 0.
+template <class Layer>
+Layer& start_normal(Layer& layer, double deviation) {
+  layer.weight = Parameter(layer.weight.shape(), Init::normal(0, deviation));
+  if constexpr (requires { layer.bias; }) {
+    if (layer.bias.defined()) {
+      layer.bias = Parameter(layer.bias.shape(), Init::constant(0));
+    }
+  }
+  return layer;
+}
+
+}  // namespace detail
+}  // namespace lockstep

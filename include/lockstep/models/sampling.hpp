@@ -1,0 +1,124 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "lockstep/models/language_model.hpp"
+
+namespace lockstep {
+
+struct SamplingOptions {
+  std::size_t tokens = 200;  ///< The most to generate.
+  double temperature = 1;    ///< 0 always takes the likeliest token.
+  std::size_t top_k = 0;     ///< Draws from this many of the likeliest tokens; 0 means all.
+  std::uint64_t seed = 0;
+  std::optional<std::int32_t> stop_token{};      ///< Ends the text, and is not part of it.
+  std::function<void(std::int32_t)> on_token{};  ///< Gets each token as it is drawn.
+};
+
+namespace detail {
+
+/// The token that `chance`, in [0, 1), draws. Of equally likely tokens, the lower counts as
+/// likelier.
+inline std::int32_t draw_token(const std::vector<double>& logits, const SamplingOptions& options,
+                               double chance) {
+  const double top = *std::max_element(logits.begin(), logits.end());
+  if (!std::isfinite(top) ||
+      std::any_of(logits.begin(), logits.end(), [](double logit) { return std::isnan(logit); })) {
+    fail("generate: the model's logits are not finite. Its weights have diverged or are damaged");
+  }
+  std::vector<std::size_t> tokens(logits.size());
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const std::size_t most = options.temperature == 0 ? 1 : options.top_k;
+  if (most != 0 && most < tokens.size()) {
+    std::partial_sort(tokens.begin(), tokens.begin() + static_cast<std::ptrdiff_t>(most),
+                      tokens.end(), [&](std::size_t left, std::size_t right) {
+                        return std::pair(-logits[left], left) < std::pair(-logits[right], right);
+                      });
+    tokens.resize(most);
+  }
+  if (tokens.size() == 1) {
+    return static_cast<std::int32_t>(tokens.front());
+  }
+  std::vector<double> bounds;
+  bounds.reserve(tokens.size());
+  double total = 0;
+  for (const std::size_t token : tokens) {
+    bounds.push_back(total += std::exp((logits[token] - top) / options.temperature));
+  }
+  const auto drawn = std::upper_bound(bounds.begin(), bounds.end() - 1, chance * total);
+  return static_cast<std::int32_t>(tokens[static_cast<std::size_t>(drawn - bounds.begin())]);
+}
+
+/// Keeps a model in eval mode, then gives each of its modules the mode that it had.
+class Evaluating {
+ public:
+  explicit Evaluating(Module& model) : modes_{{&model, model.training()}} {
+    for (std::size_t index = 0; index < modes_.size(); ++index) {
+      for (const auto& child : ModuleAccess::children(*modes_[index].first)) {
+        modes_.emplace_back(child.value.get(), child.value->training());
+      }
+    }
+    model.eval();
+  }
+  Evaluating(const Evaluating&) = delete;
+  Evaluating& operator=(const Evaluating&) = delete;
+  ~Evaluating() {
+    for (const auto& [module, training] : modes_) {
+      module->train(training);
+    }
+  }
+
+ private:
+  std::vector<std::pair<Module*, bool>> modes_;  // Parents come before their children.
+};
+
+}  // namespace detail
+
+/// Continues `prompt` in eval mode, and returns the new tokens. Of a long prompt, the model reads
+/// as much of the end as it has positions. When those are full, it goes on from the latest three
+/// quarters of them, so that it need not read the whole window again for every token.
+inline std::vector<std::int32_t> generate(LanguageModel& model,
+                                          std::span<const std::int32_t> prompt,
+                                          const SamplingOptions& options = {}) {
+  if (prompt.empty()) {
+    detail::fail("generate: the prompt needs at least one token");
+  }
+  detail::ConfigCheck{"generate"}.at_least("temperature", options.temperature, 0);
+  const detail::Evaluating evaluating(model);
+  const Random random = Random(options.seed).fork(detail::Purpose::sampling);
+  const std::size_t positions = model.positions();
+  std::vector<std::int32_t> text(prompt.begin(), prompt.end());
+  const auto last = [&](std::size_t count) {
+    return std::vector(text.end() - static_cast<std::ptrdiff_t>(count), text.end());
+  };
+  KeyValueCache cache;
+  std::size_t unread = std::min(text.size(), positions);
+  for (std::size_t index = 0; index < options.tokens; ++index, unread = 1) {
+    if (cache.size() == positions) {
+      cache.clear();
+      unread = positions - positions / 4;
+    }
+    const Tensor logits = model.next_logits(Tensor({1, unread}, last(unread)), cache);
+    const std::int32_t token =
+        detail::draw_token(logits.to_vector(), options, random.uniform(index));
+    if (token == options.stop_token) {
+      break;
+    }
+    text.push_back(token);
+    if (options.on_token) {
+      options.on_token(token);
+    }
+  }
+  return last(text.size() - prompt.size());
+}
+
+}  // namespace lockstep
