@@ -40,7 +40,9 @@ class BackwardPass {
       node->pending = {};
     }
     for (const std::shared_ptr<Node>& node : leaves_) {
-      node->pending = {};
+      if (!node->leaf->place) {
+        node->pending = {};
+      }
       node->leaf->first_use = never;
     }
   }
@@ -114,7 +116,7 @@ class BackwardPass {
 
 }  // namespace detail
 
-inline void Tensor::backward(double weight) const {
+inline void Tensor::backward(double weight, detail::Where where) const {
   if (numel() != 1) {
     detail::fail("backward needs a scalar, but the shape is ", detail::describe(shape()));
   }
@@ -122,6 +124,7 @@ inline void Tensor::backward(double weight) const {
     detail::fail("backward: this tensor depends on no trainable parameter, or was computed under ",
                  "NoGrad");
   }
+  const detail::Caller caller(where);
   const detail::Timed timed(detail::Activity::compute, "backward");
   const detail::Override recording(detail::graph().recording, true);
   const auto pass_on = [](const Tensor& gradient, Gradients& inputs) { inputs.add(0, gradient); };

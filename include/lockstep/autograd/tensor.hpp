@@ -30,6 +30,7 @@ struct Values {
   std::string name;                         ///< A parameter's, for errors.
   bool sharded = false;                     ///< Others hold copies, so a write would be lost.
   std::function<void(Values&)> initialise;  ///< Makes the storage of a parameter on first use.
+  std::function<void()> arriving;           ///< If set, waits for new values that are on their way.
 
   void allocate(std::size_t count, Category category, Lifetime lifetime = Lifetime::step) {
     auto fresh = std::make_shared<Storage>(count * size_of(dtype), category, lifetime);
@@ -39,6 +40,9 @@ struct Values {
   }
 
   std::byte* data() {
+    if (arriving) {
+      std::exchange(arriving, nullptr)();
+    }
     if (!storage) {
       initialise(*this);
     }
@@ -176,7 +180,7 @@ class Tensor {
   Tensor grad() const;
   /// Adds the gradient of `weight` times this scalar to every parameter that it depends on, and
   /// frees the history.
-  void backward(double weight = 1) const;
+  void backward(double weight = 1, detail::Where where = {}) const;
 
  private:
   friend struct detail::Access;

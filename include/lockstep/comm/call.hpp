@@ -18,24 +18,9 @@
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/random.hpp"
 #include "lockstep/core/range.hpp"
+#include "lockstep/core/where.hpp"
 
 namespace lockstep::detail {
-
-/// As a defaulted argument, the place of the call.
-class Where {
- public:
-  constexpr Where(const char* file = __builtin_FILE(), int line = __builtin_LINE())
-      : file_(file), line_(line) {}
-
-  std::string text() const {
-    const std::string_view path = file_;
-    return concat(path.substr(path.rfind('/') + 1), ':', line_);
-  }
-
- private:
-  const char* file_;
-  int line_;
-};
 
 enum class Collective : std::uint8_t {
   barrier,
@@ -80,6 +65,22 @@ struct Call {
   std::uint64_t number = 0;  ///< Counts this rank's calls from 1.
   std::uint64_t fingerprint = 0;
 };
+
+inline void check_root(const Call& call, std::size_t ranks) {
+  if (call.root >= ranks) {
+    fail(collective_name(call.kind), " at ", call.where.text(), ": the root is ",
+         static_cast<std::ptrdiff_t>(call.root), ", but the ranks are 0 to ", ranks - 1);
+  }
+}
+
+inline void check_op(const Call& call) {
+  const bool integers =
+      call.dtype == DType::int32 || call.dtype == DType::int64 || call.dtype == DType::uint8;
+  if (call.op == Op::mean && integers) {
+    fail(collective_name(call.kind), " at ", call.where.text(), ": a mean of ", call.dtype,
+         " values need not be whole. Use Op::sum and divide.");
+  }
+}
 
 inline std::uint64_t fingerprint_of(const Call& call, bool with_label) {
   std::uint64_t hash = static_cast<std::uint64_t>(call.kind) << 16U |

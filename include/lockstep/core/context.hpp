@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "lockstep/core/ledger.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/core/timeline.hpp"
+#include "lockstep/core/where.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -32,6 +34,7 @@ struct Context {
   RandomState random;
   Range samples;                ///< The running micro-batch's samples; empty outside `accumulate`.
   std::size_t micro_batch = 0;  ///< Outside `accumulate`, the one micro-batch that this rank has.
+  std::optional<Where> caller;  ///< The line of the user's program that the library is running.
 };
 
 inline Context& context() {
@@ -52,6 +55,12 @@ class Override {
  private:
   T& variable_;
   T saved_;
+};
+
+/// Makes `where` the place that errors from collectives name, unless an outer call has.
+class Caller : Override<std::optional<Where>> {
+ public:
+  explicit Caller(Where where) : Override(context().caller, context().caller.value_or(where)) {}
 };
 
 /// Records its own lifetime on the rank's timeline, if there is one. `name` must outlive it.

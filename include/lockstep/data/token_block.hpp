@@ -17,9 +17,9 @@
 namespace lockstep::detail {
 
 /// A whole file, mapped to be read.
-class Mapping {
+class FileMapping {
  public:
-  explicit Mapping(const File& file) : path_(file.name()), size_(file.size()) {
+  explicit FileMapping(const File& file) : path_(file.name()), size_(file.size()) {
     if (::fstat(file.descriptor(), &opened_) != 0) {
       file.refuse("inspect", errno);
     }
@@ -28,9 +28,9 @@ class Mapping {
       file.refuse("map", errno);
     }
   }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() { ::munmap(data_, size_); }
+  FileMapping(const FileMapping&) = delete;
+  FileMapping& operator=(const FileMapping&) = delete;
+  ~FileMapping() { ::munmap(data_, size_); }
 
   /// Calls `use` with the address of these bytes, then lets go of their pages. They stay in the
   /// system's cache, but the process does not grow by every page that it has ever sampled.
@@ -90,7 +90,7 @@ struct TokenBlock {
   std::size_t count = 0;
   std::size_t width = 1;  ///< Bytes a token: 1, 2 or 4.
   std::vector<std::uint8_t> held = {};
-  std::unique_ptr<const Mapping> mapping = nullptr;
+  std::unique_ptr<const FileMapping> mapping = nullptr;
   std::size_t header_bytes = 0;  ///< What precedes the tokens in `mapping`.
 
   /// Holds `ids` at the narrowest width that fits them all.

@@ -102,7 +102,7 @@ inline TokenBlock map_token_block(const std::filesystem::path& path) {
   if (block.count == 0) {
     fail(block.source, " is empty: it has 0 tokens");
   }
-  block.mapping = std::make_unique<const Mapping>(file);
+  block.mapping = std::make_unique<const FileMapping>(file);
   return block;
 }
 

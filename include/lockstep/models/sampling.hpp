@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/models/language_model.hpp"
+#include "lockstep/nn/evaluating.hpp"
 
 namespace lockstep {
 
@@ -57,29 +58,6 @@ inline std::int32_t draw_token(const std::vector<double>& logits, const Sampling
   const auto drawn = std::upper_bound(bounds.begin(), bounds.end() - 1, chance * total);
   return static_cast<std::int32_t>(tokens[static_cast<std::size_t>(drawn - bounds.begin())]);
 }
-
-/// Keeps a model in eval mode, then gives each of its modules the mode that it had.
-class Evaluating {
- public:
-  explicit Evaluating(Module& model) : modes_{{&model, model.training()}} {
-    for (std::size_t index = 0; index < modes_.size(); ++index) {
-      for (const auto& child : ModuleAccess::children(*modes_[index].first)) {
-        modes_.emplace_back(child.value.get(), child.value->training());
-      }
-    }
-    model.eval();
-  }
-  Evaluating(const Evaluating&) = delete;
-  Evaluating& operator=(const Evaluating&) = delete;
-  ~Evaluating() {
-    for (const auto& [module, training] : modes_) {
-      module->train(training);
-    }
-  }
-
- private:
-  std::vector<std::pair<Module*, bool>> modes_;  // Parents come before their children.
-};
 
 }  // namespace detail
 

@@ -30,6 +30,25 @@ class CallHook {
   virtual void leave() noexcept = 0;
 };
 
+class CallBracket {
+ public:
+  explicit CallBracket(std::shared_ptr<CallHook> hook) : hook_(std::move(hook)) {
+    if (hook_) {
+      hook_->enter();
+    }
+  }
+  CallBracket(const CallBracket&) = delete;
+  CallBracket& operator=(const CallBracket&) = delete;
+  ~CallBracket() {
+    if (hook_) {
+      hook_->leave();
+    }
+  }
+
+ private:
+  std::shared_ptr<CallHook> hook_;
+};
+
 struct ModuleAccess;
 
 }  // namespace detail
@@ -53,14 +72,15 @@ class Module {
     detail::fail("this module was called, but does not override forward");
   }
 
-  Tensor operator()(const Tensor& input) {
-    return call([this, input] { return forward(input); });
+  Tensor operator()(const Tensor& input, detail::Where where = {}) {
+    return call([this, input] { return forward(input); }, where);
   }
 
   /// Runs `body` as a call of this module, for a method with other arguments than `forward`'s.
   /// Recomputation runs `body` again during backward, so it must capture its tensors by value.
-  Tensor call(const std::function<Tensor()>& body) {
-    const Call bracket(hook_.lock());
+  Tensor call(const std::function<Tensor()>& body, detail::Where where = {}) {
+    const detail::Caller caller(where);
+    const detail::CallBracket bracket(hook_.lock());
     return recompute_ && detail::graph().recording ? recompute(repeatable(body)) : body();
   }
 
@@ -167,25 +187,6 @@ class Module {
  private:
   friend struct detail::ModuleAccess;
 
-  class Call {
-   public:
-    explicit Call(std::shared_ptr<detail::CallHook> hook) : hook_(std::move(hook)) {
-      if (hook_) {
-        hook_->enter();
-      }
-    }
-    Call(const Call&) = delete;
-    Call& operator=(const Call&) = delete;
-    ~Call() {
-      if (hook_) {
-        hook_->leave();
-      }
-    }
-
-   private:
-    std::shared_ptr<detail::CallHook> hook_;
-  };
-
   template <class T>
   static T& add(std::list<Named<T>>& entries, std::string name, T value) {
     if (std::any_of(entries.begin(), entries.end(),
@@ -200,7 +201,7 @@ class Module {
              const std::function<void(const std::string&, const Module&)>& visitor) const {
     visitor(prefix, *this);
     for (const auto& child : children_) {
-      child.value->visit(prefix + child.name + ".", visitor);
+      child.value->visit(child.name.empty() ? prefix : prefix + child.name + ".", visitor);
     }
   }
 

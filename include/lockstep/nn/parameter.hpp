@@ -20,6 +20,8 @@ class Owner {
  public:
   virtual ~Owner() = default;
   virtual void zero_grad(const Parameter& parameter) = 0;
+  /// Throws unless each parameter's `grad()` is final, and a plain optimizer may step it.
+  virtual void require_whole_gradients() const = 0;
   /// A plain optimizer is about to step the owner's parameters with these settings.
   virtual void before_plain_step(const std::string& settings) = 0;
 };

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <system_error>
+
+#include "lockstep/core/file.hpp"
+#include "lockstep/core/worker.hpp"
+
+namespace lockstep::detail {
+
+/// One rank's offload file, and the thread that reads ahead in it and writes behind. The file loses
+/// its name at once, so runs can share a folder and not even a killed one leaves anything there.
+class Disk {
+ public:
+  explicit Disk(const std::string& folder) : file_(create(folder)) {}
+
+  /// Returns the offset of `bytes` zeros. They are allocated now, so a later write has room.
+  std::size_t reserve(std::size_t bytes) {
+    const std::size_t offset = end_;
+    const int cause = bytes == 0 ? 0
+                                 : posix_fallocate(file_.descriptor(), static_cast<off_t>(offset),
+                                                   static_cast<off_t>(bytes));
+    if (cause != 0) {
+      file_.refuse(concat("make room for ", bytes, " more bytes in"), cause);
+    }
+    end_ += round_up(bytes, cache_line);
+    return offset;
+  }
+
+  const File& file() const { return file_; }
+  Worker& worker() { return worker_; }
+
+ private:
+  static File create(const std::string& folder) {
+    std::error_code cause;
+    std::filesystem::create_directories(folder, cause);
+    if (cause) {
+      fail("cannot make the offload folder ", folder, ": ", cause.message());
+    }
+    const std::string name = "a file in the offload folder " + folder;
+    std::string path = folder + "/lockstep-offload-XXXXXX";
+    File file(mkostemp(path.data(), O_CLOEXEC), name);
+    ::unlink(path.c_str());
+    return file;
+  }
+
+  File file_;
+  std::size_t end_ = 0;
+  Worker worker_{Lane::disk};
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+// Cutting a model into units: the layers that are gathered, and whose gradients are reduced, as
+// one. Each element of a container is a unit. So is each other child of the model, unless it holds
+// a container, in which case its children are. Whatever is left belongs to the root, unit 0.
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "lockstep/nn/module.hpp"
+
+namespace lockstep::detail {
+
+struct Outline {
+  std::string name;
+  Module* module = nullptr;  ///< The one whose calls need the unit.
+  std::vector<Parameter> parameters;
+};
+
+class UnitFinder {
+ public:
+  explicit UnitFinder(Module& model) : units_{{"the model", &model, {}}}, parents_{0} {
+    visit(model, "", 0);
+    for (const Parameter& parameter : model.parameters()) {
+      units_[homes_.at(&state_of(parameter))].parameters.push_back(parameter);
+    }
+  }
+
+  /// The root, and every other unit that has parameters.
+  std::vector<Outline> units() const {
+    std::vector<Outline> kept{units_.front()};
+    std::copy_if(units_.begin() + 1, units_.end(), std::back_inserter(kept),
+                 [](const Outline& unit) { return !unit.parameters.empty(); });
+    return kept;
+  }
+
+ private:
+  static bool holds_container(const Module& module) {
+    const auto& children = ModuleAccess::children(module);
+    return ModuleAccess::is_container(module) ||
+           std::any_of(children.begin(), children.end(),
+                       [](const auto& child) { return holds_container(*child.value); });
+  }
+
+  void visit(const Module& module, const std::string& prefix, std::size_t unit) {
+    for (const Named<Parameter>& entry : ModuleAccess::own_parameters(module)) {
+      if (entry.value.defined()) {
+        // A tied weight must be there for all its users.
+        std::size_t& home = homes_.try_emplace(&state_of(entry.value), unit).first->second;
+        home = common_ancestor(home, unit);
+      }
+    }
+    for (const auto& [name, child] : ModuleAccess::children(module)) {
+      const bool starts_unit = ModuleAccess::is_container(module)
+                                   ? !ModuleAccess::is_container(*child)
+                                   : unit == 0 && !holds_container(*child);
+      visit(*child, prefix + name + ".", starts_unit ? add(*child, prefix + name, unit) : unit);
+    }
+  }
+
+  std::size_t add(Module& module, const std::string& name, std::size_t parent) {
+    const auto [known, is_new] = numbers_.try_emplace(&module, units_.size());
+    if (is_new) {
+      units_.push_back({name, &module, {}});
+      parents_.push_back(parent);
+    }
+    std::size_t& ancestor = parents_[known->second];
+    ancestor = common_ancestor(ancestor, parent);
+    return known->second;
+  }
+
+  /// A parent's number is below its children's.
+  std::size_t common_ancestor(std::size_t left, std::size_t right) const {
+    while (left != right) {
+      std::size_t& deeper = left > right ? left : right;
+      deeper = parents_[deeper];
+    }
+    return left;
+  }
+
+  std::vector<Outline> units_;
+  std::vector<std::size_t> parents_;  // The unit during whose calls each one is called.
+  std::unordered_map<const Module*, std::size_t> numbers_;
+  std::unordered_map<const ParameterState*, std::size_t> homes_;
+};
+
+inline std::vector<Outline> outline(Module& model) {
+  return UnitFinder(model).units();
+}
+
+/// A bare list of parameters is one unit.
+inline std::vector<Outline> outline(const std::vector<Parameter>& parameters) {
+  Outline root{"the parameters", nullptr, {}};
+  for (const Parameter& parameter : parameters) {
+    state_of(parameter);  // Refuses an undefined one.
+    if (std::none_of(root.parameters.begin(), root.parameters.end(),
+                     [&](const Parameter& other) { return other.is(parameter); })) {
+      if (parameter.name().empty()) {
+        Access::values(parameter).name = std::to_string(root.parameters.size());
+      }
+      root.parameters.push_back(parameter);
+    }
+  }
+  return {root};
+}
+
+}  // namespace lockstep::detail

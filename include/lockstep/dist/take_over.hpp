@@ -1,0 +1,90 @@
+#pragma once
+
+// The checks that come before an engine, and the links that come after.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lockstep/dist/engine.hpp"
+
+namespace lockstep::detail {
+
+inline std::string describe_member(const std::string& name, const Tensor& tensor) {
+  return name + ": " + describe(tensor.shape()) + " " + std::string(name_of(tensor.dtype()));
+}
+
+/// The type that all the parameters have.
+inline DType common_dtype(const std::vector<Outline>& outlines) {
+  const Parameter* first = nullptr;
+  for (const Outline& outline : outlines) {
+    for (const Parameter& parameter : outline.parameters) {
+      first = first != nullptr ? first : &parameter;
+      if (parameter.dtype() != first->dtype()) {
+        fail("parameter ", first->name(), " is ", first->dtype(), ", but ", parameter.name(),
+             " is ", parameter.dtype(), ". Give the model one type with to(dtype)");
+      }
+    }
+  }
+  if (first == nullptr) {
+    fail("there are no parameters to train");
+  }
+  return first->dtype();
+}
+
+/// Checks that all ranks have the same model, and starts them all from rank 0's.
+inline std::shared_ptr<Engine> take_over(const std::vector<Outline>& outlines, Group& group,
+                                         int stage, const ShardOptions& options,
+                                         const Granule& granule) {
+  const Policy policy{stage, common_dtype(outlines), options};
+  policy.validate();
+  const Module* model = outlines.front().module;
+  const auto buffers = model != nullptr ? model->named_buffers() : std::vector<Named<Tensor>>{};
+  std::string members;
+  for (const Outline& outline : outlines) {
+    for (const Parameter& parameter : outline.parameters) {
+      if (!state_of(parameter).owner.expired()) {
+        fail("parameter ", parameter.name(), " already belongs to DDP or to a ZeRO optimizer. ",
+             "Use one or the other: ZeRO averages the gradients itself");
+      }
+      members += describe_member(parameter.name(), parameter);
+      members += (parameter.frozen() ? ", frozen, in " : ", in ") + outline.name + "\n";
+    }
+  }
+  for (const auto& [name, buffer] : buffers) {
+    members += describe_member("buffer " + name, buffer) + "\n";
+  }
+  group.agree_on("the model", members, caller());
+  group.agree_on("the sharding options",
+                 policy.describe() + concat("overlap = ", policy.overlaps(group.remote())),
+                 caller());
+
+  for (const auto& [name, buffer] : buffers) {
+    group.broadcast(Access::bytes(buffer), buffer.numel(), buffer.dtype(), 0, name, caller());
+  }
+  auto engine = std::make_shared<Engine>(outlines, group, policy, granule);
+  for (const Outline& outline : outlines) {
+    for (const Parameter& parameter : outline.parameters) {
+      state_of(parameter).owner = engine;
+    }
+  }
+  graph().observers.push_back(engine);
+  return engine;
+}
+
+/// The engine that has all of `parameters`, or null if none has any.
+inline std::shared_ptr<Engine> engine_of(const std::vector<Parameter>& parameters) {
+  if (parameters.empty()) {
+    return nullptr;
+  }
+  const std::shared_ptr<Owner> owner = state_of(parameters.front()).owner.lock();
+  for (const Parameter& parameter : parameters) {
+    if (state_of(parameter).owner.lock() != owner) {
+      fail("parameters ", parameters.front().name(), " and ", parameter.name(),
+           " do not belong to the same DDP or ZeRO optimizer");
+    }
+  }
+  return std::static_pointer_cast<Engine>(owner);
+}
+
+}  // namespace lockstep::detail

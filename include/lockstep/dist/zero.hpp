@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "lockstep/comm/comm.hpp"
+#include "lockstep/dist/take_over.hpp"
+#include "lockstep/optim/optimizer.hpp"
+
+namespace lockstep {
+
+/// `ZeroOptimizer` with a stage that is chosen at run time. Stage 0 shards nothing, as DDP.
+template <class Opt>
+class ShardedOptimizer : public detail::OptimizerOf<typename Opt::Rule> {
+ public:
+  using Options = typename Opt::Options;
+
+  /// Shards `model` layer by layer, and gathers each layer only while it runs.
+  template <class Backend>
+  ShardedOptimizer(int stage, Module& model, Comm<Backend>& comm, const Options& options = {},
+                   const ShardOptions& sharding = {}, detail::Where where = {})
+      : detail::OptimizerOf<typename Opt::Rule>(options) {
+    shard(detail::outline(model), model.parameters(), comm.group(), stage, sharding, where);
+  }
+
+  /// Shards `parameters` as one unit, all of which `gather()` assembles.
+  template <class Backend>
+  ShardedOptimizer(int stage, const std::vector<Parameter>& parameters, Comm<Backend>& comm,
+                   const Options& options = {}, const ShardOptions& sharding = {},
+                   detail::Where where = {})
+      : detail::OptimizerOf<typename Opt::Rule>(options) {
+    shard(detail::outline(parameters), parameters, comm.group(), stage, sharding, where);
+  }
+
+ private:
+  void shard(const std::vector<detail::Outline>& outlines, const std::vector<Parameter>& parameters,
+             detail::Group& group, int stage, const ShardOptions& sharding, detail::Where where) {
+    const detail::Caller caller(where);
+    const auto granule = [this](const Shape& shape) { return this->groups().granule(shape); };
+    this->start(detail::take_over(outlines, group, stage, sharding, granule), parameters);
+  }
+};
+
+/// The optimizer `Opt`, with each rank keeping only its share of:
+///
+///   stage 1  the optimizer's state
+///   stage 2  that and the gradients
+///   stage 3  those and the parameters
+///
+/// Every rank starts from rank 0's weights. A step is `gather`, `zero_grad`, forward, `backward`
+/// and `step`; or `accumulate` and `step`.
+template <class Opt, int Stage>
+class ZeroOptimizer : public ShardedOptimizer<Opt> {
+  static_assert(Stage >= 1 && Stage <= 3,
+                "The ZeRO stage must be 1, 2 or 3. For no sharding, use DDP.");
+
+ public:
+  using Options = typename Opt::Options;
+
+  template <class Backend>
+  ZeroOptimizer(Module& model, Comm<Backend>& comm, const Options& options = {},
+                const ShardOptions& sharding = {}, detail::Where where = {})
+      : ShardedOptimizer<Opt>(Stage, model, comm, options, sharding, where) {}
+
+  template <class Backend>
+  ZeroOptimizer(const std::vector<Parameter>& parameters, Comm<Backend>& comm,
+                const Options& options = {}, const ShardOptions& sharding = {},
+                detail::Where where = {})
+      : ShardedOptimizer<Opt>(Stage, parameters, comm, options, sharding, where) {}
+};
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+#pragma once
+
+// Everything that needs only Eigen and threads. Files are in lockstep/io.hpp, with the target
+// lockstep::io, and MPI is in lockstep/comm/mpi.hpp, with lockstep::mpi.
+
+#include "lockstep/comm/threads.hpp"
+#include "lockstep/data/batches.hpp"
+#include "lockstep/dist/accumulate.hpp"
+#include "lockstep/dist/ddp.hpp"
+#include "lockstep/dist/zero.hpp"
+#include "lockstep/models/gpt2.hpp"
+#include "lockstep/models/llama.hpp"
+#include "lockstep/models/sampling.hpp"
+#include "lockstep/nn/layers.hpp"
+#include "lockstep/optim/adafactor.hpp"
+#include "lockstep/optim/adamw.hpp"
+#include "lockstep/optim/adamw8.hpp"
+#include "lockstep/optim/schedule.hpp"
+#include "lockstep/optim/sgd.hpp"

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "lockstep/optim/plain.hpp"
+
+namespace lockstep {
+namespace detail {
+
+struct AdamWRule {
+  static constexpr std::string_view name = "AdamW";
+
+  struct Options {
+    double lr = 1e-3;
+    double beta1 = 0.9;
+    double beta2 = 0.999;
+    double eps = 1e-8;
+    double weight_decay = 0.01;
+  };
+
+  static std::vector<Setting> settings(const Options& options) {
+    return {{"beta1", options.beta1, 0, 1},
+            {"beta2", options.beta2, 0, 1},
+            {"eps", options.eps},
+            {"weight_decay", options.weight_decay}};
+  }
+
+  static std::vector<Slot> slots(const Options& /*options*/, const Shape& /*shape*/, DType dtype) {
+    return {{"first_moment", dtype}, {"second_moment", dtype}};
+  }
+
+  /// Step number `step` of one vector of weights and their two moments.
+  template <class T>
+  static auto formula(const Options& options, std::int64_t step) {
+    const auto correction = [&](double beta) {
+      return 1 - std::pow(beta, static_cast<double>(step));
+    };
+    return [kept = static_cast<T>(1 - options.lr * options.weight_decay),
+            intake1 = static_cast<T>(1 - options.beta1), beta2 = static_cast<T>(options.beta2),
+            intake2 = static_cast<T>(1 - options.beta2), eps = static_cast<T>(options.eps),
+            rate = static_cast<T>(options.lr / correction(options.beta1)),
+            unbias = static_cast<T>(1 / std::sqrt(correction(options.beta2)))](
+               Vec<T>& weight, Vec<T>& grad, Vec<T>& first, Vec<T>& second) {
+      first += intake1 * (grad - first);
+      second = beta2 * second + intake2 * grad * grad;
+      weight = kept * weight - rate * first / (sqrt(second) * unbias + eps);
+    };
+  }
+
+  template <class T>
+  static void update(const Options& options, Update<T>& update) {
+    const auto body = formula<T>(options, update.step());
+    update.each([&](const Window<T>& window) {
+      each(window.range.size(), body, window.weights.data(), window.grads.data(), window.state(0),
+           window.state(1));
+    });
+  }
+};
+
+}  // namespace detail
+
+/// Adam with decoupled weight decay, as in torch.optim.
+using AdamW = PlainOptimizer<detail::AdamWRule>;
+
+}  // namespace lockstep

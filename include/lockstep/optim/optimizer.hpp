@@ -1,0 +1,211 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/optim/groups.hpp"
+#include "lockstep/optim/update.hpp"
+
+namespace lockstep {
+namespace detail {
+struct OptimizerAccess;
+}
+
+/// What every optimizer does, plain or sharded. Under DDP or ZeRO, every rank must make the same
+/// calls of `gather`, `clip_grad_norm`, `step` and `weights`.
+class Optimizer {
+ public:
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  virtual ~Optimizer() = default;
+
+  /// Makes usable, until the next step, the parameters that no layer gathers for itself.
+  void gather(detail::Where where = {}) {
+    const detail::Caller caller(where);
+    placement_->gather();
+  }
+
+  void zero_grad() {
+    for (const detail::Trained& trained : trained_) {
+      trained.parameter.zero_grad();
+    }
+  }
+
+  /// Scales the gradients so that their joint norm is at most `limit`, and returns the norm they
+  /// had. An infinite limit only measures.
+  double clip_grad_norm(double limit, detail::Where where = {}) {
+    const detail::Caller caller(where);
+    if (!(limit > 0)) {
+      detail::fail("clip_grad_norm: the limit is ", limit, ", but must be above 0");
+    }
+    const double norm = placement_->grad_norm();
+    if (const double factor = limit / (norm + 1e-6); factor < 1) {
+      placement_->clip(factor);
+    }
+    return norm;
+  }
+
+  /// Updates every parameter that has a gradient. Returns false if, in mixed precision, a gradient
+  /// overflowed: then nothing changes but the loss scale.
+  bool step(detail::Where where = {}) {
+    const detail::Caller caller(where);
+    const detail::Timed timed(detail::Activity::compute, "update");
+    if (!placement_->begin_step(settings())) {
+      return false;
+    }
+    for (detail::Trained& trained : trained_) {
+      if (const detail::Piece piece = placement_->piece(trained.parameter); piece.grads) {
+        make_slots(trained, piece);
+        ++trained.steps;
+        dispatch(trained.parameter.dtype(), [&]<class T>(T) {
+          detail::PieceUpdate<T> update(trained, piece, granule(trained), *placement_);
+          groups_->update(trained.group, update);
+        });
+      }
+    }
+    placement_->end_step();
+    return true;
+  }
+
+  /// Sets the first group's rate. Each other group keeps the ratio to it that it was added with.
+  void set_lr(double lr) { groups_->set_lr(lr); }
+
+  /// A whole copy of a parameter at full precision, wherever it is held.
+  Tensor weights(const Parameter& parameter, detail::Where where = {}) {
+    const detail::Caller caller(where);
+    Tensor whole = Tensor::empty(parameter.shape(), parameter.dtype());
+    placement_->assemble(parameter, {0, whole.numel()}, detail::Access::bytes(whole));
+    return whole;
+  }
+
+  /// The present loss scale, or 1 outside mixed precision.
+  double loss_scale() const {
+    const detail::LossScale* scale = placement_->loss_scale();
+    return scale != nullptr ? scale->scale : 1;
+  }
+
+  /// The `params`, `grads` and `optimizer` bytes that this rank has allocated for it at this
+  /// moment.
+  MemoryBytes memory_bytes() const {
+    MemoryBytes total;
+    placement_->count(total);
+    for (const detail::Trained& trained : trained_) {
+      for (const detail::SlotState& state : trained.slots) {
+        state.entries.count(total);
+      }
+    }
+    return total;
+  }
+
+ protected:
+  explicit Optimizer(std::unique_ptr<detail::Groups> groups) : groups_(std::move(groups)) {}
+
+  void start(std::shared_ptr<detail::Placement> placement, const std::vector<Parameter>& all) {
+    if (all.empty()) {
+      detail::fail(groups_->rule_name(), " was given no parameters");
+    }
+    placement_ = std::move(placement);
+    assign(all, 0);
+  }
+
+  void assign(const std::vector<Parameter>& parameters, std::size_t group) {
+    for (const Parameter& parameter : parameters) {
+      const auto known = std::find_if(trained_.begin(), trained_.end(), [&](const auto& trained) {
+        return trained.parameter.is(parameter);
+      });
+      if (known != trained_.end()) {
+        known->group = group;
+      } else {
+        placement_->admit(parameter);
+        trained_.push_back({parameter, group, 0, {}});
+      }
+    }
+  }
+
+  detail::Groups& groups() const { return *groups_; }
+
+ private:
+  friend struct detail::OptimizerAccess;
+
+  std::size_t granule(const detail::Trained& trained) const {
+    return groups_->granule(trained.parameter.shape());
+  }
+
+  std::string settings() const {
+    std::string text = groups_->settings();
+    for (const detail::Trained& trained : trained_) {
+      text += trained.parameter.name() + " is in group " + std::to_string(trained.group) + "\n";
+    }
+    return text;
+  }
+
+  /// Allocates the slots that the rule asks for and the parameter does not have yet.
+  void make_slots(detail::Trained& trained, const detail::Piece& piece) const {
+    const Parameter& parameter = trained.parameter;
+    const std::vector<Slot> slots =
+        groups_->slots(trained.group, parameter.shape(), parameter.dtype());
+    for (std::size_t index = trained.slots.size(); index < slots.size(); ++index) {
+      const Slot& slot = slots[index];
+      if (slot.stride == 0 || granule(trained) % slot.stride != 0) {
+        detail::fail(groups_->rule_name(), ": the stride of slot ", slot.name, " is ", slot.stride,
+                     ", which does not divide the granule, ", granule(trained));
+      }
+      const auto entry = [&](std::size_t element) {
+        return detail::ceil_div(element, slot.stride);
+      };
+      const bool shared = slot.shared != 0;
+      const Range held =
+          shared ? Range{0, slot.shared} : Range{entry(piece.held.begin), entry(piece.held.end)};
+      trained.slots.push_back({slot, shared ? slot.shared : entry(parameter.numel()), held,
+                               detail::Buffer(held.size(), slot.dtype, detail::Category::optimizer,
+                                              shared ? nullptr : placement_->disk())});
+    }
+  }
+
+  std::unique_ptr<detail::Groups> groups_;
+  std::shared_ptr<detail::Placement> placement_;
+  std::vector<detail::Trained> trained_;
+};
+
+namespace detail {
+
+/// The part of an optimizer that depends on its rule's type.
+template <class UpdateRule>
+class OptimizerOf : public Optimizer {
+ public:
+  using Rule = UpdateRule;
+  using Options = typename Rule::Options;
+
+  /// Moves `parameters` into a new group with options of its own, and returns its number.
+  std::size_t add_group(const std::vector<Parameter>& parameters, const Options& options) {
+    const std::size_t group = typed().add(options);
+    assign(parameters, group);
+    return group;
+  }
+
+  /// A group's options, which may be changed between steps. The constructor's are group 0.
+  Options& options(std::size_t group = 0) { return typed().options(group); }
+
+ protected:
+  explicit OptimizerOf(const Options& options)
+      : Optimizer(std::make_unique<GroupsOf<Rule>>(options)) {}
+
+ private:
+  GroupsOf<Rule>& typed() { return static_cast<GroupsOf<Rule>&>(groups()); }
+};
+
+/// How checkpoints see an optimizer.
+struct OptimizerAccess {
+  static const Groups& groups(const Optimizer& optimizer) { return *optimizer.groups_; }
+  static Placement& placement(const Optimizer& optimizer) { return *optimizer.placement_; }
+  static std::vector<Trained>& trained(Optimizer& optimizer) { return optimizer.trained_; }
+  static void make_slots(const Optimizer& optimizer, Trained& trained) {
+    optimizer.make_slots(trained, optimizer.placement_->piece(trained.parameter));
+  }
+};
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <vector>
+
+#include "lockstep/optim/plain.hpp"
+
+namespace lockstep {
+namespace detail {
+
+struct SgdRule {
+  static constexpr std::string_view name = "SGD";
+
+  struct Options {
+    double lr = 1e-3;
+    double momentum = 0;
+    double dampening = 0;
+    double weight_decay = 0;  ///< Added to the gradient.
+    bool nesterov = false;
+  };
+
+  static std::vector<Setting> settings(const Options& options) {
+    if (options.nesterov && (options.momentum <= 0 || options.dampening != 0)) {
+      fail("SGD: nesterov needs a momentum above 0 and no dampening, but they are ",
+           options.momentum, " and ", options.dampening);
+    }
+    return {{"momentum", options.momentum},
+            {"dampening", options.dampening},
+            {"weight_decay", options.weight_decay},
+            {"nesterov", options.nesterov ? 1.0 : 0.0}};
+  }
+
+  static std::vector<Slot> slots(const Options& options, const Shape& /*shape*/, DType dtype) {
+    return options.momentum == 0 ? std::vector<Slot>{} : std::vector<Slot>{{"momentum", dtype}};
+  }
+
+  template <class T>
+  static void update(const Options& options, Update<T>& update) {
+    const auto lr = static_cast<T>(options.lr);
+    const auto decay = static_cast<T>(options.weight_decay);
+    const auto momentum = static_cast<T>(options.momentum);
+    const auto intake = static_cast<T>(update.step() == 1 ? 1 : 1 - options.dampening);
+    const bool nesterov = options.nesterov;
+    const auto plain = [=](Vec<T>& weight, Vec<T>& grad) {
+      weight -= lr * (grad + decay * weight);
+    };
+    const auto heavy = [=](Vec<T>& weight, Vec<T>& grad, Vec<T>& velocity) {
+      grad += decay * weight;
+      velocity = momentum * velocity + intake * grad;
+      weight -= lr * (nesterov ? grad + momentum * velocity : velocity);
+    };
+    update.each([&](const Window<T>& window) {
+      if (options.momentum == 0) {
+        each(window.range.size(), plain, window.weights.data(), window.grads.data());
+      } else {
+        each(window.range.size(), heavy, window.weights.data(), window.grads.data(),
+             window.state(0));
+      }
+    });
+  }
+};
+
+}  // namespace detail
+
+/// Stochastic gradient descent, as in torch.optim.
+using SGD = PlainOptimizer<detail::SgdRule>;
+
+}  // namespace lockstep
