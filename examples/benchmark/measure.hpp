@@ -67,7 +67,7 @@ inline double measure_peak_flops() {
   constexpr std::size_t steps = 2'000'000;
   volatile float opaque = 0.5F;  // Keeps the compiler from working the answer out, or dropping it.
   const auto run = [&] {
-    const Vec<float> half = splat<float>(opaque);
+    const Vec<float> growth = splat<float>(opaque * 1e-6F);
     Vec<float> values[chains];
 #pragma GCC unroll 12
     for (std::size_t chain = 0; chain < chains; ++chain) {
@@ -76,12 +76,12 @@ inline double measure_peak_flops() {
     for (std::size_t step = 0; step < steps; ++step) {
 #pragma GCC unroll 12
       for (std::size_t chain = 0; chain < chains; ++chain) {
-        values[chain] = fma(values[chain], half, half);
+        values[chain] = fma(values[chain], growth, values[chain]);
       }
     }
 #pragma GCC unroll 12
     for (std::size_t chain = 0; chain < chains; ++chain) {
-      opaque = sum_lanes(values[chain]) / (2 * lanes<float>);
+      opaque = std::min(sum_lanes(values[chain]), 0.5F);
     }
   };
   double best = seconds_of(run);

@@ -115,8 +115,8 @@ TEMPLATE_TEST_CASE("a product may have sizes of 0 and 1", "", float, double) {
 
 TEMPLATE_TEST_CASE("a product is Eigen's around the edges of its blocks", "", float, double) {
   using Blocks = Blocking<TestType>;
-  constexpr std::size_t depth = Blocks::most_depth;
-  constexpr std::size_t columns = Blocks::block_bytes / sizeof(TestType) / depth;
+  constexpr std::size_t depth = Blocks::modest.depth;
+  constexpr std::size_t columns = Blocks::modest.bytes / sizeof(TestType) / depth;
   for (const std::size_t past : {0, 1, 2}) {
     check_sizes<TestType>(Blocks::most_rows - 1 + past, 5, 9);
     check_sizes<TestType>(7, 19, depth - 1 + past);
@@ -124,6 +124,7 @@ TEMPLATE_TEST_CASE("a product is Eigen's around the edges of its blocks", "", fl
   }
   check_sizes<TestType>(7, 2 * columns + 3, 2 * depth + 5);
   check_sizes<TestType>(7, depth + 19, depth + 5);
+  check_sizes<TestType>(Blocks::tall + 1, 5, Blocks::large.depth + 1);
 }
 
 TEMPLATE_TEST_CASE("a product's bits do not depend on addresses or strides", "", float, double) {

@@ -2,7 +2,7 @@
 
 // The matrix product. The right factor is cut into blocks that fit the second-level cache. Each is
 // packed, then met by every strip of the left factor, while the next is fetched from memory.
-// The blocks are fixed at compile time, since their depth decides the order of the additions.
+// The blocks follow from the shape alone, since their depth decides the order of the additions.
 
 #include <algorithm>
 #include <array>
@@ -36,25 +36,34 @@ struct Product {
 template <class T>
 struct Blocking {
   static constexpr std::size_t most_rows = 1536;
-  static constexpr std::size_t most_depth = 384;
-  static constexpr std::size_t block_bytes = std::size_t{192} << 10U;
 
-  std::size_t rows;
-  std::size_t depth;
-  std::size_t columns;
+  /// The limits on a block of b.
+  struct Limits {
+    std::size_t depth;
+    std::size_t bytes;
+  };
+  /// Leaves room in the cache for the next block. Processors with AVX-512 have more.
+  static constexpr Limits modest{256, sizeof(Vec<T>) == 64 ? 262144 : 131072};
+  /// When a and c are tall, passing over them less often is worth more than that room.
+  static constexpr Limits large{384, 2 * modest.bytes};
+  static constexpr std::size_t tall = 256;
 
-  constexpr Blocking(std::size_t m, std::size_t n, std::size_t k)
-      : rows(even_step(m, most_rows, tile_rows)),
-        depth(even_step(k, most_depth, 16)),
-        columns(even_step(n, block_bytes / sizeof(T) / depth, panel_width<T>)) {}
+  std::size_t rows = 0;
+  std::size_t depth = 0;
+  std::size_t columns = 0;
+  std::size_t scratch_size = 0;
+
+  constexpr Blocking(std::size_t m, std::size_t n, std::size_t k, bool a_transposed) {
+    const Limits limits = m > tall && !a_transposed ? large : modest;
+    rows = even_step(m, most_rows, tile_rows);
+    depth = even_step(k, limits.depth, 16);
+    columns = even_step(n, limits.bytes / sizeof(T) / depth, panel_width<T>);
+    scratch_size = depth * (columns + (a_transposed ? rows : 0));
+  }
 
   /// A multiple of `unit`, near `most` or below, that cuts `count` into almost equal pieces.
   static constexpr std::size_t even_step(std::size_t count, std::size_t most, std::size_t unit) {
     return count == 0 ? unit : round_up(ceil_div(count, ceil_div(count, most)), unit);
-  }
-
-  constexpr std::size_t scratch_size(bool a_transposed) const {
-    return depth * (columns + (a_transposed ? rows : 0));
   }
 };
 
@@ -62,7 +71,7 @@ struct Blocking {
 template <class T>
 constexpr std::size_t gemm_scratch_bytes(std::size_t m, std::size_t n, std::size_t k,
                                          bool a_transposed) {
-  return Blocking<T>(m, n, k).scratch_size(a_transposed) * sizeof(T);
+  return Blocking<T>(m, n, k, a_transposed).scratch_size * sizeof(T);
 }
 
 /// Sets c to the part of the result that does not come from a and b.
@@ -124,13 +133,13 @@ struct Block {
 };
 
 template <class T>
-Lookahead lookahead(Factor<T> factor, Range rows, Range columns, std::size_t steps) {
+Lookahead lookahead(Factor<T> factor, Range rows, Range columns) {
   if (rows.empty() || columns.empty()) {
     return {};
   }
   const Strided<const T> stored{factor.from(rows.begin, columns.begin).data, factor.stride};
-  return factor.transposed ? Lookahead(stored, columns.size(), rows.size(), steps)
-                           : Lookahead(stored, rows.size(), columns.size(), steps);
+  return factor.transposed ? Lookahead(stored, columns.size(), rows.size())
+                           : Lookahead(stored, rows.size(), columns.size());
 }
 
 /// Adds what `block` contributes to c, and fetches `next` meanwhile.
@@ -138,10 +147,8 @@ template <class T>
 void multiply_block(const Product<T>& product, Block block, Block next, T* panels,
                     const T* strips) {
   const std::size_t depth = block.depth.size();
-  const std::size_t tiles = ceil_div(block.columns.size(), panel_width<T>);
   const bool first = block.depth.begin == 0;
-  std::array<Lookahead, 2> ahead{
-      lookahead(product.b, next.depth, next.columns, tiles * ceil_div(product.m, tile_rows))};
+  std::array<Lookahead, 2> ahead{lookahead(product.b, next.depth, next.columns)};
   Strip<T> strip{
       .columns = block.columns.size(),
       .depth = depth,
@@ -155,10 +162,10 @@ void multiply_block(const Product<T>& product, Block block, Block next, T* panel
     const Range below{rows.end, std::min(rows.end + tile_rows, product.m)};
     if (product.a.transposed) {
       strip.a = packed_strip(strips, rows, depth);
-      ahead[1] = lookahead<T>({strips, depth}, below, {0, depth}, tiles);
+      ahead[1] = lookahead<T>({strips, depth}, below, {0, depth});
     } else {
       strip.a = product.a.from(rows.begin, block.depth.begin);
-      ahead[1] = lookahead(product.a, below, block.depth, tiles);
+      ahead[1] = lookahead(product.a, below, block.depth);
     }
     strip.rows = rows.size();
     strip.c = product.c.from(rows.begin, block.columns.begin);
@@ -203,8 +210,8 @@ template <class T>
     multiply_row(product);
     return;
   }
-  const Blocking<T> blocking(product.m, product.n, product.k);
-  const Scratch<T> scratch(blocking.scratch_size(product.a.transposed));
+  const Blocking<T> blocking(product.m, product.n, product.k, product.a.transposed);
+  const Scratch<T> scratch(blocking.scratch_size);
   for_each_window({0, product.m}, blocking.rows, [&](Range rows) {
     Product<T> band = product;
     band.m = rows.size();

@@ -40,28 +40,28 @@ void for_each_strip(std::size_t rows, Visit&& visit) {
   }
 }
 
-/// Walks over a block of memory that will soon be needed, asking for a few lines at a time.
+/// Walks over a block of memory that will soon be needed, asking for one cache line at each step.
+/// Asking in bursts would gain nothing: the requests queue up ahead of the tile's own loads.
 class Lookahead {
  public:
   Lookahead() = default;
 
-  /// Covers `rows` x `columns` of `block` in `steps` calls of `step`.
   template <class T>
-  Lookahead(Strided<const T> block, std::size_t rows, std::size_t columns, std::size_t steps)
+  Lookahead(Strided<const T> block, std::size_t rows, std::size_t columns)
       : row_(reinterpret_cast<const char*>(block.data)),
         stride_(block.stride * sizeof(T)),
         row_bytes_(columns * sizeof(T)),
-        rows_(rows),
-        lines_per_step_(ceil_div(rows * ceil_div(row_bytes_, cache_line), steps)) {}
+        rows_(rows) {}
 
   void step() {
-    for (std::size_t line = 0; line < lines_per_step_ && rows_ != 0; ++line) {
-      __builtin_prefetch(row_ + offset_, 0, 2);
-      offset_ += cache_line;
-      if (offset_ >= row_bytes_) {
-        offset_ = 0;
-        row_ += --rows_ == 0 ? 0 : stride_;
-      }
+    if (rows_ == 0) {
+      return;
+    }
+    __builtin_prefetch(row_ + offset_, 0, 2);
+    offset_ += cache_line;
+    if (offset_ >= row_bytes_ && --rows_ != 0) {
+      offset_ = 0;
+      row_ += stride_;
     }
   }
 
@@ -70,7 +70,6 @@ class Lookahead {
   std::size_t stride_ = 0;
   std::size_t row_bytes_ = 0;
   std::size_t rows_ = 0;
-  std::size_t lines_per_step_ = 0;
   std::size_t offset_ = 0;
 };
 
@@ -95,38 +94,47 @@ struct Strip {
   bool accumulate = false;
   const T* bias = nullptr;
   T scale = 1;
-  std::array<Lookahead, 2>* ahead = nullptr;  ///< If given, each takes a step with each tile.
+  std::array<Lookahead, 2>* ahead = nullptr;  ///< If given, they advance as the tiles are made.
 };
 
 template <class T, std::size_t Rows, std::size_t Vectors>
 [[gnu::noinline, gnu::flatten]] void multiply_tiles(const Strip<T>& strip, std::size_t tiles) {
+  // At this pace, 16 strips fetch as much as they read of b.
+  constexpr std::size_t steps_per_line = 16 * cache_line / (panel_width<T> * sizeof(T));
   const std::size_t row_step = strip.a.row_step();
   const std::size_t depth_step = strip.a.column_step();
   for (std::size_t tile = 0; tile < tiles; ++tile) {
     const Strided<T> c = strip.c.from(0, tile * panel_width<T>);
-    if (strip.ahead != nullptr) {
+    const T* b = strip.b.data + tile * strip.b.stride;
+    const T* const end = b + strip.depth * panel_width<T>;
+    std::size_t offset = 0;
+    Vec<T> sums[Rows][Vectors] = {};
+    const auto advance = [&](const T* until) {
+#pragma GCC unroll 2
+      for (; b != until; b += panel_width<T>, offset += depth_step) {
+#pragma GCC unroll 6
+        for (std::size_t row = 0; row < Rows; ++row) {
+          const Vec<T> a = splat(strip.a.data[row * row_step + offset]);
+#pragma GCC unroll 4
+          for (std::size_t vector = 0; vector < Vectors; ++vector) {
+            sums[row][vector] = fma(a, load(b + vector * lanes<T>), sums[row][vector]);
+          }
+        }
+      }
+    };
+
+    if (Vectors == tile_vectors && strip.ahead != nullptr) {
 #pragma GCC unroll 6
       for (std::size_t row = 0; row < Rows; ++row) {
         __builtin_prefetch(c.row(row) + Vectors * lanes<T> - 1, 1);
       }
-      (*strip.ahead)[0].step();
-      (*strip.ahead)[1].step();
-    }
-
-    Vec<T> sums[Rows][Vectors] = {};
-    const T* b = strip.b.data + tile * strip.b.stride;
-    const T* const end = b + strip.depth * panel_width<T>;
-#pragma GCC unroll 4
-    for (std::size_t offset = 0; b != end; offset += depth_step, b += panel_width<T>) {
-#pragma GCC unroll 6
-      for (std::size_t row = 0; row < Rows; ++row) {
-        const Vec<T> a = splat(strip.a.data[row * row_step + offset]);
-#pragma GCC unroll 4
-        for (std::size_t vector = 0; vector < Vectors; ++vector) {
-          sums[row][vector] = fma(a, load(b + vector * lanes<T>), sums[row][vector]);
-        }
+      for (std::size_t left = strip.depth / steps_per_line; left != 0; --left) {
+        (*strip.ahead)[0].step();
+        (*strip.ahead)[1].step();
+        advance(b + steps_per_line * panel_width<T>);
       }
     }
+    advance(end);
 
     const Vec<T> scale = splat(strip.scale);
     const bool accumulate = strip.accumulate;
