@@ -47,8 +47,10 @@ using Timing = std::array<double, 2>;
   std::fill(values.begin() + static_cast<std::ptrdiff_t>(index), values.end(), value);
 }
 
-Timing measure(Values values, int rank, const std::function<void(Values)>& all_reduce) {
-  const std::size_t calls = std::clamp<std::size_t>(32 * mib / values.size_bytes(), 1, 4000);
+Timing measure(std::size_t bytes, int rank, const std::function<void(Values)>& all_reduce) {
+  std::vector<float> values(bytes / sizeof(float));
+  const auto begun = Clock::now();
+  const std::size_t calls = std::clamp<std::size_t>(64 * mib / bytes, 1, 10000);
   const auto seconds_each = [&](const auto& action) {
     std::array<float, 1> together{};
     for (std::size_t call = 0; call < calls / 4; ++call) {
@@ -63,6 +65,10 @@ Timing measure(Values values, int rank, const std::function<void(Values)>& all_r
     return std::chrono::duration<double>(Clock::now() - start).count() / static_cast<double>(calls);
   };
   const auto value = static_cast<float>(rank + 1);
+  // Time for the system to give each rank a core of its own.
+  for (std::array<float, 1> going{1}; going[0] > 0; all_reduce(going)) {
+    going[0] = Clock::now() - begun < std::chrono::milliseconds(15) ? 1 : 0;
+  }
   const double rewriting = seconds_each([&] { rewrite(values, value); });
   const double fresh = seconds_each([&] {
     rewrite(values, value);
@@ -75,11 +81,11 @@ Timing measure(Values values, int rank, const std::function<void(Values)>& all_r
   return {seconds_each([&] { all_reduce(values); }), fresh - rewriting};
 }
 
-Timing measure_threads(std::array<std::vector<float>, 2>& buffers, std::size_t count) {
+Timing measure_threads(std::size_t bytes) {
   Timing timing{};
   lockstep::launch(2, [&](auto& comm) {
-    const Timing mine = measure(Values(buffers.at(comm.rank())).first(count), comm.rank(),
-                                [&](Values values) { comm.all_reduce(values); });
+    const Timing mine =
+        measure(bytes, comm.rank(), [&](Values values) { comm.all_reduce(values); });
     if (comm.rank() == 0) {
       timing = mine;
     }
@@ -146,17 +152,13 @@ void run(int repeats) {
   if (size != 2 || repeats < 1 || lockstep::detail::allowed_cores().count() < 2) {
     throw lockstep::Error("usage: mpirun -n 2 --bind-to none benchmark_collectives [REPEATS]");
   }
-  std::array<std::vector<float>, 2> buffers;
-  buffers[0].resize(sizes.back() / sizeof(float));
-  buffers[1].resize(rank == 0 ? buffers[0].size() : 0);
   Timings ours;
   Timings theirs;
   for (int repeat = 0; repeat < repeats; ++repeat) {
     for (std::size_t index = 0; index < sizes.size(); ++index) {
-      const std::size_t count = sizes.at(index) / sizeof(float);
-      theirs.at(index).push_back(measure(Values(buffers[0]).first(count), rank, mpi_all_reduce));
+      theirs.at(index).push_back(measure(sizes.at(index), rank, mpi_all_reduce));
       if (rank == 0) {
-        ours.at(index).push_back(measure_threads(buffers, count));
+        ours.at(index).push_back(measure_threads(sizes.at(index)));
       }
       sleep_until_both_are_here();
     }

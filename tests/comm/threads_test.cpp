@@ -19,6 +19,7 @@
 
 #include "lockstep/core/storage.hpp"
 #include "support/catch.hpp"
+#include "support/temp_folder.hpp"
 
 using namespace lockstep;
 
@@ -81,6 +82,15 @@ TEST_CASE("ranks that wait long sleep") {
     comm.barrier();
   });
   CHECK(static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC < 0.1);
+}
+
+TEST_CASE("a container's quota lowers the cores that ranks count on") {
+  const TempFolder folder;
+  const std::size_t allowed = detail::allowed_cores().count();
+  CHECK(detail::usable_cores(folder.write("half", "50000 100000\n")) == 1);
+  CHECK(detail::usable_cores(folder.write("plenty", "900000000 100000\n")) == allowed);
+  CHECK(detail::usable_cores(folder.write("unlimited", "max 100000\n")) == allowed);
+  CHECK(detail::usable_cores(folder / "absent") == allowed);
 }
 
 TEST_CASE("launch rethrows the first failure with its own type") {

@@ -10,7 +10,9 @@
 #include <string_view>
 #include <type_traits>
 
+#include "lockstep/core/arena.hpp"
 #include "lockstep/core/dtype.hpp"
+#include "lockstep/core/eigen.hpp"
 #include "lockstep/core/range.hpp"
 
 namespace lockstep {
@@ -40,29 +42,33 @@ template <Op Operation, class T>
   }
 }
 
-/// Folds `range`, whose length is a multiple of `Width`. The fixed width is what lets the compiler
-/// vectorise at -O2. A block is read whole before it is written, so a result may be a copy.
+constexpr Range take_blocks(Range& range, std::size_t width) {
+  const Range blocks{range.begin, range.end - range.size() % width};
+  range.begin = blocks.end;
+  return blocks;
+}
+
+/// Folds the whole blocks at the front of `range`, and takes them off. The fixed width is what lets
+/// the compiler vectorise at -O2. A block is read before it is written, so a result may be a copy.
 template <Op Operation, class T, std::size_t Width>
-void fold_blocks(std::span<const void* const> copies, std::span<void* const> results, Range range,
+void fold_blocks(std::span<const void* const> copies, std::span<void* const> results, Range& range,
                  bool mean) {
   using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-  for (std::size_t begin = range.begin; begin < range.end; begin += Width) {
+  const Range blocks = take_blocks(range, Width);
+  for (std::size_t begin = blocks.begin; begin < blocks.end; begin += Width) {
     std::array<Wide, Width> total;
     const T* first = static_cast<const T*>(copies[0]) + begin;
-#pragma GCC unroll 4
     for (std::size_t lane = 0; lane < Width; ++lane) {
       total[lane] = static_cast<Wide>(first[lane]);
     }
     for (const void* copy : copies.subspan(1)) {
       const T* next = static_cast<const T*>(copy) + begin;
-#pragma GCC unroll 4
       for (std::size_t lane = 0; lane < Width; ++lane) {
         total[lane] = fold_pair<Operation>(total[lane], static_cast<Wide>(next[lane]));
       }
     }
     if constexpr (Operation == Op::sum && std::is_floating_point_v<Wide>) {
       if (mean) {
-#pragma GCC unroll 4
         for (std::size_t lane = 0; lane < Width; ++lane) {
           total[lane] /= static_cast<Wide>(copies.size());
         }
@@ -70,7 +76,6 @@ void fold_blocks(std::span<const void* const> copies, std::span<void* const> res
     }
     for (void* result : results) {
       T* out = static_cast<T*>(result) + begin;
-#pragma GCC unroll 4
       for (std::size_t lane = 0; lane < Width; ++lane) {
         out[lane] = static_cast<T>(total[lane]);
       }
@@ -78,13 +83,46 @@ void fold_blocks(std::span<const void* const> copies, std::span<void* const> res
   }
 }
 
+/// The same for sums of float or double, which is what gradients need. In Eigen's hands a block
+/// stays in registers from its first copy to its last result.
+template <class T, std::size_t Width>
+[[gnu::flatten]] void add_blocks(std::span<const void* const> copies,
+                                 std::span<void* const> results, Range& range, bool mean) {
+  using Block = Eigen::Array<T, Width, 1>;
+  const Range blocks = take_blocks(range, Width);
+  for (std::size_t begin = blocks.begin; begin < blocks.end; begin += Width) {
+    Block total = Block::Map(static_cast<const T*>(copies[0]) + begin);
+    for (const void* copy : copies.subspan(1)) {
+      total += Block::Map(static_cast<const T*>(copy) + begin);
+    }
+    if (mean) {
+      total /= static_cast<T>(copies.size());
+    }
+    for (void* result : results) {
+      Block::Map(static_cast<T*>(result) + begin) = total;
+    }
+  }
+}
+
 template <Op Operation, class T>
 void fold_range(std::span<const void* const> copies, std::span<void* const> results, Range range,
                 bool mean) {
-  constexpr std::size_t width = 32;
-  const std::size_t tail = range.end - range.size() % width;
-  fold_blocks<Operation, T, width>(copies, results, {range.begin, tail}, mean);
-  fold_blocks<Operation, T, 1>(copies, results, {tail, range.end}, mean);
+  if constexpr (Operation == Op::sum && std::is_floating_point_v<T>) {
+    // Stores that straddle cache lines are slow, so a long range starts with single elements.
+    if (range.size() * sizeof(T) >= 32 * cache_line) {
+      const auto address =
+          reinterpret_cast<std::uintptr_t>(static_cast<T*>(results[0]) + range.begin);
+      Range head{range.begin, range.begin + (round_up(address, cache_line) - address) / sizeof(T)};
+      range.begin = head.end;
+      fold_blocks<Operation, T, 1>(copies, results, head, mean);
+    }
+    constexpr std::size_t lanes = Eigen::internal::packet_traits<T>::size;
+    add_blocks<T, 8 * lanes>(copies, results, range, mean);
+    add_blocks<T, lanes>(copies, results, range, mean);
+  } else {
+    fold_blocks<Operation, T, 32>(copies, results, range, mean);
+  }
+  fold_blocks<Operation, T, 1>(copies, results, range, mean);
 }
 
 /// Reduces the elements `range` of `copies`, one per rank, into the same elements of each result.

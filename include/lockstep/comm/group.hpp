@@ -27,6 +27,17 @@
 
 namespace lockstep::detail {
 
+/// What the exception being handled says.
+inline std::string current_cause() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "it threw something that is not a std::exception";
+  }
+}
+
 /// One rank's view of the ranks that work together. A `label` says what a call is for: it is
 /// compared between ranks and printed in errors. A call never ends, even by throwing, while a peer
 /// may still use its buffers. Once a group has failed, every call throws.
@@ -76,7 +87,7 @@ class Group {
               .root = root,
               .label = label,
               .where = where};
-    check_root(call);
+    check_root(call, size_);
     perform(call, [&] { return spread(call, data); });
     count_sent(rank_ == root ? count * (size_ - 1) : 0, dtype);
   }
@@ -155,7 +166,7 @@ class Group {
   /// A broadcast for bookkeeping, of a length that only `root` knows.
   void announce(std::string& text, std::size_t root, std::string_view label, Where where = {}) {
     Call call{.kind = Collective::announce, .root = root, .label = label, .where = where};
-    check_root(call);
+    check_root(call, size_);
     perform(call, [&] {
       // The root's note is a mark and then the text, or another mark and then its length.
       std::string note;
@@ -221,16 +232,6 @@ class Group {
     std::size_t mine = 0;  // Elements in this rank's chunks.
   };
 
-  static std::string current_cause() {
-    try {
-      throw;
-    } catch (const std::exception& error) {
-      return error.what();
-    } catch (...) {
-      return "it threw something that is not a std::exception";
-    }
-  }
-
   void drain() {
     if (context().lane != Lane::network && last_task_.valid()) {
       Request(std::exchange(last_task_, {}), transport_).settle();
@@ -257,22 +258,6 @@ class Group {
       abort(
           current_cause());  // If it was this rank's alone, say out of memory, the rest must know.
       throw;
-    }
-  }
-
-  void check_root(const Call& call) const {
-    if (call.root >= size_) {
-      fail(collective_name(call.kind), " at ", call.where.text(), ": the root is ",
-           static_cast<std::ptrdiff_t>(call.root), ", but the ranks are 0 to ", size_ - 1);
-    }
-  }
-
-  static void check_op(const Call& call) {
-    const bool integers =
-        call.dtype == DType::int32 || call.dtype == DType::int64 || call.dtype == DType::uint8;
-    if (call.op == Op::mean && integers) {
-      fail(collective_name(call.kind), " at ", call.where.text(), ": a mean of ", call.dtype,
-           " values need not be whole. Use Op::sum and divide.");
     }
   }
 

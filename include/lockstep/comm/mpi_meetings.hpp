@@ -73,7 +73,7 @@ class MpiMeetings : public Transport {
       std::memcpy(static_cast<void*>(&theirs), note.data(), sizeof theirs);
       neighbours += theirs.host == mine.host && (theirs.cores & mine.cores).any() ? 1 : 0;
     }
-    core_each_ = neighbours <= mine.cores.count();
+    core_each_ = neighbours <= usable_cores();
   }
 
  protected:
@@ -113,7 +113,7 @@ class MpiMeetings : public Transport {
     if (!settled()) {
       const Timed timed(Activity::waiting, "wait for ranks");
       const double seconds = call.kind == Collective::finish ? forever : timeout_;
-      if (!poll_until(settled, seconds, [&] { return core_each_ && core_is_free(); })) {
+      if (!poll_until(settled, seconds, [&] { return core_each_ && stay_awake(); })) {
         time_out(call);
       }
     }
@@ -138,7 +138,7 @@ class MpiMeetings : public Transport {
   }
 
   /// A helper thread shares its core with its rank, and leaves it alone unless the rank is idle.
-  bool core_is_free() const { return context().lane == Lane::main || rank_is_idle_; }
+  bool stay_awake() { return (context().lane == Lane::main || rank_is_idle_) && yielder_.yield(); }
 
   Mailbox& mailbox() const { return mailbox_; }
   double timeout() const { return timeout_; }
@@ -180,6 +180,7 @@ class MpiMeetings : public Transport {
   bool core_each_ = false;
   bool timed_out_ = false;
   std::atomic<bool> rank_is_idle_ = false;
+  Yielder yielder_;
   Failure failure_;
   std::mutex mutex_;
   bool in_call_ = false;

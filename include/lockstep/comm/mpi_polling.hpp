@@ -32,11 +32,10 @@ inline bool all_complete(std::span<MPI_Request> requests) {
   return true;
 }
 
-/// Polls until `ready()`, or returns false after `seconds`. It stays awake at first if
-/// `may_spin()`. Otherwise it naps, for so short a time that a socket's buffer neither fills nor
-/// runs dry.
-template <class Ready, class MaySpin>
-bool poll_until(const Ready& ready, double seconds, const MaySpin& may_spin) {
+/// Polls until `ready()`, or returns false after `seconds`. At first `stay_awake()` may pass the
+/// time. Otherwise it naps, so briefly that a socket's buffer neither fills nor runs dry.
+template <class Ready, class StayAwake>
+bool poll_until(const Ready& ready, double seconds, const StayAwake& stay_awake) {
   constexpr WaitClock::duration shortest_nap = std::chrono::microseconds(100);
   constexpr WaitClock::duration longest_nap = std::chrono::microseconds(1000);
   constexpr int polls_per_turn = 4;  // One poll may handle just one step of a transfer.
@@ -51,9 +50,7 @@ bool poll_until(const Ready& ready, double seconds, const MaySpin& may_spin) {
     if (waited > wait_duration(seconds)) {
       return false;
     }
-    if (waited < spin_time && may_spin()) {
-      std::this_thread::yield();
-    } else {
+    if (waited > spin_time || !stay_awake()) {
       std::this_thread::sleep_for(std::clamp(waited / 16, shortest_nap, longest_nap));
     }
   }

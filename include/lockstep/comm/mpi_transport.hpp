@@ -212,7 +212,7 @@ class MpiTransport final : public MpiMeetings {
         mailbox().poll();
         return withdrew(transfer.peer);
       };
-      if (!poll_until(over, seconds, [&] { return core_is_free(); })) {
+      if (!poll_until(over, seconds, [&] { return stay_awake(); })) {
         end_mpi_job(concat("collective ", call.number, " timed out after ", seconds, " s: rank ",
                            rank(), ' ', describe_call(call), ", but rank ", transfer.peer,
                            " fell silent in the middle of it. Ending the job."));

@@ -119,7 +119,7 @@ class ThreadTransport final : public Transport {
       return present == size();
     };
     if (!world_.arrive_and_wait([&] { return all_present() || world_.failure().happened(); },
-                                call.kind == Collective::finish ? forever : timeout_)) {
+                                call.kind == Collective::finish ? forever : timeout_, yielder_)) {
       time_out(call);
     }
     // A rank that gives up records a failure first, then waits for those that are borrowing. One
@@ -159,7 +159,7 @@ class ThreadTransport final : public Transport {
       }
       return true;
     };
-    world_.arrive_and_wait(all_let_go, forever);
+    world_.arrive_and_wait(all_let_go, forever, yielder_);
     return complete;
   }
 
@@ -179,6 +179,7 @@ class ThreadTransport final : public Transport {
   std::size_t rank_;
   double timeout_;
   std::uint64_t meeting_ = 0;
+  Yielder yielder_;
   std::atomic<bool> failed_first_ = false;
   std::vector<const void*> copies_;
   std::vector<void*> results_;

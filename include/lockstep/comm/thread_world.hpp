@@ -11,7 +11,6 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "lockstep/comm/transport.hpp"
@@ -32,7 +31,7 @@ class ThreadWorld {
   };
 
   explicit ThreadWorld(std::size_t size)
-      : size_(size), core_each_(size <= allowed_cores().count()), slots_(2 * size) {}
+      : size_(size), core_each_(size <= usable_cores()), slots_(2 * size) {}
 
   std::size_t size() const { return size_; }
 
@@ -52,7 +51,7 @@ class ThreadWorld {
   /// Waits until `ready()`, or returns false after `seconds`. The caller has just posted its own
   /// part of that condition, so it may be the last, and then it wakes the rest.
   template <class Ready>
-  bool arrive_and_wait(const Ready& ready, double seconds) {
+  bool arrive_and_wait(const Ready& ready, double seconds, Yielder& yielder) {
     if (ready()) {
       if (sleepers_ > 0) {
         wake();
@@ -61,7 +60,7 @@ class ThreadWorld {
     }
     const Timed timed(Activity::waiting, "wait for ranks");
     // A helper thread shares its core with its rank, so it never spins.
-    if (core_each_ && context().lane == Lane::main && spin(ready)) {
+    if (core_each_ && context().lane == Lane::main && spin(ready, yielder)) {
       return true;
     }
     std::unique_lock lock(mutex_);
@@ -73,15 +72,15 @@ class ThreadWorld {
 
  private:
   template <class Ready>
-  static bool spin(const Ready& ready) {
+  static bool spin(const Ready& ready, Yielder& yielder) {
     for (int turn = 0; turn < 256; ++turn) {
       relax_core();
       if (ready()) {
         return true;
       }
     }
-    for (const auto start = WaitClock::now(); WaitClock::now() - start < spin_time;) {
-      std::this_thread::yield();
+    const auto start = WaitClock::now();
+    while (WaitClock::now() - start < spin_time && yielder.yield()) {
       if (ready()) {
         return true;
       }

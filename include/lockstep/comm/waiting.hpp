@@ -10,6 +10,8 @@
 #include <bitset>
 #include <chrono>
 #include <cstddef>
+#include <fstream>
+#include <string>
 #include <thread>
 
 namespace lockstep::detail {
@@ -25,6 +27,28 @@ inline WaitClock::duration wait_duration(double seconds) {
   return std::chrono::duration_cast<WaitClock::duration>(
       std::chrono::duration<double>(std::min(seconds, 1e9)));
 }
+
+/// Offers the core to other threads between looks at a condition. On an idle machine that costs
+/// nothing. On a busy one it costs a whole time slice, whereas a sleeper gets its core back as soon
+/// as it wakes, so after a slow yield this advises sleeping for a while.
+class Yielder {
+ public:
+  /// Returns false, without yielding, if the caller had better sleep.
+  bool yield() {
+    const auto before = WaitClock::now();
+    if (before < busy_until_) {
+      return false;
+    }
+    std::this_thread::yield();
+    if (WaitClock::now() - before > std::chrono::microseconds(500)) {
+      busy_until_ = before + std::chrono::milliseconds(30);
+    }
+    return true;
+  }
+
+ private:
+  WaitClock::time_point busy_until_;
+};
 
 using Cores = std::bitset<1024>;
 
@@ -42,6 +66,18 @@ inline Cores allowed_cores() {
 #endif
   const std::size_t count = std::thread::hardware_concurrency();
   return ~cores >> (cores.size() - std::clamp<std::size_t>(count, 1, cores.size()));
+}
+
+/// The allowed cores, or fewer if a container rations their time. `quota_file` holds the time that
+/// may be used in each period ("max" for all of it), and the period.
+inline std::size_t usable_cores(const std::string& quota_file = "/sys/fs/cgroup/cpu.max") {
+  const std::size_t allowed = allowed_cores().count();
+  std::size_t quota = 0;
+  std::size_t period = 0;
+  if (std::ifstream(quota_file) >> quota >> period && period > 0) {
+    return std::clamp<std::size_t>(quota / period, 1, allowed);
+  }
+  return allowed;
 }
 
 /// Tells the core that this is a spin loop.
