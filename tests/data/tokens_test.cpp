@@ -19,7 +19,7 @@ using namespace samples;
 TEST_CASE("tokens are held at the narrowest width that fits") {
   for (const auto& [largest, width] : {std::pair{255, 1U}, {256, 2U}, {65535, 2U}, {65536, 4U}}) {
     const Ids ids{0, largest, 7};
-    CHECK(Tokens(ids).resident_bytes() == 3 * width);
+    CHECK(Tokens(ids).resident_bytes() == ids.size() * width);
     CHECK(Tokens(ids).to_vector() == ids);
   }
   CHECK(Tokens::from_bytes("a\xFF").to_vector() == Ids{97, 255});
@@ -86,6 +86,17 @@ TEST_CASE("a token file may hold more than 2^32 tokens") {
   CHECK(tokens.slice({count - 3, count}).to_vector() == Ids{0, 300, 400});
   CHECK_THROWS_WITH(tokens.slice({count - 9, count}).limited_to(400),
                     contains("huge has token 400 at position 4294967300"));
+}
+
+TEST_CASE("the fingerprint of a huge stream samples it to its last token") {
+  const TempFolder folder;
+  const auto ending_in = [&](std::uint64_t id) {
+    const auto path = folder.write("huge", "");
+    std::filesystem::resize_file(path, std::size_t{1} << 33U);
+    std::ofstream(path, std::ios::binary | std::ios::app) << little_endian({id}, 2);
+    return map_token_file(path).fingerprint();
+  };
+  CHECK(ending_in(1) != ending_in(2));
 }
 
 TEST_CASE("a damaged token file is refused with its name and the cause") {

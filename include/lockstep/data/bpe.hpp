@@ -100,7 +100,7 @@ class MergeQueue {
 /// Encodes words one after another, reusing its working memory. For one thread.
 class WordEncoder {
  public:
-  /// Working memory is some 40 times a word's length, so that has a limit.
+  /// Working memory is some 50 times a word's length, so that has a limit.
   static constexpr std::size_t max_word_bytes = std::size_t{1} << 26U;
 
   explicit WordEncoder(const BpeModel& model) : model_(&model), queue_(model.ranks) {}
