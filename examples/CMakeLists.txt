@@ -1,0 +1,11 @@
+if(TARGET lockstep::io AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/trainer/CMakeLists.txt)
+  find_package(CLI11 QUIET)
+  if(CLI11_FOUND)
+    add_subdirectory(trainer)
+  endif()
+endif()
+if(NOT TARGET lockstep_program)
+  message(STATUS "The lockstep program needs CLI11, nlohmann/json and PCRE2, so it is left out")
+endif()
+
+add_subdirectory(benchmark EXCLUDE_FROM_ALL)
