@@ -4,6 +4,7 @@
 // the key and i, so any rank can make any slice, and backward can make a mask again.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <numbers>
@@ -66,44 +67,45 @@ void apply_dropout(const DropoutMask& mask, std::size_t count, const T* input, T
   });
 }
 
-/// The generators of an initial value. They work in float, so both dtypes start alike.
-class Deviates {
- public:
-  explicit Deviates(Random key) : first_(key), second_(key.fork(1)) {}
-
-  /// In [0, 1).
-  Vec<float> uniform(std::uint64_t element) const {
-    return __builtin_convertvector(first_.at(element) >> 7, Vec<float>) * 0x1p-24F;
+/// Writes the uniform draws in [0, 1) for `elements`, rounding their count up to whole vectors.
+inline void draw_uniform(Random key, Range elements, float* draws) {
+  const RandomWords<lanes<float>> words(key);
+  for (std::size_t index = 0; index < elements.size(); index += lanes<float>) {
+    const auto top_bits = words.at(elements.begin + index) >> 7;
+    store(draws + index, __builtin_convertvector(top_bits, Vec<float>) * 0x1p-24F);
   }
+}
 
-  /// The Box-Muller transform.
-  [[LOCKSTEP_DETAIL_ONE_COPY]] Vec<float> normal(std::uint64_t element) const {
-    const Vec<float> area =
-        (__builtin_convertvector(first_.at(element), Vec<float>) + 0.5F) * 0x1p-31F;
-    const Vec<float> angle = __builtin_convertvector(second_.at(element), Vec<float>) *
-                             (0x1p-31F * std::numbers::pi_v<float>);
-    const auto logarithm = __builtin_bit_cast(Vec<float>, Eigen::internal::plog(packet(area)));
-    const auto cosine = __builtin_bit_cast(Vec<float>, Eigen::internal::pcos(packet(angle)));
-    return sqrt(abs(2 * logarithm)) * cosine;
-  }
+/// The Box-Muller transform, in short passes that each keep their constants in registers.
+inline void make_normal(std::size_t count, const float* angles, float* draws) {
+  const auto radius = [](Vec<float>& draw) {
+    const auto logarithm = Eigen::internal::plog(packet(1 - draw));
+    draw = sqrt(abs(2 * __builtin_bit_cast(Vec<float>, logarithm)));
+  };
+  const auto project = [](Vec<float> angle, Vec<float>& draw) {
+    draw *= __builtin_bit_cast(Vec<float>,
+                               Eigen::internal::pcos(packet(angle * std::numbers::pi_v<float>)));
+  };
+  each(count, radius, draws);
+  each(count, project, angles, draws);
+}
 
- private:
-  RandomWords<lanes<float>> first_;
-  RandomWords<lanes<float>> second_;
-};
-
-template <class T, class Draw>
-void fill_drawn(Range elements, double scale, double shift, T* values, const Draw& draw) {
+/// The draws are made in float, so both dtypes start alike.
+template <class T>
+void fill_drawn(Random key, Range elements, bool normal, double scale, double shift, T* values) {
+  constexpr std::size_t together = 1024;
   const auto stretch = [factor = splat(static_cast<T>(scale)), term = splat(static_cast<T>(shift))](
                            Vec<T>& value) { value = fma(value, factor, term); };
-  for_each_window(elements, 2048, [&](Range window) {
+  for_each_window(elements, together, [&](Range window) {
+    std::array<float, together> draws;
+    draw_uniform(key, window, draws.data());
+    if (normal) {
+      std::array<float, together> angles;
+      draw_uniform(key.fork(1), window, angles.data());
+      make_normal(window.size(), angles.data(), draws.data());
+    }
     T* const to = values + (window.begin - elements.begin);
-    along_row<float>(window.size(), [&](auto at) {
-      const Vec<float> drawn = draw(window.begin + at.index);
-      for (std::size_t lane = 0; lane < at.count; ++lane) {
-        to[at.index + lane] = drawn[lane];
-      }
-    });
+    std::copy_n(draws.data(), window.size(), to);
     each(window.size(), stretch, to);
   });
 }
@@ -111,16 +113,12 @@ void fill_drawn(Range elements, double scale, double shift, T* values, const Dra
 /// Writes the `elements` of an endless sequence to values[0], values[1], ...
 template <class T>
 void fill_normal(Random key, Range elements, double mean, double deviation, T* values) {
-  const Deviates deviates(key);
-  fill_drawn(elements, deviation, mean, values,
-             [&](std::uint64_t element) { return deviates.normal(element); });
+  fill_drawn(key, elements, true, deviation, mean, values);
 }
 
 template <class T>
 void fill_uniform(Random key, Range elements, double low, double high, T* values) {
-  const Deviates deviates(key);
-  fill_drawn(elements, high - low, low, values,
-             [&](std::uint64_t element) { return deviates.uniform(element); });
+  fill_drawn(key, elements, false, high - low, low, values);
 }
 
 }  // namespace lockstep::detail

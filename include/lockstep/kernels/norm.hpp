@@ -3,9 +3,11 @@
 // LayerNorm and RMSNorm, which is LayerNorm with the mean taken to be zero. Backward measures each
 // row again while it is in the cache, so forward has nothing to save but its input.
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 
+#include "lockstep/core/range.hpp"
 #include "lockstep/kernels/matrix.hpp"
 #include "lockstep/kernels/vec.hpp"
 
@@ -28,50 +30,64 @@ struct RowStatistics {
   T mean = 0;
   T gain = 0;
 
-  RowStatistics(const Normalization<T>& norm, const T* x) {
-    const auto width = static_cast<T>(norm.width);
-    if (norm.centred) {
-      Vec<T> total{};
-      along_row<T>(norm.width, [&](auto at) { total += at.read(x); });
-      mean = sum_lanes(total) / width;
-    }
-    Vec<T> squares{};
-    along_row<T>(norm.width, [&](auto at) {
-      const Vec<T> deviation = at.read(x, mean) - mean;
-      squares = fma(deviation, deviation, squares);
-    });
-    gain = 1 / std::sqrt(sum_lanes(squares) / width + static_cast<T>(norm.epsilon));
-  }
-
   Vec<T> normalised(Vec<T> x) const { return (x - mean) * gain; }
 };
 
+/// Calls `visit(row, RowStatistics)` on each row. Measuring one is a long chain of dependent steps,
+/// so a few are measured together for the processor to overlap.
+template <class T, class Visit>
+void for_each_measured_row(const Normalization<T>& norm, const Visit& visit) {
+  constexpr std::size_t together = 8;
+  const auto width = static_cast<T>(norm.width);
+  for_each_window({0, norm.rows}, together, [&](Range rows) {
+    const Strided<const T> x{norm.input + rows.begin * norm.width, norm.width};
+    std::array<RowStatistics<T>, together> statistics{};
+    for (std::size_t row = 0; norm.centred && row < rows.size(); ++row) {
+      Vec<T> total{};
+      along_row<T>(norm.width, [&](auto at) { total += at.read(x.row(row)); });
+      statistics[row].mean = sum_lanes(total) / width;
+    }
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      const T mean = statistics[row].mean;
+      Vec<T> squares{};
+      along_row<T>(norm.width, [&](auto at) {
+        const Vec<T> deviation = at.read(x.row(row), mean) - mean;
+        squares = fma(deviation, deviation, squares);
+      });
+      const T variance = sum_lanes(squares) / width;
+      statistics[row].gain = 1 / std::sqrt(variance + static_cast<T>(norm.epsilon));
+    }
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      visit(rows.begin + row, statistics[row]);
+    }
+  });
+}
+
 template <class T>
-[[LOCKSTEP_DETAIL_ONE_COPY]] void norm_forward(Normalization<T> norm, T* output) {
-  for (std::size_t row = 0; row < norm.rows; ++row) {
+[[LOCKSTEP_DETAIL_ONE_COPY, gnu::flatten]] void norm_forward(Normalization<T> norm, T* output) {
+  for_each_measured_row(norm, [=](std::size_t row, RowStatistics<T> statistics) {
     const T* const x = norm.input + row * norm.width;
     T* const y = output + row * norm.width;
-    const RowStatistics<T> statistics(norm, x);
     along_row<T>(norm.width, [=](auto at) {
       const Vec<T> bias = norm.bias != nullptr ? at.read(norm.bias) : Vec<T>{};
       at.write(y, fma(statistics.normalised(at.read(x)), at.read(norm.weight), bias));
     });
-  }
+  });
 }
 
 /// With n the normalised row and g = dy * weight, dx = gain * (g - mean(g) - n * mean(g * n)).
 template <class T>
-[[LOCKSTEP_DETAIL_ONE_COPY]] void norm_backward(Normalization<T> norm, const T* output_grad,
-                                                GradientOut<T> input_grad,
-                                                GradientOut<T> weight_grad,
-                                                GradientOut<T> bias_grad) {
+[[LOCKSTEP_DETAIL_ONE_COPY, gnu::flatten]] void norm_backward(Normalization<T> norm,
+                                                              const T* output_grad,
+                                                              GradientOut<T> input_grad,
+                                                              GradientOut<T> weight_grad,
+                                                              GradientOut<T> bias_grad) {
   weight_grad.start(norm.width);
   bias_grad.start(norm.width);
   const auto width = static_cast<T>(norm.width);
-  for (std::size_t row = 0; row < norm.rows; ++row) {
+  for_each_measured_row(norm, [=](std::size_t row, RowStatistics<T> statistics) {
     const T* const x = norm.input + row * norm.width;
     const T* const dy = output_grad + row * norm.width;
-    const RowStatistics<T> statistics(norm, x);
     Vec<T> total{};
     Vec<T> weighted{};
     along_row<T>(norm.width, [&](auto at) {
@@ -88,7 +104,7 @@ template <class T>
       }
     });
     if (!input_grad.wanted()) {
-      continue;
+      return;
     }
     const T shift = norm.centred ? sum_lanes(total) / width : 0;
     const T tilt = sum_lanes(weighted) / width;
@@ -98,7 +114,7 @@ template <class T>
       const Vec<T> slope = (g - shift - statistics.normalised(at.read(x)) * tilt) * statistics.gain;
       at.write(dx, input_grad.accumulate ? at.read(dx) + slope : slope);
     });
-  }
+  });
 }
 
 }  // namespace lockstep::detail

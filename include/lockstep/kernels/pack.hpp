@@ -21,7 +21,7 @@ constexpr std::size_t panels_size(std::size_t depth, std::size_t columns) {
 
 /// Writes the transpose of a square of `lanes` rows into a panel.
 template <class T>
-[[gnu::flatten]] void transpose_square(Strided<const T> from, T* to) {
+void transpose_square(Strided<const T> from, T* to) {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wignored-attributes"  // x86 vectors are marked may_alias.
   Eigen::internal::PacketBlock<Packet<T>, lanes<T>> square;
@@ -39,8 +39,8 @@ template <class T>
 
 /// Packs b[depth, columns] at `to`, filling the last vector of columns with zeros.
 template <class T>
-[[gnu::noinline]] Panels<T> pack_panels(Factor<T> b, std::size_t depth, std::size_t columns,
-                                        T* to) {
+[[gnu::noinline, gnu::flatten]] Panels<T> pack_panels(Factor<T> b, std::size_t depth,
+                                                      std::size_t columns, T* to) {
   constexpr std::size_t width = panel_width<T>;
   const auto place = [=](std::size_t row, std::size_t column) {
     return to + column / width * width * depth + row * width + column % width;
@@ -90,7 +90,8 @@ Factor<T> packed_strip(const T* packed, Range rows, std::size_t depth) {
 
 /// Packs a transposed a[rows, depth], so that a strip is not spread over `depth` cache lines.
 template <class T>
-[[gnu::noinline]] void pack_strips(Factor<T> a, std::size_t rows, std::size_t depth, T* to) {
+[[gnu::noinline, gnu::flatten]] void pack_strips(Factor<T> a, std::size_t rows, std::size_t depth,
+                                                 T* to) {
   constexpr std::size_t together = 8;  // Stored rows read side by side.
   for_each_window({0, depth}, together, [=](Range steps) {
     for_each_strip(rows, [=](Range strip) {
