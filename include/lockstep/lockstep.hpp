@@ -17,3 +17,5 @@
 #include "lockstep/optim/adamw8.hpp"
 #include "lockstep/optim/schedule.hpp"
 #include "lockstep/optim/sgd.hpp"
+#include "lockstep/plan/paper.hpp"
+#include "lockstep/plan/plan.hpp"

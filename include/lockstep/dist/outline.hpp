@@ -108,4 +108,22 @@ inline std::vector<Outline> outline(const std::vector<Parameter>& parameters) {
   return {root};
 }
 
+/// The type that all the parameters have.
+inline DType common_dtype(const std::vector<Outline>& outlines) {
+  const Parameter* first = nullptr;
+  for (const Outline& outline : outlines) {
+    for (const Parameter& parameter : outline.parameters) {
+      first = first != nullptr ? first : &parameter;
+      if (parameter.dtype() != first->dtype()) {
+        fail("parameter ", first->name(), " is ", first->dtype(), ", but ", parameter.name(),
+             " is ", parameter.dtype(), ". Give the model one type with to(dtype)");
+      }
+    }
+  }
+  if (first == nullptr) {
+    fail("there are no parameters to train");
+  }
+  return first->dtype();
+}
+
 }  // namespace lockstep::detail

@@ -14,24 +14,6 @@ inline std::string describe_member(const std::string& name, const Tensor& tensor
   return name + ": " + describe(tensor.shape()) + " " + std::string(name_of(tensor.dtype()));
 }
 
-/// The type that all the parameters have.
-inline DType common_dtype(const std::vector<Outline>& outlines) {
-  const Parameter* first = nullptr;
-  for (const Outline& outline : outlines) {
-    for (const Parameter& parameter : outline.parameters) {
-      first = first != nullptr ? first : &parameter;
-      if (parameter.dtype() != first->dtype()) {
-        fail("parameter ", first->name(), " is ", first->dtype(), ", but ", parameter.name(),
-             " is ", parameter.dtype(), ". Give the model one type with to(dtype)");
-      }
-    }
-  }
-  if (first == nullptr) {
-    fail("there are no parameters to train");
-  }
-  return first->dtype();
-}
-
 /// Checks that all ranks have the same model, and starts them all from rank 0's.
 inline std::shared_ptr<Engine> take_over(const std::vector<Outline>& outlines, Group& group,
                                          int stage, const ShardOptions& options,

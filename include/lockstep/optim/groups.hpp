@@ -12,6 +12,14 @@
 
 namespace lockstep::detail {
 
+/// The entries of `slot` that go with a parameter's `elements`.
+inline Range entries_of(const Slot& slot, Range elements) {
+  if (slot.shared != 0) {
+    return {0, slot.shared};
+  }
+  return {ceil_div(elements.begin, slot.stride), ceil_div(elements.end, slot.stride)};
+}
+
 class Groups {
  public:
   virtual ~Groups() = default;

@@ -153,15 +153,10 @@ class Optimizer {
         detail::fail(groups_->rule_name(), ": the stride of slot ", slot.name, " is ", slot.stride,
                      ", which does not divide the granule, ", granule(trained));
       }
-      const auto entry = [&](std::size_t element) {
-        return detail::ceil_div(element, slot.stride);
-      };
-      const bool shared = slot.shared != 0;
-      const Range held =
-          shared ? Range{0, slot.shared} : Range{entry(piece.held.begin), entry(piece.held.end)};
-      trained.slots.push_back({slot, shared ? slot.shared : entry(parameter.numel()), held,
+      const Range held = detail::entries_of(slot, piece.held);
+      trained.slots.push_back({slot, detail::entries_of(slot, {0, parameter.numel()}).size(), held,
                                detail::Buffer(held.size(), slot.dtype, detail::Category::optimizer,
-                                              shared ? nullptr : placement_->disk())});
+                                              slot.shared != 0 ? nullptr : placement_->disk())});
     }
   }
 

@@ -1,0 +1,79 @@
+// The lockstep program. To see how it trains, start at training.cpp.
+
+#include <csignal>
+#include <exception>
+#include <new>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "command_line.hpp"
+#include "commands.hpp"
+#include "config_file.hpp"
+#include "console.hpp"
+#include "processes.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+/// The command line's flags, over those of its --config file.
+Settings settings_of(Call call) {
+  const Settings typed = read_settings(call.flags);
+  if (!typed.config.empty()) {
+    call.flags.merge(read_config_file(typed.config, call.command));
+  }
+  return read_settings(call.flags);
+}
+
+void run_program(std::vector<std::string> arguments) {
+  if (arguments.empty()) {
+    arguments = {"train", "--world", "4", "--zero", "2"};
+  }
+  std::string command;
+  Settings settings;
+  try {
+    const std::optional<Call> call = parse_command_line(arguments);
+    if (!call) {
+      return;
+    }
+    command = call->command;
+    settings = settings_of(*call);
+  } catch (const Error&) {
+    if (started_by_mpirun()) {
+      join_mpi_job();  // Every process has made this mistake, and only the first should say so.
+    }
+    throw;
+  }
+
+  if (command == "train") {
+    train_command(settings);
+  } else if (command == "eval") {
+    eval_command(settings);
+  } else if (command == "sample") {
+    sample_command(settings);
+  } else if (command == "tokenize") {
+    tokenize_command(settings);
+  } else {
+    plan_command(settings);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::trainer
+
+int main(int count, char** arguments) {
+  using namespace lockstep::trainer;
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails, and names its file.
+  try {
+    run_program({arguments + 1, arguments + count});
+    return 0;
+  } catch (const UsageError& error) {
+    note("lockstep: ", error.what());
+    return 2;
+  } catch (const std::bad_alloc&) {
+    note("lockstep: out of memory");
+  } catch (const std::exception& error) {
+    note("lockstep: ", error.what());
+  }
+  return 1;
+}

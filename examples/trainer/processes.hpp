@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+
+namespace lockstep::trainer {
+
+/// A process's place in an MPI job. Until `join_mpi_job`, it is the first of one.
+struct Process {
+  std::size_t rank = 0;
+  std::size_t count = 1;
+  std::size_t on_this_machine = 1;
+};
+
+Process this_process();
+
+/// Whether this program has the MPI backend, and mpirun started several of it.
+bool started_by_mpirun();
+
+/// Starts MPI, or throws if the program was built without it.
+void join_mpi_job();
+
+/// The most memory that this process has had resident.
+std::size_t peak_resident_bytes();
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,28 @@
+#pragma once
+
+// The two backends behind one face, so that the training loop is compiled once.
+
+#include <functional>
+
+#include "lockstep/comm/comm.hpp"
+#include "settings.hpp"
+
+namespace lockstep::trainer {
+
+struct EitherBackend {};
+using Ranks = Comm<EitherBackend>;
+
+/// Settles `backend` and `world`, and starts MPI if that is the backend.
+void choose_backend(Settings& settings);
+
+/// Runs `task` once in each process. If it fails in one, it throws in all.
+void on_each_process(const Settings& settings, const std::function<void()>& task);
+
+/// Runs `program` on each rank.
+void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& program);
+
+/// Whether any rank has been signalled to stop. Every rank must call it. It adds nothing to
+/// `bytes_sent`.
+bool agree_to_stop(Ranks& ranks);
+
+}  // namespace lockstep::trainer

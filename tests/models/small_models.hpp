@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "lockstep/models/gpt2.hpp"
+#include "lockstep/models/llama.hpp"
+#include "support/tensors.hpp"
+
+namespace lockstep::testing {
+
+inline Tensor random_ids(std::size_t batch, std::size_t time, std::size_t vocabulary,
+                         std::uint64_t seed = 0) {
+  std::vector<std::int32_t> ids(batch * time);
+  for (std::size_t index = 0; index < ids.size(); ++index) {
+    ids[index] = static_cast<std::int32_t>(Random(seed).below(vocabulary, index));
+  }
+  return integers({batch, time}, ids);
+}
+
+/// A float64 model whose every parameter is random, so that no bias or gain can go unnoticed.
+template <class Model>
+std::unique_ptr<Model> scrambled(const typename Model::Config& config) {
+  auto model = std::make_unique<Model>(config);
+  model->to(DType::float64);
+  std::uint64_t seed = 0;
+  for (const Parameter& parameter : model->parameters()) {
+    parameter.assign(noise(parameter.shape(), ++seed) * 0.5);
+  }
+  return model;
+}
+
+inline constexpr GPT2Config small_gpt2{
+    .vocabulary = 11, .positions = 40, .width = 6, .layers = 2, .heads = 2, .inner = 7};
+inline constexpr LlamaConfig small_llama{.vocabulary = 11,
+                                         .positions = 40,
+                                         .width = 6,
+                                         .layers = 2,
+                                         .heads = 4,
+                                         .key_value_heads = 2,
+                                         .head_width = 4,
+                                         .inner = 7};
+
+/// The small GPT-2 for kind 0, and the small Llama for kind 1.
+inline std::unique_ptr<LanguageModel> small_model(int kind, double dropout = 0) {
+  if (kind == 0) {
+    GPT2Config config = small_gpt2;
+    config.embedding_dropout = config.attention_dropout = config.residual_dropout = dropout;
+    return scrambled<GPT2>(config);
+  }
+  LlamaConfig config = small_llama;
+  config.attention_dropout = dropout;
+  return scrambled<Llama>(config);
+}
+
+}  // namespace lockstep::testing
