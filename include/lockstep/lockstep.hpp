@@ -8,6 +8,7 @@
 #include "lockstep/dist/accumulate.hpp"
 #include "lockstep/dist/ddp.hpp"
 #include "lockstep/dist/zero.hpp"
+#include "lockstep/models/footprint.hpp"
 #include "lockstep/models/gpt2.hpp"
 #include "lockstep/models/llama.hpp"
 #include "lockstep/models/sampling.hpp"

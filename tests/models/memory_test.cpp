@@ -10,11 +10,11 @@ namespace lockstep::testing {
 namespace {
 
 /// What the ledger saw. Gradients are formed in memory made beforehand, so they do not show.
-detail::Footprint measured(LanguageModel& model, const detail::Workload& work) {
+Footprint measured(LanguageModel& model, const Workload& work) {
   model.to(work.dtype);
   model.recompute_blocks(work.recompute);
   const Tensor ids = random_ids(work.samples, work.context, model.vocabulary());
-  detail::Footprint seen;
+  Footprint seen;
   for (const Parameter& parameter : model.parameters()) {
     // The head's backward has ended when the last norm's begins.
     const bool last_norm =
@@ -39,12 +39,12 @@ detail::Footprint measured(LanguageModel& model, const detail::Workload& work) {
 }
 
 template <class Model>
-void check_footprint(const typename Model::Config& config, detail::Workload work) {
+void check_footprint(const typename Model::Config& config, Workload work) {
   for (const bool recompute : {false, true}) {
     work.recompute = recompute;
     Model model(config);
-    const detail::Footprint seen = measured(model, work);
-    const detail::Footprint predicted = detail::footprint(config, work);
+    const Footprint seen = measured(model, work);
+    const Footprint predicted = footprint(config, work);
     CAPTURE(config.width, config.inner, work.samples, work.context, recompute);
     CHECK(predicted.kept == Approx(seen.kept).epsilon(0.005));
     CHECK(predicted.head == Approx(seen.head).epsilon(0.005));
@@ -58,7 +58,7 @@ TEST_CASE("the predicted footprint is the ledger's, for random sizes") {
     const auto size = [random = Random(seed)](std::size_t bound, std::size_t index) {
       return 1 + random.below(bound, index);
     };
-    const detail::Workload work{size(2, 0), 8 + size(70, 1),
+    const Workload work{size(2, 0), 8 + size(70, 1),
                                 seed % 3 == 0 ? DType::float64 : DType::float32};
     const std::size_t heads = size(2, 2);
     const std::size_t inner = size(seed % 2 == 0 ? 16 : 160, 3);
@@ -83,11 +83,11 @@ TEST_CASE("the predicted footprint is the ledger's, for random sizes") {
 
 TEST_CASE("the loss never holds all the logits of a large vocabulary") {
   const GPT2Config config{.vocabulary = 30'000, .width = 2, .layers = 1, .heads = 1};
-  const detail::Workload work{.samples = 3, .context = 100};
+  const Workload work{.samples = 3, .context = 100};
   GPT2 model(config);
   const std::size_t head = measured(model, work).head;
   CHECK(head < std::size_t{300} * 30'000 * sizeof(float) * 2 / 3);
-  CHECK(detail::footprint(config, work).head == Approx(head).epsilon(0.005));
+  CHECK(footprint(config, work).head == Approx(head).epsilon(0.005));
 }
 
 TEST_CASE("ten times the context takes at most ten times the memory") {
@@ -95,7 +95,7 @@ TEST_CASE("ten times the context takes at most ten times the memory") {
   Llama llama({.vocabulary = 16, .width = 16, .layers = 1, .heads = 2, .inner = 32});
   for (LanguageModel* model : std::vector<LanguageModel*>{&gpt2, &llama}) {
     const auto peak = [&](std::size_t context) {
-      const detail::Footprint seen = measured(*model, {.context = context});
+      const Footprint seen = measured(*model, {.context = context});
       return std::max(seen.head, seen.block);
     };
     CHECK(peak(640) <= 10 * peak(64));

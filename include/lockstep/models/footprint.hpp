@@ -11,7 +11,8 @@
 #include "lockstep/models/llama_config.hpp"
 #include "lockstep/nn/footprint.hpp"
 
-namespace lockstep::detail {
+namespace lockstep {
+namespace detail {
 
 /// What the memory of either architecture depends on.
 struct TransformerSizes {
@@ -104,41 +105,44 @@ class FootprintWalk {
   std::size_t tokens_;
 };
 
-inline Footprint footprint(const TransformerSizes& sizes, const Workload& work) {
+inline Footprint walk_footprint(const TransformerSizes& sizes, const Workload& work) {
   // Refuses a workload whose bytes would overflow.
   element_count({work.samples, work.context, sizes.layers, std::max(sizes.width, sizes.inner), 8});
   return dispatch(work.dtype,
                   [&]<class T>(T) { return FootprintWalk<T>(sizes, work).footprint(); });
 }
 
+}  // namespace detail
+
+/// The activation memory of one micro-batch, for `plan`.
 inline Footprint footprint(const GPT2Config& given, const Workload& work) {
-  const GPT2Config config = resolved(given);
-  return footprint(TransformerSizes{.vocabulary = config.vocabulary,
-                                    .width = config.width,
-                                    .layers = config.layers,
-                                    .heads = config.heads,
-                                    .key_heads = config.heads,
-                                    .head_size = config.width / config.heads,
-                                    .inner = config.inner,
-                                    .first_projected = 3 * config.width,
-                                    .layout = WeightLayout::in_out,
-                                    .position_ids = true,
-                                    .residual_dropout = config.residual_dropout > 0},
-                   work);
+  const GPT2Config config = detail::resolved(given);
+  return detail::walk_footprint({.vocabulary = config.vocabulary,
+                                 .width = config.width,
+                                 .layers = config.layers,
+                                 .heads = config.heads,
+                                 .key_heads = config.heads,
+                                 .head_size = config.width / config.heads,
+                                 .inner = config.inner,
+                                 .first_projected = 3 * config.width,
+                                 .layout = detail::WeightLayout::in_out,
+                                 .position_ids = true,
+                                 .residual_dropout = config.residual_dropout > 0},
+                                work);
 }
 
 inline Footprint footprint(const LlamaConfig& given, const Workload& work) {
-  const LlamaConfig config = resolved(given);
-  return footprint(TransformerSizes{.vocabulary = config.vocabulary,
-                                    .width = config.width,
-                                    .layers = config.layers,
-                                    .heads = config.heads,
-                                    .key_heads = config.key_value_heads,
-                                    .head_size = config.head_width,
-                                    .inner = config.inner,
-                                    .mlp_inputs = 2,
-                                    .first_projected = config.key_value_heads * config.head_width},
-                   work);
+  const LlamaConfig config = detail::resolved(given);
+  return detail::walk_footprint({.vocabulary = config.vocabulary,
+                                 .width = config.width,
+                                 .layers = config.layers,
+                                 .heads = config.heads,
+                                 .key_heads = config.key_value_heads,
+                                 .head_size = config.head_width,
+                                 .inner = config.inner,
+                                 .mlp_inputs = 2,
+                                 .first_projected = config.key_value_heads * config.head_width},
+                                work);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep

@@ -4,7 +4,7 @@
 
 #include "lockstep/core/dtype.hpp"
 
-namespace lockstep::detail {
+namespace lockstep {
 
 /// One micro-batch of a language model's loss and its backward pass.
 struct Workload {
@@ -22,4 +22,4 @@ struct Footprint {
   std::size_t block = 0;  ///< The most from then on, which is during the last block's backward.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep

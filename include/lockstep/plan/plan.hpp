@@ -20,8 +20,8 @@ struct PlanOptions {
   int stage = 0;                  ///< 0 is DDP.
   std::size_t micro_batches = 1;  ///< In a step, over all ranks.
   ShardOptions sharding{};
-  bool remote = false;              ///< Whether the ranks are MPI processes.
-  detail::Footprint activations{};  ///< Of one micro-batch.
+  bool remote = false;      ///< Whether the ranks are MPI processes.
+  Footprint activations{};  ///< Of one micro-batch.
 };
 
 struct RankPlan {
