@@ -15,7 +15,8 @@ class DDP : public Module {
   template <class Backend>
   DDP(Module& model, Comm<Backend>& comm, const ShardOptions& options = {},
       detail::Where where = {})
-      : model_(add_module("", std::shared_ptr<Module>(std::shared_ptr<Module>(), &model))) {
+      : model_(model) {
+    add_module("", std::shared_ptr<Module>(std::shared_ptr<Module>(), &model));  // Not owned.
     if (options.precision != Precision::full || !options.offload.empty()) {
       detail::fail(
           "DDP leaves the optimizer alone, so it has no master weights to keep or state to ",

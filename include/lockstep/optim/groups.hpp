@@ -30,7 +30,10 @@ class Groups {
   virtual void update(std::size_t group, Update<float>& update) const = 0;
   virtual void update(std::size_t group, Update<double>& update) const = 0;
   virtual void set_lr(double lr) = 0;
-  /// Every option, one to a line, for ranks to compare. Throws if one is out of range.
+  /// One group's alone.
+  virtual void set_lr(std::size_t group, double lr) = 0;
+  /// Every option, one to a line, for ranks to compare and checkpoints to keep. Throws if one is
+  /// out of range.
   virtual std::string settings() const = 0;
 };
 
@@ -81,9 +84,12 @@ class GroupsOf final : public Groups {
   }
 
   void set_lr(double lr) override {
-    for (Group& group : groups_) {
-      group.options.lr = static_cast<decltype(group.options.lr)>(lr * group.lr_ratio);
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      set_lr(group, lr * groups_[group].lr_ratio);
     }
+  }
+  void set_lr(std::size_t group, double lr) override {
+    options(group).lr = static_cast<decltype(Options::lr)>(lr);
   }
 
   std::string settings() const override {

@@ -194,7 +194,7 @@ class OptimizerOf : public Optimizer {
 
 /// How checkpoints see an optimizer.
 struct OptimizerAccess {
-  static const Groups& groups(const Optimizer& optimizer) { return *optimizer.groups_; }
+  static Groups& groups(const Optimizer& optimizer) { return *optimizer.groups_; }
   static Placement& placement(const Optimizer& optimizer) { return *optimizer.placement_; }
   static std::vector<Trained>& trained(Optimizer& optimizer) { return optimizer.trained_; }
   static void make_slots(const Optimizer& optimizer, Trained& trained) {
