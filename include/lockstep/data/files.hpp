@@ -58,6 +58,19 @@ inline void sync_folder(const std::filesystem::path& path) {
   }
 }
 
+/// Makes a folder and those above it, durably, unless they exist.
+inline void make_folder(const std::filesystem::path& path) {
+  if (path.empty() || is_folder(path)) {
+    return;
+  }
+  make_folder(path.parent_path());
+  const int cause = ::mkdir(path.c_str(), 0777) == 0 ? 0 : errno;
+  if (!is_folder(path)) {
+    fail("cannot make the folder ", path.string(), ": ", std::generic_category().message(cause));
+  }
+  sync_folder(path.parent_path());
+}
+
 /// A file that appears at its path whole or not at all. Until `commit` it has a hidden name, always
 /// the same one, so that the next writer reuses whatever a killed one left behind.
 class AtomicFile {

@@ -41,6 +41,8 @@ class SafetensorsReader {
     }
   }
 
+  /// The path of the file, or of the index of its shards.
+  const std::string& name() const { return name_; }
   const std::map<std::string, StoredTensor>& tensors() const { return header_.tensors; }
   const SafetensorsMetadata& metadata() const { return header_.metadata; }
 

@@ -1,0 +1,10 @@
+#pragma once
+
+// Model folders, checkpoints, tokenizers and data files. Needs the target lockstep::io.
+
+#include "lockstep/data/corpus.hpp"
+#include "lockstep/data/token_file.hpp"
+#include "lockstep/data/tokenizer.hpp"
+#include "lockstep/io/checkpoint.hpp"
+#include "lockstep/io/pretrained.hpp"
+#include "lockstep/io/weights.hpp"

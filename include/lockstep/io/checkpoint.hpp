@@ -1,0 +1,219 @@
+#pragma once
+
+// Everything that the next step depends on, in a form that any world size and stage can load.
+
+#include <cstddef>
+#include <exception>
+#include <filesystem>
+#include <functional>
+#include <iterator>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/io/checkpoint_folder.hpp"
+#include "lockstep/io/checkpoint_state.hpp"
+
+namespace lockstep {
+
+struct Checkpoint {
+  std::filesystem::path path;
+  CheckpointInfo info;
+  /// For each newer checkpoint that was passed over, a sentence that says what is wrong with it.
+  std::vector<std::string> skipped;
+};
+
+namespace detail {
+
+/// What this rank writes of each array. Those that all ranks have are laid end to end and cut
+/// evenly, so that the ranks share that work too.
+inline std::vector<Held> share_of(const std::vector<TrainingState::Array>& arrays,
+                                  const Holders& holders) {
+  using Spread = TrainingState::Spread;
+  std::size_t replicated = 0;
+  for (const TrainingState::Array& array : arrays) {
+    replicated += array.spread == Spread::replicated ? array.held.range.size() : 0;
+  }
+  const Range mine = chunk_at(replicated, holders.size(), holders.rank());
+  std::vector<Held> share;
+  Range place;
+  for (const TrainingState::Array& array : arrays) {
+    if (array.spread == Spread::replicated) {
+      place = {place.end, place.end + array.held.range.size()};
+      share.push_back(array.held.only(within(mine, place)));
+    } else {
+      const bool writes = array.spread == Spread::sharded || holders.rank() == 0;
+      share.push_back(writes ? array.held : Held{});
+    }
+  }
+  return share;
+}
+
+/// Has each rank write its part into `staging`, and enters them all in rank 0's manifest.
+inline void write_parts(const std::filesystem::path& staging, const std::vector<Held>& share,
+                        const Holders& holders, Manifest& manifest) {
+  std::string report;
+  holders.each([&] {
+    if (!is_folder(staging)) {
+      fail("rank ", holders.rank(), " cannot see ", staging.string(),
+           ", which rank 0 made. Checkpoints need a folder that all ranks share");
+    }
+    const SavedPart part = write_part(part_path(staging, holders.rank()), share);
+    report = std::to_string(part.bytes) + " " + part.checksum;
+    for (const Held& held : share) {
+      report += " " + std::to_string(held.range.size());
+    }
+  });
+  for (std::size_t rank = 0; rank < holders.size(); ++rank) {
+    std::istringstream words(holders.share(report, rank));
+    SavedPart& part = manifest.parts.emplace_back();
+    words >> part.bytes >> part.checksum;
+    for (std::size_t index = 0; holders.rank() == 0 && index < share.size(); ++index) {
+      if (std::size_t count = 0; words >> count && count > 0) {
+        manifest.arrays[index].runs.push_back({rank, count});
+      }
+    }
+  }
+}
+
+/// The first of `names` for which `damage`, which fills in its `info`, finds nothing to say.
+inline std::optional<Checkpoint> newest_sound(
+    const std::filesystem::path& folder, const std::vector<std::string>& names,
+    const std::function<std::optional<std::string>(Checkpoint&)>& damage) {
+  Checkpoint found;
+  std::string causes;
+  for (const std::string& name : names) {
+    found.path = folder / name;
+    const std::optional<std::string> cause = damage(found);
+    if (!cause) {
+      return found;
+    }
+    found.skipped.push_back("checkpoint " + name + " is damaged: " + *cause);
+    causes += (causes.empty() ? "" : "; ") + *cause;
+  }
+  if (!names.empty()) {
+    fail("every checkpoint in ", folder.string(), " is damaged: ", causes);
+  }
+  return std::nullopt;
+}
+
+/// Reads a manifest, and has the ranks share the work of checking its parts. Returns the damage.
+inline std::optional<std::string> inspect(const std::filesystem::path& checkpoint,
+                                          const Holders& holders, Manifest& manifest) {
+  std::exception_ptr newer;
+  std::optional<std::string> damage = holders.attempt([&] {
+    try {
+      manifest = read_manifest(checkpoint);
+    } catch (const NewerFormat&) {
+      newer = std::current_exception();
+      return;
+    }
+    for (std::size_t part = holders.rank(); part < manifest.parts.size(); part += holders.size()) {
+      verify_part(part_path(checkpoint, part), manifest.parts[part]);
+    }
+  });
+  holders.each([&] {
+    if (newer) {
+      std::rethrow_exception(newer);
+    }
+    if (holders.rank() == 0) {
+      mark_checkpoint(checkpoint, damage.has_value());
+    }
+  });
+  return damage;
+}
+
+}  // namespace detail
+
+/// Adds a checkpoint to `folder`, keeps one older, and returns the new one's path. It appears whole
+/// or not at all. Call it between steps, on every rank; if it fails on one, it throws on all.
+inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder,
+                                             const Module& model, Optimizer& optimizer,
+                                             const CheckpointInfo& info = {},
+                                             detail::Where where = {}) {
+  using namespace detail;
+  const Caller caller(where);
+  const Holders holders(model, "save_checkpoint");
+  const Timed timed(Activity::disk, "save a checkpoint");
+  const TrainingState state(model, optimizer);
+  const std::vector<TrainingState::Array> arrays = state.arrays();
+  Manifest manifest = state.manifest(info);
+  std::string lines = concat("step ", info.step, "\n");
+  for (const TrainingState::Array& array : arrays) {
+    manifest.arrays.push_back(array.saved);
+    lines += array.saved.name + ": " + TrainingState::summary(array.saved) + "\n";
+  }
+  holders.agree_on("what the checkpoint holds", lines);
+
+  const std::filesystem::path staging = CheckpointDraft::staging(folder);
+  std::optional<CheckpointDraft> draft;
+  holders.first([&] { draft.emplace(folder); });
+  write_parts(staging, share_of(arrays, holders), holders, manifest);
+  std::string name;
+  holders.first([&] {
+    write_file(staging / "manifest.json", manifest_text(manifest));
+    // An older checkpoint is about to go, so first see that this one can be opened.
+    const std::vector<SavedPart> parts = read_manifest(staging).parts;
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      open_part(part_path(staging, part), parts[part]);
+    }
+    name = draft->publish(info.step);
+    draft.reset();
+  });
+  return folder / holders.share(name);
+}
+
+/// Restores the newest sound checkpoint in `folder`, or returns nothing if there is none at all.
+/// Every rank calls it, once the optimizer has its groups. If the checkpoints are all damaged, or
+/// of another model or optimizer, it throws on every rank and changes nothing.
+inline std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& folder, Module& model,
+                                                 Optimizer& optimizer, detail::Where where = {}) {
+  using namespace detail;
+  const Caller caller(where);
+  const Holders holders(model, "load_checkpoint");
+  const Timed timed(Activity::disk, "load a checkpoint");
+  const TrainingState state(model, optimizer);
+  std::string listing;  // Rank 0's, so that all ranks try the same ones.
+  holders.first([&] {
+    for (const std::string& name : checkpoint_names(folder)) {
+      listing += name + "\n";
+    }
+  });
+  std::istringstream words(holders.share(listing));
+  const std::vector<std::string> names{std::istream_iterator<std::string>(words), {}};
+
+  Manifest manifest;
+  std::optional<Checkpoint> found = newest_sound(folder, names, [&](Checkpoint& candidate) {
+    std::optional<std::string> damage = inspect(candidate.path, holders, manifest);
+    candidate.info = manifest.info;
+    return damage;
+  });
+  if (found) {
+    const std::filesystem::path& path = found->path;
+    holders.each([&] { state.check(manifest, (path / "manifest.json").string()); });
+    holders.set_weights([&] { holders.each([&] { state.restore(path, manifest); }); });
+  }
+  return found;
+}
+
+/// The newest checkpoint whose manifest is sound, for reading its notes before there is a model.
+/// One thread can call it. The arrays are not checked, so `load_checkpoint` may yet go further
+/// back.
+inline std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder) {
+  using namespace detail;
+  return newest_sound(folder, checkpoint_names(folder),
+                      [](Checkpoint& candidate) -> std::optional<std::string> {
+                        try {
+                          candidate.info = read_manifest(candidate.path).info;
+                          return std::nullopt;
+                        } catch (const NewerFormat&) {
+                          throw;
+                        } catch (const Error& error) {
+                          return error.what();
+                        }
+                      });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,120 @@
+#pragma once
+
+// A part is one rank's elements of each array, end to end, with nothing between them.
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lockstep/core/buffer.hpp"
+#include "lockstep/dist/layout.hpp"
+#include "lockstep/io/checkpoint_folder.hpp"
+#include "lockstep/io/checkpoint_manifest.hpp"
+
+namespace lockstep::detail {
+
+inline constexpr std::size_t part_window_bytes = std::size_t{1} << 18U;  // It stays in the cache.
+
+/// Some elements of an array, and where this rank has them.
+struct Held {
+  Range range;
+  Address start;  ///< Of element `range.begin`.
+
+  Held only(Range wanted) const {
+    const Range common = overlap(wanted, range);
+    return {common, start + (common.begin - range.begin)};
+  }
+};
+
+inline std::filesystem::path part_path(const std::filesystem::path& checkpoint, std::size_t part) {
+  return checkpoint / ("part-" + padded(part, 5) + ".bin");
+}
+
+inline SavedPart write_part(const std::filesystem::path& path, const std::vector<Held>& contents) {
+  const File file(path.string(), O_WRONLY | O_CREAT | O_EXCL);
+  const Scratch<std::byte> buffer(part_window_bytes);
+  Checksum checksum;
+  std::size_t written = 0;
+  for (const Held& held : contents) {
+    const std::size_t width = size_of(held.start.dtype);
+    for_each_window({0, held.range.size()}, part_window_bytes / width, [&](Range window) {
+      const Address from = held.start + window.begin;
+      if (from.disk != nullptr) {
+        from.read(buffer.data(), window.size());
+      }
+      const std::span bytes(from.disk != nullptr ? buffer.data() : from.memory,
+                            window.size() * width);
+      checksum.add(bytes);
+      file.write(written, bytes);
+      written += bytes.size();
+    });
+  }
+  file.sync();
+  return {written, checksum.text()};
+}
+
+inline File open_part(const std::filesystem::path& path, const SavedPart& part) {
+  File file = open_regular(path);
+  if (file.size() != part.bytes) {
+    fail(file.name(), " is ", file.size() < part.bytes ? "truncated" : "corrupt", ": it has ",
+         file.size(), " bytes instead of ", part.bytes);
+  }
+  return file;
+}
+
+inline void verify_part(const std::filesystem::path& path, const SavedPart& part) {
+  const File file = open_part(path, part);
+  const Scratch<std::byte> buffer(part_window_bytes);
+  Checksum checksum;
+  for_each_window({0, part.bytes}, part_window_bytes, [&](Range window) {
+    const std::span<std::byte> bytes = buffer.span().first(window.size());
+    file.read(window.begin, bytes);
+    checksum.add(bytes);
+  });
+  if (checksum.text() != part.checksum) {
+    fail(file.name(), " is corrupt: it does not match its checksum");
+  }
+}
+
+/// Fills each of `targets` from the saved array of its name, which has its type and covers it. One
+/// file is open at a time, since a process may have a thousand ranks and as many parts.
+inline void read_parts(const std::filesystem::path& checkpoint, const Manifest& manifest,
+                       const std::map<std::string, Held>& targets) {
+  struct Read {
+    std::size_t offset;
+    Held into;
+  };
+  std::map<std::size_t, std::vector<Read>> reads;  // By part.
+  std::vector<std::size_t> offsets(manifest.parts.size());
+  for (const SavedArray& array : manifest.arrays) {
+    const auto target = targets.find(array.name);
+    const std::size_t width = size_of(array.dtype);
+    Range elements;
+    for (const SavedArray::Run& run : array.runs) {
+      elements = {elements.end, elements.end + run.count};
+      const Held into = target != targets.end() ? target->second.only(elements) : Held{};
+      if (!into.range.empty()) {
+        reads[run.part].push_back(
+            {offsets[run.part] + (into.range.begin - elements.begin) * width, into});
+      }
+      offsets[run.part] += run.count * width;
+    }
+  }
+  const Scratch<std::byte> buffer(part_window_bytes);
+  for (const auto& [part, wanted] : reads) {
+    const File file = open_part(part_path(checkpoint, part), manifest.parts[part]);
+    for (const Read& read : wanted) {
+      const std::size_t width = size_of(read.into.start.dtype);
+      for_each_window({0, read.into.range.size()}, part_window_bytes / width, [&](Range window) {
+        file.read(read.offset + window.begin * width, buffer.span().first(window.size() * width));
+        (read.into.start + window.begin).write(buffer.data(), window.size());
+      });
+    }
+  }
+}
+
+}  // namespace lockstep::detail

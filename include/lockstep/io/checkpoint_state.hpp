@@ -1,0 +1,243 @@
+#pragma once
+
+// A model and its optimizer as a checkpoint sees them: named arrays, and a few numbers.
+
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/io/checkpoint_manifest.hpp"
+#include "lockstep/io/checkpoint_parts.hpp"
+#include "lockstep/io/holders.hpp"
+
+namespace lockstep::detail {
+
+class TrainingState {
+ public:
+  /// Whose values an array has: each element one rank's, all alike on every rank, or each rank's
+  /// own, of which rank 0's are saved.
+  enum class Spread : std::uint8_t { sharded, replicated, local };
+
+  struct Array {
+    SavedArray saved;
+    Held held;
+    Spread spread;
+  };
+
+  TrainingState(const Module& model, Optimizer& optimizer) : model_(model), optimizer_(optimizer) {
+    std::map<const ParameterState*, Trained*> unplaced;
+    for (Trained& trained : OptimizerAccess::trained(optimizer)) {
+      unplaced[&state_of(trained.parameter)] = &trained;
+    }
+    for (const Named<Parameter>& entry : model.named_parameters()) {
+      const auto trained = unplaced.extract(&state_of(entry.value));
+      members_.push_back({entry.name, entry.value, trained.empty() ? nullptr : trained.mapped()});
+    }
+    if (!unplaced.empty()) {
+      fail("a checkpoint names parameters by their place in the model, but ", unplaced.size(),
+           " of the optimizer's are not in it. Pass a module that holds them all");
+    }
+  }
+
+  /// All but the arrays and the parts.
+  Manifest manifest(const CheckpointInfo& info) const {
+    Manifest manifest;
+    manifest.info = info;
+    manifest.random = context().random;
+    if (const LossScale* scale = OptimizerAccess::placement(optimizer_).loss_scale()) {
+      manifest.loss_scale = *scale;
+    }
+    manifest.rule = OptimizerAccess::groups(optimizer_).rule_name();
+    manifest.groups = options();
+    return manifest;
+  }
+
+  std::vector<Array> arrays() const {
+    std::vector<Array> all;
+    for (const Member& member : members_) {
+      const Piece piece = Holders::piece(member.parameter);
+      const Spread spread = piece.replicated ? Spread::replicated : Spread::sharded;
+      all.push_back({member.weights(), {piece.held, piece.weights}, spread});
+      for (std::size_t index = 0; member.trained && index < member.trained->slots.size(); ++index) {
+        const SlotState& state = member.trained->slots[index];
+        all.push_back({member.state(state.slot),
+                       {state.held, state.entries.at(0)},
+                       state.slot.shared != 0 ? Spread::replicated : spread});
+      }
+    }
+    for (const Named<Tensor>& entry : model_.named_buffers()) {
+      all.push_back(
+          {buffer(entry), {{0, entry.value.numel()}, address_of(entry.value)}, Spread::local});
+    }
+    return all;
+  }
+
+  /// Throws unless `manifest`, which is `file`, is of this model and this optimizer.
+  void check(const Manifest& manifest, const std::string& file) const {
+    check_optimizer(manifest, file + " is of another optimizer: ");
+    const std::string other = file + " is of another model: ";
+    std::map<std::string, const SavedArray*> unclaimed;
+    for (const SavedArray& array : manifest.arrays) {
+      if (!unclaimed.emplace(array.name, &array).second) {
+        fail(file, " is corrupt: it has ", excerpt(array.name), " twice");
+      }
+    }
+    const auto claim = [&](const SavedArray& here) {
+      const auto saved = unclaimed.extract(here.name);
+      if (saved.empty()) {
+        fail(other, "it has no ", here.name);
+      }
+      if (summary(*saved.mapped()) != summary(here)) {
+        fail(other, here.name, " is ", excerpt(summary(*saved.mapped())), " there, but ",
+             summary(here), " here");
+      }
+    };
+    for (const Member& member : members_) {
+      claim(member.weights());
+      for (const SavedArray& state : possible_state(member)) {
+        if (unclaimed.contains(state.name)) {  // A parameter has none before its first step.
+          claim(state);
+        }
+      }
+    }
+    for (const Named<Tensor>& entry : model_.named_buffers()) {
+      claim(buffer(entry));
+    }
+    for (const auto& entry : unclaimed) {
+      // State that the options no longer use, as after momentum was set to 0, is left behind.
+      if (!entry.first.starts_with("state/")) {
+        fail(other, "it has ", excerpt(entry.first), ", and this model does not");
+      }
+    }
+  }
+
+  /// Takes on a checkpoint that has passed `check`.
+  void restore(const std::filesystem::path& checkpoint, const Manifest& manifest) const {
+    std::map<std::string, std::int64_t> steps;
+    for (const SavedArray& array : manifest.arrays) {
+      steps[array.name] = array.steps;
+    }
+    for (const Member& member : members_) {
+      if (member.trained != nullptr) {
+        member.trained->steps = steps[member.weights().name];
+        const std::vector<SavedArray> state = possible_state(member);
+        std::size_t saved = 0;
+        while (saved < state.size() && steps.contains(state[saved].name)) {
+          ++saved;
+        }
+        if (saved > 0) {
+          OptimizerAccess::make_slots(optimizer_, *member.trained);
+        }
+        member.trained->slots.resize(saved);
+      }
+    }
+    std::map<std::string, Held> targets;
+    for (const Array& array : arrays()) {
+      targets[array.saved.name] = array.held;
+    }
+    read_parts(checkpoint, manifest, targets);
+
+    for (std::size_t group = 0; group < manifest.groups.size(); ++group) {
+      OptimizerAccess::groups(optimizer_).set_lr(group, manifest.groups[group].at("lr"));
+    }
+    if (LossScale* scale = OptimizerAccess::placement(optimizer_).loss_scale()) {
+      *scale = manifest.loss_scale.value_or(LossScale{});
+    }
+    context().random = manifest.random;
+  }
+
+  /// What two arrays of one name must have in common.
+  static std::string summary(const SavedArray& array) {
+    return concat(describe(array.shape), ' ', array.dtype, array.frozen ? ", frozen" : "",
+                  array.group ? concat(", in group ", *array.group) : "");
+  }
+
+ private:
+  struct Member {
+    std::string name;
+    Parameter parameter;
+    Trained* trained;  // Null if the optimizer does not have it.
+
+    SavedArray weights() const {
+      return {.name = "parameter/" + name,
+              .dtype = parameter.dtype(),
+              .shape = parameter.shape(),
+              .frozen = parameter.frozen(),
+              .group = trained != nullptr ? std::optional(trained->group) : std::nullopt,
+              .steps = trained != nullptr ? trained->steps : 0};
+    }
+
+    SavedArray state(const Slot& slot) const {
+      return {.name = "state/" + name + "/" + slot.name,
+              .dtype = slot.dtype,
+              .shape = {entries_of(slot, {0, parameter.numel()}).size()}};
+    }
+  };
+
+  static SavedArray buffer(const Named<Tensor>& entry) {
+    return {
+        .name = "buffer/" + entry.name, .dtype = entry.value.dtype(), .shape = entry.value.shape()};
+  }
+
+  std::vector<SavedArray> possible_state(const Member& member) const {
+    std::vector<SavedArray> state;
+    if (member.trained != nullptr) {
+      for (const Slot& slot :
+           OptimizerAccess::groups(optimizer_)
+               .slots(member.trained->group, member.parameter.shape(), member.parameter.dtype())) {
+        state.push_back(member.state(slot));
+      }
+    }
+    return state;
+  }
+
+  /// Each group's options, from lines of "name = value" in which "lr" starts a group.
+  std::vector<std::map<std::string, double>> options() const {
+    std::vector<std::map<std::string, double>> groups;
+    std::istringstream lines(OptimizerAccess::groups(optimizer_).settings());
+    std::string line;
+    std::getline(lines, line);  // The rule's name.
+    while (std::getline(lines, line)) {
+      const std::size_t equals = line.rfind(" = ");
+      const std::string name = line.substr(0, equals);
+      if (name == "lr") {
+        groups.emplace_back();
+      }
+      std::from_chars(line.data() + equals + 3, line.data() + line.size(), groups.back()[name]);
+    }
+    return groups;
+  }
+
+  void check_optimizer(const Manifest& manifest, const std::string& other) const {
+    const Manifest here = this->manifest({});
+    if (manifest.rule != here.rule) {
+      fail(other, "it is ", excerpt(manifest.rule), " there, but ", here.rule, " here");
+    }
+    if (manifest.groups.size() != here.groups.size()) {
+      fail(other, "it has ", manifest.groups.size(), " parameter groups, but this one has ",
+           here.groups.size(), ". Add the same groups before loading");
+    }
+    for (std::size_t group = 0; group < here.groups.size(); ++group) {
+      for (const auto& [name, value] : here.groups[group]) {
+        const auto saved = manifest.groups[group].find(name);
+        const bool unset = saved == manifest.groups[group].end();
+        if (name != "lr" && (unset || saved->second != value)) {
+          fail(other, name, " in group ", group, " is ", unset ? "unset" : shortest(saved->second),
+               " there, but ", shortest(value), " here. To change it, do so after loading");
+        }
+      }
+    }
+  }
+
+  const Module& model_;
+  Optimizer& optimizer_;
+  std::vector<Member> members_;
+};
+
+}  // namespace lockstep::detail

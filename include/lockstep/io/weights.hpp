@@ -1,0 +1,212 @@
+#pragma once
+
+// Any module's parameters and buffers, to and from safetensors, under their dotted names.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <exception>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/io/holders.hpp"
+#include "lockstep/io/safetensors_reader.hpp"
+#include "lockstep/io/safetensors_writer.hpp"
+
+namespace lockstep {
+namespace detail {
+
+inline constexpr std::size_t file_window_bytes = std::size_t{1} << 20U;
+
+/// A parameter or a buffer, on its way to a file.
+struct Exported {
+  TensorSpec spec;
+  std::function<void(Range, std::byte*)> fill;  ///< A collective, if the tensor is sharded.
+};
+
+inline std::vector<Exported> exported_tensors(const Module& model) {
+  const auto from_memory = [](const Tensor& tensor, Range range, std::byte* out) {
+    (address_of(tensor) + range.begin).read(out, range.size());
+  };
+  std::vector<Exported> tensors;
+  for (const Named<Parameter>& entry : model.named_parameters()) {
+    const auto fill = [from_memory, parameter = entry.value](Range range, std::byte* out) {
+      if (const std::shared_ptr<Engine> engine = engine_of({parameter})) {
+        engine->assemble(parameter, range, out);
+      } else if (Access::values(parameter).storage) {
+        from_memory(parameter, range, out);
+      } else {  // It has not been used yet, and saving is no reason to allocate it.
+        state_of(parameter).source.fill(range, parameter.dtype(), out);
+      }
+    };
+    tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()}, fill});
+  }
+  for (const Named<Tensor>& entry : model.named_buffers()) {
+    tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()},
+                       std::bind_front(from_memory, entry.value)});
+  }
+  // Wider types first keeps every tensor aligned.
+  std::sort(tensors.begin(), tensors.end(), [](const Exported& left, const Exported& right) {
+    return std::pair(size_of(right.spec.dtype), left.spec.name) <
+           std::pair(size_of(left.spec.dtype), right.spec.name);
+  });
+  return tensors;
+}
+
+/// Streams the model to rank 0, a window at a time. Once all of it is written, rank 0 runs
+/// `before_commit` and publishes the file.
+inline void export_weights(const std::filesystem::path& file, const Module& model,
+                           const Holders& holders, const std::function<void()>& before_commit) {
+  const std::vector<Exported> tensors = exported_tensors(model);
+  std::optional<SafetensorsWriter> writer;
+  holders.first([&] {
+    std::vector<TensorSpec> specs;
+    specs.reserve(tensors.size());
+    for (const Exported& tensor : tensors) {
+      specs.push_back(tensor.spec);
+    }
+    make_folder(file.parent_path());
+    writer.emplace(file, specs);
+  });
+  const Scratch<std::byte> buffer(file_window_bytes);
+  for (const Exported& tensor : tensors) {
+    const std::size_t width = size_of(tensor.spec.dtype);
+    for_each_window({0, tensor.spec.bytes() / width}, file_window_bytes / width, [&](Range window) {
+      tensor.fill(window, buffer.data());
+      holders.first([&] { writer->append(buffer.span().first(window.size() * width)); });
+    });
+  }
+  holders.first([&] {
+    before_commit();
+    writer->commit();
+  });
+}
+
+/// Pairs a module's tensors with a file's. Nothing in the module changes unless all of them pair.
+class WeightImport {
+ public:
+  /// The model's name for a stored tensor, or nothing for one that is to be skipped.
+  using Rename = std::function<std::optional<std::string>(const std::string&)>;
+
+  WeightImport(const std::filesystem::path& path, const Rename& rename)
+      : reader_(std::make_shared<const SafetensorsReader>(path)) {
+    for (const auto& entry : reader_->tensors()) {
+      const std::optional<std::string> name = rename(entry.first);
+      if (name && !unclaimed_.emplace(*name, entry.first).second) {
+        fail(reader_->name(), " has tensor ", excerpt(*name), " twice: as ",
+             excerpt(unclaimed_[*name]), " and as ", excerpt(entry.first));
+      }
+    }
+  }
+
+  void load_into(Module& model) {
+    std::map<const ParameterState*, std::vector<std::string>> names;
+    collect_names(model, "", names);
+    std::vector<std::pair<Parameter, Loader>> loaders;
+    for (const Parameter& parameter : model.parameters()) {
+      loaders.emplace_back(parameter, loader(claim(parameter, names[&state_of(parameter)])));
+    }
+    std::vector<std::pair<Tensor, Tensor>> buffers;
+    for (const Named<Tensor>& entry : model.named_buffers()) {
+      const Tensor values = Tensor::empty(entry.value.shape(), entry.value.dtype());
+      loader(claim(values, {entry.name}))({0, values.numel()}, values.dtype(),
+                                          Access::bytes(values));
+      buffers.emplace_back(entry.value, values);
+    }
+    if (!unclaimed_.empty()) {
+      const std::string& stored = unclaimed_.begin()->second;
+      fail(reader_->file_of(stored), " has the unexpected tensor ", excerpt(stored),
+           unclaimed_.size() > 1 ? concat(" and ", unclaimed_.size() - 1, " more") : "",
+           ", for which the model has no place");
+    }
+    for (auto& [parameter, source] : loaders) {
+      load_lazily(parameter, std::move(source));
+    }
+    for (const auto& [buffer, values] : buffers) {
+      address_of(buffer).write(Access::bytes(values), values.numel());
+    }
+  }
+
+ private:
+  /// A tied parameter has several.
+  static void collect_names(const Module& module, const std::string& prefix,
+                            std::map<const ParameterState*, std::vector<std::string>>& names) {
+    for (const Named<Parameter>& entry : ModuleAccess::own_parameters(module)) {
+      if (entry.value.defined()) {
+        names[&state_of(entry.value)].push_back(prefix + entry.name);
+      }
+    }
+    for (const auto& child : ModuleAccess::children(module)) {
+      collect_names(*child.value, child.name.empty() ? prefix : prefix + child.name + ".", names);
+    }
+  }
+
+  /// The file's names for `tensor`, which the model calls `names`. There is at least one.
+  std::vector<std::string> claim(const Tensor& tensor, const std::vector<std::string>& names) {
+    std::vector<std::string> found;
+    for (const std::string& name : names) {
+      if (auto entry = unclaimed_.extract(name); !entry.empty()) {
+        const std::string& stored = found.emplace_back(std::move(entry.mapped()));
+        if (reader_->at(stored).shape != tensor.shape()) {
+          fail(reader_->file_of(stored), ": tensor ", stored, " has shape ",
+               excerpt(describe(reader_->at(stored).shape)), ", but the model needs ",
+               describe(tensor.shape()));
+        }
+        reader_->read(stored, {}, tensor.dtype(), {});  // Refuses a type that does not convert.
+      }
+    }
+    if (found.empty()) {
+      fail(reader_->name(), " is missing tensor ", names.front(), ", of shape ",
+           describe(tensor.shape()));
+    }
+    return found;
+  }
+
+  Loader loader(std::vector<std::string> copies) const {
+    return [reader = reader_, copies = std::move(copies)](Range range, DType dtype, void* out) {
+      const std::span bytes(static_cast<std::byte*>(out), range.size() * size_of(dtype));
+      reader->read(copies.front(), range, dtype, bytes);
+      for (std::size_t copy = 1; copy < copies.size(); ++copy) {
+        std::vector<std::byte> other;
+        for_each_window(range, file_window_bytes / size_of(dtype), [&](Range window) {
+          other.resize(window.size() * size_of(dtype));
+          reader->read(copies[copy], window, dtype, other);
+          const std::byte* first = bytes.data() + (window.begin - range.begin) * size_of(dtype);
+          if (std::memcmp(first, other.data(), other.size()) != 0) {
+            fail(reader->file_of(copies[copy]), ": tensors ", copies.front(), " and ", copies[copy],
+                 " differ, but the model ties them");
+          }
+        });
+      }
+    };
+  }
+
+  std::shared_ptr<const SafetensorsReader> reader_;
+  std::map<std::string, std::string> unclaimed_;  // From the model's name to the file's.
+};
+
+}  // namespace detail
+
+/// Writes the parameters, at full precision, and the buffers as one safetensors file, which appears
+/// whole or not at all. Under DDP or ZeRO every rank calls it, and rank 0 writes.
+inline void save_weights(const std::filesystem::path& file, const Module& model,
+                         detail::Where where = {}) {
+  const detail::Caller caller(where);
+  detail::export_weights(file, model, detail::Holders(model, "save_weights"), [] {});
+}
+
+/// Gives `model` the tensors of a safetensors file, or of a folder with a sharded one. Call it
+/// before constructing DDP or a ZeRO optimizer: a parameter is read when it is first needed, and a
+/// rank that shards it reads only its own slice.
+inline void load_weights(const std::filesystem::path& path, Module& model) {
+  detail::WeightImport(path, [](const std::string& name) { return name; }).load_into(model);
+}
+
+}  // namespace lockstep
