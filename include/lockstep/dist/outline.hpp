@@ -19,6 +19,7 @@ struct Outline {
   std::string name;
   Module* module = nullptr;  ///< The one whose calls need the unit.
   std::vector<Parameter> parameters;
+  bool listed = false;  ///< Whether it is an element of a container, as a transformer's block is.
 };
 
 class UnitFinder {
@@ -54,18 +55,19 @@ class UnitFinder {
         home = common_ancestor(home, unit);
       }
     }
+    const bool listed = ModuleAccess::is_container(module);
     for (const auto& [name, child] : ModuleAccess::children(module)) {
-      const bool starts_unit = ModuleAccess::is_container(module)
-                                   ? !ModuleAccess::is_container(*child)
-                                   : unit == 0 && !holds_container(*child);
-      visit(*child, prefix + name + ".", starts_unit ? add(*child, prefix + name, unit) : unit);
+      const bool starts_unit =
+          listed ? !ModuleAccess::is_container(*child) : unit == 0 && !holds_container(*child);
+      visit(*child, prefix + name + ".",
+            starts_unit ? add({prefix + name, child.get(), {}, listed}, unit) : unit);
     }
   }
 
-  std::size_t add(Module& module, const std::string& name, std::size_t parent) {
-    const auto [known, is_new] = numbers_.try_emplace(&module, units_.size());
+  std::size_t add(const Outline& unit, std::size_t parent) {
+    const auto [known, is_new] = numbers_.try_emplace(unit.module, units_.size());
     if (is_new) {
-      units_.push_back({name, &module, {}});
+      units_.push_back(unit);
       parents_.push_back(parent);
     }
     std::size_t& ancestor = parents_[known->second];

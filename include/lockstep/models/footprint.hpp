@@ -48,7 +48,8 @@ class FootprintWalk {
     return {.kept = before_head + head.kept_size<T>() * sizeof(T),
             .head = before_head + stream() + head_scratch_bytes<T>(head),
             .block = std::max(body + 3 * stream(),  // The last norm's backward.
-                              earlier + stream() + std::max(mlp_peak(), attention_peak()))};
+                              earlier + stream() + std::max(mlp_peak(), attention_peak())),
+            .freed = work_.recompute ? stream() : block};
   }
 
  private:

@@ -20,6 +20,7 @@ struct Footprint {
   std::size_t kept = 0;   ///< At the end of forward.
   std::size_t head = 0;   ///< The most during the head's forward and backward.
   std::size_t block = 0;  ///< The most from then on, which is during the last block's backward.
+  std::size_t freed = 0;  ///< By each block's backward.
 };
 
 }  // namespace lockstep

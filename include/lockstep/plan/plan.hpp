@@ -45,19 +45,17 @@ class Planner {
     policy_.validate();
     Sharder sharder(world_, [&](const Shape& shape) { return rule.granule(shape); });
     for (const Outline& unit : outlines) {
-      working_.push_back(0);
-      forming_.push_back(0);
+      UnitBytes& added = units_.emplace_back(UnitBytes{.is_block = unit.listed});
       for (Layout& layout : sharder.lay_out(unit)) {
         const std::size_t bytes = layout.size() * size_of(policy_.compute);
-        working_.back() += policy_.puts_layers_away() ? bytes : 0;
-        forming_.back() += layout.frozen ? 0 : bytes;
+        added.working += policy_.puts_layers_away() ? bytes : 0;
+        added.forming += layout.frozen ? 0 : bytes;
         layouts_.push_back(std::move(layout));
       }
     }
   }
 
   std::vector<RankPlan> ranks() const {
-    const MemoryBytes busy = busiest_moment();
     std::vector<RankPlan> plans(world_);
     for (std::size_t rank = 0; rank < world_; ++rank) {
       RankPlan& plan = plans[rank];
@@ -65,7 +63,7 @@ class Planner {
         add_held(layout, rank, plan.held);
         plan.sent += sent(layout, rank);
       }
-      plan.at_peak = rank < options_.micro_batches ? busy : idle_moment();
+      plan.at_peak = turns(rank) > 0 ? busiest_moment(rank) : idle_moment();
       plan.at_peak.params += plan.held.params;
       plan.at_peak.grads += plan.held.grads;
       plan.at_peak.optimizer += plan.held.optimizer;
@@ -75,6 +73,18 @@ class Planner {
   }
 
  private:
+  /// What a unit takes only while its layer runs.
+  struct UnitBytes {
+    bool is_block = false;
+    std::size_t working = 0;
+    std::size_t forming = 0;
+  };
+
+  /// The micro-batches that a rank has in a step.
+  std::size_t turns(std::size_t rank) const {
+    return chunk_at(options_.micro_batches, world_, rank).size();
+  }
+
   void add_held(const Layout& layout, std::size_t rank, MemoryBytes& held) const {
     const std::size_t chunk = layout.chunks[rank].size();
     const std::size_t shard = policy_.offloads() ? 0 : chunk;
@@ -108,9 +118,8 @@ class Planner {
     std::size_t weights = policy_.shards_parameters() ? 2 * rounds * gathered : 0;
     std::size_t gradients = 0;
     if (!layout.frozen) {
-      const std::size_t turns = chunk_at(options_.micro_batches, world_, rank).size();
       const std::size_t reductions =
-          policy_.options.no_sync ? std::min<std::size_t>(turns, 1) : turns;
+          policy_.options.no_sync ? std::min<std::size_t>(turns(rank), 1) : turns(rank);
       gradients = reductions * (layout.size() - mine) + (policy_.shards_gradients() ? 0 : gathered);
       weights += policy_.shards_optimizer() && !policy_.shards_parameters() ? gathered : 0;
     }
@@ -119,32 +128,33 @@ class Planner {
 
   /// Walks backward through the units as the conductor will, taking them to run in the order they
   /// were added. The root's weights and gradient are there throughout, as a tied embedding's are.
-  MemoryBytes busiest_moment() const {
+  MemoryBytes busiest_moment(std::size_t rank) const {
     const bool overlaps = policy_.overlaps(options_.remote);
-    const bool keeps_all = policy_.options.no_sync && options_.micro_batches > world_;
-    const std::size_t last = working_.size() - 1;
+    const bool postpones = policy_.options.no_sync && options_.micro_batches > world_;
+    const Footprint& footprint = options_.activations;
+    const UnitBytes& root = units_.front();
     std::size_t all_forming = 0;
-    for (const std::size_t bytes : forming_) {
-      all_forming += bytes;
+    for (const UnitBytes& unit : units_) {
+      all_forming += unit.forming;
     }
     MemoryBytes most;
+    std::size_t activations = footprint.block;
     std::size_t bucket = 0;      // Gradients that wait for their bucket to fill.
     std::size_t travelling = 0;  // The bucket before that one.
-    for (std::size_t done = 0; done <= last; ++done) {
-      // First the root's own ops, which end the forward pass, and then each layer.
-      const std::size_t unit = done == 0 ? 0 : last + 1 - done;
-      const std::size_t next = done == last ? 0 : last - done;
-      const bool prefetches = overlaps && policy_.shards_parameters() && next != 0;
-      const bool is_head = done == 0 || (done == 1 && forming_[0] + working_[0] == 0);
-      bucket += unit == 0 ? 0 : forming_[unit];
+    // First the root's own ops, which end the forward pass, and then each layer.
+    for (std::size_t place = units_.size(); place > 0; --place) {
+      const UnitBytes unit = place == units_.size() ? UnitBytes{} : units_[place];
+      const bool prefetches = overlaps && policy_.shards_parameters() && place > 1;
+      const bool is_head = place + (root.forming + root.working == 0 ? 1 : 0) >= units_.size();
+      bucket += unit.forming;
       const MemoryBytes now{
-          .params =
-              working_[0] + (unit == 0 ? 0 : working_[unit]) + (prefetches ? working_[next] : 0),
-          .grads = keeps_all ? all_forming : forming_[0] + bucket + travelling,
-          .activations = is_head ? options_.activations.head : options_.activations.block};
+          .params = root.working + unit.working + (prefetches ? units_[place - 1].working : 0),
+          .grads = postpones && turns(rank) > 1 ? all_forming : root.forming + bucket + travelling,
+          .activations = is_head ? footprint.head : activations};
       most = now.total() > most.total() ? now : most;
-      if (bucket / size_of(policy_.compute) * size_of(policy_.gradient_type()) >=
-          policy_.options.bucket_bytes) {
+      activations -= unit.is_block ? std::min(activations, footprint.freed) : 0;
+      const std::size_t sent = bucket / size_of(policy_.compute) * size_of(policy_.gradient_type());
+      if (!postpones && sent >= policy_.options.bucket_bytes) {
         travelling = overlaps ? bucket : 0;
         bucket = 0;
       }
@@ -154,9 +164,11 @@ class Planner {
 
   /// A rank with no micro-batch only takes part in gathers.
   MemoryBytes idle_moment() const {
-    return {.params = policy_.shards_parameters()
-                          ? *std::max_element(working_.begin(), working_.end())
-                          : 0};
+    MemoryBytes most;
+    for (const UnitBytes& unit : units_) {
+      most.params = std::max(most.params, policy_.shards_parameters() ? unit.working : 0);
+    }
+    return most;
   }
 
   /// Gradients received from other processes, and the two frames of a fold on disk.
@@ -172,8 +184,7 @@ class Planner {
   std::size_t world_;
   Policy policy_;
   std::vector<Layout> layouts_;
-  std::vector<std::size_t> working_;  // Bytes by unit, while its layer runs.
-  std::vector<std::size_t> forming_;
+  std::vector<UnitBytes> units_;
 };
 
 }  // namespace detail

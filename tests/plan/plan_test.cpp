@@ -1,0 +1,124 @@
+// The plan against what a run's ledger and Comm count.
+
+#include "lockstep/plan/plan.hpp"
+
+#include <random>
+
+#include "dist/problem.hpp"
+#include "lockstep/models/footprint.hpp"
+#include "support/temp_folder.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+struct Trial {
+  GPT2Config config;
+  bool recompute = false;
+  bool freeze = false;
+  PlanOptions options;
+};
+
+constexpr std::size_t trial_samples = 2;
+
+Trial draw_trial(std::mt19937& draw, const std::string& folder) {
+  const auto coin = [&] { return draw() % 2 == 0; };
+  Trial trial{{.vocabulary = coin() ? 50U : 2000U,
+               .positions = 16,
+               .width = 64,
+               .layers = 3,
+               .heads = 2,
+               .tied_head = coin()},
+              coin(),
+              draw() % 4 == 0,
+              {.world = static_cast<int>(1 + draw() % 4),
+               .stage = static_cast<int>(draw() % 4),
+               .micro_batches = 1 + draw() % 6}};
+  ShardOptions& sharding = trial.options.sharding;
+  sharding.precision = coin() ? Precision::full : Precision::bf16;
+  sharding.half_grads = sharding.precision == Precision::bf16 && coin();
+  sharding.offload = draw() % 4 == 0 ? folder : "";
+  sharding.bucket_bytes = coin() ? 1000 : 300'000;
+  sharding.overlap = static_cast<Overlap>(draw() % 3);
+  sharding.no_sync = draw() % 4 == 0;
+  trial.options.activations = footprint(
+      trial.config, {.samples = trial_samples, .context = 16, .recompute = trial.recompute});
+  return trial;
+}
+
+std::unique_ptr<Module> model_of(const Trial& trial) {
+  auto model = std::make_unique<GPT2>(trial.config);
+  model->recompute_blocks(trial.recompute);
+  for (const Parameter& parameter : model->parameters()) {
+    parameter.freeze(trial.freeze && parameter.name().find("mlp") != std::string::npos);
+  }
+  return model;
+}
+
+template <class Opt>
+void check_trial(const Trial& trial) {
+  const PlanOptions& options = trial.options;
+  const std::vector<RankPlan> planned = plan<Opt>(*model_of(trial), options);
+  std::vector<MemoryUsage> used(options.world);
+  std::vector<std::size_t> sent(options.world);
+  launch(options.world, [&](auto& comm) {
+    const auto model = model_of(trial);
+    ShardedOptimizer<Opt> optimizer(options.stage, *model, comm, {}, options.sharding);
+    for (std::size_t step = 0; step < 2; ++step) {
+      reset_peak_memory();
+      const std::size_t before = comm.bytes_sent();
+      accumulate(*model, split_batch(options.micro_batches * trial_samples, trial_samples),
+                 [&](const MicroBatch& part) { return language_loss(*model, step, part); });
+      optimizer.step();
+      comm.barrier();  // The new weights may be on their way until then.
+      sent[comm.rank()] = comm.bytes_sent() - before;
+    }
+    used[comm.rank()] = memory_usage();
+  });
+  for (int rank = 0; rank < options.world; ++rank) {
+    const RankPlan& expected = planned[rank];
+    CAPTURE(rank);
+    CHECK(expected.sent == sent[rank]);
+    CHECK(expected.held.params == used[rank].live.params);
+    CHECK(expected.held.grads == used[rank].live.grads);
+    CHECK(expected.held.optimizer == used[rank].live.optimizer);
+    if (options.sharding.offload.empty()) {  // The disk's frames would dwarf so small a model.
+      const double ratio =
+          static_cast<double>(expected.at_peak.total()) / static_cast<double>(used[rank].peak);
+      CHECK(ratio > 0.95);
+      CHECK(ratio < (trial.freeze ? 1.1 : 1.05));  // A footprint supposes that all is trained.
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the plan gives the bytes that each rank holds and sends, and its peak") {
+  const TempFolder folder;
+  std::mt19937 draw(1);
+  for (int number = 0; number < 60; ++number) {
+    const Trial trial = draw_trial(draw, folder.path());
+    const PlanOptions& options = trial.options;
+    CAPTURE(number, options.world, options.stage, options.micro_batches, trial.recompute,
+            trial.freeze, trial.config.vocabulary, trial.config.tied_head);
+    CAPTURE(options.sharding.precision, options.sharding.half_grads, options.sharding.bucket_bytes,
+            options.sharding.overlap, options.sharding.no_sync);
+    constexpr std::array checks{check_trial<AdamW>, check_trial<AdamW8>, check_trial<Adafactor>};
+    checks.at(number % 3)(trial);
+  }
+}
+
+TEST_CASE("planning a model allocates none of it") {
+  const std::size_t before = memory_usage().live.total();
+  reset_peak_memory();
+  GPT2 model(GPT2Config::preset("gpt2-large").value());
+  const RankPlan alone = plan<AdamW>(model, {}).front();
+  CHECK(memory_usage().peak == before);
+  CHECK(alone.held.total() == 16 * std::size_t{774'030'080});  // The published count.
+}
+
+TEST_CASE("a plan with no ranks is refused") {
+  Perceptron model;
+  CHECK_THROWS_WITH(plan<AdamW>(model, {.world = 0}), contains("0 ranks"));
+}
+
+}  // namespace lockstep::testing
