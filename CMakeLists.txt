@@ -4,6 +4,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES CXX
 
 option(LOCKSTEP_BUILD_TESTS "Build the test suite" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_EXAMPLES "Build the tutorials and the lockstep program" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_INSTALL "Make the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/Targets.cmake)
 
@@ -13,6 +14,9 @@ if(LOCKSTEP_BUILD_TESTS OR LOCKSTEP_BUILD_EXAMPLES)
 endif()
 if(LOCKSTEP_BUILD_EXAMPLES)
   add_subdirectory(examples)
+endif()
+if(LOCKSTEP_INSTALL)
+  include(cmake/Install.cmake)
 endif()
 if(LOCKSTEP_BUILD_TESTS)
   add_subdirectory(tests)

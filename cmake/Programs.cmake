@@ -25,3 +25,20 @@ if(LOCKSTEP_SANITIZE)
     -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   target_link_options(lockstep_flags INTERFACE -fsanitize=${LOCKSTEP_SANITIZE})
 endif()
+
+# The start of a command that runs a job. The number of processes follows it.
+set(lockstep_mpirun ${MPIEXEC_EXECUTABLE} ${MPIEXEC_PREFLAGS} ${MPIEXEC_NUMPROC_FLAG})
+
+# lockstep_mpi_test(<name> <command>...) adds a test with the label mpi. Open MPI needs leave to run
+# as root and with more ranks than cores, and it leaks by design.
+function(lockstep_mpi_test name)
+  add_test(NAME "mpi: ${name}" COMMAND ${ARGN})
+  set(environment
+    OMPI_ALLOW_RUN_AS_ROOT=1
+    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1
+    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    ASAN_OPTIONS=detect_leaks=0)
+  set_tests_properties("mpi: ${name}" PROPERTIES
+    LABELS mpi TIMEOUT 300 PROCESSORS 4 ENVIRONMENT "${environment}")
+endfunction()

@@ -11,6 +11,9 @@
 #include "tutorial.hpp"
 
 using namespace lockstep;
+
+namespace {
+
 using Values = std::vector<float>;
 
 constexpr int world = 3;
@@ -94,6 +97,8 @@ void lesson() {
   tutorial::claim(message.find("rank 2") != std::string::npos,
                   "a rank that goes astray is named, and nothing hangs");
 }
+
+}  // namespace
 
 int main() {
   return tutorial::run(lesson);

@@ -18,6 +18,8 @@
 
 using namespace lockstep;
 
+namespace {
+
 constexpr int world = 4;
 
 struct Outcome {
@@ -84,6 +86,8 @@ void lesson() {
   tutorial::claim(right_weights, "every rank at every stage has the weights worked out by hand");
   tutorial::claim(right_bytes, "and holds the bytes worked out by hand");
 }
+
+}  // namespace
 
 int main() {
   return tutorial::run(lesson);

@@ -14,6 +14,8 @@
 
 using namespace lockstep;
 
+namespace {
+
 constexpr int world = 4;
 constexpr std::size_t batch = 64;
 constexpr std::size_t steps = 200;
@@ -87,6 +89,8 @@ void lesson() {
                               [&](const Run& run) { return run.weights == ranks[0].weights; }),
                   "the ranks agree with each other to the last bit");
 }
+
+}  // namespace
 
 int main() {
   return tutorial::run(lesson);

@@ -19,6 +19,8 @@
 
 using namespace lockstep;
 
+namespace {
+
 constexpr int world = 4;
 
 struct Measured {
@@ -93,6 +95,8 @@ void lesson() {
   tutorial::claim(near(each(stages[3].sent), 1.5 * each(stages[0].sent)),
                   "stage 3 sends 1.5 times as much");
 }
+
+}  // namespace
 
 int main() {
   return tutorial::run(lesson);

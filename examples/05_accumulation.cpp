@@ -15,6 +15,8 @@
 
 using namespace lockstep;
 
+namespace {
+
 constexpr AdamW::Options options{.lr = 1e-2};
 
 struct Run {
@@ -92,6 +94,8 @@ void lesson() {
   tutorial::claim(bf16_three.loss < 1.5 * alone.loss && fp16_three.loss < 1.5 * alone.loss,
                   "and learn about as well");
 }
+
+}  // namespace
 
 int main() {
   return tutorial::run(lesson);

@@ -11,6 +11,8 @@
 
 using namespace lockstep;
 
+namespace {
+
 /// An op: x + a * x * x, with one `a` for each column. It computes its output, and `record`s how to
 /// turn that output's gradient into its inputs'.
 Tensor bend(const Tensor& x, const Tensor& a) {
@@ -120,6 +122,8 @@ void lesson() {
   tutorial::claim(alone.back() < alone.front() / 20, "the model learns");
   tutorial::claim(ranks[0] == alone, "stage 3 gives the same loss at every step, to the last bit");
 }
+
+}  // namespace
 
 int main() {
   return tutorial::run(lesson);

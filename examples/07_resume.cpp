@@ -17,6 +17,8 @@
 
 using namespace lockstep;
 
+namespace {
+
 constexpr Schedule schedule{.lr = 1e-2, .warmup = 10, .steps = 90};
 
 /// With dropout, so that a run which forgot its random state would end elsewhere.
@@ -89,6 +91,8 @@ void lesson() {
   std::printf("\n");
   tutorial::claim(resumed == straight, "stopping and resharding did not change a bit");
 }
+
+}  // namespace
 
 int main() {
   return tutorial::run(lesson);

@@ -20,6 +20,8 @@
 
 using namespace lockstep;
 
+namespace {
+
 struct Run {
   double loss = 0;
   std::vector<double> weights;
@@ -81,6 +83,8 @@ void lesson() {
     compare_with_threads(run, process_ids.size());
   }
 }
+
+}  // namespace
 
 int main() {
   return tutorial::run(lesson);

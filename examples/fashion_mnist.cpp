@@ -21,6 +21,8 @@
 
 using namespace lockstep;
 
+namespace {
+
 constexpr std::size_t side = 28;
 constexpr std::size_t pixels = side * side;
 constexpr std::size_t batch = 128;
@@ -176,6 +178,8 @@ void example(const std::vector<std::string>& arguments) {
     tutorial::claim(result.accuracy > 0.88, "the test accuracy is over 88%");
   }
 }
+
+}  // namespace
 
 int main(int argc, char** argv) {
   return tutorial::run([&] { example({argv + 1, argv + argc}); });

@@ -20,6 +20,18 @@ function(lockstep_suite folder)
     PROPERTIES LABELS ${folder} TIMEOUT 300)
 endfunction()
 
+add_library(lockstep_everything INTERFACE)
+target_link_libraries(lockstep_everything INTERFACE
+  lockstep::lockstep $<TARGET_NAME_IF_EXISTS:lockstep::io> $<TARGET_NAME_IF_EXISTS:lockstep::mpi>)
+
+# A command that checks a source file against the library, for tests that run the compiler.
+set(folders $<TARGET_PROPERTY:lockstep_everything,INTERFACE_INCLUDE_DIRECTORIES>)
+set(macros $<TARGET_PROPERTY:lockstep_everything,INTERFACE_COMPILE_DEFINITIONS>)
+file(GENERATE OUTPUT syntax.flags CONTENT
+  "-I\"$<JOIN:${folders},\" -I\">\" $<$<BOOL:${macros}>:-D$<JOIN:${macros}, -D>>\n")
+set(lockstep_check_syntax
+  ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only @${CMAKE_CURRENT_BINARY_DIR}/syntax.flags)
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)

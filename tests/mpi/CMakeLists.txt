@@ -6,21 +6,6 @@ if(NOT TARGET lockstep::mpi OR NOT MPIEXEC_EXECUTABLE)
   return()
 endif()
 
-set(mpirun ${MPIEXEC_EXECUTABLE} ${MPIEXEC_PREFLAGS} ${MPIEXEC_NUMPROC_FLAG})
-
-# Open MPI needs leave to run as root and with more ranks than cores, and it leaks by design.
-function(lockstep_mpi_test name)
-  add_test(NAME "mpi: ${name}" COMMAND ${ARGN})
-  set(environment
-    OMPI_ALLOW_RUN_AS_ROOT=1
-    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-    OMPI_MCA_rmaps_base_oversubscribe=1
-    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-    ASAN_OPTIONS=detect_leaks=0)
-  set_tests_properties("mpi: ${name}" PROPERTIES
-    LABELS mpi TIMEOUT 300 PROCESSORS 4 ENVIRONMENT "${environment}")
-endfunction()
-
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp ${PROJECT_SOURCE_DIR}/tests/*/*_backends_test.cpp)
 add_executable(test_mpi ${sources})
 set_target_properties(test_mpi PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -29,7 +14,8 @@ target_link_libraries(test_mpi PRIVATE
   lockstep_test_main lockstep::mpi $<TARGET_NAME_IF_EXISTS:lockstep::io>)
 
 # One job for each file. Every process must take its cases in the same order.
-set(four_processes ${mpirun} 4 $<TARGET_FILE:test_mpi> --order decl --filenames-as-tags)
+set(four_processes
+  ${lockstep_mpirun} 4 $<TARGET_FILE:test_mpi> --order decl --filenames-as-tags)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM stem)
   string(REGEX REPLACE "(_backends)?_test$" "" name ${stem})
@@ -44,7 +30,7 @@ add_executable(mpi_endings endings.cpp)
 target_link_libraries(mpi_endings PRIVATE lockstep::mpi lockstep_flags)
 
 function(lockstep_ending name scenario status times pattern)
-  list(JOIN mpirun "$<SEMICOLON>" job)
+  list(JOIN lockstep_mpirun "$<SEMICOLON>" job)
   string(JOIN "$<SEMICOLON>" job ${job} 3 $<TARGET_FILE:mpi_endings> ${scenario})
   lockstep_mpi_test(${name} ${CMAKE_COMMAND} -DJOB=${job} -DSTATUS=${status} -DTIMES=${times}
     -DPATTERN=${pattern} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_ending.cmake)

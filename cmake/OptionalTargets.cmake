@@ -1,0 +1,47 @@
+# Defines lockstep::io and lockstep::mpi, each if what it needs is installed. The installed package
+# reads this file too, so they follow the consumer's machine and not the packager's.
+
+function(_lockstep_optional_target name)
+  cmake_parse_arguments(PARSE_ARGV 1 needs "" "" "LIBRARIES;INCLUDES")
+  get_target_property(imported lockstep::lockstep IMPORTED)
+  if(imported)
+    set(target lockstep::${name})
+    add_library(${target} INTERFACE IMPORTED)
+  else()
+    set(target lockstep_${name})
+    add_library(${target} INTERFACE)
+    add_library(lockstep::${name} ALIAS ${target})
+  endif()
+  target_link_libraries(${target} INTERFACE lockstep::lockstep ${needs_LIBRARIES})
+  target_include_directories(${target} SYSTEM INTERFACE ${needs_INCLUDES})
+endfunction()
+
+function(_lockstep_find_io)
+  if(NOT TARGET nlohmann_json::nlohmann_json)
+    find_package(nlohmann_json 3.9 QUIET)
+  endif()
+  find_path(LOCKSTEP_PCRE2_INCLUDE_DIR pcre2.h)
+  find_library(LOCKSTEP_PCRE2_LIBRARY pcre2-8)
+  if(TARGET nlohmann_json::nlohmann_json AND LOCKSTEP_PCRE2_INCLUDE_DIR AND LOCKSTEP_PCRE2_LIBRARY)
+    _lockstep_optional_target(io
+      LIBRARIES nlohmann_json::nlohmann_json ${LOCKSTEP_PCRE2_LIBRARY}
+      INCLUDES ${LOCKSTEP_PCRE2_INCLUDE_DIR})
+  endif()
+endfunction()
+
+function(_lockstep_find_mpi)
+  if(NOT TARGET MPI::MPI_CXX)
+    set(MPI_CXX_SKIP_MPICXX ON)
+    find_package(MPI QUIET COMPONENTS CXX)
+  endif()
+  if(TARGET MPI::MPI_CXX)
+    _lockstep_optional_target(mpi LIBRARIES MPI::MPI_CXX)
+  endif()
+endfunction()
+
+if(NOT TARGET lockstep::io)
+  _lockstep_find_io()
+endif()
+if(NOT TARGET lockstep::mpi)
+  _lockstep_find_mpi()
+endif()

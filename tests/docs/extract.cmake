@@ -1,0 +1,91 @@
+# Writes the C++ of the Markdown files ${PAGES} to ${OUTPUT}, as one translation unit.
+#
+#   a cpp block with `int main(`                is a program
+#   a cpp block after <!-- declarations -->     is at namespace scope, for the rest of its page
+#   any other cpp block                         is the body of a function
+#   a diff block                                is both of its sides, each read as a cpp block
+#   <!-- given: DECLARATIONS -->                declares names for the rest of its page
+
+cmake_minimum_required(VERSION 3.21)
+
+set(includes "")
+foreach(header lockstep/lockstep.hpp lockstep/io.hpp lockstep/comm/mpi.hpp cstdio iostream)
+  string(APPEND includes "#include <${header}>\n")
+endforeach()
+set(programs "")
+set(pages "")
+set(blocks 0)
+
+# Sets `code` to `text` without its includes, after a line that tells the compiler where it is from.
+function(place text)
+  string(REGEX MATCHALL "#include [<\"][^>\"]*[>\"]" found "${text}")
+  foreach(include IN LISTS found)
+    string(APPEND includes "${include}\n")
+  endforeach()
+  string(REGEX REPLACE "#include [<\"][^>\"]*[>\"]" "" text "${text}")
+  set(includes "${includes}" PARENT_SCOPE)
+  set(code "#line ${line} \"${page}\"\n${text}\n" PARENT_SCOPE)
+endfunction()
+
+macro(add_block variable)
+  place("${${variable}}")
+  math(EXPR blocks "${blocks} + 1")
+  if(code MATCHES "int main\\(")
+    string(APPEND programs "namespace program_${blocks} {\n${code}}\n")
+  elseif(opening MATCHES "declarations")
+    string(APPEND pages "${code}")
+  else()
+    string(APPEND pages "void block_${blocks}() {\n${code}}\n")
+  endif()
+endmacro()
+
+# Moves the first `count` characters of `rest` to `taken`.
+macro(take count)
+  string(SUBSTRING "${rest}" 0 ${count} taken)
+  string(SUBSTRING "${rest}" ${count} -1 rest)
+  string(REGEX REPLACE "[^\n]" "" breaks "${taken}")
+  string(LENGTH "${breaks}" breaks)
+  math(EXPR next_line "${next_line} + ${breaks}")
+endmacro()
+
+foreach(page IN LISTS PAGES)
+  file(READ ${page} rest)
+  set(next_line 1)
+  string(MAKE_C_IDENTIFIER "page_${page}" name)
+  string(APPEND pages "namespace ${name} {\n")
+  while(rest MATCHES "<!-- given:|(<!-- declarations -->[ \n]*)?```(cpp|c\\+\\+|diff)\n")
+    set(opening "${CMAKE_MATCH_0}")
+    string(FIND "${rest}" "${opening}" start)
+    string(LENGTH "${opening}" length)
+    math(EXPR start "${start} + ${length}")
+    take(${start})
+    set(line ${next_line})
+    if(opening MATCHES "given")
+      string(FIND "${rest}" "-->" end)
+    else()
+      string(FIND "${rest}" "```" end)
+    endif()
+    if(end EQUAL -1)
+      message(FATAL_ERROR "${page}:${line}: this block never ends")
+    endif()
+    take(${end})
+
+    if(opening MATCHES "given")
+      place("${taken}")
+      string(APPEND pages "${code}")
+    elseif(opening MATCHES "diff")
+      foreach(dropped + -)
+        string(REGEX REPLACE "\n[${dropped}][^\n]*" "\n" side "\n${taken}")
+        string(REGEX REPLACE "\n[-+]" "\n " side "${side}")
+        string(SUBSTRING "${side}" 1 -1 side)
+        add_block(side)
+      endforeach()
+    else()
+      add_block(taken)
+    endif()
+  endwhile()
+  string(APPEND pages "}\n")
+endforeach()
+
+file(WRITE ${OUTPUT} "${includes}${programs}${pages}")
+message(STATUS "${blocks} blocks")

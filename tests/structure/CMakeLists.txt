@@ -1,0 +1,68 @@
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(INCLUDE_DIR ${PROJECT_SOURCE_DIR}/include)
+
+# structure_test(<name> <script> <variable>=<value>...). COMPILE is `lockstep_check_syntax` with
+# any further arguments.
+function(structure_test name script)
+  cmake_parse_arguments(PARSE_ARGV 2 test "" "" "COMPILE")
+  string(JOIN "$<SEMICOLON>" compile ${lockstep_check_syntax} ${test_COMPILE})
+  list(TRANSFORM test_UNPARSED_ARGUMENTS PREPEND -D)
+  add_test(NAME "structure: ${name}" COMMAND ${CMAKE_COMMAND} -DCOMPILE=${compile}
+    ${test_UNPARSED_ARGUMENTS} -P ${here}/${script}.cmake)
+  set_tests_properties("structure: ${name}" PROPERTIES LABELS structure TIMEOUT 600)
+endfunction()
+
+structure_test("headers keep to their layers" layering INCLUDE_DIR=${INCLUDE_DIR})
+
+set(MISSING "")
+if(NOT TARGET lockstep::io)
+  list(APPEND MISSING nlohmann/ pcre2)
+endif()
+if(NOT TARGET lockstep::mpi)
+  list(APPEND MISSING "mpi[.]h")
+endif()
+list(JOIN MISSING | MISSING)
+foreach(part RANGE 3)
+  structure_test("every header compiles alone, part ${part}" alone
+    INCLUDE_DIR=${INCLUDE_DIR} MISSING=${MISSING} PART=${part} PARTS=4)
+endforeach()
+
+structure_test("stages 0 and 4 do not compile" refused TIMES=2
+  "MESSAGE=The ZeRO stage must be 1, 2 or 3" COMPILE -DWRONG_STAGES ${here}/stages.cpp)
+
+foreach(flag -ffast-math -Ofast -ffinite-math-only)
+  structure_test("${flag} is refused" refused TIMES=1 "MESSAGE=cannot give the same bits"
+    COMPILE ${flag} -w -E -x c++ ${INCLUDE_DIR}/lockstep/lockstep.hpp)
+endforeach()
+
+# The checks of layers and of lone headers must find the faults in this tree.
+set(faulty ${CMAKE_CURRENT_BINARY_DIR}/faulty)
+file(WRITE ${faulty}/lockstep/dist/top.hpp "#pragma once\nusing Top = int;\n")
+file(WRITE ${faulty}/lockstep/models/low.hpp "#pragma once\nTop borrowed();\n")
+file(WRITE ${faulty}/lockstep/models/high.hpp
+  "#include \"lockstep/dist/top.hpp\"\n#include \"lockstep/models/low.hpp\"\n")
+structure_test("a header that leaves its layer is named" layering INCLUDE_DIR=${faulty})
+structure_test("a header that lacks an include is named" alone
+  INCLUDE_DIR=${faulty} PART=0 PARTS=1 COMPILE -I${faulty})
+set_tests_properties("structure: a header that leaves its layer is named" PROPERTIES
+  PASS_REGULAR_EXPRESSION "models/high.hpp may not reach lockstep/dist/top.hpp")
+set_tests_properties("structure: a header that lacks an include is named" PROPERTIES
+  PASS_REGULAR_EXPRESSION "does not compile alone.*models/low.hpp")
+
+file(GLOB_RECURSE watched CONFIGURE_DEPENDS ${INCLUDE_DIR}/*.hpp)
+include(includes.cmake)
+set(text "")
+foreach(header IN LISTS usable)
+  string(APPEND text "#include <${header}>\n")
+endforeach()
+string(APPEND text "#include \"structure/two_units.cpp\"\n")
+file(CONFIGURE OUTPUT first_unit.cpp CONTENT "${text}")
+file(CONFIGURE OUTPUT second_unit.cpp CONTENT "#define SECOND_UNIT\n${text}")
+add_executable(two_units
+  ${CMAKE_CURRENT_BINARY_DIR}/first_unit.cpp ${CMAKE_CURRENT_BINARY_DIR}/second_unit.cpp)
+target_INCLUDE_DIRectories(two_units PRIVATE ..)
+target_compile_options(two_units PRIVATE -O0)
+target_link_libraries(two_units PRIVATE lockstep_everything lockstep_flags)
+add_test(NAME "structure: two translation units link and share a rank's state" COMMAND two_units)
+set_tests_properties("structure: two translation units link and share a rank's state"
+  PROPERTIES LABELS structure)
