@@ -6,7 +6,7 @@ namespace lockstep::trainer {
 
 void train_command(Settings settings);
 void eval_command(Settings settings);
-void sample_command(const Settings& settings);
+void sample_command(Settings settings);
 void tokenize_command(const Settings& settings);
 void plan_command(Settings settings);
 

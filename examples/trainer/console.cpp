@@ -31,8 +31,8 @@ std::size_t terminal_columns() {
 
 }  // namespace
 
-std::string json_text(const Json& value, int indent) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+std::string json_text(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 void print(std::string_view text) {
@@ -41,11 +41,33 @@ void print(std::string_view text) {
   }
 }
 
+void print_json(const Json& value) {
+  print(json_text(value) + "\n");
+}
+
 std::string printable(std::string_view bytes) {
   std::string text;
   for (const char byte : to_valid_utf8(bytes)) {
     const bool control = (byte >= 0 && byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7f;
     text += control ? std::string_view("\ufffd") : std::string_view(&byte, 1);
+  }
+  return text;
+}
+
+std::string table_text(const Table& rows) {
+  std::vector<std::size_t> widths;
+  for (const std::vector<std::string>& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
+  }
+  std::string text;
+  for (const std::vector<std::string>& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      text.append(widths[column] - row[column].size() + 2, ' ').append(row[column]);
+    }
+    text += '\n';
   }
   return text;
 }
@@ -83,12 +105,14 @@ void Progress::show(std::size_t done, double loss) {
   }
   // A line that wraps could not be drawn over.
   const std::size_t columns = terminal_columns() - 1;
-  const std::size_t cells = std::min<std::size_t>(columns - std::min<std::size_t>(columns, 67), 30);
+  const std::size_t room = columns - std::min(columns, 63 + unit_.size());
+  const std::size_t cells = std::min<std::size_t>(room, 30);
   const std::size_t full = cells * done / total_;
   const std::string bar =
       cells == 0 ? "" : '[' + std::string(full, '=') + std::string(cells - full, ' ') + "] ";
-  std::fprintf(stderr, "%s%s", clear_line, (bar + line).substr(0, columns).c_str());
-  bar_drawn_ = true;
+  bar_drawn_ = done < total_;
+  std::fprintf(stderr, "%s%s%s", clear_line, (bar + line).substr(0, columns).c_str(),
+               bar_drawn_ ? "" : "\n");
   next_seconds_ = seconds + 0.1;
 }
 

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/core/error.hpp"
 
@@ -15,13 +16,19 @@ namespace lockstep::trainer {
 using Json = nlohmann::ordered_json;
 
 /// Always valid: a number that is not finite becomes null, and a byte that is not UTF-8 U+FFFD.
-std::string json_text(const Json& value, int indent = -1);
+std::string json_text(const Json& value);
 
 /// Writes to standard output, and throws if that fails.
 void print(std::string_view text);
+void print_json(const Json& value);
 
 /// Valid UTF-8 with no control characters but newline and tab, so that it cannot upset a terminal.
 std::string printable(std::string_view bytes);
+
+using Table = std::vector<std::vector<std::string>>;
+
+/// The rows, with each column lined up on its right.
+std::string table_text(const Table& rows);
 
 void write_note(const std::string& line);
 

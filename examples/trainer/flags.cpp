@@ -61,7 +61,7 @@ std::vector<Flag> optimizer_flags() {
       {"min-lr", training, real(&Settings::min_lr, not_negative),
        "Where the cosine ends (lr / 10)"},
       {"warmup", training, count(&Settings::warmup, 0, most_steps),
-       "Steps of linear rise (a tenth of the run, at most 100)"},
+       "Steps of linear rise (for cosine, a tenth of the run, at most 100)"},
       {"schedule", training, one_of(&Settings::schedule, {"cosine", "constant"}), "(cosine)"},
       {"beta1", training, real(&Settings::beta1, fraction), "For adamw and adamw8 (0.9)"},
       {"beta2", training, real(&Settings::beta2, fraction), "For adamw and adamw8 (0.999)"},
@@ -83,10 +83,10 @@ std::vector<Flag> rank_flags() {
        "(threads, or mpi under mpirun)"},
       {"recompute", training, on_or_off(&Settings::recompute),
        "Compute activations again in backward"},
-      {"offload", training, name(&Settings::offload, "DIR"), "Keep training state on disk there"},
-      {"memory", training, size(&Settings::memory, 1),
+      {"offload", measuring, name(&Settings::offload, "DIR"), "Keep training state on disk there"},
+      {"memory", measuring, size(&Settings::memory, 1),
        "The budget of one process (what is available)"},
-      {"bucket", training, size(&Settings::bucket, 1), "Gradients to reduce at a time"},
+      {"bucket", training, size(&Settings::bucket, 1), "Gradients to reduce at a time (512KiB)"},
       {"no-overlap", training, on_or_off(&Settings::no_overlap),
        "Do not communicate while computing"},
       {"no-sync", training, on_or_off(&Settings::no_sync),
@@ -103,7 +103,7 @@ std::vector<Flag> output_flags() {
       {"overwrite", "train plan tokenize", on_or_off(&Settings::overwrite),
        "Replace what --out holds"},
       {"save-every", training, count(&Settings::save_every, 1, most_steps),
-       "Steps between checkpoints"},
+       "Steps between checkpoints (one every ten minutes)"},
       {"stop-after", training, count(&Settings::stop_after, 1, most_steps),
        "Save and stop once this step is done"},
       {"resume", training, on_or_off(&Settings::resume), "Continue the run in --out, or start it"},
@@ -174,6 +174,7 @@ Settings read_settings(const Flags& flags) {
       }
     }
   }
+  settings.stage = settings.zero == "auto" ? 0 : std::stoi(settings.zero);
   settings.given = flags;
   return settings;
 }

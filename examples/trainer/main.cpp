@@ -5,6 +5,7 @@
 #include <new>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "command_line.hpp"
@@ -46,15 +47,15 @@ void run_program(std::vector<std::string> arguments) {
   }
 
   if (command == "train") {
-    train_command(settings);
+    train_command(std::move(settings));
   } else if (command == "eval") {
-    eval_command(settings);
+    eval_command(std::move(settings));
   } else if (command == "sample") {
-    sample_command(settings);
+    sample_command(std::move(settings));
   } else if (command == "tokenize") {
     tokenize_command(settings);
   } else {
-    plan_command(settings);
+    plan_command(std::move(settings));
   }
 }
 

@@ -83,7 +83,8 @@ std::string count_text(std::size_t count) {
                         count % 1000);
 }
 
-std::string size_text(double bytes, double base) {
+std::string size_text(std::size_t count, double base) {
+  auto bytes = static_cast<double>(count);
   constexpr std::string_view prefixes = "KMGTPE";
   std::size_t power = 0;
   for (; bytes >= base && power < prefixes.size(); ++power) {

@@ -28,7 +28,7 @@ std::string fixed_text(double value, int decimals);
 std::string count_text(std::size_t count);
 
 /// 1.86 GiB, or with a `base` of 1000, 2 GB.
-std::string size_text(double bytes, double base = 1024);
+std::string size_text(std::size_t count, double base = 1024);
 
 /// 42 s, 3 min 5 s or 2 h 10 min.
 std::string duration_text(double seconds);

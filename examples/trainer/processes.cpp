@@ -1,7 +1,6 @@
 #include "processes.hpp"
 
 #include <cstdlib>
-#include <fstream>
 #include <initializer_list>
 #include <string>
 
@@ -70,17 +69,5 @@ void join_mpi_job() {
 }
 
 #endif
-
-// getrusage would count the parent's memory too, as it stood when this process was forked.
-std::size_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  std::size_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") {
-      status >> kibibytes;
-    }
-  }
-  return kibibytes * 1024;
-}
 
 }  // namespace lockstep::trainer

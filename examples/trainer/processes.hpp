@@ -19,7 +19,4 @@ bool started_by_mpirun();
 /// Starts MPI, or throws if the program was built without it.
 void join_mpi_job();
 
-/// The most memory that this process has had resident.
-std::size_t peak_resident_bytes();
-
 }  // namespace lockstep::trainer

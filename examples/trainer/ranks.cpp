@@ -6,7 +6,6 @@
 #include "console.hpp"
 #include "lockstep/comm/threads.hpp"
 #include "processes.hpp"
-#include "signals.hpp"
 
 #ifdef LOCKSTEP_WITH_MPI
 #include "lockstep/comm/mpi.hpp"
@@ -21,21 +20,19 @@ void choose_backend(Settings& settings) {
   if (settings.backend == "mpi") {
     join_mpi_job();
     const std::size_t count = this_process().count;
-    if (settings.world.value_or(count) != count) {
+    if (settings.gave("world") && settings.world != count) {
       note("--world is ignored: under MPI the world is mpirun's, which is ", count);
     }
     settings.world = count;
   }
 }
 
-void on_each_process(const Settings& settings, const std::function<void()>& task) {
-  if (settings.backend != "mpi") {
-    task();
-    return;
-  }
-  Settings patient = settings;  // Machines may read the data at very different speeds.
-  patient.timeout = std::max(settings.timeout, Settings{}.timeout);
-  on_each_rank(patient, [&](Ranks&) { task(); });
+void on_each_process(const Settings& settings, const std::function<void(Ranks&)>& task) {
+  Settings single = settings;
+  single.world = 1;
+  // Machines may read the data at very different speeds.
+  single.timeout = std::max(settings.timeout, Settings{}.timeout);
+  on_each_rank(single, task);
 }
 
 void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& program) {
@@ -49,13 +46,13 @@ void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& p
     return;
   }
 #endif
-  launch(static_cast<int>(settings.world.value_or(1)), run, {.timeout = settings.timeout});
+  launch(static_cast<int>(settings.world), run, {.timeout = settings.timeout});
 }
 
-bool agree_to_stop(Ranks& ranks) {
-  std::array<std::int64_t, 1> votes{stop_requested() ? 1 : 0};
-  ranks.group().tally(votes, Op::max, "whether to stop");
-  return votes[0] != 0;
+Wishes any_rank(Ranks& ranks, Wishes mine) {
+  std::array<std::int64_t, 2> votes{mine.stop ? 1 : 0, mine.save ? 1 : 0};
+  ranks.group().tally(votes, Op::max, "whether to stop or save");
+  return {.stop = votes[0] != 0, .save = votes[1] != 0};
 }
 
 }  // namespace lockstep::trainer

@@ -16,13 +16,18 @@ using Ranks = Comm<EitherBackend>;
 void choose_backend(Settings& settings);
 
 /// Runs `task` once in each process. If it fails in one, it throws in all.
-void on_each_process(const Settings& settings, const std::function<void()>& task);
+void on_each_process(const Settings& settings, const std::function<void(Ranks&)>& task);
 
 /// Runs `program` on each rank.
 void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& program);
 
-/// Whether any rank has been signalled to stop. Every rank must call it. It adds nothing to
-/// `bytes_sent`.
-bool agree_to_stop(Ranks& ranks);
+/// Signals and clocks differ between ranks, but all must act on them at the same step.
+struct Wishes {
+  bool stop = false;
+  bool save = false;
+};
+
+/// What any rank wishes. Every rank must call it. It adds nothing to `bytes_sent`.
+Wishes any_rank(Ranks& ranks, Wishes mine);
 
 }  // namespace lockstep::trainer

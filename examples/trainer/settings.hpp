@@ -3,6 +3,7 @@
 // What the user asked for. Flags come from the command line, from a --config file and, on --resume,
 // from the run's own record. All three are text until `read_settings` checks them.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -31,7 +32,7 @@ template <class... Parts>
 /// The values of each flag that was given, by its name without the dashes. A switch is "true".
 using Flags = std::map<std::string, std::vector<std::string>>;
 
-/// An optional is empty if the flag was left out and its default depends on something else.
+/// Defaults that depend on the model or on other flags are filled in by `make_job`.
 struct Settings {
   std::vector<Path> data;
   Path val;
@@ -44,28 +45,29 @@ struct Settings {
   std::optional<double> dropout;
   std::vector<std::string> freeze;
 
-  std::optional<std::size_t> context;
-  std::optional<std::size_t> batch;
-  std::optional<std::size_t> micro_batch;
+  std::size_t context = 0;
+  std::size_t batch = 0;
+  std::size_t micro_batch = 0;
   std::size_t steps = 500;
   std::uint64_t seed = 0;
   bool no_shuffle = false;
 
   std::string optimizer = "adamw";
-  std::optional<double> lr;
-  std::optional<double> min_lr;
-  std::optional<std::size_t> warmup;
+  double lr = 0;
+  double min_lr = 0;
+  std::size_t warmup = 0;
   std::string schedule = "cosine";
   double beta1 = 0.9;
   double beta2 = 0.999;
   double momentum = 0;
-  std::optional<double> weight_decay;
+  double weight_decay = 0;
   double clip = 1;
   std::string precision = "fp32";
   bool half_grads = false;
 
-  std::optional<std::size_t> world;
+  std::size_t world = 1;
   std::string zero = "0";
+  int stage = 0;  ///< What `zero` comes to.
   std::string backend;
   bool recompute = false;
   Path offload;
@@ -95,6 +97,10 @@ struct Settings {
   std::optional<double> compute_seconds;
 
   Flags given;  ///< The text that all of the above was read from.
+
+  bool gave(const std::string& flag) const { return given.contains(flag); }
+  std::size_t last_step() const { return std::min(steps, stop_after.value_or(steps)); }
+  bool mixed() const { return precision == "bf16" || precision == "fp16"; }
 };
 
 /// Throws a `UsageError` that names the first flag whose value is wrong.

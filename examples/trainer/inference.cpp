@@ -1,0 +1,70 @@
+#include "inference.hpp"
+
+#include <algorithm>
+
+#include "console.hpp"
+#include "lockstep/dist/accumulate.hpp"
+#include "signals.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+/// Cuts the positions `batch` into micro-batches of whole windows, and one for what is left.
+std::vector<MicroBatch> cut_windows(Range batch, const Settings& settings) {
+  const std::size_t whole_end = batch.end - batch.size() % settings.context;
+  std::vector<MicroBatch> parts;
+  detail::for_each_window({batch.begin, whole_end}, settings.micro_batch * settings.context,
+                          [&](Range part) {
+                            parts.push_back({part.begin, part.end});
+                          });
+  if (whole_end < batch.end) {
+    parts.push_back({whole_end, batch.end});
+  }
+  return parts;
+}
+
+Tensor windows_loss(Replica& replica, const MicroBatch& part) {
+  const std::size_t length = std::min(part.size(), replica.job.settings.context);
+  const auto windows_from = [&](std::size_t first) {
+    Tensor ids = Tensor::empty({part.size() / length, length}, DType::int32);
+    replica.job.held_out.copy(first, ids.mutable_values<std::int32_t>());
+    return ids;
+  };
+  return replica.model->loss(windows_from(part.begin), windows_from(part.begin + 1));
+}
+
+}  // namespace
+
+// A batch at a time keeps as many ranks busy as a step does, and so needs no more memory.
+std::optional<double> held_out_loss(Replica& replica, std::size_t count) {
+  const Settings& settings = replica.job.settings;
+  Progress progress("held-out token", 1, 0, count);
+  double sum = 0;
+  for (std::size_t done = 0; done < count;) {
+    if (any_rank(replica.ranks, {.stop = stop_requested()}).stop) {
+      return std::nullopt;
+    }
+    const Range batch{done, std::min(count, done + settings.batch * settings.context)};
+    const double mean =
+        evaluate(*replica.model, cut_windows(batch, settings),
+                 [&](const MicroBatch& part) { return windows_loss(replica, part); });
+    sum += mean * static_cast<double>(batch.size());
+    done = batch.end;
+    if (replica.is_first()) {
+      progress.show(done, sum / static_cast<double>(done));
+    }
+  }
+  return sum / static_cast<double>(count);
+}
+
+std::vector<std::int32_t> continue_prompt(Replica& replica, std::span<const std::int32_t> prompt,
+                                          const SamplingOptions& options) {
+  std::vector<std::int32_t> tokens;
+  evaluate(*replica.model, {{0, 1}}, [&](const MicroBatch&) {  // One micro-batch, for rank 0.
+    tokens = generate(*replica.model, prompt, options);
+    return Tensor::zeros({});
+  });
+  return tokens;
+}
+
+}  // namespace lockstep::trainer
