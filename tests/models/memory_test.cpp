@@ -59,7 +59,7 @@ TEST_CASE("the predicted footprint is the ledger's, for random sizes") {
       return 1 + random.below(bound, index);
     };
     const Workload work{size(2, 0), 8 + size(70, 1),
-                                seed % 3 == 0 ? DType::float64 : DType::float32};
+                        seed % 3 == 0 ? DType::float64 : DType::float32};
     const std::size_t heads = size(2, 2);
     const std::size_t inner = size(seed % 2 == 0 ? 16 : 160, 3);
     check_footprint<GPT2>({.vocabulary = size(200, 4),
@@ -91,15 +91,14 @@ TEST_CASE("the loss never holds all the logits of a large vocabulary") {
 }
 
 TEST_CASE("ten times the context takes at most ten times the memory") {
-  GPT2 gpt2({.vocabulary = 16, .width = 16, .layers = 1, .heads = 2});
-  Llama llama({.vocabulary = 16, .width = 16, .layers = 1, .heads = 2, .inner = 32});
-  for (LanguageModel* model : std::vector<LanguageModel*>{&gpt2, &llama}) {
-    const auto peak = [&](std::size_t context) {
-      const Footprint seen = measured(*model, {.context = context});
-      return std::max(seen.head, seen.block);
-    };
-    CHECK(peak(640) <= 10 * peak(64));
-  }
+  const auto peak = [](auto model, std::size_t context) {
+    const Footprint seen = measured(model, {.context = context});
+    return std::max(seen.head, seen.block);
+  };
+  const GPT2Config gpt2{.vocabulary = 16, .width = 16, .layers = 1, .heads = 2};
+  const LlamaConfig llama{.vocabulary = 16, .width = 16, .layers = 1, .heads = 2, .inner = 32};
+  CHECK(peak(GPT2(gpt2), 640) <= 10 * peak(GPT2(gpt2), 64));
+  CHECK(peak(Llama(llama), 640) <= 10 * peak(Llama(llama), 64));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "lockstep/nn/layers.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "support/catch.hpp"
@@ -41,6 +42,63 @@ TEST_CASE("a Sequential applies its layers in order") {
   CHECK(&model[0] == &first);
   CHECK_THROWS_WITH(model[3], contains("3 layers has no layer 3"));
   CHECK_THROWS_WITH(ModuleList()(noise({1}, 0)), contains("does not override forward"));
+}
+
+TEST_CASE("an Embedding looks up rows, and a row used twice gets both gradients") {
+  Embedding table(3, 2);
+  table.weight.assign(doubles({3, 2}, {1, 2, 3, 4, 5, 6}));
+  const Tensor rows = table(integers({1, 3}, {2, 0, 2}));
+  CHECK(rows.shape() == Shape{1, 3, 2});
+  CHECK(rows.to_vector() == Numbers{5, 6, 1, 2, 5, 6});
+  sum(rows).backward();
+  CHECK(table.weight.grad().to_vector() == Numbers{1, 1, 0, 0, 2, 2});
+  CHECK_THROWS_WITH(table(integers({1}, {3})), contains("token 3"));
+}
+
+TEST_CASE("the norms use their epsilon, weight and bias") {
+  LayerNorm centred(2, 5);  // The row has mean 3 and variance 4, so it is divided by 3.
+  centred.to(DType::float64);
+  centred.weight.assign(doubles({2}, {3, 6}));
+  centred.bias.assign(doubles({2}, {10, 20}));
+  CHECK(gap(centred(doubles({2}, {1, 5})), doubles({2}, {8, 24})) < 1e-12);
+  RMSNorm uncentred(2, 3);  // Its mean square is 13, so it is divided by 4.
+  uncentred.to(DType::float64);
+  uncentred.weight.assign(doubles({2}, {4, 8}));
+  CHECK(gap(uncentred(doubles({2}, {1, 5})), doubles({2}, {1, 10})) < 1e-12);
+}
+
+TEST_CASE("the activation layers give their functions' values") {
+  const Tensor x = doubles({1}, {-1});
+  CHECK(ReLU()(x).item() == 0);
+  CHECK(Tanh()(x).item() == Approx(std::tanh(-1.0)));
+  CHECK(GELU()(x).item() == Approx(-std::erfc(std::sqrt(0.5)) / 2));
+  CHECK(GELU(Gelu::tanh)(x).item() == Approx(-0.158808009));
+}
+
+TEST_CASE("Dropout zeroes its share of the elements, and scales the rest up") {
+  const Numbers kept = Dropout(0.75)(Tensor::full({10'000}, 1)).to_vector();
+  const auto zeros = std::count(kept.begin(), kept.end(), 0.0);
+  CHECK(zeros == Approx(7500).margin(200));
+  CHECK(zeros + std::count(kept.begin(), kept.end(), 4.0) == 10'000);
+}
+
+TEST_CASE("CausalSelfAttention is plain attention between its two projections") {
+  CausalSelfAttention layer(6, 2);
+  layer.to(DType::float64);
+  const Tensor x = noise({2, 5, 6}, 1);
+  const Tensor qkv = layer.qkv(x);
+  const Tensor mixed = plain_attention(slice(qkv, 2, 0, 6), slice(qkv, 2, 6, 12),
+                                       slice(qkv, 2, 12, 18), 2, 2, 1 / std::sqrt(3.0));
+  CHECK(gap(layer(x), layer.output(mixed)) < 1e-12);
+}
+
+TEST_CASE("the image layers use their options") {
+  const Tensor image({1, 1, 3, 3}, std::vector<float>{1, 2, 3, 4, 5, 6, 7, 8, 9});
+  Conv2d convolution(1, 1, 2, {.stride = 2, .padding = 1}, false);
+  convolution.weight.assign(Tensor::full({1, 1, 2, 2}, 1));
+  CHECK(convolution(image).to_vector() == Numbers{1, 5, 11, 28});
+  CHECK(MaxPool2d(2, {.stride = 1})(image).to_vector() == Numbers{5, 6, 8, 9});
+  CHECK(AvgPool2d(2, {.stride = 1})(image).to_vector() == Numbers{3, 4, 6, 7});
 }
 
 TEST_CASE("a stack of the sequence layers matches finite differences") {

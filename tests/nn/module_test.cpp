@@ -51,6 +51,29 @@ TEST_CASE("the gradients of a tied weight's uses add up") {
   CHECK_FALSE(first.weight.grad().defined());
 }
 
+TEST_CASE("a frozen layer gets no gradient, but passes one to the layer before it") {
+  Sequential model;
+  Linear& first = model.add<Linear>(1, 1, false);
+  Linear& second = model.add<Linear>(1, 1, false);
+  second.weight.assign(doubles({1, 1}, {3}));
+  second.weight.freeze();
+  model(Tensor::full({1}, 5)).backward();
+  CHECK(first.weight.grad().item() == 15);
+  CHECK_FALSE(second.weight.grad().defined());
+  CHECK(model.parameters().size() == 2);
+}
+
+TEST_CASE("a module called under NoGrad keeps no history, even if it recomputes") {
+  Linear layer(2, 2);
+  layer.set_recompute(GENERATE(false, true));
+  const Tensor x = Tensor::zeros({2});
+  {
+    const NoGrad no_grad;
+    CHECK_FALSE(layer(x).requires_grad());
+  }
+  CHECK(layer(x).requires_grad());
+}
+
 TEST_CASE("a layer takes no memory until it is used, and its values follow the seed") {
   const std::size_t before = memory_usage().live.total();
   manual_seed(7);
@@ -119,11 +142,11 @@ TEST_CASE("recomputation lowers the peak to the blocks' inputs and one block's a
   const auto tensors_held = [&] {
     return activation_peak([&] { sum(model(input)).backward(); }) / 4000;
   };
-  CHECK(tensors_held() == 65);
+  CHECK(tensors_held() == 64 + 1);  // Every layer's output, and one gradient.
   for (Module& block : model) {
     block.set_recompute();
   }
-  CHECK(tensors_held() == 16);
+  CHECK(tensors_held() == 8 + 8 + 1);  // The blocks' outputs, one block's layers', and a gradient.
 }
 
 }  // namespace

@@ -23,8 +23,8 @@ struct TransformerSizes {
   std::size_t key_heads = 0;
   std::size_t head_size = 0;
   std::size_t inner = 0;
-  std::size_t mlp_inputs = 1;       ///< The tensors of width `inner` that the MLP keeps.
-  std::size_t first_projected = 0;  ///< The outputs of a block's first projection.
+  std::size_t mlp_inputs = 1;  ///< The tensors of width `inner` that the MLP keeps.
+  bool packed_qkv = false;     ///< Whether one projection makes the queries, keys and values.
   WeightLayout layout = WeightLayout::out_in;
   bool position_ids = false;
   bool residual_dropout = false;
@@ -78,6 +78,11 @@ class FootprintWalk {
                     rows(in) + gemm_scratch_bytes<T>(tokens_, in, out, false));
   }
 
+  /// The same for a map whose input already has a gradient, from another map that reads it.
+  std::size_t later_backward(std::size_t in, std::size_t out) const {
+    return std::max(rows(in) + weight_scratch(in, out), linear_backward(in, out));
+  }
+
   std::size_t mlp_peak() const {
     const std::size_t width = sizes_.width;
     const std::size_t inner = sizes_.inner;
@@ -87,8 +92,10 @@ class FootprintWalk {
     const std::size_t down = dropped() + std::max(linear_backward(inner, width),
                                                   rows(inner) + weight_scratch(inner, width));
     // From here on, gradients have taken the place of the MLP's inputs.
-    return attention_kept() + mlp_kept() +
-           std::max({work_.recompute ? replay : 0, down, linear_backward(width, inner)});
+    const std::size_t up =
+        mlp_kept() + std::max({work_.recompute ? replay : 0, down, linear_backward(width, inner)});
+    const std::size_t gate = mlp_kept() - rows(inner) + later_backward(width, inner);
+    return attention_kept() + std::max(up, sizes_.mlp_inputs == 2 ? gate : 0);
   }
 
   std::size_t attention_peak() const {
@@ -97,8 +104,19 @@ class FootprintWalk {
                                     sizes_.key_heads, sizes_.head_size});
     const std::size_t output = dropped() + linear_backward(query_width(), sizes_.width);
     const std::size_t mixing = rows(query_width()) + qkv() + scratch;
-    return std::max(attention_kept() + std::max(output, mixing),
-                    2 * stream() + qkv() + linear_backward(sizes_.width, sizes_.first_projected));
+    return std::max(attention_kept() + std::max(output, mixing), 2 * stream() + projections_peak());
+  }
+
+  /// Separate projections go back in the order v, k, q, and each frees its gradient.
+  std::size_t projections_peak() const {
+    const std::size_t width = sizes_.width;
+    const std::size_t key_width = sizes_.key_heads * sizes_.head_size;
+    if (sizes_.packed_qkv) {
+      return qkv() + linear_backward(width, query_width() + 2 * key_width);
+    }
+    return std::max({qkv() + linear_backward(width, key_width),
+                     rows(query_width() + key_width) + later_backward(width, key_width),
+                     rows(query_width()) + later_backward(width, query_width())});
   }
 
   TransformerSizes sizes_;
@@ -125,7 +143,7 @@ inline Footprint footprint(const GPT2Config& given, const Workload& work) {
                                  .key_heads = config.heads,
                                  .head_size = config.width / config.heads,
                                  .inner = config.inner,
-                                 .first_projected = 3 * config.width,
+                                 .packed_qkv = true,
                                  .layout = detail::WeightLayout::in_out,
                                  .position_ids = true,
                                  .residual_dropout = config.residual_dropout > 0},
@@ -141,8 +159,7 @@ inline Footprint footprint(const LlamaConfig& given, const Workload& work) {
                                  .key_heads = config.key_value_heads,
                                  .head_size = config.head_width,
                                  .inner = config.inner,
-                                 .mlp_inputs = 2,
-                                 .first_projected = config.key_value_heads * config.head_width},
+                                 .mlp_inputs = 2},
                                 work);
 }
 
