@@ -8,6 +8,8 @@ function(lockstep_benchmark name)
   add_dependencies(benchmarks benchmark_${name})
 endfunction()
 
+lockstep_benchmark(peak lockstep::lockstep)
+
 find_package(OpenBLAS QUIET NO_MODULE)
 if(OpenBLAS_FOUND)
   lockstep_benchmark(gemm lockstep::lockstep ${OpenBLAS_LIBRARIES})

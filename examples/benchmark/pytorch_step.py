@@ -1,0 +1,122 @@
+"""Times a workload's training step in PyTorch on two cores, and prints one JSON object.
+
+A step is forward, backward, clipping and fused AdamW, in float32. `single` is one process with two
+threads; `ddp` and `fsdp2` are two processes of one thread over Gloo.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import tempfile
+import time
+from itertools import pairwise
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+from workloads import WORKLOADS, Workload
+
+CORES = 2
+
+
+class Layer(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        width = workload.width
+        self.head_width = width // workload.heads
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.mix = nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, 4 * width),
+            nn.GELU("tanh"),
+            nn.Linear(4 * width, width),
+        )
+
+    def forward(self, stream: Tensor) -> Tensor:
+        batch, length, _ = stream.shape
+        by_head = [
+            third.view(batch, length, -1, self.head_width).transpose(1, 2)
+            for third in self.project(stream).chunk(3, dim=2)
+        ]
+        attended = functional.scaled_dot_product_attention(*by_head, is_causal=True)
+        stream = stream + self.mix(attended.transpose(1, 2).reshape(stream.shape))
+        return stream + self.mlp(stream)
+
+
+class Model(nn.Module):
+    """GPT-2 with a tied head. It returns the loss."""
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        self.words = nn.Embedding(workload.vocabulary, workload.width)
+        self.places = nn.Embedding(workload.positions, workload.width)
+        self.layers = nn.ModuleList(Layer(workload) for _ in range(workload.layers))
+        self.last_norm = nn.LayerNorm(workload.width)
+        for table in (self.words, self.places):
+            nn.init.normal_(table.weight, std=0.02)
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        stream = self.words(inputs) + self.places(torch.arange(inputs.size(1)))
+        for layer in self.layers:
+            stream = layer(stream)
+        logits = self.last_norm(stream).flatten(0, 1) @ self.words.weight.T
+        return functional.cross_entropy(logits, targets.flatten())
+
+
+def parallel(model: Model, mode: str) -> nn.Module:
+    if mode == "ddp":
+        return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    if mode == "fsdp2":
+        from torch.distributed.fsdp import fully_shard
+
+        mesh = distributed.init_device_mesh("cpu", (CORES,))
+        for layer in model.layers:
+            fully_shard(layer, mesh=mesh)
+        fully_shard(model, mesh=mesh)
+    return model
+
+
+def train(rank: int, workload: Workload, mode: str, store: str) -> None:
+    world = 1 if mode == "single" else CORES
+    torch.set_num_threads(CORES // world)
+    distributed.init_process_group(
+        "gloo", store=distributed.FileStore(store, world), rank=rank, world_size=world
+    )
+    model = parallel(Model(workload), mode)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    ends = []
+    for _ in range(workload.steps + 2):
+        tokens = torch.randint(workload.vocabulary, (2, workload.batch // world, workload.context))
+        optimizer.zero_grad()
+        model(*tokens).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        ends.append(time.perf_counter())
+
+    resident = torch.tensor(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    distributed.all_reduce(resident)
+    distributed.destroy_process_group()
+    if rank == 0:
+        seconds = statistics.median(end - start for start, end in pairwise(ends[1:]))
+        print(json.dumps({"step_ms": 1000 * seconds, "peak_resident_bytes": resident.item()}))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("mode", choices=["single", "ddp", "fsdp2"])
+    arguments = parser.parse_args()
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        task = (WORKLOADS[arguments.workload], arguments.mode, os.path.join(folder, "store"))
+        if arguments.mode == "single":
+            train(0, *task)
+        else:
+            torch.multiprocessing.spawn(train, task, nprocs=CORES)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""The benchmark's workloads, and how to run one in Lockstep."""
+
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+BUILD = Path(os.environ.get("LOCKSTEP_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
+
+# Open MPI needs leave to run as root.
+ENVIRONMENT = {**os.environ, "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A preset of the lockstep program, with the shape of one step."""
+
+    preset: str
+    layers: int
+    heads: int
+    width: int
+    vocabulary: int
+    positions: int
+    context: int
+    batch: int
+    steps: int  # Timed, after two that are not.
+
+    def flops(self) -> float:
+        """Of a step's matrix products, with only the causal half of attention."""
+        per_layer = 12 * self.width**2 + self.context * self.width
+        per_token = self.layers * per_layer + self.vocabulary * self.width
+        return 6.0 * per_token * self.batch * self.context
+
+    def flags(self) -> str:
+        return (
+            f"--model {self.preset} --context {self.context} --batch {self.batch} "
+            f"--steps {self.steps + 2} --lr 1e-4 --clip 1 --dropout 0 --val-fraction 0"
+        )
+
+
+WORKLOADS = {
+    workload.preset: workload
+    for workload in [
+        Workload("tiny", 4, 4, 128, 256, 64, context=64, batch=12, steps=60),
+        Workload("small", 6, 6, 384, 256, 256, context=256, batch=8, steps=4),
+        Workload("gpt2", 12, 12, 768, 50257, 1024, context=64, batch=4, steps=4),
+    ]
+}
+
+
+def summary_of(command: Sequence[str | Path]) -> dict[str, Any]:
+    """Runs a command that prints one JSON object."""
+    ended = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, check=False)
+    if ended.returncode != 0:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{ended.stderr}")
+    summary: dict[str, Any] = json.loads(ended.stdout)
+    return summary
+
+
+def lockstep(arguments: str, launcher: Sequence[str] = ()) -> dict[str, Any]:
+    return summary_of([*launcher, BUILD / "lockstep", *arguments.split(), "--json"])
