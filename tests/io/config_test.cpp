@@ -60,6 +60,8 @@ TEST_CASE("a field that cannot be honoured is refused by name") {
            {"gpt2", R"("is_causal": false)", "is_causal"},
            {"gpt2", R"("auto_map": {"AutoModel": "mine.Model"})", "auto_map"},
            {"gpt2", R"("n_layer": "12")", R"(n_layer is "12")"},
+           {"gpt2", R"("n_head": null)", "n_head is null"},
+           {"llama", R"("rms_norm_eps": null)", "rms_norm_eps is null"},
            {"gpt2", R"("n_layer": 0)", "n_layer is 0"},
            {"gpt2", R"("n_embd": -768)", "n_embd is -768"},
            {"gpt2", R"("n_embd": 7.5)", "n_embd is 7.5"},

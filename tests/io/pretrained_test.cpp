@@ -97,6 +97,30 @@ TEST_CASE("at stage 3 no rank holds more than its shard while a model is loaded 
   CHECK((file_bytes(folder / "out") == file_bytes(folder / "in")));
 }
 
+TEST_CASE("under ZeRO a rank reads only its own slice of the file") {
+  const Path counters = "/proc/thread-self/io";
+  if (!std::ifstream(counters)) {
+    WARN("this system does not count the bytes that a thread reads");
+    return;
+  }
+  const TempFolder folder;
+  save_weights(folder / "in", Linear(400, 100, false));
+  const int stage = GENERATE(1, 2, 3);
+  const auto counts = results_of(4, [&](TestComm& comm) {
+    Linear layer(400, 100, false);
+    load_weights(folder / "in", layer);
+    const Placed<SGD> optimizer({4, stage}, layer, comm);
+    std::string label;
+    std::size_t bytes_read = 0;
+    std::ifstream(counters) >> label >> bytes_read;
+    return bytes_read;
+  });
+  for (const std::size_t bytes_read : counts) {
+    CHECK(bytes_read >= 40'000);
+    CHECK(bytes_read < 60'000);
+  }
+}
+
 TEST_CASE("weights load from 16 bits, without the body's prefix, and past tables of masks") {
   const DType dtype = GENERATE(DType::float32, DType::float16, DType::bfloat16);
   Weights stored{{"h.0.attn.bias", Tensor::zeros({1, 1, 8, 8}, DType::uint8)},

@@ -12,8 +12,8 @@
 
 namespace lockstep::detail {
 
-/// The fields of one object in a config.json. Reading one that is missing or null leaves the
-/// default in place. Every error names the file and the field.
+/// The fields of one object in a config.json. Reading one that is missing leaves the default in
+/// place. Every error names the file and the field.
 class ConfigFields {
  public:
   /// `prefix` goes before a field's name in errors.
@@ -29,7 +29,7 @@ class ConfigFields {
   }
 
   void read(const char* key, std::size_t& size) const {
-    if (const Json& value = (*this)[key]; !value.is_null()) {
+    if (const Json& value = (*this)[key]; is_set(key, size == 0)) {
       size = value.is_number_unsigned() ? value.get<std::size_t>() : 0;
       if (size < 1 || size > ConfigCheck::most_size) {
         refuse(key, concat("it must be a whole number from 1 to ", ConfigCheck::most_size));
@@ -38,7 +38,7 @@ class ConfigFields {
   }
 
   void read(const char* key, double& number) const {
-    if (const Json& value = (*this)[key]; !value.is_null()) {
+    if (const Json& value = (*this)[key]; is_set(key, number == 0)) {
       number = value.is_number() ? value.get<double>() : -1;
       if (number < 0) {
         refuse(key, "it must be a number from 0");
@@ -74,6 +74,11 @@ class ConfigFields {
   }
 
  private:
+  /// Null can stand for a default of 0, which means "none" or "work it out", but for no other.
+  bool is_set(const char* key, bool may_be_null) const {
+    return json_.contains(key) && !(may_be_null && (*this)[key].is_null());
+  }
+
   const Json& json_;
   std::string prefix_;
 };
