@@ -43,7 +43,7 @@ TEST_CASE("an all_reduce sends what a ring would, and bytes_sent says so") {
   CHECK(counts == std::vector(4, std::vector(2, 2 * 4'000'000 * 3 / 4)));
 }
 
-TEST_CASE("a buffer past the message limit goes in pieces") {
+TEST_CASE("a buffer past the message limit goes in parcels") {
   const FirstProcesses all(most_ranks);
   std::vector<int> messages;
   std::vector<double> values(1001);
@@ -69,9 +69,9 @@ TEST_CASE("no message of a buffer past 2^31 elements is too long for MPI") {
   const std::array parts{detail::Group::Offered{nullptr, bounds}};
   const auto rounds = detail::plan_rounds<detail::Group::Offered>(parts, detail::mpi_message_bytes);
   std::size_t covered = 0;
-  for (const detail::Round& round : rounds) {
-    for (const detail::Piece& piece : round) {
-      covered += piece.in(bounds[0]).begin == covered ? piece.in(bounds[0]).size() : 0;
+  for (const detail::Parcels& round : rounds) {
+    for (const detail::Parcel& parcel : round) {
+      covered += parcel.in(bounds[0]).begin == covered ? parcel.in(bounds[0]).size() : 0;
     }
   }
   CHECK(covered == count);

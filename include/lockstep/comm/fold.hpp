@@ -88,18 +88,18 @@ void fold_blocks(std::span<const void* const> copies, std::span<void* const> res
 template <class T, std::size_t Width>
 [[gnu::flatten]] void add_blocks(std::span<const void* const> copies,
                                  std::span<void* const> results, Range& range, bool mean) {
-  using Run = Eigen::Array<T, Width, 1>;
+  using Fixed = Eigen::Array<T, Width, 1>;
   const Range blocks = take_blocks(range, Width);
   for (std::size_t begin = blocks.begin; begin < blocks.end; begin += Width) {
-    Run total = Run::Map(static_cast<const T*>(copies[0]) + begin);
+    Fixed total = Fixed::Map(static_cast<const T*>(copies[0]) + begin);
     for (const void* copy : copies.subspan(1)) {
-      total += Run::Map(static_cast<const T*>(copy) + begin);
+      total += Fixed::Map(static_cast<const T*>(copy) + begin);
     }
     if (mean) {
       total /= static_cast<T>(copies.size());
     }
     for (void* result : results) {
-      Run::Map(static_cast<T*>(result) + begin) = total;
+      Fixed::Map(static_cast<T*>(result) + begin) = total;
     }
   }
 }

@@ -112,6 +112,7 @@ class MpiMeetings : public Transport {
     };
     if (!settled()) {
       const Timed timed(Activity::waiting, "wait for ranks");
+      // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
       const double seconds = call.kind == Collective::finish ? forever : timeout_;
       if (!poll_until(settled, seconds, [&] { return core_each_ && stay_awake(); })) {
         time_out(call);

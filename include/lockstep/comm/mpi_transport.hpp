@@ -29,7 +29,7 @@ class MpiTransport final : public MpiMeetings {
 
   bool all_gather(const Call& call, std::span<const Gathered> parts) override {
     const Turn turn(*this);
-    const std::vector<Round> rounds = plan(call, parts, message_bytes_);
+    const std::vector<Parcels> rounds = plan(call, parts, message_bytes_);
     if (!arrive(call, {})) {
       return false;
     }
@@ -39,7 +39,7 @@ class MpiTransport final : public MpiMeetings {
 
   bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) override {
     const Turn turn(*this);
-    const std::vector<Round> rounds = plan(call, parts, call.window_bytes / depth);
+    const std::vector<Parcels> rounds = plan(call, parts, call.window_bytes / depth);
     const Scratch<std::byte> staging(staging_bytes(call, rounds));
     if (!arrive(call, {})) {
       return false;
@@ -52,7 +52,7 @@ class MpiTransport final : public MpiMeetings {
     const Turn turn(*this);
     const std::vector<Range> bounds = chunk_bounds(call.count, size());
     const std::array offered{Offered{data, bounds}};
-    const std::vector<Round> rounds = plan<Offered>(call, offered, default_window_bytes / depth);
+    const std::vector<Parcels> rounds = plan<Offered>(call, offered, default_window_bytes / depth);
     const Scratch<std::byte> staging(staging_bytes(call, rounds));
     if (!arrive(call, {})) {
       return false;
@@ -80,7 +80,8 @@ class MpiTransport final : public MpiMeetings {
   using Transfers = std::vector<Transfer>;
 
   template <class Part>
-  std::vector<Round> plan(const Call& call, std::span<const Part> parts, std::size_t bytes) const {
+  std::vector<Parcels> plan(const Call& call, std::span<const Part> parts,
+                            std::size_t bytes) const {
     const std::size_t limit = std::min(bytes, message_bytes_) / size_of(call.dtype);
     return plan_rounds(parts, std::max<std::size_t>(limit, 1));
   }
@@ -90,21 +91,22 @@ class MpiTransport final : public MpiMeetings {
     return call.senders - (rank() < call.senders ? 1 : 0);
   }
 
-  std::size_t staging_bytes(const Call& call, const std::vector<Round>& rounds) const {
+  std::size_t staging_bytes(const Call& call, const std::vector<Parcels>& rounds) const {
     return std::min(depth, rounds.size()) * remote_senders(call) * largest_round(rounds) *
            size_of(call.dtype);
   }
 
-  void gather(const Call& call, std::span<const Gathered> parts, const std::vector<Round>& rounds) {
+  void gather(const Call& call, std::span<const Gathered> parts,
+              const std::vector<Parcels>& rounds) {
     const auto post = [&](std::size_t round, Transfers& transfers) {
-      for (const Piece& piece : rounds[round]) {
-        const Gathered& part = parts[piece.part];
-        const Range mine = piece.in(part.bounds[rank()]);
+      for (const Parcel& parcel : rounds[round]) {
+        const Gathered& part = parts[parcel.part];
+        const Range mine = parcel.in(part.bounds[rank()]);
         const void* source =
             element_at(part.mine, mine.begin - part.bounds[rank()].begin, call.dtype);
         for (std::size_t step = 1; step < size(); ++step) {
           const std::size_t peer = (rank() + step) % size();
-          const Range theirs = piece.in(part.bounds[peer]);
+          const Range theirs = parcel.in(part.bounds[peer]);
           receive(element_at(part.whole, theirs.begin, call.dtype), theirs, call, peer, transfers);
           send(source, mine, call, peer, transfers);
         }
@@ -115,42 +117,42 @@ class MpiTransport final : public MpiMeetings {
     pipeline(call, rounds.size(), post, [](std::size_t) {});
   }
 
-  void scatter(const Call& call, std::span<const Offered> parts, const std::vector<Round>& rounds,
+  void scatter(const Call& call, std::span<const Offered> parts, const std::vector<Parcels>& rounds,
                void* staging, const Visit& visit) {
     const std::size_t shelf_size = largest_round(rounds);
-    const auto staged = [&](std::size_t round, std::size_t sender, const Piece& piece) {
+    const auto staged = [&](std::size_t round, std::size_t sender, const Parcel& parcel) {
       const std::size_t shelf =
           round % depth * remote_senders(call) + sender - (sender > rank() ? 1 : 0);
-      return element_at(staging, shelf * shelf_size + piece.place, call.dtype);
+      return element_at(staging, shelf * shelf_size + parcel.place, call.dtype);
     };
     const auto post = [&](std::size_t round, Transfers& transfers) {
-      for (const Piece& piece : rounds[round]) {
-        const Offered& part = parts[piece.part];
+      for (const Parcel& parcel : rounds[round]) {
+        const Offered& part = parts[parcel.part];
         for (std::size_t step = 1; step < size(); ++step) {
           const std::size_t peer = (rank() + step) % size();
           if (peer < call.senders) {
-            receive(staged(round, peer, piece), piece.in(part.bounds[rank()]), call, peer,
+            receive(staged(round, peer, parcel), parcel.in(part.bounds[rank()]), call, peer,
                     transfers);
           }
           if (rank() < call.senders) {
-            const Range theirs = piece.in(part.bounds[peer]);
+            const Range theirs = parcel.in(part.bounds[peer]);
             send(element_at(part.whole, theirs.begin, call.dtype), theirs, call, peer, transfers);
           }
         }
       }
     };
     const auto use = [&](std::size_t round) {
-      for (const Piece& piece : rounds[round]) {
-        const Offered& part = parts[piece.part];
-        const Range window = piece.in(part.bounds[rank()]);
+      for (const Parcel& parcel : rounds[round]) {
+        const Offered& part = parts[parcel.part];
+        const Range window = parcel.in(part.bounds[rank()]);
         if (window.empty()) {
           continue;
         }
         for (std::size_t sender = 0; sender < call.senders; ++sender) {
           copies_[sender] = sender == rank() ? element_at(part.whole, window.begin, call.dtype)
-                                             : staged(round, sender, piece);
+                                             : staged(round, sender, parcel);
         }
-        visit(piece.part, window, std::span{copies_}.first(call.senders));
+        visit(parcel.part, window, std::span{copies_}.first(call.senders));
       }
     };
     pipeline(call, rounds.size(), post, use);

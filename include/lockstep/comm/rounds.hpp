@@ -13,7 +13,7 @@
 namespace lockstep::detail {
 
 /// The same stretch of every rank's chunk of one part. It is one message between each two ranks.
-struct Piece {
+struct Parcel {
   std::size_t part = 0;
   Range stretch;          ///< Counted from the start of a chunk.
   std::size_t place = 0;  ///< Where it starts among the elements of its round.
@@ -25,12 +25,13 @@ struct Piece {
   }
 };
 
-using Round = std::vector<Piece>;
+/// What one round sends.
+using Parcels = std::vector<Parcel>;
 
 /// A round holds at most `limit` elements of any rank's chunks. Small parts share a round.
 template <class Part>
-std::vector<Round> plan_rounds(std::span<const Part> parts, std::size_t limit) {
-  std::vector<Round> rounds;
+std::vector<Parcels> plan_rounds(std::span<const Part> parts, std::size_t limit) {
+  std::vector<Parcels> rounds;
   std::size_t filled = limit;
   for (std::size_t part = 0; part < parts.size(); ++part) {
     std::size_t longest = 0;
@@ -50,9 +51,9 @@ std::vector<Round> plan_rounds(std::span<const Part> parts, std::size_t limit) {
 }
 
 /// The most elements in any round.
-inline std::size_t largest_round(const std::vector<Round>& rounds) {
+inline std::size_t largest_round(const std::vector<Parcels>& rounds) {
   std::size_t largest = 0;
-  for (const Round& round : rounds) {
+  for (const Parcels& round : rounds) {
     largest = std::max(largest, round.back().place + round.back().stretch.size());
   }
   return largest;

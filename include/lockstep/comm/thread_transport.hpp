@@ -118,8 +118,10 @@ class ThreadTransport final : public Transport {
       }
       return present == size();
     };
+    // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
+    const double seconds = call.kind == Collective::finish ? forever : timeout_;
     if (!world_.arrive_and_wait([&] { return all_present() || world_.failure().happened(); },
-                                call.kind == Collective::finish ? forever : timeout_, yielder_)) {
+                                seconds, yielder_)) {
       time_out(call);
     }
     // A rank that gives up records a failure first, then waits for those that are borrowing. One
