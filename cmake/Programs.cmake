@@ -20,9 +20,10 @@ endif()
 if(LOCKSTEP_WERROR)
   target_compile_options(lockstep_flags INTERFACE -Werror)
 endif()
+# Optimising code that is full of checks takes longer than it saves in a test run.
 if(LOCKSTEP_SANITIZE)
   target_compile_options(lockstep_flags INTERFACE
-    -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+    -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O0 -g1 -UNDEBUG)
   target_link_options(lockstep_flags INTERFACE -fsanitize=${LOCKSTEP_SANITIZE})
 endif()
 

@@ -1,3 +1,16 @@
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(readme ${PROJECT_SOURCE_DIR}/README.md)
+
+add_custom_command(OUTPUT readme.cpp
+  COMMAND ${CMAKE_COMMAND} -DPAGES=${readme} -DOUTPUT=readme.cpp -P ${here}/readme_source.cmake
+  DEPENDS ${readme} readme_source.cmake extract.cmake VERBATIM)
+add_executable(readme_loops readme.cpp)
+target_link_libraries(readme_loops PRIVATE lockstep::lockstep lockstep_flags)
+add_test(NAME "docs: the README's two loops give the same loss" COMMAND ${CMAKE_COMMAND}
+  -DREADME=${readme} -DPROGRAM=$<TARGET_FILE:readme_loops> -P ${here}/readme_check.cmake)
+set_tests_properties("docs: the README's two loops give the same loss" PROPERTIES
+  LABELS docs TIMEOUT 300)
+
 if(NOT TARGET lockstep::io OR NOT TARGET lockstep::mpi)
   message(STATUS "The manual's code needs lockstep::io and lockstep::mpi, so its test is skipped")
   return()
@@ -5,5 +18,5 @@ endif()
 
 string(JOIN "$<SEMICOLON>" compile ${lockstep_check_syntax})
 add_test(NAME "docs: every C++ block compiles" COMMAND ${CMAKE_COMMAND}
-  -DROOT=${PROJECT_SOURCE_DIR} -DCOMPILE=${compile} -P ${CMAKE_CURRENT_SOURCE_DIR}/compile.cmake)
+  -DROOT=${PROJECT_SOURCE_DIR} -DCOMPILE=${compile} -P ${here}/compile.cmake)
 set_tests_properties("docs: every C++ block compiles" PROPERTIES LABELS docs TIMEOUT 300)

@@ -8,10 +8,11 @@
 
 cmake_minimum_required(VERSION 3.21)
 
-set(includes "")
+set(for_fragments "")
 foreach(header lockstep/lockstep.hpp lockstep/io.hpp lockstep/comm/mpi.hpp cstdio iostream)
-  string(APPEND includes "#include <${header}>\n")
+  string(APPEND for_fragments "#include <${header}>\n")
 endforeach()
+set(includes "")
 set(programs "")
 set(pages "")
 set(blocks 0)
@@ -87,5 +88,5 @@ foreach(page IN LISTS PAGES)
   string(APPEND pages "}\n")
 endforeach()
 
-file(WRITE ${OUTPUT} "${includes}${programs}${pages}")
+file(WRITE ${OUTPUT} "${for_fragments}${includes}${programs}${pages}")
 message(STATUS "${blocks} blocks")

@@ -15,7 +15,7 @@ struct Drifting : Module {
   Tensor& level = add_buffer("level", Tensor::full({}, 1));
 
   Tensor forward(const Tensor& x) override {
-    const Tensor out = tanh(dropout(inner(x), 0.25, training()) * level.copy());
+    Tensor out = tanh(dropout(inner(x), 0.25, training()) * level.copy());
     level.mutable_values<float>()[0] += training() ? 0.5F : 0;
     return out;
   }

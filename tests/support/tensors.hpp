@@ -43,7 +43,10 @@ inline double gap(const Tensor& left, const Tensor& right) {
   double largest = 0;
   for (std::size_t index = 0; index < first.size(); ++index) {
     const double difference = std::abs(first[index] - second[index]);
-    largest = std::isnan(difference) ? infinity : std::max(largest, difference);
+    if (std::isnan(difference)) {
+      return infinity;
+    }
+    largest = std::max(largest, difference);
   }
   return largest;
 }
