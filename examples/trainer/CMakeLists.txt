@@ -10,20 +10,25 @@ set(with_models
   checkpoints.cpp eval_command.cpp forecast.cpp inference.cpp job.cpp model_source.cpp
   plan_command.cpp recipe.cpp replica.cpp run_folder.cpp sample_command.cpp tokenize_command.cpp
   train_command.cpp training.cpp)
-set(with_ranks meter.cpp processes.cpp ranks.cpp signals.cpp)
-set(with_text
-  charts.cpp command_line.cpp config_file.cpp console.cpp flags.cpp journal.cpp main.cpp numbers.cpp
-  report.cpp summary.cpp trace.cpp)
-foreach(group with_models with_ranks with_text)
+set(with_ranks
+  console.cpp journal.cpp main.cpp meter.cpp processes.cpp ranks.cpp signals.cpp trace.cpp)
+foreach(group with_models with_ranks)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
-add_executable(lockstep_program ${with_models} ${with_ranks} ${with_text} library_sources.cpp)
+# What runs once, before or after the work, would only be slow to optimise.
+add_library(lockstep_program_text STATIC
+  charts.cpp command_line.cpp config_file.cpp flags.cpp numbers.cpp report.cpp summary.cpp)
+set_target_properties(lockstep_program_text PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_definitions(lockstep_program_text PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_compile_options(lockstep_program_text PRIVATE -O0)
+target_link_libraries(lockstep_program_text PRIVATE lockstep::io lockstep_flags CLI11::CLI11)
+
+add_executable(lockstep_program ${with_models} ${with_ranks} library_sources.cpp)
 set_target_properties(lockstep_program PROPERTIES
   OUTPUT_NAME lockstep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-target_compile_definitions(lockstep_program PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
-target_link_libraries(lockstep_program PRIVATE lockstep::io lockstep_flags CLI11::CLI11)
+target_link_libraries(lockstep_program PRIVATE lockstep_program_text lockstep::io lockstep_flags)
 if(TARGET lockstep::mpi)
   target_compile_definitions(lockstep_program PRIVATE LOCKSTEP_WITH_MPI)
   target_link_libraries(lockstep_program PRIVATE lockstep::mpi)

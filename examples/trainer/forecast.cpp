@@ -13,14 +13,37 @@
 namespace lockstep::trainer {
 namespace {
 
-// What is resident but on no rank's ledger. tests/trainer/plan_test.cpp checks these.
-constexpr std::size_t mebibyte = std::size_t{1} << 20U;
-constexpr std::size_t program_bytes = 8 * mebibyte;  // Code, libraries and the heap.
-constexpr std::size_t mpi_bytes = 12 * mebibyte;
-constexpr std::size_t rank_bytes = mebibyte;  // Its stack, its modules and part of a huge page.
+// What is resident but on no rank's ledger, as measured on Linux. tests/trainer/check_plan compares
+// the sum with real runs.
+constexpr std::size_t kibibyte = 1024;
+constexpr std::size_t mebibyte = 1024 * kibibyte;
+constexpr std::size_t program_bytes = 10 * mebibyte;  // Code, libraries and file buffers.
+constexpr std::size_t mpi_bytes = 8 * mebibyte;
+constexpr std::size_t thread_bytes = 128 * kibibyte;
+constexpr std::size_t bytes_a_tensor = 4 * kibibyte;  // A rank's records of one parameter.
 constexpr std::size_t tokenizer_bytes_a_token = 400;
 
-std::size_t overhead(const Job& job, const Settings& settings) {
+/// By the time backward reaches the blocks, the head's working space, or the last block's gathered
+/// weights, have left a hole in the rank's arena. It is too small for a block's gradient, so only
+/// the block's own temporaries can use it.
+std::size_t arena_hole(const ReplicaPlans& plans, const Settings& settings) {
+  const Footprint& activations = plans.activations;
+  const bool gathers = settings.stage == 3 || settings.mixed();
+  const std::size_t head = activations.head - activations.kept;
+  const std::size_t hole = gathers ? plans.block_bytes : std::min(head, plans.block_bytes);
+  const std::size_t reused = activations.block - std::min(activations.block, activations.kept);
+  return hole - std::min(hole, reused);
+}
+
+std::size_t rank_overhead(const RankPlan& rank, const ReplicaPlans& plans,
+                          const Settings& settings) {
+  const std::size_t part_pages = std::min(rank.at_peak.total() / 4, detail::huge_page);
+  const bool computes = rank.at_peak.activations > 0;
+  return thread_bytes + plans.tensors * bytes_a_tensor + part_pages +
+         (computes ? arena_hole(plans, settings) : 0);
+}
+
+std::size_t process_overhead(const Job& job, const Settings& settings) {
   const bool shares_tokens = settings.val.empty() && !job.train.empty();
   return program_bytes + (settings.backend == "mpi" ? mpi_bytes : 0) + trace_memory(settings) +
          job.train.resident_bytes() + (shares_tokens ? 0 : job.held_out.resident_bytes()) +
@@ -85,15 +108,16 @@ std::string advice(const Job& job, const Budget& budget) {
 Forecast forecast(const Job& job, const Settings& settings) {
   Forecast result;
   double ranks = 0;  // A sum that whole numbers might not hold.
-  for (const RankPlan& plan : plan_replicas(job.model, settings)) {
+  const ReplicaPlans plans = plan_replicas(job.model, settings);
+  for (const RankPlan& plan : plans.ranks) {
     RankBytes& rank = result.ranks.emplace_back();
     rank = {.memory = plan.held, .peak = plan.at_peak.total(), .sent = plan.sent};
     rank.memory.activations = plan.at_peak.activations;
     rank.memory.buffers = plan.at_peak.buffers;
-    const auto resident = static_cast<double>(rank.peak + rank_bytes);
+    const auto resident = static_cast<double>(rank.peak + rank_overhead(plan, plans, settings));
     ranks = settings.backend == "mpi" ? std::max(ranks, resident) : ranks + resident;
   }
-  result.peak = static_cast<std::size_t>(std::min(ranks, 0x1p63)) + overhead(job, settings);
+  result.peak = static_cast<std::size_t>(std::min(ranks, 0x1p63)) + process_overhead(job, settings);
   return result;
 }
 

@@ -67,4 +67,30 @@ std::vector<std::int32_t> continue_prompt(Replica& replica, std::span<const std:
   return tokens;
 }
 
+std::pair<std::string, std::string> closing_sample(Replica& replica) {
+  const Job& job = replica.job;
+  const Settings& settings = job.settings;
+  const Tokens& data = job.held_out.empty() ? job.train : job.held_out;
+  const std::size_t given = std::min<std::size_t>(data.size(), 8);
+  std::vector<std::int32_t> ids = data.slice({0, given}).to_vector();
+  // Each token costs a pass over the weights, so a large model or a short run gets few.
+  const std::size_t end =
+      given +
+      std::clamp<std::size_t>(std::min(500'000'000 / job.parameters, 2 * settings.steps), 16, 600);
+
+  // The model may have more positions than --context has trained, so it is shown no more than that.
+  for (std::size_t length = given; length < end;) {
+    const std::size_t shown = std::min(length, detail::ceil_div(settings.context, 2));
+    const std::size_t count = std::min(end - length, settings.context + 1 - shown);
+    const std::vector<std::int32_t> more = continue_prompt(
+        replica, std::span(ids).last(std::min(shown, ids.size())),
+        {.tokens = count, .temperature = 0.8, .top_k = 40, .seed = settings.seed + length});
+    ids.insert(ids.end(), more.begin(), more.end());
+    length += count;
+  }
+  const std::string text = job.model.decode(ids);
+  const std::size_t cut = detail::valid_utf8_prefix(job.model.decode(std::span(ids).first(given)));
+  return {text.substr(0, cut), text.substr(cut)};
+}
+
 }  // namespace lockstep::trainer

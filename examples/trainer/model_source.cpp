@@ -121,6 +121,8 @@ ModelSource read_model_source(const Path& folder, const Settings& settings) {
   }
   if (Tokenizer::exists_in(folder)) {
     source.tokenizer.emplace(folder);
+  } else if (source.vocabulary() > 256) {
+    note(folder.string(), " has no tokenizer, so text is read as bytes");
   }
   return source;
 }

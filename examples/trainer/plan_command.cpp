@@ -10,6 +10,7 @@
 #include "lockstep/plan/paper.hpp"
 #include "numbers.hpp"
 #include "processes.hpp"
+#include "recipe.hpp"
 
 namespace lockstep::trainer {
 namespace {
@@ -92,7 +93,8 @@ void plan_run(const Settings& given) {
   }
   // Here --memory may be that of another machine, so this one's does not limit it.
   const Budget budget = given.memory ? Budget{*given.memory, "--memory"} : detail::memory_limit();
-  Job job = make_job(given);
+  const std::optional<Checkpoint> checkpoint = checkpoint_to_resume(given);
+  Job job = make_job(checkpoint ? inherit_flags(given, *checkpoint) : given);
   choose_stage(job, budget);
   const Settings& settings = job.settings;
   const Forecast run = forecast(job, settings);

@@ -10,6 +10,7 @@
 #include "console.hpp"
 #include "flags.hpp"
 #include "numbers.hpp"
+#include "run_folder.hpp"
 
 namespace lockstep::trainer {
 namespace {
@@ -109,6 +110,10 @@ Recipe recipe_of(const Job& job) {
     }
   }
   return recipe;
+}
+
+std::optional<Checkpoint> checkpoint_to_resume(const Settings& settings) {
+  return settings.resume ? find_checkpoint(settings.out / checkpoints_name) : std::nullopt;
 }
 
 Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {

@@ -4,6 +4,7 @@
 // flag, and can tell when it is given a different run.
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "job.hpp"
@@ -13,6 +14,9 @@ namespace lockstep::trainer {
 using Recipe = std::map<std::string, std::string>;
 
 Recipe recipe_of(const Job& job);
+
+/// Nothing, unless --resume was given and --out holds one.
+std::optional<Checkpoint> checkpoint_to_resume(const Settings& settings);
 
 /// `settings`, with the checkpoint's value for each flag of the recipe that was not given.
 Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint);

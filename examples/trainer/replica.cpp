@@ -1,5 +1,6 @@
 #include "replica.hpp"
 
+#include <algorithm>
 #include <type_traits>
 #include <variant>
 
@@ -52,6 +53,19 @@ std::unique_ptr<Optimizer> make_optimizer(const Settings& settings, Module& mode
   });
 }
 
+/// A block is the unit with the most tensors.
+std::size_t block_bytes(Module& model) {
+  const std::vector<detail::Outline> units = detail::outline(model);
+  const auto block = std::max_element(units.begin(), units.end(), [](auto& left, auto& right) {
+    return left.parameters.size() < right.parameters.size();
+  });
+  std::size_t bytes = 0;
+  for (const Parameter& parameter : block->parameters) {
+    bytes += parameter.numel() * size_of(parameter.dtype());
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Replica::Replica(const Job& its_job, Ranks& its_ranks, Weights weights)
@@ -60,7 +74,7 @@ Replica::Replica(const Job& its_job, Ranks& its_ranks, Weights weights)
       model(build_model(job.model, job.settings, weights)),
       optimizer(make_optimizer(job.settings, *model, ranks)) {}
 
-std::vector<RankPlan> plan_replicas(const ModelSource& source, const Settings& settings) {
+ReplicaPlans plan_replicas(const ModelSource& source, const Settings& settings) {
   const Workload work{.samples = settings.micro_batch,
                       .context = settings.context,
                       .dtype = arithmetic_type(settings),
@@ -74,9 +88,13 @@ std::vector<RankPlan> plan_replicas(const ModelSource& source, const Settings& s
       .activations =
           std::visit([&](const auto& config) { return footprint(config, work); }, source.config)};
   const std::unique_ptr<LanguageModel> model = build_model(source, settings, Weights::unread);
-  return with_optimizer(settings, [&]<class Opt>(std::type_identity<Opt>, const auto& options) {
+  const auto plan_for = [&]<class Opt>(std::type_identity<Opt>, const auto& options) {
     return plan<Opt>(*model, run, options);
-  });
+  };
+  return {.ranks = with_optimizer(settings, plan_for),
+          .activations = run.activations,
+          .tensors = model->parameters().size(),
+          .block_bytes = block_bytes(*model)};
 }
 
 }  // namespace lockstep::trainer

@@ -22,7 +22,14 @@ struct Replica {
   std::unique_ptr<Optimizer> optimizer;
 };
 
+struct ReplicaPlans {
+  std::vector<RankPlan> ranks;
+  Footprint activations;
+  std::size_t tensors = 0;      ///< The number of the model's parameters.
+  std::size_t block_bytes = 0;  ///< Of a block's weights, while it runs.
+};
+
 /// What each rank's `Replica` would hold and send.
-std::vector<RankPlan> plan_replicas(const ModelSource& source, const Settings& settings);
+ReplicaPlans plan_replicas(const ModelSource& source, const Settings& settings);
 
 }  // namespace lockstep::trainer

@@ -26,7 +26,7 @@ constexpr const char* page_head = R"(<!doctype html>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; margin: 0; overflow-wrap: anywhere }
 h2 { font-size: 1.1rem; margin: 2rem 0 .3rem }
-p { margin: .2rem 0 .6rem; color: var(--soft) }
+p { margin: .2rem 0 .6rem; color: var(--soft) } .next { margin-top: 1.2rem }
 .tiles { display: flex; flex-wrap: wrap; gap: .6rem; margin: 1rem 0 }
 .tiles div { flex: 1 1 8rem; padding: .6rem .8rem; background: var(--tint); border-radius: 6px }
 .tiles b { display: block; font-size: 1.3rem; white-space: nowrap }
@@ -108,7 +108,9 @@ std::string tiles_html(const Summary& summary, const Settings& settings) {
   figure("last loss", summary.loss, 4);
   figure("validation loss", summary.val_loss, 4);
   figure("ms a step", summary.step_ms, 1);
-  figure("tokens a second", tokens_per_second(settings, summary.step_ms), 0);
+  if (const double pace = tokens_per_second(settings, summary.step_ms); std::isfinite(pace)) {
+    tile("tokens a second", count_text(static_cast<std::size_t>(pace)));
+  }
   tile("peak resident", size_text(summary.peak_resident));
   return html + "</div>\n";
 }
@@ -149,7 +151,8 @@ std::string time_html(const Summary& summary) {
   return concat(
       "<h2>Where the time went</h2>\n",
       summary.resumed_from > 0 ? concat("<p>Since step ", summary.resumed_from, ".</p>\n") : "",
-      bar_table(phases, {whole}, as_text), "<p></p><p>During the steps and checkpoints:</p>\n",
+      bar_table(phases, {whole}, as_text),
+      "<p class='next'>During the steps and checkpoints:</p>\n",
       bar_table({"computing", "collectives", "waiting", "disk"}, bars, as_text));
 }
 

@@ -40,7 +40,8 @@ detail::File lock_folder(const Path& folder) {
 
 }  // namespace
 
-RunFolder::RunFolder(const Settings& settings) : path_(settings.out), lock_(lock_folder(path_)) {
+RunFolder::RunFolder(const Settings& settings)
+    : path_(settings.out), existed_(detail::is_present(path_)), lock_(lock_folder(path_)) {
   const std::vector<Path> files = files_of_a_run(path_);
   if (files.empty() || settings.overwrite) {
     return;
@@ -53,6 +54,13 @@ RunFolder::RunFolder(const Settings& settings) : path_(settings.out), lock_(lock
   if (files.front() != checkpoints_name && files.front() != log_name) {
     detail::fail(path_.string(), " holds ", files.front().string(), ", but no run to resume. ",
                  "To train the model in it, give it as --model, with another --out");
+  }
+}
+
+RunFolder::~RunFolder() {
+  if (!existed_ && !detail::is_present(path_ / log_name)) {
+    ::unlink(lock_.name().c_str());
+    ::rmdir(path_.c_str());
   }
 }
 

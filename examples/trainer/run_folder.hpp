@@ -16,12 +16,15 @@ class RunFolder {
   /// Makes the folder, and locks it until the process ends, however it ends. Refuses one that holds
   /// an earlier run, unless --resume or --overwrite says what to do about that.
   explicit RunFolder(const Settings& settings);
+  /// A run that was refused leaves no folder of its own making.
+  ~RunFolder();
 
   /// Removes the files of an earlier run, and no others.
   void clear() const;
 
  private:
   Path path_;
+  bool existed_;
   detail::File lock_;
 };
 

@@ -27,7 +27,7 @@ std::vector<std::int32_t> prompt_ids(const Job& job, const SamplingOptions& opti
 
 void require_room(const Job& job) {
   const detail::MemoryLimit limit = detail::memory_limit();
-  const std::size_t needed = plan_replicas(job.model, job.settings).front().held.total();
+  const std::size_t needed = plan_replicas(job.model, job.settings).ranks.front().held.total();
   if (needed > limit.bytes) {
     detail::fail("the weights in ", job.settings.model, " need ", size_text(needed),
                  " of memory, but ", limit.source, " is ", size_text(limit.bytes));

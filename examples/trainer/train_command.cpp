@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "commands.hpp"
@@ -43,8 +44,8 @@ void announce(const Job& job) {
   const Settings& settings = job.settings;
   note(job.model.description(), ": ", count_text(job.parameters), " parameters",
        job.trainable < job.parameters ? ", " + count_text(job.trainable) + " of them trained" : "");
-  note("Data: ", count_text(job.train.size()), job.model.tokenizer ? " tokens" : " bytes or ids",
-       " in ", job.train.name(), ", and ", count_text(job.held_out.size()), " held out");
+  note("Data: ", count_text(job.train.size()), " tokens in ", job.train.name(), ", and ",
+       count_text(job.held_out.size()), " held out");
   note(settings.steps, " steps of ", settings.batch, " x ", settings.context, " tokens, on ",
        placement_text(settings));
   const std::size_t parts = detail::ceil_div(settings.batch, settings.micro_batch);
@@ -61,8 +62,7 @@ void prepare(Run& run, const Settings& settings, Ranks& processes) {
     run.folder.emplace(settings);
   }
   const Budget budget = process_budget(settings, processes);  // Also waits for the lock.
-  const std::optional<Checkpoint> checkpoint =
-      settings.resume ? find_checkpoint(settings.out / checkpoints_name) : std::nullopt;
+  const std::optional<Checkpoint> checkpoint = checkpoint_to_resume(settings);
   run.resuming = checkpoint.has_value();
   run.job = make_job(checkpoint ? inherit_flags(settings, *checkpoint) : settings);
 
@@ -89,21 +89,9 @@ void validate(Replica& replica, Summary& summary) {
   }
   summary.val_loss = loss.value_or(unknown);
   summary.interrupted = !loss;
-}
-
-/// Each token costs a pass over the weights, so a larger model gets a shorter sample.
-void closing_sample(Replica& replica, Summary& summary) {
-  const Job& job = replica.job;
-  const Tokens& text = job.held_out.empty() ? job.train : job.held_out;
-  const std::vector<std::int32_t> prompt =
-      text.slice({0, std::min<std::size_t>(text.size(), 8)}).to_vector();
-  const std::size_t tokens = std::clamp<std::size_t>(500'000'000 / job.parameters, 16, 400);
-  const std::vector<std::int32_t> more = continue_prompt(
-      replica, prompt, {.tokens = tokens, .temperature = 0.8, .seed = job.settings.seed});
-  const std::string whole = job.model.decode(prompt) + job.model.decode(more);
-  const std::size_t cut = detail::valid_utf8_prefix(job.model.decode(prompt));
-  summary.prompt = whole.substr(0, cut);
-  summary.continuation = whole.substr(cut);
+  if (!loss && replica.is_first()) {
+    note("Validation was interrupted");
+  }
 }
 
 /// One rank's whole life. The summary is complete on the first.
@@ -142,7 +130,7 @@ Summary train_rank(Run& run, Ranks& ranks) {
     meter.end_phase("validation");
   }
   if (!summary.interrupted) {
-    closing_sample(replica, summary);
+    std::tie(summary.prompt, summary.continuation) = closing_sample(replica);
     meter.end_phase("sample");
   }
   if (!settings.trace.empty()) {

@@ -1,0 +1,35 @@
+# These run the lockstep program as a user would.
+
+if(NOT TARGET lockstep_program)
+  return()
+endif()
+
+lockstep_suite(trainer nlohmann_json::nlohmann_json)
+add_dependencies(test_trainer lockstep_program)
+list(JOIN lockstep_mpirun " " mpirun)
+target_compile_definitions(test_trainer PRIVATE
+  LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep_program>" LOCKSTEP_MPIRUN="${mpirun}"
+  LOCKSTEP_SANITIZED=$<BOOL:${LOCKSTEP_SANITIZE}>)
+target_compile_options(test_trainer PRIVATE -O0)
+
+# A sanitizer's own memory would swamp what the plan predicts.
+set(check_plan ${CMAKE_CURRENT_SOURCE_DIR}/check_plan $<TARGET_FILE:lockstep_program>)
+if(NOT LOCKSTEP_SANITIZE)
+  add_test(NAME "trainer: plan predicts the peak and the traffic" COMMAND ${check_plan} quick)
+  set_tests_properties("trainer: plan predicts the peak and the traffic" PROPERTIES
+    LABELS trainer TIMEOUT 300)
+endif()
+
+function(lockstep_trainer_mpi_test name)
+  lockstep_mpi_test("${name}" ${ARGN})
+  set_property(TEST "mpi: ${name}" APPEND PROPERTY LABELS trainer)
+endfunction()
+
+if(TARGET lockstep::mpi AND MPIEXEC_EXECUTABLE)
+  lockstep_trainer_mpi_test("the program gives the bits of threads" test_trainer "[mpi-bits]")
+  lockstep_trainer_mpi_test("the program stops, fails and resumes" test_trainer "[mpi-endings]")
+  if(NOT LOCKSTEP_SANITIZE)
+    lockstep_trainer_mpi_test("plan predicts the peak and the traffic"
+      ${check_plan} mpi ${lockstep_mpirun})
+  endif()
+endif()
