@@ -208,6 +208,7 @@ TEST_CASE("having no parameters, or no such stage, is an error at construction")
     launch(1, [&](auto& comm) { ShardedOptimizer<SGD>(stage, parameters, comm); });
   };
   CHECK_THROWS_WITH(construct(2, {}), contains("no parameters"));
+  CHECK_THROWS_WITH(construct(2, {Parameter()}), contains("parameter is undefined"));
   CHECK_THROWS_WITH(construct(4, {zero_to_nine()}), contains("stage is 4"));
   CHECK_THROWS_WITH(construct(-1, {zero_to_nine()}), contains("stage is -1"));
   CHECK_THROWS_WITH(launch(2,

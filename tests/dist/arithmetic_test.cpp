@@ -1,5 +1,8 @@
 // Scenarios that give other trainers a wrong answer.
 
+#include <chrono>
+#include <thread>
+
 #include "dist/problem.hpp"
 
 namespace lockstep::testing {
@@ -55,6 +58,23 @@ struct Repeating : Module {
       x = tanh(again(x));
     }
     return x;
+  }
+};
+
+/// Adds 1 to each weight, and is slow on every chunk but the first.
+struct LateRule {
+  static constexpr std::string_view name = "Late";
+  struct Options {
+    double lr = 0;
+  };
+  static std::vector<Slot> slots(const Options&, const Shape&, DType) { return {}; }
+
+  template <class T>
+  static void update(const Options& /*options*/, Update<T>& update) {
+    update.each([](const Window<T>& window) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(20 * window.range.begin));
+      window.weights[0] += 1;
+    });
   }
 };
 
@@ -220,6 +240,17 @@ TEST_CASE("a write to a weight after sharding takes effect or throws") {
   } else {
     check_all_failed(outcome, {"parameter w is sharded"});
   }
+}
+
+TEST_CASE("reading a weight after a step waits for the chunks that are still on their way") {
+  const auto seen = results_of(2, [](TestComm& comm) {
+    const Parameter w(doubles({2}, {1, 2}));
+    ZeroOptimizer<PlainOptimizer<LateRule>, 2> optimizer({w}, comm, {}, {.overlap = Overlap::on});
+    sum(w).backward();
+    optimizer.step();
+    return w.to_vector();
+  });
+  CHECK(seen == std::vector(2, Numbers{2, 3}));
 }
 
 TEST_CASE("frozen parameters stay as they were, whichever they are") {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "lockstep/autograd/tensor.hpp"
+#include "lockstep/kernels/fold.hpp"
 
 namespace lockstep {
 
@@ -85,8 +86,8 @@ inline Graph& graph() {
 
 /// `sum = left + right`
 inline void add_tensors(const Tensor& left, const Tensor& right, const Tensor& sum) {
-  dispatch(sum.dtype(),
-           [&]<class T>(T) { sum.mutable_array<T>() = left.array<T>() + right.array<T>(); });
+  add_values(Access::bytes(left), Access::bytes(right), Access::bytes(sum), sum.dtype(),
+             sum.numel());
 }
 
 }  // namespace detail

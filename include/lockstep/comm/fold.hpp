@@ -12,8 +12,8 @@
 
 #include "lockstep/core/arena.hpp"
 #include "lockstep/core/dtype.hpp"
-#include "lockstep/core/eigen.hpp"
 #include "lockstep/core/range.hpp"
+#include "lockstep/core/simd.hpp"
 
 namespace lockstep {
 
@@ -83,23 +83,35 @@ void fold_blocks(std::span<const void* const> copies, std::span<void* const> res
   }
 }
 
-/// The same for sums of float or double, which is what gradients need. In Eigen's hands a block
+/// The same for sums of float or double, which is what gradients need. A block of `Count` vectors
 /// stays in registers from its first copy to its last result.
-template <class T, std::size_t Width>
-[[gnu::flatten]] void add_blocks(std::span<const void* const> copies,
-                                 std::span<void* const> results, Range& range, bool mean) {
-  using Fixed = Eigen::Array<T, Width, 1>;
-  const Range blocks = take_blocks(range, Width);
-  for (std::size_t begin = blocks.begin; begin < blocks.end; begin += Width) {
-    Fixed total = Fixed::Map(static_cast<const T*>(copies[0]) + begin);
+template <class T, std::size_t Count>
+void add_blocks(std::span<const void* const> copies, std::span<void* const> results, Range& range,
+                bool mean) {
+  const Range blocks = take_blocks(range, Count * lanes<T>);
+  for (std::size_t begin = blocks.begin; begin < blocks.end; begin += Count * lanes<T>) {
+    Vec<T> total[Count];
+#pragma GCC unroll 8
+    for (std::size_t index = 0; index < Count; ++index) {
+      total[index] = load(static_cast<const T*>(copies[0]) + begin + index * lanes<T>);
+    }
     for (const void* copy : copies.subspan(1)) {
-      total += Fixed::Map(static_cast<const T*>(copy) + begin);
+#pragma GCC unroll 8
+      for (std::size_t index = 0; index < Count; ++index) {
+        total[index] += load(static_cast<const T*>(copy) + begin + index * lanes<T>);
+      }
     }
     if (mean) {
-      total /= static_cast<T>(copies.size());
+#pragma GCC unroll 8
+      for (std::size_t index = 0; index < Count; ++index) {
+        total[index] /= static_cast<T>(copies.size());
+      }
     }
     for (void* result : results) {
-      Fixed::Map(static_cast<T*>(result) + begin) = total;
+#pragma GCC unroll 8
+      for (std::size_t index = 0; index < Count; ++index) {
+        store(static_cast<T*>(result) + begin + index * lanes<T>, total[index]);
+      }
     }
   }
 }
@@ -116,9 +128,8 @@ void fold_range(std::span<const void* const> copies, std::span<void* const> resu
       range.begin = head.end;
       fold_blocks<Operation, T, 1>(copies, results, head, mean);
     }
-    constexpr std::size_t lanes = Eigen::internal::packet_traits<T>::size;
-    add_blocks<T, 8 * lanes>(copies, results, range, mean);
-    add_blocks<T, lanes>(copies, results, range, mean);
+    add_blocks<T, 8>(copies, results, range, mean);
+    add_blocks<T, 1>(copies, results, range, mean);
   } else {
     fold_blocks<Operation, T, 32>(copies, results, range, mean);
   }

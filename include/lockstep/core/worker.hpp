@@ -1,9 +1,9 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <future>
+#include <list>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -69,7 +69,7 @@ class Worker {
   Lane lane_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::packaged_task<void()>> jobs_;
+  std::list<std::packaged_task<void()>> jobs_;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -157,8 +157,9 @@ class Conductor {
     channel_.group().tally(first_call, Op::max, "the order of the layers", caller());
     std::vector<std::size_t> order(units_.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin() + 1, order.end(), [&](std::size_t left, std::size_t right) {
-      return first_call[left] < first_call[right];
+    std::sort(order.begin() + 1, order.end(), [&](std::size_t left, std::size_t right) {
+      return first_call[left] == first_call[right] ? left < right
+                                                   : first_call[left] < first_call[right];
     });
     following_.assign(units_.size(), never);
     std::size_t previous = 0;

@@ -41,11 +41,10 @@ class FlatGradients {
                           policy.shards_parameters() ? disk : nullptr);
     }
     for (const Segment& segment : layout.segments) {
-      const Tensor view =
-          Access::over(forming_, segment.range.begin, segment.parameter.shape(), policy.compute);
-      leaf_of(segment.parameter).place = [view, storage = forming_] {
-        storage->acquire();
-        return view;
+      leaf_of(segment.parameter).place = [this, &segment] {
+        forming_->acquire();
+        return Access::over(forming_, segment.range.begin, segment.parameter.shape(),
+                            policy_.compute);
       };
       leaf_of(segment.parameter).gradient = {};
     }

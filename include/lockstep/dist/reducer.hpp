@@ -43,6 +43,7 @@ class Reducer {
   void make_buckets(std::vector<std::size_t> order) {
     std::erase_if(order, [&](std::size_t unit) { return units_[unit].gradients() == nullptr; });
     std::vector<std::size_t> bytes;
+    bytes.reserve(order.size());
     for (const std::size_t unit : order) {
       bytes.push_back(units_[unit].gradients()->layout().size() * size_of(policy_.gradient_type()));
     }

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,7 +45,7 @@ class Unit {
   }
 
   const std::string& name() const { return name_; }
-  const std::deque<FlatWeights>& weights() const { return weights_; }
+  const std::list<FlatWeights>& weights() const { return weights_; }
   /// Null if the unit has nothing to train.
   FlatGradients* gradients() { return gradients_ ? &*gradients_ : nullptr; }
 
@@ -152,7 +153,7 @@ class Unit {
   std::size_t number_;
   const Policy& policy_;
   Channel& channel_;
-  std::deque<FlatWeights> weights_;
+  std::list<FlatWeights> weights_;
   std::optional<FlatGradients> gradients_;
   bool requested_ = false;
   std::size_t users_ = 0;

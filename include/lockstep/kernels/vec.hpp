@@ -1,6 +1,6 @@
 #pragma once
 
-// The widest vector of the target, and loops over arrays of any length. Kernels are written once
+// Arithmetic on vectors, and loops over arrays of any length. Kernels are written once
 // against `Vec`, and their bits never depend on an address: no loop peels for alignment.
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "lockstep/core/eigen.hpp"
+#include "lockstep/core/simd.hpp"
 
 // Keeps the compiler to one copy of a function's machine code.
 #ifdef __clang__
@@ -21,21 +21,6 @@
 #endif
 
 namespace lockstep::detail {
-
-template <class T>
-using Packet = typename Eigen::internal::packet_traits<T>::type;
-
-template <class T>
-inline constexpr std::size_t lanes = Eigen::internal::packet_traits<T>::size;
-
-template <class T, std::size_t Count>
-struct VectorOf {
-  using Type [[gnu::vector_size(Count * sizeof(T))]] = T;
-};
-
-/// Has the arithmetic operators, comparisons, `?:` and `[]`. A `T` operand applies to every lane.
-template <class T>
-using Vec = typename VectorOf<T, lanes<T>>::Type;
 
 template <class V>
 concept Vector = std::is_same_v<V, Vec<float>> || std::is_same_v<V, Vec<double>>;
@@ -60,18 +45,6 @@ V lane_numbers() {
     return V{Number...};
   }
   (std::make_index_sequence<sizeof(V) / sizeof(V{}[0])>{});
-}
-
-template <class T>
-Vec<T> load(const T* from) {
-  Vec<T> vector;
-  std::memcpy(&vector, from, sizeof vector);
-  return vector;
-}
-
-template <class T>
-void store(T* to, Vec<T> vector) {
-  std::memcpy(to, &vector, sizeof vector);
 }
 
 /// Reads only `count` elements. The other lanes hold `padding`.
