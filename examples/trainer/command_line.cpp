@@ -12,7 +12,7 @@
 namespace lockstep::trainer {
 namespace {
 
-constexpr std::array<std::pair<const char*, const char*>, 5> commands{{
+constexpr std::array<std::pair<const char*, const char*>, 5> command_help{{
     {"train", "Train a model from scratch, or fine-tune one"},
     {"eval", "Measure a model's loss and perplexity"},
     {"sample", "Continue a prompt"},
@@ -54,7 +54,7 @@ std::optional<Call> parse_command_line(std::vector<std::string> arguments) {
   app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
   app.require_subcommand(1);
   app.get_formatter()->column_width(28);
-  for (const auto& [name, help] : commands) {
+  for (const auto& [name, help] : command_help) {
     CLI::App& command = *app.add_subcommand(name, help);
     for (const FlagGroup& group : flag_groups()) {
       for (const Flag& flag : group.flags) {
@@ -66,7 +66,7 @@ std::optional<Call> parse_command_line(std::vector<std::string> arguments) {
   }
 
   const std::string first = arguments.at(0);
-  const bool known = std::any_of(commands.begin(), commands.end(),
+  const bool known = std::any_of(command_help.begin(), command_help.end(),
                                  [&](const auto& command) { return first == command.first; });
   if (!known && first != "--help" && first != "-h" && first != "--version") {
     refuse_call(first, " is not a command. Begin with train, eval, sample, tokenize or plan");

@@ -96,7 +96,7 @@ class TomlScanner {
   }
 
   void skip_blanks() {
-    while (take(" ") || take("\t")) {
+    while (take(" ") || take("\t") || take("\u00a0")) {  // Text from the web has the last.
     }
     if (take("#")) {
       take_until("\r\n");

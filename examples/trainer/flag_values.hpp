@@ -88,8 +88,7 @@ inline FlagValue any_text(std::string Settings::*member) {
 /// An empty one is most likely a shell variable that was never set.
 template <class Member>
 FlagValue name(Member Settings::*member, const char* placeholder) {
-  return {placeholder, "a name that is not empty",
-          [=](Settings& settings, const std::string& text) {
+  return {placeholder, "a name", [=](Settings& settings, const std::string& text) {
             settings.*member = text;
             return !text.empty();
           }};
@@ -97,7 +96,7 @@ FlagValue name(Member Settings::*member, const char* placeholder) {
 
 template <class Element>
 FlagValue names(std::vector<Element> Settings::*member, const char* placeholder) {
-  return {placeholder, "a name that is not empty",
+  return {placeholder, "a name",
           [=](Settings& settings, const std::string& text) {
             (settings.*member).emplace_back(text);
             return !text.empty();

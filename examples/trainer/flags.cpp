@@ -169,8 +169,8 @@ Settings read_settings(const Flags& flags) {
     }
     for (const std::string& text : texts) {
       if (!flag->value.store(settings, text)) {
-        refuse_call("--", flag_name, " is ", detail::excerpt(text), ", but must be ",
-                    flag->value.expected);
+        refuse_call("--", flag_name, " is ", text.empty() ? "empty" : detail::excerpt(text),
+                    ", but must be ", flag->value.expected);
       }
     }
   }

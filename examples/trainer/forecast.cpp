@@ -18,7 +18,7 @@ namespace {
 constexpr std::size_t kibibyte = 1024;
 constexpr std::size_t mebibyte = 1024 * kibibyte;
 constexpr std::size_t program_bytes = 10 * mebibyte;  // Code, libraries and file buffers.
-constexpr std::size_t mpi_bytes = 8 * mebibyte;
+constexpr std::size_t mpi_bytes = 11 * mebibyte;
 constexpr std::size_t thread_bytes = 128 * kibibyte;
 constexpr std::size_t bytes_a_tensor = 4 * kibibyte;  // A rank's records of one parameter.
 constexpr std::size_t tokenizer_bytes_a_token = 400;
@@ -39,7 +39,8 @@ std::size_t rank_overhead(const RankPlan& rank, const ReplicaPlans& plans,
                           const Settings& settings) {
   const std::size_t part_pages = std::min(rank.at_peak.total() / 4, detail::huge_page);
   const bool computes = rank.at_peak.activations > 0;
-  return thread_bytes + plans.tensors * bytes_a_tensor + part_pages +
+  const std::size_t peers = settings.world * (40 + 2 * plans.tensors);  // Where their chunks are.
+  return thread_bytes + plans.tensors * bytes_a_tensor + peers + part_pages +
          (computes ? arena_hole(plans, settings) : 0);
 }
 

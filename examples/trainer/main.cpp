@@ -21,7 +21,11 @@ namespace {
 Settings settings_of(Call call) {
   const Settings typed = read_settings(call.flags);
   if (!typed.config.empty()) {
-    call.flags.merge(read_config_file(typed.config, call.command));
+    Flags filed = read_config_file(typed.config, call.command);
+    if (filed.empty()) {
+      note(typed.config.string(), " sets no flag of ", call.command);
+    }
+    call.flags.merge(filed);
   }
   return read_settings(call.flags);
 }

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <iomanip>
+#include <sstream>
 
 #include "lockstep/core/error.hpp"
 
@@ -72,7 +73,9 @@ std::string exact_text(double value) {
 }
 
 std::string fixed_text(double value, int decimals) {
-  return detail::concat(std::fixed, std::setprecision(decimals), value);
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(decimals) << value;
+  return text.str();
 }
 
 std::string count_text(std::size_t count) {

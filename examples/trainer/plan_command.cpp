@@ -23,6 +23,9 @@ std::size_t whole_bytes(double bytes) {
 
 /// Adds what --compute-seconds and --bandwidth tell of sending `sent` bytes a step.
 void add_network(Json& object, const Settings& settings, double sent) {
+  if (settings.bandwidth) {
+    object["send_seconds"] = sent / static_cast<double>(*settings.bandwidth);
+  }
   if (!settings.compute_seconds) {
     return;
   }
@@ -46,6 +49,9 @@ std::string paper_text(const Json& answer, const Settings& settings) {
       rows.back().push_back(cell);
       rows.front().resize(std::max(rows.front().size(), rows.back().size()), heading);
     };
+    if (stage.contains("send_seconds")) {
+      add_column("sending", fixed_text(stage["send_seconds"], 3) + " s");
+    }
     if (stage.contains("efficiency")) {
       add_column("efficiency", efficiency_text(stage));
     }
@@ -114,6 +120,9 @@ void plan_run(const Settings& given) {
       " x ", settings.context, " tokens a step, on ", placement_text(settings), "\n\n",
       ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.peak),
       settings.backend == "mpi" ? " in each process\n" : "\n");
+  if (answer.contains("send_seconds")) {
+    text += "Sending takes " + fixed_text(answer["send_seconds"], 3) + " s a step\n";
+  }
   if (answer.contains("efficiency")) {
     text += "Efficiency without overlap: " + efficiency_text(answer) + '\n';
   }
@@ -133,9 +142,6 @@ void plan_run(const Settings& given) {
 void plan_command(Settings settings) {
   if (started_by_mpirun()) {  // Otherwise `--backend mpi --world N` plans a job without being one.
     choose_backend(settings);
-  }
-  if (settings.bandwidth && !settings.compute_seconds) {
-    refuse_call("--bandwidth needs --compute-seconds, to give an efficiency");
   }
   if (settings.parameters) {
     plan_paper(settings, *settings.parameters);

@@ -36,7 +36,6 @@ Flags recipe_flags(const Settings& settings) {
               {"no-shuffle", {settings.no_shuffle ? "true" : "false"}},
               {"optimizer", {settings.optimizer}},
               {"lr", {exact_text(settings.lr)}},
-              {"min-lr", {exact_text(settings.min_lr)}},
               {"warmup", {whole(settings.warmup)}},
               {"schedule", {settings.schedule}},
               {"beta1", {exact_text(settings.beta1)}},
@@ -46,6 +45,9 @@ Flags recipe_flags(const Settings& settings) {
               {"clip", {exact_text(settings.clip)}},
               {"precision", {settings.precision}},
               {"half-grads", {settings.half_grads ? "true" : "false"}}};
+  if (settings.gave("min-lr")) {  // Otherwise it follows --lr.
+    flags["min-lr"] = {exact_text(settings.min_lr)};
+  }
   if (settings.dropout) {
     flags["dropout"] = {exact_text(*settings.dropout)};
   }
@@ -96,10 +98,10 @@ bool reads_own_folder(const Job& job) {
 }  // namespace
 
 Recipe recipe_of(const Job& job) {
-  Recipe recipe{{"data", detail::concat(job.train.size(), " tokens with the hash ", std::hex,
-                                        job.train.fingerprint())},
-                {"model", job.model.description()},
-                {"trainable", std::to_string(job.trainable)}};
+  Recipe recipe{
+      {"data", detail::concat(job.train.size(), " tokens with the hash ", job.train.fingerprint())},
+      {"model", job.model.description()},
+      {"trainable", std::to_string(job.trainable)}};
   if (!job.model.folder.empty()) {
     recipe["first weights"] = folder_fingerprint(job.model.folder);
   }

@@ -9,7 +9,7 @@ add_dependencies(test_trainer lockstep_program)
 list(JOIN lockstep_mpirun " " mpirun)
 target_compile_definitions(test_trainer PRIVATE
   LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep_program>" LOCKSTEP_MPIRUN="${mpirun}"
-  LOCKSTEP_SANITIZED=$<BOOL:${LOCKSTEP_SANITIZE}>)
+  $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOCKSTEP_SANITIZED>)
 target_compile_options(test_trainer PRIVATE -O0)
 
 # A sanitizer's own memory would swamp what the plan predicts.

@@ -21,8 +21,9 @@ TEST_CASE("a flag out of range is a wrong call that names the value") {
         "bucket 0",    "timeout 0",      "backend gloo",  "model huge",     "width 15",
         "save-every 0"}) {
     const std::size_t space = flag.find(' ');
-    here.refuses(small_run + "--" + flag, 2,
-                 {"--" + flag.substr(0, space) + " is " + flag.substr(space + 1)});
+    const std::string name = "--" + flag.substr(0, space);
+    const std::string value = flag.substr(space + 1);
+    here.refuses(words(small_run, name, value), 2, {words(name, "is") + value});
   }
 }
 
@@ -112,6 +113,10 @@ TEST_CASE("a fault in a config file is named with its line") {
   };
   refuses("stpes = 3", "stpes is not a flag");
   refuses("steps = 2", "set twice");
+  refuses(
+      "world =\xC2\xA0"
+      "0",
+      "--world is 0");
   refuses("world = 0", "--world is 0");
   refuses("world = [1, 2]", "one value");
   refuses("lr = 0,01", "should end");

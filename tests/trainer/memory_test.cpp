@@ -105,9 +105,9 @@ TEST_CASE("ten times the steps take no more memory") {
   const Json brief = here.json(run + "100");
   const Json longer = here.json(run + "1000");
   CHECK(longer["ranks"] == brief["ranks"]);
-  if (LOCKSTEP_SANITIZED == 0) {  // A sanitizer holds on to freed memory.
-    CHECK(longer["peak_resident_bytes"] < brief["peak_resident_bytes"].get<int>() + (1 << 20));
-  }
+#ifndef LOCKSTEP_SANITIZED  // A sanitizer holds on to freed memory.
+  CHECK(longer["peak_resident_bytes"] < brief["peak_resident_bytes"].get<int>() + (1 << 20));
+#endif
 }
 
 TEST_CASE("ten times the context takes at most ten times the activations") {

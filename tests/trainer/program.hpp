@@ -19,6 +19,11 @@
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"
 
+#ifndef LOCKSTEP_PROGRAM  // The build gives the paths of its own.
+#define LOCKSTEP_PROGRAM "lockstep"
+#define LOCKSTEP_MPIRUN "mpirun -n"
+#endif
+
 using Json = nlohmann::json;
 using std::to_string;
 
@@ -27,6 +32,13 @@ inline const std::string small_model =
     " --data text.txt --layers 2 --heads 2 --width 16 --context 8 ";
 inline const std::string small_run =
     "train" + small_model + "--batch 17 --micro-batch 2 --dropout 0.1 --clip 0.5 --steps 6 ";
+
+template <class... Parts>
+std::string words(const Parts&... parts) {
+  std::ostringstream text;
+  ((text << parts << ' '), ...);
+  return text.str();
+}
 
 inline std::string placed(unsigned world, unsigned stage) {
   return " --world " + to_string(world) + " --zero " + to_string(stage) + " ";

@@ -17,11 +17,10 @@ TEST_CASE("fifty runs killed at random end as if undisturbed") {
   for (int killed = 0, trial = 0; killed < 50; ++trial) {
     REQUIRE(trial < 200);
     const std::string out = "run" + to_string(trial);
-    const std::string resume =
-        " --resume --out " + out + " --save-every " + to_string(1 + below(3));
+    const std::string resume = words("--resume --out", out, "--save-every", 1 + below(3));
     bool was_killed = false;
     for (unsigned attempts = 1 + below(2); attempts > 0; --attempts) {
-      Child child = here.start(run + somewhere() + resume);
+      Child child = here.start(words(run, somewhere(), resume));
       const unsigned step = below(steps + 1);
       child.await([&] { return here.steps_logged(out) >= step; });
       std::this_thread::sleep_for(std::chrono::microseconds(below(10'000)));
@@ -32,7 +31,7 @@ TEST_CASE("fifty runs killed at random end as if undisturbed") {
       was_killed = was_killed || ended.status != 0;
     }
     killed += was_killed ? 1 : 0;
-    const Json summary = here.json(run + somewhere() + resume);
+    const Json summary = here.json(words(run, somewhere(), resume));
     resumed_midway += summary["resumed_from"] > 0 && summary["resumed_from"] < steps ? 1 : 0;
     CHECK(here.same_weights(out, "whole"));
     CHECK(here.log(out) == here.log("whole"));
@@ -61,7 +60,8 @@ TEST_CASE("a stopped run resumes with no flag but its folder, and a finished one
     CHECK(here.same_weights("run", "whole"));
     CHECK(here.log("run") == here.log("whole"));
   }
-  CHECK(here.json("train --resume --out run --steps 8")["steps"] == 8);
+  CHECK(here.json("train --resume --out run --steps 8 --lr 1e-6")["steps"] == 8);
+  CHECK(here.log("run").back()["lr"] < 1e-6);  // The end of the cosine has moved down with it.
 }
 
 TEST_CASE("a signal finishes the step, saves and succeeds") {
@@ -69,7 +69,7 @@ TEST_CASE("a signal finishes the step, saves and succeeds") {
   const std::string run = small_run + "--schedule constant --overwrite ";
   for (const int signal : {SIGINT, SIGTERM}) {
     const std::string out = "run" + to_string(signal);
-    Child child = here.start(run + placed(3, 2) + "--steps 1e9 --json --out " + out);
+    Child child = here.start(words(run, placed(3, 2), "--steps 1e9 --json --out", out));
     child.await([&] { return here.steps_logged(out) >= 2; });
     child.signal(signal);
     const Ended ended = child.wait();
@@ -77,8 +77,8 @@ TEST_CASE("a signal finishes the step, saves and succeeds") {
     const std::size_t done = Json::parse(ended.out)["steps"];
     CHECK(here.steps_logged(out) == done);
     const std::string steps = " --steps " + to_string(done + 2);
-    CHECK(here.json("train --resume --out " + out + steps)["resumed_from"] == done);
-    here.json(run + "--out whole" + steps);
+    CHECK(here.json(words("train --resume --out", out, steps))["resumed_from"] == done);
+    here.json(words(run, "--out whole", steps));
     CHECK(here.same_weights(out, "whole"));
   }
 }
