@@ -3,6 +3,8 @@
 option(LOCKSTEP_NATIVE "Optimise the project's programs for this CPU" ON)
 option(LOCKSTEP_WERROR "Treat warnings in the project's programs as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers for the project's programs, as for -fsanitize=")
+# In this form the value can also stand inside a generator expression.
+string(REPLACE "," "$<COMMA>" LOCKSTEP_SANITIZE "${LOCKSTEP_SANITIZE}")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)

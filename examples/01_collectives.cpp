@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/comm/threads.hpp"
 #include "tutorial.hpp"
 
 using namespace lockstep;

@@ -10,6 +10,9 @@
 #include <span>
 #include <vector>
 
+#include "lockstep/comm/threads.hpp"
+#include "lockstep/dist/ddp.hpp"
+#include "lockstep/optim/sgd.hpp"
 #include "tutorial.hpp"
 
 using namespace lockstep;

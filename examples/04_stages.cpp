@@ -15,6 +15,7 @@
 #include <cstdio>
 #include <vector>
 
+#include "lockstep/lockstep.hpp"
 #include "tutorial.hpp"
 
 using namespace lockstep;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/lockstep.hpp"
 #include "tutorial.hpp"
 
 using namespace lockstep;

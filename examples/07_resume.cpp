@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "lockstep/io.hpp"
+#include "lockstep/lockstep.hpp"
 #include "tutorial.hpp"
 
 using namespace lockstep;

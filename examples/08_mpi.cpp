@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "lockstep/comm/mpi.hpp"
+#include "lockstep/lockstep.hpp"
 #include "tutorial.hpp"
 
 using namespace lockstep;

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "lockstep/data/idx.hpp"
+#include "lockstep/lockstep.hpp"
 #include "tutorial.hpp"
 
 using namespace lockstep;

@@ -11,7 +11,9 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/lockstep.hpp"
+#include "lockstep/dist/micro_batch.hpp"
+#include "lockstep/nn/layers.hpp"
+#include "lockstep/optim/optimizer.hpp"
 
 namespace tutorial {
 
