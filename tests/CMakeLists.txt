@@ -9,15 +9,24 @@ target_compile_definitions(lockstep_test_main PUBLIC
 target_link_libraries(lockstep_test_main PUBLIC Catch2::Catch2 lockstep_flags)
 target_compile_options(lockstep_test_main PRIVATE -O0)
 
+option(LOCKSTEP_ONE_SUITE "Build the library's suites as one program, which is less work in all" OFF)
+
 # lockstep_suite(<folder> <libraries>...) builds the folder's *_test.cpp files as test_<folder> and
 # labels its cases <folder>. They share one translation unit, so the library is compiled once.
+# With LOCKSTEP_ONE_SUITE the folders share one too, so no two of them may use the same name.
 function(lockstep_suite folder)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*_test.cpp)
-  add_executable(test_${folder} ${sources})
-  set_target_properties(test_${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  if(LOCKSTEP_ONE_SUITE AND IS_DIRECTORY ${PROJECT_SOURCE_DIR}/include/lockstep/${folder})
+    set(folder library)
+  endif()
+  if(NOT TARGET test_${folder})
+    add_executable(test_${folder})
+    set_target_properties(test_${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    catch_discover_tests(test_${folder} TEST_PREFIX "${folder}: "
+      PROPERTIES LABELS ${folder} TIMEOUT 300)
+  endif()
+  target_sources(test_${folder} PRIVATE ${sources})
   target_link_libraries(test_${folder} PRIVATE lockstep_test_main ${ARGN})
-  catch_discover_tests(test_${folder} TEST_PREFIX "${folder}: "
-    PROPERTIES LABELS ${folder} TIMEOUT 300)
 endfunction()
 
 add_library(lockstep_everything INTERFACE)
