@@ -9,24 +9,18 @@ target_compile_definitions(lockstep_test_main PUBLIC
 target_link_libraries(lockstep_test_main PUBLIC Catch2::Catch2 lockstep_flags)
 target_compile_options(lockstep_test_main PRIVATE -O0)
 
-option(LOCKSTEP_ONE_SUITE "Build the library's suites as one program, which is less work in all" OFF)
+function(_lockstep_test_program name sources)
+  add_executable(test_${name} ${sources})
+  set_target_properties(test_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(test_${name} PRIVATE lockstep_test_main ${ARGN})
+  catch_discover_tests(test_${name} TEST_PREFIX "${name}: " PROPERTIES LABELS ${name} TIMEOUT 300)
+endfunction()
 
 # lockstep_suite(<folder> <libraries>...) builds the folder's *_test.cpp files as test_<folder> and
 # labels its cases <folder>. They share one translation unit, so the library is compiled once.
-# With LOCKSTEP_ONE_SUITE the folders share one too, so no two of them may use the same name.
 function(lockstep_suite folder)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*_test.cpp)
-  if(LOCKSTEP_ONE_SUITE AND IS_DIRECTORY ${PROJECT_SOURCE_DIR}/include/lockstep/${folder})
-    set(folder library)
-  endif()
-  if(NOT TARGET test_${folder})
-    add_executable(test_${folder})
-    set_target_properties(test_${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-    catch_discover_tests(test_${folder} TEST_PREFIX "${folder}: "
-      PROPERTIES LABELS ${folder} TIMEOUT 300)
-  endif()
-  target_sources(test_${folder} PRIVATE ${sources})
-  target_link_libraries(test_${folder} PRIVATE lockstep_test_main ${ARGN})
+  _lockstep_test_program(${folder} "${sources}" ${ARGN})
 endfunction()
 
 add_library(lockstep_everything INTERFACE)
@@ -41,8 +35,20 @@ file(GENERATE OUTPUT syntax.flags CONTENT
 set(lockstep_check_syntax
   ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only @${CMAKE_CURRENT_BINARY_DIR}/syntax.flags)
 
+# The folders that mirror the library's can share a unit too, so no two may use the same name.
+option(LOCKSTEP_ONE_SUITE "Build the library's suites as one program, which is less work in all" OFF)
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
-  add_subdirectory(${folder})
+  cmake_path(GET folder FILENAME name)
+  if(LOCKSTEP_ONE_SUITE AND IS_DIRECTORY ${PROJECT_SOURCE_DIR}/include/lockstep/${name})
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+    list(APPEND joined_sources ${sources})
+  else()
+    add_subdirectory(${folder})
+  endif()
 endforeach()
+if(LOCKSTEP_ONE_SUITE)
+  _lockstep_test_program(library "${joined_sources}" lockstep::io)
+endif()
