@@ -13,7 +13,12 @@ function(_lockstep_test_program name sources)
   add_executable(test_${name} ${sources})
   set_target_properties(test_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(test_${name} PRIVATE lockstep_test_main ${ARGN})
-  catch_discover_tests(test_${name} TEST_PREFIX "${name}: " PROPERTIES LABELS ${name} TIMEOUT 300)
+  set(seconds 300)
+  if(LOCKSTEP_SANITIZE)
+    set(seconds 900)
+  endif()
+  catch_discover_tests(test_${name} TEST_PREFIX "${name}: "
+    PROPERTIES LABELS ${name} TIMEOUT ${seconds})
 endfunction()
 
 # lockstep_suite(<folder> <libraries>...) builds the folder's *_test.cpp files as test_<folder> and

@@ -49,7 +49,10 @@ double distance(const std::vector<T>& actual, const std::vector<U>& expected) {
   for (std::size_t index = 0; index < std::min(actual.size(), expected.size()); ++index) {
     const double wanted = expected[index];
     const double gap = std::abs(actual[index] - wanted) / std::max(1.0, std::abs(wanted));
-    worst = std::isnan(gap) ? infinity<double> : std::max(worst, gap);
+    if (std::isnan(gap)) {
+      return infinity<double>;
+    }
+    worst = std::max(worst, gap);
   }
   return worst;
 }

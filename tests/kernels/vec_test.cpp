@@ -16,7 +16,10 @@ double worst_error(double reach, Ours ours, double (*exact)(double)) {
   for (const T x : noise<T>(3000, 1, reach)) {
     const double wanted = exact(double{x});
     const double error = std::abs(ours(splat(x))[0] / wanted - 1);
-    worst = std::isnan(error) ? infinity<double> : std::max(worst, error);
+    if (std::isnan(error)) {
+      return infinity<double>;
+    }
+    worst = std::max(worst, error);
   }
   return worst / std::numeric_limits<T>::epsilon();
 }
