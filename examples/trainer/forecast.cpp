@@ -29,9 +29,10 @@ constexpr std::size_t tokenizer_bytes_a_token = 400;
 std::size_t arena_hole(const ReplicaPlans& plans, const Settings& settings) {
   const Footprint& activations = plans.activations;
   const bool gathers = settings.stage == 3 || settings.mixed();
-  const std::size_t head = activations.head - activations.kept;
+  const std::size_t lasting = std::min(activations.block, activations.kept);
+  const std::size_t head = activations.head - lasting;
   const std::size_t hole = gathers ? plans.block_bytes : std::min(head, plans.block_bytes);
-  const std::size_t reused = activations.block - std::min(activations.block, activations.kept);
+  const std::size_t reused = activations.block - lasting;
   return hole - std::min(hole, reused);
 }
 
