@@ -37,7 +37,7 @@ if(ZLIB_FOUND)
   endif()
 endif()
 
-if(TARGET lockstep::io AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/trainer/CMakeLists.txt)
+if(TARGET lockstep::io)
   find_package(CLI11 QUIET)
   if(CLI11_FOUND)
     add_subdirectory(trainer)

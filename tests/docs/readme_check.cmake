@@ -17,7 +17,7 @@ string(REGEX MATCHALL "[^\n]+" losses "${output}")
 list(LENGTH losses count)
 list(REMOVE_DUPLICATES losses)
 list(LENGTH losses distinct)
-# Guessing the mean of |x| gives a loss of 1 - 2 / pi = 0.36, so half of that takes learning.
-if(count LESS 2 OR NOT distinct EQUAL 1 OR NOT losses LESS 0.18)
+# Guessing the mean of |x| gives a loss of 1 - 2 / pi = 0.36, so a tenth of that takes learning.
+if(count LESS 2 OR NOT distinct EQUAL 1 OR NOT losses LESS 0.036)
   message(FATAL_ERROR "the loops should print one low loss, but printed:\n${output}")
 endif()

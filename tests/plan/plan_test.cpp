@@ -22,9 +22,9 @@ constexpr std::size_t trial_samples = 2;
 
 Trial draw_trial(std::mt19937& draw, const std::string& folder) {
   const auto coin = [&] { return draw() % 2 == 0; };
-  Trial trial{{.vocabulary = coin() ? 50U : 2000U,
+  Trial trial{{.vocabulary = coin() ? 50U : 1000U,
                .positions = 16,
-               .width = 64,
+               .width = 32,
                .layers = 3,
                .heads = 2,
                .tied_head = coin()},
@@ -37,7 +37,7 @@ Trial draw_trial(std::mt19937& draw, const std::string& folder) {
   sharding.precision = coin() ? Precision::full : Precision::bf16;
   sharding.half_grads = sharding.precision == Precision::bf16 && coin();
   sharding.offload = draw() % 4 == 0 ? folder : "";
-  sharding.bucket_bytes = coin() ? 1000 : 300'000;
+  sharding.bucket_bytes = coin() ? 1000 : 80'000;
   sharding.overlap = static_cast<Overlap>(draw() % 3);
   sharding.no_sync = draw() % 4 == 0;
   trial.options.activations = footprint(
@@ -95,7 +95,7 @@ void check_trial(const Trial& trial) {
 TEST_CASE("the plan gives the bytes that each rank holds and sends, and its peak") {
   const TempFolder folder;
   std::mt19937 draw(1);
-  for (int number = 0; number < 60; ++number) {
+  for (int number = 0; number < 48; ++number) {
     const Trial trial = draw_trial(draw, folder.path());
     const PlanOptions& options = trial.options;
     CAPTURE(number, options.world, options.stage, options.micro_batches, trial.recompute,

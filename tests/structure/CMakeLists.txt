@@ -60,7 +60,7 @@ file(CONFIGURE OUTPUT first_unit.cpp CONTENT "${text}")
 file(CONFIGURE OUTPUT second_unit.cpp CONTENT "#define SECOND_UNIT\n${text}")
 add_executable(two_units
   ${CMAKE_CURRENT_BINARY_DIR}/first_unit.cpp ${CMAKE_CURRENT_BINARY_DIR}/second_unit.cpp)
-target_INCLUDE_DIRectories(two_units PRIVATE ..)
+target_include_directories(two_units PRIVATE ..)
 target_compile_options(two_units PRIVATE -O0)
 target_link_libraries(two_units PRIVATE lockstep_everything lockstep_flags)
 add_test(NAME "structure: two translation units link and share a rank's state" COMMAND two_units)

@@ -162,11 +162,14 @@ class Planner {
     return most;
   }
 
-  /// A rank with no micro-batch only takes part in gathers.
+  /// A rank with no micro-batch only takes part in gathers, and steps its chunks a window at a
+  /// time.
   MemoryBytes idle_moment() const {
-    MemoryBytes most;
+    MemoryBytes most{.buffers = memory_window * size_of(policy_.compute)};
     for (const UnitBytes& unit : units_) {
-      most.params = std::max(most.params, policy_.shards_parameters() ? unit.working : 0);
+      if (policy_.shards_parameters() && unit.working > most.total()) {
+        most = {.params = unit.working};
+      }
     }
     return most;
   }
