@@ -2,6 +2,9 @@
 function(lockstep_example name)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE lockstep_flags ${ARGN})
+  if(name MATCHES "^[0-9]")
+    target_compile_options(${name} PRIVATE -O0) # A tutorial's model is tiny; compiling takes the time.
+  endif()
 endfunction()
 
 # An example checks each claim that it prints, so running it is a test.

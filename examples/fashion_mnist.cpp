@@ -104,13 +104,7 @@ struct Classifier : Sequential {
 double accuracy_of(Module& model, const Dataset& test, std::size_t count) {
   return evaluate(model, split_batch(count, 100), [&](const MicroBatch& samples) {
     const auto [x, y] = test.take(samples, [](std::size_t sample) { return sample; });
-    const std::vector<double> guesses = argmax(model(x)).to_vector();
-    const std::vector<double> labels = y.to_vector();
-    double right = 0;
-    for (std::size_t index = 0; index < labels.size(); ++index) {
-      right += guesses[index] == labels[index] ? 1 : 0;
-    }
-    return Tensor::full({}, right / static_cast<double>(labels.size()), DType::float64);
+    return accuracy(model(x), y);
   });
 }
 

@@ -114,6 +114,20 @@ TEST_CASE("cross_entropy with no target that counts is 0, and so is its gradient
   CHECK(logits.grad().to_vector() == Numbers{0, 0, 0});
 }
 
+TEST_CASE("accuracy is the share of the counted targets that have the largest logit") {
+  const Tensor logits = doubles({5, 2}, {1, 0, 1, 0, 0, 1, 0, 1, 0, 1});
+  CHECK(accuracy(logits, integers({5}, {0, 1, 1, 1, ignored_index})).item() == 0.75);
+  CHECK(accuracy(logits, integers({5}, {0, 1, 1, 1, 0}), 1).item() == 0.5);
+  CHECK_THROWS_WITH(accuracy(logits, integers({1}, {0})), contains("accuracy: targets of shape"));
+}
+
+TEST_CASE("a tensor prints its type, its shape and its first elements") {
+  CHECK(detail::concat(doubles({1, 2}, {1, 2.5})) == "float64 [1, 2] {1, 2.5}");
+  CHECK(detail::concat(Tensor::zeros({0})) == "float32 [0] {}");
+  CHECK(detail::concat(Tensor()) == "undefined");
+  CHECK(detail::concat(Tensor::zeros({17})).ends_with("0, 0, ...}"));
+}
+
 TEST_CASE("cross_entropy names a target that cannot be a class") {
   const Tensor logits = noise({2, 3}, 0);
   CHECK_THROWS_WITH(cross_entropy(logits, integers({2}, {0, 3})),

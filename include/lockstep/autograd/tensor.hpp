@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <ostream>
 #include <span>
 #include <string>
 #include <utility>
@@ -239,4 +240,19 @@ struct Access {
 };
 
 }  // namespace detail
+
+/// Prints the type, the shape and the first 16 elements, as in "float32 [2] {1, 2.5}".
+inline std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+  if (!tensor.defined()) {
+    return out << "undefined";
+  }
+  const std::size_t shown = std::min<std::size_t>(tensor.numel(), 16);
+  const std::vector<double> elements = detail::Access::view(tensor, 0, {shown}).to_vector();
+  out << tensor.dtype() << ' ' << detail::describe(tensor.shape()) << " {";
+  for (std::size_t index = 0; index < shown; ++index) {
+    out << (index == 0 ? "" : ", ") << elements[index];
+  }
+  return out << (shown < tensor.numel() ? ", ...}" : "}");
+}
+
 }  // namespace lockstep

@@ -42,6 +42,7 @@ class Worker {
     std::future<void> done = job.get_future();
     {
       const std::lock_guard lock(mutex_);
+      finished_.clear();
       jobs_.push_back(std::move(job));
       if (!thread_.joinable()) {
         thread_ = std::thread([this] { run(); });
@@ -53,16 +54,17 @@ class Worker {
 
  private:
   void run() {
+    std::unique_lock lock(mutex_);
     while (true) {
-      std::unique_lock lock(mutex_);
       changed_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
       if (jobs_.empty()) {
         return;
       }
-      std::packaged_task<void()> job = std::move(jobs_.front());
-      jobs_.pop_front();
+      std::packaged_task<void()>& job = jobs_.front();
       lock.unlock();
       job();
+      lock.lock();
+      finished_.splice(finished_.end(), jobs_, jobs_.begin());
     }
   }
 
@@ -70,6 +72,9 @@ class Worker {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<std::packaged_task<void()>> jobs_;
+  // Left for the submitter to destroy. ThreadSanitizer cannot see an exception's reference count,
+  // so it reports a race if this thread frees one that another has caught.
+  std::list<std::packaged_task<void()>> finished_;
   bool stopping_ = false;
   std::thread thread_;
 };

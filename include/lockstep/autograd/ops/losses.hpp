@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/autograd/ops/functions.hpp"
 #include "lockstep/autograd/ops/reduce.hpp"
@@ -69,6 +70,22 @@ inline Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                   });
                   inputs.add(0, slopes);
                 });
+}
+
+/// The share of the targets, other than `ignored` ones, whose class has the largest logit. It is a
+/// float64 scalar with no history.
+inline Tensor accuracy(const Tensor& logits, const Tensor& targets,
+                       std::int32_t ignored = ignored_index) {
+  detail::require_float("accuracy", logits);
+  const std::size_t count = logits.shape()[detail::dimension_of("accuracy", logits, -1)];
+  const detail::Targets checked("accuracy", logits, targets, count, ignored);
+  const auto classes = checked.classes.values<std::int32_t>();
+  const std::vector<double> guesses = argmax(logits).to_vector();
+  double right = 0;
+  for (std::size_t row = 0; row < guesses.size(); ++row) {
+    right += classes[row] != ignored && guesses[row] == classes[row] ? 1 : 0;
+  }
+  return Tensor::full({}, right * checked.share, DType::float64);
 }
 
 }  // namespace lockstep
