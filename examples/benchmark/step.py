@@ -52,6 +52,12 @@ def against_pytorch(workload: Workload) -> Contest:
     return Contest(workload, rivals)
 
 
+def stage_2_and_3(workload: Workload) -> Contest:
+    """Short runs side by side, to tell a small difference from the machine's drift."""
+    short = replace(workload, steps=workload.steps // 2)
+    return Contest(short, {f"stage {n}": ours(short, f"--world 2 --zero {n}") for n in (2, 3)})
+
+
 def scaling(worlds: list[int], micro_batch: int) -> Contest:
     small = WORKLOADS["small"]
     flags = [f"--world {world} --zero 2" for world in worlds]
@@ -66,6 +72,7 @@ def all_contests(folder: str) -> dict[str, Contest]:
     offload = f"{stage_3} --offload {folder}"
     return {
         **{name: against_pytorch(workload) for name, workload in WORKLOADS.items()},
+        **{f"{name}-3": stage_2_and_3(workload) for name, workload in WORKLOADS.items()},
         "scaling": scaling([1, 2], micro_batch=4),
         "crowded": scaling([2, 8], micro_batch=1),
         "offload": Contest(
@@ -94,7 +101,7 @@ def hold(contest: Contest, repeats: int, peak_flops: float) -> list[Bar]:
         resident = max(run["peak_resident_bytes"] for run in runs[name]) / 2**20
         share = contest.workload.flops() / (median / 1000) / peak_flops
         print(
-            f"  {name:22}{median:9.1f}{(max(times) - min(times)) / median:8.1%}"
+            f"  {name:22}{median:9.1f}{min(times):9.1f}{(max(times) - min(times)) / median:8.1%}"
             f"{first / median:7.2f}x{share:9.0%}{resident:9.0f}",
             flush=True,
         )
@@ -117,7 +124,7 @@ def main() -> None:
 
         peak_flops = 2 * float(subprocess.check_output(BUILD / "examples/benchmark/benchmark_peak"))
         print(f"Two cores peak at {peak_flops / 1e9:.0f} GFLOP/s.")
-        print(f"{'':24}{'ms/step':>9}{'spread':>8}{'speed':>8}{'of peak':>9}{'MiB':>9}")
+        print(f"{'':24}{'ms/step':>9}{'best':>9}{'spread':>8}{'speed':>8}{'of peak':>9}{'MiB':>9}")
         results = {}
         for name in arguments.names or contests:
             print(name)
