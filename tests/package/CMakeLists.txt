@@ -22,3 +22,8 @@ if(LOCKSTEP_INSTALL)
     package_test(program "the installed program runs from any directory")
   endif()
 endif()
+
+add_test(NAME "package: without MPI there is no mpi target" COMMAND ${CMAKE_COMMAND}
+  -S ${CMAKE_CURRENT_SOURCE_DIR}/no_mpi -B no_mpi -G${CMAKE_GENERATOR}
+  -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DEigen3_DIR=${Eigen3_DIR})
+set_tests_properties("package: without MPI there is no mpi target" PROPERTIES LABELS package)
