@@ -5,20 +5,22 @@ add_custom_command(OUTPUT library_sources.cpp
   DEPENDS embed.cmake ${library_headers}
   COMMENT "Embedding the library's sources as the default training text")
 
+include_directories(..) # Headers are named from examples/, as "trainer/cli/flags.hpp".
+
 # Each group is one translation unit, so the models and optimizers are parsed and compiled once.
 set(with_models
-  checkpoints.cpp eval_command.cpp forecast.cpp inference.cpp job.cpp model_source.cpp
-  plan_command.cpp recipe.cpp replica.cpp run_folder.cpp sample_command.cpp tokenize_command.cpp
-  train_command.cpp training.cpp)
+  run/checkpoints.cpp commands/eval_command.cpp job/forecast.cpp job/inference.cpp job/job.cpp job/model_source.cpp
+  commands/plan_command.cpp run/recipe.cpp job/replica.cpp run/run_folder.cpp commands/sample_command.cpp commands/tokenize_command.cpp
+  commands/train_command.cpp run/training.cpp)
 set(with_ranks
-  console.cpp journal.cpp main.cpp meter.cpp processes.cpp ranks.cpp signals.cpp trace.cpp)
+  system/console.cpp run/journal.cpp main.cpp report/meter.cpp system/processes.cpp system/ranks.cpp system/signals.cpp report/trace.cpp)
 foreach(group with_models with_ranks)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
 # What runs once, before or after the work, would only be slow to optimise.
 add_library(lockstep_program_text STATIC
-  charts.cpp command_line.cpp config_file.cpp flags.cpp numbers.cpp report.cpp summary.cpp)
+  report/charts.cpp cli/command_line.cpp cli/config_file.cpp cli/flags.cpp report/numbers.cpp report/report.cpp report/summary.cpp)
 set_target_properties(lockstep_program_text PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(lockstep_program_text PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_compile_options(lockstep_program_text PRIVATE -O0)

@@ -8,11 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include "command_line.hpp"
-#include "commands.hpp"
-#include "config_file.hpp"
-#include "console.hpp"
-#include "processes.hpp"
+#include "trainer/cli/command_line.hpp"
+#include "trainer/cli/config_file.hpp"
+#include "trainer/commands/commands.hpp"
+#include "trainer/system/console.hpp"
+#include "trainer/system/processes.hpp"
 
 namespace lockstep::trainer {
 namespace {

@@ -1,0 +1,107 @@
+#pragma once
+
+// The kinds of value that flags take. Each checks the text, and stores it in a member of Settings.
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trainer/cli/flags.hpp"
+#include "trainer/report/numbers.hpp"
+
+namespace lockstep::trainer::values {
+
+inline FlagValue on_or_off(bool Settings::*member) {
+  return {"", "true or false", [=](Settings& settings, const std::string& text) {
+            settings.*member = text == "true" || text == "1";
+            return settings.*member || text == "false" || text == "0";
+          }};
+}
+
+template <class Member>
+FlagValue count(Member Settings::*member, std::uint64_t least, std::uint64_t most) {
+  return {"N", detail::concat("a whole number from ", least, " to ", most),
+          [=](Settings& settings, const std::string& text) {
+            const auto value = parse_count(text);
+            settings.*member = value.value_or(0);
+            return value && *value >= least && *value <= most;
+          }};
+}
+
+struct Interval {
+  const char* words;
+  bool (*holds)(double);
+};
+
+// A larger factor would not be finite in float32.
+inline constexpr Interval not_negative{"a number from 0 to 3e38",
+                                       [](double value) { return value >= 0 && value <= 3e38; }};
+inline constexpr Interval positive{"a number above 0", [](double value) { return value > 0; }};
+inline constexpr Interval fraction{"a number of at least 0 and below 1",
+                                   [](double value) { return value >= 0 && value < 1; }};
+
+template <class Member>
+FlagValue real(Member Settings::*member, Interval interval, const char* placeholder = "X") {
+  return {placeholder, interval.words, [=](Settings& settings, const std::string& text) {
+            const auto value = parse_real(text);
+            settings.*member = value.value_or(0) + 0.0;  // Turns -0 into 0.
+            return value && interval.holds(*value);
+          }};
+}
+
+/// `per` is a suffix that may follow, as in 25GB/s.
+template <class Member>
+FlagValue size(Member Settings::*member, std::uint64_t least, std::string_view per = "") {
+  return {
+      "SIZE",
+      detail::concat("a size", least > 0 ? " above 0" : "", ", such as 80GB, 1.3GiB, 512M or 1e9"),
+      [=](Settings& settings, std::string_view text) {
+        text.remove_suffix(text.ends_with(per) ? per.size() : 0);
+        const auto value = parse_size(text);
+        settings.*member = value.value_or(0);
+        return value && *value >= least;
+      }};
+}
+
+inline FlagValue one_of(std::string Settings::*member, const std::vector<std::string>& choices) {
+  std::string bars = choices.front();
+  std::string words = choices.front();
+  for (std::size_t index = 1; index < choices.size(); ++index) {
+    bars += "|" + choices[index];
+    words += (index + 1 == choices.size() ? " or " : ", ") + choices[index];
+  }
+  return {bars, words, [=](Settings& settings, const std::string& text) {
+            settings.*member = text;
+            return std::find(choices.begin(), choices.end(), text) != choices.end();
+          }};
+}
+
+inline FlagValue any_text(std::string Settings::*member) {
+  return {"TEXT", "text", [=](Settings& settings, const std::string& text) {
+            settings.*member = text;
+            return true;
+          }};
+}
+
+/// An empty one is most likely a shell variable that was never set.
+template <class Member>
+FlagValue name(Member Settings::*member, const char* placeholder) {
+  return {placeholder, "a name", [=](Settings& settings, const std::string& text) {
+            settings.*member = text;
+            return !text.empty();
+          }};
+}
+
+template <class Element>
+FlagValue names(std::vector<Element> Settings::*member, const char* placeholder) {
+  return {placeholder, "a name",
+          [=](Settings& settings, const std::string& text) {
+            (settings.*member).emplace_back(text);
+            return !text.empty();
+          },
+          true};
+}
+
+}  // namespace lockstep::trainer::values

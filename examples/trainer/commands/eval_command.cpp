@@ -1,0 +1,54 @@
+// `lockstep eval`: a model's loss on some data.
+
+#include <cmath>
+
+#include "trainer/commands/commands.hpp"
+#include "trainer/job/forecast.hpp"
+#include "trainer/job/inference.hpp"
+#include "trainer/report/numbers.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+void print_loss(double loss, std::size_t tokens, const Settings& settings) {
+  if (!std::isfinite(loss)) {
+    detail::fail("the loss is not finite: the weights in ", settings.model,
+                 " have diverged or are damaged");
+  }
+  if (settings.json) {
+    print_json({{"loss", loss},
+                {"perplexity", std::exp(loss)},
+                {"tokens", tokens},
+                {"context", settings.context}});
+  } else {
+    print(detail::concat("loss ", fixed_text(loss, 4), ", perplexity ",
+                         fixed_text(std::exp(loss), 2), ", over ", count_text(tokens),
+                         " tokens in windows of ", settings.context, "\n"));
+  }
+}
+
+}  // namespace
+
+void eval_command(Settings settings) {
+  choose_backend(settings);
+  if (settings.data.empty()) {
+    refuse_call("--data is missing. Give the text to measure the model on");
+  }
+  Job job;
+  on_each_process(settings, [&](Ranks& processes) {
+    const Budget budget = process_budget(settings, processes);
+    job = make_inference_job(settings);
+    fit_into(job, budget);
+  });
+  const std::size_t context = job.settings.context;
+  const std::size_t tokens = (job.held_out.size() - 1) / context * context;
+  on_each_rank(job.settings, [&](Ranks& ranks) {
+    Replica replica(job, ranks, Weights::pretrained);
+    const std::optional<double> loss = held_out_loss(replica, tokens);
+    if (loss && replica.is_first()) {
+      print_loss(*loss, tokens, job.settings);
+    }
+  });
+}
+
+}  // namespace lockstep::trainer

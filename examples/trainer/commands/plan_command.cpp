@@ -1,0 +1,153 @@
+// `lockstep plan`: a real run's memory and traffic, or the ZeRO paper's table.
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "lockstep/plan/paper.hpp"
+#include "trainer/commands/commands.hpp"
+#include "trainer/job/forecast.hpp"
+#include "trainer/report/numbers.hpp"
+#include "trainer/run/recipe.hpp"
+#include "trainer/system/processes.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+constexpr double wanted_efficiency = 0.75;
+
+std::size_t whole_bytes(double bytes) {
+  return static_cast<std::size_t>(std::round(std::min(bytes, 0x1p63)));
+}
+
+/// Adds what --compute-seconds and --bandwidth tell of sending `sent` bytes a step.
+void add_network(Json& object, const Settings& settings, double sent) {
+  if (settings.bandwidth) {
+    object["send_seconds"] = sent / static_cast<double>(*settings.bandwidth);
+  }
+  if (!settings.compute_seconds) {
+    return;
+  }
+  const double seconds = *settings.compute_seconds;
+  if (settings.bandwidth) {
+    object["efficiency"] = efficiency(seconds, sent, static_cast<double>(*settings.bandwidth));
+  }
+  object["bandwidth_needed"] = whole_bytes(bandwidth_needed(seconds, sent, wanted_efficiency));
+}
+
+std::string efficiency_text(const Json& object) {
+  return fixed_text(100 * object["efficiency"].get<double>(), 1) + "%";
+}
+
+std::string paper_text(const Json& answer, const Settings& settings) {
+  Table rows{{"stage", "held by a rank", "sent/step"}};
+  for (const Json& stage : answer["stages"]) {
+    rows.push_back({stage["stage"] == 0 ? "0 (DDP)" : stage["stage"].dump(),
+                    size_text(stage["bytes"], 1000), size_text(stage["sent"], 1000)});
+    const auto add_column = [&](const char* heading, const std::string& cell) {
+      rows.back().push_back(cell);
+      rows.front().resize(std::max(rows.front().size(), rows.back().size()), heading);
+    };
+    if (stage.contains("send_seconds")) {
+      add_column("sending", fixed_text(stage["send_seconds"], 3) + " s");
+    }
+    if (stage.contains("efficiency")) {
+      add_column("efficiency", efficiency_text(stage));
+    }
+    if (stage.contains("bandwidth_needed")) {
+      add_column("75% needs", size_text(stage["bandwidth_needed"], 1000) + "/s");
+    }
+  }
+  std::string text =
+      detail::concat("The ZeRO paper's model for ", count_text(answer["parameters"]),
+                     " parameters and --world ", settings.world, "\n\n", table_text(rows));
+  if (settings.memory) {
+    const std::string memory = size_text(*settings.memory, 1000);
+    text += answer["stage"].is_null() ? "\nNo stage fits in " + memory + ". Use more ranks.\n"
+                                      : "\nStage " + answer["stage"].dump() +
+                                            " is the lowest that fits in " + memory + ".\n";
+  }
+  return text;
+}
+
+void plan_paper(const Settings& settings, std::size_t parameters) {
+  if (settings.gave("model")) {
+    refuse_call("--parameters and --model both say what to plan for. Give one of them");
+  }
+  const PaperModel paper{.parameters = static_cast<double>(parameters),
+                         .world = static_cast<int>(settings.world),
+                         .activations = static_cast<double>(settings.activations)};
+  const std::optional<int> lowest =
+      settings.memory ? paper.lowest_stage(static_cast<double>(*settings.memory)) : std::nullopt;
+  Json answer{{"parameters", parameters},
+              {"world", settings.world},
+              {"stage", lowest ? Json(*lowest) : Json()}};
+  for (int stage = 0; stage <= 3; ++stage) {
+    Json row{{"stage", stage},
+             {"bytes", whole_bytes(paper.bytes(stage))},
+             {"sent", whole_bytes(paper.sent(stage))}};
+    add_network(row, settings, paper.sent(stage));
+    answer["stages"].push_back(row);
+  }
+  print(settings.json ? json_text(answer) + '\n' : paper_text(answer, settings));
+}
+
+void plan_run(const Settings& given) {
+  if (given.gave("activations")) {
+    refuse_call("--activations needs --parameters. For a --model, they are worked out");
+  }
+  // Here --memory may be that of another machine, so this one's does not limit it.
+  const Budget budget = given.memory ? Budget{*given.memory, "--memory"} : detail::memory_limit();
+  const std::optional<Checkpoint> checkpoint = checkpoint_to_resume(given);
+  Job job = make_job(checkpoint ? inherit_flags(given, *checkpoint) : given);
+  choose_stage(job, budget);
+  const Settings& settings = job.settings;
+  const Forecast run = forecast(job, settings);
+  std::size_t sent = 0;
+  for (const RankBytes& rank : run.ranks) {
+    sent = std::max(sent, rank.sent);
+  }
+  Json answer{{"parameters", job.parameters},     {"world", settings.world},
+              {"stage", settings.stage},          {"recompute", settings.recompute},
+              {"peak_bytes", run.peak},           {"budget_bytes", budget.bytes},
+              {"fits", run.peak <= budget.bytes}, {"sent", sent}};
+  add_network(answer, settings, static_cast<double>(sent));
+  answer["ranks"] = ranks_json(run.ranks);
+
+  std::string text = detail::concat(
+      job.model.description(), ": ", count_text(job.parameters), " parameters\n", settings.batch,
+      " x ", settings.context, " tokens a step, on ", placement_text(settings), "\n\n",
+      ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.peak),
+      settings.backend == "mpi" ? " in each process\n" : "\n");
+  if (answer.contains("send_seconds")) {
+    text += "Sending takes " + fixed_text(answer["send_seconds"], 3) + " s a step\n";
+  }
+  if (answer.contains("efficiency")) {
+    text += "Efficiency without overlap: " + efficiency_text(answer) + '\n';
+  }
+  if (answer.contains("bandwidth_needed")) {
+    text += "75% efficiency needs " + size_text(answer["bandwidth_needed"], 1000) + "/s\n";
+  }
+  if (this_process().rank == 0) {
+    print(settings.json ? json_text(answer) + '\n' : text);
+  }
+  if (run.peak > budget.bytes) {
+    note("train would refuse: ", misfit_text(job, budget));
+  }
+}
+
+}  // namespace
+
+void plan_command(Settings settings) {
+  if (started_by_mpirun()) {  // Otherwise `--backend mpi --world N` plans a job without being one.
+    choose_backend(settings);
+  }
+  if (settings.parameters) {
+    plan_paper(settings, *settings.parameters);
+  } else {
+    plan_run(settings);
+  }
+}
+
+}  // namespace lockstep::trainer

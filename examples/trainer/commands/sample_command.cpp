@@ -1,0 +1,71 @@
+// `lockstep sample`: continues a prompt, printing each token as it is drawn.
+
+#include <unistd.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/plan/machine.hpp"
+#include "trainer/commands/commands.hpp"
+#include "trainer/job/inference.hpp"
+#include "trainer/report/numbers.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+/// With no prompt, the model starts as it would after a document, or else after a line.
+std::vector<std::int32_t> prompt_ids(const Job& job, const SamplingOptions& options) {
+  std::vector<std::int32_t> ids = job.model.encode(job.settings.prompt);
+  if (ids.empty()) {
+    ids = options.stop_token ? std::vector{*options.stop_token} : job.model.encode("\n");
+  }
+  detail::check_vocabulary(ids, job.model.vocabulary(), "--prompt", 0);
+  return ids;
+}
+
+void require_room(const Job& job) {
+  const detail::MemoryLimit limit = detail::memory_limit();
+  const std::size_t needed = plan_replicas(job.model, job.settings).ranks.front().held.total();
+  if (needed > limit.bytes) {
+    detail::fail("the weights in ", job.settings.model, " need ", size_text(needed),
+                 " of memory, but ", limit.source, " is ", size_text(limit.bytes));
+  }
+}
+
+}  // namespace
+
+void sample_command(Settings settings) {
+  const Job job = make_inference_job(std::move(settings));
+  const Settings& flags = job.settings;
+  require_room(job);
+  SamplingOptions options{
+      .tokens = flags.tokens,
+      .temperature = flags.temperature,
+      .top_k = flags.top_k,
+      .seed = flags.seed,
+      .stop_token = job.model.tokenizer ? job.model.tokenizer->end_of_text() : std::nullopt};
+  const std::vector<std::int32_t> prompt = prompt_ids(job, options);
+
+  Utf8Stream stream;
+  const auto show = [&](const std::string& text) {
+    if (!flags.json) {
+      print(::isatty(STDOUT_FILENO) != 0 ? printable(text) : text);
+    }
+  };
+  options.on_token = [&](std::int32_t id) { show(stream.push(job.model.decode({&id, 1}))); };
+
+  on_each_rank(flags, [&](Ranks& ranks) {
+    Replica replica(job, ranks, Weights::pretrained);
+    show(stream.push(flags.prompt));
+    const std::vector<std::int32_t> ids = continue_prompt(replica, prompt, options);
+    show(stream.finish() + '\n');
+    if (flags.json) {
+      const std::string completion = job.model.decode(ids);
+      print_json({{"text", flags.prompt + completion}, {"completion", completion}, {"ids", ids}});
+    }
+  });
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,64 @@
+// `lockstep tokenize`: text to a token file, or to ids on standard output.
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "trainer/commands/commands.hpp"
+#include "trainer/job/model_source.hpp"
+#include "trainer/report/numbers.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+/// The folder needs no model. Without a tokenizer it needs one, lest a wrong path go unnoticed.
+std::optional<Tokenizer> find_tokenizer(const std::string& name) {
+  if (Tokenizer::exists_in(name)) {
+    return Tokenizer(name);
+  }
+  if (!is_preset(name) && !detail::is_present(Path(name) / "config.json")) {
+    detail::fail("--model ", name,
+                 detail::is_present(name) ? " holds no tokenizer and no model" : " does not exist");
+  }
+  note(name, " has no tokenizer, so a token is a byte");
+  return std::nullopt;
+}
+
+/// A piece at a time, since a corpus may be larger than memory.
+void print_ids(const Tokens& tokens) {
+  const char* separator = "{\"ids\": [";
+  detail::for_each_piece(tokens, [&](std::span<const std::int32_t> ids) {
+    std::string text;
+    for (const std::int32_t id : ids) {
+      text.append(std::exchange(separator, ", ")).append(std::to_string(id));
+    }
+    print(text);
+  });
+  print("]}\n");
+}
+
+}  // namespace
+
+void tokenize_command(const Settings& settings) {
+  if (settings.data.empty()) {
+    refuse_call("--data is missing. Give the text to tokenize");
+  }
+  if (!settings.overwrite && detail::is_regular(settings.out)) {
+    detail::fail(settings.out.string(), " already exists. Replace it with --overwrite");
+  }
+  const std::optional<Tokenizer> tokenizer = find_tokenizer(settings.model);
+  const CorpusOptions options{.tokenizer = tokenizer ? &*tokenizer : nullptr};
+  if (!settings.out.empty()) {
+    const std::size_t count = tokenize_to_file(settings.data, settings.out, options);
+    note("Wrote ", count_text(count), " tokens to ", settings.out.string());
+  }
+  if (settings.json) {
+    print_ids(settings.out.empty() ? read_tokens(settings.data, options)
+                                   : map_token_file(settings.out));
+  } else if (settings.out.empty()) {
+    print(count_text(read_tokens(settings.data, options).size()) + " tokens\n");
+  }
+}
+
+}  // namespace lockstep::trainer

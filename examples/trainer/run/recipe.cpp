@@ -1,0 +1,196 @@
+#include "trainer/run/recipe.hpp"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <sstream>
+#include <system_error>
+#include <vector>
+
+#include "trainer/cli/flags.hpp"
+#include "trainer/report/numbers.hpp"
+#include "trainer/run/run_folder.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+/// These set the order of the data, or the meaning of the optimizer's state.
+constexpr std::array fixed_flags{"context",   "batch",      "seed",        "no-shuffle",
+                                 "optimizer", "beta1",      "beta2",       "momentum",
+                                 "precision", "half-grads", "weight-decay"};
+/// These change the result, but the run can go on.
+constexpr std::array free_flags{"steps",    "lr",   "min-lr",      "warmup",
+                                "schedule", "clip", "micro-batch", "dropout"};
+
+/// Defaults are kept too, so that a longer --steps does not move the warmup.
+Flags recipe_flags(const Settings& settings) {
+  const auto whole = [](std::uint64_t value) { return std::to_string(value); };
+  const auto absolute = [](const Path& path) { return std::filesystem::absolute(path).string(); };
+  Flags flags{{"model", {is_preset(settings.model) ? settings.model : absolute(settings.model)}},
+              {"context", {whole(settings.context)}},
+              {"batch", {whole(settings.batch)}},
+              {"micro-batch", {whole(settings.micro_batch)}},
+              {"steps", {whole(settings.steps)}},
+              {"seed", {whole(settings.seed)}},
+              {"no-shuffle", {settings.no_shuffle ? "true" : "false"}},
+              {"optimizer", {settings.optimizer}},
+              {"lr", {exact_text(settings.lr)}},
+              {"warmup", {whole(settings.warmup)}},
+              {"schedule", {settings.schedule}},
+              {"beta1", {exact_text(settings.beta1)}},
+              {"beta2", {exact_text(settings.beta2)}},
+              {"momentum", {exact_text(settings.momentum)}},
+              {"weight-decay", {exact_text(settings.weight_decay)}},
+              {"clip", {exact_text(settings.clip)}},
+              {"precision", {settings.precision}},
+              {"half-grads", {settings.half_grads ? "true" : "false"}}};
+  if (settings.gave("min-lr")) {  // Otherwise it follows --lr.
+    flags["min-lr"] = {exact_text(settings.min_lr)};
+  }
+  if (settings.dropout) {
+    flags["dropout"] = {exact_text(*settings.dropout)};
+  }
+  for (const Path& path : settings.data) {
+    flags["data"].push_back(absolute(path));
+  }
+  if (!settings.val.empty()) {
+    flags["val"] = {absolute(settings.val)};
+  }
+  for (const char* name : {"val-fraction", "layers", "heads", "width", "freeze", "save-every"}) {
+    if (settings.gave(name)) {
+      flags[name] = settings.given.at(name);
+    }
+  }
+  return flags;
+}
+
+/// A hash of config.json and of evenly spaced pieces of the weights, which may be many gigabytes.
+std::string folder_fingerprint(const Path& folder) {
+  constexpr std::size_t pieces = 256;
+  std::uint64_t sum = detail::hash_text(detail::read_json(folder / "config.json").dump());
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == ".safetensors" &&
+        !entry.path().stem().string().starts_with('.')) {
+      const detail::File file = detail::open_regular(entry.path());
+      const std::size_t size = file.size();
+      std::string piece(std::min<std::size_t>(size, 1024), '\0');
+      for (std::size_t index = 1; index <= pieces; ++index) {
+        file.read((size - piece.size()) * index / pieces, std::as_writable_bytes(std::span{piece}));
+        sum += detail::hash_text(piece);
+      }
+    }
+  }
+  return std::to_string(sum);
+}
+
+std::string entry_of(const Recipe& recipe, const std::string& key) {
+  const auto found = recipe.find(key);
+  return found == recipe.end() ? "unset" : found->second;
+}
+
+/// Whether the run's own folder stands in for the one that it started from.
+bool reads_own_folder(const Job& job) {
+  std::error_code ignored;
+  return std::filesystem::equivalent(job.model.folder, job.settings.out, ignored);
+}
+
+}  // namespace
+
+Recipe recipe_of(const Job& job) {
+  Recipe recipe{
+      {"data", detail::concat(job.train.size(), " tokens with the hash ", job.train.fingerprint())},
+      {"model", job.model.description()},
+      {"trainable", std::to_string(job.trainable)}};
+  if (!job.model.folder.empty()) {
+    recipe["first weights"] = folder_fingerprint(job.model.folder);
+  }
+  for (const auto& [name, texts] : recipe_flags(job.settings)) {
+    std::string& joined = recipe["--" + name];
+    for (const std::string& text : texts) {
+      joined += joined.empty() ? text : '\0' + text;
+    }
+  }
+  return recipe;
+}
+
+std::optional<Checkpoint> checkpoint_to_resume(const Settings& settings) {
+  return settings.resume ? find_checkpoint(settings.out / checkpoints_name) : std::nullopt;
+}
+
+Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
+  Flags saved;
+  for (const auto& [key, joined] : checkpoint.info.notes) {
+    if (key.starts_with("--") && find_flag(key.substr(2)) != nullptr) {
+      std::istringstream texts(joined);
+      for (std::string text; std::getline(texts, text, '\0');) {
+        saved[key.substr(2)].push_back(text);
+      }
+    }
+  }
+  if (!saved.contains("model")) {
+    detail::fail("cannot resume ", checkpoint.path.string(), ": lockstep train did not write it");
+  }
+  if (settings.gave("val") || settings.gave("val-fraction")) {
+    saved.erase("val");
+    saved.erase("val-fraction");
+  }
+  if (!is_preset(saved["model"].front())) {
+    // It has the configuration and the tokenizer, so the first folder need not still exist.
+    saved["model"] = {std::filesystem::absolute(settings.out).string()};
+  }
+  if (settings.gave("model") && !is_preset(settings.model)) {
+    std::erase_if(saved, [](const auto& flag) {
+      return flag.first == "layers" || flag.first == "heads" || flag.first == "width";
+    });
+  }
+  Flags flags = settings.given;
+  flags.merge(saved);
+  Settings merged = read_settings(flags);
+  merged.backend = settings.backend;
+  merged.world = settings.world;
+  return merged;
+}
+
+Recipe continue_recipe(const Job& job, const Checkpoint& checkpoint) {
+  const Recipe& before = checkpoint.info.notes;
+  Recipe now = recipe_of(job);
+  if (reads_own_folder(job) && before.contains("first weights")) {
+    now["first weights"] = before.at("first weights");
+  }
+  const auto differs = [&](const std::string& key) {
+    return entry_of(before, key) != entry_of(now, key);
+  };
+  const auto refuse = [&](const auto&... cause) {
+    detail::fail("cannot resume ", checkpoint.path.string(), ": ", cause...,
+                 ". For a new run, give another --out");
+  };
+  if (differs("model")) {
+    refuse("the model is different. It was ", entry_of(before, "model"), ", but is now ",
+           now["model"]);
+  }
+  if (differs("first weights")) {
+    refuse("the model is different. The run did not start from --model ", job.settings.model);
+  }
+  if (differs("trainable")) {
+    refuse("--freeze is different. It left ", entry_of(before, "trainable"),
+           " parameters to train, but now leaves ", now["trainable"]);
+  }
+  if (differs("data")) {
+    refuse("the data is different. It was ", entry_of(before, "data"), ", but ", job.train.name(),
+           " has ", now["data"]);
+  }
+  for (const std::string name : fixed_flags) {
+    if (const std::string flag = "--" + name; differs(flag)) {
+      refuse(flag, " was ", entry_of(before, flag), ", but is now ", now[flag]);
+    }
+  }
+  for (const std::string name : free_flags) {
+    if (const std::string flag = "--" + name; differs(flag)) {
+      note(flag, " was ", entry_of(before, flag), ", and is ", now[flag], " from here on");
+    }
+  }
+  return now;
+}
+
+}  // namespace lockstep::trainer
