@@ -8,19 +8,15 @@ add_custom_command(OUTPUT library_sources.cpp
 include_directories(..) # Headers are named from examples/, as "trainer/cli/flags.hpp".
 
 # Each group is one translation unit, so the models and optimizers are parsed and compiled once.
-set(with_models
-  run/checkpoints.cpp commands/eval_command.cpp job/forecast.cpp job/inference.cpp job/job.cpp job/model_source.cpp
-  commands/plan_command.cpp run/recipe.cpp job/replica.cpp run/run_folder.cpp commands/sample_command.cpp commands/tokenize_command.cpp
-  commands/train_command.cpp run/training.cpp)
-set(with_ranks
-  system/console.cpp run/journal.cpp main.cpp report/meter.cpp system/processes.cpp system/ranks.cpp system/signals.cpp report/trace.cpp)
+file(GLOB with_models CONFIGURE_DEPENDS commands/*.cpp job/*.cpp run/*.cpp)
+file(GLOB with_ranks CONFIGURE_DEPENDS main.cpp system/*.cpp)
 foreach(group with_models with_ranks)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
 # What runs once, before or after the work, would only be slow to optimise.
-add_library(lockstep_program_text STATIC
-  report/charts.cpp cli/command_line.cpp cli/config_file.cpp cli/flags.cpp report/numbers.cpp report/report.cpp report/summary.cpp)
+file(GLOB_RECURSE with_text CONFIGURE_DEPENDS cli/*.cpp report/*.cpp)
+add_library(lockstep_program_text STATIC ${with_text})
 set_target_properties(lockstep_program_text PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(lockstep_program_text PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_compile_options(lockstep_program_text PRIVATE -O0)

@@ -5,12 +5,11 @@
 #include <new>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "trainer/cli/command_line.hpp"
+#include "trainer/cli/commands.hpp"
 #include "trainer/cli/config_file.hpp"
-#include "trainer/commands/commands.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
 
@@ -49,18 +48,7 @@ void run_program(std::vector<std::string> arguments) {
     }
     throw;
   }
-
-  if (command == "train") {
-    train_command(std::move(settings));
-  } else if (command == "eval") {
-    eval_command(std::move(settings));
-  } else if (command == "sample") {
-    sample_command(std::move(settings));
-  } else if (command == "tokenize") {
-    tokenize_command(settings);
-  } else {
-    plan_command(std::move(settings));
-  }
+  find_command(command)->run(settings);
 }
 
 }  // namespace

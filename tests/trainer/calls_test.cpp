@@ -45,6 +45,16 @@ TEST_CASE("unknown, missing and clashing flags are wrong calls") {
   here.refuses("plan --activations 1GB", 2, {"--parameters"});
 }
 
+TEST_CASE("an unknown flag is answered with the nearest that the command has") {
+  const Workspace here;
+  here.refuses("train --stpes 3", 2, {"no flag --stpes", "Did you mean --steps?"});
+  here.refuses("train --micro_batch=3", 2, {"Did you mean --micro-batch?"});
+  here.refuses("train --batch-size 3", 2, {"Did you mean --batch?"});
+  here.refuses("train --learning_rate 3", 2, {"Did you mean --lr?"});
+  here.refuses("sample --temp 0", 2, {"Did you mean --temperature?"});
+  here.refuses("train --temperature 0", 2, {"train has no flag --temperature", "train --help"});
+}
+
 TEST_CASE("data that is missing, empty, short or past the vocabulary is a failure that names it") {
   const Workspace here;
   here.write("empty.txt", "");

@@ -4,27 +4,19 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <array>
 #include <utility>
 
+#include "trainer/cli/commands.hpp"
 #include "trainer/cli/flags.hpp"
 
 namespace lockstep::trainer {
 namespace {
 
-constexpr std::array<std::pair<const char*, const char*>, 5> command_help{{
-    {"train", "Train a model from scratch, or fine-tune one"},
-    {"eval", "Measure a model's loss and perplexity"},
-    {"sample", "Continue a prompt"},
-    {"tokenize", "Turn text into a token file"},
-    {"plan", "Predict memory and traffic before a run"},
-}};
-
-void add_flag(CLI::App& command, const Flag& flag, const std::string& group) {
+void add_flag(CLI::App& command, const Flag& flag) {
   const std::string name = "--" + flag.name;
   const bool is_switch = flag.value.placeholder.empty();
   CLI::Option* option = is_switch ? command.add_flag(name) : command.add_option(name);
-  option->description(flag.help)->group(group)->type_name(flag.value.placeholder);
+  option->description(flag.help)->group(flag.group)->type_name(flag.value.placeholder);
   option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   if (flag.value.many) {
     option->expected(1, -1)->allow_extra_args();
@@ -44,6 +36,20 @@ Flags given_flags(const CLI::App& command) {
   return flags;
 }
 
+void refuse_unknown_flags(const std::vector<std::string>& unused, const std::string& command) {
+  for (const std::string& word : unused) {
+    const std::size_t dashes = word.find_first_not_of('-');
+    if (dashes == 0 || dashes == std::string::npos) {
+      continue;
+    }
+    const std::string typed = word.substr(0, word.find('='));
+    const Flag* nearest = nearest_flag(typed.substr(dashes), command);
+    refuse_call(command, " has no flag ", excerpt(typed), ". ",
+                nearest != nullptr ? "Did you mean --" + nearest->name + "?"
+                                   : "See lockstep " + command + " --help");
+  }
+}
+
 }  // namespace
 
 std::optional<Call> parse_command_line(std::vector<std::string> arguments) {
@@ -54,22 +60,24 @@ std::optional<Call> parse_command_line(std::vector<std::string> arguments) {
   app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
   app.require_subcommand(1);
   app.get_formatter()->column_width(28);
-  for (const auto& [name, help] : command_help) {
-    CLI::App& command = *app.add_subcommand(name, help);
-    for (const FlagGroup& group : flag_groups()) {
-      for (const Flag& flag : group.flags) {
-        if (flag.belongs_to(name)) {
-          add_flag(command, flag, group.title);
-        }
+  std::string names;
+  for (const Command& command : all_commands()) {
+    CLI::App& parser = *app.add_subcommand(command.name, command.help);
+    for (const Flag& flag : all_flags()) {
+      if (flag.belongs_to(command.name)) {
+        add_flag(parser, flag);
       }
     }
+    names += (names.empty()                        ? ""
+              : &command == &all_commands().back() ? " or "
+                                                   : ", ") +
+             command.name;
   }
 
   const std::string first = arguments.at(0);
-  const bool known = std::any_of(command_help.begin(), command_help.end(),
-                                 [&](const auto& command) { return first == command.first; });
-  if (!known && first != "--help" && first != "-h" && first != "--version") {
-    refuse_call(first, " is not a command. Begin with train, eval, sample, tokenize or plan");
+  if (find_command(first) == nullptr && first != "--help" && first != "-h" &&
+      first != "--version") {
+    refuse_call(first, " is not a command. Begin with ", names);
   }
   try {
     std::reverse(arguments.begin(), arguments.end());  // CLI11 takes them from the back.
@@ -78,6 +86,7 @@ std::optional<Call> parse_command_line(std::vector<std::string> arguments) {
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
+    refuse_unknown_flags(app.remaining(true), first);
     refuse_call(error.what(), ". See lockstep ", first, " --help");
   }
   return Call{first, given_flags(*app.get_subcommand(first))};

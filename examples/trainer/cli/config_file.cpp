@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <set>
 #include <string_view>
 #include <utility>
 
 #include "lockstep/data/text_reader.hpp"
 #include "lockstep/data/utf8.hpp"
+#include "trainer/cli/commands.hpp"
 #include "trainer/cli/flags.hpp"
 
 namespace lockstep::trainer {
@@ -52,7 +52,7 @@ class TomlScanner {
   void end_line() {
     skip_blanks();
     if (!rest().empty() && rest()[0] != '\n' && rest()[0] != '\r') {
-      refuse("the line should end before ", detail::excerpt(rest().substr(0, rest().find('\n'))),
+      refuse("the line should end before ", excerpt(rest().substr(0, rest().find('\n'))),
              ". Put text in quotes, and several values in [brackets]");
     }
   }
@@ -126,7 +126,7 @@ class TomlScanner {
       refuse("a name or a value is missing");
     }
     if (text.starts_with("\u201c") || text.starts_with("\u2018")) {
-      refuse(detail::excerpt(text), " has curly quotes. Use straight ones");
+      refuse(excerpt(text), " has curly quotes. Use straight ones");
     }
     return text;
   }
@@ -179,7 +179,7 @@ void check_entry(const TomlScanner& toml, const std::string& key,
                  const std::vector<std::string>& texts) {
   const Flag* flag = find_flag(key);
   if (flag == nullptr || key == "config") {
-    toml.refuse(detail::excerpt(key), " is not a flag that a config file can set");
+    toml.refuse(excerpt(key), " is not a flag that a config file can set");
   }
   if (!flag->value.many && texts.size() != 1) {
     toml.refuse(key, " takes one value, but has ", texts.size());
@@ -194,22 +194,20 @@ void check_entry(const TomlScanner& toml, const std::string& key,
 }  // namespace
 
 Flags read_config_file(const Path& path, const std::string& command) {
-  const std::set<std::string> commands{"train", "eval", "sample", "tokenize", "plan"};
   TomlScanner toml(path);
   std::map<std::string, Flags> tables;
   std::string table;
   for (; toml.more(); toml.end_line()) {
     if (toml.accept("[")) {
       table = toml.key();
-      if (!commands.contains(table) || !toml.accept("]")) {
-        toml.refuse("the table ", detail::excerpt(table),
-                    " is not named after a command, as [train] is");
+      if (find_command(table) == nullptr || !toml.accept("]")) {
+        toml.refuse("the table ", excerpt(table), " is not named after a command, as [train] is");
       }
       continue;
     }
     const std::string key = toml.key();
     if (!toml.accept("=")) {
-      toml.refuse("expected = after ", detail::excerpt(key));
+      toml.refuse("expected = after ", excerpt(key));
     }
     const std::vector<std::string> texts = toml.values();
     check_entry(toml, key, texts);

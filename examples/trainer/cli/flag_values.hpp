@@ -13,6 +13,9 @@
 
 namespace lockstep::trainer::values {
 
+inline constexpr std::uint64_t most_steps = 1'000'000'000'000;
+inline constexpr std::uint64_t most_size = std::uint64_t{1} << 20U;
+
 inline FlagValue on_or_off(bool Settings::*member) {
   return {"", "true or false", [=](Settings& settings, const std::string& text) {
             settings.*member = text == "true" || text == "1";
@@ -22,7 +25,7 @@ inline FlagValue on_or_off(bool Settings::*member) {
 
 template <class Member>
 FlagValue count(Member Settings::*member, std::uint64_t least, std::uint64_t most) {
-  return {"N", detail::concat("a whole number from ", least, " to ", most),
+  return {"N", concat("a whole number from ", least, " to ", most),
           [=](Settings& settings, const std::string& text) {
             const auto value = parse_count(text);
             settings.*member = value.value_or(0);
@@ -54,15 +57,14 @@ FlagValue real(Member Settings::*member, Interval interval, const char* placehol
 /// `per` is a suffix that may follow, as in 25GB/s.
 template <class Member>
 FlagValue size(Member Settings::*member, std::uint64_t least, std::string_view per = "") {
-  return {
-      "SIZE",
-      detail::concat("a size", least > 0 ? " above 0" : "", ", such as 80GB, 1.3GiB, 512M or 1e9"),
-      [=](Settings& settings, std::string_view text) {
-        text.remove_suffix(text.ends_with(per) ? per.size() : 0);
-        const auto value = parse_size(text);
-        settings.*member = value.value_or(0);
-        return value && *value >= least;
-      }};
+  return {"SIZE",
+          concat("a size", least > 0 ? " above 0" : "", ", such as 80GB, 1.3GiB, 512M or 1e9"),
+          [=](Settings& settings, std::string_view text) {
+            text.remove_suffix(text.ends_with(per) ? per.size() : 0);
+            const auto value = parse_size(text);
+            settings.*member = value.value_or(0);
+            return value && *value >= least;
+          }};
 }
 
 inline FlagValue one_of(std::string Settings::*member, const std::vector<std::string>& choices) {

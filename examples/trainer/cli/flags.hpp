@@ -22,23 +22,29 @@ struct FlagValue {
 
 struct Flag {
   std::string name;
-  std::string_view commands;  ///< Those that take it, separated by spaces.
   FlagValue value;
   std::string help;
+  std::string group{};  ///< Its heading in the help, which `all_flags` fills in.
 
-  bool belongs_to(std::string_view command) const {
-    return commands.find(command) != std::string_view::npos;
-  }
+  /// Whether the command lists this flag or its group.
+  bool belongs_to(std::string_view command) const;
 };
 
-struct FlagGroup {
-  std::string title;
-  std::vector<Flag> flags;
-};
+// Each group has a file in flags/.
+std::vector<Flag> data_flags();
+std::vector<Flag> model_flags();
+std::vector<Flag> optimizer_flags();
+std::vector<Flag> rank_flags();
+std::vector<Flag> output_flags();
+std::vector<Flag> sampling_flags();
+std::vector<Flag> paper_flags();
 
-const std::vector<FlagGroup>& flag_groups();
+const std::vector<Flag>& all_flags();
 
 /// Null if there is none.
 const Flag* find_flag(std::string_view name);
+
+/// The flag of `command` that someone who typed `wrong` most likely meant. Null if none is close.
+const Flag* nearest_flag(std::string_view wrong, std::string_view command);
 
 }  // namespace lockstep::trainer

@@ -12,22 +12,11 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/core/error.hpp"
+#include "trainer/system/text.hpp"
 
 namespace lockstep::trainer {
 
 using Path = std::filesystem::path;
-
-/// A wrong call, which ends the program with status 2.
-class UsageError : public Error {
- public:
-  using Error::Error;
-};
-
-template <class... Parts>
-[[noreturn]] void refuse_call(const Parts&... parts) {
-  throw UsageError(detail::concat(parts...));
-}
 
 /// The values of each flag that was given, by its name without the dashes. A switch is "true".
 using Flags = std::map<std::string, std::vector<std::string>>;

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "trainer/commands/commands.hpp"
+#include "trainer/cli/commands.hpp"
 #include "trainer/job/forecast.hpp"
 #include "trainer/job/inference.hpp"
 #include "trainer/report/numbers.hpp"
@@ -12,8 +12,8 @@ namespace {
 
 void print_loss(double loss, std::size_t tokens, const Settings& settings) {
   if (!std::isfinite(loss)) {
-    detail::fail("the loss is not finite: the weights in ", settings.model,
-                 " have diverged or are damaged");
+    fail("the loss is not finite: the weights in ", settings.model,
+         " have diverged or are damaged");
   }
   if (settings.json) {
     print_json({{"loss", loss},
@@ -21,15 +21,14 @@ void print_loss(double loss, std::size_t tokens, const Settings& settings) {
                 {"tokens", tokens},
                 {"context", settings.context}});
   } else {
-    print(detail::concat("loss ", fixed_text(loss, 4), ", perplexity ",
-                         fixed_text(std::exp(loss), 2), ", over ", count_text(tokens),
-                         " tokens in windows of ", settings.context, "\n"));
+    print(concat("loss ", fixed_text(loss, 4), ", perplexity ", fixed_text(std::exp(loss), 2),
+                 ", over ", count_text(tokens), " tokens in windows of ", settings.context, "\n"));
   }
 }
 
 }  // namespace
 
-void eval_command(Settings settings) {
+void eval_command(Settings& settings) {
   choose_backend(settings);
   if (settings.data.empty()) {
     refuse_call("--data is missing. Give the text to measure the model on");

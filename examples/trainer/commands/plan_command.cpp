@@ -6,7 +6,7 @@
 #include <string>
 
 #include "lockstep/plan/paper.hpp"
-#include "trainer/commands/commands.hpp"
+#include "trainer/cli/commands.hpp"
 #include "trainer/job/forecast.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/run/recipe.hpp"
@@ -59,9 +59,8 @@ std::string paper_text(const Json& answer, const Settings& settings) {
       add_column("75% needs", size_text(stage["bandwidth_needed"], 1000) + "/s");
     }
   }
-  std::string text =
-      detail::concat("The ZeRO paper's model for ", count_text(answer["parameters"]),
-                     " parameters and --world ", settings.world, "\n\n", table_text(rows));
+  std::string text = concat("The ZeRO paper's model for ", count_text(answer["parameters"]),
+                            " parameters and --world ", settings.world, "\n\n", table_text(rows));
   if (settings.memory) {
     const std::string memory = size_text(*settings.memory, 1000);
     text += answer["stage"].is_null() ? "\nNo stage fits in " + memory + ". Use more ranks.\n"
@@ -115,11 +114,11 @@ void plan_run(const Settings& given) {
   add_network(answer, settings, static_cast<double>(sent));
   answer["ranks"] = ranks_json(run.ranks);
 
-  std::string text = detail::concat(
-      job.model.description(), ": ", count_text(job.parameters), " parameters\n", settings.batch,
-      " x ", settings.context, " tokens a step, on ", placement_text(settings), "\n\n",
-      ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.peak),
-      settings.backend == "mpi" ? " in each process\n" : "\n");
+  std::string text = concat(job.model.description(), ": ", count_text(job.parameters),
+                            " parameters\n", settings.batch, " x ", settings.context,
+                            " tokens a step, on ", placement_text(settings), "\n\n",
+                            ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.peak),
+                            settings.backend == "mpi" ? " in each process\n" : "\n");
   if (answer.contains("send_seconds")) {
     text += "Sending takes " + fixed_text(answer["send_seconds"], 3) + " s a step\n";
   }
@@ -139,7 +138,7 @@ void plan_run(const Settings& given) {
 
 }  // namespace
 
-void plan_command(Settings settings) {
+void plan_command(Settings& settings) {
   if (started_by_mpirun()) {  // Otherwise `--backend mpi --world N` plans a job without being one.
     choose_backend(settings);
   }

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/plan/machine.hpp"
-#include "trainer/commands/commands.hpp"
+#include "trainer/cli/commands.hpp"
+#include "trainer/job/forecast.hpp"
 #include "trainer/job/inference.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/system/console.hpp"
@@ -25,19 +25,10 @@ std::vector<std::int32_t> prompt_ids(const Job& job, const SamplingOptions& opti
   return ids;
 }
 
-void require_room(const Job& job) {
-  const detail::MemoryLimit limit = detail::memory_limit();
-  const std::size_t needed = plan_replicas(job.model, job.settings).ranks.front().held.total();
-  if (needed > limit.bytes) {
-    detail::fail("the weights in ", job.settings.model, " need ", size_text(needed),
-                 " of memory, but ", limit.source, " is ", size_text(limit.bytes));
-  }
-}
-
 }  // namespace
 
-void sample_command(Settings settings) {
-  const Job job = make_inference_job(std::move(settings));
+void sample_command(Settings& settings) {
+  const Job job = make_inference_job(settings);
   const Settings& flags = job.settings;
   require_room(job);
   SamplingOptions options{

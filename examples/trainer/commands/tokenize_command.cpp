@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "trainer/commands/commands.hpp"
+#include "trainer/cli/commands.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/system/console.hpp"
@@ -18,8 +18,8 @@ std::optional<Tokenizer> find_tokenizer(const std::string& name) {
     return Tokenizer(name);
   }
   if (!is_preset(name) && !detail::is_present(Path(name) / "config.json")) {
-    detail::fail("--model ", name,
-                 detail::is_present(name) ? " holds no tokenizer and no model" : " does not exist");
+    fail("--model ", name,
+         detail::is_present(name) ? " holds no tokenizer and no model" : " does not exist");
   }
   note(name, " has no tokenizer, so a token is a byte");
   return std::nullopt;
@@ -40,12 +40,12 @@ void print_ids(const Tokens& tokens) {
 
 }  // namespace
 
-void tokenize_command(const Settings& settings) {
+void tokenize_command(Settings& settings) {
   if (settings.data.empty()) {
     refuse_call("--data is missing. Give the text to tokenize");
   }
   if (!settings.overwrite && detail::is_regular(settings.out)) {
-    detail::fail(settings.out.string(), " already exists. Replace it with --overwrite");
+    fail(settings.out.string(), " already exists. Replace it with --overwrite");
   }
   const std::optional<Tokenizer> tokenizer = find_tokenizer(settings.model);
   const CorpusOptions options{.tokenizer = tokenizer ? &*tokenizer : nullptr};

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <utility>
 
-#include "trainer/commands/commands.hpp"
+#include "trainer/cli/commands.hpp"
 #include "trainer/job/forecast.hpp"
 #include "trainer/job/inference.hpp"
 #include "trainer/report/numbers.hpp"
@@ -48,7 +48,7 @@ void announce(const Job& job) {
        count_text(job.held_out.size()), " held out");
   note(settings.steps, " steps of ", settings.batch, " x ", settings.context, " tokens, on ",
        placement_text(settings));
-  const std::size_t parts = detail::ceil_div(settings.batch, settings.micro_batch);
+  const std::size_t parts = ceil_div(settings.batch, settings.micro_batch);
   if (parts < settings.world) {
     note("Only ", parts, " of the ranks will compute, as a step has no more micro-batches. ",
          "Lower --micro-batch or raise --batch");
@@ -84,8 +84,8 @@ void prepare(Run& run, const Settings& settings, Ranks& processes) {
 void validate(Replica& replica, Summary& summary) {
   const std::optional<double> loss = held_out_loss(replica, replica.job.held_out.size() - 1);
   if (loss && !std::isfinite(*loss)) {
-    detail::fail("the validation loss is not finite after step ", summary.steps,
-                 ". Try a lower --lr, or a longer --warmup");
+    fail("the validation loss is not finite after step ", summary.steps,
+         ". Try a lower --lr, or a longer --warmup");
   }
   summary.val_loss = loss.value_or(unknown);
   summary.interrupted = !loss;
@@ -163,7 +163,7 @@ void conclude(Run& run, Summary& summary) {
 
 }  // namespace
 
-void train_command(Settings settings) {
+void train_command(Settings& settings) {
   choose_backend(settings);
   check_output_flags(settings);
   Run run;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <variant>
 
 #include "trainer/job/replica.hpp"
 #include "trainer/report/numbers.hpp"
@@ -12,6 +13,50 @@
 
 namespace lockstep::trainer {
 namespace {
+
+struct ReplicaPlans {
+  std::vector<RankPlan> ranks;
+  Footprint activations;
+  std::size_t tensors = 0;      ///< The number of the model's parameters.
+  std::size_t block_bytes = 0;  ///< Of a block's weights, while it runs.
+};
+
+/// A block is the unit with the most tensors.
+std::size_t block_bytes(Module& model) {
+  const std::vector<detail::Outline> units = detail::outline(model);
+  const auto block = std::max_element(units.begin(), units.end(), [](auto& left, auto& right) {
+    return left.parameters.size() < right.parameters.size();
+  });
+  std::size_t bytes = 0;
+  for (const Parameter& parameter : block->parameters) {
+    bytes += parameter.numel() * size_of(parameter.dtype());
+  }
+  return bytes;
+}
+
+/// What each rank's `Replica` would hold and send.
+ReplicaPlans plan_replicas(const ModelSource& source, const Settings& settings) {
+  const Workload work{.samples = settings.micro_batch,
+                      .context = settings.context,
+                      .dtype = arithmetic_type(settings),
+                      .recompute = settings.recompute};
+  const PlanOptions run{
+      .world = static_cast<int>(settings.world),
+      .stage = settings.stage,
+      .micro_batches = ceil_div(settings.batch, settings.micro_batch),
+      .sharding = shard_options(settings),
+      .remote = settings.backend == "mpi",
+      .activations =
+          std::visit([&](const auto& config) { return footprint(config, work); }, source.config)};
+  const std::unique_ptr<LanguageModel> model = build_model(source, settings, Weights::unread);
+  const auto plan_for = [&]<class Opt>(std::type_identity<Opt>, const auto& options) {
+    return plan<Opt>(*model, run, options);
+  };
+  return {.ranks = with_optimizer(settings, plan_for),
+          .activations = run.activations,
+          .tensors = model->parameters().size(),
+          .block_bytes = block_bytes(*model)};
+}
 
 // What is resident but on no rank's ledger, as measured on Linux. tests/trainer/check_plan compares
 // the sum with real runs.
@@ -62,7 +107,7 @@ struct Remedy {
 
 Remedy apply_savings(Settings settings, int stage, unsigned savings) {
   settings.stage = stage;
-  std::string flags = detail::concat("--zero ", stage);
+  std::string flags = concat("--zero ", stage);
   if ((savings & recomputing) != 0 && !settings.recompute) {
     settings.recompute = true;
     flags += " --recompute";
@@ -99,10 +144,9 @@ std::string advice(const Job& job, const Budget& budget) {
       }
     }
   }
-  return least <= budget.bytes
-             ? detail::concat("With ", flags, " it would fit, in ", size_text(least))
-             : detail::concat("Even with ", flags, " it needs ", size_text(least),
-                              ", so use a smaller model or --context, or more memory");
+  return least <= budget.bytes ? concat("With ", flags, " it would fit, in ", size_text(least))
+                               : concat("Even with ", flags, " it needs ", size_text(least),
+                                        ", so use a smaller model or --context, or more memory");
 }
 
 }  // namespace
@@ -126,7 +170,7 @@ Forecast forecast(const Job& job, const Settings& settings) {
 Budget process_budget(const Settings& settings, Ranks& processes) {
   Budget budget = detail::memory_limit();
   if (const std::size_t sharers = this_process().on_this_machine; sharers > 1) {
-    budget = {budget.bytes / sharers, detail::concat(budget.source, ", shared by ", sharers)};
+    budget = {budget.bytes / sharers, concat(budget.source, ", shared by ", sharers)};
   }
   if (settings.memory && *settings.memory < budget.bytes) {
     budget = {*settings.memory, "--memory"};
@@ -154,21 +198,28 @@ void choose_stage(Job& job, const Budget& budget) {
     }
   }
   job.settings = apply_savings(job.settings, 3, 0).settings;
-  detail::fail("no ZeRO stage fits, even with recomputation. At stage 3, ",
-               misfit_text(job, budget));
+  fail("no ZeRO stage fits, even with recomputation. At stage 3, ", misfit_text(job, budget));
 }
 
 std::string misfit_text(const Job& job, const Budget& budget) {
-  return detail::concat("this run needs ", size_text(forecast(job, job.settings).peak),
-                        " of memory", job.settings.backend == "mpi" ? " in each process" : "",
-                        ", but ", budget.source, " is ", size_text(budget.bytes), ". ",
-                        advice(job, budget));
+  return concat("this run needs ", size_text(forecast(job, job.settings).peak), " of memory",
+                job.settings.backend == "mpi" ? " in each process" : "", ", but ", budget.source,
+                " is ", size_text(budget.bytes), ". ", advice(job, budget));
 }
 
 void fit_into(Job& job, const Budget& budget) {
   choose_stage(job, budget);
   if (forecast(job, job.settings).peak > budget.bytes) {
     throw Error(misfit_text(job, budget));
+  }
+}
+
+void require_room(const Job& job) {
+  const detail::MemoryLimit limit = detail::memory_limit();
+  const std::size_t needed = plan_replicas(job.model, job.settings).ranks.front().held.total();
+  if (needed > limit.bytes) {
+    fail("the weights in ", job.settings.model, " need ", size_text(needed), " of memory, but ",
+         limit.source, " is ", size_text(limit.bytes));
   }
 }
 

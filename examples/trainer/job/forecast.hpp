@@ -35,4 +35,7 @@ std::string misfit_text(const Job& job, const Budget& budget);
 /// Chooses the stage, and throws if the job does not fit.
 void fit_into(Job& job, const Budget& budget);
 
+/// Throws if one rank could not hold the model's weights.
+void require_room(const Job& job);
+
 }  // namespace lockstep::trainer

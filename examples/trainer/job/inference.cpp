@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lockstep/dist/accumulate.hpp"
+#include "trainer/report/numbers.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/signals.hpp"
 
@@ -80,7 +81,7 @@ std::pair<std::string, std::string> closing_sample(Replica& replica) {
 
   // The model may have more positions than --context has trained, so it is shown no more than that.
   for (std::size_t length = given; length < end;) {
-    const std::size_t shown = std::min(length, detail::ceil_div(settings.context, 2));
+    const std::size_t shown = std::min(length, ceil_div(settings.context, 2));
     const std::size_t count = std::min(end - length, settings.context + 1 - shown);
     const std::vector<std::int32_t> more = continue_prompt(
         replica, std::span(ids).last(std::min(shown, ids.size())),

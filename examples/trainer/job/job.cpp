@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lockstep/data/batches.hpp"
+#include "trainer/report/numbers.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -52,7 +53,7 @@ void default_batch(Settings& settings, const ModelSource& model, std::size_t con
   }
   if (!settings.gave("micro-batch")) {
     settings.micro_batch = std::clamp<std::size_t>(most_tokens_a_pass / settings.context, 1,
-                                                   detail::ceil_div(settings.batch, 4));
+                                                   ceil_div(settings.batch, 4));
   }
   settings.micro_batch = std::min(settings.micro_batch, settings.batch);
 }
@@ -118,8 +119,8 @@ void read_data(Job& job) {
     job.held_out = read_tokens({settings.val}, options);
   }
   if (job.held_out.size() < 2) {
-    detail::fail(job.held_out.name(), " is too short: validation needs 2 tokens, and it has ",
-                 job.held_out.size(), ". Hold out more, or none with --val-fraction 0");
+    fail(job.held_out.name(), " is too short: validation needs 2 tokens, and it has ",
+         job.held_out.size(), ". Hold out more, or none with --val-fraction 0");
   }
 }
 
@@ -147,7 +148,7 @@ Job make_inference_job(Settings settings) {
   job.model = read_model_source(model_folder(settings), settings);
   default_batch(settings, job.model, 1024, 16);
   if (!settings.gave("micro-batch")) {
-    settings.micro_batch = std::min(settings.micro_batch, detail::ceil_div(1024, settings.context));
+    settings.micro_batch = std::min(settings.micro_batch, ceil_div(1024, settings.context));
   }
   settings.freeze = {"*"};
   settings.optimizer = "sgd";

@@ -68,9 +68,9 @@ std::string ModelSource::description() const {
   const char* family = std::holds_alternative<GPT2Config>(config) ? "GPT-2" : "Llama";
   return std::visit(
       [&](const auto& sizes) {
-        return detail::concat(family, " (layers ", sizes.layers, ", heads ", sizes.heads,
-                              ", width ", sizes.width, ", vocabulary ", sizes.vocabulary,
-                              ", positions ", sizes.positions, ")");
+        return concat(family, " (layers ", sizes.layers, ", heads ", sizes.heads, ", width ",
+                      sizes.width, ", vocabulary ", sizes.vocabulary, ", positions ",
+                      sizes.positions, ")");
       },
       config);
 }
@@ -89,7 +89,7 @@ std::string ModelSource::decode(std::span<const std::int32_t> ids) const {
   }
   std::string bytes;
   for (const std::int32_t id : ids) {
-    bytes += id < 256 ? std::string(1, static_cast<char>(id)) : detail::concat('<', id, '>');
+    bytes += id < 256 ? std::string(1, static_cast<char>(id)) : concat('<', id, '>');
   }
   return bytes;
 }
@@ -111,9 +111,9 @@ Path model_folder(const Settings& settings) {
 
 ModelSource read_model_source(const Path& folder, const Settings& settings) {
   if (!detail::is_folder(folder)) {
-    detail::fail("--model ", folder.string(),
-                 detail::is_present(folder) ? " is not a folder" : " does not exist",
-                 ". Give the folder that holds config.json and the weights");
+    fail("--model ", folder.string(),
+         detail::is_present(folder) ? " is not a folder" : " does not exist",
+         ". Give the folder that holds config.json and the weights");
   }
   ModelSource source{.config = read_config(folder), .folder = folder, .tokenizer = {}};
   if (const std::optional<double> rate = settings.dropout) {

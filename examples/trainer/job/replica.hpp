@@ -1,10 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <type_traits>
 
-#include "lockstep/optim/optimizer.hpp"
-#include "lockstep/plan/plan.hpp"
+#include "lockstep/lockstep.hpp"
 #include "trainer/job/job.hpp"
 #include "trainer/system/ranks.hpp"
 
@@ -22,14 +21,25 @@ struct Replica {
   std::unique_ptr<Optimizer> optimizer;
 };
 
-struct ReplicaPlans {
-  std::vector<RankPlan> ranks;
-  Footprint activations;
-  std::size_t tensors = 0;      ///< The number of the model's parameters.
-  std::size_t block_bytes = 0;  ///< Of a block's weights, while it runs.
-};
+/// Calls `use` with the type of the optimizer that --optimizer names, and with its options.
+template <class Use>
+auto with_optimizer(const Settings& settings, const Use& use) {
+  const double lr = settings.lr;
+  const double decay = settings.weight_decay;
+  if (settings.optimizer == "sgd") {
+    return use(std::type_identity<SGD>{},
+               SGD::Options{.lr = lr, .momentum = settings.momentum, .weight_decay = decay});
+  }
+  if (settings.optimizer == "adafactor") {
+    return use(std::type_identity<Adafactor>{},
+               Adafactor::Options{.lr = lr, .weight_decay = decay});
+  }
+  const AdamW::Options adam{
+      .lr = lr, .beta1 = settings.beta1, .beta2 = settings.beta2, .weight_decay = decay};
+  return settings.optimizer == "adamw8" ? use(std::type_identity<AdamW8>{}, adam)
+                                        : use(std::type_identity<AdamW>{}, adam);
+}
 
-/// What each rank's `Replica` would hold and send.
-ReplicaPlans plan_replicas(const ModelSource& source, const Settings& settings);
+ShardOptions shard_options(const Settings& settings);
 
 }  // namespace lockstep::trainer

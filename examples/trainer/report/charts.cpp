@@ -11,8 +11,6 @@
 namespace lockstep::trainer {
 namespace {
 
-using detail::concat;
-
 /// An axis that runs between multiples of 1, 2 or 5 times a power of ten.
 class Axis {
  public:

@@ -8,7 +8,7 @@
 #include <iomanip>
 #include <sstream>
 
-#include "lockstep/core/error.hpp"
+#include "trainer/system/text.hpp"
 
 namespace lockstep::trainer {
 namespace {
@@ -82,8 +82,7 @@ std::string count_text(std::size_t count) {
   if (count < 1000) {
     return std::to_string(count);
   }
-  return detail::concat(count_text(count / 1000), ',', std::setfill('0'), std::setw(3),
-                        count % 1000);
+  return concat(count_text(count / 1000), ',', std::setfill('0'), std::setw(3), count % 1000);
 }
 
 std::string size_text(std::size_t count, double base) {
@@ -93,7 +92,7 @@ std::string size_text(std::size_t count, double base) {
   for (; bytes >= base && power < prefixes.size(); ++power) {
     bytes /= base;
   }
-  const std::string number = detail::concat(std::setprecision(4), bytes);
+  const std::string number = concat(std::setprecision(4), bytes);
   return power == 0 ? number + " B"
                     : number + ' ' + prefixes[power - 1] + (base == 1024 ? "iB" : "B");
 }
@@ -103,8 +102,8 @@ std::string duration_text(double seconds) {
   if (whole < 60) {
     return fixed_text(seconds, whole < 10 ? 1 : 0) + " s";
   }
-  return whole < 3600 ? detail::concat(whole / 60, " min ", whole % 60, " s")
-                      : detail::concat(whole / 3600, " h ", whole / 60 % 60, " min");
+  return whole < 3600 ? concat(whole / 60, " min ", whole % 60, " s")
+                      : concat(whole / 3600, " h ", whole / 60 % 60, " min");
 }
 
 }  // namespace lockstep::trainer

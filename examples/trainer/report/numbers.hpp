@@ -10,6 +10,10 @@
 
 namespace lockstep::trainer {
 
+constexpr std::size_t ceil_div(std::size_t count, std::size_t step) {
+  return (count + step - 1) / step;
+}
+
 /// A finite number, such as 0.1 or 3e-4.
 std::optional<double> parse_real(std::string_view text);
 

@@ -14,8 +14,6 @@
 namespace lockstep::trainer {
 namespace {
 
-using detail::concat;
-
 constexpr const char* page_head = R"(<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -76,7 +74,7 @@ class Thinned {
 };
 
 std::string curves_html(const Summary& summary, const Settings& settings) {
-  const std::size_t stride = detail::ceil_div(summary.steps + 1, 512);
+  const std::size_t stride = ceil_div(summary.steps + 1, 512);
   Thinned loss(stride);
   Thinned pace(stride);
   Thinned rate(stride);

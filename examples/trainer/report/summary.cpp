@@ -27,7 +27,7 @@ Json summary_json(const Summary& summary, const Settings& settings) {
 }
 
 std::string summary_text(const Summary& summary, const Settings& settings) {
-  std::string text = detail::concat("Step ", summary.steps, " of ", settings.steps);
+  std::string text = concat("Step ", summary.steps, " of ", settings.steps);
   if (std::isfinite(summary.loss)) {
     text += ": loss " + fixed_text(summary.loss, 4);
   }
@@ -37,8 +37,8 @@ std::string summary_text(const Summary& summary, const Settings& settings) {
   text += '\n';
   if (std::isfinite(summary.step_ms)) {
     const auto pace = static_cast<std::size_t>(tokens_per_second(settings, summary.step_ms));
-    text += detail::concat(fixed_text(summary.step_ms, 1), " ms a step, ", count_text(pace),
-                           " tokens a second, ");
+    text += concat(fixed_text(summary.step_ms, 1), " ms a step, ", count_text(pace),
+                   " tokens a second, ");
   }
   text += size_text(summary.peak_resident) + " resident at most\n\n" + ranks_text(summary.ranks);
   if (!summary.continuation.empty()) {
@@ -57,10 +57,10 @@ std::string placement_text(const Settings& settings) {
   const bool many = settings.world > 1;
   const char* processes = many ? " MPI processes, " : " MPI process, ";
   const char* threads = many ? " threads, " : " thread, ";
-  return detail::concat(settings.world, settings.backend == "mpi" ? processes : threads,
-                        settings.stage == 0 ? "DDP" : detail::concat("ZeRO stage ", settings.stage),
-                        ", ", settings.precision, settings.recompute ? ", recomputing" : "",
-                        settings.offload.empty() ? "" : ", offloading");
+  return concat(settings.world, settings.backend == "mpi" ? processes : threads,
+                settings.stage == 0 ? "DDP" : concat("ZeRO stage ", settings.stage), ", ",
+                settings.precision, settings.recompute ? ", recomputing" : "",
+                settings.offload.empty() ? "" : ", offloading");
 }
 
 Json ranks_json(const std::vector<RankBytes>& ranks) {

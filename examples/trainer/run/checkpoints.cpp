@@ -12,7 +12,7 @@ std::size_t Checkpoints::load() {
   const std::optional<Checkpoint> loaded =
       load_checkpoint(folder, *replica_.model, *replica_.optimizer);
   if (!loaded) {
-    detail::fail("the checkpoints in ", folder.string(), " were removed while the run started");
+    fail("the checkpoints in ", folder.string(), " were removed while the run started");
   }
   if (replica_.is_first()) {
     for (const std::string& damage : loaded->skipped) {

@@ -99,7 +99,7 @@ bool reads_own_folder(const Job& job) {
 
 Recipe recipe_of(const Job& job) {
   Recipe recipe{
-      {"data", detail::concat(job.train.size(), " tokens with the hash ", job.train.fingerprint())},
+      {"data", concat(job.train.size(), " tokens with the hash ", job.train.fingerprint())},
       {"model", job.model.description()},
       {"trainable", std::to_string(job.trainable)}};
   if (!job.model.folder.empty()) {
@@ -129,7 +129,7 @@ Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
     }
   }
   if (!saved.contains("model")) {
-    detail::fail("cannot resume ", checkpoint.path.string(), ": lockstep train did not write it");
+    fail("cannot resume ", checkpoint.path.string(), ": lockstep train did not write it");
   }
   if (settings.gave("val") || settings.gave("val-fraction")) {
     saved.erase("val");
@@ -162,8 +162,8 @@ Recipe continue_recipe(const Job& job, const Checkpoint& checkpoint) {
     return entry_of(before, key) != entry_of(now, key);
   };
   const auto refuse = [&](const auto&... cause) {
-    detail::fail("cannot resume ", checkpoint.path.string(), ": ", cause...,
-                 ". For a new run, give another --out");
+    fail("cannot resume ", checkpoint.path.string(), ": ", cause...,
+         ". For a new run, give another --out");
   };
   if (differs("model")) {
     refuse("the model is different. It was ", entry_of(before, "model"), ", but is now ",

@@ -27,13 +27,13 @@ detail::File lock_folder(const Path& folder) {
   std::error_code cause;
   std::filesystem::create_directories(folder, cause);
   if (cause) {
-    detail::fail("cannot make the folder ", folder.string(), " for --out: ", cause.message());
+    fail("cannot make the folder ", folder.string(), " for --out: ", cause.message());
   }
   detail::File lock((folder / ".lock").string(), O_RDWR | O_CREAT);
   // A file system that has no locks fails in some other way, and is let through.
   if (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    detail::fail("another run is writing to ", folder.string(),
-                 ". Wait for it to end, or give another --out");
+    fail("another run is writing to ", folder.string(),
+         ". Wait for it to end, or give another --out");
   }
   return lock;
 }
@@ -47,13 +47,12 @@ RunFolder::RunFolder(const Settings& settings)
     return;
   }
   if (!settings.resume) {
-    detail::fail(
-        path_.string(), " already holds a run or a model (", files.front().string(),
-        "). Continue it with --resume, replace it with --overwrite, or give another --out");
+    fail(path_.string(), " already holds a run or a model (", files.front().string(),
+         "). Continue it with --resume, replace it with --overwrite, or give another --out");
   }
   if (files.front() != checkpoints_name && files.front() != log_name) {
-    detail::fail(path_.string(), " holds ", files.front().string(), ", but no run to resume. ",
-                 "To train the model in it, give it as --model, with another --out");
+    fail(path_.string(), " holds ", files.front().string(), ", but no run to resume. ",
+         "To train the model in it, give it as --model, with another --out");
   }
 }
 
@@ -72,7 +71,7 @@ void RunFolder::clear() const {
     }
     std::filesystem::remove_all(path_ / name, cause);
     if (cause) {
-      detail::fail("cannot remove ", (path_ / name).string(), ": ", cause.message());
+      fail("cannot remove ", (path_ / name).string(), ": ", cause.message());
     }
   }
 }

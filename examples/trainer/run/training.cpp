@@ -29,8 +29,8 @@ Tensor micro_batch_loss(Replica& replica, const BatchSampler& sampler, std::size
 void require_finite(const StepRecord& step, const Settings& settings) {
   const bool bad_loss = !std::isfinite(step.loss);
   if (bad_loss || (!std::isfinite(step.grad_norm) && !settings.mixed())) {
-    detail::fail(bad_loss ? "the loss" : "the gradient of the loss", " is not finite at step ",
-                 step.number, ", so the run has stopped. Try a lower --lr, or a longer --warmup");
+    fail(bad_loss ? "the loss" : "the gradient of the loss", " is not finite at step ", step.number,
+         ", so the run has stopped. Try a lower --lr, or a longer --warmup");
   }
 }
 

@@ -37,7 +37,7 @@ std::string json_text(const Json& value) {
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    detail::fail("cannot write to standard output: ", std::generic_category().message(errno));
+    fail("cannot write to standard output: ", std::generic_category().message(errno));
   }
 }
 
@@ -93,7 +93,7 @@ void Progress::show(std::size_t done, double loss) {
     return;
   }
   const double pace = static_cast<double>(done - first_) / std::max(seconds, 1e-9);
-  const std::string line = detail::concat(
+  const std::string line = concat(
       unit_, ' ', done, '/', total_, "  loss ", fixed_text(loss, 4), "  ",
       count_text(static_cast<std::size_t>(pace * static_cast<double>(tokens_))), " tokens/s  ",
       done < total_ ? duration_text(static_cast<double>(total_ - done) / pace) + " left"

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/core/error.hpp"
+#include "trainer/system/text.hpp"
 
 namespace lockstep::trainer {
 
@@ -35,7 +35,7 @@ void write_note(const std::string& line);
 /// One line on standard error, from the first process alone.
 template <class... Parts>
 void note(const Parts&... parts) {
-  write_note(detail::concat(parts...));
+  write_note(concat(parts...));
 }
 
 class Stopwatch {

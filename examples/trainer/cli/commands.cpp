@@ -1,0 +1,41 @@
+#include "trainer/cli/commands.hpp"
+
+#include <algorithm>
+
+namespace lockstep::trainer {
+
+const std::vector<Command>& all_commands() {
+  static const std::vector<Command> commands{
+      {"train",
+       "Train a model from scratch, or fine-tune one",
+       train_command,
+       {"Data", "Model", "Optimizer", "Ranks and memory", "Output"}},
+      {"eval",
+       "Measure a model's loss and perplexity",
+       eval_command,
+       {"data", "context", "batch", "micro-batch", "model", "precision", "world", "zero", "backend",
+        "offload", "memory", "timeout", "config", "json"}},
+      {"sample",
+       "Continue a prompt",
+       sample_command,
+       {"Sampling", "model", "precision", "seed", "config", "json"}},
+      {"tokenize",
+       "Turn text into a token file",
+       tokenize_command,
+       {"data", "model", "out", "overwrite", "config", "json"}},
+      {"plan",
+       "Predict memory and traffic before a run",
+       plan_command,
+       {"Data", "Model", "Optimizer", "Ranks and memory", "The ZeRO paper's model", "Output"}},
+  };
+  return commands;
+}
+
+const Command* find_command(std::string_view name) {
+  const std::vector<Command>& commands = all_commands();
+  const auto found = std::find_if(commands.begin(), commands.end(),
+                                  [&](const Command& command) { return command.name == name; });
+  return found == commands.end() ? nullptr : &*found;
+}
+
+}  // namespace lockstep::trainer

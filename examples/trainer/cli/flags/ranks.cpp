@@ -1,0 +1,24 @@
+#include "trainer/cli/flag_values.hpp"
+
+namespace lockstep::trainer {
+
+std::vector<Flag> rank_flags() {
+  using namespace values;
+  return {
+      {"world", count(&Settings::world, 1, 1024), "Ranks; under MPI, mpirun decides (1)"},
+      {"zero", one_of(&Settings::zero, {"0", "1", "2", "3", "auto"}),
+       "The ZeRO stage; 0 is DDP, and auto the lowest that fits (0)"},
+      {"backend", one_of(&Settings::backend, {"threads", "mpi"}), "(threads, or mpi under mpirun)"},
+      {"recompute", on_or_off(&Settings::recompute), "Compute activations again in backward"},
+      {"offload", name(&Settings::offload, "DIR"), "Keep training state on disk there"},
+      {"memory", size(&Settings::memory, 1), "The budget of one process (what is available)"},
+      {"bucket", size(&Settings::bucket, 1), "Gradients to reduce at a time (512KiB)"},
+      {"no-overlap", on_or_off(&Settings::no_overlap), "Do not communicate while computing"},
+      {"no-sync", on_or_off(&Settings::no_sync),
+       "Reduce once a step; the bits then depend on --world"},
+      {"timeout", real(&Settings::timeout, positive, "SECONDS"),
+       "How long a rank waits for the others (600)"},
+  };
+}
+
+}  // namespace lockstep::trainer
