@@ -19,7 +19,6 @@
 
 #include "lockstep/core/storage.hpp"
 #include "support/catch.hpp"
-#include "support/temp_folder.hpp"
 
 using namespace lockstep;
 
@@ -84,13 +83,22 @@ TEST_CASE("ranks that wait long sleep") {
   CHECK(static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC < 0.1);
 }
 
-TEST_CASE("a container's quota lowers the cores that ranks count on") {
-  const TempFolder folder;
-  const std::size_t allowed = detail::allowed_cores().count();
-  CHECK(detail::usable_cores(folder.write("half", "50000 100000\n")) == 1);
-  CHECK(detail::usable_cores(folder.write("plenty", "900000000 100000\n")) == allowed);
-  CHECK(detail::usable_cores(folder.write("unlimited", "max 100000\n")) == allowed);
-  CHECK(detail::usable_cores(folder / "absent") == allowed);
+TEST_CASE("ranks share the usable cores, unless the launcher chose a number of threads") {
+  const std::size_t cores = detail::usable_cores();
+  const auto threads_of_last_rank = [](int world) {
+    std::size_t threads = 0;
+    launch(world, [&](auto& comm) {
+      if (comm.rank() == world - 1) {
+        threads = num_threads();
+      }
+    });
+    return threads;
+  };
+  CHECK(threads_of_last_rank(1) == cores);
+  CHECK(threads_of_last_rank(2) == (cores < 2 ? 1 : cores / 2));
+  set_num_threads(5);
+  CHECK(threads_of_last_rank(3) == 5);
+  set_num_threads(0);
 }
 
 TEST_CASE("launch rethrows the first failure with its own type") {

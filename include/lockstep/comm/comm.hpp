@@ -133,6 +133,7 @@ inline Context context_for_rank(std::size_t rank, std::uint64_t seed) {
   Context fresh;
   fresh.random.seed = seed;
   fresh.micro_batch = rank;
+  fresh.threads = context().threads;
   return fresh;
 }
 

@@ -7,6 +7,7 @@
 #include <mpi.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -57,7 +58,7 @@ class MpiMeetings : public Transport {
   bool timed_out() const { return timed_out_; }
 
   /// The first meeting. It opens the connections, which may take up to `seconds`, and finds out
-  /// whether this rank shares its cores with more ranks than there are cores.
+  /// this rank's share of the machine's cores.
   void introduce(double seconds) {
     struct Seat {
       std::array<char, 256> host = {};
@@ -67,13 +68,17 @@ class MpiMeetings : public Transport {
     gethostname(mine.host.data(), mine.host.size() - 1);
     const Override patience(timeout_, seconds);
     meet({.label = "launch_mpi"}, std::as_bytes(std::span{&mine, 1}));
-    std::size_t neighbours = 0;
+    std::size_t on_host = 0;
+    std::size_t neighbours = 0;  // Ranks that may run on one of this rank's cores, itself included.
     Seat theirs = mine;
     for (const std::vector<std::byte>& note : notes_) {
       std::memcpy(static_cast<void*>(&theirs), note.data(), sizeof theirs);
+      on_host += theirs.host == mine.host ? 1 : 0;
       neighbours += theirs.host == mine.host && (theirs.cores & mine.cores).any() ? 1 : 0;
     }
-    core_each_ = neighbours <= usable_cores();
+    const std::size_t share = std::min(mine.cores.count() / neighbours, core_quota() / on_host);
+    core_each_ = share > 0;
+    context().cores = std::max<std::size_t>(share, 1);
   }
 
  protected:

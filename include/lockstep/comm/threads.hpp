@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -15,6 +16,7 @@
 #include "lockstep/comm/comm.hpp"
 #include "lockstep/comm/thread_transport.hpp"
 #include "lockstep/comm/thread_world.hpp"
+#include "lockstep/core/pool.hpp"
 
 namespace lockstep {
 
@@ -50,6 +52,8 @@ inline void launch_threads(int size, const std::function<void(Group&)>& program,
   check_options(options);
   ThreadWorld world(static_cast<std::size_t>(size));
   const std::uint64_t seed = context().random.seed;
+  const std::size_t threads = context().threads;
+  const std::size_t cores = std::max<std::size_t>(usable_cores() / world.size(), 1);
   std::exception_ptr first_thrown;
   std::mutex starting;  // No rank runs the program until it is known that all of them can.
   bool all_started = false;
@@ -60,6 +64,8 @@ inline void launch_threads(int size, const std::function<void(Group&)>& program,
     }
     try {
       context() = context_for_rank(rank, seed);
+      context().threads = threads;
+      context().cores = cores;
       ThreadTransport transport(world, rank, options.timeout);
       try {
         Group(transport, options).run(program);

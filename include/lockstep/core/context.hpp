@@ -35,11 +35,19 @@ struct Context {
   Range samples;                ///< The running micro-batch's samples; empty outside `accumulate`.
   std::size_t micro_batch = 0;  ///< Outside `accumulate`, the one micro-batch that this rank has.
   std::optional<Where> caller;  ///< The line of the user's program that the library is running.
+  std::size_t threads = 0;      ///< What `set_num_threads` asked for, or 0.
+  std::size_t cores = 0;        ///< This rank's share of the machine, or 0 if not yet known.
+  bool in_task = false;         ///< Inside the body of a `parallel_for`.
+  bool dry_run = false;         ///< Memory is counted, but nothing is computed.
 };
 
 inline Context& context() {
   thread_local Context mine;
   return mine;
+}
+
+inline bool dry_run() {
+  return context().dry_run;
 }
 
 /// Gives a variable another value until the end of the scope.
