@@ -165,6 +165,37 @@ inline Json config_json(const ModelConfig& config, DType dtype, Json json) {
 
 }  // namespace detail
 
+/// What the configs of all families have in common.
+struct ModelSizes {
+  std::string family;  ///< Such as "GPT-2" or "Qwen3".
+  std::size_t vocabulary = 0;
+  std::size_t positions = 0;
+  std::size_t width = 0;
+  std::size_t layers = 0;
+  std::size_t heads = 0;
+};
+
+inline ModelSizes sizes_of(const ModelConfig& config) {
+  return std::visit(
+      [&](const auto& sizes) {
+        return ModelSizes{config.index() == 0 ? "GPT-2" : "Llama",
+                          sizes.vocabulary,
+                          sizes.positions,
+                          sizes.width,
+                          sizes.layers,
+                          sizes.heads};
+      },
+      config);
+}
+
+/// Sets every dropout that the family has.
+inline void set_dropout(ModelConfig& config, double rate) {
+  std::visit([&](auto& typed) { typed.attention_dropout = rate; }, config);
+  if (auto* gpt2 = std::get_if<GPT2Config>(&config)) {
+    gpt2->embedding_dropout = gpt2->residual_dropout = rate;
+  }
+}
+
 /// The config.json of a Hugging Face folder, checked, with no size left at 0.
 inline ModelConfig read_config(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / "config.json";
