@@ -37,6 +37,95 @@ constexpr const char* overlapping = R"("added_tokens":[{"id":21,"content":"<a>"}
                                     R"({"id":22,"content":"<a>b"},)"
                                     R"({"id":23,"content":"c <","normalized":true}])";
 
+// ▁ spells a space. The bytes of é have tokens, and those of ß have none.
+constexpr const char* pieces =
+    R"("model":{"type":"BPE","byte_fallback":true,"fuse_unk":true,"unk_token":"<unk>","vocab":)"
+    R"({"<unk>":0,"<s>":1,"<0xC3>":2,"<0xA9>":3,"▁":4,"a":5,"b":6,"c":7,"▁a":8,"ab":9,"b▁":10},)"
+    R"("merges":["b ▁","▁ a","a b"]},"added_tokens":[{"id":1,"content":"<s>"}]})";
+constexpr const char* marks_spaces = R"({"type":"Replace","pattern":{"String":" "},"content":"▁"})";
+
+std::string metaspace(const std::string& scheme, const std::string& split = "false") {
+  return R"({"pre_tokenizer":{"type":"Metaspace","replacement":"▁","prepend_scheme":")" + scheme +
+         R"(","split":)" + split + "}," + pieces;
+}
+
+std::string llama2_json() {
+  return std::string(R"({"normalizer":{"type":"Sequence","normalizers":[)") +
+         R"({"type":"Prepend","prepend":"▁"},)" + marks_spaces + "]}," + pieces;
+}
+
+std::string gemma_json() {
+  return std::string(R"({"pre_tokenizer":{"type":"Split","pattern":{"String":" "}},)") +
+         R"("normalizer":)" + marks_spaces + "," + pieces;
+}
+
+Tokenizer load_text(const std::string& json, const std::string& config = "{}") {
+  const TempFolder folder;
+  folder.write("tokenizer.json", json);
+  folder.write("tokenizer_config.json", config);
+  return Tokenizer(folder.path());
+}
+
+TEST_CASE("a SentencePiece vocabulary marks spaces as its file or its class says") {
+  CHECK(load_text(metaspace("first")).encode("a<s>a") == Ids{8, 1, 5});
+  CHECK(load_text(metaspace("always")).encode(" a<s>a") == Ids{8, 1, 8});
+  CHECK(load_text(metaspace("never")).encode("ab a") == Ids{5, 10, 5});
+  CHECK(load_text(metaspace("never", "true")).encode("ab a") == Ids{9, 8});
+  CHECK(load_text(gemma_json()).encode("a a") == Ids{5, 8});
+  CHECK(load_text(llama2_json()).encode(" a<s>a") == Ids{4, 8, 1, 8});
+  CHECK(load_text(llama2_json(), R"({"tokenizer_class":"LlamaTokenizer"})").encode(" a<s>a") ==
+        Ids{8, 1, 5});
+}
+
+TEST_CASE("a character with no token falls back on its bytes, or else is unknown") {
+  const Tokenizer tokenizer = load_text(gemma_json());
+  CHECK(tokenizer.encode("aéßßc") == Ids{5, 2, 3, 0, 7});
+  CHECK(tokenizer.decode(Ids{8, 2, 3, 10}) == " aéb ");
+}
+
+TEST_CASE("NFC composes characters, or is refused where utf8proc is not linked") {
+  const TokenizerJson json{.outer = R"("normalizer":{"type":"NFC"})"};
+  if (lockstep::detail::has_normal_forms) {
+    CHECK(load(json).encode("e\u0301") == Ids{17});
+    CHECK_THROWS_WITH(load(json).encode(repeated(std::string("\u0301"), 2000)), contains("marks"));
+  } else {
+    CHECK_THROWS_WITH(load(json), contains("NFC") && contains("lockstep::unicode"));
+  }
+}
+
+TEST_CASE("the first token is the post-processor's, and encode does not add it") {
+  const Tokenizer tokenizer = load(
+      {.outer = R"("post_processor":{"type":"Sequence","processors":[{"type":"ByteLevel"},)"
+                R"({"type":"TemplateProcessing","special_tokens":{"x":{"ids":[20]}},"single":)"
+                R"([{"SpecialToken":{"id":"x"}},{"Sequence":{}},{"SpecialToken":{"id":"x"}}]}]})"});
+  CHECK(tokenizer.first_token() == 20);
+  CHECK(tokenizer.encode("a") == Ids{0});
+  CHECK_FALSE(load({}).first_token().has_value());
+}
+
+TEST_CASE("end tokens come from the model's configs too") {
+  const TempFolder folder;
+  folder.write("tokenizer.json", gemma_json());
+  folder.write("config.json", R"({"eos_token_id":7})");
+  folder.write("generation_config.json", R"({"eos_token_id":[1,7,50256]})");
+  CHECK(Tokenizer(folder.path()).end_of_text() == 7);
+  CHECK(Tokenizer(folder.path()).end_tokens() == Ids{7, 1});
+  CHECK(Tokenizer(folder.path(), {.as_first_release = true}).end_tokens().empty());
+  folder.write("tokenizer_config.json", R"({"eos_token":"a"})");
+  folder.write("special_tokens_map.json", R"({"eos_token":"b"})");
+  CHECK(Tokenizer(folder.path()).end_tokens() == Ids{6, 7, 1});
+  folder.write("generation_config.json", R"({"eos_token_id":"</s>"})");
+  CHECK_THROWS_WITH(Tokenizer(folder.path()), contains("generation_config.json: eos_token_id"));
+}
+
+TEST_CASE("GPT-2's class takes no prefix space from tokenizer.json") {
+  const TempFolder folder;
+  folder.write("tokenizer.json", TokenizerJson{.pre_tokenizer = R"({"type":"ByteLevel"})"}.text());
+  folder.write("config.json", R"({"model_type":"gpt2"})");
+  CHECK(Tokenizer(folder.path()).encode("a") == Ids{0});
+  CHECK(Tokenizer(folder.path(), {.as_first_release = true}).encode("a") == Ids{13});
+}
+
 TEST_CASE("merges apply in their listed order, leftmost first, within words") {
   const Tokenizer tokenizer = load({});
   CHECK(tokenizer.encode("abc") == Ids{0, 10});
@@ -125,7 +214,9 @@ TEST_CASE("what a tokenizer.json asks for and is not supported is refused by nam
       {{.model = R"("byte_fallback":true)"}, "byte_fallback"},
       {{.model = R"("end_of_word_suffix":"</w>")"}, "end_of_word_suffix"},
       {{.model = R"("ignore_merges":"yes")"}, "true or false"},
-      {{.outer = R"("normalizer":{"type":"NFC"})"}, "normalizer \"NFC\""},
+      {{.outer = R"("normalizer":{"type":"Lowercase"})"}, "normalizer \"Lowercase\""},
+      {{.outer = R"("normalizer":{"type":"Replace","pattern":{"Regex":" +"}})"}, "Replace"},
+      {{.pre_tokenizer = R"({"type":"Metaspace","replacement":"_"})"}, "replacement"},
       {{.outer = R"("decoder":{"type":"Metaspace"})"}, "decoder \"Metaspace\""},
       {{.pre_tokenizer = "null"}, "pre_tokenizer null"},
       {{.pre_tokenizer = R"({"type":"ByteLevel","use_regex":false})"}, "use_regex"},
@@ -179,13 +270,23 @@ TEST_CASE("the merge queue agrees with the definition of BPE, in any order of me
 }
 
 TEST_CASE("ids do not depend on where a stream of text is cut") {
-  const std::vector<std::string> fragments{"a", "b", "c",  " ",   "  ", "\n",
-                                           "1", "é", "'s", "<a>", "<",  "<|endoftext|>"};
+  const std::vector<std::string> fragments{"a",   "b", "c",  " ",     "  ", "\n",
+                                           "1",   "é", "'s", "<a>",   "<",  "<|endoftext|>",
+                                           "<s>", "ß", "e",  "\u0301"};
+  std::vector<std::string> files{metaspace("first"), metaspace("always", "true"), llama2_json(),
+                                 gemma_json()};
   for (const std::string& steps : {std::string(byte_level), sequence(digits), llama3_steps(),
                                    sequence(digits, R"({"type":"ByteLevel"})")}) {
+    files.push_back(TokenizerJson{.pre_tokenizer = steps, .outer = overlapping}.text());
+  }
+  if (lockstep::detail::has_normal_forms) {
+    files.push_back(
+        TokenizerJson{.outer = std::string(overlapping) + R"(,"normalizer":{"type":"NFC"})"}
+            .text());
+  }
+  for (const std::string& file : files) {
     const TempFolder folder;
-    folder.write("tokenizer.json",
-                 TokenizerJson{.pre_tokenizer = steps, .outer = overlapping}.text());
+    folder.write("tokenizer.json", file);
     const auto model = lockstep::detail::TokenizerLoader::load(folder.path());
     lockstep::detail::TextEncoder encoder(model);
     std::string text;
@@ -197,8 +298,9 @@ TEST_CASE("ids do not depend on where a stream of text is cut") {
       pending += next;
       pending.erase(0, encoder.encode(pending, true, ids));
     }
-    CHECK(pending.size() < 200);
+    const std::size_t streamed = ids.size();
     encoder.encode(pending, false, ids);
+    CHECK(ids.size() - streamed < 200);
     CHECK((ids == Tokenizer(folder.path()).encode(text)));
   }
 }

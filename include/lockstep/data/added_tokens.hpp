@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -26,74 +25,59 @@ class AddedTokens {
     std::int32_t id = 0;
   };
 
-  /// A `normalized` token gives way to any other that overlaps it, as in transformers.
-  void add(std::string_view text, std::int32_t id, bool normalized) {
-    (normalized ? normalized_ : literal_).add(text, id);
+  void add(std::string_view text, std::int32_t id) {
+    starts_.at(byte_at(text, 0)) = true;
+    std::size_t node = 0;
+    for (const char byte : text) {
+      node = edges_.try_emplace({node, byte}, edges_.size() + 1).first->second;
+    }
+    ids_.resize(edges_.size() + 1);
+    ids_[node] = id;
     longest_ = std::max(longest_, text.size());
   }
 
-  /// How far past a position the text must be known to say which token, if any, starts there.
-  std::size_t lookahead() const { return 2 * longest_; }
+  /// How much of `text` is settled: if `more` will follow, a token may yet start in the rest.
+  std::size_t settled(std::string_view text, bool more) const {
+    std::size_t end = text.size() - std::min(text.size(), more ? longest_ : 0);
+    while (end < text.size() && continues_character(text[end])) {
+      --end;
+    }
+    return end;
+  }
 
   /// The first token that starts within `starts`; the longest, if several start together.
   std::optional<Match> find(std::string_view text, Range starts) const {
-    for (std::size_t begin = starts.begin; begin < starts.end; ++begin) {
-      if (const std::optional<Match> match = literal_.longest_at(text, begin)) {
-        return match;
+    for (std::size_t begin = starts.begin; longest_ != 0 && begin < starts.end; ++begin) {
+      if (!starts_[byte_at(text, begin)]) {
+        continue;
       }
-      if (const std::optional<Match> match = normalized_.longest_at(text, begin)) {
-        std::size_t end = begin + 1;
-        while (end < match->bytes.end && !literal_.longest_at(text, end)) {
-          ++end;
-        }
-        if (const std::optional<Match> clear = normalized_.longest_at(text.substr(0, end), begin)) {
-          return clear;
-        }
+      if (const std::optional<Match> match = longest_at(text, begin)) {
+        return match;
       }
     }
     return std::nullopt;
   }
 
  private:
-  class Trie {
-   public:
-    void add(std::string_view text, std::int32_t id) {
-      starts_.at(byte_at(text, 0)) = true;
-      std::size_t node = 0;
-      for (const char byte : text) {
-        node = edges_.try_emplace({node, byte}, edges_.size() + 1).first->second;
+  std::optional<Match> longest_at(std::string_view text, std::size_t begin) const {
+    std::optional<Match> longest;
+    std::size_t node = 0;
+    for (std::size_t end = begin; end < text.size(); ++end) {
+      const auto edge = edges_.find({node, text[end]});
+      if (edge == edges_.end()) {
+        break;
       }
-      ids_.resize(edges_.size() + 1);
-      ids_[node] = id;
+      node = edge->second;
+      if (const std::optional<std::int32_t> id = ids_[node]) {
+        longest = Match{{begin, end + 1}, *id};
+      }
     }
+    return longest;
+  }
 
-    std::optional<Match> longest_at(std::string_view text, std::size_t begin) const {
-      std::optional<Match> longest;
-      if (!starts_[byte_at(text, begin)]) {
-        return longest;
-      }
-      std::size_t node = 0;
-      for (std::size_t end = begin; end < text.size(); ++end) {
-        const auto edge = edges_.find({node, text[end]});
-        if (edge == edges_.end()) {
-          break;
-        }
-        node = edge->second;
-        if (const std::optional<std::int32_t> id = ids_[node]) {
-          longest = Match{{begin, end + 1}, *id};
-        }
-      }
-      return longest;
-    }
-
-   private:
-    std::array<bool, 256> starts_{};
-    std::map<std::pair<std::size_t, char>, std::size_t> edges_;  // Node 0 is the root.
-    std::vector<std::optional<std::int32_t>> ids_;
-  };
-
-  Trie literal_;
-  Trie normalized_;
+  std::array<bool, 256> starts_{};
+  std::map<std::pair<std::size_t, char>, std::size_t> edges_;  // A trie. Node 0 is the root.
+  std::vector<std::optional<std::int32_t>> ids_;
   std::size_t longest_ = 0;
 };
 

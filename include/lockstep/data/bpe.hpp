@@ -1,9 +1,10 @@
 #pragma once
 
-// Byte-pair encoding. A word starts as one token a byte. Of all neighbouring pairs that have a
-// merge, the one listed first (the leftmost, if it occurs twice) becomes one token, until none is
-// left.
+// Byte-pair encoding. A word starts as one token a byte, or one a character. Of all neighbouring
+// pairs that have a merge, the one listed first (the leftmost, if it occurs twice) becomes one
+// token, until none is left.
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +19,7 @@
 #include <vector>
 
 #include "lockstep/core/error.hpp"
+#include "lockstep/data/alphabet.hpp"
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {
@@ -39,6 +41,9 @@ struct BpeModel {
   std::uint32_t ranks = 0;
   /// Words that are one token whatever the merges would make of them (`ignore_merges`).
   std::unordered_map<std::string, std::int32_t> whole_words = {};
+  /// If set, words start as characters, and only one that it lacks falls back on its bytes.
+  std::optional<Alphabet> alphabet = std::nullopt;
+  bool fuse_unknown = false;  ///< Whether a run of unknown characters is one token.
 };
 
 /// The pairs that wait to be merged, lowest rank first, then leftmost first.
@@ -106,6 +111,21 @@ class WordEncoder {
   explicit WordEncoder(const BpeModel& model) : model_(&model), queue_(model.ranks) {}
 
   void encode(std::string_view word, std::vector<std::int32_t>& ids) {
+    std::size_t done = 0;
+    std::string_view left;
+    for (std::size_t index = 0; model_->alphabet && index < word.size(); index += left.size()) {
+      const std::string_view right = character_at(word, index);
+      if (index != 0 && model_->alphabet->separates(left, right)) {
+        encode_part(word.substr(done, index - done), ids);
+        done = index;
+      }
+      left = right;
+    }
+    encode_part(word.substr(done), ids);
+  }
+
+ private:
+  void encode_part(std::string_view word, std::vector<std::int32_t>& ids) {
     if (word.size() > max_word_bytes) {
       fail("cannot tokenize a word of ", word.size(), " bytes, past the limit of ", max_word_bytes);
     }
@@ -133,7 +153,6 @@ class WordEncoder {
     }
   }
 
- private:
   static constexpr std::size_t max_cached_bytes = 32;
   static constexpr std::size_t max_cached_words = std::size_t{1} << 15U;
   static constexpr std::int32_t absorbed = -1;
@@ -162,13 +181,45 @@ class WordEncoder {
     }
   }
 
+  void push(std::optional<std::int32_t> id) {
+    if (id) {
+      const auto position = static_cast<std::uint32_t>(symbols_.size());
+      symbols_.push_back({*id, position - 1, position + 1});
+    }
+  }
+
+  /// As in transformers, an unknown token waits for the next character of the alphabet.
+  void push_characters(std::string_view word, const Alphabet& alphabet) {
+    const auto byte_id = [&](char byte) {
+      return model_->byte_ids[static_cast<unsigned char>(byte)];
+    };
+    std::optional<std::int32_t> waiting;
+    while (!word.empty()) {
+      const std::string_view character = character_at(word, 0);
+      word.remove_prefix(character.size());
+      if (const std::optional<std::int32_t> id = alphabet.id_of(character)) {
+        push(std::exchange(waiting, std::nullopt));
+        push(id);
+      } else if (std::all_of(character.begin(), character.end(), byte_id)) {
+        for (const char byte : character) {
+          push(byte_id(byte));
+        }
+      } else {
+        push(model_->fuse_unknown ? std::nullopt : waiting);
+        waiting = model_->unknown;
+      }
+    }
+    push(waiting);
+  }
+
   void merge(std::string_view word) {
     symbols_.clear();
-    for (std::size_t index = 0; index < word.size(); ++index) {
-      const std::optional<std::int32_t>& known = model_->byte_ids[byte_at(word, index)];
-      if (const std::optional<std::int32_t> id = known ? known : model_->unknown) {
-        const auto position = static_cast<std::uint32_t>(symbols_.size());
-        symbols_.push_back({*id, position - 1, position + 1});
+    if (model_->alphabet) {
+      push_characters(word, *model_->alphabet);
+    } else {
+      for (std::size_t index = 0; index < word.size(); ++index) {
+        const std::optional<std::int32_t>& known = model_->byte_ids[byte_at(word, index)];
+        push(known ? known : model_->unknown);
       }
     }
     for (std::uint32_t position = 0; position < symbols_.size(); ++position) {

@@ -1,9 +1,11 @@
 #pragma once
 
-// Cuts text into the words that merges may not cross, as a tokenizer.json's `pre_tokenizer` says.
+// Cuts text into the words that merges may not cross, as the `pre_tokenizer` of a byte-level
+// tokenizer.json says.
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,39 +14,28 @@
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/json.hpp"
 #include "lockstep/data/pattern.hpp"
+#include "lockstep/data/tokenizer_settings.hpp"
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {
 
-/// `object[key]` of a tokenizer's settings, which must be true, false or absent.
-inline bool json_flag(const Json& object, const char* key, bool fallback,
-                      const std::string& source) {
-  const Json& value = member(object, key);
-  if (!value.is_null() && !value.is_boolean()) {
-    fail(source, ": ", key, " must be true or false, but is ", brief(value));
-  }
-  return value.is_null() ? fallback : value.get<bool>();
-}
-
-[[noreturn]] inline void refuse_setting(const std::string& source, std::string_view setting,
-                                        const Json& value) {
-  const Json& type = member(value, "type");
-  fail(source, ": ", setting, " ", brief(type.is_string() ? type : value),
-       " is not supported. Lockstep reads byte-level BPE tokenizers, such as those of GPT-2, "
-       "SmolLM2 and Llama 3.");
-}
-
 class PreTokenizer {
  public:
+  /// The first three are the places of their patterns in `word_patterns`.
+  enum class Rule : std::uint8_t { gpt2, llama3, qwen2, each_digit, digits };
+
+  /// Whether `settings` is of the kind that this class reads.
+  static bool is_byte_level(const Json& settings, const std::string& source) {
+    const Json steps = steps_of(settings, "pretokenizers", source);
+    return std::any_of(steps.begin(), steps.end(),
+                       [](const Json& step) { return member(step, "type") == "ByteLevel"; });
+  }
+
   /// `settings` is a ByteLevel step, or a Sequence of Digits and Split steps that ends in one.
   PreTokenizer(const Json& settings, const std::string& source) {
-    const bool sequence = member(settings, "type") == "Sequence";
-    const Json steps = sequence ? member(settings, "pretokenizers") : Json::array({settings});
-    if (!steps.is_array() || steps.empty() || steps.size() > max_steps) {
-      refuse_setting(source, "pre_tokenizer", steps);
-    }
+    const Json steps = steps_of(settings, "pretokenizers", source);
     for (std::size_t index = 0; index + 1 < steps.size(); ++index) {
-      patterns_.push_back(pattern_of(steps[index], source));
+      add(rule_of(steps[index], source));
     }
     const Json& last = steps.back();
     if (member(last, "type") != "ByteLevel") {
@@ -54,12 +45,15 @@ class PreTokenizer {
       prefix_step_ = patterns_.size();
     }
     if (json_flag(last, "use_regex", true, source)) {
-      patterns_.push_back(word_pattern(word_patterns[0]));
+      add(Rule::gpt2);
     } else if (std::none_of(steps.begin(), steps.end(),
                             [](const Json& step) { return member(step, "type") == "Split"; })) {
       refuse_setting(source, "ByteLevel with no Split before it and use_regex", false);
     }
   }
+
+  const std::vector<Rule>& rules() const { return rules_; }
+  bool prepends() const { return prefix_step_.has_value(); }
 
   /// Calls `visit` on each word of `text`, which is valid UTF-8.
   template <class Visit>
@@ -105,9 +99,7 @@ class PreTokenizer {
   }
 
  private:
-  static constexpr std::size_t max_steps = 4;
-
-  /// GPT-2's, Llama 3's, and Llama 3's with single digits. Any other might take exponential time,
+  /// GPT-2's, Llama 3's, and Qwen2's, with single digits. Any other might take exponential time,
   /// mean something else to PCRE2 than to transformers, or break `safe_cut`.
   static constexpr std::array<std::string_view, 3> word_patterns{
       R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)",
@@ -135,10 +127,18 @@ class PreTokenizer {
     return Pattern(spelled);
   }
 
-  static Pattern pattern_of(const Json& step, const std::string& source) {
+  void add(Rule rule) {
+    rules_.push_back(rule);
+    if (rule == Rule::each_digit || rule == Rule::digits) {
+      patterns_.emplace_back(rule == Rule::digits ? R"(\p{N}+)" : R"(\p{N})");
+    } else {
+      patterns_.push_back(word_pattern(word_patterns.at(static_cast<std::size_t>(rule))));
+    }
+  }
+
+  static Rule rule_of(const Json& step, const std::string& source) {
     if (member(step, "type") == "Digits") {
-      return Pattern(json_flag(step, "individual_digits", false, source) ? R"(\p{N})"
-                                                                         : R"(\p{N}+)");
+      return json_flag(step, "individual_digits", false, source) ? Rule::each_digit : Rule::digits;
     }
     if (member(step, "type") != "Split") {
       refuse_setting(source, "pre_tokenizer", step);
@@ -149,14 +149,15 @@ class PreTokenizer {
     if (json_flag(step, "invert", false, source)) {
       refuse_setting(source, "Split invert", true);
     }
-    for (const std::string_view known : word_patterns) {
-      if (member(member(step, "pattern"), "Regex") == std::string(known)) {
-        return word_pattern(known);
+    for (std::size_t index = 0; index < word_patterns.size(); ++index) {
+      if (member(member(step, "pattern"), "Regex") == std::string(word_patterns[index])) {
+        return static_cast<Rule>(index);
       }
     }
     refuse_setting(source, "Split pattern", member(step, "pattern"));
   }
 
+  std::vector<Rule> rules_;
   std::vector<Pattern> patterns_;           // Each cuts the pieces that the one before it made.
   std::optional<std::size_t> prefix_step_;  // Pieces that reach this step start with a space.
   Pattern run_end_{R"(\p{L}(?=\P{L})|\p{N}(?=\P{N}))"};

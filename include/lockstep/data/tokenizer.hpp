@@ -13,62 +13,32 @@
 #include <vector>
 
 #include "lockstep/core/error.hpp"
-#include "lockstep/data/bpe.hpp"
 #include "lockstep/data/files.hpp"
+#include "lockstep/data/text_encoder.hpp"
 #include "lockstep/data/tokenizer_files.hpp"
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep {
 namespace detail {
 
-/// Text to ids: find the added tokens, cut what lies between them into words, and merge each word.
-/// It keeps working memory, so it is for one thread.
-class TextEncoder {
- public:
-  explicit TextEncoder(const TokenizerModel& model) : model_(&model), words_(model.bpe) {}
-
-  /// Appends the ids of `text`, which is valid UTF-8, and returns how many bytes that used. If
-  /// `more` text will follow, it leaves the end, whose ids may depend on what comes.
-  std::size_t encode(std::string_view text, bool more, std::vector<std::int32_t>& ids) {
-    const PreTokenizer& words = *model_->pre_tokenizer;
-    std::size_t settled = text.size() - std::min(text.size(), more ? model_->added.lookahead() : 0);
-    while (settled < text.size() && continues_character(text[settled])) {
-      --settled;
-    }
-    const auto encode_word = [&](std::string_view word) { words_.encode(word, ids); };
-    std::size_t done = 0;
-    while (const auto added = model_->added.find(text, {done, settled})) {
-      words.split(text.substr(done, added->bytes.begin - done), scratch_, encode_word);
-      ids.push_back(added->id);
-      done = added->bytes.end;
-    }
-    std::string_view rest = text.substr(done, std::max(done, settled) - done);
-    if (more) {
-      rest = rest.substr(0, words.safe_cut(rest, scratch_));
-    }
-    words.split(rest, scratch_, encode_word);
-    return done + rest.size();
-  }
-
- private:
-  const TokenizerModel* model_;
-  WordEncoder words_;
-  Pattern::Scratch scratch_;
-};
-
 class CorpusReader;
 
 }  // namespace detail
 
-/// The byte-level BPE tokenizer of a Hugging Face folder. Copies share it, and any number of
-/// threads may use it at once.
+struct TokenizerOptions {
+  /// Gives the ids that Lockstep's first release did, for resuming its runs: it takes no notice of
+  /// config.json, generation_config.json or the tokenizer's class.
+  bool as_first_release = false;
+};
+
+/// The BPE tokenizer of a Hugging Face folder. Copies share it, and any number of threads may use
+/// it at once.
 class Tokenizer {
  public:
   /// Reads tokenizer.json, or else vocab.json and merges.txt.
-  explicit Tokenizer(const std::filesystem::path& folder)
-      : model_(
-            std::make_shared<const detail::TokenizerModel>(detail::TokenizerLoader::load(folder))) {
-  }
+  explicit Tokenizer(const std::filesystem::path& folder, TokenizerOptions options = {})
+      : model_(std::make_shared<const detail::TokenizerModel>(
+            detail::TokenizerLoader::load(folder, options.as_first_release))) {}
 
   /// Whether the folder has a tokenizer of any kind, even one that the constructor will refuse.
   static bool exists_in(const std::filesystem::path& folder) {
@@ -104,8 +74,17 @@ class Tokenizer {
     return bytes;
   }
 
-  /// The folder's `eos_token`, or else the usual end-of-text token if the vocabulary has it.
+  /// The token that goes before plain text, such as a document or a prompt. A chat template writes
+  /// its own.
+  std::optional<std::int32_t> first_token() const { return model_->first_token; }
+
+  /// The token that goes between documents: the folder's `eos_token`, or else the usual end-of-text
+  /// token if the vocabulary has it, or else the model's first `eos_token_id`.
   std::optional<std::int32_t> end_of_text() const { return model_->end_of_text; }
+
+  /// The tokens that end generation: `end_of_text`, and every `eos_token_id` of config.json and
+  /// generation_config.json.
+  const std::vector<std::int32_t>& end_tokens() const { return model_->end_tokens; }
 
   /// One more than the largest id.
   std::size_t vocabulary() const { return model_->vocabulary; }

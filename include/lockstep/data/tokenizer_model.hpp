@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,17 +16,25 @@
 #include "lockstep/data/added_tokens.hpp"
 #include "lockstep/data/bpe.hpp"
 #include "lockstep/data/json.hpp"
+#include "lockstep/data/metaspace.hpp"
+#include "lockstep/data/normalizer.hpp"
 #include "lockstep/data/pre_tokenizer.hpp"
 
 namespace lockstep::detail {
 
 struct TokenizerModel {
-  std::optional<PreTokenizer> pre_tokenizer;
   AddedTokens added;
+  Normalizer normalizer;
+  AddedTokens normalized_added;  ///< Those that are looked for after the normalizer has run.
+  std::optional<PreTokenizer> pre_tokenizer;  ///< Set if the vocabulary is byte-level.
+  std::optional<Metaspace> metaspace;         ///< Set if it is not.
   BpeModel bpe;
   std::unordered_map<std::int32_t, std::string> bytes_of;  ///< Ids may have gaps.
   std::size_t vocabulary = 0;
+  std::optional<std::int32_t> first_token;
   std::optional<std::int32_t> end_of_text;
+  std::vector<std::int32_t> end_tokens;
+  std::map<std::string, std::int32_t> roles;  ///< From "bos_token" and the like.
   std::vector<std::filesystem::path> files;
 };
 
@@ -61,8 +70,20 @@ inline std::optional<std::string> unspell(std::string_view spelling) {
   return bytes;
 }
 
+/// How a vocabulary with byte fallback spells a byte, such as <0x0A>.
+inline std::string fallback_spelling(std::size_t byte) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  return {'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'};
+}
+
 /// Fills a `TokenizerModel` with tokens and merges, and checks that they agree with one another.
 class VocabularyBuilder {
+ public:
+  /// Every token, as the files spell it.
+  const std::unordered_map<std::string, std::int32_t>& ids() const { return ids_; }
+  /// The added tokens, and whether each is special.
+  const std::unordered_map<std::int32_t, bool>& added() const { return added_; }
+
  protected:
   /// A token is written as a string, or as an object whose `content` is one.
   const std::string& text_of(const Json& token, std::string_view what) const {
@@ -86,11 +107,17 @@ class VocabularyBuilder {
     if (!vocabulary.is_object() || vocabulary.empty()) {
       fail(source_, ": the vocabulary must map tokens to ids, but is ", brief(vocabulary));
     }
+    std::optional<Alphabet>& alphabet = model_.bpe.alphabet;
+    if (alphabet && whole_words) {
+      alphabet->join_all();
+    }
     for (const auto& [spelling, number] : vocabulary.get_ref<const Json::object_t&>()) {
       const std::int32_t id = define(spelling, number);
-      const std::optional<std::string> bytes = unspell(spelling);
-      model_.bytes_of[id] = bytes.value_or(spelling);
-      if (bytes && bytes->size() == 1) {
+      const std::optional<std::string> bytes = alphabet ? spelling : unspell(spelling);
+      model_.bytes_of[id] = decoded(bytes.value_or(spelling));
+      if (alphabet && !spelling.empty() && character_at(spelling, 0) == spelling) {
+        alphabet->add(spelling, id);
+      } else if (!alphabet && bytes && bytes->size() == 1) {
         model_.bpe.byte_ids[byte_at(*bytes, 0)] = id;
       }
       if (bytes && whole_words) {
@@ -99,19 +126,39 @@ class VocabularyBuilder {
     }
   }
 
+  void read_byte_fallback() {
+    for (std::size_t byte = 0; byte < model_.bpe.byte_ids.size(); ++byte) {
+      if (const auto found = ids_.find(fallback_spelling(byte)); found != ids_.end()) {
+        model_.bpe.byte_ids[byte] = found->second;
+        model_.bytes_of[found->second] = std::string(1, static_cast<char>(byte));
+        fallbacks_.insert(found->second);
+      }
+    }
+  }
+
   void add_merge(const std::string& left, const std::string& right, const std::string& where) {
     const std::int32_t left_id = id_of(left, where);
-    const std::uint64_t key = BpeModel::pair_key(left_id, id_of(right, where));
+    const std::int32_t right_id = id_of(right, where);
+    if (std::optional<Alphabet>& alphabet = model_.bpe.alphabet) {
+      alphabet->join(left, right);
+      for (const std::int32_t id : {left_id, right_id}) {
+        if (fallbacks_.contains(id) || id == model_.bpe.unknown) {
+          alphabet->join_all();
+        }
+      }
+    }
+    const std::uint64_t key = BpeModel::pair_key(left_id, right_id);
     model_.bpe.merges[key] = {.rank = model_.bpe.ranks, .result = id_of(left + right, where)};
     ++model_.bpe.ranks;
   }
 
-  /// `pair` is "left right". No token has a space or a tab in its spelling.
+  /// `pair` is "left right". No token has a space in its spelling, nor a byte-level one a tab.
   void add_merge(std::string_view pair, const std::string& where) {
+    const char* const gaps = model_.bpe.alphabet ? " " : " \t";
     std::vector<std::string> halves;
     for (std::size_t end = 0, begin = 0;
-         halves.size() < 3 && (begin = pair.find_first_not_of(" \t", end)) != pair.npos;) {
-      end = pair.find_first_of(" \t", begin);
+         halves.size() < 3 && (begin = pair.find_first_not_of(gaps, end)) != pair.npos;) {
+      end = pair.find_first_of(gaps, begin);
       halves.emplace_back(pair.substr(begin, end - begin));
     }
     if (halves.size() != 2) {
@@ -132,12 +179,18 @@ class VocabularyBuilder {
       }
     }
     const std::int32_t id = define(text, number);
-    if (added_.insert(id).second) {
+    if (added_.try_emplace(id, json_flag(token, "special", false, source_)).second) {
       if (added_.size() > max_added_tokens) {
         fail(source_, " has more added tokens than the limit of ", max_added_tokens);
       }
-      model_.added.add(text, id, json_flag(token, "normalized", false, source_));
-      model_.bytes_of[id] = text;
+      if (json_flag(token, "normalized", false, source_)) {
+        model_.normalized_added.add(model_.normalizer.apply(text), id);
+      } else {
+        model_.added.add(text, id);
+      }
+      if (!fallbacks_.contains(id)) {
+        model_.bytes_of[id] = decoded(text);
+      }
     }
     return id;
   }
@@ -145,21 +198,23 @@ class VocabularyBuilder {
   /// A special token that the vocabulary lacks gets the next free id, as in transformers.
   std::int32_t make_special(const Json& token) {
     const auto known = ids_.find(text_of(token, "a special token"));
-    return add_token(
+    const std::int32_t id = add_token(
         token, known == ids_.end() ? model_.vocabulary : static_cast<std::size_t>(known->second));
+    added_[id] = true;
+    return id;
   }
 
   bool has_token(const std::string& spelling) const { return ids_.contains(spelling); }
 
   /// How many tokens no text can give: those that are not a byte, merged or added.
   std::size_t unreachable_tokens() const {
-    std::unordered_set<std::int32_t> reachable = added_;
+    std::unordered_set<std::int32_t> reachable;
     for (const auto& [pair, merge] : model_.bpe.merges) {
       reachable.insert(merge.result);
     }
     std::size_t count = 0;
     for (const auto& [id, bytes] : model_.bytes_of) {
-      count += bytes.size() > 1 && !reachable.contains(id) ? 1 : 0;
+      count += bytes.size() > 1 && !reachable.contains(id) && !added_.contains(id) ? 1 : 0;
     }
     return count;
   }
@@ -170,6 +225,10 @@ class VocabularyBuilder {
  private:
   static constexpr std::size_t max_ids = std::size_t{1} << 24U;
   static constexpr std::size_t max_added_tokens = std::size_t{1} << 14U;
+
+  std::string decoded(const std::string& text) const {
+    return model_.bpe.alphabet ? replace_all(text, space_mark, " ") : text;
+  }
 
   std::int32_t define(const std::string& spelling, const Json& number) {
     if (!number.is_number_unsigned() || number.get<std::size_t>() >= max_ids) {
@@ -187,7 +246,8 @@ class VocabularyBuilder {
   }
 
   std::unordered_map<std::string, std::int32_t> ids_;
-  std::unordered_set<std::int32_t> added_;
+  std::unordered_map<std::int32_t, bool> added_;
+  std::unordered_set<std::int32_t> fallbacks_;  // The tokens that stand for one byte each.
 };
 
 }  // namespace lockstep::detail
