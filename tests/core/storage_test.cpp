@@ -22,13 +22,12 @@ TEST_CASE("storage is charged to the ledger only while it is resident") {
 }
 
 TEST_CASE("an arena never overlaps blocks and is whole again once all are returned") {
-  const std::size_t size = std::size_t{8} << 20U;
-  detail::Arena arena(size);
+  detail::Arena arena;
   const Random random(3);
   std::vector<std::span<std::byte>> blocks;
   for (std::uint64_t turn = 0; turn < 2000 || !blocks.empty(); ++turn) {
     if (turn < 2000 && (blocks.empty() || random.below(2, 3 * turn) == 0)) {
-      const std::size_t bytes = 1 + random.below(9000, 3 * turn + 1);
+      const std::size_t bytes = 1 + random.below(turn % 100 == 0 ? 900'000 : 9000, 3 * turn + 1);
       blocks.emplace_back(arena.allocate(bytes), bytes);
       std::memset(blocks.back().data(), static_cast<int>(bytes % 251), bytes);
     } else {
@@ -40,8 +39,27 @@ TEST_CASE("an arena never overlaps blocks and is whole again once all are return
       blocks.pop_back();
     }
   }
-  CHECK(arena.allocate(size) != nullptr);
-  CHECK(arena.allocate(1) == nullptr);
+  const std::size_t mapped = arena.mapped();
+  arena.allocate(detail::huge_page);
+  CHECK(arena.mapped() == mapped);
+}
+
+TEST_CASE("an arena maps only what it uses, and gives back the pages of a gap too small to use") {
+  constexpr std::size_t mebibyte = std::size_t{1} << 20U;
+  detail::Arena arena;
+  std::byte* const hole = arena.allocate(20 * mebibyte);
+  std::memset(hole, 1, 20 * mebibyte);
+  std::byte* const kept = arena.allocate(100);
+  std::memset(kept, 2, 100);
+  CHECK(arena.mapped() == 22 * mebibyte);
+
+  arena.deallocate(hole, 20 * mebibyte);
+  arena.allocate(24 * mebibyte);
+  CHECK(arena.resident() <= 28 * mebibyte);
+  std::vector<unsigned char> pages(20 * mebibyte / static_cast<std::size_t>(getpagesize()));
+  REQUIRE(mincore(hole, 20 * mebibyte, pages.data()) == 0);
+  CHECK(std::count(pages.begin(), pages.end(), 0) >= std::ssize(pages) * 9 / 10);
+  CHECK(std::count(kept, kept + 100, std::byte{2}) == 100);
 }
 
 TEST_CASE("a worker runs tasks in order on its rank's ledger and passes on their errors") {

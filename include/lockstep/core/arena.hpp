@@ -2,104 +2,109 @@
 
 // Where a rank's memory comes from. A step allocates the same blocks in the same order as the one
 // before, so the arena keeps its pages and hands out the lowest address that fits: a steady step
-// touches no new page, and resident memory stays close to the ledger's peak.
+// touches few new pages, or none. It maps addresses only as it needs them. And when gaps between
+// blocks would make it much larger than the most that was ever in use, it gives their pages back.
+// So resident memory follows the ledger's peak, which is what a plan can predict.
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <iterator>
+#include <list>
+#include <set>
 #include <vector>
 
-#include "lockstep/core/error.hpp"
+#include "lockstep/core/mapping.hpp"
 #include "lockstep/core/range.hpp"
 
 namespace lockstep::detail {
 
 inline constexpr std::size_t cache_line = 64;
-inline constexpr std::size_t huge_page = std::size_t{2} << 20U;
 
-/// Addresses that become memory as they are committed, and go back to the system on destruction.
-class Mapping {
- public:
-  explicit Mapping(std::size_t bytes) : length_(bytes + huge_page) {
-    base_ = mmap(nullptr, length_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() {
-    if (valid()) {
-      munmap(base_, length_);
-    }
-  }
-
-  bool valid() const { return base_ != MAP_FAILED; }  // NOLINT(performance-no-int-to-ptr)
-  std::size_t size() const { return length_ - huge_page; }
-
-  std::byte* data() const {
-    const auto address = reinterpret_cast<std::uintptr_t>(base_);
-    return static_cast<std::byte*>(base_) + (round_up(address, huge_page) - address);
-  }
-
-  /// Makes the first `bytes` usable. All but the first 2 MiB ask for huge pages, which spare a
-  /// matrix product most of its TLB misses without making small programs large.
-  void commit(std::size_t bytes) {
-    if (bytes <= committed_) {
-      return;
-    }
-    if (!valid() || mprotect(data(), bytes, PROT_READ | PROT_WRITE) != 0) {
-      fail("out of memory: the system refused ", bytes - committed_, " more bytes");
-    }
-#ifdef MADV_HUGEPAGE
-    if (bytes > huge_page) {
-      madvise(data() + huge_page, bytes - huge_page, MADV_HUGEPAGE);
-    }
-#endif
-    committed_ = bytes;
-  }
-
- private:
-  std::size_t length_;
-  std::size_t committed_ = 0;
-  void* base_;
-};
-
-/// A first-fit allocator over one mapping.
+/// A first-fit allocator that grows by huge pages.
 class Arena {
  public:
-  explicit Arena(std::size_t bytes) : mapping_(bytes), gaps_{{0, bytes}} {}
+  /// How much may be resident beyond `peak`, the most bytes that have been in use at once.
+  static constexpr std::size_t slack(std::size_t peak) { return huge_page + peak / 32; }
 
-  bool valid() const { return mapping_.valid(); }
-
-  /// Returns null if no gap is large enough.
   std::byte* allocate(std::size_t bytes) {
     bytes = round_up(bytes, cache_line);
-    const auto gap = std::find_if(gaps_.begin(), gaps_.end(),
-                                  [&](const Range& range) { return range.size() >= bytes; });
+    const std::size_t resident_before = resident();
+    auto gap = first_fit(bytes);
     if (gap == gaps_.end()) {
-      return nullptr;
+      grow(bytes);
+      gap = first_fit(bytes);
     }
-    const std::size_t begin = gap->begin;
-    mapping_.commit(std::min(round_up(begin + bytes, huge_page), mapping_.size()));
-    gap->begin += bytes;
+    const Range block{gap->begin, gap->begin + bytes};
+    gap->begin = block.end;
     if (gap->empty()) {
       gaps_.erase(gap);
     }
-    return mapping_.data() + begin;
-  }
-
-  bool owns(const std::byte* block) const {
-    return !std::less{}(block, mapping_.data()) &&
-           std::less{}(block, mapping_.data() + mapping_.size());
+    returned_.erase(returned_.lower_bound(block.begin / huge_page),
+                    returned_.lower_bound(ceil_div(block.end, huge_page)));
+    in_use_ += bytes;
+    peak_ = std::max(peak_, in_use_);
+    if (resident() > resident_before) {
+      return_spare_pages();
+    }
+    return pointer_to(block.begin);
   }
 
   void deallocate(const std::byte* block, std::size_t bytes) {
-    const auto begin = static_cast<std::size_t>(block - mapping_.data());
-    Range freed{begin, begin + round_up(bytes, cache_line)};
+    bytes = round_up(bytes, cache_line);
+    const auto begin = reinterpret_cast<std::uintptr_t>(block);
+    add_gap({begin, begin + bytes});
+    in_use_ -= bytes;
+  }
+
+  /// The bytes of addresses that it has taken.
+  std::size_t mapped() const { return mapped_; }
+  /// The most of them that can be in memory now.
+  std::size_t resident() const { return mapped_ - returned_.size() * huge_page; }
+
+ private:
+  std::vector<Range>::iterator first_fit(std::size_t bytes) {
+    return std::find_if(gaps_.begin(), gaps_.end(),
+                        [&](const Range& gap) { return gap.size() >= bytes; });
+  }
+
+  /// A place that is likely to have free addresses after it: one of 16 million between 32 and
+  /// 64 TiB, where Linux puts nothing unasked. Where that does not hold, the arena is in pieces.
+  std::uintptr_t lonely_address() const {
+    const std::uint64_t hash =
+        (reinterpret_cast<std::uintptr_t>(this) + mapped_) * 0x9E3779B97F4A7C15U;
+    return (std::uint64_t{1} << 45U) + (hash >> 40U) * huge_page;
+  }
+
+  /// Makes a gap of at least `bytes`, by lengthening the last mapping if it can.
+  void grow(std::size_t bytes) {
+    if (!mappings_.empty()) {
+      const std::uintptr_t end = mappings_.back().addresses().end;
+      const auto last = std::find_if(gaps_.begin(), gaps_.end(),
+                                     [&](const Range& gap) { return gap.end == end; });
+      if (map(bytes - (last == gaps_.end() ? 0 : last->size()), end).begin != end) {
+        mappings_.pop_back();
+        map(bytes, lonely_address());
+      }
+    } else {
+      map(bytes, lonely_address());
+    }
+    const Mapping& added = mappings_.back();
+    added.use_huge_pages(mapped_ == 0 ? huge_page : 0);
+    mapped_ += added.size();
+    add_gap(added.addresses());
+  }
+
+  Range map(std::size_t bytes, std::uintptr_t wish) {
+    return mappings_.emplace_back(round_up(bytes, huge_page), Mapping::Use::dense, wish)
+        .addresses();
+  }
+
+  void add_gap(Range freed) {
     auto next = std::partition_point(gaps_.begin(), gaps_.end(),
-                                     [&](const Range& range) { return range.begin < begin; });
+                                     [&](const Range& gap) { return gap.begin < freed.begin; });
     if (next != gaps_.end() && next->begin == freed.end) {
       freed.end = next->end;
       next = gaps_.erase(next);
@@ -111,9 +116,25 @@ class Arena {
     }
   }
 
- private:
-  Mapping mapping_;
-  std::vector<Range> gaps_;  // Sorted, and never adjacent.
+  /// Starts from the highest addresses, which first fit will want last.
+  void return_spare_pages() {
+    const std::size_t allowed = round_up(peak_ + slack(peak_), huge_page);
+    for (auto gap = gaps_.rbegin(); gap != gaps_.rend() && resident() > allowed; ++gap) {
+      const std::size_t first = ceil_div(gap->begin, huge_page);
+      for (std::size_t end = gap->end / huge_page; end > first && resident() > allowed; --end) {
+        if (returned_.insert(end - 1).second) {
+          madvise(pointer_to((end - 1) * huge_page), huge_page, MADV_DONTNEED);
+        }
+      }
+    }
+  }
+
+  std::list<Mapping> mappings_;
+  std::vector<Range> gaps_;         // Addresses. Sorted, and never adjacent.
+  std::set<std::size_t> returned_;  // The numbers of the huge pages that hold no memory.
+  std::size_t mapped_ = 0;
+  std::size_t in_use_ = 0;
+  std::size_t peak_ = 0;
 };
 
 }  // namespace lockstep::detail

@@ -40,7 +40,7 @@ inline std::size_t& entry(MemoryBytes& bytes, Category category) {
   return bytes.*entries.at(static_cast<std::size_t>(category));
 }
 
-/// One rank's account of memory, and its arenas. Every `Storage` reports here, so the figures are
+/// One rank's account of memory, and its arena. Every `Storage` reports here, so the figures are
 /// measured. It is locked because a rank's helper threads use it, and tensors may outlive the rank.
 class Ledger {
  public:
@@ -69,35 +69,30 @@ class Ledger {
 
   std::byte* allocate(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
-    for (Arena& arena : arenas_) {
-      if (std::byte* block = arena.allocate(bytes)) {
-        return block;
-      }
-    }
-    // Addresses cost nothing until used, unless `ulimit -v` rations them: then ask for fewer.
-    const std::size_t least = round_up(bytes, huge_page);
-    for (std::size_t size = std::max(least, std::size_t{16} << 30U); size >= least; size /= 2) {
-      if (arenas_.emplace_back(size).valid()) {
-        return arenas_.back().allocate(bytes);
-      }
-      arenas_.pop_back();
-    }
-    fail("out of memory: the system refused ", bytes, " more bytes");
+    return arena_.allocate(bytes);
   }
 
   void deallocate(const std::byte* block, std::size_t bytes) {
     const std::lock_guard lock(mutex_);
-    for (Arena& arena : arenas_) {
-      if (arena.owns(block)) {
-        arena.deallocate(block, bytes);
-      }
+    arena_.deallocate(block, bytes);
+  }
+
+  /// For a dry run: `bytes` of addresses that may be read and written, but that all callers share.
+  std::byte* stand_in(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const std::size_t largest = stand_ins_.empty() ? 0 : stand_ins_.back().size();
+    if (stand_ins_.empty() || bytes > largest) {
+      stand_ins_.emplace_back(std::max({bytes, largest + largest / 2, huge_page}),
+                              Mapping::Use::sparse);
     }
+    return stand_ins_.back().data();
   }
 
  private:
   mutable std::mutex mutex_;
   MemoryUsage usage_;
-  std::list<Arena> arenas_;
+  Arena arena_;
+  std::list<Mapping> stand_ins_;
 };
 
 }  // namespace detail

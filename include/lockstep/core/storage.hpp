@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <new>
 #include <optional>
 #include <span>
+#include <type_traits>
 
 #include "lockstep/core/context.hpp"
 
@@ -29,12 +31,21 @@ inline constexpr bool sanitized = false;
 /// of its own, so that it leaves no hole there and its memory returns to the system with it.
 enum class Lifetime : std::uint8_t { step, lasting };
 
+/// What a dry run must know of a block. Junk among numbers harms nothing, so all large blocks of
+/// them share one region. Code may take addresses from indices, so those are zeros of their own.
+enum class Contents : std::uint8_t { numbers, indices };
+
 /// Aligned memory that is charged to the ledger of the rank that made it. It starts released, and
 /// can be acquired and released many times while tensors keep referring to it.
 class Storage {
  public:
-  Storage(std::size_t bytes, Category category, Lifetime lifetime = Lifetime::step)
-      : ledger_(context().ledger), bytes_(bytes), category_(category), lifetime_(lifetime) {}
+  Storage(std::size_t bytes, Category category, Lifetime lifetime = Lifetime::step,
+          Contents contents = Contents::numbers)
+      : ledger_(context().ledger),
+        bytes_(bytes),
+        category_(category),
+        dry_(dry_run()),
+        source_(choose_source(lifetime, contents)) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage() { release(); }
@@ -44,13 +55,15 @@ class Storage {
     if (resident()) {
       return data_;
     }
-    if (on_heap()) {
+    if (source_ == Source::heap) {
       data_ = static_cast<std::byte*>(::operator new (bytes_, std::align_val_t{cache_line}));
-    } else if (lifetime_ == Lifetime::lasting) {
-      mapping_.emplace(bytes_).commit(bytes_);
+      std::memset(data_, 0, dry_ ? bytes_ : 0);
+    } else if (source_ == Source::mapping) {
+      mapping_.emplace(bytes_, dry_ ? Mapping::Use::sparse : Mapping::Use::dense);
+      mapping_->use_huge_pages(huge_page);
       data_ = mapping_->data();
     } else {
-      data_ = ledger_->allocate(bytes_);
+      data_ = source_ == Source::arena ? ledger_->allocate(bytes_) : ledger_->stand_in(bytes_);
     }
     ledger_->charge(category_, bytes_);
     return data_;
@@ -60,33 +73,49 @@ class Storage {
     if (!resident()) {
       return;
     }
-    if (on_heap()) {
+    if (source_ == Source::heap) {
       ::operator delete (data_, std::align_val_t{cache_line});
-    } else if (lifetime_ == Lifetime::lasting) {
-      mapping_.reset();
-    } else {
+    } else if (source_ == Source::arena) {
       ledger_->deallocate(data_, bytes_);
     }
+    mapping_.reset();
     ledger_->refund(category_, bytes_);
     data_ = nullptr;
   }
 
   bool resident() const { return data_ != nullptr; }
-  std::byte* data() const { return data_; }
   std::size_t bytes() const { return bytes_; }
+
+  std::byte* data() const {
+    if (dry_ && !dry_run()) {
+      fail("this tensor was made during footprint's dry run, so it has a shape but no values. ",
+           "Take the footprint of another copy of a model that keeps what its forward computes");
+    }
+    return data_;
+  }
 
   /// Adds what it holds at this moment to `total`.
   void count(MemoryBytes& total) const { entry(total, category_) += resident() ? bytes_ : 0; }
 
  private:
-  bool on_heap() const {
-    return sanitized || bytes_ < (lifetime_ == Lifetime::lasting ? 65536 : 1024);
+  enum class Source : std::uint8_t { heap, arena, mapping, stand_in };
+
+  Source choose_source(Lifetime lifetime, Contents contents) const {
+    const bool alone = dry_ ? contents == Contents::indices : lifetime == Lifetime::lasting;
+    if ((sanitized && !dry_) || bytes_ < (alone ? 65536 : 1024)) {
+      return Source::heap;
+    }
+    if (alone) {
+      return Source::mapping;
+    }
+    return dry_ ? Source::stand_in : Source::arena;
   }
 
   std::shared_ptr<Ledger> ledger_;
   std::size_t bytes_;
   Category category_;
-  Lifetime lifetime_;
+  bool dry_;
+  Source source_;
   std::optional<Mapping> mapping_;
   std::byte* data_ = nullptr;
 };
@@ -95,7 +124,9 @@ class Storage {
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(std::size_t count) : storage_(count * sizeof(T), Category::buffers) {
+  explicit Scratch(std::size_t count)
+      : storage_(count * sizeof(T), Category::buffers, Lifetime::step,
+                 std::is_integral_v<T> ? Contents::indices : Contents::numbers) {
     storage_.acquire();
   }
 
