@@ -34,7 +34,9 @@ struct Values {
   std::function<void()> arriving;           ///< If set, waits for new values that are on their way.
 
   void allocate(std::size_t count, Category category, Lifetime lifetime = Lifetime::step) {
-    auto fresh = std::make_shared<Storage>(count * size_of(dtype), category, lifetime);
+    const bool integers = dtype == DType::int32 || dtype == DType::int64 || dtype == DType::uint8;
+    auto fresh = std::make_shared<Storage>(count * size_of(dtype), category, lifetime,
+                                           integers ? Contents::indices : Contents::numbers);
     fresh->acquire();
     storage = std::move(fresh);
     offset = 0;
@@ -89,7 +91,9 @@ class Tensor {
 
   static Tensor zeros(Shape shape, DType dtype = DType::float32) {
     Tensor tensor = empty(std::move(shape), dtype);
-    std::memset(tensor.bytes(), 0, tensor.numel() * size_of(dtype));
+    if (!detail::dry_run()) {
+      std::memset(tensor.bytes(), 0, tensor.numel() * size_of(dtype));
+    }
     return tensor;
   }
 
@@ -198,7 +202,12 @@ class Tensor {
     }
     return *values_;
   }
-  std::byte* bytes() const { return handle().data() + first_ * size_of(dtype()); }
+  std::byte* bytes() const {
+    if (!handle().storage && detail::dry_run()) {  // A dry run never initialises a parameter.
+      return detail::context().ledger->stand_in(numel_ * size_of(dtype()));
+    }
+    return handle().data() + first_ * size_of(dtype());
+  }
   Eigen::Index columns() const { return static_cast<Eigen::Index>(shape_.empty() ? 1 : size(-1)); }
   Eigen::Index rows() const {
     return numel_ == 0 ? 0 : static_cast<Eigen::Index>(numel_) / columns();

@@ -258,9 +258,10 @@ class Module {
 
 namespace detail {
 
-/// How `dist` sees the tree of modules.
+/// How `dist` and the dry run see the tree of modules.
 struct ModuleAccess {
   static const auto& own_parameters(const Module& module) { return module.parameters_; }
+  static auto& own_buffers(Module& module) { return module.buffers_; }
   static const auto& children(const Module& module) { return module.children_; }
   static bool is_container(const Module& module) { return module.is_container(); }
   static std::weak_ptr<CallHook>& hook(Module& module) { return module.hook_; }
