@@ -200,8 +200,8 @@ TEST_CASE("bytes_sent counts what a ring would send") {
     std::array<std::int64_t, 2> figures{};
     std::string text = "news";
     comm.barrier();
-    comm.group().tally(figures, Op::sum, "figures");
-    comm.group().announce(text, 0, "text");
+    comm.group().all_reduce_control(figures, Op::sum, "figures");
+    comm.group().broadcast_control(text, 0, "text");
     record();
     return sent;
   });

@@ -94,17 +94,17 @@ TEST_CASE("exchange holds no more than a window from each peer") {
   }
 }
 
-TEST_CASE("tally reduces short and long lists") {
+TEST_CASE("all_reduce_control reduces short and long lists") {
   const std::size_t count = GENERATE(2, 496, 497);
   const auto results = results_of(3, [&](TestComm& comm) {
     std::vector<std::int64_t> values(count, std::int64_t{1} << (20 * comm.rank()));
-    comm.group().tally(values, Op::sum, "counts");
+    comm.group().all_reduce_control(values, Op::sum, "counts");
     return values;
   });
   CHECK(results == std::vector(3, std::vector<std::int64_t>(count, 0x100'0010'0001)));
 }
 
-TEST_CASE("announce carries text of any length") {
+TEST_CASE("broadcast_control carries text of any length") {
   const std::size_t length = GENERATE(0, 1, 3967, 3968, 100'000);
   std::string news(length, '#');
   for (std::size_t index = 1; index < length; ++index) {
@@ -112,7 +112,7 @@ TEST_CASE("announce carries text of any length") {
   }
   const auto heard = results_of(3, [&](TestComm& comm) {
     std::string text = comm.rank() == 2 ? news : "stale";
-    comm.group().announce(text, 2, "news");
+    comm.group().broadcast_control(text, 2, "news");
     return text;
   });
   CHECK(heard == std::vector(3, news));

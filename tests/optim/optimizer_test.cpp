@@ -21,6 +21,33 @@ TEST_CASE("groups have their own options, and keep their ratio under a schedule"
   CHECK_THROWS_WITH(optimizer.options(2), contains("no parameter group 2"));
 }
 
+TEST_CASE("a rate that is written to a group gives the ratio that set_lr keeps") {
+  const Parameter w(doubles({1}, {0}));
+  SGD optimizer({w}, {.lr = 1});
+  optimizer.add_group({w}, {.lr = 0.25});
+  const auto after = [&](double lr) {
+    optimizer.set_lr(lr);
+    return optimizer.options(1).lr;
+  };
+  optimizer.options(1).lr = 0.5;
+  CHECK(after(4) == 2);
+  optimizer.options(0).lr = 16;
+  CHECK(after(8) == 1);
+  CHECK(after(0) == 0);
+  CHECK(after(8) == 1);
+  optimizer.options(1).lr = 0;
+  CHECK(after(8) == 0);
+}
+
+TEST_CASE("a new group inherits the options that it does not name") {
+  const Parameter w(doubles({1}, {0}));
+  SGD optimizer({w}, {.lr = 5e-5, .momentum = 0.5, .weight_decay = 0.1});
+  const SGD::Options& group = optimizer.options(optimizer.add_group({w}, {.weight_decay = 0}));
+  CHECK(Numbers{group.lr, group.momentum, group.weight_decay} == Numbers{5e-5, 0.5, 0});
+  CHECK(optimizer.options(optimizer.add_group({w}, {.lr = 1e-3})).lr == 1e-3);
+  CHECK(optimizer.options(optimizer.add_group({w}, SGD::Options{.lr = 1})).momentum == 0);
+}
+
 TEST_CASE("a parameter that is listed twice is stepped once") {
   const Parameter w(doubles({1}, {0}));
   SGD optimizer({w, w}, {.lr = 1});

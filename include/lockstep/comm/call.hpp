@@ -29,16 +29,16 @@ enum class Collective : std::uint8_t {
   reduce_scatter,
   all_gather,
   exchange,
-  tally,
-  announce,
+  all_reduce_control,
+  broadcast_control,
   agree_on,
   finish  ///< Returning from the rank's function, so that returning early is one more mismatch.
 };
 
 constexpr std::string_view collective_name(Collective kind) {
   constexpr std::array<std::string_view, 10> names{
-      "barrier",        "broadcast", "all_reduce", "reduce_scatter", "all_gather",
-      "reduce_scatter", "tally",     "announce",   "agree_on",       "finish"};
+      "barrier",        "broadcast",          "all_reduce",        "reduce_scatter", "all_gather",
+      "reduce_scatter", "all_reduce_control", "broadcast_control", "agree_on",       "finish"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -108,7 +108,7 @@ inline std::string describe_operation(const Call& call) {
       break;
     case Collective::all_reduce:
     case Collective::reduce_scatter:
-    case Collective::tally:
+    case Collective::all_reduce_control:
       arguments = concat(op_name(call.op), ", ", elements);
       break;
     case Collective::all_gather:
@@ -117,7 +117,7 @@ inline std::string describe_operation(const Call& call) {
     case Collective::exchange:
       arguments = concat(elements, " from ", call.senders, call.senders == 1 ? " rank" : " ranks");
       break;
-    case Collective::announce:
+    case Collective::broadcast_control:
       arguments = concat("root ", call.root);
       break;
     default:

@@ -11,6 +11,7 @@
 #include <exception>
 #include <functional>
 #include <future>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -37,6 +38,14 @@ inline std::string current_cause() {
     return "it threw something that is not a std::exception";
   }
 }
+
+/// State that a higher layer keeps with a group, and that needs all the ranks one last time.
+class GroupExtension {
+ public:
+  virtual ~GroupExtension() = default;
+  /// Called once every rank's program has returned without an error. It may make collective calls.
+  virtual void finish() = 0;
+};
 
 /// One rank's view of the ranks that work together. A `label` says what a call is for: it is
 /// compared between ranks and printed in errors. A call never ends, even by throwing, while a peer
@@ -65,14 +74,20 @@ class Group {
   void run(const std::function<void(Group&)>& program) {
     try {
       program(*this);
-      Call call{.kind = Collective::finish};
-      perform(call, [&] { return transport_.meet(call, {}); });
+      meet_at_end();
+      if (extension_) {
+        extension_->finish();
+        meet_at_end();
+      }
     } catch (...) {
       abort(current_cause());
       drain();
       throw;
     }
   }
+
+  /// Null until `dist` puts its list of sharded models here.
+  std::shared_ptr<GroupExtension>& extension() { return extension_; }
 
   void barrier(std::string_view label, Where where = {}) {
     Call call{.kind = Collective::barrier, .label = label, .where = where};
@@ -88,7 +103,7 @@ class Group {
               .label = label,
               .where = where};
     check_root(call, size_);
-    perform(call, [&] { return spread(call, data); });
+    perform(call, [&] { return copy_from_root(call, data); });
     count_sent(rank_ == root ? count * (size_ - 1) : 0, dtype);
   }
 
@@ -152,9 +167,10 @@ class Group {
     scatter(call, parts, visit);
   }
 
-  /// An all-reduce for bookkeeping.
-  void tally(std::span<std::int64_t> values, Op op, std::string_view label, Where where = {}) {
-    Call call{.kind = Collective::tally,
+  /// An all-reduce of control values, such as flags and counts. It is not counted as traffic.
+  void all_reduce_control(std::span<std::int64_t> values, Op op, std::string_view label,
+                          Where where = {}) {
+    Call call{.kind = Collective::all_reduce_control,
               .dtype = DType::int64,
               .op = op,
               .count = values.size(),
@@ -163,9 +179,17 @@ class Group {
     reduce(call, values.data(), values.size_bytes() <= note_limit);
   }
 
-  /// A broadcast for bookkeeping, of a length that only `root` knows.
+  void tally(std::span<std::int64_t> values, Op op, std::string_view label, Where where = {}) {
+    all_reduce_control(values, op, label, where);
+  }
   void announce(std::string& text, std::size_t root, std::string_view label, Where where = {}) {
-    Call call{.kind = Collective::announce, .root = root, .label = label, .where = where};
+    broadcast_control(text, root, label, where);
+  }
+
+  /// The same for a broadcast, of a length that only `root` knows.
+  void broadcast_control(std::string& text, std::size_t root, std::string_view label,
+                         Where where = {}) {
+    Call call{.kind = Collective::broadcast_control, .root = root, .label = label, .where = where};
     check_root(call, size_);
     perform(call, [&] {
       // The root's note is a mark and then the text, or another mark and then its length.
@@ -183,7 +207,7 @@ class Group {
       }
       call.count = std::stoull(note.substr(1));
       text.resize(call.count);
-      return spread(call, text.data());
+      return copy_from_root(call, text.data());
     });
   }
 
@@ -198,9 +222,9 @@ class Group {
     for (std::size_t peer = 0; peer < size_; ++peer) {
       if (note_text(transport_.note(peer)) != hash) {
         std::string first_ranks = text;
-        announce(first_ranks, 0, what, where);
+        broadcast_control(first_ranks, 0, what, where);
         std::array line_start{first_different_line(text, first_ranks)};
-        tally(line_start, Op::min, what, where);
+        all_reduce_control(line_start, Op::min, what, where);
         report_different_lines(transport_, call, text, static_cast<std::size_t>(line_start[0]));
       }
     }
@@ -231,6 +255,11 @@ class Group {
     std::vector<Range> bounds;
     std::size_t mine = 0;  // Elements in this rank's chunks.
   };
+
+  void meet_at_end() {
+    Call call{.kind = Collective::finish};
+    perform(call, [&] { return transport_.meet(call, {}); });
+  }
 
   void drain() {
     if (context().lane != Lane::network && last_task_.valid()) {
@@ -282,7 +311,7 @@ class Group {
   }
 
   /// A broadcast is an all-gather in which one rank supplies everything.
-  bool spread(const Call& call, void* data) {
+  bool copy_from_root(const Call& call, void* data) {
     std::vector<Range> bounds(size_);
     bounds[call.root] = {0, call.count};
     return transport_.all_gather(call, std::array{Gathered{data, data, bounds}});
@@ -342,6 +371,7 @@ class Group {
   std::atomic<std::size_t> bytes_sent_ = 0;
   std::vector<const void*> notes_;
   std::shared_future<void> last_task_;
+  std::shared_ptr<GroupExtension> extension_;
   Worker helper_{Lane::network};
 };
 

@@ -129,7 +129,7 @@ class Rounds {
   }
 
   void average_alone() const {
-    for (const Outline& unit : outline(parameters_)) {  // Each parameter once.
+    for (const UnitSpec& unit : find_units(parameters_)) {  // Each parameter once.
       for (const Parameter& parameter : unit.parameters) {
         if (const Tensor sum = parameter.grad(); sum.defined()) {
           std::byte* values = Access::bytes(sum);
@@ -142,7 +142,7 @@ class Rounds {
   double mean_loss() {
     if (engine_) {
       engine_->channel().finish_posted();
-      engine_->group().tally(losses_.words(), Op::sum, "the mean loss", caller());
+      engine_->group().all_reduce_control(losses_.words(), Op::sum, "the mean loss", caller());
     }
     return total_ > 0 ? losses_.value() / total_ : 0;
   }

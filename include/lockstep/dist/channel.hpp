@@ -71,7 +71,7 @@ class Channel {
   /// Idle ranks offer the lowest cue, so the maximum is that of the busy ones.
   static Cue trade(Group& group, Cue cue, Where where) {
     std::array words{static_cast<std::int64_t>(cue.kind), static_cast<std::int64_t>(cue.unit)};
-    group.tally(words, Op::max, "the cue for idle ranks", where);
+    group.all_reduce_control(words, Op::max, "the cue for idle ranks", where);
     return {static_cast<Cue::Kind>(words[0]), static_cast<std::size_t>(words[1])};
   }
 

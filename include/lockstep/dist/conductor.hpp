@@ -154,7 +154,7 @@ class Conductor {
     for (std::size_t index = marks_.size(); index > 0; --index) {
       first_call[marks_[index - 1].unit] = static_cast<std::int64_t>(index);
     }
-    channel_.group().tally(first_call, Op::max, "the order of the layers", caller());
+    channel_.group().all_reduce_control(first_call, Op::max, "the order of the layers", caller());
     std::vector<std::size_t> order(units_.size());
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin() + 1, order.end(), [&](std::size_t left, std::size_t right) {

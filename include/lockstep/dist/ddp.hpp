@@ -23,7 +23,7 @@ class DDP : public Module {
           "offload. Use ShardedOptimizer at stage 0 for those");
     }
     const detail::Caller caller(where);
-    engine_ = detail::take_over(detail::outline(model), comm.group(), 0, options,
+    engine_ = detail::take_over(detail::find_units(model), comm.group(), 0, options,
                                 [](const Shape&) { return std::size_t{1}; });
   }
 

@@ -21,11 +21,11 @@ namespace lockstep::detail {
 class Engine final : public Owner, public Observer, public Placement {
  public:
   /// Use `take_over`.
-  Engine(const std::vector<Outline>& outlines, Group& group, Policy policy, const Granule& granule)
+  Engine(const std::vector<UnitSpec>& specs, Group& group, Policy policy, const Granule& granule)
       : policy_(std::move(policy)),
         disk_(policy_.offloads() ? std::make_shared<Disk>(policy_.options.offload) : nullptr),
         channel_(group, policy_.overlaps(group.remote())),
-        units_(make_units(outlines, granule)),
+        units_(make_units(specs, granule)),
         reducer_(units_, policy_, channel_),
         conductor_(units_, reducer_, policy_, channel_) {
     Startup startup(group, policy_);
@@ -181,11 +181,11 @@ class Engine final : public Owner, public Observer, public Placement {
   void assemble(const Parameter& parameter, Range range, void* out) override {
     const Home& home = home_of(parameter);
     const Piece mine = piece(parameter);
-    const Range part = overlap(mine.held, range);
+    const Range part = overlap(mine.range, range);
     std::byte* place =
         static_cast<std::byte*>(out) + (part.begin - range.begin) * size_of(policy_.compute);
     if (!part.empty()) {
-      (mine.weights + (part.begin - mine.held.begin)).read(place, part.size());
+      (mine.weights + (part.begin - mine.range.begin)).read(place, part.size());
     }
     if (!mine.replicated) {
       const Layout& layout = home.weights->layout();
@@ -205,10 +205,10 @@ class Engine final : public Owner, public Observer, public Placement {
   }
 
   void sum_across(std::span<std::int64_t> values) override {
-    group().tally(values, Op::sum, "the optimizer's sums", caller());
+    group().all_reduce_control(values, Op::sum, "the optimizer's sums", caller());
   }
   void max_across(std::span<std::int64_t> values) override {
-    group().tally(values, Op::max, "the optimizer's maxima", caller());
+    group().all_reduce_control(values, Op::max, "the optimizer's maxima", caller());
   }
   std::shared_ptr<Disk> disk() const override { return disk_; }
   LossScale* loss_scale() override { return policy_.mixed() ? &loss_scale_ : nullptr; }
@@ -231,15 +231,15 @@ class Engine final : public Owner, public Observer, public Placement {
     std::size_t unit_;
   };
 
-  Units make_units(const std::vector<Outline>& outlines, const Granule& granule) {
+  Units make_units(const std::vector<UnitSpec>& specs, const Granule& granule) {
     Units units;
     Sharder sharder(group().size(), granule);
-    for (const Outline& outline : outlines) {
+    for (const UnitSpec& spec : specs) {
       const std::size_t number = units.size();
-      units.emplace_back(outline.name, number, sharder.lay_out(outline), policy_, channel_, disk_);
+      units.emplace_back(spec.name, number, sharder.lay_out(spec), policy_, channel_, disk_);
       hooks_.push_back(std::make_shared<Hook>(conductor_, number));
-      if (outline.module != nullptr) {
-        ModuleAccess::hook(*outline.module) = hooks_.back();
+      if (spec.module != nullptr) {
+        ModuleAccess::hook(*spec.module) = hooks_.back();
       }
     }
     return units;

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "lockstep/comm/group.hpp"
-#include "lockstep/core/sweep.hpp"
-#include "lockstep/dist/layout.hpp"
-#include "lockstep/dist/policy.hpp"
+#include "lockstep/core/windowed_pass.hpp"
+#include "lockstep/dist/detail/layout.hpp"
+#include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/kernels/exact_sum.hpp"
 #include "lockstep/kernels/fold.hpp"
 #include "lockstep/optim/placement.hpp"
@@ -185,8 +185,8 @@ class FlatGradients {
   /// Adds a parameter's gradient, if it has one, to the `piece` of it that this rank steps.
   void attach(std::size_t index, Piece& piece) const {
     if (states_[index].used) {
-      const std::size_t begin = layout_.segments[index].range.begin + piece.held.begin;
-      piece.grads = sum_at(piece.held.empty() ? chunk_.begin : begin);
+      const std::size_t begin = layout_.segments[index].range.begin + piece.range.begin;
+      piece.grads = sum_at(piece.range.empty() ? chunk_.begin : begin);
       piece.grad_factor = factor_;
     }
   }
@@ -208,7 +208,7 @@ class FlatGradients {
   void sweep_sum(Range range, bool reads, bool writes,
                  const std::function<void(Range, std::byte*)>& visit) const {
     if (!range.empty()) {
-      Sweep(range, {{.start = sum_at(range.begin), .reads = reads, .writes = writes}})
+      WindowedPass(range, {{.start = sum_at(range.begin), .reads = reads, .writes = writes}})
           .run([&](Range part, std::span<std::byte* const> entries) { visit(part, entries[0]); });
     }
   }

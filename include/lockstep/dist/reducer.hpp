@@ -138,7 +138,8 @@ class Reducer {
         used.push_back(state.used ? 1 : 0);
       }
     }
-    channel_.group().tally(used, Op::max, "the end of the step's micro-batches", caller());
+    channel_.group().all_reduce_control(used, Op::max, "the end of the step's micro-batches",
+                                        caller());
     auto answer = used.begin();
     for (FlatGradients* flat : flats_) {
       for (FlatGradients::State& state : flat->states()) {
@@ -160,7 +161,8 @@ class Reducer {
           flat->measure(*squares_);
         }
       }
-      channel_.group().tally(squares_->words(), Op::sum, "the gradients' norm", caller());
+      channel_.group().all_reduce_control(squares_->words(), Op::sum, "the gradients' norm",
+                                          caller());
       norm_ = std::sqrt(squares_->value());
     }
     return *norm_;

@@ -31,7 +31,7 @@ class Startup {
       sources.push_back(group_.rank() != 0 || (unset && !source.loader) ? 1 : 0);
       sources.push_back(unset && source.loader && policy_.shards_optimizer() ? 1 : 0);
     }
-    group_.tally(sources, Op::min, "the source of the first weights", caller());
+    group_.all_reduce_control(sources, Op::min, "the source of the first weights", caller());
     group_.broadcast(recipes.data(), recipes.size() * sizeof(Source::Recipe), DType::uint8, 0,
                      "the recipes for the first weights", caller());
     for (std::size_t index = 0; index < segments.size(); ++index) {
@@ -52,9 +52,9 @@ class Startup {
 
  private:
   void make(const Source& source, const Piece& piece) const {
-    for_each_window(piece.held, startup_window, [&](Range window) {
+    for_each_window(piece.range, startup_window, [&](Range window) {
       source.fill(window, policy_.compute, window_.data());
-      (piece.weights + (window.begin - piece.held.begin)).write(window_.data(), window.size());
+      (piece.weights + (window.begin - piece.range.begin)).write(window_.data(), window.size());
     });
   }
 
@@ -69,8 +69,8 @@ class Startup {
       }
       group_.broadcast(window_.data(), window.size(), policy_.compute, 0, parameter.name(),
                        caller());
-      if (const Range mine = overlap(window, piece.held); !mine.empty()) {
-        (piece.weights + (mine.begin - piece.held.begin))
+      if (const Range mine = overlap(window, piece.range); !mine.empty()) {
+        (piece.weights + (mine.begin - piece.range.begin))
             .write(window_.data() + (mine.begin - window.begin) * width, mine.size());
       }
     });

@@ -15,22 +15,22 @@ inline std::string describe_member(const std::string& name, const Tensor& tensor
 }
 
 /// Checks that all ranks have the same model, and starts them all from rank 0's.
-inline std::shared_ptr<Engine> take_over(const std::vector<Outline>& outlines, Group& group,
+inline std::shared_ptr<Engine> take_over(const std::vector<UnitSpec>& specs, Group& group,
                                          int stage, const ShardOptions& options,
                                          const Granule& granule) {
-  const Policy policy{stage, common_dtype(outlines), options};
+  const Policy policy{stage, common_dtype(specs), options};
   policy.validate();
-  const Module* model = outlines.front().module;
+  const Module* model = specs.front().module;
   const auto buffers = model != nullptr ? model->named_buffers() : std::vector<Named<Tensor>>{};
   std::string members;
-  for (const Outline& outline : outlines) {
-    for (const Parameter& parameter : outline.parameters) {
+  for (const UnitSpec& spec : specs) {
+    for (const Parameter& parameter : spec.parameters) {
       if (!state_of(parameter).owner.expired()) {
         fail("parameter ", parameter.name(), " already belongs to DDP or to a ZeRO optimizer. ",
              "Use one or the other: ZeRO averages the gradients itself");
       }
       members += describe_member(parameter.name(), parameter);
-      members += (parameter.frozen() ? ", frozen, in " : ", in ") + outline.name + "\n";
+      members += (parameter.frozen() ? ", frozen, in " : ", in ") + spec.name + "\n";
     }
   }
   for (const auto& [name, buffer] : buffers) {
@@ -44,9 +44,9 @@ inline std::shared_ptr<Engine> take_over(const std::vector<Outline>& outlines, G
   for (const auto& [name, buffer] : buffers) {
     group.broadcast(Access::bytes(buffer), buffer.numel(), buffer.dtype(), 0, name, caller());
   }
-  auto engine = std::make_shared<Engine>(outlines, group, policy, granule);
-  for (const Outline& outline : outlines) {
-    for (const Parameter& parameter : outline.parameters) {
+  auto engine = std::make_shared<Engine>(specs, group, policy, granule);
+  for (const UnitSpec& spec : specs) {
+    for (const Parameter& parameter : spec.parameters) {
       state_of(parameter).owner = engine;
     }
   }

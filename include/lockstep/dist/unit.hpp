@@ -40,7 +40,7 @@ class Unit {
     }
     each_values([this](Values& values) {
       values.arriving = nullptr;
-      values.sharded = values.sharded && policy_.puts_layers_away();
+      values.sharded = values.sharded && policy_.reshards();
     });
   }
 
@@ -51,7 +51,7 @@ class Unit {
 
   /// Starts making the weights usable, if nothing has yet.
   void request() {
-    if (requested_ || !policy_.puts_layers_away() || weights_.empty()) {
+    if (requested_ || !policy_.reshards() || weights_.empty()) {
       return;
     }
     await();

@@ -12,9 +12,9 @@
 #include <utility>
 
 #include "lockstep/comm/group.hpp"
-#include "lockstep/core/sweep.hpp"
-#include "lockstep/dist/layout.hpp"
-#include "lockstep/dist/policy.hpp"
+#include "lockstep/core/windowed_pass.hpp"
+#include "lockstep/dist/detail/layout.hpp"
+#include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/optim/placement.hpp"
 
 namespace lockstep::detail {
@@ -34,7 +34,7 @@ class FlatWeights {
     if (policy.keeps_master(layout_.frozen)) {
       master_ = Buffer(stepped_.size(), policy.compute, Category::optimizer, disk);
     }
-    if (policy.puts_layers_away()) {
+    if (policy.reshards()) {
       working_ =
           std::make_shared<Storage>(layout_.size() * size_of(policy.compute), Category::params);
     }
@@ -54,10 +54,10 @@ class FlatWeights {
   Piece piece(const Segment& segment) const {
     const Range part = overlap(segment.range, stepped_);
     const Address held = held_.at(part.begin - kept_.begin);
-    return {.held = within(stepped_, segment.range),
+    return {.range = within(stepped_, segment.range),
             .replicated = !policy_.shards_optimizer(),
             .weights = master_ ? master_.at(part.begin - stepped_.begin) : held,
-            .published = master_ ? held : Address{},
+            .model_copy = master_ ? held : Address{},
             .grads = {}};
   }
 
@@ -66,8 +66,8 @@ class FlatWeights {
     if (!master_) {
       return;
     }
-    Sweep(stepped_, {{.start = master_.at(0), .writes = false},
-                     {.start = held_.at(stepped_.begin - kept_.begin), .reads = false}})
+    WindowedPass(stepped_, {{.start = master_.at(0), .writes = false},
+                            {.start = held_.at(stepped_.begin - kept_.begin), .reads = false}})
         .run([&](Range window, std::span<std::byte* const> entries) {
           convert(entries[0], policy_.compute, entries[1], policy_.weight_type(), window.size());
         });
@@ -103,7 +103,7 @@ class FlatWeights {
   void count(MemoryBytes& total) const {
     held_.count(total);
     master_.count(total);
-    if (policy_.puts_layers_away()) {
+    if (policy_.reshards()) {
       working_->count(total);
     }
   }

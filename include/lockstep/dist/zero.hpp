@@ -20,7 +20,7 @@ class ShardedOptimizer : public detail::OptimizerOf<typename Opt::Rule> {
   ShardedOptimizer(int stage, Module& model, Comm<Backend>& comm, const Options& options = {},
                    const ShardOptions& sharding = {}, detail::Where where = {})
       : detail::OptimizerOf<typename Opt::Rule>(options) {
-    shard(detail::outline(model), model.parameters(), comm.group(), stage, sharding, where);
+    shard(detail::find_units(model), model.parameters(), comm.group(), stage, sharding, where);
   }
 
   /// Shards `parameters` as one unit, all of which `gather()` assembles.
@@ -29,15 +29,15 @@ class ShardedOptimizer : public detail::OptimizerOf<typename Opt::Rule> {
                    const Options& options = {}, const ShardOptions& sharding = {},
                    detail::Where where = {})
       : detail::OptimizerOf<typename Opt::Rule>(options) {
-    shard(detail::outline(parameters), parameters, comm.group(), stage, sharding, where);
+    shard(detail::find_units(parameters), parameters, comm.group(), stage, sharding, where);
   }
 
  private:
-  void shard(const std::vector<detail::Outline>& outlines, const std::vector<Parameter>& parameters,
+  void shard(const std::vector<detail::UnitSpec>& specs, const std::vector<Parameter>& parameters,
              detail::Group& group, int stage, const ShardOptions& sharding, detail::Where where) {
     const detail::Caller caller(where);
     const auto granule = [this](const Shape& shape) { return this->groups().granule(shape); };
-    this->start(detail::take_over(outlines, group, stage, sharding, granule), parameters);
+    this->start(detail::take_over(specs, group, stage, sharding, granule), parameters);
   }
 };
 

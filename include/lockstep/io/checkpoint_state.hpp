@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -14,7 +15,7 @@
 
 #include "lockstep/io/checkpoint_manifest.hpp"
 #include "lockstep/io/checkpoint_parts.hpp"
-#include "lockstep/io/holders.hpp"
+#include "lockstep/io/collective_io.hpp"
 
 namespace lockstep::detail {
 
@@ -61,9 +62,9 @@ class TrainingState {
   std::vector<Array> arrays() const {
     std::vector<Array> all;
     for (const Member& member : members_) {
-      const Piece piece = Holders::piece(member.parameter);
+      const Piece piece = CollectiveIo::piece(member.parameter);
       const Spread spread = piece.replicated ? Spread::replicated : Spread::sharded;
-      all.push_back({member.weights(), {piece.held, piece.weights}, spread});
+      all.push_back({member.weights(), {piece.range, piece.weights}, spread});
       for (std::size_t index = 0; member.trained && index < member.trained->slots.size(); ++index) {
         const SlotState& state = member.trained->slots[index];
         all.push_back({member.state(state.slot),
@@ -144,7 +145,11 @@ class TrainingState {
     read_parts(checkpoint, manifest, targets);
 
     for (std::size_t group = 0; group < manifest.groups.size(); ++group) {
-      OptimizerAccess::groups(optimizer_).set_lr(group, manifest.groups[group].at("lr"));
+      const std::map<std::string, double>& saved = manifest.groups[group];
+      const auto ratio = saved.find("lr_ratio");
+      OptimizerAccess::groups(optimizer_)
+          .restore_lr(group, saved.at("lr"),
+                      ratio != saved.end() ? std::optional(ratio->second) : std::nullopt);
     }
     if (LossScale* scale = OptimizerAccess::placement(optimizer_).loss_scale()) {
       *scale = manifest.loss_scale.value_or(LossScale{});
@@ -211,6 +216,11 @@ class TrainingState {
       }
       std::from_chars(line.data() + equals + 3, line.data() + line.size(), groups.back()[name]);
     }
+    for (std::size_t group = 1; group < groups.size(); ++group) {
+      if (const auto ratio = OptimizerAccess::groups(optimizer_).changed_lr_ratio(group)) {
+        groups[group]["lr_ratio"] = *ratio;
+      }
+    }
     return groups;
   }
 
@@ -227,7 +237,7 @@ class TrainingState {
       for (const auto& [name, value] : here.groups[group]) {
         const auto saved = manifest.groups[group].find(name);
         const bool unset = saved == manifest.groups[group].end();
-        if (name != "lr" && (unset || saved->second != value)) {
+        if (name != "lr" && name != "lr_ratio" && (unset || saved->second != value)) {
           fail(other, name, " in group ", group, " is ", unset ? "unset" : shortest(saved->second),
                " there, but ", shortest(value), " here. To change it, do so after loading");
         }

@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/io/holders.hpp"
+#include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/safetensors_reader.hpp"
 #include "lockstep/io/safetensors_writer.hpp"
 
@@ -63,10 +63,10 @@ inline std::vector<Exported> exported_tensors(const Module& model) {
 /// Streams the model to rank 0, a window at a time. Once all of it is written, rank 0 runs
 /// `before_commit` and publishes the file.
 inline void export_weights(const std::filesystem::path& file, const Module& model,
-                           const Holders& holders, const std::function<void()>& before_commit) {
+                           const CollectiveIo& io, const std::function<void()>& before_commit) {
   const std::vector<Exported> tensors = exported_tensors(model);
   std::optional<SafetensorsWriter> writer;
-  holders.first([&] {
+  io.first([&] {
     std::vector<TensorSpec> specs;
     specs.reserve(tensors.size());
     for (const Exported& tensor : tensors) {
@@ -80,10 +80,10 @@ inline void export_weights(const std::filesystem::path& file, const Module& mode
     const std::size_t width = size_of(tensor.spec.dtype);
     for_each_window({0, tensor.spec.bytes() / width}, file_window_bytes / width, [&](Range window) {
       tensor.fill(window, buffer.data());
-      holders.first([&] { writer->append(buffer.span().first(window.size() * width)); });
+      io.first([&] { writer->append(buffer.span().first(window.size() * width)); });
     });
   }
-  holders.first([&] {
+  io.first([&] {
     before_commit();
     writer->commit();
   });
@@ -199,7 +199,7 @@ class WeightImport {
 inline void save_weights(const std::filesystem::path& file, const Module& model,
                          detail::Where where = {}) {
   const detail::Caller caller(where);
-  detail::export_weights(file, model, detail::Holders(model, "save_weights"), [] {});
+  detail::export_weights(file, model, detail::CollectiveIo(model, "save_weights"), [] {});
 }
 
 /// Gives `model` the tensors of a safetensors file, or of a folder with a sharded one. Call it

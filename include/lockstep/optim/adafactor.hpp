@@ -69,6 +69,21 @@ struct AdafactorRule {
     double weight_decay = 0;
   };
 
+  struct GroupOptions {
+    std::optional<double> lr{};
+    std::optional<double> beta2_decay{};
+    std::optional<double> eps1{};
+    std::optional<double> eps2{};
+    std::optional<double> d{};
+    std::optional<double> weight_decay{};
+
+    Options over(const Options& first) const {
+      return {lr.value_or(first.lr),    beta2_decay.value_or(first.beta2_decay),
+              eps1 ? eps1 : first.eps1, eps2.value_or(first.eps2),
+              d.value_or(first.d),      weight_decay.value_or(first.weight_decay)};
+    }
+  };
+
   static std::vector<Setting> settings(const Options& options) {
     using Limits = std::numeric_limits<double>;
     return {{"beta2_decay", options.beta2_decay, Limits::lowest(), Limits::min()},

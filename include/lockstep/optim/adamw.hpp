@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "lockstep/optim/plain.hpp"
@@ -18,6 +19,19 @@ struct AdamWRule {
     double beta2 = 0.999;
     double eps = 1e-8;
     double weight_decay = 0.01;
+  };
+
+  struct GroupOptions {
+    std::optional<double> lr{};
+    std::optional<double> beta1{};
+    std::optional<double> beta2{};
+    std::optional<double> eps{};
+    std::optional<double> weight_decay{};
+
+    Options over(const Options& first) const {
+      return {lr.value_or(first.lr), beta1.value_or(first.beta1), beta2.value_or(first.beta2),
+              eps.value_or(first.eps), weight_decay.value_or(first.weight_decay)};
+    }
   };
 
   static std::vector<Setting> settings(const Options& options) {

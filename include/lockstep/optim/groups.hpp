@@ -5,6 +5,7 @@
 #include <array>
 #include <charconv>
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,8 +31,10 @@ class Groups {
   virtual void update(std::size_t group, Update<float>& update) const = 0;
   virtual void update(std::size_t group, Update<double>& update) const = 0;
   virtual void set_lr(double lr) = 0;
-  /// One group's alone.
-  virtual void set_lr(std::size_t group, double lr) = 0;
+  /// What `set_lr` multiplies its argument by, if that has changed since the group was added.
+  virtual std::optional<double> changed_lr_ratio(std::size_t group) = 0;
+  /// Takes on a checkpoint's rate for one group. Without a `ratio`, the group keeps its own.
+  virtual void restore_lr(std::size_t group, double lr, std::optional<double> ratio) = 0;
   /// Every option, one to a line, for ranks to compare and checkpoints to keep. Throws if one is
   /// out of range.
   virtual std::string settings() const = 0;
@@ -43,6 +46,20 @@ inline std::string shortest(double value) {
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
+/// What `add_group` takes in braces: the rule's `GroupOptions` if it has them, or else its
+/// `Options`.
+template <class Rule>
+struct BracedOptions {
+  using Type = typename Rule::Options;
+};
+template <class Rule>
+requires requires {
+  typename Rule::GroupOptions;
+}
+struct BracedOptions<Rule> {
+  using Type = typename Rule::GroupOptions;
+};
+
 template <class Rule>
 class GroupsOf final : public Groups {
  public:
@@ -52,8 +69,9 @@ class GroupsOf final : public Groups {
 
   std::size_t add(const Options& options) {
     describe(groups_.size(), options);
-    const double first = groups_.empty() ? 0 : groups_.front().options.lr;
-    groups_.push_back({options, first == 0 ? 1 : options.lr / first});
+    groups_.push_back({options, 1, 1, std::nullopt});
+    update_ratios();
+    groups_.back().first_ratio = groups_.back().lr_ratio;
     return groups_.size() - 1;
   }
 
@@ -84,12 +102,19 @@ class GroupsOf final : public Groups {
   }
 
   void set_lr(double lr) override {
-    for (std::size_t group = 0; group < groups_.size(); ++group) {
-      set_lr(group, lr * groups_[group].lr_ratio);
+    update_ratios();
+    for (Group& group : groups_) {
+      group.assign(lr * group.lr_ratio);
     }
   }
-  void set_lr(std::size_t group, double lr) override {
-    options(group).lr = static_cast<decltype(Options::lr)>(lr);
+  std::optional<double> changed_lr_ratio(std::size_t group) override {
+    update_ratios();
+    const double ratio = groups_.at(group).lr_ratio;
+    return ratio != groups_[group].first_ratio ? std::optional(ratio) : std::nullopt;
+  }
+  void restore_lr(std::size_t group, double lr, std::optional<double> ratio) override {
+    groups_.at(group).assign(lr);
+    groups_[group].lr_ratio = ratio.value_or(groups_[group].lr_ratio);
   }
 
   std::string settings() const override {
@@ -103,8 +128,30 @@ class GroupsOf final : public Groups {
  private:
   struct Group {
     Options options;
-    double lr_ratio;  // To the first group's rate.
+    double lr_ratio;                 // To the first group's rate.
+    double first_ratio;              // What it was when the group was added.
+    std::optional<double> known_lr;  // The rate that `lr_ratio` was found for.
+
+    void assign(double lr) {
+      options.lr = static_cast<decltype(Options::lr)>(lr);
+      known_lr = options.lr;
+    }
   };
+
+  /// Notices rates that the user has written to the options. While the first group's rate is 0, as
+  /// at the start of a warm-up, no ratio can be found, so the last rate above 0 stands in for it.
+  void update_ratios() {
+    const Group& first = groups_.front();
+    const bool first_changed = first.options.lr != 0 && first.known_lr != first.options.lr;
+    reference_lr_ = first.options.lr != 0 ? first.options.lr : reference_lr_;
+    for (Group& group : groups_) {
+      const bool changed = first_changed || group.known_lr != group.options.lr;
+      if (changed && reference_lr_ != 0 && &group != &first) {
+        group.lr_ratio = group.options.lr / reference_lr_;
+      }
+      group.known_lr = group.options.lr;
+    }
+  }
 
   static std::string describe(std::size_t group, const Options& options) {
     std::vector<Setting> all{{"lr", static_cast<double>(options.lr)}};
@@ -125,6 +172,7 @@ class GroupsOf final : public Groups {
   }
 
   std::deque<Group> groups_;  // A deque, so that references to options stay valid.
+  double reference_lr_ = 0;
 };
 
 }  // namespace lockstep::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <memory>
 #include <string>
 #include <utility>
@@ -70,7 +71,7 @@ class Optimizer {
     return true;
   }
 
-  /// Sets the first group's rate. Each other group keeps the ratio to it that it was added with.
+  /// Sets the first group's rate. Each other group keeps its present ratio to it.
   void set_lr(double lr) { groups_->set_lr(lr); }
 
   /// A whole copy of a parameter at full precision, wherever it is held.
@@ -153,7 +154,7 @@ class Optimizer {
         detail::fail(groups_->rule_name(), ": the stride of slot ", slot.name, " is ", slot.stride,
                      ", which does not divide the granule, ", granule(trained));
       }
-      const Range held = detail::entries_of(slot, piece.held);
+      const Range held = detail::entries_of(slot, piece.range);
       trained.slots.push_back({slot, detail::entries_of(slot, {0, parameter.numel()}).size(), held,
                                detail::Buffer(held.size(), slot.dtype, detail::Category::optimizer,
                                               slot.shared != 0 ? nullptr : placement_->disk())});
@@ -174,11 +175,21 @@ class OptimizerOf : public Optimizer {
   using Rule = UpdateRule;
   using Options = typename Rule::Options;
 
-  /// Moves `parameters` into a new group with options of its own, and returns its number.
-  std::size_t add_group(const std::vector<Parameter>& parameters, const Options& options) {
-    const std::size_t group = typed().add(options);
-    assign(parameters, group);
-    return group;
+  /// Moves `parameters` into a new group, and returns its number. Options that are left out of the
+  /// braces, as in `{.weight_decay = 0}`, are the first group's.
+  std::size_t add_group(const std::vector<Parameter>& parameters,
+                        const typename BracedOptions<Rule>::Type& changes) {
+    if constexpr (requires { changes.over(options()); }) {
+      return add_whole_group(parameters, changes.over(options()));
+    } else {
+      return add_whole_group(parameters, changes);
+    }
+  }
+
+  /// The same with a complete `Options`, of which every field counts.
+  template <std::convertible_to<Options> Whole>
+  std::size_t add_group(const std::vector<Parameter>& parameters, const Whole& whole) {
+    return add_whole_group(parameters, whole);
   }
 
   /// A group's options, which may be changed between steps. The constructor's are group 0.
@@ -189,6 +200,12 @@ class OptimizerOf : public Optimizer {
       : Optimizer(std::make_unique<GroupsOf<Rule>>(options)) {}
 
  private:
+  std::size_t add_whole_group(const std::vector<Parameter>& parameters, const Options& whole) {
+    const std::size_t group = typed().add(whole);
+    assign(parameters, group);
+    return group;
+  }
+
   GroupsOf<Rule>& typed() { return static_cast<GroupsOf<Rule>&>(groups()); }
 };
 

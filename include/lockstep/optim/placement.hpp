@@ -13,12 +13,12 @@
 
 namespace lockstep::detail {
 
-/// This rank's part of one parameter. Each address is that of element `held.begin`.
+/// This rank's part of one parameter. Each address is that of element `range.begin`.
 struct Piece {
-  Range held;
+  Range range;              ///< Which of the parameter's elements.
   bool replicated = false;  ///< Whether every rank holds all of it.
   Address weights;          ///< At full precision.
-  Address published;        ///< If set, the model's own copy, which follows `weights`.
+  Address model_copy;       ///< If set, the model's own copy, which follows `weights`.
   Address grads;            ///< Unset if the parameter has no gradient this step.
   double grad_factor = 1;   ///< What turns `grads` into the mean.
   double clip_factor = 1;   ///< Applied after that, with a rounding of its own.
@@ -40,7 +40,7 @@ class Placement {
 
   /// Makes the gradients final. Returns false if the step is to be skipped.
   virtual bool begin_step(const std::string& settings) = 0;
-  /// Makes every rank's model follow its pieces' `published` copies.
+  /// Makes every rank's model follow its pieces' `model_copy` copies.
   virtual void end_step() {}
   /// Runs `write`, which changes the pieces' `weights`, and makes every rank's model follow them.
   virtual void set_weights(const std::function<void()>& write) { write(); }

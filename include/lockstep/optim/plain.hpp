@@ -25,10 +25,10 @@ class InParameters final : public Placement {
   }
 
   Piece piece(const Parameter& parameter) override {
-    return {.held = {0, parameter.numel()},
+    return {.range = {0, parameter.numel()},
             .replicated = true,
             .weights = address_of(parameter),
-            .published = {},
+            .model_copy = {},
             .grads = parameter.frozen() ? Address{} : address_of(parameter.grad())};
   }
 

@@ -7,6 +7,9 @@
 //   slots(options, shape, dtype)  the state it keeps for one parameter
 //   update<T>(options, update)  one step of one parameter
 //   settings(options)           optional: the options by name, to be checked and compared
+//   GroupOptions                optional: `Options` with each field optional, and `over(options)`
+//   to
+//                               fill the gaps, so that a new group inherits what it does not name
 //   granule(shape)              optional: shards and windows are cut at multiples of this
 
 #include <cstddef>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "lockstep/optim/plain.hpp"
@@ -16,6 +17,20 @@ struct SgdRule {
     double dampening = 0;
     double weight_decay = 0;  ///< Added to the gradient.
     bool nesterov = false;
+  };
+
+  struct GroupOptions {
+    std::optional<double> lr{};
+    std::optional<double> momentum{};
+    std::optional<double> dampening{};
+    std::optional<double> weight_decay{};
+    std::optional<bool> nesterov{};
+
+    Options over(const Options& first) const {
+      return {lr.value_or(first.lr), momentum.value_or(first.momentum),
+              dampening.value_or(first.dampening), weight_decay.value_or(first.weight_decay),
+              nesterov.value_or(first.nesterov)};
+    }
   };
 
   static std::vector<Setting> settings(const Options& options) {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "lockstep/core/sweep.hpp"
+#include "lockstep/core/windowed_pass.hpp"
 #include "lockstep/kernels/fold.hpp"
 #include "lockstep/optim/placement.hpp"
 #include "lockstep/optim/rule.hpp"
@@ -58,31 +58,31 @@ class PieceUpdate final : public Update<T> {
   }
 
  private:
-  static constexpr std::size_t weights = 0;  // The order of the tracks.
+  static constexpr std::size_t weights = 0;  // The order of the operands.
   static constexpr std::size_t grads = 1;
-  static constexpr std::size_t published = 2;
+  static constexpr std::size_t model_copy = 2;
   static constexpr std::size_t slots = 3;
 
   void pass(const typename Update<T>::Visit& visit, bool changes_weights) {
-    std::vector<Track> tracks{
+    std::vector<Operand> operands{
         {.start = piece_.weights, .writes = changes_weights},
         {.start = piece_.grads, .writes = false},
-        {.start = piece_.published, .reads = false, .writes = changes_weights}};
+        {.start = piece_.model_copy, .reads = false, .writes = changes_weights}};
     for (const SlotState& state : trained_.slots) {
       // With a stride that no window reaches, a shared slot stays at its first entry.
-      tracks.push_back({.start = state.entries.at(0),
-                        .stride = state.slot.shared != 0 ? never : state.slot.stride});
+      operands.push_back({.start = state.entries.at(0),
+                          .stride = state.slot.shared != 0 ? never : state.slot.stride});
     }
-    Sweep sweep(piece_.held, std::move(tracks), granule_);
-    const Scratch<T> scaled(sweep.longest());
-    sweep.run([&](Range window, std::span<std::byte* const> entries) {
+    WindowedPass windows(piece_.range, std::move(operands), granule_);
+    const Scratch<T> scaled(windows.longest());
+    windows.run([&](Range window, std::span<std::byte* const> entries) {
       const std::size_t count = window.size();
       visit({window,
              {reinterpret_cast<T*>(entries[weights]), count},
              {gradient(entries[grads], scaled.data(), count), count},
              entries.subspan(slots)});
-      if (changes_weights && piece_.published) {
-        convert(entries[weights], dtype_of<T>, entries[published], piece_.published.dtype, count);
+      if (changes_weights && piece_.model_copy) {
+        convert(entries[weights], dtype_of<T>, entries[model_copy], piece_.model_copy.dtype, count);
       }
     });
   }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -34,6 +36,15 @@ struct Targets {
     share = counted == 0 ? 0 : 1 / static_cast<double>(counted);
   }
 };
+
+inline std::int32_t whole_class(std::string_view op, double ignored) {
+  if (!(std::abs(ignored) < 0x1p31) || ignored != std::floor(ignored)) {
+    fail(op,
+         ": the third argument is the class to ignore, so it must be a whole number, but it is ",
+         ignored, ". Leave it out to count every class");
+  }
+  return static_cast<std::int32_t>(ignored);
+}
 
 }  // namespace detail
 
@@ -72,6 +83,12 @@ inline Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                 });
 }
 
+/// Keeps a fraction, such as an amount of label smoothing, from being cut to the class 0.
+template <std::floating_point Number>
+Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Number ignored) {
+  return cross_entropy(logits, targets, detail::whole_class("cross_entropy", ignored));
+}
+
 /// The share of the targets, other than `ignored` ones, whose class has the largest logit. It is a
 /// float64 scalar with no history.
 inline Tensor accuracy(const Tensor& logits, const Tensor& targets,
@@ -86,6 +103,11 @@ inline Tensor accuracy(const Tensor& logits, const Tensor& targets,
     right += classes[row] != ignored && guesses[row] == classes[row] ? 1 : 0;
   }
   return Tensor::full({}, right * checked.share, DType::float64);
+}
+
+template <std::floating_point Number>
+Tensor accuracy(const Tensor& logits, const Tensor& targets, Number ignored) {
+  return accuracy(logits, targets, detail::whole_class("accuracy", ignored));
 }
 
 }  // namespace lockstep

@@ -15,7 +15,7 @@
 
 namespace lockstep::detail {
 
-struct Outline {
+struct UnitSpec {
   std::string name;
   Module* module = nullptr;  ///< The one whose calls need the unit.
   std::vector<Parameter> parameters;
@@ -32,10 +32,10 @@ class UnitFinder {
   }
 
   /// The root, and every other unit that has parameters.
-  std::vector<Outline> units() const {
-    std::vector<Outline> kept{units_.front()};
+  std::vector<UnitSpec> units() const {
+    std::vector<UnitSpec> kept{units_.front()};
     std::copy_if(units_.begin() + 1, units_.end(), std::back_inserter(kept),
-                 [](const Outline& unit) { return !unit.parameters.empty(); });
+                 [](const UnitSpec& unit) { return !unit.parameters.empty(); });
     return kept;
   }
 
@@ -64,7 +64,7 @@ class UnitFinder {
     }
   }
 
-  std::size_t add(const Outline& unit, std::size_t parent) {
+  std::size_t add(const UnitSpec& unit, std::size_t parent) {
     const auto [known, is_new] = numbers_.try_emplace(unit.module, units_.size());
     if (is_new) {
       units_.push_back(unit);
@@ -84,19 +84,19 @@ class UnitFinder {
     return left;
   }
 
-  std::vector<Outline> units_;
+  std::vector<UnitSpec> units_;
   std::vector<std::size_t> parents_;  // The unit during whose calls each one is called.
   std::unordered_map<const Module*, std::size_t> numbers_;
   std::unordered_map<const ParameterState*, std::size_t> homes_;
 };
 
-inline std::vector<Outline> outline(Module& model) {
+inline std::vector<UnitSpec> find_units(Module& model) {
   return UnitFinder(model).units();
 }
 
 /// A bare list of parameters is one unit.
-inline std::vector<Outline> outline(const std::vector<Parameter>& parameters) {
-  Outline root{"the parameters", nullptr, {}};
+inline std::vector<UnitSpec> find_units(const std::vector<Parameter>& parameters) {
+  UnitSpec root{"the parameters", nullptr, {}};
   for (const Parameter& parameter : parameters) {
     state_of(parameter);  // Refuses an undefined one.
     if (std::none_of(root.parameters.begin(), root.parameters.end(),
@@ -111,10 +111,10 @@ inline std::vector<Outline> outline(const std::vector<Parameter>& parameters) {
 }
 
 /// The type that all the parameters have.
-inline DType common_dtype(const std::vector<Outline>& outlines) {
+inline DType common_dtype(const std::vector<UnitSpec>& specs) {
   const Parameter* first = nullptr;
-  for (const Outline& outline : outlines) {
-    for (const Parameter& parameter : outline.parameters) {
+  for (const UnitSpec& spec : specs) {
+    for (const Parameter& parameter : spec.parameters) {
       first = first != nullptr ? first : &parameter;
       if (parameter.dtype() != first->dtype()) {
         fail("parameter ", first->name(), " is ", first->dtype(), ", but ", parameter.name(),

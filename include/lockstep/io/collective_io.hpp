@@ -18,10 +18,10 @@ namespace lockstep::detail {
 
 /// The ranks that hold a model: those of its DDP or ZeRO optimizer, or this thread alone. Files
 /// fail on one rank at a time, so this is also where one rank's failure becomes everyone's.
-class Holders {
+class CollectiveIo {
  public:
   /// `call` is the public function at work, which errors about a missing rank will name.
-  Holders(const Module& model, const std::string& call)
+  CollectiveIo(const Module& model, const std::string& call)
       : label_(call + ", which every rank must call") {
     for (const Parameter& parameter : model.parameters()) {
       const std::shared_ptr<Engine> engine = engine_of({parameter});
@@ -41,7 +41,7 @@ class Holders {
   /// The `text` of rank `root`.
   std::string share(std::string text, std::size_t root = 0) const {
     if (group_ != nullptr) {
-      group_->announce(text, root, label_, caller());
+      group_->broadcast_control(text, root, label_, caller());
     }
     return text;
   }
@@ -63,7 +63,7 @@ class Holders {
       first_failed[0] = static_cast<std::int64_t>(rank());
     }
     if (group_ != nullptr) {
-      group_->tally(first_failed, Op::min, label_, caller());
+      group_->all_reduce_control(first_failed, Op::min, label_, caller());
     }
     const auto failed = static_cast<std::size_t>(first_failed[0]);
     return failed == size() ? std::nullopt : std::optional(share(cause, failed));
@@ -104,5 +104,7 @@ class Holders {
   std::vector<std::shared_ptr<Engine>> engines_;
   Group* group_ = nullptr;
 };
+
+using Holders = CollectiveIo;
 
 }  // namespace lockstep::detail

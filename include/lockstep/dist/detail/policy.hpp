@@ -1,0 +1,71 @@
+#pragma once
+
+#include <string>
+
+#include "lockstep/core/dtype.hpp"
+#include "lockstep/dist/options.hpp"
+
+namespace lockstep::detail {
+
+/// All that differs between DDP (stage 0) and the stages of ZeRO.
+struct Policy {
+  int stage = 0;
+  DType compute = DType::float32;  ///< The model's own type, and that of the master weights.
+  ShardOptions options;
+
+  bool shards_optimizer() const { return stage >= 1; }
+  bool shards_gradients() const { return stage >= 2; }
+  bool shards_parameters() const { return stage >= 3; }
+
+  bool mixed() const { return options.precision != Precision::full; }
+  bool offloads() const { return !options.offload.empty(); }
+
+  DType weight_type() const {
+    if (!mixed()) {
+      return compute;
+    }
+    return options.precision == Precision::bf16 ? DType::bfloat16 : DType::float16;
+  }
+  DType gradient_type() const { return options.half_grads ? weight_type() : compute; }
+
+  /// Whether a layer has to be gathered or widened before it can run.
+  bool reshards() const { return shards_parameters() || mixed(); }
+
+  bool puts_layers_away() const { return reshards(); }
+
+  /// Whether the optimizer steps a copy of its own. At stage 3 the shard is that copy.
+  bool keeps_master(bool frozen) const {
+    return mixed() || (!frozen && shards_optimizer() && !shards_parameters());
+  }
+
+  bool overlaps(bool remote) const {
+    if (options.overlap == Overlap::automatic) {
+      return remote || (offloads() && shards_parameters());
+    }
+    return options.overlap == Overlap::on;
+  }
+
+  void validate() const {
+    if (stage < 0 || stage > 3) {
+      fail("the ZeRO stage is ", stage, ", but must be 1, 2 or 3, or 0 for plain data parallelism");
+    }
+    if (mixed() && compute != DType::float32) {
+      fail(weight_type(), " precision needs a float32 model, but this one is ", compute);
+    }
+    if (options.half_grads && !mixed()) {
+      fail("half_grads needs the precision bf16 or fp16");
+    }
+    if (options.bucket_bytes == 0) {
+      fail("bucket_bytes is 0, but must be at least 1");
+    }
+  }
+
+  /// What every rank must have alike, one to a line.
+  std::string describe() const {
+    return concat("stage = ", stage, "\nweights = ", weight_type(),
+                  "\ngradients = ", gradient_type(), "\nbucket_bytes = ", options.bucket_bytes,
+                  "\nno_sync = ", options.no_sync, "\n");
+  }
+};
+
+}  // namespace lockstep::detail
