@@ -22,10 +22,12 @@ function(_lockstep_find_io)
   endif()
   find_path(LOCKSTEP_PCRE2_INCLUDE_DIR pcre2.h)
   find_library(LOCKSTEP_PCRE2_LIBRARY pcre2-8)
-  if(TARGET nlohmann_json::nlohmann_json AND LOCKSTEP_PCRE2_INCLUDE_DIR AND LOCKSTEP_PCRE2_LIBRARY)
+  find_path(LOCKSTEP_XXHASH_INCLUDE_DIR xxhash.h)
+  if(TARGET nlohmann_json::nlohmann_json AND LOCKSTEP_PCRE2_INCLUDE_DIR AND LOCKSTEP_PCRE2_LIBRARY
+      AND LOCKSTEP_XXHASH_INCLUDE_DIR)
     _lockstep_optional_target(io
       LIBRARIES nlohmann_json::nlohmann_json ${LOCKSTEP_PCRE2_LIBRARY}
-      INCLUDES ${LOCKSTEP_PCRE2_INCLUDE_DIR})
+      INCLUDES ${LOCKSTEP_PCRE2_INCLUDE_DIR} ${LOCKSTEP_XXHASH_INCLUDE_DIR})
   endif()
 endfunction()
 

@@ -18,7 +18,7 @@ foreach(_lockstep_part IN LISTS lockstep_FIND_COMPONENTS)
       set(lockstep_FOUND FALSE)
       string(CONCAT lockstep_NOT_FOUND_MESSAGE
         "The component ${_lockstep_part} is not available. Lockstep has io, which needs "
-        "nlohmann/json and PCRE2, and mpi, which needs an MPI library.")
+        "nlohmann/json, PCRE2 and xxHash, and mpi, which needs an MPI library.")
     endif()
   endif()
 endforeach()

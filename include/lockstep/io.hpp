@@ -6,5 +6,6 @@
 #include "lockstep/data/token_file.hpp"
 #include "lockstep/data/tokenizer.hpp"
 #include "lockstep/io/checkpoint.hpp"
+#include "lockstep/io/output.hpp"
 #include "lockstep/io/pretrained.hpp"
 #include "lockstep/io/weights.hpp"

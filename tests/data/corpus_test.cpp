@@ -62,10 +62,11 @@ TEST_CASE("another encoding or format is refused by name, or by the offending by
       {std::string(70'000, '\n') + "\x93", "byte 0x93 at offset 70000 (line 70001)"},
       {"cut \xE2\x82", "byte 0xE2 at offset 4"},
       {"\xC4\xE3\xBA\xC3\n", "byte 0xC4 at offset 0"},
-      {little_endian({0xFEFF, 'h', 'i'}, 4), "UTF-32"},
-      {little_endian({'h', 'i'}, 4), "UTF-32"},
-      {"\xFF\xFEh\0i"s, "ends inside the character at offset 4"},
-      {"\xFF\xFE\x3D\xD8h\0"s, "half a surrogate pair is at offset 2"},
+      {"caf\xE9 noir", "--encoding windows-1252"},
+      {"a\xF4\x90\x80\x80", "byte 0xF4 at offset 1"},
+      {little_endian({'h', 'i'}, 4), "--encoding UTF-32LE"},
+      {"\xFF\xFEh\0i"s, "not UTF-16 text: byte 0x69 at offset 4"},
+      {"\xFF\xFE\x3D\xD8h\0"s, "not UTF-16 text: byte 0x3D at offset 2"},
       {"\x1F\x8B\x08\0"s, "gzip"},
       {little_endian({18, 47, 1, 58, 0, 14}, 2), "end its name in .bin"},
       {"", "is empty"},
@@ -78,6 +79,40 @@ TEST_CASE("another encoding or format is refused by name, or by the offending by
   }
   CHECK_THROWS_WITH(text_at(folder / "absent.txt"), contains("absent.txt: No such file"));
   CHECK_THROWS_WITH(read_tokens({}), contains("no data"));
+}
+
+TEST_CASE("a named encoding is read, unless a byte-order mark says otherwise") {
+  const TempFolder folder;
+  const auto read_as = [&](const std::string& encoding, const std::string& bytes) {
+    const Ids ids = read_tokens({folder.write("a.txt", bytes)}, {.encoding = encoding}).to_vector();
+    return std::string(ids.begin(), ids.end());
+  };
+  CHECK(read_as("windows-1252",
+                "\x93"
+                "caf\xE9\x94 \x80\r\n") == "“café” €\n");
+  CHECK(read_as("windows-1252",
+                "\xEF\xBB\xBF"
+                "café") == "café");
+  CHECK(read_as("windows-1258", "Viet") == "Viet");  // Its decoder holds the last letter back.
+  CHECK(read_as("UTF-32LE", little_endian({'h', 0x1F642}, 4)) == "h🙂");
+  CHECK(read_as("", little_endian({0xFEFF, 'h', 'i'}, 4)) == "hi");
+  CHECK(
+      (read_as("SHIFT_JIS", "x" + repeated("\x93\xFA"s, 40'000)) == "x" + repeated("日"s, 40'000)));
+  CHECK_THROWS_WITH(read_as("windows-1252", "a\n\x81"), contains("0x81 at offset 2 (line 2)"));
+  CHECK_THROWS_WITH(read_as("klingon", "a"), contains("no encoding named klingon"));
+  CHECK_THROWS_WITH(read_as("UTF-8//IGNORE", "a"), contains("no encoding named"));
+}
+
+TEST_CASE("what a run wrote in a folder of data is not data") {
+  const TempFolder folder;
+  for (const char* name : {"run/.lockstep-run", "run/config.json", "run/checkpoints/x",
+                           "run/best/x", "old/.lock", "old/log.jsonl", "old/report.html"}) {
+    folder.write(name, "\xFF");
+  }
+  folder.write("trace.json", std::string(lockstep::trace_signature) + "]}");
+  folder.write("best/report.html", "1");
+  folder.write("run/notes.txt", "2");
+  CHECK(text_at(folder.path()) == "12");
 }
 
 TEST_CASE("a folder is read in sorted order, without its clutter") {

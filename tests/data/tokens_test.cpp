@@ -127,6 +127,19 @@ TEST_CASE("a token file that is cut while in use gives an error, not a signal") 
   CHECK_THROWS_WITH(tokens.to_vector(), contains("changed from 21024 to 10 bytes"));
 }
 
+TEST_CASE("a token file that is rewritten in place gives an error, and one renamed over does not") {
+  const TempFolder folder;
+  const auto path = folder.write("data.bin", "aaaa");
+  std::filesystem::last_write_time(
+      path, std::filesystem::last_write_time(path) - std::chrono::seconds(1));
+  const Tokens first = map_token_file(path);
+  folder.write("data.bin", "bbbb");
+  CHECK_THROWS_AS(first.to_vector(), lockstep::DataChanged);
+  const Tokens second = map_token_file(path);
+  std::filesystem::rename(folder.write("new.bin", "cccc"), path);
+  CHECK(second.to_vector() == std::vector<std::int32_t>{0x6262, 0x6262});
+}
+
 TEST_CASE("threads read one mapped file at once") {
   const TempFolder folder;
   lockstep::write_token_file(folder / "data", counting(100'000));

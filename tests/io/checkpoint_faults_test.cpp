@@ -81,7 +81,8 @@ TEST_CASE("after a kill inside a save the previous checkpoint loads, and the nex
         Stamped().save(folder.path(), 2);
       },
       std::nullopt);
-  CHECK(std::filesystem::file_size(folder / ".partial/part-00000.bin") == 4000);
+  const std::string staging = *names_in(folder.path()).begin();
+  CHECK(std::filesystem::file_size(folder / staging / "part-00000.bin") == 4000);
   CHECK(load_stamped(folder.path()).info.step == 1);
   Stamped().save(folder.path(), 3);
   CHECK(names_in(folder.path()) == std::set<std::string>{"000001-step-1", "000002-step-3"});
@@ -166,7 +167,53 @@ TEST_CASE("two saves cannot share a folder at once") {
   const TempFolder folder;
   const detail::CheckpointDraft other(folder.path());
   CHECK_THROWS_WITH(Stamped().save(folder.path(), 1), contains("something else is saving"));
-  CHECK(names_in(folder.path()) == std::set<std::string>{".partial"});
+  CHECK(names_in(folder.path()) == std::set<std::string>{other.staging().filename()});
+}
+
+TEST_CASE("no two saves stage under one name, which an NFS client would remember") {
+  const TempFolder folder;
+  std::set<Path> names;
+  for (int save = 0; save < 20; ++save) {
+    names.insert(detail::CheckpointDraft(folder.path()).staging());
+  }
+  CHECK(names.size() == 20);
+}
+
+TEST_CASE("saving and clearing remove only checkpoints' own files") {
+  const TempFolder folder;
+  const TempFolder elsewhere;
+  Stamped().save(elsewhere.path(), 9);
+  Stamped().save(folder.path(), 1);
+  const std::array planted{"000001-step-1/notes.txt", "000002-step-2/weights.pt",
+                           "keep-best/part-00000.bin", ".partial/draft.txt", "1-step-5"};
+  for (const char* name : planted) {
+    folder.write(name, "mine");
+  }
+  std::filesystem::create_symlink(elsewhere / "000001-step-9", folder / "000001-step-9");
+  for (std::size_t step = 2; step < 6; ++step) {
+    Stamped().save(folder.path(), step);
+  }
+  CHECK(load_stamped(folder.path()).info.step == 5);
+  CHECK(list_checkpoints(folder.path()).size() == 3);  // The newest two, and the link.
+  remove_checkpoints(folder.path());
+  CHECK(list_checkpoints(folder.path()) == std::vector{folder / "000001-step-9"});
+  CHECK(load_stamped(elsewhere.path()).info.step == 9);
+  for (const char* name : planted) {
+    CHECK(file_bytes(folder / name) == "mine");
+  }
+}
+
+TEST_CASE("a save keeps as many checkpoints as it is told") {
+  const TempFolder folder;
+  Stamped model;
+  SGD optimizer(model);
+  for (std::size_t step = 1; step < 5; ++step) {
+    save_checkpoint(folder.path(), model, optimizer, {.step = step}, {.keep = 3});
+  }
+  CHECK(names_in(folder.path()) ==
+        std::set<std::string>{"000002-step-2", "000003-step-3", "000004-step-4"});
+  save_checkpoint(folder.path(), model, optimizer, {.step = 5}, {.keep = 1});
+  CHECK(names_in(folder.path()) == std::set<std::string>{"000005-step-5"});
 }
 
 TEST_CASE("any damage to the newest checkpoint falls back on the one before, and says so") {

@@ -47,7 +47,8 @@ TEST_CASE("a folder that transformers wrote is saved again as it was") {
   const Path source = fixture("pytorch") / GENERATE("gpt2", "llama");
   const TempFolder folder;
   save_pretrained(folder / "new", *load_pretrained(source, DType::float64), source);
-  CHECK(names_in(folder / "new") == std::set<std::string>{"config.json", "model.safetensors"});
+  CHECK(names_in(folder / "new") ==
+        std::set<std::string>{".lockstep-files", "config.json", "model.safetensors"});
   // The headers differ in the order of their keys alone.
   const auto parts = [](const Path& path) {
     const std::string bytes = file_bytes(path / "model.safetensors");
@@ -193,8 +194,10 @@ TEST_CASE("saving carries over the source's tokenizer and other fields, and no e
   const std::string first = file_bytes(folder / "out/model.safetensors");
   save_pretrained(folder / "out", *load_pretrained(folder / "out"), folder / "out/.");
   CHECK((file_bytes(folder / "out/model.safetensors") == first));
-  CHECK(names_in(folder / "out") ==
-        std::set<std::string>{"config.json", "log.jsonl", "model.safetensors", "vocab.json"});
+  CHECK(names_in(folder / "out") == std::set<std::string>{".lockstep-files", "config.json",
+                                                          "log.jsonl", "model.safetensors",
+                                                          "set-aside-1", "vocab.json"});
+  CHECK(file_bytes(folder / "out/set-aside-1/tokenizer.json") == "an earlier model's");
   CHECK(file_bytes(folder / "out/vocab.json") == "the source's");
   const Json json = detail::read_json(folder / "out/config.json");
   CHECK(json["eos_token_id"].get<int>() == 12);

@@ -103,12 +103,13 @@ TEST_CASE("safetensors: the writer's bytes are fixed, and appear only on commit"
     CHECK_THROWS_WITH(SafetensorsWriter(path, {}), contains("something else is writing it"));
   }
   CHECK(file_bytes(path) == "earlier");
-  CHECK_FALSE(std::filesystem::exists(folder / ".w.partial"));
+  CHECK(lockstep::detail::names_in_folder(folder.path()).size() == 1);
 
-  folder.write(".w.partial", std::string(1000, 'k'));  // As a killed writer leaves it.
+  const auto leftover = folder.write(".w.lockstep-0123456789abcdef", "of a killed writer");
   SafetensorsWriter writer(path, {{"x", DType::uint8, {2}}});
   writer.append(std::as_bytes(std::span{data}));
   writer.commit();
+  CHECK_FALSE(std::filesystem::exists(leftover));
   CHECK(file_bytes(path) ==
         framed(R"({"__metadata__":{"format":"pt"},)" + entry("x", "U8", "[2]", "[0,2]") + "}    ",
                data));

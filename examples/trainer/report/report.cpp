@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "lockstep/core/range.hpp"
-#include "lockstep/data/files.hpp"
+#include "lockstep/io/output.hpp"
 #include "trainer/report/charts.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/run/journal.hpp"
@@ -196,8 +196,8 @@ void write_report(const Summary& summary, const Settings& settings) {
     page += concat("<h2>A sample</h2>\n<p>The prompt is in bold.</p>\n<pre><b>",
                    escaped(summary.prompt), "</b>", escaped(summary.continuation), "</pre>\n");
   }
-  detail::write_file(settings.out / report_name,
-                     page + settings_html(summary, settings) + "</body></html>\n");
+  write_file(settings.out / report_name,
+             page + settings_html(summary, settings) + "</body></html>\n");
 }
 
 }  // namespace lockstep::trainer

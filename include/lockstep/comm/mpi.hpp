@@ -10,10 +10,12 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "lockstep/comm/comm.hpp"
+#include "lockstep/comm/launcher.hpp"
 #include "lockstep/comm/mpi_mailbox.hpp"
 #include "lockstep/comm/mpi_polling.hpp"
 #include "lockstep/comm/mpi_transport.hpp"
@@ -22,6 +24,13 @@ namespace lockstep {
 
 /// The backend whose ranks are MPI processes.
 struct Mpi {};
+
+/// A process's place in its MPI job.
+struct MpiProcess {
+  std::size_t rank = 0;
+  std::size_t count = 1;
+  std::size_t on_this_machine = 1;  ///< Processes, this one included.
+};
 
 namespace detail {
 
@@ -63,6 +72,20 @@ inline void start_mpi() {
       MPI_Finalize();
     }
   });
+}
+
+/// Under the launcher of another MPI library, each process finds itself alone, and would repeat the
+/// whole run.
+inline void check_launcher() {
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  const std::optional<Launcher> launcher = find_launcher();
+  if (launcher && launcher->processes > static_cast<std::size_t>(size)) {
+    fail("the launcher started ", launcher->exact ? "" : "at least ", launcher->processes,
+         " processes (by ", launcher->variable, "), but MPI has a world of ", size,
+         ". Use the mpirun of the MPI library that this program was built with, or an srun "
+         "--mpi=TYPE that the library supports.");
+  }
 }
 
 inline void check_host(MPI_Comm host) {
@@ -161,11 +184,34 @@ void launch_mpi(MPI_Comm host, Program&& program, const CommOptions& options = {
 }
 
 /// The same over all the processes of the job. If MPI is not initialised, this initialises it, and
-/// finalises it when the process exits.
+/// finalises it when the process exits. It throws if the launcher started more processes than MPI
+/// sees.
 template <class Program>
 void launch_mpi(Program&& program, const CommOptions& options = {}) {
   detail::start_mpi();
+  if (!detail::mpi_finalized()) {
+    detail::check_launcher();
+  }
   launch_mpi(MPI_COMM_WORLD, program, options);
+}
+
+/// Initialises MPI as `launch_mpi` does, for a program that needs its place before it launches.
+/// Every process must call it.
+inline MpiProcess join_mpi() {
+  detail::start_mpi();
+  detail::check_host(MPI_COMM_WORLD);
+  detail::check_launcher();
+  int rank = 0;
+  int count = 1;
+  int local = 1;
+  MPI_Comm machine = MPI_COMM_NULL;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &count);
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+  MPI_Comm_size(machine, &local);
+  MPI_Comm_free(&machine);
+  return {static_cast<std::size_t>(rank), static_cast<std::size_t>(count),
+          static_cast<std::size_t>(local)};
 }
 
 }  // namespace lockstep

@@ -26,6 +26,7 @@ namespace lockstep {
 struct CorpusOptions {
   const Tokenizer* tokenizer = nullptr;  ///< With none, a token is a byte.
   std::size_t vocabulary = 0;            ///< The model's: larger ids are refused. 0 is no limit.
+  std::string encoding{};  ///< Of text files, as iconv names it. With none, UTF-8 or UTF-16.
 };
 
 namespace detail {
@@ -40,7 +41,7 @@ class CorpusReader {
   using Sink = std::function<void(std::span<const std::int32_t>)>;
 
   CorpusReader(const CorpusOptions& options, Sink sink)
-      : sink_(std::move(sink)), vocabulary_(id_limit(options)) {
+      : sink_(std::move(sink)), vocabulary_(id_limit(options)), encoding_(options.encoding) {
     if (options.tokenizer != nullptr) {
       encoder_.emplace(*options.tokenizer->model_);
       separator_ = options.tokenizer->end_of_text();
@@ -50,7 +51,7 @@ class CorpusReader {
   void read(const CorpusFile& file) {
     source_ = file.path.string();
     position_ = 0;
-    TextReader reader(File(source_, O_RDONLY));
+    TextReader reader(File(source_, O_RDONLY), encoding_);
     std::string text;
     reader.append_to(text);
     if (is_json_lines(file.path, reader, text)) {
@@ -111,6 +112,7 @@ class CorpusReader {
 
   Sink sink_;
   std::size_t vocabulary_;
+  std::string encoding_;
   std::optional<TextEncoder> encoder_;
   std::optional<std::int32_t> separator_;
   std::vector<std::int32_t> ids_;

@@ -11,6 +11,7 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/files.hpp"
+#include "lockstep/data/run_files.hpp"
 #include "lockstep/data/token_file.hpp"
 
 namespace lockstep::detail {
@@ -41,6 +42,7 @@ inline bool is_clutter(const std::string& name) {
 }
 
 /// Depth first, each folder in the byte order of its names. `above` holds the folders being listed.
+/// What a run has written there is passed over, so that the data is the same when it resumes.
 inline void list_folder(const std::filesystem::path& folder,
                         std::vector<std::filesystem::path> above, std::vector<CorpusFile>& files) {
   std::error_code error;
@@ -50,21 +52,17 @@ inline void list_folder(const std::filesystem::path& folder,
     }
   }
   above.push_back(folder);
-  std::vector<std::string> names;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
-  }
-  if (error) {
-    fail("cannot list ", folder.string(), ": ", error.message());
-  }
+  std::vector<std::string> names = names_in_folder(folder);
   std::erase_if(names, is_clutter);
-  std::sort(names.begin(), names.end());
+  if (is_run_folder(folder)) {
+    std::erase_if(names, is_run_name);
+  }
   for (const std::string& name : names) {
     const std::filesystem::path path = folder / name;
     if (is_folder(path)) {
       list_folder(path, above, files);
-    } else if (!std::filesystem::is_other(path, error)) {  // A pipe or a socket is not data.
+    } else if (!std::filesystem::is_other(path, error) &&  // A pipe or a socket is not data.
+               !file_starts_with(path, trace_signature)) {
       files.push_back({.path = path, .holds_tokens = holds_tokens(path)});
     }
   }

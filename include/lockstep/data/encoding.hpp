@@ -3,7 +3,7 @@
 // What a file is, judged by its first bytes.
 
 #include <array>
-#include <cstdint>
+#include <bit>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,8 +12,6 @@
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {
-
-enum class Encoding : std::uint8_t { utf8, utf16_little, utf16_big };
 
 /// Throws if `head` starts a kind of file that people often pass for text, tokens or weights.
 inline void refuse_foreign_format(std::string_view head, const std::string& name) {
@@ -36,8 +34,8 @@ inline void refuse_foreign_format(std::string_view head, const std::string& name
   }
 }
 
-constexpr unsigned utf16_unit(std::string_view bytes, std::size_t offset, Encoding order) {
-  const std::size_t high = order == Encoding::utf16_little ? 1 : 0;
+constexpr unsigned utf16_unit(std::string_view bytes, std::size_t offset, std::endian order) {
+  const std::size_t high = order == std::endian::little ? 1 : 0;
   return byte_at(bytes, offset + high) * 256 + byte_at(bytes, offset + 1 - high);
 }
 
@@ -51,7 +49,7 @@ constexpr bool is_low_surrogate(unsigned unit) {
 
 /// Whether `head`, which has no byte-order mark, is UTF-16 text in this order. In such text the
 /// high bytes vary less than the low ones, and spaces and line ends make some of them zero.
-inline bool reads_as_utf16(std::string_view head, Encoding order) {
+inline bool reads_as_utf16(std::string_view head, std::endian order) {
   std::array<std::size_t, 256> highs{};
   std::array<std::size_t, 256> lows{};
   const std::size_t units = head.size() / 2;
@@ -84,27 +82,36 @@ inline bool reads_as_utf16(std::string_view head, Encoding order) {
          (valid < head.size() && !first_character(head.substr(valid)).cut_short);
 }
 
-/// The encoding of a text file that starts with `head`. Throws if it is none that can be read.
-inline Encoding detect_encoding(std::string_view head, const std::string& name) {
+/// The encoding, as iconv names it, of a text file that starts with `head`. A byte-order mark comes
+/// before `named`, the caller's word for it. With neither, it is UTF-8 unless it reads as UTF-16.
+inline std::string choose_encoding(std::string_view head, const std::string& named,
+                                   const std::string& name) {
   using namespace std::string_view_literals;
   refuse_foreign_format(head, name);
+  if (head.starts_with("\xFF\xFE\0\0"sv) || head.starts_with("\0\0\xFE\xFF"sv)) {
+    return "UTF-32";
+  }
+  if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) {
+    return "UTF-16";
+  }
+  if (head.starts_with("\xEF\xBB\xBF")) {
+    return "UTF-8";
+  }
+  if (!named.empty()) {
+    return named;
+  }
   const auto zeros_at = [&](std::size_t offset) {
     return head.substr(offset, 2) == "\0\0"sv && head.substr(offset + 4, 2) == "\0\0"sv;
   };
-  if (head.starts_with("\xFF\xFE\0\0"sv) || head.starts_with("\0\0\xFE\xFF"sv) ||
-      (head.size() >= 8 && zeros_at(0) != zeros_at(2))) {
-    fail(name, " is encoded as UTF-32. Save it as UTF-8.");
+  if (head.size() >= 8 && zeros_at(0) != zeros_at(2)) {
+    fail(name, " is encoded as UTF-32. Save it as UTF-8 or, for data, give --encoding UTF-32",
+         zeros_at(0) ? "BE." : "LE.");
   }
-  if (head.starts_with("\xEF\xBB\xBF")) {
-    return Encoding::utf8;
+  if (reads_as_utf16(head, std::endian::little)) {
+    return "UTF-16LE";
   }
-  if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) {
-    return head[0] == '\xFF' ? Encoding::utf16_little : Encoding::utf16_big;
-  }
-  for (const Encoding order : {Encoding::utf16_little, Encoding::utf16_big}) {
-    if (reads_as_utf16(head, order)) {
-      return order;
-    }
+  if (reads_as_utf16(head, std::endian::big)) {
+    return "UTF-16BE";
   }
   std::size_t zeros = 0;
   for (const char byte : head) {
@@ -114,7 +121,7 @@ inline Encoding detect_encoding(std::string_view head, const std::string& name) 
     fail(name, " is not text: it has many bytes 0x00, the first at offset ", head.find('\0'),
          ". If it holds 16-bit tokens, end its name in .bin.");
   }
-  return Encoding::utf8;
+  return "UTF-8";
 }
 
 }  // namespace lockstep::detail

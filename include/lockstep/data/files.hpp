@@ -1,16 +1,18 @@
 #pragma once
 
-#include <sys/file.h>
-
+#include <algorithm>
 #include <bit>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/file.hpp"
+#include "lockstep/core/range.hpp"
 
 namespace lockstep::detail {
 
@@ -32,6 +34,31 @@ inline bool is_regular(const std::filesystem::path& path) {
   return std::filesystem::is_regular_file(path, ignored);
 }
 
+inline bool is_link(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_symlink(path, ignored);
+}
+
+inline bool is_real_folder(const std::filesystem::path& path) {
+  return is_folder(path) && !is_link(path);
+}
+
+/// Sorted by their bytes. What is missing or is not a folder has none.
+inline std::vector<std::string> names_in_folder(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error && error != std::errc::no_such_file_or_directory &&
+      error != std::errc::not_a_directory) {
+    fail("cannot list ", folder.string(), ": ", error.message());
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
 /// Opens a file to read at any offset. A pipe is refused, not waited on.
 inline File open_regular(const std::filesystem::path& path) {
   File file(path.string(), O_RDONLY | O_NONBLOCK);
@@ -49,13 +76,27 @@ inline std::string read_head(const File& file, std::size_t count) {
   return head;
 }
 
+/// Calls `visit(bytes)` on all of a file, in blocks that stay in the cache.
+template <class Visit>
+void for_each_block(const File& file, Visit&& visit) {
+  std::vector<std::byte> buffer;
+  for_each_window({0, file.size()}, std::size_t{1} << 18U, [&](Range window) {
+    buffer.resize(window.size());
+    file.read(window.begin, buffer);
+    visit(std::span<const std::byte>(buffer));
+  });
+}
+
 /// Makes the names in a folder durable, as after a rename.
-inline void sync_folder(const std::filesystem::path& path) {
-  const File folder(path.empty() ? "." : path.string(), O_RDONLY | O_DIRECTORY);
+inline void sync_folder(const File& folder) {
   // Some network file systems cannot sync a folder, and say so with EINVAL.
   if (::fsync(folder.descriptor()) != 0 && errno != EINVAL) {
     folder.refuse("sync", errno);
   }
+}
+
+inline void sync_folder(const std::filesystem::path& path) {
+  sync_folder(File(path.empty() ? "." : path.string(), O_RDONLY | O_DIRECTORY));
 }
 
 /// Makes a folder and those above it, durably, unless they exist.
@@ -71,70 +112,27 @@ inline void make_folder(const std::filesystem::path& path) {
   sync_folder(path.parent_path());
 }
 
-/// A file that appears at its path whole or not at all. Until `commit` it has a hidden name, always
-/// the same one, so that the next writer reuses whatever a killed one left behind.
-class AtomicFile {
- public:
-  explicit AtomicFile(const std::filesystem::path& path)
-      : path_(path), partial_(partial_path(path)), file_(create(partial_, path_)) {
-    struct stat opened {};
-    struct stat named {};
-    const bool busy = ::flock(file_.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    // Another writer may also have published this very file between our open and our lock.
-    if (busy || ::fstat(file_.descriptor(), &opened) != 0 ||
-        ::stat(partial_.c_str(), &named) != 0 || opened.st_ino != named.st_ino) {
-      fail("cannot write ", path.string(), ": something else is writing it");
-    }
-    if (::ftruncate(file_.descriptor(), 0) != 0) {
-      file_.refuse("write", errno);
-    }
+inline void remove_file(const std::filesystem::path& path) {
+  std::error_code error;
+  if (std::filesystem::remove(path, error); error) {
+    fail("cannot remove ", path.string(), ": ", error.message());
   }
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile() {
-    if (!committed_) {
-      ::unlink(partial_.c_str());
-    }
+}
+
+inline void rename_file(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::error_code error;
+  if (std::filesystem::rename(from, to, error); error) {
+    fail("cannot move ", from.string(), " to ", to.string(), ": ", error.message());
   }
+}
 
-  const File& file() const { return file_; }
-
-  void commit() {
-    file_.sync();
-    if (::rename(partial_.c_str(), path_.c_str()) != 0) {
-      file_.refuse("write", errno);
-    }
-    committed_ = true;
-    sync_folder(path_.parent_path());
+/// All sixteen, in lower case.
+inline std::string hex_digits(std::uint64_t value) {
+  std::string digits;
+  for (int shift = 60; shift >= 0; shift -= 4) {
+    digits += "0123456789abcdef"[(value >> shift) & 15U];
   }
-
- private:
-  static std::filesystem::path partial_path(const std::filesystem::path& path) {
-    std::error_code ignored;
-    // A rename would replace a device, or a link such as /dev/stdout, instead of writing to it.
-    if ((std::filesystem::exists(path, ignored) && !is_regular(path)) ||
-        path.parent_path() == "/dev") {
-      fail("cannot write ", path.string(), ": it is ", is_folder(path) ? "a folder, " : "",
-           "not a regular file");
-    }
-    return path.parent_path() / ("." + path.filename().string() + ".partial");
-  }
-
-  static File create(const std::filesystem::path& partial, const std::filesystem::path& path) {
-    const std::string name = path.string();
-    return {::open(partial.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666), name};
-  }
-
-  std::filesystem::path path_;
-  std::filesystem::path partial_;
-  File file_;
-  bool committed_ = false;
-};
-
-inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
-  AtomicFile out(path);
-  out.file().write(0, std::as_bytes(std::span{bytes}));
-  out.commit();
+  return digits;
 }
 
 }  // namespace lockstep::detail

@@ -1,7 +1,14 @@
 #pragma once
 
+#include <iconv.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,9 +26,20 @@ class TextReader {
  public:
   static constexpr std::size_t block_bytes = std::size_t{1} << 16U;
 
-  explicit TextReader(File file) : file_(std::move(file)) {
+  /// A reader of data passes on the user's `encoding`, even an empty one, and errors then advise
+  /// it.
+  explicit TextReader(File file, const std::optional<std::string>& encoding = std::nullopt)
+      : file_(std::move(file)), takes_encoding_(encoding.has_value()) {
     refill();
-    encoding_ = detect_encoding(raw_, name());
+    encoding_ = choose_encoding(raw_, encoding.value_or(""), name());
+    if (encoding_.find('/') != std::string::npos) {  // As in //IGNORE, which drops text in silence.
+      refuse_encoding();
+    }
+    iconv_t converter = ::iconv_open("UTF-8", encoding_.c_str());
+    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
+      refuse_encoding();
+    }
+    converter_.reset(converter);
   }
 
   const std::string& name() const { return file_.name(); }
@@ -32,7 +50,7 @@ class TextReader {
       return false;
     }
     const bool first = offset_ == 0;
-    const std::size_t used = encoding_ == Encoding::utf8 ? decode_utf8() : decode_utf16();
+    const std::size_t used = decode();
     raw_.erase(0, used);
     offset_ += used;
     refill();
@@ -53,6 +71,11 @@ class TextReader {
   }
 
  private:
+  [[noreturn]] void refuse_encoding() const {
+    fail("cannot read ", name(), ": there is no encoding named ", excerpt(encoding_),
+         ". `iconv --list` shows the names.");
+  }
+
   void refill() {
     std::size_t filled = raw_.size();
     raw_.resize(ended_ ? filled : block_bytes);
@@ -67,47 +90,45 @@ class TextReader {
     raw_.resize(filled);
   }
 
-  // Both decoders append to `decoded_` and return the bytes of `raw_` that they used.
-
-  std::size_t decode_utf8() {
-    const std::string_view raw = raw_;
-    const std::size_t valid = valid_utf8_prefix(raw);
-    decoded_ += raw.substr(0, valid);
+  /// Appends to `decoded_`, and returns the bytes of `raw_` that it used.
+  std::size_t decode() {
+    const std::size_t start = decoded_.size();
+    decoded_.resize(start + 4 * raw_.size() +
+                    16);  // If that is too little, the rest waits its turn.
+    char* in = raw_.data();
+    char* out = decoded_.data() + start;
+    std::size_t unread = raw_.size();
+    std::size_t room = decoded_.size() - start;
+    const bool stopped = ::iconv(converter_.get(), &in, &unread, &out, &room) == SIZE_MAX;
+    const int cause = stopped ? errno : 0;
+    if (ended_ && unread == 0) {  // Some encodings hold a letter back, in case an accent follows.
+      ::iconv(converter_.get(), nullptr, nullptr, &out, &room);
+    }
+    decoded_.resize(decoded_.size() - room);
+    std::size_t used = raw_.size() - unread;
+    // glibc lets through values past U+10FFFF, the last character.
+    const std::size_t excess = decoded_.size() - valid_utf8_prefix(decoded_);
+    decoded_.resize(decoded_.size() - excess);
     line_ += static_cast<std::size_t>(std::count(decoded_.begin(), decoded_.end(), '\n'));
-    if (valid < raw.size() && (ended_ || !first_character(raw.substr(valid)).cut_short)) {
-      fail(name(), " is not UTF-8 text: byte ", hex_byte(byte_at(raw, valid)), " at offset ",
-           offset_ + valid, " (line ", line_, ") starts no whole character. If the file is in ",
-           "another encoding, such as Windows-1252 or Latin-1, save it as UTF-8.");
-    }
-    return valid;
-  }
-
-  std::size_t decode_utf16() {
-    std::size_t used = 0;
-    while (used + 2 <= raw_.size()) {
-      unsigned code = utf16_unit(raw_, used, encoding_);
-      const bool paired = is_high_surrogate(code);
-      if (paired && used + 4 > raw_.size()) {
-        break;
-      }
-      const unsigned low = paired ? utf16_unit(raw_, used + 2, encoding_) : code;
-      if (paired != is_low_surrogate(low)) {
-        fail(name(), " is broken UTF-16: half a surrogate pair is at offset ", offset_ + used);
-      }
-      if (paired) {
-        code = 0x10000 + (code - 0xD800) * 0x400 + (low - 0xDC00);
-      }
-      append_utf8(decoded_, code);
-      used += paired ? 4 : 2;
-    }
-    if (ended_ && used < raw_.size()) {
-      fail(name(), " is broken UTF-16: it ends inside the character at offset ", offset_ + used);
+    if (excess > 0 || cause == EILSEQ || (cause == EINVAL && ended_)) {
+      used -= std::min(used, excess);
+      fail(name(), " is not ", encoding_, " text: byte ", hex_byte(byte_at(raw_, used)),
+           " at offset ", offset_ + used, " (line ", line_, ") starts no whole character. ",
+           takes_encoding_ ? "Name its encoding with --encoding (CorpusOptions::encoding), such as "
+                             "--encoding windows-1252 for a spreadsheet's."
+                           : "Save it as UTF-8.");
     }
     return used;
   }
 
+  struct CloseConverter {
+    void operator()(iconv_t converter) const { ::iconv_close(converter); }
+  };
+
   File file_;
-  Encoding encoding_ = Encoding::utf8;
+  bool takes_encoding_;
+  std::string encoding_;
+  std::unique_ptr<void, CloseConverter> converter_;
   std::string raw_;      // Read and not yet decoded; it starts at `offset_` in the file.
   std::string decoded_;  // Between calls, at most one CR.
   std::size_t offset_ = 0;
@@ -146,3 +167,21 @@ void for_each_line(TextReader& reader, std::string text, std::size_t max_bytes, 
 }
 
 }  // namespace lockstep::detail
+
+namespace lockstep {
+
+/// A text file or a pipe in UTF-8, with no byte-order mark and with LF for CRLF. Nothing, if that
+/// is more than `most_bytes`.
+inline std::optional<std::string> read_text(const std::filesystem::path& path,
+                                            std::size_t most_bytes) {
+  detail::TextReader reader(detail::File(path.string(), O_RDONLY));
+  std::string text;
+  while (reader.append_to(text)) {
+    if (text.size() > most_bytes) {
+      return std::nullopt;
+    }
+  }
+  return text;
+}
+
+}  // namespace lockstep

@@ -14,6 +14,17 @@
 #include "lockstep/core/file.hpp"
 #include "lockstep/core/range.hpp"
 
+namespace lockstep {
+
+/// A token file was written to while it was in use. No token of the new contents has been given
+/// out.
+class DataChanged : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace lockstep
+
 namespace lockstep::detail {
 
 /// A whole file, mapped to be read.
@@ -36,14 +47,10 @@ class FileMapping {
   /// system's cache, but the process does not grow by every page that it has ever sampled.
   template <class Use>
   void visit(Range bytes, Use&& use) const {
-    struct stat now {};
-    // Touching a page that has been cut from the file would end the process with SIGBUS.
-    if (::stat(path_.c_str(), &now) == 0 && now.st_dev == opened_.st_dev &&
-        now.st_ino == opened_.st_ino && now.st_size != opened_.st_size) {
-      fail(path_, " changed from ", size_, " to ", now.st_size, " bytes while it was in use");
-    }
+    check_unchanged();  // Touching a page that has been cut from the file would raise SIGBUS.
     auto* data = static_cast<std::uint8_t*>(data_);
     use(data + bytes.begin);
+    check_unchanged();
     const std::size_t begin =
         (std::max<std::size_t>(bytes.begin / fault_bytes, 1) - 1) * fault_bytes;
     const std::size_t end = std::min(bytes.end + fault_bytes, size_);
@@ -51,6 +58,23 @@ class FileMapping {
   }
 
  private:
+  /// A file that was replaced by a rename is another file, and the mapping keeps the first.
+  void check_unchanged() const {
+    struct stat now {};
+    if (::stat(path_.c_str(), &now) != 0 || now.st_dev != opened_.st_dev ||
+        now.st_ino != opened_.st_ino) {
+      return;
+    }
+    if (now.st_size != opened_.st_size) {
+      throw DataChanged(concat(path_, " changed from ", size_, " to ", now.st_size,
+                               " bytes while it was in use"));
+    }
+    if (now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
+      throw DataChanged(path_ + " changed while it was in use: something wrote to it");
+    }
+  }
+
   /// The most that one page fault maps on either side of the byte it was asked for.
   static constexpr std::size_t fault_bytes = std::size_t{2} << 20U;
 

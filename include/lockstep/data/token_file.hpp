@@ -17,6 +17,7 @@
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/encoding.hpp"
 #include "lockstep/data/files.hpp"
+#include "lockstep/data/staging.hpp"
 #include "lockstep/data/token_block.hpp"
 #include "lockstep/data/tokens.hpp"
 

@@ -8,6 +8,7 @@
 #include <functional>
 #include <iterator>
 #include <optional>
+#include <span>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -23,6 +24,10 @@ struct Checkpoint {
   CheckpointInfo info;
   /// For each newer checkpoint that was passed over, a sentence that says what is wrong with it.
   std::vector<std::string> skipped;
+};
+
+struct CheckpointOptions {
+  std::size_t keep = 2;  ///< How many stay in the folder, the new one included.
 };
 
 namespace detail {
@@ -51,28 +56,39 @@ inline std::vector<Held> share_of(const std::vector<TrainingState::Array>& array
   return share;
 }
 
-/// Has each rank write its part into `staging`, and enters them all in rank 0's manifest.
-inline void write_parts(const std::filesystem::path& staging, const std::vector<Held>& share,
-                        const Holders& holders, Manifest& manifest) {
-  std::string report;
-  holders.each([&] {
-    if (!is_folder(staging)) {
-      fail("rank ", holders.rank(), " cannot see ", staging.string(),
-           ", which rank 0 made. Checkpoints need a folder that all ranks share");
-    }
-    const SavedPart part = write_part(part_path(staging, holders.rank()), share);
-    report = std::to_string(part.bytes) + " " + part.checksum;
-    for (const Held& held : share) {
-      report += " " + std::to_string(held.range.size());
-    }
-  });
-  for (std::size_t rank = 0; rank < holders.size(); ++rank) {
-    std::istringstream words(holders.share(report, rank));
+/// A rank's account of its part: the bytes, the checksum, and its elements of each array.
+inline std::filesystem::path report_path(const std::filesystem::path& staging, std::size_t rank) {
+  return part_path(staging, rank).replace_extension("txt");
+}
+
+/// Writes this rank's part. Its report goes through the folder too: only rank 0 needs it, and a
+/// collective for each rank would make every rank's work grow with the world.
+inline void write_share(const std::filesystem::path& staging, std::size_t rank,
+                        const std::vector<Held>& share) {
+  if (!is_folder(staging)) {
+    fail("rank ", rank, " cannot see ", staging.string(),
+         ", which rank 0 made. Checkpoints need a folder that all ranks share");
+  }
+  const SavedPart part = write_part(part_path(staging, rank), share);
+  std::string report = std::to_string(part.bytes) + " " + part.checksum;
+  for (const Held& held : share) {
+    report += " " + std::to_string(held.range.size());
+  }
+  File(report_path(staging, rank).string(), O_WRONLY | O_CREAT | O_EXCL)
+      .write(0, std::as_bytes(std::span{report}));
+}
+
+/// Enters the parts of all `ranks` in the manifest, and removes their reports.
+inline void collect_reports(const std::filesystem::path& staging, std::size_t ranks,
+                            Manifest& manifest) {
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    std::istringstream words(read_head(open_regular(report_path(staging, rank)), max_json_bytes));
+    remove_file(report_path(staging, rank));
     SavedPart& part = manifest.parts.emplace_back();
     words >> part.bytes >> part.checksum;
-    for (std::size_t index = 0; holders.rank() == 0 && index < share.size(); ++index) {
+    for (SavedArray& array : manifest.arrays) {
       if (std::size_t count = 0; words >> count && count > 0) {
-        manifest.arrays[index].runs.push_back({rank, count});
+        array.runs.push_back({rank, count});
       }
     }
   }
@@ -127,11 +143,12 @@ inline std::optional<std::string> inspect(const std::filesystem::path& checkpoin
 
 }  // namespace detail
 
-/// Adds a checkpoint to `folder`, keeps one older, and returns the new one's path. It appears whole
-/// or not at all. Call it between steps, on every rank; if it fails on one, it throws on all.
+/// Adds a checkpoint to `folder`, removes old ones, and returns the new one's path. It appears
+/// whole or not at all. Call it between steps, on every rank; if it fails on one, it throws on all.
 inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder,
                                              const Module& model, Optimizer& optimizer,
                                              const CheckpointInfo& info = {},
+                                             const CheckpointOptions& options = {},
                                              detail::Where where = {}) {
   using namespace detail;
   const Caller caller(where);
@@ -147,19 +164,20 @@ inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder
   }
   holders.agree_on("what the checkpoint holds", lines);
 
-  const std::filesystem::path staging = CheckpointDraft::staging(folder);
   std::optional<CheckpointDraft> draft;
-  holders.first([&] { draft.emplace(folder); });
-  write_parts(staging, share_of(arrays, holders), holders, manifest);
   std::string name;
+  holders.first([&] { name = draft.emplace(folder).staging().filename(); });
+  const std::filesystem::path staging = folder / holders.share(name);
+  holders.each([&] { write_share(staging, holders.rank(), share_of(arrays, holders)); });
   holders.first([&] {
+    collect_reports(staging, holders.size(), manifest);
     write_file(staging / "manifest.json", manifest_text(manifest));
     // An older checkpoint is about to go, so first see that this one can be opened.
     const std::vector<SavedPart> parts = read_manifest(staging).parts;
     for (std::size_t part = 0; part < parts.size(); ++part) {
       open_part(part_path(staging, part), parts[part]);
     }
-    name = draft->publish(info.step);
+    name = draft->publish(info.step, options.keep);
     draft.reset();
   });
   return folder / holders.share(name);

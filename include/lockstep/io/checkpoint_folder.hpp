@@ -4,20 +4,19 @@
 // so the newest is known even when a step is saved twice or a run goes back. A checkpoint comes and
 // goes by one rename, so that a name of that form always holds a whole one.
 
-#include <sys/file.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstddef>
 #include <filesystem>
-#include <functional>
-#include <map>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "lockstep/data/files.hpp"
+#include "lockstep/data/run_files.hpp"
+#include "lockstep/data/staging.hpp"
 
 namespace lockstep::detail {
 
@@ -40,19 +39,31 @@ inline std::size_t save_number(std::string_view name) {
   return number;
 }
 
+inline std::filesystem::path part_path(const std::filesystem::path& checkpoint, std::size_t part) {
+  return checkpoint / ("part-" + padded(part, 5) + ".bin");
+}
+
+inline bool is_part_name(const std::string& name) {
+  return name.starts_with("part-") && name.find_first_not_of("0123456789", 5) == 10 &&
+         name.substr(10) == ".bin";
+}
+
+inline bool has_parts(const std::filesystem::path& checkpoint) {
+  const std::vector<std::string> names = names_in_folder(checkpoint);
+  return std::any_of(names.begin(), names.end(), is_part_name);
+}
+
 /// The names of the checkpoints in `folder`, newest first. A missing folder has none.
 inline std::vector<std::string> checkpoint_names(const std::filesystem::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (const std::string name = entry->path().filename(); save_number(name) != 0) {
-      names.push_back(name);
-    }
+  if (is_present(folder) && !is_folder(folder)) {
+    fail("cannot list the checkpoints in ", folder.string(), ": ",
+         std::generic_category().message(ENOTDIR));
   }
-  if (error && (error != std::errc::no_such_file_or_directory || is_present(folder))) {
-    fail("cannot list the checkpoints in ", folder.string(), ": ", error.message());
-  }
+  std::vector<std::string> names = names_in_folder(folder);
+  std::erase_if(names, [&](const std::string& name) {
+    return save_number(name) == 0 ||
+           !(is_present(folder / name / "manifest.json") || has_parts(folder / name));
+  });
   if (names.empty() && is_present(folder / "manifest.json") &&
       is_present(folder / "part-00000.bin")) {
     fail(folder.string(), " is one checkpoint. Give the folder that it is in");
@@ -74,63 +85,110 @@ inline void mark_checkpoint(const std::filesystem::path& checkpoint, bool damage
   }
 }
 
-/// Rank 0's hold on the folder during one save. The ranks write into `staging(folder)`.
+/// Whether a folder with a checkpoint's name is one that Lockstep wrote, however damaged.
+inline bool is_own_checkpoint(const std::filesystem::path& checkpoint) {
+  return is_real_folder(checkpoint) &&
+         (has_parts(checkpoint) ||
+          file_starts_with(checkpoint / "manifest.json", R"({"checksum": ")"));
+}
+
+/// Removes a checkpoint's own files, and its folder unless someone has put anything else there.
+inline void remove_checkpoint(const std::filesystem::path& checkpoint) {
+  if (!is_own_checkpoint(checkpoint)) {
+    return;
+  }
+  mark_checkpoint(checkpoint, false);
+  std::vector<std::string> names = names_in_folder(checkpoint);
+  const std::size_t foreign = std::erase_if(names, [&](const std::string& name) {
+    return (name != "manifest.json" && !is_part_name(name)) || is_link(checkpoint / name) ||
+           !is_regular(checkpoint / name);
+  });
+  if (foreign == 0) {  // It loses its name at once, so that a kill cannot leave half of it.
+    const Staging bin(checkpoint.parent_path() / "checkpoint", Staging::Kind::folder);
+    rename_file(checkpoint, bin.path() / "old");
+    return;
+  }
+  for (const std::string& name : names) {
+    remove_file(checkpoint / name);
+  }
+}
+
+/// Rank 0's hold on the folder during one save. The ranks write into `staging()`.
 class CheckpointDraft {
  public:
-  static std::filesystem::path staging(const std::filesystem::path& folder) {
-    return folder / ".partial";
-  }
-
   explicit CheckpointDraft(const std::filesystem::path& folder)
-      : folder_(folder), lock_(open_folder(folder)) {
-    if (::flock(lock_.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      fail("cannot save a checkpoint in ", folder.string(), ": something else is saving one there");
-    }
-    older_ = checkpoint_names(folder);
-    if (const std::error_code error = clear_staging()) {  // What a killed save left.
-      fail("cannot remove ", staging(folder).string(), ": ", error.message());
-    }
-    make_folder(staging(folder));
-  }
-  CheckpointDraft(const CheckpointDraft&) = delete;
-  CheckpointDraft& operator=(const CheckpointDraft&) = delete;
-  ~CheckpointDraft() { clear_staging(); }
+      : folder_(folder),
+        lock_(lock_folder(folder)),
+        older_(checkpoint_names(folder)),
+        staging_(folder / "checkpoint", Staging::Kind::folder) {}
 
-  /// Makes what is staged the newest checkpoint, removes all but one other, and returns its name.
-  std::string publish(std::size_t step) const {
-    const std::size_t number = older_.empty() ? 1 : save_number(older_.front()) + 1;
-    std::string name = padded(number, 6) + "-step-" + std::to_string(step);
-    sync_folder(staging(folder_));
-    if (::rename(staging(folder_).c_str(), (folder_ / name).c_str()) != 0) {
-      lock_.refuse("publish a checkpoint in", errno);
-    }
-    sync_folder(folder_);
-    bool kept_one = false;
+  std::filesystem::path staging() const { return staging_.path(); }
+
+  /// Makes what is staged the newest of `keep` checkpoints, and returns its name.
+  std::string publish(std::size_t step, std::size_t keep) const {
+    std::size_t number = older_.empty() ? 0 : save_number(older_.front());
+    std::string name;
+    do {
+      name = padded(++number, 6) + "-step-" + std::to_string(step);
+    } while (is_present(folder_ / name));
+    sync_folder(staging_.file());
+    staging_.publish(name);
+    std::size_t kept = 1;
     for (const std::string& old : older_) {
-      if (!kept_one && !is_present(folder_ / old / "damaged")) {
-        kept_one = true;
-      } else if (::rename((folder_ / old).c_str(), staging(folder_).c_str()) == 0) {
-        clear_staging();
+      if (kept < keep && is_own_checkpoint(folder_ / old) &&
+          !is_present(folder_ / old / "damaged")) {
+        ++kept;
+      } else {
+        remove_if_possible(folder_ / old);
       }
     }
+    remove_if_possible(folder_ / ".partial");  // Where a killed save of version 0.1 left its parts.
     return name;
   }
 
  private:
-  static File open_folder(const std::filesystem::path& folder) {
+  static File lock_folder(const std::filesystem::path& folder) {
     make_folder(folder);
-    return {folder.string(), O_RDONLY | O_DIRECTORY};
+    File lock(folder.string(), O_RDONLY | O_DIRECTORY);
+    if (!try_lock(lock)) {
+      fail("cannot save a checkpoint in ", folder.string(), ": something else is saving one there");
+    }
+    return lock;
   }
 
-  std::error_code clear_staging() const {
-    std::error_code error;
-    std::filesystem::remove_all(staging(folder_), error);
-    return error;
+  /// An old checkpoint that has been made read-only is no reason to end a run.
+  static bool remove_if_possible(const std::filesystem::path& checkpoint) {
+    try {
+      remove_checkpoint(checkpoint);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
   }
 
   std::filesystem::path folder_;
   File lock_;
   std::vector<std::string> older_;
+  Staging staging_;
 };
 
 }  // namespace lockstep::detail
+
+namespace lockstep {
+
+/// The checkpoints that `load_checkpoint` would try in `folder`, newest first. None is opened.
+inline std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> paths;
+  for (const std::string& name : detail::checkpoint_names(folder)) {
+    paths.push_back(folder / name);
+  }
+  return paths;
+}
+
+/// Removes the checkpoints that Lockstep wrote in `folder`, oldest first, and nothing else.
+inline void remove_checkpoints(const std::filesystem::path& folder) {
+  const std::vector<std::filesystem::path> paths = list_checkpoints(folder);
+  std::for_each(paths.rbegin(), paths.rend(), detail::remove_checkpoint);
+}
+
+}  // namespace lockstep

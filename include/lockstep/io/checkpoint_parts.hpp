@@ -30,10 +30,6 @@ struct Held {
   }
 };
 
-inline std::filesystem::path part_path(const std::filesystem::path& checkpoint, std::size_t part) {
-  return checkpoint / ("part-" + padded(part, 5) + ".bin");
-}
-
 inline SavedPart write_part(const std::filesystem::path& path, const std::vector<Held>& contents) {
   const File file(path.string(), O_WRONLY | O_CREAT | O_EXCL);
   const Scratch<std::byte> buffer(part_window_bytes);
@@ -68,14 +64,7 @@ inline File open_part(const std::filesystem::path& path, const SavedPart& part) 
 
 inline void verify_part(const std::filesystem::path& path, const SavedPart& part) {
   const File file = open_part(path, part);
-  const Scratch<std::byte> buffer(part_window_bytes);
-  Checksum checksum;
-  for_each_window({0, part.bytes}, part_window_bytes, [&](Range window) {
-    const std::span<std::byte> bytes = buffer.span().first(window.size());
-    file.read(window.begin, bytes);
-    checksum.add(bytes);
-  });
-  if (checksum.text() != part.checksum) {
+  if (checksum_of(file) != part.checksum) {
     fail(file.name(), " is corrupt: it does not match its checksum");
   }
 }

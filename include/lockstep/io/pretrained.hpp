@@ -2,36 +2,21 @@
 
 // Hugging Face folders: config.json, model.safetensors and the tokenizer's files.
 
-#include <algorithm>
-#include <array>
 #include <filesystem>
-#include <list>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <variant>
 
 #include "lockstep/io/model_config.hpp"
+#include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
 #include "lockstep/models/gpt2.hpp"
 #include "lockstep/models/llama.hpp"
 
 namespace lockstep {
 namespace detail {
-
-/// What a folder has besides the model, and training does not change.
-inline constexpr std::array<const char*, 10> companion_files{"tokenizer.json",
-                                                             "vocab.json",
-                                                             "merges.txt",
-                                                             "tokenizer.model",
-                                                             "tokenizer_config.json",
-                                                             "special_tokens_map.json",
-                                                             "added_tokens.json",
-                                                             "chat_template.jinja",
-                                                             "chat_template.json",
-                                                             "generation_config.json"};
 
 /// A file saved from the body alone has names without the body's own. Older files also carry
 /// tables that the model computes for itself.
@@ -55,14 +40,19 @@ inline ModelConfig config_of(const LanguageModel& model) {
   fail("save_pretrained saves a GPT2 or a Llama. For any other model, use save_weights");
 }
 
-inline void copy_into(const std::filesystem::path& source, const File& target) {
-  const File file = open_regular(source);
-  std::vector<std::byte> buffer;
-  for_each_window({0, file.size()}, file_window_bytes, [&](Range window) {
-    buffer.resize(window.size());
-    file.read(window.begin, buffer);
-    target.write(window.begin, buffer);
-  });
+/// Adds to `out` all of a model's folder but the weights.
+inline void stage_config(OutputFolder& out, const ModelConfig& config, DType dtype,
+                         const std::filesystem::path& source) {
+  // Left out, these would default to ids of some other vocabulary.
+  Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
+  if (!source.empty()) {
+    if (read_config(source).index() != config.index()) {
+      fail((source / "config.json").string(), " is of another architecture than the model to save");
+    }
+    json = read_json(source / "config.json");
+    out.copy_companions(source);
+  }
+  out.write("config.json", config_json(config, dtype, json).dump(2) + "\n");
 }
 
 }  // namespace detail
@@ -101,50 +91,31 @@ inline std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::pat
 /// All of `save_pretrained` but the weights. One thread calls it.
 inline void save_config(const std::filesystem::path& folder, const ModelConfig& config, DType dtype,
                         const std::filesystem::path& source = {}) {
-  using namespace detail;
-  // Left out, these would default to ids of some other vocabulary.
-  Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
-  if (!source.empty()) {
-    if (read_config(source).index() != config.index()) {
-      fail((source / "config.json").string(), " is of another architecture than the model to save");
-    }
-    json = read_json(source / "config.json");
-  }
-  const std::string text = config_json(config, dtype, json).dump(2) + "\n";
-  make_folder(folder);
-  std::error_code error;
-  const bool copies = !source.empty() && !std::filesystem::equivalent(source, folder, error);
-
-  std::list<AtomicFile> files;  // All are written before any is published.
-  std::vector<std::filesystem::path> stale;
-  for (const char* name : companion_files) {
-    if (copies && is_present(source / name)) {
-      copy_into(source / name, files.emplace_back(folder / name).file());
-    } else if (copies) {
-      stale.push_back(folder / name);  // An earlier model's would be taken for this one's.
-    }
-  }
-  files.emplace_back(folder / "config.json").file().write(0, std::as_bytes(std::span{text}));
-  for (const std::filesystem::path& path : stale) {
-    if (std::filesystem::remove(path, error); error) {
-      fail("cannot remove ", path.string(), ": ", error.message());
-    }
-  }
-  for (AtomicFile& file : files) {
-    file.commit();
-  }
+  OutputFolder out(folder);
+  detail::stage_config(out, config, dtype, source);
+  out.commit();
 }
 
 /// Writes a GPT2 or a Llama as a folder that transformers loads. Under DDP or ZeRO every rank calls
 /// it, and rank 0 writes. If `source` names the folder that the model came from, its tokenizer and
-/// the rest of its config.json are carried over. It may be `folder` itself.
+/// the rest of its config.json are carried over. It may be `folder` itself. An earlier model's
+/// files are removed if Lockstep wrote them, and otherwise moved to `folder/set-aside-N`.
 inline void save_pretrained(const std::filesystem::path& folder, const LanguageModel& model,
                             const std::filesystem::path& source = {}, detail::Where where = {}) {
   const detail::Caller caller(where);
   const ModelConfig config = detail::config_of(model);
-  detail::export_weights(
-      folder / "model.safetensors", model, detail::Holders(model, "save_pretrained"),
-      [&] { save_config(folder, config, model.parameters().front().dtype(), source); });
+  const detail::Holders holders(model, "save_pretrained");
+  std::optional<OutputFolder> out;
+  std::filesystem::path weights;  // Only rank 0 needs it.
+  holders.first([&] {
+    detail::stage_config(out.emplace(folder), config, model.parameters().front().dtype(), source);
+    weights = *out / "model.safetensors";
+  });
+  detail::export_weights(weights, model, holders, [] {});
+  holders.first([&] {
+    out->commit();
+    out.reset();
+  });
 }
 
 }  // namespace lockstep

@@ -13,6 +13,7 @@
 #include "lockstep/core/range.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/json.hpp"
+#include "lockstep/data/staging.hpp"
 #include "lockstep/io/safetensors_header.hpp"
 
 namespace lockstep::detail {

@@ -1,0 +1,105 @@
+#pragma once
+
+// The names of what a model folder and a training run's folder hold.
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/data/files.hpp"
+
+namespace lockstep {
+
+namespace run_files {
+
+inline constexpr const char* marker = ".lockstep-run";
+inline constexpr const char* lock = ".lock";
+inline constexpr const char* log = "log.jsonl";
+inline constexpr const char* report = "report.html";
+inline constexpr const char* checkpoints = "checkpoints";
+inline constexpr const char* best = "best";
+
+}  // namespace run_files
+
+/// How every trace that Lockstep writes begins.
+inline constexpr std::string_view trace_signature = R"({"displayTimeUnit":"ms","traceEvents":[)";
+
+/// Whether `path` is a file, and not a link to one, whose first bytes are `signature`.
+inline bool file_starts_with(const std::filesystem::path& path, std::string_view signature) {
+  return !detail::is_link(path) && detail::is_regular(path) &&
+         detail::read_head(detail::open_regular(path), signature.size()) == signature;
+}
+
+/// Whole or sharded weights, their index, or an adapter's weights.
+inline bool is_weights_name(std::string_view name) {
+  return name == "model.safetensors" || name == "model.safetensors.index.json" ||
+         name == "adapter_model.safetensors" || name == "adapter_model.bin" ||
+         (name.starts_with("model-") && name.find("-of-") != std::string_view::npos &&
+          name.ends_with(".safetensors"));
+}
+
+namespace detail {
+
+inline constexpr std::string_view templates_folder = "additional_chat_templates";
+inline constexpr std::string_view set_aside_prefix = "set-aside-";
+
+/// What a folder has besides the model, and training does not change.
+inline constexpr std::array<const char*, 10> companion_files{"tokenizer.json",
+                                                             "vocab.json",
+                                                             "merges.txt",
+                                                             "tokenizer.model",
+                                                             "tokenizer_config.json",
+                                                             "special_tokens_map.json",
+                                                             "added_tokens.json",
+                                                             "chat_template.jinja",
+                                                             "chat_template.json",
+                                                             "generation_config.json"};
+
+inline bool is_companion_name(std::string_view name) {
+  return name.substr(0, name.find('/')) == templates_folder ||
+         std::find(companion_files.begin(), companion_files.end(), name) != companion_files.end();
+}
+
+/// The file without which no tool loads the weights beside it.
+inline bool is_config_name(std::string_view name) {
+  return name == "config.json" || name == "adapter_config.json";
+}
+
+inline bool is_model_name(std::string_view name) {
+  return is_weights_name(name) || is_config_name(name) || is_companion_name(name);
+}
+
+/// Runs of version 0.1 have no marker, but only they have both of these files.
+inline bool is_run_folder(const std::filesystem::path& folder) {
+  return is_present(folder / run_files::marker) ||
+         (is_present(folder / run_files::lock) && is_present(folder / run_files::log));
+}
+
+}  // namespace detail
+
+/// Whether a run may write something of this name in its folder.
+inline bool is_run_name(std::string_view name) {
+  return detail::is_model_name(name) || name == run_files::log || name == run_files::report ||
+         name == run_files::checkpoints || name == run_files::best || name == run_files::marker ||
+         name == run_files::lock || name.starts_with(detail::set_aside_prefix);
+}
+
+/// The files in `folder` that a loader would take for part of a model, relative to it and sorted.
+inline std::vector<std::string> model_files(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  for (const std::string& name : detail::names_in_folder(folder)) {
+    if (name == detail::templates_folder && detail::is_real_folder(folder / name)) {
+      for (const std::string& inner : detail::names_in_folder(folder / name)) {
+        names.push_back(std::filesystem::path(name) / inner);
+      }
+    } else if (detail::is_model_name(name)) {
+      names.push_back(name);
+    }
+  }
+  return names;
+}
+
+}  // namespace lockstep

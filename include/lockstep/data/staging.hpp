@@ -1,0 +1,158 @@
+#pragma once
+
+// An output is written under a hidden name beside its place, and then renamed, so that it appears
+// whole or not at all.
+
+#include <sys/file.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <random>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/core/file.hpp"
+#include "lockstep/data/files.hpp"
+
+namespace lockstep::detail {
+
+/// False only if someone else has the lock. A file system that has no locks is let through.
+inline bool try_lock(const File& file) {
+  return ::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+/// A new file or folder named `.TARGET.lockstep-DIGITS`, removed unless it is published. No name is
+/// used twice, because an NFS client may remember an old one for a minute. The writer holds a lock
+/// on it, which tells a live one from what a killed writer left.
+class Staging {
+ public:
+  enum class Kind : std::uint8_t { file, folder };
+
+  /// Also removes what killed writers of the same target left.
+  Staging(const std::filesystem::path& target, Kind kind)
+      : folder_(target.has_parent_path() ? target.parent_path() : "."),
+        name_(prefix_for(target) + random_digits()),
+        parent_(open_at(AT_FDCWD, folder_, O_RDONLY | O_DIRECTORY, target)),
+        entry_(create(target, kind)) {
+    try_lock(entry_);
+    if (!remove_leftovers(prefix_for(target))) {
+      remove();
+      fail("cannot write ", target.string(), ": something else is writing it");
+    }
+  }
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging() { remove(); }
+
+  std::filesystem::path path() const { return folder_ / name_; }
+  const File& file() const { return entry_; }
+
+  /// Durably renames it to `name`, in the folder where it was made, even if that has been moved.
+  void publish(const std::string& name) const {
+    if (::renameat(parent_.descriptor(), name_.c_str(), parent_.descriptor(), name.c_str()) != 0) {
+      entry_.refuse("write", errno);
+    }
+    sync_folder(parent_);
+  }
+
+ private:
+  static constexpr std::size_t digits = 16;
+
+  static std::string prefix_for(const std::filesystem::path& target) {
+    constexpr std::size_t most_bytes = 200;  // Leaves room for the rest within a name's 255.
+    return "." + target.filename().string().substr(0, most_bytes) + ".lockstep-";
+  }
+
+  static std::string random_digits() {
+    std::random_device source;
+    return hex_digits(std::uniform_int_distribution<std::uint64_t>()(source));
+  }
+
+  /// Errors name `target`, which is the path that the caller knows.
+  static File open_at(int folder, const std::filesystem::path& path, int flags,
+                      const std::filesystem::path& target) {
+    return {::openat(folder, path.c_str(), flags | O_CLOEXEC, 0666), target.native()};
+  }
+
+  File create(const std::filesystem::path& target, Kind kind) const {
+    if (kind == Kind::folder && ::mkdirat(parent_.descriptor(), name_.c_str(), 0777) != 0) {
+      parent_.refuse("write", errno);
+    }
+    const int flags = kind == Kind::folder ? O_RDONLY | O_DIRECTORY : O_RDWR | O_CREAT | O_EXCL;
+    return open_at(parent_.descriptor(), name_, flags, target);
+  }
+
+  /// Returns false if one of them is in use.
+  bool remove_leftovers(const std::string& prefix) const {
+    std::error_code ignored;
+    for (const std::string& name : names_in_folder(folder_)) {
+      const std::filesystem::path other = folder_ / name;
+      if (name == name_ || !name.starts_with(prefix) || name.size() != prefix.size() + digits) {
+        continue;
+      }
+      const int access = is_folder(other) ? O_RDONLY : O_RDWR;  // NFS locks only what is writable.
+      const int descriptor = ::open(other.c_str(), access | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+      if (descriptor >= 0) {
+        if (!try_lock(File(descriptor, name))) {
+          return false;
+        }
+        std::filesystem::remove_all(other, ignored);
+      }
+    }
+    return true;
+  }
+
+  /// Once it is published, its name is gone and this does nothing.
+  void remove() const {
+    if (::unlinkat(parent_.descriptor(), name_.c_str(), 0) != 0) {
+      std::error_code ignored;
+      std::filesystem::remove_all(path(), ignored);
+    }
+  }
+
+  std::filesystem::path folder_;
+  std::string name_;
+  File parent_;
+  File entry_;
+};
+
+/// A file that appears at its path whole or not at all.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path)
+      : name_(replaceable(path).filename()), staging_(path, Staging::Kind::file) {}
+
+  const File& file() const { return staging_.file(); }
+
+  void commit() {
+    file().sync();
+    staging_.publish(name_);
+  }
+
+ private:
+  static const std::filesystem::path& replaceable(const std::filesystem::path& path) {
+    std::error_code ignored;
+    // A rename would replace a device, or a link such as /dev/stdout, instead of writing to it.
+    if ((std::filesystem::exists(path, ignored) && !is_regular(path)) ||
+        path.parent_path() == "/dev" || !path.has_filename()) {
+      fail("cannot write ", path.string(), ": it is ", is_folder(path) ? "a folder, " : "",
+           "not a regular file");
+    }
+    return path;
+  }
+
+  std::string name_;
+  Staging staging_;
+};
+
+inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
+  AtomicFile out(path);
+  out.file().write(0, std::as_bytes(std::span{bytes}));
+  out.commit();
+}
+
+}  // namespace lockstep::detail

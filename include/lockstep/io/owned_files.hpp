@@ -1,0 +1,148 @@
+#pragma once
+
+// Lockstep removes or replaces only what it can prove that it wrote. The proof is a hidden list in
+// each folder, with a checksum and a name on each line, as `xxhsum` writes them.
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <sstream>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "lockstep/data/run_files.hpp"
+#include "lockstep/data/staging.hpp"
+#include "lockstep/io/checksum.hpp"
+
+namespace lockstep {
+
+class OutputFolder;
+
+/// The files that Lockstep wrote in one folder. Names are relative to it.
+class OwnedFiles {
+ public:
+  explicit OwnedFiles(std::filesystem::path folder) : folder_(std::move(folder)) {
+    constexpr std::size_t most_bytes = std::size_t{1} << 20U;
+    if (detail::is_regular(folder_ / list_name)) {
+      std::istringstream lines(
+          detail::read_head(detail::open_regular(folder_ / list_name), most_bytes));
+      for (std::string checksum, name; lines >> checksum >> std::ws && std::getline(lines, name);) {
+        checksums_.emplace(name, checksum);
+      }
+    }
+  }
+
+  /// Whether `name` is a file that Lockstep wrote, and that nobody has changed since.
+  bool owns(const std::string& name) const {
+    return checksums_.contains(name) && is_listed(name, checksum_now(name));
+  }
+
+  /// Enters a file in the list as it is now, for a caller that has other proof of having written
+  /// it.
+  void adopt(const std::string& name) {
+    if (const std::string checksum = checksum_now(name); !checksum.empty()) {
+      checksums_.erase(name);
+      checksums_.emplace(name, checksum);
+      save();
+    }
+  }
+
+  /// Frees a name: removes the file if it is owned, and otherwise sets aside whatever is there.
+  void discard(const std::string& name) {
+    if (owns(name)) {
+      detail::remove_file(folder_ / name);
+    } else if (detail::is_present(folder_ / name)) {
+      set_aside(name);
+    }
+    if (const std::filesystem::path above = std::filesystem::path(name).parent_path();
+        !above.empty()) {
+      ::rmdir((folder_ / above).c_str());  // Only if it is now empty.
+    }
+    if (checksums_.erase(name) != 0) {
+      save();
+    }
+  }
+
+  /// Removes every owned file, and then the folder if nothing else is in it.
+  void discard_all() {
+    // Names come from the folder and not from the list, which could hold any path.
+    for (const std::string& name : model_files(folder_)) {
+      if (owns(name)) {
+        discard(name);
+      }
+    }
+    for (const std::string& name : detail::names_in_folder(folder_)) {
+      if (owns(name)) {
+        discard(name);
+      }
+    }
+    ::rmdir(folder_.c_str());
+  }
+
+  /// Moves `name` into a new subfolder, `set-aside-N`, where no loader looks.
+  void set_aside(const std::string& name) {
+    namespace fs = std::filesystem;
+    for (std::size_t number = 1; aside_.empty(); ++number) {
+      const fs::path candidate = folder_ / detail::concat(detail::set_aside_prefix, number);
+      if (::mkdir(candidate.c_str(), 0777) == 0) {
+        aside_ = candidate;
+      } else if (const int cause = errno; cause != EEXIST) {
+        detail::fail("cannot make ", candidate.string(), ": ",
+                     std::generic_category().message(cause));
+      }
+    }
+    const fs::path from = folder_ / name;
+    const fs::path to = aside_ / name;
+    detail::make_folder(to.parent_path());
+    std::error_code error;
+    // A relative link, as in the Hugging Face cache, must still lead to its file from one level
+    // down.
+    if (const fs::path target = fs::read_symlink(from, error); !error && target.is_relative()) {
+      const fs::path back = from.parent_path().lexically_relative(to.parent_path());
+      if (fs::create_symlink(back / target, to, error); !error) {
+        detail::remove_file(from);
+        return;
+      }
+    }
+    detail::rename_file(from, to);
+  }
+
+  /// Where this object has set things aside, or an empty path if it has not.
+  const std::filesystem::path& aside() const { return aside_; }
+
+ private:
+  friend class OutputFolder;
+  static constexpr const char* list_name = ".lockstep-files";
+
+  /// Empty for a link, a folder or a missing file.
+  std::string checksum_now(const std::string& name) const {
+    const std::filesystem::path path = folder_ / name;
+    return detail::is_regular(path) && !detail::is_link(path)
+               ? detail::checksum_of(detail::open_regular(path))
+               : "";
+  }
+
+  bool is_listed(const std::string& name, const std::string& checksum) const {
+    const auto [first, last] = checksums_.equal_range(name);
+    return std::any_of(first, last, [&](const auto& entry) { return entry.second == checksum; });
+  }
+
+  void save() const {
+    if (checksums_.empty()) {
+      ::unlink((folder_ / list_name).c_str());
+      return;
+    }
+    std::string text;
+    for (const auto& [name, checksum] : checksums_) {
+      text += detail::concat(checksum, "  ", name, '\n');
+    }
+    detail::write_file(folder_ / list_name, text);
+  }
+
+  std::filesystem::path folder_;
+  std::multimap<std::string, std::string> checksums_;  // Two for a file that is being replaced.
+  std::filesystem::path aside_;
+};
+
+}  // namespace lockstep
