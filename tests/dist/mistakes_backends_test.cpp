@@ -132,7 +132,7 @@ TEST_CASE("misuse of one rank's model or optimizer names the remedy") {
     const ZeroOptimizer<SGD, 2> sharded(model, comm);
     SGD(model).step();
   });
-  check("parameter 0.weight is put away", [](Perceptron& model, TestComm& comm) {
+  check("parameter 0.weight is resharded", [](Perceptron& model, TestComm& comm) {
     const ZeroOptimizer<SGD, 3> optimizer(model, comm);
     model.parameters().front().to_vector();
   });

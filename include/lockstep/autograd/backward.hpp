@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <memory>
+#include <span>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -14,7 +16,9 @@ namespace detail {
 /// One run through a history, from its last node to its first.
 class BackwardPass {
  public:
-  explicit BackwardPass(const std::shared_ptr<Node>& root) {
+  /// Prepares to add the gradient of `weight` times the scalar `loss` to its parameters.
+  BackwardPass(const Tensor& loss, double weight) : seed_(seed_of(loss, weight)) {
+    const std::shared_ptr<Node> root = root_of(loss);
     std::unordered_set<const Node*> seen{root.get()};
     nodes_.push_back(root);
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
@@ -28,8 +32,13 @@ class BackwardPass {
         }
       }
     }
-    std::sort(nodes_.begin(), nodes_.end(),
-              [](const auto& left, const auto& right) { return left->number < right->number; });
+    // Nodes that two threads made may have one number.
+    std::stable_sort(nodes_.begin(), nodes_.end(), [](const auto& left, const auto& right) {
+      return left->number < right->number;
+    });
+    for (const std::shared_ptr<Node>& node : nodes_) {
+      numbers_.push_back(node->number);
+    }
   }
   BackwardPass(const BackwardPass&) = delete;
   BackwardPass& operator=(const BackwardPass&) = delete;
@@ -47,16 +56,25 @@ class BackwardPass {
     }
   }
 
-  void run(Tensor seed) {
+  /// Those of all its nodes, sorted.
+  std::span<const std::size_t> numbers() const { return numbers_; }
+  /// The nodes of the parameters that it reaches.
+  const std::vector<std::shared_ptr<Node>>& leaves() const { return leaves_; }
+
+  /// Throws if an earlier pass has freed part of the history.
+  void require_history() const {
     for (const std::shared_ptr<Node>& node : nodes_) {
       if (!node->backward && !node->recompute) {
         fail("backward has already run through this tensor and freed its history. Add the losses ",
              "and call backward once, or compute the tensor again");
       }
     }
+  }
+
+  /// Runs the nodes, and tells `observers` before each one and after the last.
+  void run(const std::vector<std::shared_ptr<Observer>>& observers) {
     const NoGrad no_grad;
-    nodes_.back()->pending = std::move(seed);
-    const std::vector<std::shared_ptr<Observer>> observers = interested_observers();
+    nodes_.back()->pending = std::move(seed_);
     for (; !nodes_.empty(); nodes_.pop_back()) {
       for (const std::shared_ptr<Observer>& observer : observers) {
         observer->reach(nodes_.back()->number);
@@ -67,26 +85,34 @@ class BackwardPass {
       observer->end_backward();
     }
     for (const std::shared_ptr<Node>& node : leaves_) {
-      fold(*node);
+      add_to_gradient(*node);
     }
   }
 
  private:
-  std::vector<std::shared_ptr<Observer>> interested_observers() const {
-    const Range numbers{nodes_.front()->number, nodes_.back()->number + 1};
-    std::erase_if(graph().observers, [](const auto& observer) { return observer.expired(); });
-    std::vector<std::shared_ptr<Observer>> interested;
-    for (const std::weak_ptr<Observer>& observer : graph().observers) {
-      if (auto alive = observer.lock(); alive && alive->begin_backward(numbers)) {
-        interested.push_back(std::move(alive));
-      }
+  static Tensor seed_of(const Tensor& loss, double weight) {
+    if (loss.numel() != 1) {
+      fail("backward needs a scalar, but the shape is ", describe(loss.shape()));
     }
-    return interested;
+    if (!loss.requires_grad()) {
+      fail("backward: this tensor depends on no trainable parameter, or was computed under NoGrad");
+    }
+    const Override undated(Version::limit(), Version::now());
+    return Tensor::full(loss.shape(), weight, loss.dtype());
+  }
+
+  /// A loss that is itself a parameter gets a node that only hands its gradient on.
+  static std::shared_ptr<Node> root_of(const Tensor& loss) {
+    const Override recording(graph().recording, true);
+    const auto pass_on = [](const Tensor& gradient, Gradients& inputs) { inputs.add(0, gradient); };
+    return Access::node(Access::node(loss)->leaf ? record(loss, {loss}, pass_on) : loss);
   }
 
   static void run_node(Node& node) {
+    const Override limit(Version::limit(), node.version);
     if (!node.backward) {
       (*node.recompute)();
+      Version::limit() = node.version;
     }
     if (node.pending.defined()) {
       Gradients inputs(node);
@@ -99,7 +125,7 @@ class BackwardPass {
 
   /// A pass's gradient is formed whole before it joins those of earlier passes. A plain loop over
   /// micro-batches therefore adds in the same order as any number of ranks.
-  static void fold(Node& node) {
+  static void add_to_gradient(Node& node) {
     if (!node.pending.defined() || node.leaf->place) {
       return;
     }
@@ -110,6 +136,8 @@ class BackwardPass {
     }
   }
 
+  Tensor seed_;  // The gradient of the loss itself.
+  std::vector<std::size_t> numbers_;
   std::vector<std::shared_ptr<Node>> nodes_;  // Those yet to run, in the order they were made.
   std::vector<std::shared_ptr<Node>> leaves_;
 };
@@ -117,19 +145,19 @@ class BackwardPass {
 }  // namespace detail
 
 inline void Tensor::backward(double weight, detail::Where where) const {
-  if (numel() != 1) {
-    detail::fail("backward needs a scalar, but the shape is ", detail::describe(shape()));
-  }
-  if (!requires_grad()) {
-    detail::fail("backward: this tensor depends on no trainable parameter, or was computed under ",
-                 "NoGrad");
-  }
   const detail::Caller caller(where);
   const detail::Timed timed(detail::Activity::compute, "backward");
-  const detail::Override recording(detail::graph().recording, true);
-  const auto pass_on = [](const Tensor& gradient, Gradients& inputs) { inputs.add(0, gradient); };
-  const Tensor root = node_->leaf ? record(*this, {*this}, pass_on) : *this;
-  detail::BackwardPass(root.node_).run(full(shape(), weight, dtype()));
+  detail::BackwardPass pass(*this, weight);
+  pass.require_history();
+  std::vector<std::weak_ptr<detail::Observer>>& observers = detail::graph().observers;
+  std::erase_if(observers, [](const auto& observer) { return observer.expired(); });
+  std::vector<std::shared_ptr<detail::Observer>> following;
+  for (const std::weak_ptr<detail::Observer>& observer : observers) {
+    if (auto alive = observer.lock(); alive && alive->begin_backward(pass.numbers())) {
+      following.push_back(std::move(alive));
+    }
+  }
+  pass.run(following);
 }
 
 }  // namespace lockstep

@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <limits>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -29,13 +31,19 @@ inline constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
 struct Leaf {
   bool frozen = false;
   Tensor gradient;  ///< The sum over finished backward passes.
-  /// If set, says where this pass's gradient is to be formed. Whoever set it collects it too.
+  /// Set by a sharded model: returns the memory in which backward is to form this pass's gradient.
+  /// The model then takes it from `Node::pending` itself, and backward leaves `gradient` alone.
   std::function<Tensor()> place;
   std::size_t first_use = never;  ///< During backward, the lowest-numbered node that uses it.
 };
 
+struct Graph;
+
+/// One recorded op, or a parameter.
 struct Node {
-  std::size_t number = 0;
+  std::size_t number = 0;        ///< Above those of its inputs.
+  std::uint64_t version = 0;     ///< A tensor with a newer one has changed since the op ran.
+  const Graph* graph = nullptr;  ///< That of the thread whose forward pass it belongs to.
   Shape shape;
   DType dtype = DType::float32;
   std::vector<std::shared_ptr<Node>> inputs;  ///< Null for those that need no gradient.
@@ -62,8 +70,9 @@ struct Node {
 class Observer {
  public:
   virtual ~Observer() = default;
-  /// A pass over nodes numbered within `numbers` starts. Returns whether to follow it.
-  virtual bool begin_backward(Range numbers) = 0;
+  /// `Tensor::backward` is about to run the nodes with these `numbers`, which are sorted. Returns
+  /// whether to follow it.
+  virtual bool begin_backward(std::span<const std::size_t> numbers) = 0;
   /// Every node above `number` has run, and that one is next.
   virtual void reach(std::size_t number) = 0;
   virtual void end_backward() = 0;
@@ -82,6 +91,30 @@ struct Graph {
 inline Graph& graph() {
   thread_local Graph mine;
   return mine;
+}
+
+/// Numbers a new node. Its inputs may come from another thread, as when a branch of the model runs
+/// under `std::async`. Such a helper has neither its rank's counter nor its rank's random state.
+inline void number_node(Node& node) {
+  Graph& mine = graph();
+  node.graph = &mine;
+  for (const std::shared_ptr<Node>& input : node.inputs) {
+    if (input && !input->leaf) {
+      node.number = std::max(node.number, input->number + 1);
+      node.graph = input->graph != &mine ? input->graph : node.graph;
+    }
+  }
+  const RandomState& random = context().random;
+  const bool is_helper = node.graph != &mine && context().samples.empty() && random.seed == 0 &&
+                         random.parameters == 0 && random.step == 0;
+  if (!is_helper) {
+    node.graph = &mine;
+    node.number = std::max(node.number, mine.next_number);
+    mine.next_number = node.number + 1;
+  } else if (random.site != 0) {
+    fail("dropout ran on another thread than the rest of forward, where it has no seed or step ",
+         "and would draw the same mask every time. Run it on the thread that calls backward");
+  }
 }
 
 /// `sum = left + right`
@@ -130,7 +163,7 @@ class Gradients {
                    gradient.dtype());
     }
     if (!to.pending.defined() && !to.leaf) {
-      to.pending = gradient.detach();
+      to.pending = readable_by(to, gradient);
     } else if (const Sink into = sink(input); into.accumulate) {
       detail::add_tensors(into.tensor, gradient, into.tensor);
     } else {
@@ -156,6 +189,15 @@ class Gradients {
   }
 
  private:
+  /// A gradient that forward worked out is newer than the ops before it, which must yet read it.
+  static Tensor readable_by(const detail::Node& node, const Tensor& gradient) {
+    detail::Version& version = detail::Access::values(gradient).version;
+    if (detail::Access::unshared(gradient) && version.value() <= detail::Version::limit()) {
+      version.clear();
+    }
+    return version.value() > node.version ? gradient.copy() : gradient.detach();
+  }
+
   static Tensor fresh(const detail::Node& node) {
     if (!node.leaf) {
       return Tensor::empty(node.shape, node.dtype);
@@ -183,13 +225,14 @@ inline Tensor record(const Tensor& output, const std::vector<Tensor>& inputs,
     return result;
   }
   auto node = std::make_shared<detail::Node>();
-  node->number = graph.next_number++;
+  node->version = detail::Version::now();
   node->shape = output.shape();
   node->dtype = output.dtype();
   node->backward = std::move(backward);
   for (const Tensor& input : inputs) {
     node->inputs.push_back(input.requires_grad() ? detail::Access::node(input) : nullptr);
   }
+  detail::number_node(*node);
   detail::Access::node(result) = graph.intercept ? graph.intercept(std::move(node)) : node;
   return result;
 }

@@ -25,6 +25,7 @@ inline void replay(const std::function<Tensor()>& function, const Context& then,
       return fresh;
     }
     first->backward = std::move(fresh->backward);
+    first->version = fresh->version;
     return first;
   };
   const Override recording(graph().recording, true);

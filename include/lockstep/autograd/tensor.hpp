@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/autograd/shape.hpp"
+#include "lockstep/autograd/version.hpp"
 #include "lockstep/core/dtype.hpp"
 #include "lockstep/core/storage.hpp"
 #include "lockstep/kernels/convert.hpp"
@@ -27,11 +28,16 @@ struct Access;
 struct Values {
   DType dtype = DType::float32;
   std::shared_ptr<Storage> storage;
-  std::size_t offset = 0;                   ///< In elements.
-  std::string name;                         ///< A parameter's, for errors.
-  bool sharded = false;                     ///< Others hold copies, so a write would be lost.
-  std::function<void(Values&)> initialise;  ///< Makes the storage of a parameter on first use.
-  std::function<void()> arriving;           ///< If set, waits for new values that are on their way.
+  std::size_t offset = 0;  ///< In elements.
+  Version version;
+  std::string name;      ///< A parameter's, for errors.
+  bool sharded = false;  ///< Other ranks hold copies or parts of it, so a write would be lost.
+  /// Set for a parameter. It makes and fills the storage, if there is none yet.
+  std::function<void(Values&)> initialise;
+  /// If set, waits for new values that are on their way from other ranks.
+  std::function<void()> arriving;
+  /// Set for a buffer of a sharded model: the `BufferQueue` of its rank's thread.
+  const void* update_queue = nullptr;
 
   void allocate(std::size_t count, Category category, Lifetime lifetime = Lifetime::step) {
     const bool integers = dtype == DType::int32 || dtype == DType::int64 || dtype == DType::uint8;
@@ -46,13 +52,13 @@ struct Values {
     if (arriving) {
       std::exchange(arriving, nullptr)();
     }
-    if (!storage) {
+    if (initialise) {
       initialise(*this);
     }
     if (!storage->resident()) {
-      fail("parameter ", name, " is put away between uses of its layer. Use it inside that layer, ",
-           "called as layer(x); or call the optimizer's gather() first if no layer holds it; or ",
-           "take a copy with the optimizer's weights(parameter)");
+      fail("parameter ", name, " is resharded between calls of its layer. Use it inside that ",
+           "layer, called as layer(x); or, on every rank, take a copy with weights(parameter) of ",
+           "the sharded model or its optimizer, or call their gather() if no layer holds it");
     }
     return storage->data() + offset * size_of(dtype);
   }
@@ -129,9 +135,11 @@ class Tensor {
   std::span<T> mutable_values() const {
     if (handle().sharded) {
       detail::fail("parameter ", handle().name, " is sharded, so a write to it would be lost. ",
-                   "Set it before constructing the optimizer");
+                   "Set it before sharding the model");
     }
-    return {const_cast<T*>(values<T>().data()), numel_};
+    const std::span<T> elements{const_cast<T*>(values<T>().data()), numel_};
+    handle().version.bump();
+    return elements;
   }
 
   template <class T>
@@ -203,10 +211,20 @@ class Tensor {
     return *values_;
   }
   std::byte* bytes() const {
-    if (!handle().storage && detail::dry_run()) {  // A dry run never initialises a parameter.
+    if (handle().version.value() > detail::Version::limit()) {
+      refuse_changed();
+    }
+    if (detail::dry_run() && !handle().storage) {  // A dry run never initialises a parameter.
       return detail::context().ledger->stand_in(numel_ * size_of(dtype()));
     }
     return handle().data() + first_ * size_of(dtype());
+  }
+  [[noreturn]] void refuse_changed() const {
+    const std::string& name = handle().name;
+    detail::fail(name.empty() ? "a tensor" : "parameter " + name, " of shape ",
+                 detail::describe(shape_),
+                 " was changed after forward saved it, and backward needs the old values. Call ",
+                 "backward before writing to it or stepping it, or give forward a copy()");
   }
   Eigen::Index columns() const { return static_cast<Eigen::Index>(shape_.empty() ? 1 : size(-1)); }
   Eigen::Index rows() const {

@@ -67,7 +67,7 @@ class Engine final : public Owner, public Observer, public Placement {
     }
     const Override planned(planned_, round);
     backward();
-    if (planned_ && begin_backward({0, never})) {  // The loss depended on none of the parameters.
+    if (planned_ && begin_backward({})) {  // The loss depended on none of the parameters.
       end_backward();
     }
     conductor_.abandon();
@@ -91,7 +91,8 @@ class Engine final : public Owner, public Observer, public Placement {
 
   // As the observer of backward passes. Outside `accumulate`, each is a round of all the ranks.
 
-  bool begin_backward(Range numbers) override {
+  bool begin_backward(std::span<const std::size_t> all) override {
+    const Range numbers = all.empty() ? Range{0, never} : Range{all.front(), all.back() + 1};
     if (!conductor_.rewind(numbers) && !planned_) {
       return false;
     }

@@ -10,6 +10,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <span>
 #include <string>
 #include <unordered_set>
 #include <utility>
@@ -79,7 +80,7 @@ class PassRecorder final : public Observer {
     }
   }
 
-  bool begin_backward(Range /*numbers*/) override {
+  bool begin_backward(std::span<const std::size_t> /*numbers*/) override {
     add(PassEvent::Kind::backward, 0);
     return true;
   }

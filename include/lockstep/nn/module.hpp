@@ -4,12 +4,14 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "lockstep/autograd/recompute.hpp"
+#include "lockstep/nn/buffer_updates.hpp"
 #include "lockstep/nn/parameter.hpp"
 
 namespace lockstep {
@@ -101,6 +103,7 @@ class Module {
       for (const Named<Parameter>& entry : module.parameters_) {
         if (entry.value.defined() && seen.insert(&detail::state_of(entry.value)).second) {
           found.push_back({prefix + entry.name, entry.value});
+          const std::lock_guard lock(detail::state_of(entry.value).mutex);
           if (entry.value.name().size() < found.back().name.size()) {
             detail::Access::values(entry.value).name = found.back().name;  // The fullest path.
           }
@@ -149,6 +152,13 @@ class Module {
     }
   }
 
+  /// Freezes, or unfreezes, every parameter of this module and those inside it.
+  void freeze(bool frozen = true) const {
+    for (const Parameter& parameter : parameters()) {
+      parameter.freeze(frozen);
+    }
+  }
+
   void zero_grad() const {
     for (const Parameter& parameter : parameters()) {
       parameter.zero_grad();
@@ -161,7 +171,8 @@ class Module {
     return add(parameters_, std::move(name), std::move(parameter));
   }
 
-  /// A tensor that is saved with the model but not trained, such as a running mean.
+  /// A tensor that is saved with the model but not trained, such as a running mean. See
+  /// `update_buffer`.
   Tensor& add_buffer(std::string name, const Tensor& buffer) {
     return add(buffers_, std::move(name), buffer.copy());
   }

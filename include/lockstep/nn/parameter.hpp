@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -39,6 +42,14 @@ struct Source {
 
   Recipe recipe;
   Loader loader;  ///< Takes the place of the recipe if set.
+  /// Identifies what `loader` reads, so that ranks can tell whether they read the same; 0 if
+  /// unknown.
+  std::uint64_t origin = 0;
+  /// Set if `loader` gathers the shards that a sharded model left behind. Every rank must then call
+  /// it.
+  std::weak_ptr<void> shards{};
+
+  void forget_loader() { *this = {recipe, nullptr}; }
 
   void fill(Range range, DType dtype, void* out) const {
     if (loader) {
@@ -54,6 +65,10 @@ struct Source {
 struct ParameterState {
   Source source;
   std::weak_ptr<Owner> owner;
+  std::thread::id rank_thread;  ///< The one that has sharded it, or is doing so.
+  /// Ranks may all read one model that was built before `launch`. This guards what reading does on
+  /// demand, which is naming and initialising, and `rank_thread`.
+  std::mutex mutex;
 };
 
 ParameterState& state_of(const Parameter& parameter);
@@ -76,11 +91,16 @@ class Parameter : public Tensor {
         init, Random(random.seed).fork(detail::Purpose::weights).fork(random.parameters++)};
     detail::Access::values(*this).initialise = [state = state_,
                                                 count = numel()](detail::Values& values) {
+      const std::lock_guard lock(state->mutex);
+      if (values.storage) {
+        return;
+      }
       detail::Values filled = values;  // A failure leaves the parameter as it was.
       filled.allocate(count, detail::Category::params, detail::Lifetime::lasting);
       state->source.fill({0, count}, filled.dtype, filled.storage->data());
       values.storage = filled.storage;
       values.offset = 0;
+      state->source.forget_loader();
     };
     const auto node = detail::Access::node(*this) = std::make_shared<detail::Node>();
     node->shape = this->shape();
@@ -179,14 +199,16 @@ inline Leaf& leaf_of(const Parameter& parameter) {
   return *Access::node(parameter)->leaf;
 }
 
-/// Replaces a parameter's values with `loader`'s. They are read when needed, and a rank that
-/// shards the parameter reads only its own slice.
-inline void load_lazily(const Parameter& parameter, Loader loader) {
+/// Replaces a parameter's values with `loader`'s, which are read when needed. If all ranks give the
+/// same `origin`, other than 0, each that shards the parameter reads only its own slice.
+inline void load_lazily(const Parameter& parameter, Loader loader, std::uint64_t origin = 0) {
   if (!state_of(parameter).owner.expired()) {
     fail("cannot load parameter ", parameter.name(),
          " now. Load the model before constructing DDP or the ZeRO optimizer");
   }
-  state_of(parameter).source.loader = std::move(loader);
+  Source& source = state_of(parameter).source;
+  source = {source.recipe, std::move(loader), origin};
+  Access::values(parameter).version.bump();
   Access::values(parameter).storage = nullptr;
 }
 

@@ -61,6 +61,7 @@ class Optimizer {
       if (const detail::Piece piece = placement_->piece(trained.parameter); piece.grads) {
         make_slots(trained, piece);
         ++trained.steps;
+        detail::Access::values(trained.parameter).version.bump();
         dispatch(trained.parameter.dtype(), [&]<class T>(T) {
           detail::PieceUpdate<T> update(trained, piece, granule(trained), *placement_);
           groups_->update(trained.group, update);
