@@ -1,8 +1,8 @@
-# Defines lockstep::io and lockstep::mpi, each if what it needs is installed. The installed package
-# reads this file too, so they follow the consumer's machine and not the packager's.
+# Defines the optional targets, each if what it needs is installed. The installed package reads this
+# file too, so they follow the consumer's machine and not the packager's.
 
 function(_lockstep_optional_target name)
-  cmake_parse_arguments(PARSE_ARGV 1 needs "" "" "LIBRARIES;INCLUDES")
+  cmake_parse_arguments(PARSE_ARGV 1 needs "" "" "LIBRARIES;INCLUDES;DEFINITIONS")
   get_target_property(imported lockstep::lockstep IMPORTED)
   if(imported)
     set(target lockstep::${name})
@@ -14,6 +14,7 @@ function(_lockstep_optional_target name)
   endif()
   target_link_libraries(${target} INTERFACE lockstep::lockstep ${needs_LIBRARIES})
   target_include_directories(${target} SYSTEM INTERFACE ${needs_INCLUDES})
+  target_compile_definitions(${target} INTERFACE ${needs_DEFINITIONS})
 endfunction()
 
 function(_lockstep_find_io)
@@ -31,6 +32,17 @@ function(_lockstep_find_io)
   endif()
 endfunction()
 
+function(_lockstep_find_unicode)
+  find_path(LOCKSTEP_UTF8PROC_INCLUDE_DIR utf8proc.h)
+  find_library(LOCKSTEP_UTF8PROC_LIBRARY utf8proc)
+  if(TARGET lockstep::io AND LOCKSTEP_UTF8PROC_INCLUDE_DIR AND LOCKSTEP_UTF8PROC_LIBRARY)
+    _lockstep_optional_target(unicode
+      LIBRARIES lockstep::io ${LOCKSTEP_UTF8PROC_LIBRARY}
+      INCLUDES ${LOCKSTEP_UTF8PROC_INCLUDE_DIR}
+      DEFINITIONS LOCKSTEP_WITH_UTF8PROC)
+  endif()
+endfunction()
+
 # FindMPI makes its target even when it finds nothing, so only the variable tells.
 function(_lockstep_find_mpi)
   if(NOT MPI_CXX_FOUND)
@@ -44,6 +56,9 @@ endfunction()
 
 if(NOT TARGET lockstep::io)
   _lockstep_find_io()
+endif()
+if(NOT TARGET lockstep::unicode)
+  _lockstep_find_unicode()
 endif()
 if(NOT TARGET lockstep::mpi)
   _lockstep_find_mpi()

@@ -55,5 +55,6 @@ foreach(suite IN LISTS suites)
   endif()
 endforeach()
 if(LOCKSTEP_ONE_SUITE)
-  _lockstep_test_program(library "${joined_sources}" lockstep::io)
+  _lockstep_test_program(library "${joined_sources}" lockstep::io
+    $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
 endif()
