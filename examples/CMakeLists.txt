@@ -42,12 +42,15 @@ endif()
 
 if(TARGET lockstep::io)
   find_package(CLI11 QUIET)
-  if(CLI11_FOUND)
+  find_package(tomlplusplus 3 QUIET)
+  if(CLI11_FOUND AND tomlplusplus_FOUND)
     add_subdirectory(trainer)
+    target_link_libraries(lockstep_program_text PRIVATE tomlplusplus::tomlplusplus)
   endif()
 endif()
 if(NOT TARGET lockstep_program)
-  message(STATUS "The lockstep program needs CLI11, nlohmann/json and PCRE2, so it is left out")
+  message(STATUS
+    "The lockstep program needs CLI11, toml++, nlohmann/json, PCRE2 and xxHash, so it is left out")
 endif()
 
 add_subdirectory(benchmark EXCLUDE_FROM_ALL)

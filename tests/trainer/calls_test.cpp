@@ -115,6 +115,32 @@ TEST_CASE("a config file gives flags, and the command line overrides it") {
   CHECK(here.same_weights("filed", "typed"));
 }
 
+TEST_CASE("a config file may use any form of TOML, and values without quotes") {
+  const Workspace here;
+  for (const char* text :
+       {"train.steps = 3\nout = '1.10'", "train = {steps = 0x3, out = 1.10}",
+        "[train]\n'steps' = 0b11\nout = \"\"\"\\\n  1.\\\n  10\"\"\"",
+        "train = {freeze = ['[w\u00e9]pe'], out = 1.10, steps = 3e0}",
+        "steps = 3\nmemory = 5GB # Bare.\rzero = auto\nfreeze = [wpe,\n  h.0]\nout = ./1.10"}) {
+    INFO(text);
+    here.write("run.toml", text);
+    CHECK(here.json("train" + small_model + "--config run.toml")["steps"] == 3);
+    CHECK(std::filesystem::remove_all(here / "1.10") > 0);
+  }
+}
+
+TEST_CASE("a value is taken as it was typed, and a missing one is never the next flag") {
+  const Workspace here;
+  here.refuses(small_run + "--out= --overwrite", 2, {"--out is empty"});
+  here.refuses(small_run + "--out --overwrite", 2, {"--out has no value"});
+  CHECK_FALSE(here.has("--overwrite"));
+  here.write("draft", "no");
+  here.write("[draft]", "yes");
+  here.write("[a,b]", "four");
+  CHECK(here.run("tokenize --data '[draft]'").out == "3 tokens\n");
+  CHECK(here.run("tokenize --data='[a,b]' '[draft]'").out == "7 tokens\n");
+}
+
 TEST_CASE("a fault in a config file is named with its line") {
   const Workspace here;
   const auto refuses = [&](const std::string& line, const std::string& cause) {
@@ -122,17 +148,20 @@ TEST_CASE("a fault in a config file is named with its line") {
     here.refuses("train --config run.toml", 2, {"run.toml line 2", cause});
   };
   refuses("stpes = 3", "stpes is not a flag");
-  refuses("steps = 2", "set twice");
+  refuses("steps = 2", "redefine");
+  refuses("train = {micro-batch = 1, micro_batch = 2}", "set twice");
+  refuses("out = \u201crun\u201d", "curly quotes");
+  refuses("data = [['a']]", "one array");
   refuses(
       "world =\xC2\xA0"
       "0",
       "--world is 0");
   refuses("world = 0", "--world is 0");
   refuses("world = [1, 2]", "one value");
-  refuses("lr = 0,01", "should end");
-  refuses("world: 2", "expected =");
-  refuses("out = \"run", "no closing");
-  refuses("out = \"C:\\my\"", "escapes");
+  refuses("lr = 0,01", "saw ','");
+  refuses("world: 2", "expected '='");
+  refuses("out = \"run", "parsing string");
+  refuses("out = \"C:\\my\"", "escape sequence");
   refuses("[model]", "not named after a command");
   here.write("run.toml", std::string(2'000'000, '#'));
   here.refuses("train --config run.toml", 2, {"too long", "1048576"});

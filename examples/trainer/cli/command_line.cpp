@@ -23,13 +23,34 @@ void add_flag(CLI::App& command, const Flag& flag) {
   }
 }
 
+/// CLI11 would take the next argument as the value of `--flag=`, and would read `[name]` as a list.
+/// A null character at the end, which no argument can hold, prevents both.
+void shield(std::string& argument) {
+  const bool no_value = argument.starts_with("--") && argument.find('=') == argument.size() - 1;
+  if (no_value || argument.ends_with(']')) {
+    argument += '\0';
+  }
+}
+
+/// As in `--out $EMPTY --overwrite`, where the shell has left nothing of the value.
+void refuse_flag_as_value(const Flag& flag, const std::string& text) {
+  if (flag.value.placeholder != "TEXT" && text.starts_with("--") &&
+      find_flag(text.substr(2, text.find('=') - 2)) != nullptr) {
+    refuse_call("--", flag.name, " has no value: the flag ", excerpt(text), " follows it");
+  }
+}
+
 /// Of a flag that takes one value, the last counts, so that a script's flags can be overridden.
 Flags given_flags(const CLI::App& command) {
   Flags flags;
   for (const CLI::Option* option : command.get_options()) {
     const Flag* flag = find_flag(option->get_single_name());
     if (flag != nullptr && option->count() > 0) {
-      const std::vector<std::string>& texts = option->results();
+      std::vector<std::string> texts = option->results();
+      for (std::string& text : texts) {
+        std::erase(text, '\0');
+        refuse_flag_as_value(*flag, text);
+      }
       flags[flag->name].assign(flag->value.many ? texts.begin() : texts.end() - 1, texts.end());
     }
   }
@@ -80,6 +101,7 @@ std::optional<Call> parse_command_line(std::vector<std::string> arguments) {
     refuse_call(first, " is not a command. Begin with ", names);
   }
   try {
+    std::for_each(arguments.begin(), arguments.end(), shield);
     std::reverse(arguments.begin(), arguments.end());  // CLI11 takes them from the back.
     app.parse(arguments);
   } catch (const CLI::Success& request) {

@@ -1,15 +1,19 @@
-// Reads the part of TOML that flags need: strings, numbers, booleans, arrays of them, and tables
-// one deep. CLI11's own reader is not used, since it cuts strings at a # and knows no line numbers.
+// The only file that includes toml++.
 
 #include "trainer/cli/config_file.hpp"
 
+#include <toml++/toml.h>
+
 #include <algorithm>
-#include <charconv>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <sstream>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lockstep/data/text_reader.hpp"
-#include "lockstep/data/utf8.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/cli/flags.hpp"
 
@@ -17,208 +21,158 @@ namespace lockstep::trainer {
 namespace {
 
 constexpr std::size_t most_config_bytes = std::size_t{1} << 20U;
+constexpr std::size_t most_unquoted_lines = 200;
+constexpr std::string_view value_ends = ", \t#]";
 
-class TomlScanner {
+/// `line` with its values in quotes. Version 0.1 took `memory = 5GB`, and no-break spaces.
+std::string with_quotes(std::string line) {
+  for (std::size_t at = 0; (at = line.find("\u00a0")) != std::string::npos;) {
+    line.replace(at, 2, " ");
+  }
+  const std::size_t equals = line.find_first_of("=#");
+  std::size_t at = equals != std::string::npos && line[equals] == '=' ? equals + 1 : 0;
+  while ((at = line.find_first_not_of(", \t[]", at)) < line.size() && line[at] != '#') {
+    if (line[at] == '"' || line[at] == '\'') {
+      at = std::min(line.find(line[at], at + 1), line.size()) + 1;
+    } else {
+      const std::size_t end = std::min(line.find_first_of(value_ends, at), line.size());
+      line.insert(end, "'").insert(at, "'");
+      at = end + 2;
+    }
+  }
+  return line;
+}
+
+class ConfigFile {
  public:
-  explicit TomlScanner(const Path& path) : name_(path.string()) {
-    detail::TextReader reader(detail::File(name_, O_RDONLY));
-    while (reader.append_to(text_)) {
-      if (text_.size() > most_config_bytes) {
-        refuse_call(name_, " is too long for a config file: the limit is ", most_config_bytes,
-                    " bytes");
+  explicit ConfigFile(const Path& path) : name_(path.string()) {
+    std::optional<std::string> text = read_text(path, most_config_bytes);
+    if (!text) {
+      refuse_call(name_, " is too long for a config file: the limit is ", most_config_bytes,
+                  " bytes");
+    }
+    std::replace(text->begin(), text->end(), '\r', '\n');
+    std::istringstream stream(*text);
+    for (std::string line; std::getline(stream, line);) {
+      lines_.push_back(line);
+    }
+  }
+
+  /// The flags of each command's table, and under "" those at the top.
+  std::map<std::string, Flags> tables() {
+    std::map<std::string, Flags> all;
+    const toml::table top = parse();
+    for (const auto& [key, node] : top) {
+      const std::string name(key.str());
+      if (!node.is_table()) {
+        add(all[""], "", name, node);
+      } else if (find_command(name) == nullptr) {
+        refuse(node, "the table ", excerpt(name), " is not named after a command, as [train] is");
+      } else {
+        for (const auto& [inner, value] : *node.as_table()) {
+          add(all[name], name, std::string(inner.str()), value);
+        }
       }
-    }
-  }
-
-  template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
-    const std::string_view before = std::string_view(text_).substr(0, at_);
-    refuse_call(name_, " line ", std::count(before.begin(), before.end(), '\n') + 1, ": ",
-                parts...);
-  }
-
-  /// Passes over blank lines and comments, and returns whether anything follows.
-  bool more() {
-    for (skip_blanks(); take("\n") || take("\r"); skip_blanks()) {
-    }
-    return at_ < text_.size();
-  }
-
-  bool accept(std::string_view mark) {
-    skip_blanks();
-    return take(mark);
-  }
-
-  void end_line() {
-    skip_blanks();
-    if (!rest().empty() && rest()[0] != '\n' && rest()[0] != '\r') {
-      refuse("the line should end before ", excerpt(rest().substr(0, rest().find('\n'))),
-             ". Put text in quotes, and several values in [brackets]");
-    }
-  }
-
-  std::string key() {
-    std::string name = word("= \t\r\n#]");
-    std::replace(name.begin(), name.end(), '_', '-');
-    return name;
-  }
-
-  std::vector<std::string> values() {
-    if (!accept("[")) {
-      return {scalar()};
-    }
-    std::vector<std::string> all;
-    while (more() && !rest().starts_with(']')) {
-      all.push_back(scalar());
-      if (!more() || !accept(",")) {
-        break;
-      }
-    }
-    if (!accept("]")) {
-      refuse("expected a comma or the ] that ends the array");
     }
     return all;
   }
 
  private:
-  std::string_view rest() const { return std::string_view(text_).substr(at_); }
-
-  bool take(std::string_view mark) {
-    const bool found = rest().starts_with(mark);
-    at_ += found ? mark.size() : 0;
-    return found;
+  template <class... Parts>
+  [[noreturn]] void refuse(const toml::node& node, const Parts&... parts) const {
+    refuse_call(name_, " line ", node.source().begin.line, ": ", parts...);
   }
 
-  std::string take_until(std::string_view ends) {
-    const std::string_view taken = rest().substr(0, rest().find_first_of(ends));
-    at_ += taken.size();
-    return std::string(taken);
-  }
-
-  void skip_blanks() {
-    while (take(" ") || take("\t") || take("\u00a0")) {  // Text from the web has the last.
-    }
-    if (take("#")) {
-      take_until("\r\n");
-    }
-  }
-
-  std::string scalar() {
-    skip_blanks();
-    const bool number = rest().find_first_of("0123456789+-") == 0;
-    std::string text = word(", \t\r\n#]");
-    if (number && text.find_first_not_of("0123456789+-._eE") == std::string::npos) {
-      std::erase(text, '_');
-    }
-    return text;
-  }
-
-  /// A string in any of TOML's quotes, or else all up to one of `ends`.
-  std::string word(std::string_view ends) {
-    skip_blanks();
-    for (const std::string_view quote : {R"(""")", "'''", "\"", "'"}) {
-      if (take(quote)) {
-        return quoted(quote);
+  /// A line that TOML refuses gets a second try, with its values in quotes.
+  toml::table parse() {
+    std::map<std::size_t, std::string> faults;  // By line.
+    for (;;) {
+      std::string text;
+      for (const std::string& line : lines_) {
+        text += line + '\n';
+      }
+      try {
+        return toml::parse(text);
+      } catch (const toml::parse_error& error) {
+        const std::size_t number =
+            std::clamp<std::size_t>(error.source().begin.line, 1, lines_.size());
+        std::string& line = lines_[number - 1];
+        if (line.find("\u201c") != std::string::npos || line.find("\u2018") != std::string::npos) {
+          refuse_call(name_, " line ", number, ": it has curly quotes. Use straight ones");
+        }
+        if (!faults.emplace(number, error.description()).second ||
+            faults.size() > most_unquoted_lines) {
+          refuse_call(name_, " line ", number, ": ", faults[number]);
+        }
+        line = with_quotes(line);
       }
     }
-    std::string text = take_until(ends);
-    if (text.empty()) {
-      refuse("a name or a value is missing");
-    }
-    if (text.starts_with("\u201c") || text.starts_with("\u2018")) {
-      refuse(excerpt(text), " has curly quotes. Use straight ones");
-    }
-    return text;
   }
 
-  std::string quoted(std::string_view quote) {
-    const bool many_lines = quote.size() > 1;
-    if (many_lines) {
-      take("\n");
+  void add(Flags& flags, const std::string& table, std::string key, const toml::node& node) const {
+    std::replace(key.begin(), key.end(), '_', '-');
+    const Flag* flag = find_flag(key);
+    if (flag == nullptr || key == "config") {
+      refuse(node, excerpt(key), " is not a flag that a config file can set");
     }
-    std::string text;
-    while (!take(quote)) {
-      if (rest().empty() || (rest()[0] == '\n' && !many_lines)) {
-        refuse("the string has no closing ", quote);
-      }
-      if (quote[0] == '"' && take("\\")) {
-        unescape(text);
-      } else {
-        text += text_[at_++];
-      }
+    if (!table.empty() && !flag->belongs_to(table)) {
+      refuse(node, table, " has no flag --", key);
     }
-    return text;
+    std::vector<std::string> texts;
+    if (const toml::array* array = node.as_array()) {
+      for (const toml::node& element : *array) {
+        texts.push_back(text_of(key, element));
+      }
+    } else {
+      texts.push_back(text_of(key, node));
+    }
+    if (!flag->value.many && texts.size() != 1) {
+      refuse(node, key, " takes one value, but has ", texts.size());
+    }
+    try {
+      read_settings({{key, texts}});
+    } catch (const UsageError& error) {
+      refuse(node, error.what());
+    }
+    if (!flags.emplace(key, texts).second) {
+      refuse(node, key, " is set twice");
+    }
   }
 
-  void unescape(std::string& text) {
-    const std::size_t simple =
-        rest().empty() ? std::string::npos : std::string_view("btnfr\"\\").find(rest()[0]);
-    if (simple != std::string::npos) {
-      text += "\b\t\n\f\r\"\\"[simple];
-      ++at_;
-      return;
+  /// A value as it would be typed on the command line.
+  std::string text_of(const std::string& key, const toml::node& node) const {
+    if (!node.is_value()) {
+      refuse(node, key, " takes a string, a number, a boolean or one array of them");
     }
-    const std::size_t digits = take("u") ? 4 : take("U") ? 8 : 0;
-    const std::string_view hex = rest().substr(0, digits);
-    unsigned code = 0;
-    const char* end = std::from_chars(hex.data(), hex.data() + hex.size(), code, 16).ptr;
-    if (end != hex.data() + digits || code == 0 || code > 0x10ffff) {
-      refuse(
-          "this is not one of TOML's escapes. For a backslash, write two, or use 'single quotes'");
+    if (const auto* text = node.as_string()) {
+      if (text->get().find('\0') != std::string::npos) {
+        refuse(node, key, " has a null character");
+      }
+      return text->get();
     }
-    detail::append_utf8(text, code);
-    at_ += digits;
+    if (const auto* number = node.as_integer()) {
+      return std::to_string(number->get());
+    }
+    // As it was written, since 1.10 or 2025-01-31 may be a folder's name. Columns count characters.
+    const toml::source_position place = node.source().begin;
+    const std::string& line = lines_.at(place.line - 1);
+    std::size_t at = 0;
+    for (std::size_t column = 1; column < place.column && at < line.size();) {
+      column += (static_cast<unsigned char>(line[++at]) & 0xC0U) != 0x80U ? 1 : 0;
+    }
+    std::string text = line.substr(at, line.find_first_of(std::string(value_ends) + '}', at) - at);
+    std::erase(text, '_');
+    return text;
   }
 
   std::string name_;
-  std::string text_;
-  std::size_t at_ = 0;
+  std::vector<std::string> lines_;
 };
-
-void check_entry(const TomlScanner& toml, const std::string& key,
-                 const std::vector<std::string>& texts) {
-  const Flag* flag = find_flag(key);
-  if (flag == nullptr || key == "config") {
-    toml.refuse(excerpt(key), " is not a flag that a config file can set");
-  }
-  if (!flag->value.many && texts.size() != 1) {
-    toml.refuse(key, " takes one value, but has ", texts.size());
-  }
-  try {
-    read_settings({{key, texts}});
-  } catch (const UsageError& error) {
-    toml.refuse(error.what());
-  }
-}
 
 }  // namespace
 
 Flags read_config_file(const Path& path, const std::string& command) {
-  TomlScanner toml(path);
-  std::map<std::string, Flags> tables;
-  std::string table;
-  for (; toml.more(); toml.end_line()) {
-    if (toml.accept("[")) {
-      table = toml.key();
-      if (find_command(table) == nullptr || !toml.accept("]")) {
-        toml.refuse("the table ", excerpt(table), " is not named after a command, as [train] is");
-      }
-      continue;
-    }
-    const std::string key = toml.key();
-    if (!toml.accept("=")) {
-      toml.refuse("expected = after ", excerpt(key));
-    }
-    const std::vector<std::string> texts = toml.values();
-    check_entry(toml, key, texts);
-    if (!table.empty() && !find_flag(key)->belongs_to(table)) {
-      toml.refuse(table, " has no flag --", key);
-    }
-    if (!tables[table].emplace(key, texts).second) {
-      toml.refuse(key, " is set twice");
-    }
-  }
-
+  std::map<std::string, Flags> tables = ConfigFile(path).tables();
   Flags flags = tables[command];
   if (command == "plan") {
     flags.merge(tables["train"]);

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
-#include <span>
 #include <string>
 
-#include "trainer/run/run_folder.hpp"
+#include "lockstep/data/run_files.hpp"
 
 namespace lockstep::trainer {
 namespace {
@@ -77,16 +76,21 @@ Journal::Journal(const Settings& settings, std::size_t done, bool first_rank)
   if (settings.out.empty()) {
     return;
   }
-  const Path path = settings.out / log_name;
-  const detail::File& log = log_.emplace(path.string(), O_WRONLY | O_CREAT);
-  log_size_ = read_log(path, done, [this](const StepRecord& step) { count(step); });
+  const Path path = settings.out / run_files::log;
+  std::size_t kept =
+      done == 0 ? 0 : read_log(path, done, [this](const StepRecord& step) { count(step); });
   if (last_.number != done) {
     note(path.string(), " lacks steps ", last_.number + 1, " to ", done);
     last_ = {};
   }
-  if (::ftruncate(log.descriptor(), static_cast<off_t>(log_size_)) != 0) {
-    log.refuse("write", errno);
+  // The log is replaced and not cut short, since a backup may be a hard link to it.
+  log_.emplace(path);
+  std::ifstream earlier(path, std::ios::binary);
+  for (std::string line; kept > 0 && std::getline(earlier, line);) {
+    log_->append(line + '\n');
+    kept -= std::min(kept, line.size() + 1);
   }
+  log_->commit();
 }
 
 void Journal::count(const StepRecord& step) {
@@ -100,9 +104,7 @@ void Journal::record(const StepRecord& step) {
   }
   count(step);
   if (log_) {
-    const std::string line = log_line(step, mixed_);
-    log_->write(log_size_, std::as_bytes(std::span{line}));
-    log_size_ += line.size();
+    log_->append(log_line(step, mixed_));
   }
   if (++timed_ > warming_steps) {
     times_.resize(std::min(timed_ - warming_steps, most_times));

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "lockstep/core/file.hpp"
+#include "lockstep/io/output.hpp"
 #include "trainer/report/summary.hpp"
 #include "trainer/system/console.hpp"
 
@@ -31,8 +31,7 @@ class Journal {
   void count(const StepRecord& step);
 
   bool mixed_;
-  std::optional<detail::File> log_;
-  std::size_t log_size_ = 0;
+  std::optional<OutputFile> log_;
   std::optional<Progress> progress_;
   StepRecord last_;
   std::size_t skipped_ = 0;

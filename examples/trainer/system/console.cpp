@@ -29,10 +29,58 @@ std::size_t terminal_columns() {
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+/// The bytes of the control character that starts `text`, which is UTF-8, or else 0. From U+0080 to
+/// U+009F they take two, and terminals obey those too.
+std::size_t control_bytes(std::string_view text) {
+  const auto first = static_cast<unsigned char>(text[0]);
+  if (first == 0xC2) {
+    return static_cast<unsigned char>(text[1]) < 0xA0 ? 2 : 0;
+  }
+  return (first < ' ' && first != '\n' && first != '\t') || first == 0x7F ? 1 : 0;
+}
+
+/// `text`, with `replacement(code)` in place of each control character.
+std::string without_controls(std::string_view text, std::string (*replacement)(unsigned)) {
+  std::string safe;
+  while (!text.empty()) {
+    const std::size_t control = control_bytes(text);
+    if (control == 0) {
+      safe += text[0];
+    } else {
+      safe += replacement(static_cast<unsigned char>(text[control - 1]));
+    }
+    text.remove_prefix(std::max<std::size_t>(control, 1));
+  }
+  return safe;
+}
+
+std::string open_folder_name;  // Set before any rank starts.
+
+/// The library's messages name its own options, and paths as it was given them.
+std::string in_the_users_terms(std::string line) {
+  constexpr std::string_view option = "CommOptions::timeout";
+  if (const std::size_t at = line.find(option); at != std::string::npos) {
+    line.replace(at, option.size(), "--timeout");
+  }
+  constexpr std::string_view anchor = "/proc/self/fd/";
+  for (std::size_t at = 0;
+       !open_folder_name.empty() && (at = line.find(anchor, at)) != std::string::npos; ++at) {
+    const std::size_t end = line.find_first_not_of("0123456789", at + anchor.size());
+    if (end != std::string::npos && line[end] == '/') {
+      line.replace(at, end - at, open_folder_name);
+    }
+  }
+  return line;
+}
+
 }  // namespace
 
 std::string json_text(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const auto escaped = [](unsigned code) {
+    constexpr std::string_view digits = "0123456789abcdef";
+    return concat("\\u00", digits[code / 16], digits[code % 16]);
+  };
+  return without_controls(value.dump(-1, ' ', false, Json::error_handler_t::replace), escaped);
 }
 
 void print(std::string_view text) {
@@ -46,12 +94,7 @@ void print_json(const Json& value) {
 }
 
 std::string printable(std::string_view bytes) {
-  std::string text;
-  for (const char byte : to_valid_utf8(bytes)) {
-    const bool control = (byte >= 0 && byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7f;
-    text += control ? std::string_view("\ufffd") : std::string_view(&byte, 1);
-  }
-  return text;
+  return without_controls(to_valid_utf8(bytes), [](unsigned) { return std::string("\ufffd"); });
 }
 
 std::string table_text(const Table& rows) {
@@ -72,9 +115,15 @@ std::string table_text(const Table& rows) {
   return text;
 }
 
+void name_open_folder(const std::string& name) {
+  open_folder_name =
+      name.size() > 1 && name.ends_with('/') ? name.substr(0, name.size() - 1) : name;
+}
+
 void write_note(const std::string& line) {
   if (this_process().rank == 0) {
-    std::fprintf(stderr, "%s%s\n", on_terminal() ? clear_line : "", printable(line).c_str());
+    std::fprintf(stderr, "%s%s\n", on_terminal() ? clear_line : "",
+                 printable(in_the_users_terms(line)).c_str());
   }
 }
 

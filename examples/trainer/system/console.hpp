@@ -30,6 +30,9 @@ using Table = std::vector<std::vector<std::string>>;
 /// The rows, with each column lined up on its right.
 std::string table_text(const Table& rows);
 
+/// From now on, notes show `name` for a folder that is reached as /proc/self/fd/N/.
+void name_open_folder(const std::string& name);
+
 void write_note(const std::string& line);
 
 /// One line on standard error, from the first process alone.

@@ -13,10 +13,11 @@ struct Process {
 
 Process this_process();
 
-/// Whether this program has the MPI backend, and mpirun started several of it.
+/// Whether mpirun, mpiexec or srun started several of this program.
 bool started_by_mpirun();
 
-/// Starts MPI, or throws if the program was built without it.
+/// Starts MPI. Throws if the program was built without it, or if it sees fewer processes than the
+/// launcher started.
 void join_mpi_job();
 
 }  // namespace lockstep::trainer

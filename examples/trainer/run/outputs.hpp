@@ -1,0 +1,36 @@
+#pragma once
+
+// The checks that a command makes of its outputs, before it does any work.
+
+#include <string_view>
+
+#include "lockstep/io/inputs.hpp"
+#include "trainer/cli/settings.hpp"
+
+namespace lockstep::trainer {
+
+/// Also true of a link that leads nowhere.
+bool is_taken(const Path& path);
+
+/// The data, the config file and the model that the flags name.
+Inputs inputs_of(const Settings& settings);
+
+/// For an --out that is one file. Refuses an input, and without --overwrite anything that exists.
+void check_output_file(const Settings& settings);
+
+/// The same for an --out that is a model's folder.
+void check_output_folder(const Settings& settings);
+
+/// Sets aside a file at `path`, unless it starts with `signature` as the command's own output does.
+void make_way_for(const Path& path, std::string_view signature);
+
+/// Says where files were set aside, unless `aside` is empty.
+void note_set_aside(const Path& aside);
+
+/// Refuses a --trace that would replace anything but a trace, and outputs that would collide.
+void check_train_outputs(const Settings& settings);
+
+/// Warns of a run whose result would be thrown away, or would not be what was meant.
+void warn_of_missing_paths(const Settings& settings, bool fine_tuning);
+
+}  // namespace lockstep::trainer
