@@ -41,9 +41,9 @@ inline std::vector<std::string_view> compare_notes(Transport& transport, const C
   const bool only_layouts_differ =
       std::equal(operations.begin() + 1, operations.end(), operations.begin());
   const auto deeds = compare_notes(transport, call, describe_call(call, only_layouts_differ));
-  fail_together(transport,
-                concat("collective ", call.number, " differs between ranks: ", name_sides(deeds),
-                       ". Every rank must make the same calls in the same order."));
+  fail_together(transport, concat("collective ", call.number, " differs between ranks: ",
+                                  name_sides(deeds, transport.members()),
+                                  ". Every rank must make the same calls in the same order."));
 }
 
 /// Where the first line that differs between two texts starts, or `INT64_MAX` if none does.
@@ -63,9 +63,10 @@ inline std::int64_t first_different_line(std::string_view mine, std::string_view
   const std::string_view rest = text.substr(line_start);
   const std::string words =
       rest.empty() ? "had no more" : concat("had \"", rest.substr(0, rest.find('\n')), '"');
-  fail_together(transport, concat("ranks disagree on ", call.label, " at ", call.where.text(), ": ",
-                                  name_sides(compare_notes(transport, call, words)),
-                                  ". Every rank must have the same."));
+  fail_together(transport,
+                concat("ranks disagree on ", call.label, " at ", call.where.text(), ": ",
+                       name_sides(compare_notes(transport, call, words), transport.members()),
+                       ". Every rank must have the same."));
 }
 
 }  // namespace lockstep::detail

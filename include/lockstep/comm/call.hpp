@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,14 @@
 
 namespace lockstep::detail {
 
+using Ranks = std::vector<std::size_t>;
+
+inline Ranks all_ranks(std::size_t size) {
+  Ranks ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
 enum class Collective : std::uint8_t {
   barrier,
   broadcast,
@@ -32,13 +41,26 @@ enum class Collective : std::uint8_t {
   all_reduce_control,
   broadcast_control,
   agree_on,
+  split,
+  send,
+  receive,
   finish  ///< Returning from the rank's function, so that returning early is one more mismatch.
 };
 
 constexpr std::string_view collective_name(Collective kind) {
-  constexpr std::array<std::string_view, 10> names{
-      "barrier",        "broadcast",          "all_reduce",        "reduce_scatter", "all_gather",
-      "reduce_scatter", "all_reduce_control", "broadcast_control", "agree_on",       "finish"};
+  constexpr std::array<std::string_view, 13> names{"barrier",
+                                                   "broadcast",
+                                                   "all_reduce",
+                                                   "reduce_scatter",
+                                                   "all_gather",
+                                                   "reduce_scatter",
+                                                   "all_reduce_control",
+                                                   "broadcast_control",
+                                                   "agree_on",
+                                                   "split",
+                                                   "send",
+                                                   "receive",
+                                                   "finish"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -57,12 +79,13 @@ struct Call {
   Op op = Op::sum;
   std::size_t count = 0;
   std::size_t root = 0;
+  std::size_t peer = 0;  ///< The other end of a message, as a rank of the job.
   std::size_t senders = 0;
   std::size_t window_bytes = 0;
   std::span<const Range> bounds = {};  ///< Every rank's chunk of every part, part after part.
   std::string_view label = {};
   Where where = {};
-  std::uint64_t number = 0;  ///< Counts this rank's calls from 1.
+  std::uint64_t number = 0;  ///< Counts this rank's collectives on the group from 1.
   std::uint64_t fingerprint = 0;
 };
 
@@ -82,8 +105,10 @@ inline void check_op(const Call& call) {
   }
 }
 
+/// A `receive` has the fingerprint of the `send` that it expects.
 inline std::uint64_t fingerprint_of(const Call& call, bool with_label) {
-  std::uint64_t hash = static_cast<std::uint64_t>(call.kind) << 16U |
+  const Collective kind = call.kind == Collective::receive ? Collective::send : call.kind;
+  std::uint64_t hash = static_cast<std::uint64_t>(kind) << 16U |
                        static_cast<std::uint64_t>(call.dtype) << 8U |
                        static_cast<std::uint64_t>(call.op);
   const auto mix = [&](std::uint64_t value) { hash = scramble(hash + 1) ^ value; };
@@ -120,6 +145,11 @@ inline std::string describe_operation(const Call& call) {
     case Collective::broadcast_control:
       arguments = concat("root ", call.root);
       break;
+    case Collective::send:
+    case Collective::receive:
+      arguments =
+          concat(elements, call.kind == Collective::send ? " to" : " from", " rank ", call.peer);
+      break;
     default:
       break;
   }
@@ -143,8 +173,18 @@ inline std::string describe_call(const Call& call, bool with_layout = false) {
   return text;
 }
 
-/// "rank 2", "ranks 0 and 3" or "ranks 0, 2 to 6 and 9", from ranks in increasing order.
-inline std::string name_ranks(const std::vector<std::size_t>& ranks) {
+/// "rank 2 called barrier() at train.cpp:57"
+inline std::string describe_deed(std::size_t rank, const Call& call) {
+  return concat("rank ", rank, ' ', describe_call(call));
+}
+
+inline std::string name_call(const Call& call) {
+  return call.kind == Collective::receive ? "a receive" : concat("collective ", call.number);
+}
+
+/// "rank 2", "ranks 0 and 3" or "ranks 0, 2 to 6 and 9".
+inline std::string name_ranks(Ranks ranks) {
+  std::sort(ranks.begin(), ranks.end());
   std::vector<std::string> runs;
   for (std::size_t first = 0; first < ranks.size();) {
     std::size_t last = first;
@@ -165,8 +205,8 @@ inline std::string name_ranks(const std::vector<std::size_t>& ranks) {
   return text;
 }
 
-/// "rank 0 did this, ranks 1 to 3 did that", where `deeds[r]` is what rank r did.
-inline std::string name_sides(const std::vector<std::string_view>& deeds) {
+/// "rank 0 did this, ranks 1 to 3 did that", where `deeds[i]` is what `members[i]` did.
+inline std::string name_sides(const std::vector<std::string_view>& deeds, const Ranks& members) {
   constexpr std::size_t most_sides = 8;
   std::vector<std::pair<std::string_view, std::vector<std::size_t>>> sides;
   std::vector<std::size_t> others;
@@ -174,11 +214,11 @@ inline std::string name_sides(const std::vector<std::string_view>& deeds) {
     const auto side = std::find_if(sides.begin(), sides.end(),
                                    [&](const auto& known) { return known.first == deeds[rank]; });
     if (side != sides.end()) {
-      side->second.push_back(rank);
+      side->second.push_back(members[rank]);
     } else if (sides.size() < most_sides) {
-      sides.push_back({deeds[rank], {rank}});
+      sides.push_back({deeds[rank], {members[rank]}});
     } else {
-      others.push_back(rank);
+      others.push_back(members[rank]);
     }
   }
   std::string text;
@@ -190,9 +230,10 @@ inline std::string name_sides(const std::vector<std::string_view>& deeds) {
 
 inline std::string describe_timeout(const Call& call, std::size_t rank, double seconds,
                                     const std::vector<std::size_t>& missing) {
-  return concat("collective ", call.number, " timed out after ", seconds, " s: rank ", rank, ' ',
-                describe_call(call), ", but ", name_ranks(missing),
-                " never arrived. If ranks can be that far apart, raise CommOptions::timeout.");
+  return concat(name_call(call), " timed out after ", seconds, " s: ", describe_deed(rank, call),
+                ", but ", name_ranks(missing),
+                call.kind == Collective::receive ? " sent nothing" : " never arrived",
+                ". If ranks can be that far apart, raise CommOptions::timeout.");
 }
 
 }  // namespace lockstep::detail

@@ -16,9 +16,9 @@
 
 namespace lockstep {
 
-/// One rank's handle on all the ranks. Every rank must make the same calls in the same order; if
-/// they do not, or one of them fails, each gets an `Error` that says so. Every rank receives the
-/// same bits. Chunks are those of `chunk_bounds(whole.size(), size())`.
+/// One rank's handle on a group of ranks, at first all of them. Every rank must make the same calls
+/// in the same order; if they do not, or one of them fails, each gets an `Error` that says so.
+/// Every rank receives the same bits. Chunks are those of `chunk_bounds(whole.size(), size())`.
 template <class Backend>
 class Comm {
  public:
@@ -30,7 +30,8 @@ class Comm {
   int rank() const { return static_cast<int>(group_.rank()); }
   int size() const { return static_cast<int>(group_.size()); }
 
-  /// The bytes of this rank's data that its finished collectives have delivered to other ranks.
+  /// The bytes of this rank's data that its finished calls have delivered to other ranks. The
+  /// `Comm` of all the ranks counts those of its subgroups too.
   std::size_t bytes_sent() const { return group_.bytes_sent(); }
 
   /// Returns once every rank has called it.
@@ -70,6 +71,28 @@ class Comm {
     const std::vector<Range> bounds = chunk_bounds(whole.size(), group_.size());
     const std::array parts{detail::Group::Gathered{chunk.data(), whole.data(), bounds}};
     group_.all_gather(parts, dtype_of<T>, {}, where);
+  }
+
+  /// The group of the ranks that give the same `color`, numbered in the order of `key` and then of
+  /// their ranks here. It may be used until the launcher returns.
+  Comm split(int color, int key = 0, detail::Where where = {}) {
+    return Comm(group_.split(color, key, where));
+  }
+
+  /// Posts a copy of `values` to rank `to`, and returns at once. That rank must `receive` it.
+  template <class T, std::size_t Extent>
+  void send(std::span<T, Extent> values, int to, detail::Where where = {}) {
+    group_.send(values.data(), values.size(), dtype_of<std::remove_const_t<T>>,
+                static_cast<std::size_t>(to), {}, where);
+  }
+
+  /// Waits for the next message that rank `from` sent on this group, which must have the size and
+  /// type of `values`.
+  template <class T, std::size_t Extent>
+  void receive(std::span<T, Extent> values, int from, detail::Where where = {}) {
+    static_assert(!std::is_const_v<T>, "receive writes to its span");
+    group_.receive(values.data(), values.size(), dtype_of<T>, static_cast<std::size_t>(from), {},
+                   where);
   }
 
   // The same collectives, run by a helper thread while the caller goes on. Blocking or not, calls

@@ -8,9 +8,10 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <exception>
 #include <functional>
-#include <future>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -20,24 +21,13 @@
 
 #include "lockstep/comm/agreement.hpp"
 #include "lockstep/comm/call.hpp"
+#include "lockstep/comm/call_queue.hpp"
 #include "lockstep/comm/fold.hpp"
 #include "lockstep/comm/request.hpp"
 #include "lockstep/comm/transport.hpp"
 #include "lockstep/core/context.hpp"
-#include "lockstep/core/worker.hpp"
 
 namespace lockstep::detail {
-
-/// What the exception being handled says.
-inline std::string current_cause() {
-  try {
-    throw;
-  } catch (const std::exception& error) {
-    return error.what();
-  } catch (...) {
-    return "it threw something that is not a std::exception";
-  }
-}
 
 /// State that a higher layer keeps with a group, and that needs all the ranks one last time.
 class GroupExtension {
@@ -49,25 +39,29 @@ class GroupExtension {
 
 /// One rank's view of the ranks that work together. A `label` says what a call is for: it is
 /// compared between ranks and printed in errors. A call never ends, even by throwing, while a peer
-/// may still use its buffers. Once a group has failed, every call throws.
+/// may still use its buffers. Once any group of the job has failed, every call throws.
 class Group {
  public:
   using Gathered = Transport::Gathered;
   using Offered = Transport::Offered;
   using Visit = Transport::Visit;
 
-  Group(Transport& transport, const CommOptions& options)
-      : transport_(transport),
+  /// A subgroup is given the group of the whole `job`.
+  Group(Transport& transport, const CommOptions& options, Group* job = nullptr)
+      : job_(job != nullptr ? *job : *this),
+        transport_(transport),
         rank_(transport.rank()),
         size_(transport.size()),
         check_agreement_(options.check_agreement),
-        notes_(size_) {}
+        notes_(size_),
+        queue_(transport) {}
 
   std::size_t rank() const { return rank_; }
   std::size_t size() const { return size_; }
   bool remote() const { return transport_.remote(); }
 
   /// The elements that peers have needed from this rank, in bytes. Bookkeeping does not count.
+  /// The whole job's group counts its subgroups' too.
   std::size_t bytes_sent() const { return bytes_sent_.load(std::memory_order_relaxed); }
 
   /// Runs the rank's whole program, and then waits for the other ranks to end theirs.
@@ -75,13 +69,18 @@ class Group {
     try {
       program(*this);
       meet_at_end();
-      if (extension_) {
-        extension_->finish();
-        meet_at_end();
+      if (const auto message = transport_.unreceived()) {
+        fail_together(transport_,
+                      concat(*message, ", but rank ", rank_, " returned without receiving it."));
       }
+      finish_extension();
+      for (const Subgroup& subgroup : subgroups_) {
+        subgroup.group->finish_extension();
+      }
+      meet_at_end();
     } catch (...) {
       abort(current_cause());
-      drain();
+      queue().drain();
       throw;
     }
   }
@@ -230,25 +229,59 @@ class Group {
     }
   }
 
-  /// Runs `task`, which makes collective calls, on the rank's helper thread. Tasks run in order,
-  /// and a call from the rank's own thread waits for them, so calls keep the program's order. If
-  /// `task` throws, the group fails.
-  Request submit(std::function<void()> task) {
-    last_task_ = helper_.submit([this, task = std::move(task)]() mutable {
-      try {
-        std::exchange(task, nullptr)();  // What it captured must not last as long as the future.
-      } catch (...) {
-        abort(current_cause());
-        throw;
+  /// The group of the ranks that give the same `color`, in the order of `key` and then of this
+  /// group. It lasts as long as the job, and the same ranks in the same order are the same group.
+  Group& split(std::int64_t color, std::int64_t key, Where where = {}) {
+    const std::array mine{color, key};
+    Call call{.kind = Collective::split, .where = where};
+    perform(call, [&] { return transport_.meet(call, std::as_bytes(std::span{mine})); });
+    std::multimap<std::int64_t, std::size_t> by_key;
+    for (std::size_t peer = 0; peer < size_; ++peer) {
+      std::array<std::int64_t, 2> theirs{};
+      std::memcpy(theirs.data(), transport_.note(peer).data(), sizeof theirs);
+      if (theirs[0] == color) {
+        by_key.emplace(theirs[1], transport_.members()[peer]);
       }
-    });
-    return {last_task_, transport_};
+    }
+    Ranks members;
+    members.reserve(by_key.size());
+    for (const auto& member : by_key) {
+      members.push_back(member.second);
+    }
+    return job_.group_of(members);
   }
 
-  /// Ends every rank with an error that names this one and `cause`.
-  void abort(const std::string& cause) noexcept {
-    transport_.poison("rank " + std::to_string(rank_) + " failed: " + cause);
+  /// Posts a copy of the elements, and does not wait for them to be received.
+  void send(const void* data, std::size_t count, DType dtype, std::size_t to,
+            std::string_view label, Where where = {}) {
+    Call call = message(Collective::send, count, dtype, to, label, where);
+    perform(call, [&] {
+      transport_.send(call, data);
+      return true;
+    });
+    count_sent(count, dtype);
   }
+
+  /// Waits for the next message from `from`, whose count, type and label must be these.
+  void receive(void* data, std::size_t count, DType dtype, std::size_t from, std::string_view label,
+               Where where = {}) {
+    Call call = message(Collective::receive, count, dtype, from, label, where);
+    perform(call, [&] {
+      if (const auto sent = transport_.receive(call, data)) {
+        fail_together(transport_,
+                      concat("a message differs between its ends: ", *sent, ", and ",
+                             describe_deed(transport_.job_rank(), call),
+                             ". Messages between two ranks are received in the order sent."));
+      }
+      return true;
+    });
+  }
+
+  /// Runs `task`, which makes calls on any group, on the rank's helper thread. See `CallQueue`.
+  Request submit(std::function<void()> task) { return queue().submit(std::move(task)); }
+
+  /// Ends every rank of the job with an error that names this one and `cause`.
+  void abort(const std::string& cause) noexcept { queue().abort(cause); }
 
  private:
   struct Layout {
@@ -256,22 +289,59 @@ class Group {
     std::size_t mine = 0;  // Elements in this rank's chunks.
   };
 
+  struct Subgroup {
+    std::unique_ptr<Transport> transport;
+    std::unique_ptr<Group> group;
+  };
+
+  CallQueue& queue() const { return job_.queue_; }
+
+  Group& group_of(const Ranks& members) {
+    if (members == transport_.members()) {
+      return *this;
+    }
+    for (const Subgroup& subgroup : subgroups_) {
+      if (members == subgroup.transport->members()) {
+        return *subgroup.group;
+      }
+    }
+    auto transport = transport_.subgroup(members);
+    auto group =
+        std::make_unique<Group>(*transport, CommOptions{.check_agreement = check_agreement_}, this);
+    return *subgroups_.emplace_back(Subgroup{std::move(transport), std::move(group)}).group;
+  }
+
+  Call message(Collective kind, std::size_t count, DType dtype, std::size_t peer,
+               std::string_view label, Where where) const {
+    if (peer >= size_ || peer == rank_) {
+      fail(collective_name(kind), " at ", where.text(), ": rank ", rank_, " of ", size_,
+           " named rank ", static_cast<std::ptrdiff_t>(peer),
+           ", but the other end must be another rank of the group");
+    }
+    return {.kind = kind,
+            .dtype = dtype,
+            .count = count,
+            .peer = transport_.members()[peer],
+            .label = label,
+            .where = where};
+  }
+
+  void finish_extension() {
+    if (extension_) {
+      extension_->finish();
+    }
+  }
+
   void meet_at_end() {
     Call call{.kind = Collective::finish};
     perform(call, [&] { return transport_.meet(call, {}); });
   }
 
-  void drain() {
-    if (context().lane != Lane::network && last_task_.valid()) {
-      Request(std::exchange(last_task_, {}), transport_).settle();
-    }
-  }
-
   /// `communicate` returns whether the ranks' calls agreed.
   template <class Communicate>
   void perform(Call& call, const Communicate& communicate) {
-    drain();
-    call.number = ++calls_;
+    queue().drain();
+    call.number = call.kind == Collective::send || call.kind == Collective::receive ? 0 : ++calls_;
     call.fingerprint = fingerprint_of(call, check_agreement_);
     std::string name;
     if (context().timeline != nullptr) {
@@ -361,8 +431,12 @@ class Group {
 
   void count_sent(std::size_t count, DType dtype) {
     bytes_sent_.fetch_add(count * size_of(dtype), std::memory_order_relaxed);
+    if (&job_ != this) {
+      job_.count_sent(count, dtype);
+    }
   }
 
+  Group& job_;
   Transport& transport_;
   std::size_t rank_;
   std::size_t size_;
@@ -370,9 +444,9 @@ class Group {
   std::uint64_t calls_ = 0;
   std::atomic<std::size_t> bytes_sent_ = 0;
   std::vector<const void*> notes_;
-  std::shared_future<void> last_task_;
   std::shared_ptr<GroupExtension> extension_;
-  Worker helper_{Lane::network};
+  std::vector<Subgroup> subgroups_;  // These two are used only in the group of the whole job.
+  CallQueue queue_;
 };
 
 }  // namespace lockstep::detail

@@ -16,9 +16,9 @@
 
 #include "lockstep/comm/comm.hpp"
 #include "lockstep/comm/launcher.hpp"
-#include "lockstep/comm/mpi_mailbox.hpp"
-#include "lockstep/comm/mpi_polling.hpp"
-#include "lockstep/comm/mpi_transport.hpp"
+#include "lockstep/comm/mpi/mailbox.hpp"
+#include "lockstep/comm/mpi/polling.hpp"
+#include "lockstep/comm/mpi/transport.hpp"
 
 namespace lockstep {
 
@@ -151,7 +151,8 @@ inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& p
   const double time_to_start = std::max(options.timeout, 30.0);
   const auto mailbox = std::make_shared<Mailbox>(duplicate(host, time_to_start));
   const Override fresh(context(), context_for_rank(mailbox->rank(), context().random.seed));
-  MpiTransport transport(*mailbox, options.timeout, message_bytes);
+  MpiJob job(*mailbox);
+  MpiTransport transport(job, all_ranks(mailbox->size()), options.timeout, message_bytes);
   std::exception_ptr thrown;
   try {
     transport.introduce(time_to_start);
@@ -159,9 +160,9 @@ inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& p
   } catch (...) {
     thrown = std::current_exception();
   }
-  transport.say_farewell();
+  job.say_farewell();
   // A rank that caused a timeout has had its time already.
-  close_mailbox(mailbox, transport.timed_out() ? 1.0 : std::max(options.timeout, 1.0));
+  close_mailbox(mailbox, job.timed_out() ? 1.0 : std::max(options.timeout, 1.0));
   if (thrown) {
     std::rethrow_exception(thrown);
   }

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 namespace detail {
-class Group;
+class CallQueue;
 }
 
 /// A collective that is under way. Leave its buffers alone until `wait` returns.
@@ -37,7 +37,7 @@ class [[nodiscard]] Request {
   }
 
  private:
-  friend class detail::Group;
+  friend class detail::CallQueue;
 
   Request(std::shared_future<void> done, detail::Transport& transport)
       : done_(std::move(done)), transport_(&transport) {}

@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "lockstep/comm/comm.hpp"
-#include "lockstep/comm/thread_transport.hpp"
-#include "lockstep/comm/thread_world.hpp"
+#include "lockstep/comm/threads/transport.hpp"
+#include "lockstep/comm/threads/world.hpp"
 #include "lockstep/core/pool.hpp"
 
 namespace lockstep {
@@ -66,17 +66,17 @@ inline void launch_threads(int size, const std::function<void(Group&)>& program,
       context() = context_for_rank(rank, seed);
       context().threads = threads;
       context().cores = cores;
-      ThreadTransport transport(world, rank, options.timeout);
+      ThreadTransport transport(world, all_ranks(world.size()), rank, options.timeout);
       try {
         Group(transport, options).run(program);
       } catch (...) {
-        if (transport.failed_first()) {
+        if (world.failed_first(rank)) {
           first_thrown = std::current_exception();
         }
         throw;
       }
     } catch (const std::exception& error) {
-      world.poison(concat("rank ", rank, " failed: ", error.what()));
+      world.poison(rank, concat("rank ", rank, " failed: ", error.what()));
     }
   };
 

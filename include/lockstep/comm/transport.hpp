@@ -8,12 +8,16 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "lockstep/comm/call.hpp"
 #include "lockstep/core/error.hpp"
@@ -22,7 +26,8 @@
 namespace lockstep {
 
 struct CommOptions {
-  /// Seconds that a rank waits for the others to reach a collective. It may be infinite.
+  /// Seconds that a rank waits for the others to reach a collective, or for a message. It may be
+  /// infinite.
   double timeout = 600;
   /// Whether ranks compare their models, their optimizers' settings and what each collective is
   /// for. Operations, counts, types and roots cost nothing to compare, so they always are.
@@ -60,7 +65,7 @@ inline void copy_elements(void* to, const void* from, std::size_t count, DType d
   }
 }
 
-/// The first thing that went wrong in a group. It never changes once set.
+/// The first thing that went wrong in a job. It never changes once set.
 class Failure {
  public:
   /// Returns whether this was the first.
@@ -89,8 +94,9 @@ class Failure {
   std::atomic<bool> happened_ = false;
 };
 
-/// One rank's connection to the others. Each operation meets them first. If their calls differ, it
-/// moves nothing and returns false, on every rank. If the group has failed, it throws.
+/// One rank's connection to the others of a group. Each collective meets them first. If their calls
+/// differ, it moves nothing and returns false, on every rank. If the job has failed, it throws.
+/// A rank makes one call at a time, whichever group it is on.
 class Transport {
  public:
   /// `bounds[r]` is the part of `whole` that rank r supplies. `mine` may be its place in `whole`.
@@ -110,13 +116,25 @@ class Transport {
   using Visit =
       std::function<void(std::size_t part, Range window, std::span<const void* const> copies)>;
 
-  Transport() = default;
+  /// `members` are ranks of the job, in the group's order. `job_rank` is one of them.
+  Transport(Ranks members, std::size_t job_rank)
+      : members_(std::move(members)),
+        rank_(static_cast<std::size_t>(std::find(members_.begin(), members_.end(), job_rank) -
+                                       members_.begin())) {
+    for (const std::size_t member : members_) {
+      id_ = scramble(id_ + 1) ^ member;
+    }
+  }
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  virtual std::size_t rank() const = 0;
-  virtual std::size_t size() const = 0;
+  std::size_t rank() const { return rank_; }
+  std::size_t size() const { return members_.size(); }
+  const Ranks& members() const { return members_; }
+  std::size_t job_rank() const { return members_[rank_]; }
+  /// Tells groups apart, and is the same on all their members.
+  std::uint64_t id() const { return id_; }
   virtual bool remote() const = 0;
 
   virtual bool meet(const Call& call, Bytes note) = 0;
@@ -128,11 +146,27 @@ class Transport {
   virtual bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) = 0;
   virtual bool all_reduce(const Call& call, void* data) = 0;
 
-  /// Fails the group, unless it has failed already. Any thread may call it.
+  /// The connection to another group of this job. Each of its members asks once.
+  virtual std::unique_ptr<Transport> subgroup(Ranks members) = 0;
+
+  /// Posts a copy of `data` to `call.peer`, and waits for nothing.
+  virtual void send(const Call& call, const void* data) = 0;
+  /// Waits for the next message from `call.peer`. If it is not what the call expects, this moves
+  /// nothing and returns the description of its `send`.
+  virtual std::optional<std::string> receive(const Call& call, void* data) = 0;
+  /// The description of a `send` to this rank, on any group, that it has not received.
+  virtual std::optional<std::string> unreceived() = 0;
+
+  /// Fails the job, unless it has failed already. Any thread may call it.
   virtual void poison(const std::string& message) = 0;
 
   /// Says that the rank's own thread is idle until its helper thread is done.
   virtual void hurry(bool /*idle*/) {}
+
+ private:
+  Ranks members_;
+  std::size_t rank_;
+  std::uint64_t id_ = 0;
 };
 
 }  // namespace detail

@@ -3,28 +3,34 @@
 // Collectives between threads. Nothing is sent: at the meeting each rank lends the others the
 // address of its buffer, they work on it where it is, and it waits until they have all let go.
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lockstep/comm/fold.hpp"
-#include "lockstep/comm/thread_world.hpp"
+#include "lockstep/comm/threads/world.hpp"
 #include "lockstep/comm/transport.hpp"
 
 namespace lockstep::detail {
 
 class ThreadTransport final : public Transport {
  public:
-  ThreadTransport(ThreadWorld& world, std::size_t rank, double timeout)
-      : world_(world), rank_(rank), timeout_(timeout), copies_(size()), results_(size()) {}
+  ThreadTransport(ThreadWorld& world, Ranks members, std::size_t job_rank, double timeout)
+      : Transport(std::move(members), job_rank),
+        world_(world),
+        slots_(world.slots_of(*this)),
+        whole_job_(this->members() == all_ranks(world.size())),
+        timeout_(timeout),
+        copies_(size()),
+        results_(size()) {}
 
-  std::size_t rank() const override { return rank_; }
-  std::size_t size() const override { return world_.size(); }
   bool remote() const override { return false; }
 
   bool meet(const Call& call, Bytes note) override { return arrive(call, note, Stage::done); }
@@ -38,7 +44,7 @@ class ThreadTransport final : public Transport {
       for (std::size_t index = 0; index < parts.size(); ++index) {
         for (std::size_t step = 0; step < size(); ++step) {
           const std::size_t peer =
-              (rank_ + step) % size();  // So that no rank is read by all at once.
+              (rank() + step) % size();  // So that no rank is read by all at once.
           const Range chunk = parts[index].bounds[peer];
           if (!chunk.empty()) {
             copy_elements(element_at(parts[index].whole, chunk.begin, call.dtype),
@@ -52,7 +58,7 @@ class ThreadTransport final : public Transport {
   bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) override {
     return borrow(call, parts.data(), [&] {
       for (std::size_t index = 0; index < parts.size(); ++index) {
-        const Range chunk = parts[index].bounds[rank_];
+        const Range chunk = parts[index].bounds[rank()];
         if (chunk.empty()) {
           continue;
         }
@@ -72,18 +78,48 @@ class ThreadTransport final : public Transport {
       for (std::size_t peer = 0; peer < size(); ++peer) {
         copies_[peer] = results_[peer] = lent_by<void>(peer);
       }
-      fold_ranks(copies_, results_, chunk_at(call.count, size(), rank_), call.dtype, call.op);
+      fold_ranks(copies_, results_, chunk_at(call.count, size(), rank()), call.dtype, call.op);
     });
   }
 
-  void poison(const std::string& message) override {
-    if (world_.poison(message)) {
-      failed_first_ = true;
-    }
+  std::unique_ptr<Transport> subgroup(Ranks members) override {
+    return std::make_unique<ThreadTransport>(world_, std::move(members), job_rank(), timeout_);
   }
 
-  /// Whether the group's failure came from this rank.
-  bool failed_first() const { return failed_first_; }
+  void send(const Call& call, const void* data) override {
+    world_.failure().throw_if_happened();
+    auto contents = std::make_unique<Scratch<std::byte>>(call.count * size_of(call.dtype));
+    copy_elements(contents->data(), data, call.count, call.dtype);
+    world_.inboxes().post(call.peer, {{job_rank(), id()},
+                                      call.fingerprint,
+                                      describe_deed(job_rank(), call),
+                                      std::move(contents)});
+    world_.wake_sleepers();
+  }
+
+  std::optional<std::string> receive(const Call& call, void* data) override {
+    const Inboxes::Route route{call.peer, id()};
+    const auto came = [&] { return world_.inboxes().has(job_rank(), route); };
+    const Wait wait{call, job_rank(), true,
+                    [&] { return came() ? std::nullopt : std::optional(call.peer); }};
+    if (!world_.arrive_and_wait([&] { return came() || world_.failure().happened(); }, timeout_,
+                                yielder_, &wait)) {
+      poison(describe_timeout(call, job_rank(), timeout_, {call.peer}));
+    }
+    world_.failure().throw_if_happened();
+    const Inboxes::Message message = world_.inboxes().take(job_rank(), route);
+    if (message.fingerprint != call.fingerprint) {
+      return message.description;
+    }
+    copy_elements(data, message.contents->data(), call.count, call.dtype);
+    return {};
+  }
+
+  std::optional<std::string> unreceived() override {
+    return world_.inboxes().describe_oldest(job_rank());
+  }
+
+  void poison(const std::string& message) override { world_.poison(job_rank(), message); }
 
  private:
   /// How far a rank is in a meeting. Only while `borrowing` may it touch another's buffer.
@@ -91,7 +127,7 @@ class ThreadTransport final : public Transport {
   static constexpr double forever = std::numeric_limits<double>::infinity();
 
   std::uint64_t state(Stage stage) const { return 4 * meeting_ + static_cast<unsigned>(stage); }
-  ThreadWorld::Slot& slot(std::size_t peer) const { return world_.slot(peer, meeting_); }
+  ThreadWorld::Slot& slot(std::size_t peer) const { return slots_[2 * peer + meeting_ % 2]; }
   bool arrived(std::size_t peer) const { return slot(peer).state >= state(Stage::borrowing); }
 
   template <class T>
@@ -104,7 +140,7 @@ class ThreadTransport final : public Transport {
   bool arrive(const Call& call, Bytes note, Stage stage) {
     world_.failure().throw_if_happened();
     ++meeting_;
-    ThreadWorld::Slot& mine = slot(rank_);
+    ThreadWorld::Slot& mine = slot(rank());
     copy_elements(mine.note.data(), note.data(), note.size(), DType::uint8);
     mine.note_size = note.size();
     mine.fingerprint = call.fingerprint;
@@ -113,16 +149,22 @@ class ThreadTransport final : public Transport {
     std::size_t present = 0;
     bool agreed = true;
     const auto all_present = [&] {
-      for (; present < size() && (present == rank_ || arrived(present)); ++present) {
-        agreed = agreed && (present == rank_ || slot(present).fingerprint == call.fingerprint);
+      for (; present < size() && (present == rank() || arrived(present)); ++present) {
+        agreed = agreed && (present == rank() || slot(present).fingerprint == call.fingerprint);
       }
       return present == size();
     };
     // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
     const double seconds = call.kind == Collective::finish ? forever : timeout_;
+    const Wait wait{call, job_rank(), !whole_job_, [this] {
+                      const Ranks ranks = missing();
+                      return ranks.empty() ? std::nullopt : std::optional(ranks.front());
+                    }};
     if (!world_.arrive_and_wait([&] { return all_present() || world_.failure().happened(); },
-                                seconds, yielder_)) {
-      time_out(call);
+                                seconds, yielder_, &wait)) {
+      if (const Ranks ranks = missing(); !ranks.empty()) {
+        poison(describe_timeout(call, job_rank(), timeout_, ranks));
+      }
     }
     // A rank that gives up records a failure first, then waits for those that are borrowing. One
     // that starts borrowing later sees the failure here, and so never touches a buffer.
@@ -133,22 +175,21 @@ class ThreadTransport final : public Transport {
     return agreed;
   }
 
-  void time_out(const Call& call) {
-    std::vector<std::size_t> missing;
+  /// The ranks of the job that have not come to this meeting.
+  Ranks missing() const {
+    Ranks ranks;
     for (std::size_t peer = 0; peer < size(); ++peer) {
       if (!arrived(peer)) {
-        missing.push_back(peer);
+        ranks.push_back(members()[peer]);
       }
     }
-    if (!missing.empty()) {
-      poison(describe_timeout(call, rank_, timeout_, missing));
-    }
+    return ranks;
   }
 
   /// Waits until no rank is borrowing, and returns whether all did their share. Neither a failure
   /// nor the timeout may cut this short, since the caller is free to destroy its buffer afterwards.
   bool let_go(Stage stage) {
-    slot(rank_).state = state(stage);
+    slot(rank()).state = state(stage);
     std::size_t peer = 0;
     bool complete = true;
     const auto all_let_go = [&] {
@@ -178,11 +219,11 @@ class ThreadTransport final : public Transport {
   }
 
   ThreadWorld& world_;
-  std::size_t rank_;
+  ThreadWorld::Slot* slots_;
+  bool whole_job_;
   double timeout_;
   std::uint64_t meeting_ = 0;
   Yielder yielder_;
-  std::atomic<bool> failed_first_ = false;
   std::vector<const void*> copies_;
   std::vector<void*> results_;
 };

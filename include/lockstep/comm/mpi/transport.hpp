@@ -9,12 +9,14 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "lockstep/comm/fold.hpp"
-#include "lockstep/comm/mpi_meetings.hpp"
-#include "lockstep/comm/rounds.hpp"
+#include "lockstep/comm/mpi/meetings.hpp"
+#include "lockstep/comm/mpi/rounds.hpp"
 #include "lockstep/core/storage.hpp"
 
 namespace lockstep::detail {
@@ -24,11 +26,17 @@ inline constexpr std::size_t mpi_message_bytes = std::size_t{1} << 20U;
 
 class MpiTransport final : public MpiMeetings {
  public:
-  MpiTransport(Mailbox& mailbox, double timeout, std::size_t message_bytes)
-      : MpiMeetings(mailbox, timeout), message_bytes_(message_bytes), copies_(size()) {}
+  MpiTransport(MpiJob& job, Ranks members, double timeout, std::size_t message_bytes)
+      : MpiMeetings(job, std::move(members), timeout),
+        message_bytes_(message_bytes),
+        copies_(size()) {}
+
+  std::unique_ptr<Transport> subgroup(Ranks members) override {
+    return std::make_unique<MpiTransport>(job(), std::move(members), timeout(), message_bytes_);
+  }
 
   bool all_gather(const Call& call, std::span<const Gathered> parts) override {
-    const Turn turn(*this);
+    const Turn turn(job());
     const std::vector<Parcels> rounds = plan(call, parts, message_bytes_);
     if (!arrive(call, {})) {
       return false;
@@ -38,7 +46,7 @@ class MpiTransport final : public MpiMeetings {
   }
 
   bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) override {
-    const Turn turn(*this);
+    const Turn turn(job());
     const std::vector<Parcels> rounds = plan(call, parts, call.window_bytes / depth);
     const Scratch<std::byte> staging(staging_bytes(call, rounds));
     if (!arrive(call, {})) {
@@ -49,7 +57,7 @@ class MpiTransport final : public MpiMeetings {
   }
 
   bool all_reduce(const Call& call, void* data) override {
-    const Turn turn(*this);
+    const Turn turn(job());
     const std::vector<Range> bounds = chunk_bounds(call.count, size());
     const std::array offered{Offered{data, bounds}};
     const std::vector<Parcels> rounds = plan<Offered>(call, offered, default_window_bytes / depth);
@@ -107,8 +115,9 @@ class MpiTransport final : public MpiMeetings {
         for (std::size_t step = 1; step < size(); ++step) {
           const std::size_t peer = (rank() + step) % size();
           const Range theirs = parcel.in(part.bounds[peer]);
-          receive(element_at(part.whole, theirs.begin, call.dtype), theirs, call, peer, transfers);
-          send(source, mine, call, peer, transfers);
+          start_receive(element_at(part.whole, theirs.begin, call.dtype), theirs, call, peer,
+                        transfers);
+          start_send(source, mine, call, peer, transfers);
         }
         copy_elements(element_at(part.whole, mine.begin, call.dtype), source, mine.size(),
                       call.dtype);
@@ -131,12 +140,13 @@ class MpiTransport final : public MpiMeetings {
         for (std::size_t step = 1; step < size(); ++step) {
           const std::size_t peer = (rank() + step) % size();
           if (peer < call.senders) {
-            receive(staged(round, peer, parcel), parcel.in(part.bounds[rank()]), call, peer,
-                    transfers);
+            start_receive(staged(round, peer, parcel), parcel.in(part.bounds[rank()]), call, peer,
+                          transfers);
           }
           if (rank() < call.senders) {
             const Range theirs = parcel.in(part.bounds[peer]);
-            send(element_at(part.whole, theirs.begin, call.dtype), theirs, call, peer, transfers);
+            start_send(element_at(part.whole, theirs.begin, call.dtype), theirs, call, peer,
+                       transfers);
           }
         }
       }
@@ -158,21 +168,23 @@ class MpiTransport final : public MpiMeetings {
     pipeline(call, rounds.size(), post, use);
   }
 
-  void send(const void* data, Range elements, const Call& call, std::size_t peer,
-            Transfers& transfers) {
+  void start_send(const void* data, Range elements, const Call& call, std::size_t peer,
+                  Transfers& transfers) {
     if (!elements.empty() && !withdrew(peer)) {
       transfers.push_back({.peer = peer});
       MPI_Isend(data, static_cast<int>(elements.size() * size_of(call.dtype)), MPI_BYTE,
-                static_cast<int>(peer), data_tag, mailbox().comm(), &transfers.back().request);
+                static_cast<int>(members()[peer]), data_tag, mailbox().comm(),
+                &transfers.back().request);
     }
   }
 
-  void receive(void* data, Range elements, const Call& call, std::size_t peer,
-               Transfers& transfers) {
+  void start_receive(void* data, Range elements, const Call& call, std::size_t peer,
+                     Transfers& transfers) {
     if (!elements.empty() && !withdrew(peer)) {
       transfers.push_back({.peer = peer, .receiving = true});
       MPI_Irecv(data, static_cast<int>(elements.size() * size_of(call.dtype)), MPI_BYTE,
-                static_cast<int>(peer), data_tag, mailbox().comm(), &transfers.back().request);
+                static_cast<int>(members()[peer]), data_tag, mailbox().comm(),
+                &transfers.back().request);
     }
   }
 
@@ -192,7 +204,9 @@ class MpiTransport final : public MpiMeetings {
         }
       }
     }();
-    throw_if_any_withdrew();
+    if (any_withdrew()) {
+      job().throw_if_failed();
+    }
   }
 
   bool any_withdrew() const {
@@ -205,7 +219,6 @@ class MpiTransport final : public MpiMeetings {
   }
 
   void complete(const Call& call, Transfers& transfers) {
-    const double seconds = std::max(timeout(), 2.0);  // Time for word of a withdrawal to come.
     for (Transfer& transfer : transfers) {
       const auto over = [&] {
         if (all_complete({&transfer.request, 1})) {
@@ -214,11 +227,7 @@ class MpiTransport final : public MpiMeetings {
         mailbox().poll();
         return withdrew(transfer.peer);
       };
-      if (!poll_until(over, seconds, [&] { return stay_awake(); })) {
-        end_mpi_job(concat("collective ", call.number, " timed out after ", seconds, " s: rank ",
-                           rank(), ' ', describe_call(call), ", but rank ", transfer.peer,
-                           " fell silent in the middle of it. Ending the job."));
-      }
+      finish_transfer(call, members()[transfer.peer], over);
       if (transfer.request == MPI_REQUEST_NULL) {
         continue;
       }

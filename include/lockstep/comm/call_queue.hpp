@@ -1,0 +1,66 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <future>
+#include <string>
+#include <utility>
+
+#include "lockstep/comm/request.hpp"
+#include "lockstep/comm/transport.hpp"
+#include "lockstep/core/context.hpp"
+#include "lockstep/core/worker.hpp"
+
+namespace lockstep::detail {
+
+/// What the exception being handled says.
+inline std::string current_cause() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "it threw something that is not a std::exception";
+  }
+}
+
+/// Keeps one rank's calls in the program's order, on all of its groups, although some of them run
+/// on its helper thread.
+class CallQueue {
+ public:
+  explicit CallQueue(Transport& transport) : transport_(transport) {}
+
+  /// Runs `task`, which makes collective calls, on the rank's helper thread. Tasks run in order,
+  /// and a call from the rank's own thread waits for them, so calls keep the program's order. If
+  /// `task` throws, the job fails.
+  Request submit(std::function<void()> task) {
+    last_task_ = helper_.submit([this, task = std::move(task)]() mutable {
+      try {
+        std::exchange(task, nullptr)();  // What it captured must not last as long as the future.
+      } catch (...) {
+        abort(current_cause());
+        throw;
+      }
+    });
+    return {last_task_, transport_};
+  }
+
+  /// Ends every rank with an error that names this one and `cause`.
+  void abort(const std::string& cause) noexcept {
+    transport_.poison("rank " + std::to_string(transport_.job_rank()) + " failed: " + cause);
+  }
+
+  /// Waits for the tasks, unless it is called by one of them.
+  void drain() {
+    if (context().lane != Lane::network && last_task_.valid()) {
+      Request(std::exchange(last_task_, {}), transport_).settle();
+    }
+  }
+
+ private:
+  Transport& transport_;
+  std::shared_future<void> last_task_;
+  Worker helper_{Lane::network};
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "lockstep/comm/comm.hpp"
+
+namespace lockstep {
+
+/// How many ranks lie along each axis. Those that are left over are data-parallel.
+struct MeshShape {
+  int pipeline = 1;    ///< Stages that each hold some of the layers.
+  int tensor = 1;      ///< Ranks that share each layer.
+  int shard_size = 0;  ///< Data-parallel ranks that shard one copy of the model; 0 for all.
+};
+
+namespace detail {
+
+/// The length of the data axis. Fails if `world` ranks cannot take this shape.
+inline int data_ranks(int world, const MeshShape& shape) {
+  if (shape.pipeline < 1 || shape.tensor < 1 || world % shape.pipeline != 0 ||
+      world / shape.pipeline % shape.tensor != 0) {
+    fail("a world of ", world, " ranks is not a multiple of ", shape.pipeline,
+         " pipeline stages x ", shape.tensor, " tensor-parallel ranks");
+  }
+  const int data = world / shape.pipeline / shape.tensor;
+  if (shape.shard_size < 0 || (shape.shard_size > 0 && data % shape.shard_size != 0)) {
+    fail("a shard size of ", shape.shard_size, " does not divide the ", data,
+         " data-parallel ranks");
+  }
+  return data;
+}
+
+}  // namespace detail
+
+/// The ranks laid out as [pipeline, data, tensor], so that those which talk most are neighbours,
+/// and most likely on one machine. Each member is this rank's group along one axis.
+template <class Backend>
+class Mesh {
+ public:
+  /// Every rank of `world` must call it, with the same shape.
+  Mesh(Comm<Backend>& world, const MeshShape& shape, detail::Where where = {})
+      : Mesh(world, shape, checked_data_ranks(world, shape, where), where) {}
+
+  Comm<Backend> tensor;    ///< Holds the slices of the same layers, and reads the same samples.
+  Comm<Backend> data;      ///< Holds the same weights, and reads different samples.
+  Comm<Backend> pipeline;  ///< Holds the layers in order, and reads the same samples.
+  Comm<Backend> shards;    ///< The part of `data` that holds one copy of those weights.
+  Comm<Backend> replicas;  ///< The part of `data` that holds the same shard of them.
+
+ private:
+  Mesh(Comm<Backend>& world, const MeshShape& shape, int data_ranks, detail::Where where)
+      : tensor(world.split(world.rank() / shape.tensor, 0, where)),
+        data(world.split(world.rank() / (data_ranks * shape.tensor) * shape.tensor + tensor.rank(),
+                         0, where)),
+        pipeline(world.split(world.rank() % (data_ranks * shape.tensor), 0, where)),
+        shards(data.split(shape.shard_size == 0 ? 0 : data.rank() / shape.shard_size, 0, where)),
+        replicas(data.split(shards.rank(), 0, where)) {}
+
+  static int checked_data_ranks(Comm<Backend>& world, const MeshShape& shape, detail::Where where) {
+    world.group().agree_on("the mesh",
+                           detail::concat("pipeline ", shape.pipeline, "\ntensor ", shape.tensor,
+                                          "\nshard_size ", shape.shard_size),
+                           where);
+    return detail::data_ranks(world.size(), shape);
+  }
+};
+
+}  // namespace lockstep

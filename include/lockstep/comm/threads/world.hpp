@@ -1,0 +1,163 @@
+#pragma once
+
+// What the threads of one `launch` share: slots to post in, inboxes, a failure, and a place to
+// sleep. Every atomic here is sequentially consistent, and the arguments below rely on it.
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/comm/deadlock.hpp"
+#include "lockstep/comm/threads/inboxes.hpp"
+#include "lockstep/comm/transport.hpp"
+#include "lockstep/comm/waiting.hpp"
+#include "lockstep/core/context.hpp"
+
+namespace lockstep::detail {
+
+class ThreadWorld {
+ public:
+  /// Only its rank writes to a slot. A short note shares a cache line with the state, so that
+  /// seeing a peer arrive and reading its note is one transfer between cores.
+  struct alignas(2 * cache_line) Slot {
+    std::atomic<std::uint64_t> state = 0;
+    std::uint64_t fingerprint = 0;
+    std::size_t note_size = 0;
+    alignas(std::uint64_t) std::array<std::byte, note_limit> note;
+  };
+
+  explicit ThreadWorld(std::size_t size)
+      : size_(size), core_each_(size <= usable_cores()), inboxes_(size), waits_(size) {}
+
+  std::size_t size() const { return size_; }
+
+  /// Two slots for each member of a group, which its meetings use in turn. A rank can only come
+  /// back to one after the meeting between, which proves that every peer has finished with it.
+  Slot* slots_of(const Transport& group) {
+    const std::lock_guard lock(mutex_);
+    return slots_.try_emplace(group.id(), 2 * group.size()).first->second.data();
+  }
+
+  Inboxes& inboxes() { return inboxes_; }
+  const Failure& failure() const { return failure_; }
+
+  /// Whether the job's failure came from `rank`.
+  bool failed_first(std::size_t rank) const { return failed_first_ == rank; }
+
+  void poison(std::size_t rank, const std::string& message) {
+    if (failure_.record(message)) {
+      failed_first_ = rank;
+    }
+    wake();
+  }
+
+  /// Call it after posting anything that another rank may be waiting for.
+  void wake_sleepers() {
+    if (sleepers_ > 0) {
+      wake();
+    }
+  }
+
+  /// Waits until `ready()`, or returns false after `seconds`. The caller has just posted its own
+  /// part of that condition, so it may be the last, and then it wakes the rest. A `wait` that
+  /// is part of a deadlock fails the job.
+  template <class Ready>
+  bool arrive_and_wait(const Ready& ready, double seconds, Yielder& yielder,
+                       const Wait* wait = nullptr) {
+    if (ready()) {
+      wake_sleepers();
+      return true;
+    }
+    const Timed timed(Activity::waiting, "wait for ranks");
+    // A helper thread shares its core with its rank, so it never spins.
+    if (core_each_ && context().lane == Lane::main && spin(ready, yielder)) {
+      return true;
+    }
+    return sleep(ready, seconds, wait);
+  }
+
+ private:
+  bool sleep(const std::function<bool()>& ready, double seconds, const Wait* wait) {
+    const auto deadline = WaitClock::now() + wait_duration(seconds);
+    std::unique_lock lock(mutex_);
+    std::optional<Override<const Wait*>> listed;
+    if (wait != nullptr) {
+      listed.emplace(waits_[wait->rank], wait);
+    }
+    ++sleepers_;
+    CycleTimer timer;
+    while (wait != nullptr && wait->suspicious && timer.next() < deadline &&
+           !changed_.wait_until(lock, timer.next(), ready)) {
+      if (timer.due()) {
+        fail_if_deadlocked(wait->rank);
+      }
+    }
+    const bool in_time = changed_.wait_until(lock, deadline, ready);
+    --sleepers_;
+    return in_time;
+  }
+
+  /// The caller holds the lock, so no rank that is listed can leave its wait meanwhile.
+  void fail_if_deadlocked(std::size_t first) {
+    std::string chain;
+    std::size_t rank = first;
+    for (std::size_t links = 0; links < size_ && waits_[rank] != nullptr; ++links) {
+      const std::optional<std::size_t> peer = waits_[rank]->awaited();
+      if (!peer) {
+        return;
+      }
+      chain += (chain.empty() ? "" : "; ") + waits_[rank]->describe(*peer);
+      rank = *peer;
+      if (rank == first) {
+        failure_.record(describe_deadlock(chain));
+        changed_.notify_all();
+        return;
+      }
+    }
+  }
+
+  template <class Ready>
+  static bool spin(const Ready& ready, Yielder& yielder) {
+    for (int turn = 0; turn < 256; ++turn) {
+      relax_core();
+      if (ready()) {
+        return true;
+      }
+    }
+    const auto start = WaitClock::now();
+    while (WaitClock::now() - start < spin_time && yielder.yield()) {
+      if (ready()) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void wake() {
+    // Taking the lock waits out a sleeper that has tested its condition but is not yet asleep.
+    mutex_.lock();
+    mutex_.unlock();
+    changed_.notify_all();
+  }
+
+  std::size_t size_;
+  bool core_each_;
+  std::map<std::uint64_t, std::vector<Slot>> slots_;
+  Inboxes inboxes_;
+  std::vector<const Wait*> waits_;  // Of the ranks that are asleep.
+  Failure failure_;
+  std::atomic<std::size_t> failed_first_ = SIZE_MAX;
+  std::atomic<std::size_t> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+}  // namespace lockstep::detail
