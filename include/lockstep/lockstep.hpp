@@ -18,5 +18,7 @@
 #include "lockstep/optim/adamw8.hpp"
 #include "lockstep/optim/schedule.hpp"
 #include "lockstep/optim/sgd.hpp"
+#include "lockstep/plan/fit.hpp"
+#include "lockstep/plan/forecast.hpp"
 #include "lockstep/plan/paper.hpp"
 #include "lockstep/plan/plan.hpp"

@@ -14,7 +14,7 @@ namespace {
 struct Trial {
   GPT2Config config;
   bool recompute = false;
-  bool freeze = false;
+  std::string frozen;  ///< Part of the names of the parameters to freeze.
   PlanOptions options;
 };
 
@@ -29,7 +29,7 @@ Trial draw_trial(std::mt19937& draw, const std::string& folder) {
                .heads = 2,
                .tied_head = coin()},
               coin(),
-              draw() % 4 == 0,
+              std::array{"mlp", "h.", "wte", "none", "none", "none"}.at(draw() % 6),
               {.world = static_cast<int>(1 + draw() % 4),
                .stage = static_cast<int>(draw() % 4),
                .micro_batches = 1 + draw() % 6}};
@@ -40,24 +40,32 @@ Trial draw_trial(std::mt19937& draw, const std::string& folder) {
   sharding.bucket_bytes = coin() ? 1000 : 80'000;
   sharding.overlap = static_cast<Overlap>(draw() % 3);
   sharding.no_sync = draw() % 4 == 0;
-  trial.options.activations = footprint(
-      trial.config, {.samples = trial_samples, .context = 16, .recompute = trial.recompute});
   return trial;
 }
 
-std::unique_ptr<Module> model_of(const Trial& trial) {
+std::unique_ptr<GPT2> model_of(const Trial& trial) {
   auto model = std::make_unique<GPT2>(trial.config);
   model->recompute_blocks(trial.recompute);
   for (const Parameter& parameter : model->parameters()) {
-    parameter.freeze(trial.freeze && parameter.name().find("mlp") != std::string::npos);
+    parameter.freeze(parameter.name().find(trial.frozen) != std::string::npos);
   }
   return model;
 }
 
 template <class Opt>
 void check_trial(const Trial& trial) {
-  const PlanOptions& options = trial.options;
-  const std::vector<RankPlan> planned = plan<Opt>(*model_of(trial), options);
+  PlanOptions options = trial.options;
+  const auto unbuilt = model_of(trial);
+  options.activations = footprint(
+      trial.config, {.samples = trial_samples, .context = 16, .recompute = trial.recompute});
+  const std::vector<RankPlan> from_figures = plan<Opt>(*unbuilt, options);
+  options.activations = footprint(
+      *unbuilt,
+      [&] {
+        return language_loss(*unbuilt, 0, {0, trial_samples});
+      },
+      static_cast<std::size_t>(options.world));
+  const std::vector<RankPlan> planned = plan<Opt>(*unbuilt, options);
   std::vector<MemoryUsage> used(options.world);
   std::vector<std::size_t> sent(options.world);
   launch(options.world, [&](auto& comm) {
@@ -81,11 +89,10 @@ void check_trial(const Trial& trial) {
     CHECK(expected.held.params == used[rank].live.params);
     CHECK(expected.held.grads == used[rank].live.grads);
     CHECK(expected.held.optimizer == used[rank].live.optimizer);
-    if (options.sharding.offload.empty()) {  // The disk's frames would dwarf so small a model.
-      const double ratio =
-          static_cast<double>(expected.at_peak.total()) / static_cast<double>(used[rank].peak);
-      CHECK(ratio > 0.95);
-      CHECK(ratio < (trial.freeze ? 1.1 : 1.05));  // A footprint supposes that all is trained.
+    CHECK(expected.at_peak.total() == Approx(used[rank].peak).epsilon(0.01));
+    CHECK(from_figures[rank].sent == sent[rank]);
+    if (trial.frozen == "none") {  // A config's footprint supposes that all is trained.
+      CHECK(from_figures[rank].at_peak.total() == Approx(used[rank].peak).epsilon(0.05));
     }
   }
 }
@@ -99,7 +106,7 @@ TEST_CASE("the plan gives the bytes that each rank holds and sends, and its peak
     const Trial trial = draw_trial(draw, folder.path());
     const PlanOptions& options = trial.options;
     CAPTURE(number, options.world, options.stage, options.micro_batches, trial.recompute,
-            trial.freeze, trial.config.vocabulary, trial.config.tied_head);
+            trial.frozen, trial.config.vocabulary, trial.config.tied_head);
     CAPTURE(options.sharding.precision, options.sharding.half_grads, options.sharding.bucket_bytes,
             options.sharding.overlap, options.sharding.no_sync);
     constexpr std::array checks{check_trial<AdamW>, check_trial<AdamW8>, check_trial<Adafactor>};

@@ -97,12 +97,12 @@ void plan_run(const Settings& given) {
     refuse_call("--activations needs --parameters. For a --model, they are worked out");
   }
   // Here --memory may be that of another machine, so this one's does not limit it.
-  const Budget budget = given.memory ? Budget{*given.memory, "--memory"} : detail::memory_limit();
+  const Budget budget = given.memory ? Budget{*given.memory, "--memory"} : memory_limit();
   const std::optional<Checkpoint> checkpoint = checkpoint_to_resume(given);
   Job job = make_job(checkpoint ? inherit_flags(given, *checkpoint) : given);
   choose_stage(job, budget);
   const Settings& settings = job.settings;
-  const Forecast run = forecast(job, settings);
+  const JobForecast run = forecast_job(job);
   std::size_t sent = 0;
   for (const RankBytes& rank : run.ranks) {
     sent = std::max(sent, rank.sent);
@@ -112,13 +112,24 @@ void plan_run(const Settings& given) {
               {"peak_bytes", run.peak},           {"budget_bytes", budget.bytes},
               {"fits", run.peak <= budget.bytes}, {"sent", sent}};
   add_network(answer, settings, static_cast<double>(sent));
+  answer["resident_bytes"] = run.resident;
+  answer["offload_bytes"] = run.offload_disk;
+  answer["checkpoint_bytes"] = run.checkpoint;
+  answer["out_bytes"] = run.out_disk;
   answer["ranks"] = ranks_json(run.ranks);
 
-  std::string text = concat(job.model.description(), ": ", count_text(job.parameters),
-                            " parameters\n", settings.batch, " x ", settings.context,
-                            " tokens a step, on ", placement_text(settings), "\n\n",
-                            ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.peak),
-                            settings.backend == "mpi" ? " in each process\n" : "\n");
+  std::string text = concat(
+      job.model.description(), ": ", count_text(job.parameters), " parameters\n", settings.batch,
+      " x ", settings.context, " tokens a step, on ", placement_text(settings), "\n\n",
+      ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.resident),
+      settings.backend == "mpi" ? " in each process\n" : "\n");
+  if (run.peak > run.resident) {
+    text += "With the files that it keeps in memory, on tmpfs: " + size_text(run.peak) + '\n';
+  }
+  text += concat(
+      "Disk: at most ", size_text(run.out_disk), " in --out, where a checkpoint is ",
+      size_text(run.checkpoint),
+      settings.offload.empty() ? "" : "; " + size_text(run.offload_disk) + " in --offload", "\n");
   if (answer.contains("send_seconds")) {
     text += "Sending takes " + fixed_text(answer["send_seconds"], 3) + " s a step\n";
   }

@@ -2,10 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
-#include <limits>
-#include <variant>
+#include <cstdio>
+#include <map>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <utility>
 
+#include "lockstep/plan/fit.hpp"
+#include "lockstep/plan/forecast.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/report/trace.hpp"
@@ -14,161 +21,186 @@
 namespace lockstep::trainer {
 namespace {
 
-struct ReplicaPlans {
-  std::vector<RankPlan> ranks;
-  Footprint activations;
-  std::size_t tensors = 0;      ///< The number of the model's parameters.
-  std::size_t block_bytes = 0;  ///< Of a block's weights, while it runs.
+/// Stands in advice for a folder on a disk.
+constexpr const char* some_disk = "DIR";
+
+/// This process's share of the files on tmpfs, which its resident memory does not show.
+std::atomic<std::size_t> files_in_memory = 0;
+
+bool is_mpi(const Settings& settings) {
+  return settings.backend == "mpi";
+}
+
+MemoryChoices choices_of(const Settings& settings) {
+  return {.stage = settings.stage,
+          .recompute = settings.recompute,
+          .micro_batch = settings.micro_batch,
+          .offload = !settings.offload.empty() && !is_in_memory(settings.offload),
+          .thread_ranks = is_mpi(settings) ? 1 : settings.world};
+}
+
+Settings with_choices(Settings settings, const MemoryChoices& choices) {
+  if (choices.offload && !choices_of(settings).offload) {
+    settings.offload = some_disk;
+  }
+  settings.stage = choices.stage;
+  settings.recompute = choices.recompute;
+  settings.micro_batch = choices.micro_batch;
+  settings.world = is_mpi(settings) ? settings.world : choices.thread_ranks;
+  return settings;
+}
+
+/// The flags that turn `given` into `choices`.
+std::string flags_for(const MemoryChoices& choices, const Settings& given) {
+  const MemoryChoices before = choices_of(given);
+  return concat("--zero ", choices.stage,
+                choices.recompute != before.recompute ? " --recompute" : "",
+                choices.micro_batch != before.micro_batch ? " --micro-batch 1" : "",
+                choices.offload != before.offload ? concat(" --offload ", some_disk) : "",
+                choices.thread_ranks != before.thread_ranks ? " --world 1" : "");
+}
+
+/// Forecasts one job under many settings, and makes each dry run only once.
+class Forecaster {
+ public:
+  explicit Forecaster(const Job& job)
+      : job_(job), model_(build_model(job.model, job.settings, Weights::unread)) {}
+
+  JobForecast operator()(const Settings& settings) {
+    const PlanOptions options{.world = static_cast<int>(settings.world),
+                              .stage = settings.stage,
+                              .micro_batches = ceil_div(settings.batch, settings.micro_batch),
+                              .sharding = shard_options(settings),
+                              .remote = is_mpi(settings),
+                              .activations = activations(settings)};
+    const Forecast run =
+        with_optimizer(settings, [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
+          return forecast<Opt>(*model_, options, optimizer);
+        });
+    JobForecast result{.ranks = {},
+                       .resident = run.resident + data_bytes(settings),
+                       .offload_disk = run.offloaded,
+                       .checkpoint = run.checkpoint,
+                       .out_disk = out_bytes(run, settings)};
+    for (const RankPlan& plan : run.ranks) {
+      RankBytes rank{.memory = plan.held, .peak = plan.at_peak.total(), .sent = plan.sent};
+      rank.memory.activations = plan.at_peak.activations;
+      rank.memory.buffers = plan.at_peak.buffers;
+      result.ranks.push_back(rank);
+    }
+    const bool offloads_to_memory = settings.offload != some_disk && is_in_memory(settings.offload);
+    const std::size_t files = (offloads_to_memory ? result.offload_disk : 0) +
+                              (is_in_memory(settings.out) ? result.out_disk : 0);
+    result.peak = result.resident + ceil_div(files, is_mpi(settings) ? settings.world : 1);
+    return result;
+  }
+
+  Fit first_fit(const Settings& settings, const std::vector<MemoryChoices>& ways,
+                const Budget& budget) {
+    return lockstep::first_fit(ways, budget.bytes, [&](const MemoryChoices& way) {
+      return (*this)(with_choices(settings, way)).peak;
+    });
+  }
+
+ private:
+  const Footprint& activations(const Settings& settings) {
+    const std::size_t thread_ranks = choices_of(settings).thread_ranks;
+    Footprint& seen = footprints_[{settings.recompute, settings.micro_batch, thread_ranks}];
+    if (!seen.record) {
+      const Shape shape{settings.micro_batch, settings.context};
+      const auto loss = [&] {
+        return model_->loss(Tensor::zeros(shape, DType::int32), Tensor::zeros(shape, DType::int32));
+      };
+      model_->recompute_blocks(settings.recompute);
+      seen = footprint(*model_, loss, thread_ranks);
+    }
+    return seen;
+  }
+
+  std::size_t data_bytes(const Settings& settings) const {
+    constexpr std::size_t tokenizer_bytes_a_token = 400;
+    const bool shares_tokens = settings.val.empty() && !job_.train.empty();
+    const auto& tokenizer = job_.model.tokenizer;
+    return trace_memory(settings) + job_.train.resident_bytes() +
+           (shares_tokens ? 0 : job_.held_out.resident_bytes()) +
+           (tokenizer ? tokenizer->vocabulary() * tokenizer_bytes_a_token : 0);
+  }
+
+  /// A checkpoint is complete before the oldest goes, and the exported model is beside them.
+  static std::size_t out_bytes(const Forecast& run, const Settings& settings) {
+    constexpr std::size_t kept = 2;
+    const std::size_t saves = settings.save_every && !settings.resume
+                                  ? ceil_div(settings.steps, *settings.save_every)
+                                  : settings.steps;
+    return std::min(saves, kept + 1) * run.checkpoint + run.weights;
+  }
+
+  const Job& job_;
+  std::unique_ptr<LanguageModel> model_;
+  std::map<std::tuple<bool, std::size_t, std::size_t>, Footprint> footprints_;
 };
 
-/// A block is the unit with the most tensors.
-std::size_t block_bytes(Module& model) {
-  const std::vector<detail::Outline> units = detail::outline(model);
-  const auto block = std::max_element(units.begin(), units.end(), [](auto& left, auto& right) {
-    return left.parameters.size() < right.parameters.size();
+/// Flags that change what is learned, and may need less memory. With 16-bit weights a rank also
+/// holds their float32 master copy, so on few ranks fp32 is the smaller.
+std::vector<std::pair<std::string, Settings>> other_recipes(const Job& job) {
+  std::vector<std::pair<std::string, Settings>> recipes;
+  for (const char* optimizer : {"adamw8", "adafactor"}) {
+    recipes.emplace_back(concat("--optimizer ", optimizer), job.settings);
+    recipes.back().second.optimizer = optimizer;
+  }
+  if (job.settings.mixed() && !job.settings.half_grads) {
+    recipes.emplace_back("--precision fp32", job.settings);
+    recipes.back().second.precision = "fp32";
+  }
+  return recipes;
+}
+
+std::string advice(const Job& job, const Budget& budget, Forecaster& forecaster) {
+  const Settings& given = job.settings;
+  const MemoryChoices before = choices_of(given);
+  std::vector<MemoryChoices> ways = ways_to_save_memory(before);
+  const Fit fit = forecaster.first_fit(given, ways, budget);
+  const std::string flags = flags_for(fit.choices, given);
+  std::string text = fit.fits ? concat("With ", flags, " it would fit, in ", size_text(fit.peak))
+                              : concat("Even with ", flags, " it needs ", size_text(fit.peak));
+  // What a smaller optimizer is good for is to do without the disk, and to keep the ranks.
+  std::erase_if(ways, [&](const MemoryChoices& way) {
+    return way.offload != before.offload || way.thread_ranks != before.thread_ranks;
   });
-  std::size_t bytes = 0;
-  for (const Parameter& parameter : block->parameters) {
-    bytes += parameter.numel() * size_of(parameter.dtype());
-  }
-  return bytes;
-}
-
-/// What each rank's `Replica` would hold and send.
-ReplicaPlans plan_replicas(const ModelSource& source, const Settings& settings) {
-  const Workload work{.samples = settings.micro_batch,
-                      .context = settings.context,
-                      .dtype = arithmetic_type(settings),
-                      .recompute = settings.recompute};
-  const PlanOptions run{
-      .world = static_cast<int>(settings.world),
-      .stage = settings.stage,
-      .micro_batches = ceil_div(settings.batch, settings.micro_batch),
-      .sharding = shard_options(settings),
-      .remote = settings.backend == "mpi",
-      .activations =
-          std::visit([&](const auto& config) { return footprint(config, work); }, source.config)};
-  const std::unique_ptr<LanguageModel> model = build_model(source, settings, Weights::unread);
-  const auto plan_for = [&]<class Opt>(std::type_identity<Opt>, const auto& options) {
-    return plan<Opt>(*model, run, options);
-  };
-  return {.ranks = with_optimizer(settings, plan_for),
-          .activations = run.activations,
-          .tensors = model->parameters().size(),
-          .block_bytes = block_bytes(*model)};
-}
-
-// What is resident but on no rank's ledger, as measured on Linux. tests/trainer/check_plan compares
-// the sum with real runs.
-constexpr std::size_t kibibyte = 1024;
-constexpr std::size_t mebibyte = 1024 * kibibyte;
-constexpr std::size_t program_bytes = 10 * mebibyte;  // Code, libraries and file buffers.
-constexpr std::size_t mpi_bytes = 11 * mebibyte;
-constexpr std::size_t thread_bytes = 128 * kibibyte;
-constexpr std::size_t bytes_a_tensor = 4 * kibibyte;  // A rank's records of one parameter.
-constexpr std::size_t tokenizer_bytes_a_token = 400;
-
-/// By the time backward reaches the blocks, the head's working space, or the last block's gathered
-/// weights, have left a hole in the rank's arena. It is too small for a block's gradient, so only
-/// the block's own temporaries can use it.
-std::size_t arena_hole(const ReplicaPlans& plans, const Settings& settings) {
-  const Footprint& activations = plans.activations;
-  const bool gathers = settings.stage == 3 || settings.mixed();
-  const std::size_t lasting = std::min(activations.block, activations.kept);
-  const std::size_t head = activations.head - lasting;
-  const std::size_t hole = gathers ? plans.block_bytes : std::min(head, plans.block_bytes);
-  const std::size_t reused = activations.block - lasting;
-  return hole - std::min(hole, reused);
-}
-
-std::size_t rank_overhead(const RankPlan& rank, const ReplicaPlans& plans,
-                          const Settings& settings) {
-  const std::size_t part_pages = std::min(rank.at_peak.total() / 4, detail::huge_page);
-  const bool computes = rank.at_peak.activations > 0;
-  const std::size_t peers = settings.world * (40 + 2 * plans.tensors);  // Where their chunks are.
-  return thread_bytes + plans.tensors * bytes_a_tensor + peers + part_pages +
-         (computes ? arena_hole(plans, settings) : 0);
-}
-
-std::size_t process_overhead(const Job& job, const Settings& settings) {
-  const bool shares_tokens = settings.val.empty() && !job.train.empty();
-  return program_bytes + (settings.backend == "mpi" ? mpi_bytes : 0) + trace_memory(settings) +
-         job.train.resident_bytes() + (shares_tokens ? 0 : job.held_out.resident_bytes()) +
-         (job.model.tokenizer ? job.model.tokenizer->vocabulary() * tokenizer_bytes_a_token : 0);
-}
-
-/// Ways to need less memory, as bits. Each costs more time than all those before it together.
-enum Saving : std::uint8_t { recomputing = 1, single_samples = 2, offloading = 4, one_thread = 8 };
-
-struct Remedy {
-  Settings settings;
-  std::string flags;
-};
-
-Remedy apply_savings(Settings settings, int stage, unsigned savings) {
-  settings.stage = stage;
-  std::string flags = concat("--zero ", stage);
-  if ((savings & recomputing) != 0 && !settings.recompute) {
-    settings.recompute = true;
-    flags += " --recompute";
-  }
-  if ((savings & single_samples) != 0 && settings.micro_batch > 1) {
-    settings.micro_batch = 1;
-    flags += " --micro-batch 1";
-  }
-  if ((savings & offloading) != 0 && settings.offload.empty()) {
-    settings.offload = "DIR";
-    flags += " --offload DIR";
-  }
-  if ((savings & one_thread) != 0 && settings.backend != "mpi" && settings.world > 1) {
-    settings.world = 1;
-    flags += " --world 1";
-  }
-  return {settings, flags};
-}
-
-std::string advice(const Job& job, const Budget& budget) {
-  std::size_t least = std::numeric_limits<std::size_t>::max();
-  std::string flags;
-  // If even all the savings are too few, the search between is needless.
-  const Remedy utmost = apply_savings(job.settings, 3, 2 * one_thread - 1);
-  if (const std::size_t peak = forecast(job, utmost.settings).peak; peak / 2 > budget.bytes) {
-    least = peak;
-    flags = utmost.flags;
-  } else {
-    for (unsigned trial = 0; trial < 4 * 2 * one_thread && least > budget.bytes; ++trial) {
-      const Remedy remedy = apply_savings(job.settings, static_cast<int>(trial % 4), trial / 4);
-      if (const std::size_t needed = forecast(job, remedy.settings).peak; needed < least) {
-        least = needed;
-        flags = remedy.flags;
-      }
+  const std::size_t needed = forecaster(given).peak;
+  std::string others;
+  for (const auto& [flag, settings] : other_recipes(job)) {
+    if (forecaster(settings).peak >= needed) {
+      continue;
+    }
+    if (const Fit other = forecaster.first_fit(settings, ways, budget); other.fits) {
+      others += concat(others.empty() ? "" : "; ", flag, " ", flags_for(other.choices, given),
+                       ", in ", size_text(other.peak));
     }
   }
-  return least <= budget.bytes ? concat("With ", flags, " it would fit, in ", size_text(least))
-                               : concat("Even with ", flags, " it needs ", size_text(least),
-                                        ", so use a smaller model or --context, or more memory");
+  if (!others.empty()) {
+    return text + ". These fit, but train a little differently: " + others;
+  }
+  return fit.fits ? text : text + ", so use a smaller model or --context, or more memory";
+}
+
+void check_disk(const Settings& settings, const JobForecast& run) {
+  const std::optional<std::size_t> room =
+      settings.out.empty() || settings.resume ? std::nullopt : free_disk(settings.out);
+  if (room && *room < run.out_disk) {
+    note("Warning: --out may need ", size_text(run.out_disk), ", as each checkpoint is ",
+         size_text(run.checkpoint), ", but its disk has ", size_text(*room), " free");
+  }
 }
 
 }  // namespace
 
-Forecast forecast(const Job& job, const Settings& settings) {
-  Forecast result;
-  double ranks = 0;  // A sum that whole numbers might not hold.
-  const ReplicaPlans plans = plan_replicas(job.model, settings);
-  for (const RankPlan& plan : plans.ranks) {
-    RankBytes& rank = result.ranks.emplace_back();
-    rank = {.memory = plan.held, .peak = plan.at_peak.total(), .sent = plan.sent};
-    rank.memory.activations = plan.at_peak.activations;
-    rank.memory.buffers = plan.at_peak.buffers;
-    const auto resident = static_cast<double>(rank.peak + rank_overhead(plan, plans, settings));
-    ranks = settings.backend == "mpi" ? std::max(ranks, resident) : ranks + resident;
-  }
-  result.peak = static_cast<std::size_t>(std::min(ranks, 0x1p63)) + process_overhead(job, settings);
-  return result;
+JobForecast forecast_job(const Job& job) {
+  return Forecaster(job)(job.settings);
 }
 
 Budget process_budget(const Settings& settings, Ranks& processes) {
-  Budget budget = detail::memory_limit();
+  Budget budget = memory_limit();
   if (const std::size_t sharers = this_process().on_this_machine; sharers > 1) {
     budget = {budget.bytes / sharers, concat(budget.source, ", shared by ", sharers)};
   }
@@ -185,41 +217,68 @@ void choose_stage(Job& job, const Budget& budget) {
   if (job.settings.zero != "auto") {
     return;
   }
-  for (const bool recompute : {job.settings.recompute, true}) {
-    for (int stage = 0; stage <= 3; ++stage) {
-      const Remedy trial = apply_savings(job.settings, stage, recompute ? recomputing : 0);
-      if (const std::size_t peak = forecast(job, trial.settings).peak; peak <= budget.bytes) {
-        note("--zero auto chose stage ", stage, " (", trial.flags, "), which needs ",
-             size_text(peak), " of the ", size_text(budget.bytes), " that ", budget.source,
-             " allows");
-        job.settings = trial.settings;
-        return;
-      }
-    }
+  const Fit fit =
+      Forecaster(job).first_fit(job.settings, stages_to_try(choices_of(job.settings)), budget);
+  if (!fit.fits) {
+    job.settings.stage = 3;
+    fail("no ZeRO stage fits, even with recomputation. At stage 3, ", misfit_text(job, budget));
   }
-  job.settings = apply_savings(job.settings, 3, 0).settings;
-  fail("no ZeRO stage fits, even with recomputation. At stage 3, ", misfit_text(job, budget));
+  note("--zero auto chose stage ", fit.choices.stage, " (", flags_for(fit.choices, job.settings),
+       "), which needs ", size_text(fit.peak), " of the ", size_text(budget.bytes), " that ",
+       budget.source, " allows");
+  job.settings = with_choices(job.settings, fit.choices);
 }
 
 std::string misfit_text(const Job& job, const Budget& budget) {
-  return concat("this run needs ", size_text(forecast(job, job.settings).peak), " of memory",
-                job.settings.backend == "mpi" ? " in each process" : "", ", but ", budget.source,
-                " is ", size_text(budget.bytes), ". ", advice(job, budget));
+  Forecaster forecaster(job);
+  const JobForecast run = forecaster(job.settings);
+  const std::string files = concat(" (", size_text(run.peak - run.resident),
+                                   " of it for files on tmpfs, which is memory and not a disk)");
+  return concat("this run needs ", size_text(run.peak), " of memory",
+                is_mpi(job.settings) ? " in each process" : "",
+                run.peak > run.resident ? files : "", ", but ", budget.source, " is ",
+                size_text(budget.bytes), ". ", advice(job, budget, forecaster));
 }
 
 void fit_into(Job& job, const Budget& budget) {
   choose_stage(job, budget);
-  if (forecast(job, job.settings).peak > budget.bytes) {
+  const JobForecast run = forecast_job(job);
+  if (run.peak > budget.bytes) {
     throw Error(misfit_text(job, budget));
   }
+  check_disk(job.settings, run);
+  files_in_memory = run.peak - run.resident;
+  watch_memory(job.settings);
 }
 
 void require_room(const Job& job) {
-  const detail::MemoryLimit limit = detail::memory_limit();
-  const std::size_t needed = plan_replicas(job.model, job.settings).ranks.front().held.total();
+  const MemoryLimit limit = memory_limit();
+  const auto model = build_model(job.model, job.settings, Weights::unread);
+  const std::size_t needed =
+      plan<SGD>(*model, {.sharding = shard_options(job.settings)})[0].held.total();
   if (needed > limit.bytes) {
     fail("the weights in ", job.settings.model, " need ", size_text(needed), " of memory, but ",
          limit.source, " is ", size_text(limit.bytes));
+  }
+}
+
+void watch_memory(const Settings& settings) {
+  static std::atomic<bool> warned = false;
+  if (!settings.memory || warned) {
+    return;
+  }
+  const std::size_t files = files_in_memory;
+  if (has_exceeded_memory(*settings.memory - std::min(*settings.memory, files)) &&
+      !warned.exchange(true)) {
+    const std::string warning =
+        concat("Warning: process ", this_process().rank, " has held ",
+               size_text(peak_resident_memory() + files), ", which is more than the ",
+               size_text(*settings.memory), " of --memory. Give a lower --memory to leave room");
+    if (this_process().rank == 0) {
+      note(warning);
+    } else {
+      std::fprintf(stderr, "%s\n", warning.c_str());  // `note` speaks only on the first.
+    }
   }
 }
 

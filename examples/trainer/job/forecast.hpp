@@ -1,6 +1,6 @@
 #pragma once
 
-// The peak resident memory of a whole process, and the choices and refusals that rest on it.
+// The library's forecast for a job's flags, and the choices, refusals and warnings that rest on it.
 
 #include <cstddef>
 #include <string>
@@ -13,14 +13,18 @@
 
 namespace lockstep::trainer {
 
-using Budget = detail::MemoryLimit;
+using Budget = MemoryLimit;
 
-struct Forecast {
+struct JobForecast {
   std::vector<RankBytes> ranks;
-  std::size_t peak = 0;  ///< Of the one process; under MPI, of the largest.
+  std::size_t resident = 0;  ///< The peak of the one process; under MPI, of the largest.
+  std::size_t peak = 0;      ///< That, and its share of the files that are in memory, on tmpfs.
+  std::size_t offload_disk = 0;
+  std::size_t checkpoint = 0;
+  std::size_t out_disk = 0;  ///< The most that --out holds at any moment.
 };
 
-Forecast forecast(const Job& job, const Settings& settings);
+JobForecast forecast_job(const Job& job);
 
 /// The lesser of --memory and this process's share of its machine, on whichever process that is
 /// least. Each process must call it, before it reads the data.
@@ -32,10 +36,13 @@ void choose_stage(Job& job, const Budget& budget);
 /// Says that the job does not fit, and with which flags it would.
 std::string misfit_text(const Job& job, const Budget& budget);
 
-/// Chooses the stage, and throws if the job does not fit.
+/// Chooses the stage, throws if the job does not fit, and warns if --out may fill its disk.
 void fit_into(Job& job, const Budget& budget);
 
 /// Throws if one rank could not hold the model's weights.
 void require_room(const Job& job);
+
+/// Warns, once in a process, if it has held more than --memory.
+void watch_memory(const Settings& settings);
 
 }  // namespace lockstep::trainer

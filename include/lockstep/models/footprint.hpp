@@ -11,15 +11,6 @@
 #include "lockstep/nn/footprint.hpp"
 
 namespace lockstep {
-
-/// Of `model` as it is, frozen layers and recomputation included, on ids of shape [samples, time].
-inline Footprint footprint(LanguageModel& model, std::size_t samples, std::size_t time) {
-  return footprint(model, [&] {
-    return model.loss(Tensor::zeros({samples, time}, DType::int32),
-                      Tensor::zeros({samples, time}, DType::int32));
-  });
-}
-
 namespace detail {
 
 /// The four figures alone, which suit any model of this configuration.

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/cores.hpp"
 #include "lockstep/core/dtype.hpp"
 #include "lockstep/nn/dry_run.hpp"
 
@@ -80,7 +81,14 @@ inline Footprint summarise(const PassRecord& record, Module& model) {
 /// The footprint of `loss`, which computes one micro-batch's loss with `model`, and of its backward
 /// pass. It comes from a dry run, which computes no values, takes next to no memory and leaves the
 /// model as it was. Tensors that `loss` makes are counted, and the integers among them are zeros.
-inline Footprint footprint(Module& model, const std::function<Tensor()>& loss) {
+/// Kernels take working space for each thread, so `thread_ranks` says how many ranks `launch` will
+/// divide this machine's cores among.
+inline Footprint footprint(Module& model, const std::function<Tensor()>& loss,
+                           std::size_t thread_ranks = 1) {
+  const detail::Override cores(detail::context().cores,
+                               thread_ranks > 1
+                                   ? std::max<std::size_t>(detail::usable_cores() / thread_ranks, 1)
+                                   : detail::context().cores);
   const auto record = std::make_shared<const detail::PassRecord>(detail::record_pass(model, loss));
   Footprint figures = detail::summarise(*record, model);
   figures.record = record;

@@ -2,6 +2,9 @@
 
 // How much memory this process may use, and how much it has, from Linux's /proc and /sys.
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
@@ -10,43 +13,97 @@
 #include <optional>
 #include <sstream>
 #include <string>
+#include <system_error>
 
-namespace lockstep::detail {
+#include "lockstep/core/storage.hpp"
 
-/// The bytes on a line such as "VmHWM:  120 kB".
-inline std::optional<std::size_t> read_kibibytes(const std::filesystem::path& path,
-                                                 const std::string& key) {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    std::size_t kibibytes = 0;
-    if (line.starts_with(key + ":") &&
-        std::istringstream(line.substr(key.size() + 1)) >> kibibytes) {
-      return kibibytes * 1024;
-    }
-  }
-  return std::nullopt;
-}
-
-inline std::size_t resident_memory() {
-  return read_kibibytes("/proc/self/status", "VmRSS").value_or(0);
-}
-
-inline std::size_t peak_resident_memory() {
-  return read_kibibytes("/proc/self/status", "VmHWM").value_or(0);
-}
+namespace lockstep {
 
 struct MemoryLimit {
   std::size_t bytes = std::numeric_limits<std::size_t>::max();
   std::string source = "nothing";  ///< What sets it, for a message.
 };
 
-/// The least of the machine's available memory and the limits of this process's cgroups, version 1
-/// or 2, and of their ancestors. `root` is where to look for proc and sys.
+namespace detail {
+
+/// The number that follows `key` at the start of a line.
+inline std::optional<std::size_t> read_number(const std::filesystem::path& path,
+                                              const std::string& key = "") {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    std::size_t number = 0;
+    if (line.starts_with(key) && std::istringstream(line.substr(key.size())) >> number) {
+      return number;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The bytes on a line such as "VmHWM:  120 kB" of a process's status.
+inline std::size_t status_bytes(const std::filesystem::path& root, const std::string& key) {
+  return read_number(root / "proc/self/status", key).value_or(0) * 1024;
+}
+
+/// Lowers `limit` to what the cgroup in `folder` leaves to a process that holds `own` bytes of it.
+inline void apply_cgroup(const std::filesystem::path& folder, bool version_2, std::size_t own,
+                         MemoryLimit& limit) {
+  const std::string prefix = version_2 ? "" : "total_";
+  // Cached files are dropped when memory is short. Files in tmpfs are not among these.
+  const std::size_t cached =
+      read_number(folder / "memory.stat", prefix + "inactive_file ").value_or(0) +
+      read_number(folder / "memory.stat", prefix + "active_file ").value_or(0);
+  const std::size_t used =
+      read_number(folder / (version_2 ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
+  const std::size_t others = used - std::min(used, cached + own);
+  // Past memory.high a process is not killed, but slowed to a crawl. "max" is no number.
+  for (const std::string name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    if (const std::optional<std::size_t> most = read_number(folder / name)) {
+      if (const std::size_t left = *most - std::min(*most, others); left < limit.bytes) {
+        limit = {left, "the room under the cgroup's " + name};
+      }
+    }
+  }
+}
+
+/// `path`, or if it does not exist yet, the folder in which it would be made.
+inline std::filesystem::path nearest_existing(const std::filesystem::path& path) {
+  std::error_code ignored;
+  std::filesystem::path found = std::filesystem::absolute(path, ignored);
+  while (found.has_relative_path() && !std::filesystem::exists(found, ignored)) {
+    found = found.parent_path();
+  }
+  return found;
+}
+
+}  // namespace detail
+
+/// The memory that this process holds now.
+inline std::size_t resident_memory() {
+  return detail::status_bytes("/", "VmRSS:");
+}
+
+/// The most that it has held.
+inline std::size_t peak_resident_memory() {
+  return detail::status_bytes("/", "VmHWM:");
+}
+
+namespace detail {
+using lockstep::peak_resident_memory;
+}
+
+/// Whether that peak is over `bytes`. Never under a sanitizer, whose own memory would count.
+inline bool has_exceeded_memory(std::size_t bytes) {
+  return !detail::sanitized && peak_resident_memory() > bytes;
+}
+
+/// The least of the machine's available memory and of what other processes leave under the limits
+/// of this one's cgroups, version 1 or 2, and of their ancestors. `root` holds proc and sys.
 inline MemoryLimit memory_limit(const std::filesystem::path& root = "/") {
   MemoryLimit limit;
-  if (const auto available = read_kibibytes(root / "proc/meminfo", "MemAvailable")) {
-    limit = {*available, "the machine's available memory"};
+  if (const auto kibibytes = detail::read_number(root / "proc/meminfo", "MemAvailable:")) {
+    limit = {*kibibytes * 1024, "the machine's available memory"};
   }
+  const std::size_t own = detail::status_bytes(root, "RssAnon:");
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {  // "number:controllers:path"
     const std::size_t first = line.find(':');
@@ -55,19 +112,15 @@ inline MemoryLimit memory_limit(const std::filesystem::path& root = "/") {
       continue;
     }
     const std::string controllers = "," + line.substr(first + 1, second - first - 1) + ",";
-    const bool unified = controllers == ",,";
-    if (!unified && controllers.find(",memory,") == std::string::npos) {
+    const bool version_2 = controllers == ",,";
+    if (!version_2 && controllers.find(",memory,") == std::string::npos) {
       continue;
     }
-    const std::filesystem::path mount = root / (unified ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
+    const std::filesystem::path mount =
+        root / (version_2 ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
     for (auto group = std::filesystem::path(line.substr(second + 1)).relative_path();;
          group = group.parent_path()) {
-      std::size_t bytes = 0;  // "max" is no number, and so no limit.
-      if (std::ifstream(mount / group / (unified ? "memory.max" : "memory.limit_in_bytes")) >>
-              bytes &&
-          bytes < limit.bytes) {
-        limit = {bytes, "the cgroup's memory limit"};
-      }
+      detail::apply_cgroup(mount / group, version_2, own, limit);
       if (group.empty()) {
         break;
       }
@@ -76,4 +129,18 @@ inline MemoryLimit memory_limit(const std::filesystem::path& root = "/") {
   return limit;
 }
 
-}  // namespace lockstep::detail
+/// Whether files in `folder`, which need not exist yet, take memory and not disk, as on tmpfs.
+inline bool is_in_memory(const std::filesystem::path& folder) {
+  struct statfs system {};
+  return !folder.empty() && statfs(detail::nearest_existing(folder).c_str(), &system) == 0 &&
+         (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
+
+/// The bytes that can still be written under `folder`, which need not exist yet, if that is known.
+inline std::optional<std::size_t> free_disk(const std::filesystem::path& folder) {
+  std::error_code cause;
+  const auto space = std::filesystem::space(detail::nearest_existing(folder), cause);
+  return cause || space.capacity == 0 ? std::nullopt : std::optional<std::size_t>(space.available);
+}
+
+}  // namespace lockstep

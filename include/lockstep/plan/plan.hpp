@@ -1,17 +1,19 @@
 #pragma once
 
-// Predicts a run from the same units, layouts and policy that the run will use. Parameters take no
-// memory until they are used, so planning a model allocates none of it.
+// Predicts a run from the same units, layouts and policy that the run will use, and from a dry run
+// of its graph. Parameters take no memory until they are used, so planning allocates none of them.
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 #include <vector>
 
-#include "lockstep/core/sweep.hpp"
-#include "lockstep/dist/layout.hpp"
-#include "lockstep/dist/policy.hpp"
+#include "lockstep/core/windowed_pass.hpp"
+#include "lockstep/dist/detail/layout.hpp"
+#include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/nn/footprint.hpp"
 #include "lockstep/optim/groups.hpp"
+#include "lockstep/plan/replay.hpp"
 
 namespace lockstep {
 
@@ -25,9 +27,10 @@ struct PlanOptions {
 };
 
 struct RankPlan {
-  MemoryBytes held;      ///< Between steps, as `memory_bytes()` will give.
-  MemoryBytes at_peak;   ///< At the moment when the rank holds the most.
-  std::size_t sent = 0;  ///< Bytes a step.
+  MemoryBytes held;           ///< Between steps, as `memory_bytes()` will give.
+  MemoryBytes at_peak;        ///< At the moment when the rank holds the most.
+  std::size_t sent = 0;       ///< Bytes a step.
+  std::size_t offloaded = 0;  ///< The size of its file in the offload folder.
 };
 
 namespace detail {
@@ -35,89 +38,169 @@ namespace detail {
 class Planner {
  public:
   Planner(Module& model, const PlanOptions& options, const Groups& rule)
-      : options_(options), rule_(rule), world_(static_cast<std::size_t>(options.world)) {
+      : options_(options), world_(static_cast<std::size_t>(options.world)) {
     if (options.world < 1 || options.micro_batches == 0) {
       fail("plan: there are ", options.world, " ranks and ", options.micro_batches,
            " micro-batches, but there must be at least one of each");
     }
-    const std::vector<Outline> outlines = outline(model);
-    policy_ = {options.stage, common_dtype(outlines), options.sharding};
+    const std::vector<UnitSpec> units = find_units(model);
+    policy_ = {options.stage, common_dtype(units), options.sharding};
     policy_.validate();
     Sharder sharder(world_, [&](const Shape& shape) { return rule.granule(shape); });
-    for (const Outline& unit : outlines) {
-      UnitBytes& added = units_.emplace_back(UnitBytes{.is_block = unit.listed});
+    for (const UnitSpec& unit : units) {
+      units_.emplace_back();
       for (Layout& layout : sharder.lay_out(unit)) {
-        const std::size_t bytes = layout.size() * size_of(policy_.compute);
-        added.working += policy_.puts_layers_away() ? bytes : 0;
-        added.forming += layout.frozen ? 0 : bytes;
-        layouts_.push_back(std::move(layout));
+        add_buffer(std::move(layout), rule);
       }
     }
+    const Footprint& footprint = options.activations;
+    events_ = footprint.record ? unit_events(*footprint.record, model, units)
+                               : unit_events(footprint, units);
   }
 
   std::vector<RankPlan> ranks() const {
+    const Replay only_pass = replay(true);
+    const Replay later_pass = replay(false);
+    const MemoryBytes idle = idle_peak();
     std::vector<RankPlan> plans(world_);
     for (std::size_t rank = 0; rank < world_; ++rank) {
       RankPlan& plan = plans[rank];
-      for (const Layout& layout : layouts_) {
-        add_held(layout, rank, plan.held);
-        plan.sent += sent(layout, rank);
+      MemoryBytes update;
+      for (const FlatBuffer& flat : buffers_) {
+        add_held(flat, rank, plan);
+        plan.sent += sent(flat, rank, only_pass);
+        update.buffers = std::max(update.buffers, update_bytes(flat, rank));
       }
-      plan.at_peak = turns(rank) > 0 ? busiest_moment(rank) : idle_moment();
+      const MemoryBytes& pass =
+          turns(rank) == 0 ? idle : (turns(rank) == 1 ? only_pass : later_pass).peak();
+      plan.at_peak = pass.total() >= update.total() ? pass : update;
       plan.at_peak.params += plan.held.params;
       plan.at_peak.grads += plan.held.grads;
       plan.at_peak.optimizer += plan.held.optimizer;
-      plan.at_peak.buffers += staging();
     }
     return plans;
   }
 
+  /// Of the optimizer's state on all ranks together, without the master weights.
+  std::size_t state_bytes() const {
+    std::size_t bytes = 0;
+    for (const FlatBuffer& flat : buffers_) {
+      for (const Trainable& parameter : flat.trainable) {
+        for (const Slot& slot : parameter.slots) {
+          bytes += entries_of(slot, {0, parameter.range.size()}).size() * size_of(slot.dtype);
+        }
+      }
+    }
+    return bytes;
+  }
+
  private:
-  /// What a unit takes only while its layer runs.
-  struct UnitBytes {
-    bool is_block = false;
-    std::size_t working = 0;
-    std::size_t forming = 0;
+  struct Trainable {
+    Range range;  ///< Within its flat buffer.
+    std::size_t granule = 1;
+    std::vector<Slot> slots;
   };
+
+  struct FlatBuffer {
+    Layout layout;
+    std::size_t unit = 0;
+    std::vector<Trainable> trainable;
+  };
+
+  void add_buffer(Layout layout, const Groups& rule) {
+    UnitBytes& unit = units_.back();
+    const std::size_t bytes = layout.size() * size_of(policy_.compute);
+    unit.unsharded += policy_.reshards() ? bytes : 0;
+    std::vector<Trainable> trainable;
+    if (!layout.frozen) {
+      unit.unreduced = bytes;
+      unit.offered = layout.size() * size_of(policy_.gradient_type());
+      unit.staging = staging(ceil_div(unit.offered, world_));
+      for (const auto& [parameter, range] : layout.segments) {
+        trainable.push_back({range, rule.granule(parameter.shape()),
+                             rule.slots(0, parameter.shape(), policy_.compute)});
+      }
+    }
+    buffers_.push_back({std::move(layout), units_.size() - 1, std::move(trainable)});
+  }
+
+  /// To reduce a chunk of `bytes`: a window from each other process, and two of a sum on disk.
+  std::size_t staging(std::size_t bytes) const {
+    const std::size_t window = std::min(bytes, policy_.options.bucket_bytes);
+    const std::size_t senders = options_.remote ? std::min(world_ - 1, options_.micro_batches) : 0;
+    const std::size_t frame = std::min(window, disk_window * size_of(policy_.gradient_type()));
+    return senders * window + (shards_on_disk() ? 2 * frame : 0);
+  }
+
+  bool shards_on_disk() const { return policy_.offloads() && policy_.shards_parameters(); }
 
   /// The micro-batches that a rank has in a step.
   std::size_t turns(std::size_t rank) const {
     return chunk_at(options_.micro_batches, world_, rank).size();
   }
 
-  void add_held(const Layout& layout, std::size_t rank, MemoryBytes& held) const {
+  /// The elements of a buffer that a rank's optimizer steps.
+  Range stepped(const Layout& layout, std::size_t rank) const {
+    return policy_.shards_optimizer() ? layout.chunks[rank] : layout.whole();
+  }
+
+  void add_held(const FlatBuffer& flat, std::size_t rank, RankPlan& plan) const {
+    const auto add = [&](std::size_t& held, bool on_disk, std::size_t count, DType dtype) {
+      const std::size_t bytes = count * size_of(dtype);
+      (on_disk ? plan.offloaded : held) += on_disk ? round_up(bytes, cache_line) : bytes;
+    };
+    const Layout& layout = flat.layout;
     const std::size_t chunk = layout.chunks[rank].size();
-    const std::size_t shard = policy_.offloads() ? 0 : chunk;
-    const Range stepped = policy_.shards_optimizer() ? layout.chunks[rank] : layout.whole();
-    held.params +=
-        (policy_.shards_parameters() ? shard : layout.size()) * size_of(policy_.weight_type());
-    if (policy_.keeps_master(layout.frozen) && !policy_.offloads()) {
-      held.optimizer += stepped.size() * size_of(policy_.compute);
+    const Range mine = stepped(layout, rank);
+    add(plan.held.params, shards_on_disk(), policy_.shards_parameters() ? chunk : layout.size(),
+        policy_.weight_type());
+    if (policy_.keeps_master(layout.frozen)) {
+      add(plan.held.optimizer, policy_.offloads(), mine.size(), policy_.compute);
     }
-    if (layout.frozen) {
-      return;
+    if (!layout.frozen && !policy_.shards_gradients()) {
+      add(plan.held.grads, false, layout.size(), policy_.gradient_type());
     }
-    const std::size_t whole = policy_.shards_gradients() ? 0 : layout.size();
-    const std::size_t sum = policy_.shards_parameters() ? shard : chunk;
-    held.grads +=
-        (whole + (policy_.shards_optimizer() ? sum : 0)) * size_of(policy_.gradient_type());
-    for (const auto& [parameter, range] : layout.segments) {
-      for (const Slot& slot : rule_.slots(0, parameter.shape(), policy_.compute)) {
-        if (slot.shared != 0 || !policy_.offloads()) {
-          held.optimizer += entries_of(slot, within(stepped, range)).size() * size_of(slot.dtype);
-        }
+    if (!layout.frozen && policy_.shards_optimizer()) {
+      add(plan.held.grads, shards_on_disk(), chunk, policy_.gradient_type());
+    }
+    for (const Trainable& parameter : flat.trainable) {
+      for (const Slot& slot : parameter.slots) {
+        add(plan.held.optimizer, policy_.offloads() && slot.shared == 0,
+            entries_of(slot, within(mine, parameter.range)).size(), slot.dtype);
       }
     }
   }
 
-  /// Assumes that a micro-batch calls each layer once.
-  std::size_t sent(const Layout& layout, std::size_t rank) const {
+  /// The optimizer takes a window of scaled gradients, and two windows of each array on disk.
+  std::size_t update_bytes(const FlatBuffer& flat, std::size_t rank) const {
+    std::size_t on_disk = 0;  // Bytes for each element.
+    on_disk += policy_.offloads() && policy_.keeps_master(false) ? size_of(policy_.compute) : 0;
+    on_disk +=
+        shards_on_disk() ? size_of(policy_.weight_type()) + size_of(policy_.gradient_type()) : 0;
+    std::size_t most = 0;
+    for (const Trainable& parameter : flat.trainable) {
+      const std::size_t window =
+          std::min(round_up(policy_.offloads() ? disk_window : memory_window, parameter.granule),
+                   within(stepped(flat.layout, rank), parameter.range).size());
+      std::size_t frames = window * on_disk;
+      for (const Slot& slot : parameter.slots) {
+        const bool offloaded = policy_.offloads() && slot.shared == 0;
+        frames += offloaded ? ceil_div(window, slot.stride) * size_of(slot.dtype) : 0;
+      }
+      most = std::max(most, 2 * frames + window * size_of(policy_.compute));
+    }
+    return most;
+  }
+
+  std::size_t sent(const FlatBuffer& flat, std::size_t rank, const Replay& pass) const {
+    const Layout& layout = flat.layout;
     const std::size_t mine = layout.chunks[rank].size();
     const std::size_t gathered = mine * (world_ - 1);
     const std::size_t rounds = ceil_div(options_.micro_batches, world_);
-    std::size_t weights = policy_.shards_parameters() ? 2 * rounds * gathered : 0;
+    std::size_t weights =
+        policy_.shards_parameters() ? pass.gathers(flat.unit) * rounds * gathered : 0;
     std::size_t gradients = 0;
-    if (!layout.frozen) {
+    if (!layout.frozen && pass.has_backward()) {
       const std::size_t reductions =
           policy_.options.no_sync ? std::min<std::size_t>(turns(rank), 1) : turns(rank);
       gradients = reductions * (layout.size() - mine) + (policy_.shards_gradients() ? 0 : gathered);
@@ -126,68 +209,36 @@ class Planner {
     return weights * size_of(policy_.weight_type()) + gradients * size_of(policy_.gradient_type());
   }
 
-  /// Walks backward through the units as the conductor will, taking them to run in the order they
-  /// were added. The root's weights and gradient are there throughout, as a tied embedding's are.
-  MemoryBytes busiest_moment(std::size_t rank) const {
+  Replay replay(bool is_first) const {
     const bool overlaps = policy_.overlaps(options_.remote);
-    const bool postpones = policy_.options.no_sync && options_.micro_batches > world_;
-    const Footprint& footprint = options_.activations;
-    const UnitBytes& root = units_.front();
-    std::size_t all_forming = 0;
-    for (const UnitBytes& unit : units_) {
-      all_forming += unit.forming;
-    }
+    return {events_,
+            units_,
+            {.bucket_bytes = policy_.options.bucket_bytes,
+             .overlaps = overlaps,
+             .prefetches = overlaps && policy_.shards_parameters(),
+             .no_sync = policy_.options.no_sync && options_.micro_batches > world_,
+             .is_first = is_first}};
+  }
+
+  /// A rank with no micro-batch only takes part in gathers and reductions, one at a time.
+  MemoryBytes idle_peak() const {
     MemoryBytes most;
-    std::size_t activations = footprint.block;
-    std::size_t bucket = 0;      // Gradients that wait for their bucket to fill.
-    std::size_t travelling = 0;  // The bucket before that one.
-    // First the root's own ops, which end the forward pass, and then each layer.
-    for (std::size_t place = units_.size(); place > 0; --place) {
-      const UnitBytes unit = place == units_.size() ? UnitBytes{} : units_[place];
-      const bool prefetches = overlaps && policy_.shards_parameters() && place > 1;
-      const bool is_head = place + (root.forming + root.working == 0 ? 1 : 0) >= units_.size();
-      bucket += unit.forming;
-      const MemoryBytes now{
-          .params = root.working + unit.working + (prefetches ? units_[place - 1].working : 0),
-          .grads = postpones && turns(rank) > 1 ? all_forming : root.forming + bucket + travelling,
-          .activations = is_head ? footprint.head : activations};
-      most = now.total() > most.total() ? now : most;
-      activations -= unit.is_block ? std::min(activations, footprint.freed) : 0;
-      const std::size_t sent = bucket / size_of(policy_.compute) * size_of(policy_.gradient_type());
-      if (!postpones && sent >= policy_.options.bucket_bytes) {
-        travelling = overlaps ? bucket : 0;
-        bucket = 0;
-      }
-    }
-    return most;
-  }
-
-  /// A rank with no micro-batch only takes part in gathers, and steps its chunks a window at a
-  /// time.
-  MemoryBytes idle_moment() const {
-    MemoryBytes most{.buffers = memory_window * size_of(policy_.compute)};
     for (const UnitBytes& unit : units_) {
-      if (policy_.shards_parameters() && unit.working > most.total()) {
-        most = {.params = unit.working};
+      for (const MemoryBytes& now :
+           {MemoryBytes{.params = policy_.shards_parameters() ? unit.unsharded : 0},
+            MemoryBytes{.buffers = unit.staging}}) {
+        most = now.total() > most.total() ? now : most;
       }
     }
     return most;
-  }
-
-  /// Gradients received from other processes, and the two frames of a fold on disk.
-  std::size_t staging() const {
-    const std::size_t senders = std::min(world_ - 1, options_.micro_batches);
-    const bool on_disk = policy_.offloads() && policy_.shards_parameters();
-    return (options_.remote ? 2 * senders * policy_.options.bucket_bytes : 0) +
-           (on_disk ? 2 * disk_window * size_of(policy_.gradient_type()) : 0);
   }
 
   const PlanOptions& options_;
-  const Groups& rule_;
   std::size_t world_;
   Policy policy_;
-  std::vector<Layout> layouts_;
+  std::vector<FlatBuffer> buffers_;
   std::vector<UnitBytes> units_;
+  std::vector<PassEvent> events_;
 };
 
 }  // namespace detail

@@ -1,0 +1,67 @@
+#pragma once
+
+// From the ranks' plans to what the system sees: a process's resident memory, and bytes on disk.
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "lockstep/plan/plan.hpp"
+
+namespace lockstep {
+
+struct Forecast {
+  std::vector<RankPlan> ranks;
+  /// The peak of the one process, or under MPI of the largest, without its data and tokenizer.
+  std::size_t resident = 0;
+  std::size_t offloaded = 0;   ///< In the offload folder, by all ranks together.
+  std::size_t weights = 0;     ///< Of the model, saved at full precision.
+  std::size_t checkpoint = 0;  ///< Of one checkpoint.
+};
+
+namespace detail {
+
+// What is resident but on no ledger, as measured on Linux. tests/trainer/check_plan compares the
+// sum with real runs.
+inline constexpr std::size_t program_bytes = std::size_t{10} << 20U;  // Code and libraries.
+inline constexpr std::size_t mpi_bytes = std::size_t{11} << 20U;
+inline constexpr std::size_t thread_bytes = std::size_t{128} << 10U;
+inline constexpr std::size_t bytes_a_tensor = 4096;  // A rank's records of one parameter.
+
+inline std::size_t rank_overhead(const RankPlan& rank, std::size_t tensors, std::size_t world) {
+  const std::size_t in_arena = rank.at_peak.total() - rank.held.total();
+  const std::size_t gaps = std::min(in_arena / 4, Arena::slack(in_arena));
+  const std::size_t peers = world * (40 + 2 * tensors);  // Where their chunks are.
+  return thread_bytes + tensors * bytes_a_tensor + peers + gaps;
+}
+
+inline Forecast forecast(Module& model, const PlanOptions& options, const Groups& rule) {
+  const Planner planner(model, options, rule);
+  Forecast run{.ranks = planner.ranks()};
+  const std::vector<Parameter> parameters = model.parameters();
+  for (const Parameter& parameter : parameters) {
+    run.weights += parameter.numel() * size_of(parameter.dtype());
+  }
+  run.checkpoint = run.weights + planner.state_bytes();
+  double resident = 0;  // A sum that whole numbers might not hold.
+  for (const RankPlan& rank : run.ranks) {
+    const auto bytes = static_cast<double>(
+        rank.at_peak.total() + rank_overhead(rank, parameters.size(), run.ranks.size()));
+    resident = options.remote ? std::max(resident, bytes) : resident + bytes;
+    run.offloaded += rank.offloaded;
+  }
+  run.resident = static_cast<std::size_t>(std::min(resident, 0x1p62)) + program_bytes +
+                 (options.remote ? mpi_bytes : 0);
+  return run;
+}
+
+}  // namespace detail
+
+/// `plan`, with the memory of the whole process and the disk that the run needs.
+template <class Opt>
+Forecast forecast(Module& model, const PlanOptions& options,
+                  const typename Opt::Options& optimizer = {}) {
+  return detail::forecast(model, options, detail::GroupsOf<typename Opt::Rule>(optimizer));
+}
+
+}  // namespace lockstep

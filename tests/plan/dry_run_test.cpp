@@ -1,0 +1,98 @@
+// A dry run of modules and ops that the library has never heard of.
+
+#include "lockstep/lockstep.hpp"
+#include "lockstep/plan/machine.hpp"
+#include "support/catch.hpp"
+
+namespace lockstep::testing::dry {
+namespace {
+
+/// An op as a user would write it: with plain loops, and no thought for a dry run.
+Tensor cube(const Tensor& x) {
+  const Tensor out = Tensor::empty(x.shape());
+  out.mutable_array<float>() = x.array<float>().cube();
+  return record(out, {x}, [input = x.detach()](const Tensor& gradient, Gradients& inputs) {
+    inputs.add(0, gradient * input * input * 3);
+  });
+}
+
+/// Calls its layers out of order, one of them twice and one never, and changes its buffers.
+struct Odd : Module {
+  Linear& last = add_module<Linear>("last", 96, 8);
+  Linear& unused = add_module<Linear>("unused", 32, 32);
+  Linear& twice = add_module<Linear>("twice", 96, 96);
+  Linear& first = add_module<Linear>("first", 16, 96);
+  Tensor& written = add_buffer("written", Tensor::full({1}, 1));
+  Tensor& replaced = add_buffer("replaced", Tensor::full({1}, 2));
+  Tensor kept;
+
+  Tensor forward(const Tensor& x) override { return last(twice(cube(twice(first(x))))); }
+
+  Tensor loss() { return mean((*this)(Tensor::zeros({40, 16}))); }
+
+  Tensor loss_with_effects() {
+    written.mutable_values<float>()[0] += 1;
+    replaced = replaced + 1;
+    kept = dropout((*this)(Tensor::full({40, 16}, 1)), 0.5);
+    return mean(kept);
+  }
+};
+
+}  // namespace
+
+TEST_CASE("any module is planned from its own graph") {
+  for (int stage = 0; stage <= 3; ++stage) {
+    CAPTURE(stage);
+    const ShardOptions sharding{.bucket_bytes = 1000};
+    Odd unbuilt;
+    const Footprint seen = footprint(
+        unbuilt, [&] { return unbuilt.loss(); }, 2);
+    const RankPlan planned = plan<SGD>(unbuilt, {.world = 2,
+                                                 .stage = stage,
+                                                 .micro_batches = 2,
+                                                 .sharding = sharding,
+                                                 .activations = seen})[0];
+    std::size_t peak = 0;
+    launch(2, [&](auto& comm) {
+      Odd model;
+      ShardedOptimizer<SGD> optimizer(stage, model, comm, {}, sharding);
+      reset_peak_memory();
+      accumulate(model, split_batch(2, 1), [&](const MicroBatch&) { return model.loss(); });
+      optimizer.step();
+      if (comm.rank() == 0) {
+        peak = memory_usage().peak;
+      }
+    });
+    CHECK(planned.at_peak.total() == Approx(peak).epsilon(0.001));
+  }
+}
+
+TEST_CASE("a dry run leaves the model, its gradients and the random streams as they were") {
+  const auto gradient_after = [](bool dry_runs) {
+    manual_seed(5);
+    Odd model;
+    for (int pass = 0; pass < 2; ++pass) {
+      if (dry_runs) {
+        footprint(model, [&] { return model.loss_with_effects(); });
+        CHECK_THROWS_WITH(model.kept.to_vector(), contains("dry run"));
+      }
+      model.loss_with_effects().backward();
+    }
+    CHECK(model.written.item() == 3);
+    CHECK(model.replaced.item() == 4);
+    return model.first.weight.grad().to_vector();
+  };
+  CHECK(gradient_after(true) == gradient_after(false));
+}
+
+TEST_CASE("a dry run that throws is over, and a footprint suits only its own model") {
+  Odd model;
+  CHECK_THROWS_WITH(footprint(model, [&] { return model(Tensor::zeros({3})); }),
+                    contains("does not fit"));
+  CHECK(model.loss().item() != 0);
+  Linear other(4, 4);
+  const Footprint seen = footprint(model, [&] { return model.loss(); });
+  CHECK_THROWS_WITH(plan<SGD>(other, {.activations = seen}), contains("other layers"));
+}
+
+}  // namespace lockstep::testing::dry
