@@ -1,6 +1,8 @@
 #include <cmath>
 #include <cstddef>
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "support/catch.hpp"
 #include "support/tensors.hpp"
@@ -10,14 +12,27 @@ namespace {
 
 /// A convolution as a sum over the window's taps, each a product across channels.
 Tensor convolution_by_taps(const Tensor& x, const Tensor& weight, ConvolutionOptions options) {
+  if (const std::size_t groups = std::exchange(options.groups, 1); groups > 1) {
+    Tensors parts;
+    for (std::size_t group = 0; group < groups; ++group) {
+      const auto part = [&](const Tensor& whole, int dim) {
+        const std::size_t size = whole.size(dim) / groups;
+        return slice(whole, dim, group * size, (group + 1) * size);
+      };
+      parts.push_back(convolution_by_taps(part(x, 1), part(weight, 0), options));
+    }
+    return concat(parts, 1);
+  }
   const auto shifted = [&](const Tensor& from, int dim, std::size_t tap) {
     Shape border = from.shape();
     border[static_cast<std::size_t>(dim)] = options.padding;
     const Tensor zeros = Tensor::zeros(border, DType::float64);
     const Tensor padded = concat({zeros, from, zeros}, dim);
     Tensors lines;
-    for (std::size_t at = 0; at + weight.size(dim) <= padded.size(dim); at += options.stride) {
-      lines.push_back(slice(padded, dim, at + tap, at + tap + 1));
+    const std::size_t last = (weight.size(dim) - 1) * options.dilation;
+    const std::size_t offset = tap * options.dilation;
+    for (std::size_t at = 0; at + last < padded.size(dim); at += options.stride) {
+      lines.push_back(slice(padded, dim, at + offset, at + offset + 1));
     }
     return concat(lines, dim);
   };
@@ -44,13 +59,25 @@ TEST_CASE("conv2d and its gradients equal a sum over taps, for random sizes") {
     const auto size = [random = Random(seed)](std::size_t bound, std::size_t index) {
       return 1 + random.below(bound, index);
     };
-    // The first is large enough to be unfolded in several bands.
-    const Shape images =
-        seed == 0 ? Shape{2, 16, 40, 30} : Shape{2, size(3, 0), 3 + size(6, 1), 3 + size(20, 2)};
-    const Parameter x(noise(images, 1));
+    // The first three have several blocks of taps, of filters and of samples. The fourth has rows
+    // so long that its samples are not interleaved.
+    const std::vector<std::pair<Shape, Shape>> large{{{5, 32, 9, 8}, {3, 32, 3, 3}},
+                                                     {{3, 2, 3, 3}, {130, 2, 3, 3}},
+                                                     {{133, 1, 3, 4}, {2, 1, 2, 2}},
+                                                     {{2, 2, 9, 35}, {3, 2, 3, 3}}};
+    const bool drawn = seed >= large.size();
+    const ConvolutionOptions options =
+        drawn ? ConvolutionOptions{size(3, 6), size(5, 7) - 1, size(2, 8), size(2, 9)}
+              : ConvolutionOptions{.padding = 1};
+    const std::size_t channels = size(3, 0);
+    const Parameter x(
+        noise(drawn ? Shape{size(5, 10), channels * options.groups, 6 + size(4, 1), 6 + size(12, 2)}
+                    : large[seed].first,
+              1));
     const Parameter weight(
-        noise({size(7, 3), images[1], seed == 0 ? 3 : size(4, 4), seed == 0 ? 3 : size(4, 5)}, 2));
-    const ConvolutionOptions options{seed == 0 ? 1 : size(3, 6), size(5, 7) - 1};
+        noise(drawn ? Shape{size(4, 3) * options.groups, channels, size(4, 4), size(4, 5)}
+                    : large[seed].second,
+              2));
     const auto results = [&](const Tensor& out) {
       sum(out * noise(out.shape(), 3)).backward();
       return concat(
@@ -63,9 +90,24 @@ TEST_CASE("conv2d and its gradients equal a sum over taps, for random sizes") {
 }
 
 TEST_CASE("conv2d's working space does not grow with the batch or the height") {
+  const detail::Override<std::size_t> threads(detail::context().threads, 2);
   reset_peak_memory();
   conv2d(Tensor::zeros({2, 8, 1000, 50}), Tensor::zeros({1, 8, 3, 3}));
   CHECK(memory_usage().highest.buffers < std::size_t{1} << 20U);
+}
+
+TEST_CASE("conv2d of no samples gives a zero gradient, and of no channels its bias") {
+  const Parameter weight(noise({2, 1, 1, 1}, 0));
+  sum(conv2d(noise({0, 1, 2, 2}, 0), weight)).backward();
+  CHECK(weight.grad().to_vector() == Numbers{0, 0});
+  CHECK(conv2d(noise({1, 0, 1, 2}, 0), noise({2, 0, 1, 1}, 0), doubles({2}, {3, 4})).to_vector() ==
+        Numbers{3, 3, 4, 4});
+}
+
+TEST_CASE("conv2d in float32 agrees with float64") {
+  const Tensor x = noise({7, 3, 5, 15}, 0);
+  const Tensor weight = noise({4, 3, 3, 3}, 1);
+  CHECK(gap(conv2d(x.copy(DType::float32), weight.copy(DType::float32)), conv2d(x, weight)) < 1e-5);
 }
 
 TEST_CASE("pooling takes each window's largest element or its mean") {
@@ -96,6 +138,8 @@ TEST_CASE("image ops name a window that does not fit") {
                     contains("conv2d") && contains("[1, 1, 2, 2]"));
   CHECK_THROWS_WITH(conv2d(x, noise({1, 2, 4, 2}, 0)), contains("a window of 4 x 2"));
   CHECK_THROWS_WITH(conv2d(x, x, {}, {.stride = 0}), contains("stride 0"));
+  CHECK_THROWS_WITH(conv2d(x, x, {}, {.dilation = 2}), contains("dilation 2"));
+  CHECK_THROWS_WITH(conv2d(x, x, {}, {.groups = 3}), contains("2 channels do not divide into 3"));
   CHECK_THROWS_WITH(max_pool2d(noise({3, 3}, 0), 2), contains("max_pool2d") && contains("[3, 3]"));
   CHECK_THROWS_WITH(avg_pool2d(x, 2, {.padding = 2}), contains("more than half"));
 }

@@ -1,231 +1,168 @@
 #pragma once
 
-// Convolution and pooling of [channels, height, width] images. A convolution is a matrix product
-// once each window is unfolded into a column. That is done for a band of output rows at a time.
+// Windows that slide over images, and their unfolding into the columns of a matrix.
+//
+// Several images are interleaved first, as [channels, height, width, samples]. Unfolding then
+// copies long runs, and fills a wide matrix, however small each image is.
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
-#include <cstdint>
+#include <optional>
 
+#include "lockstep/core/pool.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/core/storage.hpp"
-#include "lockstep/kernels/broadcast.hpp"
-#include "lockstep/kernels/gemm.hpp"
+#include "lockstep/kernels/matrix.hpp"
+#include "lockstep/kernels/short_vector.hpp"
 
 namespace lockstep::detail {
 
 /// How a window slides along one axis of an image.
 struct Slide {
-  std::size_t input = 0;
-  std::size_t window = 0;
+  std::size_t input = 1;
+  std::size_t output = 1;
+  std::size_t window = 1;
   std::size_t stride = 1;
   std::size_t padding = 0;
-
-  std::size_t output() const { return (input + 2 * padding - window) / stride + 1; }
+  std::size_t dilation = 1;
 
   /// The input that element `tap` of the window reads for output `place`.
   std::size_t source(std::size_t place, std::size_t tap) const {
-    return place * stride + tap - padding;
+    return place * stride + tap * dilation - padding;
   }
+
+  /// Whether any window reaches beyond the image.
+  bool overhangs() const { return padding > 0 || source(output - 1, window - 1) >= input; }
 
   /// The outputs for which `tap` falls on the image, and not on its padding.
   Range reach(std::size_t tap) const {
+    const std::size_t offset = tap * dilation;
     const auto first_at = [&](std::size_t padded) {
-      return std::min(padded > tap ? ceil_div(padded - tap, stride) : 0, output());
+      return std::min(padded > offset ? ceil_div(padded - offset, stride) : 0, output);
     };
     return {first_at(padding), first_at(padding + input)};
   }
-
-  /// The inputs under the window of output `place`.
-  Range covered(std::size_t place) const {
-    return within({place * stride, place * stride + window}, {padding, padding + input});
-  }
 };
 
-struct ImageWindows {
-  std::size_t channels = 0;
+/// A block of the matrix of unfolded windows. The matrix has a row for each tap, which is one
+/// element of the window in one channel, and a column for each output place of each sample.
+struct Unfolding {
   Slide down{};
   Slide across{};
+  std::size_t samples = 1;
+  Range taps{};
+  Range places{};
 
-  std::size_t input_size() const { return channels * down.input * across.input; }
-  std::size_t places() const { return down.output() * across.output(); }
-  std::size_t taps() const { return channels * down.window * across.window; }
+  std::size_t columns() const { return places.size() * samples; }
 
-  /// The output rows of a band. Its unfolded windows take 2^16 elements, unless one row needs more.
-  std::size_t band() const {
-    const std::size_t row = std::max<std::size_t>(taps() * across.output(), 1);
-    return std::clamp<std::size_t>((std::size_t{1} << 16U) / row, 1, down.output());
-  }
-
-  /// Calls `visit(in_image, in_columns, count)` for each line of the [taps, places] matrix of the
-  /// output `rows` that comes from the image, where its elements are `across.stride` apart.
+  /// Calls `visit(channel, in_channel, in_block, count)` for each run of `count` places that a tap
+  /// reads from the image. In the image, they are `across.stride` places apart.
   template <class Visit>
-  void for_each_line(Range rows, Visit visit) const {
-    const std::size_t width = across.output();
-    for (std::size_t y = 0; y < down.window; ++y) {
-      const Range lines = within(down.reach(y), rows);
-      for (std::size_t x = 0; x < across.window; ++x) {
-        const Range part = across.reach(x);
-        for (std::size_t channel = 0; channel < channels && !part.empty(); ++channel) {
-          const std::size_t tap = (channel * down.window + y) * across.window + x;
-          for (std::size_t line = lines.begin; line < lines.end; ++line) {
-            const std::size_t row = channel * down.input + down.source(rows.begin + line, y);
-            visit(row * across.input + across.source(part.begin, x),
-                  (tap * rows.size() + line) * width + part.begin, part.size());
-          }
+  void for_each_run(Visit visit) const {
+    const std::size_t window = down.window * across.window;
+    const std::size_t width = across.output;
+    const Range lines{places.begin / width, ceil_div(places.end, width)};
+    for (std::size_t first = taps.begin; first < std::min(taps.begin + window, taps.end); ++first) {
+      const std::size_t y = first % window / across.window;
+      const std::size_t x = first % across.window;
+      const Range rows = down.reach(y);
+      const Range part = across.reach(x);
+      for (std::size_t line = std::max(lines.begin, rows.begin);
+           line < std::min(lines.end, rows.end); ++line) {
+        const Range run = within({line * width + part.begin, line * width + part.end}, places);
+        const std::size_t pixel = down.source(line, y) * across.input +
+                                  across.source(places.begin + run.begin - line * width, x);
+        std::size_t channel = first / window;
+        for (std::size_t tap = first; tap < taps.end && !run.empty(); tap += window) {
+          visit(channel++, pixel * samples, (tap - taps.begin) * columns() + run.begin * samples,
+                run.size());
         }
       }
     }
   }
 
+  /// `images` has a row for each channel.
   template <class T>
-  void unfold(Range rows, const T* image, T* columns) const {
-    std::fill_n(columns, taps() * rows.size() * across.output(), T{0});
-    const std::size_t step = across.stride;
-    for_each_line(rows, [=](std::size_t from, std::size_t to, std::size_t count) {
-      std::size_t index = 0;
-      for (; step == 1 && index + lanes<T> <= count; index += lanes<T>) {
-        store(columns + to + index, load(image + from + index));
-      }
-      for (; index < count; ++index) {
-        columns[to + index] = image[from + index * step];
-      }
-    });
-  }
-
-  /// The transpose of `unfold`. It adds to `image`.
-  template <class T>
-  void fold(Range rows, const T* columns, T* image) const {
-    const std::size_t step = across.stride;
-    for_each_line(rows, [=](std::size_t to, std::size_t from, std::size_t count) {
-      std::size_t index = 0;
-      for (; step == 1 && index + lanes<T> <= count; index += lanes<T>) {
-        store(image + to + index, load(image + to + index) + load(columns + from + index));
-      }
-      for (; index < count; ++index) {
-        image[to + index * step] += columns[from + index];
-      }
-    });
-  }
-
-  /// Calls `visit(output, first, rows, columns)` for each window of each channel. It covers `rows`
-  /// and `columns` of the plane that starts at `first`.
-  template <class Visit>
-  void for_each_pool(Visit visit) const {
-    const std::size_t height = down.output();
-    const std::size_t width = across.output();
-    for (std::size_t line = 0; line < channels * height; ++line) {
-      const std::size_t first = line / height * down.input * across.input;
-      const Range rows = down.covered(line % height);
-      for (std::size_t x = 0; x < width; ++x) {
-        visit(line * width + x, first, rows, across.covered(x));
-      }
+  void unfold(Strided<const T> images, T* block) const {
+    if (down.overhangs() || across.overhangs()) {
+      std::fill_n(block, taps.size() * columns(), T{0});
     }
-  }
-
-  /// Calls `visit(output, input)` for each element under each window.
-  template <class Visit>
-  void for_each_pooled(Visit visit) const {
-    for_each_pool([&](std::size_t output, std::size_t first, Range rows, Range columns) {
-      for (std::size_t y = rows.begin; y < rows.end; ++y) {
-        for (std::size_t x = columns.begin; x < columns.end; ++x) {
-          visit(output, first + y * across.input + x);
-        }
+    for_each_run([=, step = across.stride, each = samples](std::size_t channel, std::size_t from,
+                                                           std::size_t to, std::size_t count) {
+      const T* const source = images.row(channel) + from;
+      if (step == 1) {
+        std::copy_n(source, count * each, block + to);
+        return;
+      }
+      for (std::size_t place = 0; place < count; ++place) {
+        move_run<false>(source + place * step * each, block + to + place * each, each);
       }
     });
   }
 
-  /// The index of each window's first largest element, or of a NaN.
+  /// The transpose of `unfold`. It adds to `images`.
   template <class T>
-  void find_largest(const T* image, std::int64_t* indices) const {
-    const std::size_t width = across.input;
-    for_each_pool([=](std::size_t output, std::size_t first, Range rows, Range columns) {
-      std::size_t best = first + rows.begin * width + columns.begin;
-      T top = image[best];
-      for (std::size_t y = rows.begin; y < rows.end; ++y) {
-        for (std::size_t x = columns.begin; x < columns.end; ++x) {
-          // Arithmetic, because a branch here could not be predicted.
-          const std::size_t at = first + y * width + x;
-          best += static_cast<std::size_t>(image[at] > top) * (at - best);
-          top = std::max(top, image[at]);
-          if (std::isnan(image[at])) [[unlikely]] {
-            best = at;
-            top = image[at];
-          }
-        }
+  void fold(const T* block, Strided<T> images) const {
+    for_each_run([=, step = across.stride, each = samples](std::size_t channel, std::size_t to,
+                                                           std::size_t from, std::size_t count) {
+      const std::size_t length = step == 1 ? count * each : each;
+      for (std::size_t done = 0; done < count * each; done += length) {
+        move_run<true>(block + from + done, images.row(channel) + to + done * step, length);
       }
-      indices[output] = static_cast<std::int64_t>(best);
     });
   }
 };
 
-/// Images are [batch, channels, height, width], the weight is [filters, taps], and the output is
-/// [batch, filters, places].
-struct Convolution {
-  std::size_t batch = 0;
-  std::size_t filters = 0;
-  ImageWindows windows{};
-
-  /// Calls `visit(rows, in_images, in_output, columns, count)` for each band of each image, with
-  /// room for its `count` columns.
-  template <class T, class Visit>
-  void for_each_band(Visit visit) const {
-    const std::size_t width = windows.across.output();
-    const Scratch<T> columns(windows.taps() * windows.band() * width);
-    for (std::size_t sample = 0; sample < batch; ++sample) {
-      for_each_window({0, windows.down.output()}, windows.band(), [&](Range rows) {
-        visit(rows, sample * windows.input_size(),
-              sample * filters * windows.places() + rows.begin * width, columns.data(),
-              rows.size() * width);
-      });
+/// Room for up to `most` samples of [planes, size], as [planes, size, samples]. One sample is
+/// in that order already, so it is used where it lies.
+template <class T>
+class Interleaved {
+ public:
+  Interleaved(std::size_t planes, std::size_t size, std::size_t most)
+      // Rows that are a power of two apart would compete for a few lines of the cache.
+      : planes_(planes), size_(size), stride_(round_up(size * most, 32) + 16) {
+    if (most > 1) {
+      scratch_.emplace(planes * stride_);
     }
   }
 
-  template <class T>
-  void forward(const T* images, const T* weight, const T* bias, T* output) const {
-    for_each_band<T>([&](Range rows, std::size_t in, std::size_t out, T* columns, std::size_t n) {
-      const Strided<T> band{output + out, windows.places()};
-      for (std::size_t filter = 0; filter < filters && bias != nullptr; ++filter) {
-        along_row<T>(n, [&](auto at) { at.write(band.row(filter), splat(bias[filter])); });
+  Strided<const T> load(const T* first, std::size_t samples) const {
+    if (samples == 1) {
+      return {first, size_};
+    }
+    for_each_plane(samples, [&](std::size_t plane, T* row) {
+      transpose_values<T>(samples, size_, {first + plane * size_, planes_ * size_}, {row, samples});
+    });
+    return {scratch_->data(), stride_};
+  }
+
+  /// Where to compute what `store` will put at `first`.
+  Strided<T> target(T* first, std::size_t samples) const {
+    return samples == 1 ? Strided<T>{first, size_} : Strided<T>{scratch_->data(), stride_};
+  }
+
+  void store(T* first, std::size_t samples) const {
+    if (samples == 1) {
+      return;
+    }
+    for_each_plane(samples, [&](std::size_t plane, T* row) {
+      transpose_values<T>(size_, samples, {row, samples}, {first + plane * size_, planes_ * size_});
+    });
+  }
+
+ private:
+  void for_each_plane(std::size_t samples, FunctionRef<std::size_t, T*> visit) const {
+    parallel_ranges("interleave", planes_, 2 * size_ * samples, [&](Range planes) {
+      for (std::size_t plane = planes.begin; plane < planes.end; ++plane) {
+        visit(plane, scratch_->data() + plane * stride_);
       }
-      windows.unfold(rows, images + in, columns);
-      gemm<T>({.m = filters,
-               .n = n,
-               .k = windows.taps(),
-               .a = {weight, windows.taps()},
-               .b = {columns, n},
-               .c = band,
-               .accumulate = bias != nullptr});
     });
   }
 
-  template <class T>
-  void add_image_gradient(const T* weight, const T* output_grad, T* image_grad) const {
-    for_each_band<T>([&](Range rows, std::size_t in, std::size_t out, T* columns, std::size_t n) {
-      gemm<T>({.m = windows.taps(),
-               .n = n,
-               .k = filters,
-               .a = {weight, windows.taps(), true},
-               .b = {output_grad + out, windows.places()},
-               .c = {columns, n}});
-      windows.fold(rows, columns, image_grad + in);
-    });
-  }
-
-  template <class T>
-  void add_weight_gradient(const T* images, const T* output_grad, T* weight_grad) const {
-    for_each_band<T>([&](Range rows, std::size_t in, std::size_t out, T* columns, std::size_t n) {
-      windows.unfold(rows, images + in, columns);
-      gemm<T>({.m = filters,
-               .n = windows.taps(),
-               .k = n,
-               .a = {output_grad + out, windows.places()},
-               .b = {columns, n, true},
-               .c = {weight_grad, windows.taps()},
-               .accumulate = true});
-    });
-  }
+  std::size_t planes_;
+  std::size_t size_;
+  std::size_t stride_;
+  std::optional<Scratch<T>> scratch_;
 };
 
 }  // namespace lockstep::detail

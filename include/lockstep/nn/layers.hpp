@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <string_view>
 #include <utility>
 
 #include "lockstep/autograd/ops.hpp"
@@ -19,6 +20,20 @@ namespace detail {
 inline Parameter scaled_by_fan_in(Shape shape, std::size_t fan_in) {
   const double bound = fan_in == 0 ? 0 : 1 / std::sqrt(static_cast<double>(fan_in));
   return {std::move(shape), Init::uniform(-bound, bound)};
+}
+
+/// A convolution's weight, [filters, channels / groups, window...].
+inline Parameter filter_bank(std::string_view layer, std::size_t filters, std::size_t channels,
+                             std::size_t groups, Shape window) {
+  group_size(layer, filters, groups);
+  window.insert(window.begin(), group_size(layer, channels, groups));
+  const std::size_t fan_in = element_count(window);
+  window.insert(window.begin(), filters);
+  return scaled_by_fan_in(std::move(window), fan_in);
+}
+
+inline Parameter filter_bias(bool wanted, std::size_t count, const Parameter& weight) {
+  return wanted ? scaled_by_fan_in({count}, Around(weight.shape(), 0).inner) : Parameter();
 }
 
 }  // namespace detail
@@ -150,14 +165,13 @@ class Conv2d : public Module {
   Conv2d(std::size_t in, std::size_t out, std::size_t size, Options options = {},
          bool with_bias = true)
       : weight(add_parameter("weight",
-                             detail::scaled_by_fan_in({out, in, size, size}, in * size * size))),
-        bias(add_parameter(
-            "bias", with_bias ? detail::scaled_by_fan_in({out}, in * size * size) : Parameter())),
+                             detail::filter_bank("Conv2d", out, in, options.groups, {size, size}))),
+        bias(add_parameter("bias", detail::filter_bias(with_bias, out, weight))),
         options_(options) {}
 
   Tensor forward(const Tensor& x) override { return conv2d(x, weight, bias, options_); }
 
-  Parameter& weight;  ///< [out, in, size, size]
+  Parameter& weight;  ///< [out, in / groups, size, size]
   Parameter& bias;    ///< [out], or undefined
 
  private:

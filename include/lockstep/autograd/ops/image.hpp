@@ -5,15 +5,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "lockstep/autograd/ops/reduce.hpp"
-#include "lockstep/kernels/image.hpp"
+#include "lockstep/kernels/convolution.hpp"
+#include "lockstep/kernels/pooling.hpp"
 
 namespace lockstep {
 
 struct ConvolutionOptions {
   std::size_t stride = 1;
-  std::size_t padding = 0;  ///< Zeros on each side.
+  std::size_t padding = 0;   ///< Zeros on each side.
+  std::size_t dilation = 1;  ///< The distance between the inputs that a window reads.
+  std::size_t groups = 1;    ///< Each group of filters reads only its own group of channels.
 };
 
 struct PoolOptions {
@@ -23,111 +28,170 @@ struct PoolOptions {
 
 namespace detail {
 
-inline ImageWindows image_windows(std::string_view op, const Tensor& x, std::size_t height,
-                                  std::size_t width, std::size_t stride, std::size_t padding) {
+/// Above any real size, stride or padding, and low enough that their products cannot overflow.
+inline constexpr std::size_t image_limit = std::size_t{1} << 31U;
+
+inline void require_images(std::string_view op, const Tensor& x) {
   require_float(op, x);
   if (x.shape().size() != 4 || x.size(2) == 0 || x.size(3) == 0) {
     fail(op, ": images must be [batch, channels, height, width], but the shape is ",
          describe(x.shape()));
   }
-  if (height == 0 || width == 0 || stride == 0 || padding > (std::size_t{1} << 31U) ||
-      height > x.size(2) + 2 * padding || width > x.size(3) + 2 * padding) {
-    fail(op, ": a window of ", height, " x ", width, " with stride ", stride, " and padding ",
-         padding, " does not fit images of shape ", describe(x.shape()));
-  }
-  return {x.size(1), {x.size(2), height, stride, padding}, {x.size(3), width, stride, padding}};
 }
 
-/// Pooling treats every channel of every image alike.
-inline ImageWindows pool_windows(std::string_view op, const Tensor& x, std::size_t size,
-                                 const PoolOptions& options) {
-  ImageWindows windows = image_windows(
-      op, x, size, size, options.stride == 0 ? size : options.stride, options.padding);
-  if (options.padding > size / 2) {
-    fail(op, ": a padding of ", options.padding, " is more than half the window of ", size);
+/// The size of one of `groups` equal groups.
+inline std::size_t group_size(std::string_view op, std::size_t channels, std::size_t groups) {
+  if (groups == 0 || channels % groups != 0) {
+    fail(op, ": ", channels, " channels do not divide into ", groups, " groups");
   }
-  windows.channels *= x.size(0);
-  return windows;
+  return channels / groups;
 }
 
-inline Shape output_shape(const ImageWindows& windows, std::size_t batch, std::size_t channels) {
-  return {batch, channels, windows.down.output(), windows.across.output()};
+/// Sets `slide.output`, and tells whether the window fits.
+inline bool fit_window(Slide& slide) {
+  for (const std::size_t size : {slide.window, slide.stride, slide.dilation, slide.padding + 1}) {
+    if (size == 0 || size > image_limit) {
+      return false;
+    }
+  }
+  const std::size_t span = (slide.window - 1) * slide.dilation + 1;
+  const std::size_t padded = slide.input + 2 * slide.padding;
+  slide.output = (padded - span) / slide.stride + 1;
+  return span <= padded;
 }
 
-}  // namespace detail
-
-/// `weight` is [filters, channels, height, width] and `bias`, if there is one, [filters].
-inline Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
-                     const ConvolutionOptions& options = {}) {
-  detail::require_alike("conv2d", x, weight);
-  if (weight.shape().size() != 4 || (x.shape().size() == 4 && weight.size(1) != x.size(1))) {
-    detail::fail("conv2d: images of shape ", detail::describe(x.shape()),
-                 " do not fit a weight of shape ", detail::describe(weight.shape()),
-                 ", which is [filters, channels, height, width]");
+/// How a window of `height` x `width` slides down and across the images `x`.
+inline std::pair<Slide, Slide> image_slides(std::string_view op, const Tensor& x,
+                                            std::size_t height, std::size_t width,
+                                            const ConvolutionOptions& options) {
+  require_images(op, x);
+  Slide down{x.size(2), 0, height, options.stride, options.padding, options.dilation};
+  Slide across{x.size(3), 0, width, options.stride, options.padding, options.dilation};
+  if (!fit_window(down) || !fit_window(across)) {
+    fail(op, ": a window of ", height, " x ", width, " with stride ", options.stride, ", padding ",
+         options.padding, " and dilation ", options.dilation, " does not fit images of shape ",
+         describe(x.shape()));
   }
-  const detail::ImageWindows windows = detail::image_windows(
-      "conv2d", x, weight.size(2), weight.size(3), options.stride, options.padding);
-  const detail::Convolution plan{x.size(0), weight.size(0), windows};
+  return {down, across};
+}
+
+/// Convolves `x` into an output of `shape`. Only `plan` says how the tensors are laid out.
+inline Tensor convolve(std::string_view op, const Convolution& plan, const Tensor& x,
+                       const Tensor& weight, const Tensor& bias, Shape shape) {
   if (bias.defined()) {
-    detail::require_features("conv2d", "bias", bias, plan.filters, x);
+    require_features(op, "bias", bias, weight.size(0), x);
   }
-  const Tensor out =
-      Tensor::empty(detail::output_shape(windows, plan.batch, plan.filters), x.dtype());
+  if (weight.numel() == 0) {  // With no channel or no filter, every sum is empty.
+    Shape column(shape.size() - 1, 1);
+    column[0] = weight.size(0);
+    const Tensor zeros = Tensor::zeros(std::move(shape), x.dtype()) + sum(weight);
+    return bias.defined() ? zeros + reshape(bias, column) : zeros;
+  }
+  const Tensor out = Tensor::empty(std::move(shape), x.dtype());
   dispatch(x.dtype(), [&]<class T>(T) {
-    plan.forward(detail::read<T>(x), detail::read<T>(weight), detail::read<T>(bias),
-                 detail::write<T>(out));
+    plan.forward(read<T>(x), read<T>(weight), read<T>(bias), write<T>(out));
   });
-  const auto backward = [plan, images = detail::keep_for(weight, x),
-                         filters = detail::keep_for(x, weight)](const Tensor& gradient,
-                                                                Gradients& inputs) {
+  const auto backward = [plan, images = keep_for(weight, x), filters = keep_for(x, weight),
+                         input_shape = x.shape()](const Tensor& gradient, Gradients& inputs) {
+    const Tensor image_grad =
+        inputs.wanted(0) ? Tensor::empty(input_shape, gradient.dtype()) : Tensor();
     dispatch(gradient.dtype(), [&]<class T>(T) {
-      const T* const from = detail::read<T>(gradient);
-      const auto to = [&](std::size_t input) {
-        return detail::write<T>(detail::accumulator(inputs, input));
-      };
-      if (inputs.wanted(0)) {
-        plan.add_image_gradient(detail::read<T>(filters), from, to(0));
-      }
-      if (inputs.wanted(1)) {
-        plan.add_weight_gradient(detail::read<T>(images), from, to(1));
-      }
+      plan.backward(read<T>(images), read<T>(filters), read<T>(gradient), write<T>(image_grad),
+                    gradient_out<T>(inputs, 1));
       if (inputs.wanted(2)) {
-        detail::add_unbroadcast(gradient.shape(), from, {plan.filters, 1, 1}, to(2));
+        add_unbroadcast({plan.batch, gradient.size(1), plan.places()}, read<T>(gradient),
+                        {gradient.size(1), 1}, write<T>(accumulator(inputs, 2)));
       }
     });
+    inputs.add(0, image_grad);
   };
   return record(out, {x, weight, bias}, backward);
 }
 
+/// The inputs under each window.
+inline std::vector<Range> pooled_ranges(std::string_view op, const Slide& slide) {
+  if (slide.padding > slide.window / 2) {
+    fail(op, ": a padding of ", slide.padding, " is more than half the window of ", slide.window);
+  }
+  std::vector<Range> windows(slide.output);
+  for (std::size_t place = 0; place < slide.output; ++place) {
+    windows[place] = within({place * slide.stride, place * slide.stride + slide.window},
+                            {slide.padding, slide.padding + slide.input});
+  }
+  return windows;
+}
+
+inline Pooling pool_windows(std::string_view op, const Tensor& x, std::size_t size,
+                            const PoolOptions& options) {
+  const std::size_t stride = options.stride == 0 ? size : options.stride;
+  const auto [down, across] = image_slides(op, x, size, size, {stride, options.padding});
+  return {.planes = x.size(0) * x.size(1),
+          .height = down.input,
+          .width = across.input,
+          .rows = pooled_ranges(op, down),
+          .columns = pooled_ranges(op, across),
+          .divisor = size * size};
+}
+
+inline Shape pooled_shape(const Pooling& pooling, const Tensor& x) {
+  return {x.size(0), x.size(1), pooling.rows.size(), pooling.columns.size()};
+}
+
+inline Tensor pool_largest(const Pooling& pooling, const Tensor& x) {
+  if (pooling.height * pooling.width > image_limit) {
+    fail("max pooling takes at most 2^31 pixels a channel, but the shape is ", describe(x.shape()));
+  }
+  const Tensor out = Tensor::empty(pooled_shape(pooling, x), x.dtype());
+  const Tensor places = Tensor::empty(out.shape(), DType::int32);
+  dispatch(x.dtype(), [&]<class T>(T) {
+    pooling.largest(read<T>(x), write<T>(out), write<std::int32_t>(places));
+  });
+  return record(out, {x}, [pooling, places](const Tensor& gradient, Gradients& inputs) {
+    dispatch(gradient.dtype(), [&]<class T>(T) {
+      pooling.largest_backward(read<T>(gradient), read<std::int32_t>(places),
+                               gradient_out<T>(inputs, 0));
+    });
+  });
+}
+
+inline Tensor pool_mean(const Pooling& pooling, const Tensor& x) {
+  const Tensor out = Tensor::empty(pooled_shape(pooling, x), x.dtype());
+  dispatch(x.dtype(), [&]<class T>(T) { pooling.mean(read<T>(x), write<T>(out)); });
+  return record(out, {x}, [pooling](const Tensor& gradient, Gradients& inputs) {
+    dispatch(gradient.dtype(), [&]<class T>(T) {
+      pooling.mean_backward(read<T>(gradient), gradient_out<T>(inputs, 0));
+    });
+  });
+}
+
+}  // namespace detail
+
+/// `weight` is [filters, channels / groups, height, width] and `bias`, if there is one, [filters].
+inline Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                     const ConvolutionOptions& options = {}) {
+  detail::require_alike("conv2d", x, weight);
+  detail::require_images("conv2d", x);
+  const std::size_t channels = detail::group_size("conv2d", x.size(1), options.groups);
+  if (weight.shape().size() != 4 || weight.size(1) != channels) {
+    detail::fail("conv2d: images of shape ", detail::describe(x.shape()),
+                 " do not fit a weight of shape ", detail::describe(weight.shape()),
+                 ", which is [filters, channels / groups, height, width]");
+  }
+  const std::size_t filters = detail::group_size("conv2d", weight.size(0), options.groups);
+  const auto [down, across] =
+      detail::image_slides("conv2d", x, weight.size(2), weight.size(3), options);
+  return detail::convolve("conv2d", {x.size(0), options.groups, channels, filters, down, across}, x,
+                          weight, bias, {x.size(0), weight.size(0), down.output, across.output});
+}
+
 /// The largest element of each `size` x `size` window. Padding is never the largest.
 inline Tensor max_pool2d(const Tensor& x, std::size_t size, const PoolOptions& options = {}) {
-  const detail::ImageWindows windows = detail::pool_windows("max_pool2d", x, size, options);
-  const Tensor places =
-      Tensor::empty(detail::output_shape(windows, x.size(0), x.size(1)), DType::int64);
-  dispatch(x.dtype(), [&]<class T>(T) {
-    windows.find_largest(detail::read<T>(x), detail::write<std::int64_t>(places));
-  });
-  return detail::pick(x, places);
+  return detail::pool_largest(detail::pool_windows("max_pool2d", x, size, options), x);
 }
 
 /// The mean of each `size` x `size` window. Padding counts as zeros.
 inline Tensor avg_pool2d(const Tensor& x, std::size_t size, const PoolOptions& options = {}) {
-  const detail::ImageWindows windows = detail::pool_windows("avg_pool2d", x, size, options);
-  const Tensor sums = Tensor::zeros(detail::output_shape(windows, x.size(0), x.size(1)), x.dtype());
-  dispatch(x.dtype(), [&]<class T>(T) {
-    windows.for_each_pooled(
-        [from = detail::read<T>(x), to = detail::write<T>(sums)](
-            std::size_t output, std::size_t input) { to[output] += from[input]; });
-  });
-  const auto backward = [windows](const Tensor& gradient, Gradients& inputs) {
-    dispatch(gradient.dtype(), [&]<class T>(T) {
-      const T* const from = detail::read<T>(gradient);
-      T* const to = detail::write<T>(detail::accumulator(inputs, 0));
-      windows.for_each_pooled(
-          [=](std::size_t output, std::size_t input) { to[input] += from[output]; });
-    });
-  };
-  return record(sums, {x}, backward) / static_cast<double>(size * size);
+  return detail::pool_mean(detail::pool_windows("avg_pool2d", x, size, options), x);
 }
 
 }  // namespace lockstep
