@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/autograd/ops/functions.hpp"
+#include "lockstep/autograd/ops/normalize.hpp"
 #include "lockstep/autograd/ops/reduce.hpp"
 #include "lockstep/kernels/softmax.hpp"
 
@@ -60,11 +61,15 @@ inline Tensor mse_loss(const Tensor& prediction, const Tensor& target) {
 }
 
 /// `logits` is [..., classes] and `targets` is [...], in integers. Returns the mean loss over the
-/// targets that are not `ignored`, or 0 if there is none.
+/// targets that are not `ignored`, or 0 if there is none. `targets` may also be probabilities, in
+/// the shape of `logits`.
 inline Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                             std::int32_t ignored = ignored_index) {
   detail::require_float("cross_entropy", logits);
   const std::size_t count = logits.shape()[detail::dimension_of("cross_entropy", logits, -1)];
+  if (targets.shape() == logits.shape() && targets.dtype() == logits.dtype()) {
+    return -mean(sum(targets * log_softmax(logits), -1));
+  }
   const detail::Targets checked("cross_entropy", logits, targets, count, ignored);
   // The gradient falls out of the same pass, and is kept in place of the logits.
   const Tensor slopes = detail::will_record({logits}) ? detail::empty_like(logits) : Tensor();
