@@ -16,6 +16,14 @@
 
 namespace lockstep {
 
+/// What a model has read, kept from one call of `generate` to the next. Of a prompt that starts
+/// with all of it, as the next turn of a chat does, only the rest is read. It serves one model,
+/// whose weights must not change.
+struct PromptCache {
+  std::vector<std::int32_t> ids{};
+  KeyValueCache keys_and_values{};
+};
+
 struct SamplingOptions {
   std::size_t tokens = 200;  ///< The most to generate.
   double temperature = 1;    ///< 0 always takes the likeliest token.
@@ -23,6 +31,10 @@ struct SamplingOptions {
   std::uint64_t seed = 0;
   std::optional<std::int32_t> stop_token{};      ///< Ends the text, and is not part of it.
   std::function<void(std::int32_t)> on_token{};  ///< Gets each token as it is drawn.
+  /// Of those left by `top_k`, draws from the fewest likeliest whose chances add up to this.
+  double top_p = 1;
+  std::vector<std::int32_t> stop_tokens{};  ///< More tokens that act as `stop_token` does.
+  PromptCache* cache = nullptr;
 };
 
 namespace detail {
@@ -38,8 +50,9 @@ inline std::int32_t draw_token(const std::vector<double>& logits, const Sampling
   }
   std::vector<std::size_t> tokens(logits.size());
   std::iota(tokens.begin(), tokens.end(), 0);
-  const std::size_t most = options.temperature == 0 ? 1 : options.top_k;
-  if (most != 0 && most < tokens.size()) {
+  const std::size_t asked = options.temperature == 0 ? 1 : options.top_k;
+  const std::size_t most = asked == 0 ? tokens.size() : std::min(asked, tokens.size());
+  if (most < tokens.size() || options.top_p < 1) {
     std::partial_sort(tokens.begin(), tokens.begin() + static_cast<std::ptrdiff_t>(most),
                       tokens.end(), [&](std::size_t left, std::size_t right) {
                         return std::pair(-logits[left], left) < std::pair(-logits[right], right);
@@ -55,7 +68,10 @@ inline std::int32_t draw_token(const std::vector<double>& logits, const Sampling
   for (const std::size_t token : tokens) {
     bounds.push_back(total += std::exp((logits[token] - top) / options.temperature));
   }
-  const auto drawn = std::upper_bound(bounds.begin(), bounds.end() - 1, chance * total);
+  const auto last = options.top_p < 1
+                        ? std::lower_bound(bounds.begin(), bounds.end() - 1, options.top_p * total)
+                        : bounds.end() - 1;
+  const auto drawn = std::upper_bound(bounds.begin(), last, chance * *last);
   return static_cast<std::int32_t>(tokens[static_cast<std::size_t>(drawn - bounds.begin())]);
 }
 
@@ -71,6 +87,7 @@ inline std::vector<std::int32_t> generate(LanguageModel& model,
     detail::fail("generate: the prompt needs at least one token");
   }
   detail::ConfigCheck{"generate"}.at_least("temperature", options.temperature, 0);
+  detail::ConfigCheck{"generate"}.probability("top_p", options.top_p);
   const detail::Evaluating evaluating(model);
   const Random random = Random(options.seed).fork(detail::Purpose::sampling);
   const std::size_t positions = model.positions();
@@ -78,8 +95,13 @@ inline std::vector<std::int32_t> generate(LanguageModel& model,
   const auto last = [&](std::size_t count) {
     return std::vector(text.end() - static_cast<std::ptrdiff_t>(count), text.end());
   };
-  KeyValueCache cache;
-  std::size_t unread = std::min(text.size(), positions);
+  PromptCache kept = options.cache != nullptr ? std::exchange(*options.cache, {}) : PromptCache();
+  KeyValueCache& cache = kept.keys_and_values;
+  if (kept.ids.size() >= text.size() || text.size() > positions ||
+      !std::equal(kept.ids.begin(), kept.ids.end(), text.begin())) {
+    kept = {};
+  }
+  std::size_t unread = std::min(text.size(), positions) - cache.size();
   for (std::size_t index = 0; index < options.tokens; ++index, unread = 1) {
     if (cache.size() == positions) {
       cache.clear();
@@ -88,13 +110,20 @@ inline std::vector<std::int32_t> generate(LanguageModel& model,
     const Tensor logits = model.next_logits(Tensor({1, unread}, last(unread)), cache);
     const std::int32_t token =
         detail::draw_token(logits.to_vector(), options, random.uniform(index));
-    if (token == options.stop_token) {
+    if (options.cache != nullptr) {
+      kept.ids = last(cache.size());
+    }
+    if (token == options.stop_token ||
+        std::count(options.stop_tokens.begin(), options.stop_tokens.end(), token) > 0) {
       break;
     }
     text.push_back(token);
     if (options.on_token) {
       options.on_token(token);
     }
+  }
+  if (options.cache != nullptr) {
+    *options.cache = std::move(kept);
   }
   return last(text.size() - prompt.size());
 }
