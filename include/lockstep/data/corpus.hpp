@@ -26,7 +26,9 @@ namespace lockstep {
 struct CorpusOptions {
   const Tokenizer* tokenizer = nullptr;  ///< With none, a token is a byte.
   std::size_t vocabulary = 0;            ///< The model's: larger ids are refused. 0 is no limit.
-  std::string encoding{};  ///< Of text files, as iconv names it. With none, UTF-8 or UTF-16.
+  std::string encoding{};    ///< Of text files, as iconv names it. With none, UTF-8 or UTF-16.
+  bool first_token = false;  ///< Starts each document with the tokenizer's, if it has one.
+  std::size_t memory = 0;    ///< The bytes that reading may take. 0 is no limit.
 };
 
 namespace detail {
@@ -35,54 +37,95 @@ inline std::size_t id_limit(const CorpusOptions& options) {
   return options.vocabulary == 0 ? max_vocabulary : options.vocabulary;
 }
 
-/// Tokenizes text files block by block, and hands the ids on as they come.
+/// The longest record or word. Parsing and encoding one take up to some 50 times its size.
+inline std::size_t record_limit(const CorpusOptions& options) {
+  return options.memory == 0 ? max_json_bytes : std::min(options.memory / 64, max_json_bytes);
+}
+
+inline void check_data_memory(std::size_t bytes, const CorpusOptions& options,
+                              const std::string& name) {
+  if (options.memory != 0 && bytes > options.memory) {
+    fail(
+        "the tokens of ", name, " need more than the ", options.memory,
+        " bytes of memory that are ",
+        "left for them. Allow more with --memory, or give less data. Documents can also go into a ",
+        "token file, which takes no memory");
+  }
+}
+
+/// Tokenizes documents block by block, and hands the ids on as they come.
 class CorpusReader {
  public:
   using Sink = std::function<void(std::span<const std::int32_t>)>;
 
   CorpusReader(const CorpusOptions& options, Sink sink)
-      : sink_(std::move(sink)), vocabulary_(id_limit(options)), encoding_(options.encoding) {
+      : sink_(std::move(sink)), options_(options) {
     if (options.tokenizer != nullptr) {
       encoder_.emplace(*options.tokenizer->model_);
       separator_ = options.tokenizer->end_of_text();
+      first_token_ = options.first_token ? options.tokenizer->first_token() : std::nullopt;
     }
   }
 
+  /// Reads a text file, or JSON Lines with a "text".
   void read(const CorpusFile& file) {
-    source_ = file.path.string();
-    position_ = 0;
-    TextReader reader(File(source_, O_RDONLY), encoding_);
+    start_file(file);
+    TextReader reader(File(source_, O_RDONLY), options_.encoding);
     std::string text;
     reader.append_to(text);
-    if (is_json_lines(file.path, reader, text)) {
-      for_each_line(reader, std::move(text), max_json_bytes,
-                    [&](std::string_view line, std::size_t number) {
-                      encode(record_text(line, source_ + " line " + std::to_string(number)), false);
-                    });
+    if (is_json_lines(file.path, reader, text, record_limit(options_))) {
+      read_lines(reader, std::move(text));
     } else {
       read_document(reader, std::move(text));
     }
+    require_tokens(file);
+  }
+
+  // The parts of `read`, for readers of other formats. `text` is what `reader` has given so far.
+
+  void start_file(const CorpusFile& file) {
+    source_ = file.path.string();
+    position_ = 0;
+  }
+
+  void require_tokens(const CorpusFile& file) const {
     if (file.named && position_ == 0) {
       fail(source_, " is empty: it has 0 tokens");
     }
   }
 
- private:
+  void add_document(std::string_view text) { encode(text, false); }
+
+  void read_lines(TextReader& reader, std::string text) {
+    for_each_line(reader, std::move(text), record_limit(options_),
+                  [&](std::string_view line, std::size_t number) {
+                    add_document(record_text(line, source_ + " line " + std::to_string(number)));
+                  });
+  }
+
   void read_document(TextReader& reader, std::string text) {
+    const std::size_t longest =
+        options_.memory == 0 ? WordEncoder::max_word_bytes
+                             : std::clamp(record_limit(options_) / 2, TextReader::block_bytes,
+                                          WordEncoder::max_word_bytes);
     // Text with no place to cut is tried again only once it has doubled, to keep the time linear.
     for (std::size_t enough = 0; reader.append_to(text);) {
       if (text.size() >= enough) {
         text.erase(0, encode(text, true));
         enough = 2 * text.size();
       }
-      if (text.size() > 2 * WordEncoder::max_word_bytes) {
-        fail(source_, " goes on for more than ", WordEncoder::max_word_bytes,
+      if (text.size() > 2 * longest) {
+        fail(source_, " goes on for more than ", longest,
              " bytes, the limit, without the end of a word");
       }
     }
     encode(text, false);
   }
 
+  /// The tokens so far, from all files, with the separator that the next document will get.
+  std::size_t next_start() const { return total_ + (separator_ && total_ > 0 ? 1 : 0); }
+
+ private:
   /// Encodes the next part of a document, and returns the bytes that it used.
   std::size_t encode(std::string_view text, bool more) {
     ids_.clear();
@@ -98,34 +141,90 @@ class CorpusReader {
       ids_.assign(bytes, bytes + text.size());
     }
     if (!ids_.empty()) {
-      if (separator_ && started_ && !in_document_) {
+      if (first_token_ && !in_document_) {
+        ids_.insert(ids_.begin(), *first_token_);
+      }
+      if (separator_ && total_ > 0 && !in_document_) {
         ids_.insert(ids_.begin(), *separator_);
       }
-      check_vocabulary(ids_, vocabulary_, source_, position_);
+      check_vocabulary(ids_, id_limit(options_), source_, position_);
       sink_(ids_);
       position_ += ids_.size();
-      started_ = true;
+      total_ += ids_.size();
     }
     in_document_ = more && (in_document_ || !ids_.empty());
     return used;
   }
 
   Sink sink_;
-  std::size_t vocabulary_;
-  std::string encoding_;
+  CorpusOptions options_;
   std::optional<TextEncoder> encoder_;
   std::optional<std::int32_t> separator_;
+  std::optional<std::int32_t> first_token_;
   std::vector<std::int32_t> ids_;
   std::string source_;
   std::size_t position_ = 0;  // Tokens so far from `source_`.
-  bool started_ = false;      // Some document has given a token.
-  bool in_document_ = false;  // The current one has.
+  std::size_t total_ = 0;
+  bool in_document_ = false;  // The current document has given a token.
 };
 
 inline std::string corpus_name(std::span<const std::filesystem::path> paths) {
   return paths.size() == 1
              ? paths[0].string()
              : concat("the data in ", paths[0].string(), " and ", paths.size() - 1, " more");
+}
+
+/// Hands one file that is not a token file to the reader.
+using ReadFile = std::function<void(CorpusReader&, const CorpusFile&)>;
+
+inline Tokens collect_tokens(const std::vector<CorpusFile>& files, const std::string& name,
+                             const CorpusOptions& options, const ReadFile& read) {
+  TokenCollector tokens(name);
+  CorpusReader reader(options, [&](std::span<const std::int32_t> ids) {
+    tokens.append(ids);
+    check_data_memory(tokens.resident_bytes(), options, name);
+  });
+  for (const CorpusFile& file : files) {
+    if (file.holds_tokens) {
+      tokens.append(map_token_block(file.path));
+    } else {
+      read(reader, file);
+    }
+  }
+  return std::move(tokens).finish().limited_to(id_limit(options));
+}
+
+inline std::size_t write_tokens(const std::vector<CorpusFile>& files, const std::string& name,
+                                const std::filesystem::path& out, const CorpusOptions& options,
+                                const ReadFile& read) {
+  const auto mapped = [&](const CorpusFile& file) {
+    return map_token_file(file.path).limited_to(id_limit(options));
+  };
+  std::size_t vocabulary = options.tokenizer != nullptr ? options.tokenizer->vocabulary() : 256;
+  for (const CorpusFile& file : files) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(file.path, out, ignored)) {
+      fail("cannot write tokens to ", out.string(), ": it is part of the data");
+    }
+    if (file.holds_tokens) {
+      vocabulary = std::max(vocabulary, largest_id(mapped(file)) + 1);
+    }
+  }
+  TokenFileWriter writer(out, vocabulary);
+  const auto append = [&](std::span<const std::int32_t> ids) { writer.append(ids); };
+  CorpusReader reader(options, append);
+  for (const CorpusFile& file : files) {
+    if (file.holds_tokens) {
+      for_each_piece(mapped(file), append);
+    } else {
+      read(reader, file);
+    }
+  }
+  if (writer.count() == 0) {
+    fail(name, " is empty: it has 0 tokens");
+  }
+  writer.commit();
+  return writer.count();
 }
 
 }  // namespace detail
@@ -136,37 +235,12 @@ inline std::string corpus_name(std::span<const std::filesystem::path> paths) {
 inline Tokens read_tokens(const std::vector<std::filesystem::path>& paths,
                           const CorpusOptions& options = {}) {
   const std::vector<detail::CorpusFile> files = detail::list_corpus(paths);
-  const std::string name = detail::corpus_name(paths);
-  // Packing a block at a time keeps the peak near the size of the result.
-  constexpr std::size_t block_tokens = std::size_t{1} << 18U;
-  std::vector<detail::TokenBlock> blocks;
-  std::vector<std::int32_t> pending;
-  std::size_t packed = 0;
-  const auto pack = [&] {
-    blocks.push_back(detail::TokenBlock::holding(pending, name, packed));
-    packed += pending.size();
-    pending.clear();
-  };
-  detail::CorpusReader reader(options, [&](std::span<const std::int32_t> ids) {
-    pending.insert(pending.end(), ids.begin(), ids.end());
-    if (pending.size() >= block_tokens) {
-      pack();
-    }
-  });
-  for (const detail::CorpusFile& file : files) {
-    if (file.holds_tokens) {
-      pack();
-      blocks.push_back(detail::map_token_block(file.path));
-    } else {
-      reader.read(file);
-    }
-  }
-  pack();
-  const Tokens tokens(std::move(blocks), name);
+  Tokens tokens = detail::collect_tokens(files, detail::corpus_name(paths), options,
+                                         &detail::CorpusReader::read);
   if (tokens.empty()) {
-    detail::fail(name, " is empty: it has 0 tokens");
+    detail::fail(tokens.name(), " is empty: it has 0 tokens");
   }
-  return tokens.limited_to(detail::id_limit(options));
+  return tokens;
 }
 
 /// Writes what `read_tokens` would give to an llm.c token file, without holding it in memory.
@@ -175,34 +249,8 @@ inline std::size_t tokenize_to_file(const std::vector<std::filesystem::path>& pa
                                     const std::filesystem::path& out,
                                     const CorpusOptions& options = {}) {
   const std::vector<detail::CorpusFile> files = detail::list_corpus(paths);
-  const auto mapped = [&](const detail::CorpusFile& file) {
-    return map_token_file(file.path).limited_to(detail::id_limit(options));
-  };
-  std::size_t vocabulary = options.tokenizer != nullptr ? options.tokenizer->vocabulary() : 256;
-  for (const detail::CorpusFile& file : files) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(file.path, out, ignored)) {
-      detail::fail("cannot write tokens to ", out.string(), ": it is part of the data");
-    }
-    if (file.holds_tokens) {
-      vocabulary = std::max(vocabulary, detail::largest_id(mapped(file)) + 1);
-    }
-  }
-  detail::TokenFileWriter writer(out, vocabulary);
-  const auto append = [&](std::span<const std::int32_t> ids) { writer.append(ids); };
-  detail::CorpusReader reader(options, append);
-  for (const detail::CorpusFile& file : files) {
-    if (file.holds_tokens) {
-      detail::for_each_piece(mapped(file), append);
-    } else {
-      reader.read(file);
-    }
-  }
-  if (writer.count() == 0) {
-    detail::fail(detail::corpus_name(paths), " is empty: it has 0 tokens");
-  }
-  writer.commit();
-  return writer.count();
+  return detail::write_tokens(files, detail::corpus_name(paths), out, options,
+                              &detail::CorpusReader::read);
 }
 
 }  // namespace lockstep

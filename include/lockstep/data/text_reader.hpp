@@ -7,8 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,10 +28,18 @@ class TextReader {
  public:
   static constexpr std::size_t block_bytes = std::size_t{1} << 16U;
 
+  /// Fills the start of a buffer with the next bytes, and returns how many: 0 at the end.
+  using Source = std::function<std::size_t(std::span<char>)>;
+
   /// A reader of data passes on the user's `encoding`, even an empty one, and errors then advise
   /// it.
   explicit TextReader(File file, const std::optional<std::string>& encoding = std::nullopt)
-      : file_(std::move(file)), takes_encoding_(encoding.has_value()) {
+      : TextReader(std::make_shared<const File>(std::move(file)), encoding) {}
+
+  TextReader(std::string source_name, Source source, const std::optional<std::string>& encoding)
+      : name_(std::move(source_name)),
+        source_(std::move(source)),
+        takes_encoding_(encoding.has_value()) {
     refill();
     encoding_ = choose_encoding(raw_, encoding.value_or(""), name());
     if (encoding_.find('/') != std::string::npos) {  // As in //IGNORE, which drops text in silence.
@@ -42,7 +52,7 @@ class TextReader {
     converter_.reset(converter);
   }
 
-  const std::string& name() const { return file_.name(); }
+  const std::string& name() const { return name_; }
 
   /// Appends the next block, always whole characters, to `text`. False once there is no more.
   bool append_to(std::string& text) {
@@ -71,6 +81,22 @@ class TextReader {
   }
 
  private:
+  TextReader(const std::shared_ptr<const File>& file, const std::optional<std::string>& encoding)
+      : TextReader(
+            file->name(), [file](std::span<char> room) { return read_some(*file, room); },
+            encoding) {}
+
+  static std::size_t read_some(const File& file, std::span<char> room) {
+    for (;;) {
+      if (const ssize_t moved = ::read(file.descriptor(), room.data(), room.size()); moved >= 0) {
+        return static_cast<std::size_t>(moved);
+      }
+      if (errno != EINTR) {
+        file.refuse("read", errno);
+      }
+    }
+  }
+
   [[noreturn]] void refuse_encoding() const {
     fail("cannot read ", name(), ": there is no encoding named ", excerpt(encoding_),
          ". `iconv --list` shows the names.");
@@ -80,12 +106,9 @@ class TextReader {
     std::size_t filled = raw_.size();
     raw_.resize(ended_ ? filled : block_bytes);
     while (!ended_ && filled < block_bytes) {
-      const ssize_t moved = ::read(file_.descriptor(), raw_.data() + filled, block_bytes - filled);
-      if (moved < 0 && errno != EINTR) {
-        file_.refuse("read", errno);
-      }
+      const std::size_t moved = source_(std::span(raw_).subspan(filled));
       ended_ = moved == 0;
-      filled += moved > 0 ? static_cast<std::size_t>(moved) : 0;
+      filled += moved;
     }
     raw_.resize(filled);
   }
@@ -125,7 +148,8 @@ class TextReader {
     void operator()(iconv_t converter) const { ::iconv_close(converter); }
   };
 
-  File file_;
+  std::string name_;
+  Source source_;
   bool takes_encoding_;
   std::string encoding_;
   std::unique_ptr<void, CloseConverter> converter_;

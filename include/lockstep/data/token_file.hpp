@@ -79,10 +79,14 @@ inline void check_bare_tokens(std::string_view head, const File& file) {
     fail(file.name(), " is truncated or not a token file: 16-bit tokens cannot fill ", file.size(),
          " bytes");
   }
-  // Read as uint16, wider ids would come out with a zero after each.
+  // Read as uint16, a wider id would come out as its low half, then a zero or another tiny number.
   const std::uint32_t largest = *std::max_element(words.begin(), words.end());
-  if (head.size() == sizeof words && largest <= 0xFFFF &&
-      std::count(words.begin(), words.end(), 0U) < 192) {
+  const bool all_narrow = head.size() == sizeof words && largest <= 0xFFFF &&
+                          std::count(words.begin(), words.end(), 0U) < 192;
+  const bool large_then_tiny =
+      head.size() >= 8 && file.size() % 4 == 0 && largest < 0x100000 &&
+      std::any_of(words.begin(), words.end(), [](std::uint32_t id) { return id % 0x10000 > 0xFF; });
+  if (all_narrow || large_then_tiny) {
     fail(file.name(), " seems to hold ids of 32 or 64 bits, but a token file with no header must ",
          "hold 16-bit ones. Write it as uint16, or with an llm.c header.");
   }

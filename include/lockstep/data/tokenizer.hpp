@@ -19,6 +19,9 @@
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep {
+
+class ChatFormat;
+
 namespace detail {
 
 class CorpusReader;
@@ -93,6 +96,7 @@ class Tokenizer {
   const std::vector<std::filesystem::path>& files() const { return model_->files; }
 
  private:
+  friend ChatFormat;
   friend detail::CorpusReader;
   std::shared_ptr<const detail::TokenizerModel> model_;
 };

@@ -71,6 +71,8 @@ class Tokens {
 
   /// Holds out the last `fraction` of the tokens, rounded up.
   Split split(double fraction) const;
+  /// Holds out all but the first `kept`.
+  Split split_at(std::size_t kept) const;
 
   /// The same tokens, refusing any id from `vocabulary` up. Those that `fingerprint` covers are
   /// checked now, and every one whenever it is copied.
@@ -168,13 +170,68 @@ struct Tokens::Split {
   Tokens held_out;
 };
 
-inline Tokens::Split Tokens::split(double fraction) const {
+namespace detail {
+
+/// `fraction` of `count`, rounded up.
+inline std::size_t held_out_count(std::size_t count, double fraction) {
   if (!(fraction >= 0 && fraction < 1)) {
-    detail::fail("the held-out fraction is ", fraction, ", but must be at least 0 and below 1");
+    fail("the held-out fraction is ", fraction, ", but must be at least 0 and below 1");
   }
   // The small step down keeps 0.07 of 100 at 7, though the product of the doubles is just over.
-  const double held = std::ceil(static_cast<double>(size()) * fraction * (1 - 0x1p-50));
-  const std::size_t kept = size() - static_cast<std::size_t>(held);
+  return static_cast<std::size_t>(std::ceil(static_cast<double>(count) * fraction * (1 - 0x1p-50)));
+}
+
+/// Builds a stream from pieces. It packs a block at a time, to keep the peak near the final size.
+class TokenCollector {
+ public:
+  explicit TokenCollector(std::string name) : name_(std::move(name)) {}
+
+  std::size_t size() const { return packed_ + pending_.size(); }
+  std::size_t resident_bytes() const {
+    return packed_bytes_ + sizeof(std::int32_t) * pending_.size();
+  }
+
+  void append(std::span<const std::int32_t> ids) {
+    pending_.insert(pending_.end(), ids.begin(), ids.end());
+    if (pending_.size() >= block_tokens) {
+      pack();
+    }
+  }
+
+  void append(TokenBlock block) {
+    pack();
+    blocks_.push_back(std::move(block));
+  }
+
+  Tokens finish() && {
+    pack();
+    return {std::move(blocks_), name_};
+  }
+
+ private:
+  static constexpr std::size_t block_tokens = std::size_t{1} << 18U;
+
+  void pack() {
+    blocks_.push_back(TokenBlock::holding(pending_, name_, packed_));
+    packed_ += pending_.size();
+    packed_bytes_ += blocks_.back().held.size();
+    pending_.clear();
+  }
+
+  std::string name_;
+  std::vector<TokenBlock> blocks_;
+  std::vector<std::int32_t> pending_;
+  std::size_t packed_ = 0;
+  std::size_t packed_bytes_ = 0;
+};
+
+}  // namespace detail
+
+inline Tokens::Split Tokens::split(double fraction) const {
+  return split_at(size() - detail::held_out_count(size(), fraction));
+}
+
+inline Tokens::Split Tokens::split_at(std::size_t kept) const {
   Split parts{slice({0, kept}), slice({kept, size()})};
   parts.train.name_ = kept == size() ? name_ : "the training part of " + name_;
   parts.held_out.name_ = "the held-out part of " + name_;

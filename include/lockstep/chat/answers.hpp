@@ -1,0 +1,140 @@
+#pragma once
+
+// Finds the assistant's answers in a rendered conversation.
+//
+// Searching for an answer's text would also find it in the question. Nor can the conversation be
+// rendered turn by turn, since some templates write a turn differently once another follows it. So
+// it is rendered again with a placeholder for each answer, and the two texts are compared.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/chat/chat_template.hpp"
+#include "lockstep/core/range.hpp"
+
+namespace lockstep::detail {
+
+/// U+FDD0, which Unicode keeps for a program's own use, and which no template treats specially.
+inline constexpr std::string_view placeholder = "\xEF\xB7\x90";
+
+class AnswerFinder {
+ public:
+  using Render = std::function<std::string(const Conversation&)>;
+
+  /// The bytes of each answer in `text`, which is `render(conversation)`, in order. An answer that
+  /// the template leaves out has none.
+  static std::vector<Range> find(const Conversation& conversation, std::string_view text,
+                                 const Render& render) {
+    const AnswerFinder finder(conversation, text, render);
+    if (std::optional<std::vector<Range>> answers = finder.all_at_once()) {
+      return std::move(*answers);
+    }
+    std::vector<Range> answers;
+    for (const std::size_t turn : finder.turns_) {
+      if (const std::optional<Range> answer = finder.alone(turn)) {
+        answers.push_back(*answer);
+      }
+    }
+    return answers;
+  }
+
+ private:
+  AnswerFinder(const Conversation& conversation, std::string_view text, const Render& render)
+      : conversation_(conversation), text_(text), render_(render) {
+    for (std::size_t turn = 0; turn < conversation.messages.size(); ++turn) {
+      if (field(turn, "role") == "assistant") {
+        turns_.push_back(turn);
+      }
+    }
+  }
+
+  std::string_view field(std::size_t turn, std::string_view name) const {
+    const jinja::Value* value = conversation_.messages[turn].find(name);
+    return value == nullptr ? std::string_view() : value->text();
+  }
+
+  std::string with_placeholders(std::span<const std::size_t> turns) const {
+    using jinja::Value;
+    Conversation marked = conversation_;
+    for (const std::size_t turn : turns) {
+      jinja::Values entries = marked.messages[turn].items();
+      jinja::Budget budget(marked.messages[turn].bytes());
+      jinja::set_entry(entries, Value::string("content"), Value::string(std::string(placeholder)),
+                       budget);
+      marked.messages[turn] = Value::list(std::move(entries), jinja::Kind::dict);
+    }
+    return render_(marked);
+  }
+
+  /// Most templates copy each answer, perhaps trimmed. Then one more rendering finds them all.
+  std::optional<std::vector<Range>> all_at_once() const {
+    const std::string marked = with_placeholders(turns_);
+    std::string_view frame = marked;
+    const auto next_piece = [&] {
+      const std::string_view piece = frame.substr(0, frame.find(placeholder));
+      frame.remove_prefix(piece.size());
+      return piece;
+    };
+    std::string_view piece = next_piece();
+    std::size_t done = piece.size();
+    std::vector<Range> answers;
+    bool fits = text_.starts_with(piece);
+    for (std::size_t index = 0; fits && index < turns_.size() && !frame.empty(); ++index) {
+      frame.remove_prefix(placeholder.size());
+      piece = next_piece();
+      const auto follows = [&](std::string_view answer) {
+        return text_.substr(done).starts_with(answer) &&
+               text_.substr(done + answer.size()).starts_with(piece);
+      };
+      const std::string_view content = field(turns_[index], "content");
+      const std::string_view answer = follows(content) ? content : jinja::strip(content);
+      fits = follows(answer);
+      answers.push_back({done, done + answer.size()});
+      done += answer.size() + piece.size();
+    }
+    return fits && answers.size() == turns_.size() && done == text_.size()
+               ? std::optional(std::move(answers))
+               : std::nullopt;
+  }
+
+  /// Otherwise an answer is what changes when it alone is replaced.
+  std::optional<Range> alone(std::size_t turn) const {
+    const std::string marked = with_placeholders({&turn, 1});
+    if (marked == text_) {
+      return std::nullopt;
+    }
+    const auto shared = [](auto ours, auto our_end, auto theirs, auto their_end) {
+      return static_cast<std::size_t>(std::mismatch(ours, our_end, theirs, their_end).first - ours);
+    };
+    std::size_t begin = shared(text_.begin(), text_.end(), marked.begin(), marked.end());
+    std::size_t end =
+        text_.size() - std::min(text_.size() - begin, shared(text_.rbegin(), text_.rend(),
+                                                             marked.rbegin(), marked.rend()));
+    while (begin > 0 && begin < text_.size() && continues_character(text_[begin])) {
+      --begin;
+    }
+    while (end < text_.size() && continues_character(text_[end])) {
+      ++end;
+    }
+    // An answer may itself start as the template would have started it, say with <think>.
+    if (const std::string_view content = jinja::strip(field(turn, "content"));
+        jinja::strip_right(text_.substr(0, end)).ends_with(content) && !content.empty()) {
+      begin = std::min(begin, jinja::strip_right(text_.substr(0, end)).size() - content.size());
+    }
+    return Range{begin, end};
+  }
+
+  const Conversation& conversation_;
+  std::string_view text_;
+  const Render& render_;
+  std::vector<std::size_t> turns_;  // The assistant's.
+};
+
+}  // namespace lockstep::detail

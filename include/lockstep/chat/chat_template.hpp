@@ -1,0 +1,208 @@
+#pragma once
+
+// A model's chat template, found and rendered as transformers does. Needs the target lockstep::io.
+
+#include <ctime>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/data/files.hpp"
+#include "lockstep/data/json.hpp"
+#include "lockstep/data/text_reader.hpp"
+#include "lockstep/jinja/template.hpp"
+
+namespace lockstep {
+
+struct Message {
+  std::string role;  ///< Usually system, user or assistant.
+  std::string content;
+};
+
+namespace detail {
+
+/// A conversation as a template sees it, where a message may have more fields than `Message`.
+struct Conversation {
+  jinja::Values messages = {};
+  jinja::Value tools = jinja::Value::none();
+
+  void add(std::string role, std::string content) {
+    using jinja::Value;
+    messages.push_back(Value::list({Value::string("role"), Value::string(std::move(role)),
+                                    Value::string("content"), Value::string(std::move(content))},
+                                   jinja::Kind::dict));
+  }
+
+  static Conversation of(std::span<const Message> messages) {
+    Conversation conversation;
+    for (const Message& message : messages) {
+      conversation.add(message.role, to_valid_utf8(message.content));
+    }
+    return conversation;
+  }
+};
+
+/// The start of a day given as 2025-03-31, or of today, in seconds as `jinja::format_time` takes.
+inline std::time_t start_of_day(const std::string& date) {
+  std::tm parts{};
+  const std::time_t now = std::time(nullptr);
+  const char* const rest = date.empty() ? "" : ::strptime(date.c_str(), "%Y-%m-%d", &parts);
+  if (date.empty()) {
+    ::localtime_r(&now, &parts);
+  }
+  const int day = parts.tm_mday;
+  parts.tm_hour = parts.tm_min = parts.tm_sec = 0;
+  const std::time_t start = ::timegm(&parts);
+  if (rest == nullptr || *rest != '\0' || parts.tm_mday != day) {
+    fail("the date ", excerpt(date), " is no day written as YYYY-MM-DD");
+  }
+  return start;
+}
+
+/// The special tokens that a template may name, such as `bos_token`.
+inline std::map<std::string, std::string> special_tokens_in(const std::filesystem::path& folder,
+                                                            const Json& config) {
+  std::map<std::string, std::string> tokens;
+  const std::string kind = member(config, "tokenizer_class").dump();
+  if (kind.starts_with("\"GPT2Tok")) {  // A class has defaults for those that its files leave out.
+    tokens = {{"bos_token", "<|endoftext|>"}, {"eos_token", "<|endoftext|>"}};
+  } else if (kind.starts_with("\"Qwen2Tok")) {
+    tokens = {{"eos_token", "<|endoftext|>"}, {"pad_token", "<|endoftext|>"}};
+  } else if (kind.starts_with("\"LlamaTok")) {
+    tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  } else if (kind.starts_with("\"GemmaTok")) {
+    tokens = {{"bos_token", "<bos>"}, {"eos_token", "<eos>"}, {"pad_token", "<pad>"}};
+  }
+  const auto read = [&](const Json& settings) {
+    for (auto entry = settings.begin(); settings.is_object() && entry != settings.end(); ++entry) {
+      const Json& text = entry->is_object() ? member(*entry, "content") : *entry;
+      if (entry.key().ends_with("_token") && text.is_string()) {
+        tokens[entry.key()] = text.get<std::string>();
+      } else if (text.is_null()) {
+        tokens.erase(entry.key());
+      }
+    }
+  };
+  read(config);
+  read(member(config, "extra_special_tokens"));
+  if (!config.contains("added_tokens_decoder") && is_present(folder / "special_tokens_map.json")) {
+    read(read_json(folder / "special_tokens_map.json"));
+  }
+  return tokens;
+}
+
+}  // namespace detail
+
+/// Today's date as a template takes it, such as 2025-03-31.
+inline std::string todays_date() {
+  return detail::jinja::format_time("%Y-%m-%d", detail::start_of_day(""));
+}
+
+/// Turns a conversation into the text that a model was trained to read. Copies share the parsed
+/// template, and any number of threads may render at once.
+class ChatTemplate {
+ public:
+  struct Options {
+    bool add_generation_prompt = false;  ///< Ends the text with the start of an answer.
+    std::string date = {};  ///< For templates that tell the date, as 2025-03-31; or else today's.
+  };
+
+  /// `name` is what errors call it. A fault in `source` is reported by `render`, so that a model
+  /// whose template cannot be rendered can still be copied and exported.
+  explicit ChatTemplate(std::string source, const std::string& name = "the chat template",
+                        std::map<std::string, std::string> special_tokens = {})
+      : source_(std::move(source)), special_tokens_(std::move(special_tokens)) {
+    try {
+      parsed_ = std::make_shared<const detail::jinja::Template>(source_, name);
+    } catch (const Error& error) {
+      fault_ = error.what();
+    }
+  }
+
+  /// The template of a Hugging Face folder, if it has one.
+  static std::optional<ChatTemplate> find(const std::filesystem::path& folder) {
+    const std::filesystem::path path = folder / "tokenizer_config.json";
+    const detail::Json config = detail::is_present(path) ? detail::read_json(path) : detail::Json();
+    std::optional<ChatTemplate> found = named("default", folder, config);
+    if (std::optional<ChatTemplate> other = named("tool_use", folder, config); found && other) {
+      found->for_tools_ = std::make_shared<const ChatTemplate>(std::move(*other));
+    }
+    return found;
+  }
+
+  const std::string& source() const { return source_; }
+
+  std::string render(std::span<const Message> messages, const Options& options) const {
+    return render(detail::Conversation::of(messages), options.add_generation_prompt,
+                  detail::start_of_day(options.date));
+  }
+
+  /// For the library's readers.
+  std::string render(const detail::Conversation& conversation, bool add_generation_prompt,
+                     std::time_t now) const {
+    using detail::jinja::Value;
+    if (for_tools_ && !conversation.tools.is(detail::jinja::Kind::none)) {
+      return for_tools_->render(conversation, add_generation_prompt, now);
+    }
+    if (!parsed_) {
+      detail::fail(fault_);
+    }
+    detail::jinja::Named variables{{"messages", Value::list(conversation.messages)},
+                                   {"add_generation_prompt", Value::boolean(add_generation_prompt)},
+                                   {"tools", conversation.tools},
+                                   {"documents", Value::none()}};
+    for (const auto& [name, text] : special_tokens_) {
+      variables.emplace_back(name, Value::string(text));
+    }
+    return parsed_->render(variables, now);
+  }
+
+ private:
+  /// A file of its own wins over tokenizer_config.json.
+  static std::optional<ChatTemplate> named(const std::string& name,
+                                           const std::filesystem::path& folder,
+                                           const detail::Json& config) {
+    const auto made = [&](std::string source, const std::string& where) {
+      return ChatTemplate(std::move(source), where, detail::special_tokens_in(folder, config));
+    };
+    std::filesystem::path path = folder / "additional_chat_templates" / (name + ".jinja");
+    if (name == "default" && !detail::is_present(path)) {
+      path = folder / "chat_template.jinja";
+    }
+    if (detail::is_present(path)) {
+      detail::open_regular(path);
+      std::optional<std::string> source = read_text(path, detail::jinja::max_source_bytes);
+      if (!source) {
+        detail::fail(path.string(), " is longer than the limit of ",
+                     detail::jinja::max_source_bytes, " bytes");
+      }
+      return made(std::move(*source), path.string());
+    }
+    const std::string where = "the chat template in " + (folder / "tokenizer_config.json").string();
+    const detail::Json& listed = detail::member(config, "chat_template");
+    if (listed.is_string() && name == "default") {
+      return made(listed.get<std::string>(), where);
+    }
+    for (const detail::Json& entry : listed) {
+      const detail::Json& source = detail::member(entry, "template");
+      if (detail::member(entry, "name") == detail::Json(name) && source.is_string()) {
+        return made(source.get<std::string>(), where);
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::string source_;
+  std::map<std::string, std::string> special_tokens_;
+  std::shared_ptr<const detail::jinja::Template> parsed_;
+  std::string fault_;
+  std::shared_ptr<const ChatTemplate> for_tools_;
+};
+
+}  // namespace lockstep

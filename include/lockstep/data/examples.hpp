@@ -1,0 +1,206 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <limits>
+#include <memory>
+#include <numeric>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/core/random.hpp"
+#include "lockstep/data/batches.hpp"
+#include "lockstep/data/tokens.hpp"
+
+namespace lockstep {
+
+/// A sequence that a model reads by itself, such as a conversation.
+struct Example {
+  std::vector<std::int32_t> ids = {};
+  std::vector<std::uint8_t> trained = {};  ///< For each id, 1 if predicting it counts in the loss.
+};
+
+/// A read-only list of examples, at a bit more than their ids' own memory. Copies and parts share
+/// the data, and any number of threads may read at once.
+class Examples {
+ public:
+  class Builder;
+  struct Split;
+
+  /// What a model reads of an example, which is all before its last trained token.
+  struct Size {
+    std::size_t inputs = 0;
+    std::size_t targets = 0;  ///< The trained tokens. The first id is never one.
+  };
+
+  Examples() = default;
+
+  std::size_t size() const { return chosen_->size(); }
+  bool empty() const { return size() == 0; }
+  const std::string& name() const { return name_; }
+
+  Example operator[](std::size_t index) const {
+    const Entry& entry = entry_of(index);
+    Example example{std::vector<std::int32_t>(entry.length),
+                    std::vector<std::uint8_t>(entry.length)};
+    store_->ids.copy(entry.first, example.ids);
+    for (std::size_t offset = 1; offset < entry.length; ++offset) {
+      const std::size_t bit = entry.first + offset;
+      example.trained[offset] = whole_ ? 1 : (store_->trained[bit / 8] >> (bit % 8)) & 1U;
+    }
+    return example;
+  }
+
+  Size size_of(std::size_t index) const {
+    const Entry& entry = entry_of(index);
+    return whole_ ? Size{entry.length - 1, entry.length - 1} : Size{entry.inputs, entry.targets};
+  }
+
+  /// The sizes of all the examples, added up.
+  Size total() const {
+    Size sum;
+    for (std::size_t index = 0; index < size(); ++index) {
+      sum.inputs += size_of(index).inputs;
+      sum.targets += size_of(index).targets;
+    }
+    return sum;
+  }
+
+  /// The same examples, with every token trained on; or with `false`, as they were built.
+  Examples trained_on_all(bool all = true) const {
+    Examples other = *this;
+    other.whole_ = all;
+    return other;
+  }
+
+  /// Holds out `fraction` of the examples, rounded up but never all. They are drawn from all over
+  /// the list, which may be sorted, and always the same way. Both parts keep their order.
+  Split split(double fraction) const;
+
+  /// The memory that this list and its parts keep between them.
+  std::size_t resident_bytes() const { return store_->ids.resident_bytes() + store_->overhead(); }
+
+  /// A hash of every id, of which are trained on, and of where the examples end.
+  std::uint64_t fingerprint() const {
+    std::uint64_t hash = 0;
+    for (std::size_t index = 0; index < size(); ++index) {
+      const Example example = (*this)[index];
+      for (std::size_t offset = 0; offset < example.ids.size(); ++offset) {
+        const auto id = static_cast<std::uint64_t>(example.ids[offset]);
+        hash = detail::scramble(hash ^ (2 * id + example.trained[offset]));
+      }
+      hash = detail::scramble(hash + example.ids.size());
+    }
+    return hash;
+  }
+
+ private:
+  struct Entry {
+    std::size_t first;  // In the stream of all the ids.
+    std::uint32_t length;
+    std::uint32_t inputs;
+    std::uint32_t targets;
+  };
+
+  // A deque grows without copying itself, so building one peaks at its final size.
+  struct Store {
+    Tokens ids;
+    std::deque<std::uint8_t> trained;  // A bit for each id.
+    std::deque<Entry> entries;
+
+    std::size_t overhead() const {
+      return trained.size() + entries.size() * (sizeof(Entry) + sizeof(std::uint32_t));
+    }
+  };
+  using Numbers = std::vector<std::uint32_t>;
+
+  const Entry& entry_of(std::size_t index) const {
+    if (index >= size()) {
+      detail::fail("cannot take example ", index, " of ", name_, ", which has ", size());
+    }
+    return store_->entries[(*chosen_)[index]];
+  }
+
+  std::shared_ptr<const Store> store_ = std::make_shared<const Store>();
+  std::shared_ptr<const Numbers> chosen_ = std::make_shared<const Numbers>();
+  std::string name_ = "the examples";
+  bool whole_ = false;
+};
+
+class Examples::Builder {
+ public:
+  /// `name` is what errors call the examples.
+  explicit Builder(const std::string& name = "the examples") : name_(name), ids_(name) {}
+
+  void add(const Example& example) {
+    constexpr std::size_t most = std::numeric_limits<std::uint32_t>::max();
+    const std::size_t length = example.ids.size();
+    if (length == 0 || example.trained.size() != length) {
+      detail::fail("an example needs at least 1 id and a mark for each, but has ", length,
+                   " ids and ", example.trained.size(), " marks");
+    }
+    if (length > most || store_.entries.size() == most) {
+      detail::fail(name_, " passes the limit of ", most, " examples, or of ids in one");
+    }
+    detail::check_vocabulary(example.ids, detail::max_vocabulary, name_, ids_.size());
+    Entry entry{ids_.size(), static_cast<std::uint32_t>(length), 0, 0};
+    ids_.append(example.ids);
+    store_.trained.resize(detail::ceil_div(ids_.size(), 8));
+    for (std::uint32_t offset = 1; offset < entry.length; ++offset) {
+      if (example.trained[offset] != 0) {
+        const std::size_t bit = entry.first + offset;
+        store_.trained[bit / 8] |= static_cast<std::uint8_t>(1U << (bit % 8));
+        entry.inputs = offset;
+        ++entry.targets;
+      }
+    }
+    store_.entries.push_back(entry);
+  }
+
+  std::size_t resident_bytes() const { return ids_.resident_bytes() + store_.overhead(); }
+
+  Examples finish() && {
+    Numbers all(store_.entries.size());
+    std::iota(all.begin(), all.end(), 0);
+    store_.ids = std::move(ids_).finish();
+    Examples examples;
+    examples.store_ = std::make_shared<const Store>(std::move(store_));
+    examples.chosen_ = std::make_shared<const Numbers>(std::move(all));
+    examples.name_ = name_;
+    return examples;
+  }
+
+ private:
+  std::string name_;
+  detail::TokenCollector ids_;
+  Store store_;
+};
+
+struct Examples::Split {
+  Examples train;
+  Examples held_out;
+};
+
+inline Examples::Split Examples::split(double fraction) const {
+  const std::size_t held = std::min(detail::held_out_count(size(), fraction), size() - 1);
+  const Random order = Random(0).fork(detail::Purpose::shuffle);
+  Numbers kept;
+  Numbers left_out;
+  kept.reserve(size() - held);
+  for (std::size_t index = 0; index < size(); ++index) {
+    (shuffled_index(index, size(), order) < held ? left_out : kept).push_back((*chosen_)[index]);
+  }
+  Split parts{*this, *this};
+  parts.train.chosen_ = std::make_shared<const Numbers>(std::move(kept));
+  parts.held_out.chosen_ = std::make_shared<const Numbers>(std::move(left_out));
+  parts.train.name_ = held == 0 ? name_ : "the training part of " + name_;
+  parts.held_out.name_ = "the held-out part of " + name_;
+  return parts;
+}
+
+}  // namespace lockstep
