@@ -6,9 +6,9 @@ root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 build=${LOCKSTEP_BUILD_DIR:-$root/build}
 
 program_packages=(g++ cmake ninja-build libeigen3-dev nlohmann-json3-dev libpcre2-dev libcli11-dev
-  libxxhash-dev libtomlplusplus-dev libutf8proc-dev)
+  libxxhash-dev libtomlplusplus-dev libutf8proc-dev libcsv-dev zlib1g-dev)
 # Without one of these, some tests and examples are left out.
-optional_packages=(git libopenmpi-dev openmpi-bin zlib1g-dev dataset-fashion-mnist)
+optional_packages=(git libopenmpi-dev openmpi-bin dataset-fashion-mnist)
 
 say() {
   echo "lockstep: $*" >&2
@@ -41,6 +41,7 @@ has_package() {
     libxxhash-dev) has_file include/xxhash.h ;;
     libtomlplusplus-dev) has_file include/toml++/toml.h ;;
     libutf8proc-dev) has_file include/utf8proc.h ;;
+    libcsv-dev) has_file include/csv.h ;;
     catch2) has_file include/catch2 ;;
     zlib1g-dev) has_file include/zlib.h ;;
     dataset-fashion-mnist) has_file share/datasets/fashion-mnist ;;

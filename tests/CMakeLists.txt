@@ -30,7 +30,8 @@ endfunction()
 
 add_library(lockstep_everything INTERFACE)
 target_link_libraries(lockstep_everything INTERFACE
-  lockstep::lockstep $<TARGET_NAME_IF_EXISTS:lockstep::io> $<TARGET_NAME_IF_EXISTS:lockstep::mpi>)
+  lockstep::lockstep $<TARGET_NAME_IF_EXISTS:lockstep::io> $<TARGET_NAME_IF_EXISTS:lockstep::mpi>
+  $<TARGET_NAME_IF_EXISTS:lockstep::records>)
 
 # A command that checks a source file against the library, for tests that run the compiler.
 set(folders $<TARGET_PROPERTY:lockstep_everything,INTERFACE_INCLUDE_DIRECTORIES>)
@@ -56,5 +57,5 @@ foreach(suite IN LISTS suites)
 endforeach()
 if(LOCKSTEP_ONE_SUITE)
   _lockstep_test_program(library "${joined_sources}" lockstep::io
-    $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
+    $<TARGET_NAME_IF_EXISTS:lockstep::unicode> $<TARGET_NAME_IF_EXISTS:lockstep::records>)
 endif()

@@ -1,0 +1,303 @@
+#pragma once
+
+// The records of a JSON file: objects one after another (JSON Lines), a list of them, or such a
+// list under one key. It finds where each record ends and parses that alone, so a file of any size
+// takes the memory of one record.
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/chat/json_value.hpp"
+#include "lockstep/data/text_reader.hpp"
+#include "lockstep/records/record.hpp"
+
+namespace lockstep::detail {
+
+/// Python writes what JSON lacks. NaN and Infinity become null, and a lone surrogate U+FFFD, which
+/// sets `mended`.
+inline std::string standard_json(std::string_view text, bool& mended) {
+  const auto surrogate = [&](std::size_t index, unsigned first) {
+    const std::string_view escape = text.substr(std::min(index, text.size()), 6);
+    unsigned code = 0;
+    if (escape.size() == 6 && escape.starts_with("\\u")) {
+      std::from_chars(&escape[2], &escape[2] + 4, code, 16);
+    }
+    return code >= first && code < first + 0x400;
+  };
+  std::string json;
+  bool quoted = false;
+  for (std::size_t index = 0, size = 1; index < text.size(); index += size) {
+    const std::string_view rest = text.substr(index);
+    std::string_view instead;
+    size = 1;
+    quoted = quoted != (rest[0] == '"');
+    if (quoted && rest[0] == '\\') {
+      size = surrogate(index, 0xD800) && surrogate(index + 6, 0xDC00) ? 12 : 2;
+      if (size == 2 && (surrogate(index, 0xD800) || surrogate(index, 0xDC00))) {
+        size = 6;
+        instead = "\\ufffd";
+        mended = true;
+      }
+    }
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (!quoted && rest.starts_with(word)) {
+        size = word.size();
+        instead = "null";
+      }
+    }
+    json += instead.empty() ? rest.substr(0, size) : instead;
+  }
+  return json;
+}
+
+class JsonRecords {
+ public:
+  /// `text` is what `reader` has given so far. It only grows until the first record is visited, so
+  /// a file with none can still be read as plain text.
+  JsonRecords(TextReader& reader, std::string& text, const std::vector<RecordShape>& shapes,
+              std::size_t most_bytes, const VisitRecord& visit)
+      : reader_(reader), text_(text), shapes_(shapes), most_bytes_(most_bytes), visit_(visit) {}
+
+  bool visited() const { return visited_; }
+
+  /// With `as_lines`, an outermost object is a record whatever it holds.
+  void read(bool as_lines) {
+    const Place start = at_;
+    if (take('[')) {
+      const bool nested = take('[');
+      const bool objects = peek() == '{';
+      const bool messages = objects && !nested && is_message(next_value().fields);
+      at_ = start;
+      if (messages) {
+        read_sequence();
+      }
+      while (objects && peek() != end) {
+        read_list();
+      }
+    } else if (peek() == '{' && !as_lines) {
+      read_object();
+    } else if (peek() == '{' || as_lines) {
+      read_sequence();
+    } else if (peek() != end) {
+      next_value();
+    }
+  }
+
+ private:
+  static constexpr int end = -1;
+  /// A list under a key that is longer than this is read without seeing what follows it.
+  static constexpr std::size_t lookahead_bytes = std::size_t{1} << 19U;
+
+  struct Place {
+    std::size_t offset = 0;
+    std::size_t line = 1;
+  };
+
+  bool has(std::size_t offset) {
+    while (offset >= text_.size() && reader_.append_to(text_)) {
+    }
+    return offset < text_.size();
+  }
+
+  /// Skips whitespace, and returns the next byte.
+  int peek() {
+    for (const std::size_t first = at_.offset; has(at_.offset); ++at_.offset) {
+      const char next = text_[at_.offset];
+      if (next != ' ' && next != '\t' && next != '\n' && next != '\r') {
+        return static_cast<unsigned char>(next);
+      }
+      if (at_.offset - first > most_bytes_) {
+        refuse_long_record(reader_.name(), at_.line, most_bytes_);
+      }
+      at_.line += next == '\n' || next == '\r' ? 1 : 0;
+    }
+    return end;
+  }
+
+  bool take(char sign) {
+    const bool found = peek() == sign;
+    at_.offset += found ? 1 : 0;
+    return found;
+  }
+
+  void expect(char sign) {
+    if (!take(sign)) {
+      fail(reader_.name(), " line ", at_.line, " is not valid JSON: expected '", sign, "', but ",
+           peek() == end ? "the file ends" : "found " + excerpt(text_.substr(at_.offset, 20)));
+    }
+  }
+
+  /// Moves past the next value, if it has at most `most` bytes. It may not be valid.
+  bool skip_value(std::size_t most) {
+    peek();
+    Place place = at_;
+    std::size_t depth = 0;
+    for (bool quoted = false, done = false; !done && has(place.offset); ++place.offset) {
+      const char next = text_[place.offset];
+      const bool new_line = next == '\n' || next == '\r';
+      if (place.offset - at_.offset >= most) {
+        return false;
+      }
+      if ((new_line && (quoted || depth == 0 || one_a_line_)) ||
+          (!quoted && depth == 0 && place.offset > at_.offset &&
+           (next == ',' || next == '}' || next == ']'))) {
+        break;
+      }
+      place.line += new_line ? 1 : 0;
+      if (next == '"') {
+        quoted = !quoted;
+        done = !quoted && depth == 0;
+      } else if (quoted) {
+        place.offset += next == '\\' && has(place.offset + 1) ? 1 : 0;
+      } else if (next == '{' || next == '[') {
+        ++depth;
+      } else if ((next == '}' || next == ']') && depth > 0) {
+        done = --depth == 0;
+      }
+    }
+    at_ = place;
+    return true;
+  }
+
+  Record next_value() {
+    peek();
+    const Place start = at_;
+    if (!skip_value(most_bytes_)) {
+      refuse_long_record(reader_.name(), start.line, most_bytes_);
+    }
+    const std::string_view json =
+        std::string_view(text_).substr(start.offset, at_.offset - start.offset);
+    const std::size_t most_values = std::min(most_bytes_ / 4, max_json_values);
+    Record record{.fields = {}, .line = start.line};
+    try {
+      const bool standard = json.find("\\ud") == json.npos && json.find("\\uD") == json.npos &&
+                            json.find("NaN") == json.npos && json.find("Infinity") == json.npos;
+      record.fields = standard
+                          ? ValueBuilder::parse(json, most_values)
+                          : ValueBuilder::parse(standard_json(json, record.mended), most_values);
+    } catch (const Error& error) {
+      fail(reader_.name(), " line ", start.line, " ", error.what());
+    }
+    return record;
+  }
+
+  /// A bare list is taken for a conversation's messages.
+  void visit_next() {
+    using jinja::Kind;
+    using jinja::Value;
+    Record record = next_value();
+    if (record.fields.is(Kind::list)) {
+      record.fields = Value::list({Value::string("messages"), record.fields}, Kind::dict);
+    } else if (record.fields.is(Kind::none)) {
+      record.fields = Value::list({}, Kind::dict);
+    } else if (!record.fields.is(Kind::dict)) {
+      fail(reader_.name(), " line ", record.line, " must hold a JSON object, but holds ",
+           record.fields.described());
+    }
+    visited_ = true;
+    if (at_.offset > text_.size() / 2) {
+      text_.erase(0, at_.offset);
+      at_.offset = 0;
+    }
+    visit_(record);
+  }
+
+  void read_sequence() {
+    while (peek() != end) {
+      const bool first = !visited_;
+      const std::size_t line = at_.line;
+      visit_next();
+      one_a_line_ = first ? at_.line == line : one_a_line_;
+      take(',');
+    }
+  }
+
+  void read_list() {
+    expect('[');
+    while (peek() != ']' && peek() != end) {
+      visit_next();
+      if (!take(',')) {
+        break;
+      }
+    }
+    expect(']');
+  }
+
+  /// The first item of the next value, if that is a list of objects that are not messages.
+  std::optional<jinja::Value> first_of_list() {
+    const Place start = at_;
+    std::optional<jinja::Value> first;
+    if (take('[') && peek() == '{') {
+      first = next_value().fields;
+    }
+    at_ = start;
+    return first && is_message(*first) ? std::nullopt : first;
+  }
+
+  /// The outermost value is an object: a record, the first of many, or the holder of a list.
+  void read_object() {
+    const Place start = at_;
+    std::vector<Place> lists;  // Those of a known shape come first.
+    std::vector<std::string> known;
+    expect('{');
+    for (bool more = peek() != '}'; more; more = take(',')) {
+      const std::string key = next_value().fields.text();
+      expect(':');
+      const std::optional<jinja::Value> first = first_of_list();
+      if (first && shape_of(*first, shapes_) != nullptr) {
+        known.push_back(key);
+        lists.insert(lists.begin(), at_);
+      } else if (first) {
+        lists.push_back(at_);
+      }
+      if (!first || !skip_value(std::min(lookahead_bytes, most_bytes_ / 2))) {
+        if (first && known.size() <= 1 && (known.empty() || known[0] == key) && !visited_) {
+          read_list();
+        } else if (known.size() > 1) {
+          break;
+        } else if (!skip_value(most_bytes_) || (!visited_ && at_.offset > most_bytes_)) {
+          refuse_long_record(reader_.name(), start.line, most_bytes_);
+        }
+      }
+    }
+    const bool whole = take('}');
+    if (!visited_ && whole) {
+      at_ = start;
+      if (const Record object = next_value(); peek() != end ||
+                                              shape_of(object.fields, shapes_) != nullptr ||
+                                              (lists.empty() && shapes_.size() == 1)) {
+        at_ = start;
+        read_sequence();
+        return;
+      }
+    }
+    if (known.size() > 1) {
+      fail(reader_.name(), " has records under ", listed(known),
+           ". Save each list as a file of its own");
+    }
+    if (!whole || peek() != end) {
+      fail(reader_.name(), " line ", at_.line, " is not valid JSON: expected ",
+           whole ? "the end of the file" : "',' or '}'");
+    }
+    if (!visited_ && !lists.empty()) {
+      at_ = lists.front();
+      read_list();
+    }
+  }
+
+  TextReader& reader_;
+  std::string& text_;
+  const std::vector<RecordShape>& shapes_;
+  std::size_t most_bytes_;
+  const VisitRecord& visit_;
+  Place at_;
+  bool visited_ = false;
+  bool one_a_line_ = false;  // Then a record that is cut short cannot swallow those after it.
+};
+
+}  // namespace lockstep::detail

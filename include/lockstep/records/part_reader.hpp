@@ -1,0 +1,194 @@
+#pragma once
+
+// Reads a list of files into one stream of documents, or one list of conversations.
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/chat/chat_format.hpp"
+#include "lockstep/data/examples.hpp"
+#include "lockstep/records/dataset_options.hpp"
+#include "lockstep/records/file_reader.hpp"
+
+namespace lockstep {
+
+/// Documents joined into one stream, or conversations. The other is empty.
+struct DatasetPart {
+  Tokens tokens = {};
+  Examples examples = {};
+
+  bool empty() const { return tokens.empty() && examples.empty(); }
+  const std::string& name() const { return examples.empty() ? tokens.name() : examples.name(); }
+  std::size_t resident_bytes() const { return tokens.resident_bytes() + examples.resident_bytes(); }
+};
+
+namespace detail {
+
+class PartReader {
+ public:
+  PartReader(const DatasetOptions& options, std::string name, ReadingNotes& notes)
+      : options_(options), name_(std::move(name)), notes_(notes), examples_(name_) {
+    corpus_.first_token = !options.as_text;
+    if (options.as_text && options.columns.given()) {
+      fail("--as-text reads no columns. Give it, or the names of columns, but not both");
+    }
+  }
+
+  DatasetPart read(const std::vector<CorpusFile>& files) {
+    const Tokens tokens = collect_tokens(files, name_, corpus_, read_file(true));
+    if (!format_) {
+      if (tokens.empty()) {
+        fail(name_, " is empty: it has 0 tokens");
+      }
+      return {.tokens = tokens};
+    }
+    // A data set's folder often has a README or a licence too.
+    for (const CorpusFile& file : files) {
+      const bool text =
+          std::find(text_files_.begin(), text_files_.end(), &file) != text_files_.end();
+      if (file.holds_tokens || (text && file.named) || !record_starts_.empty()) {
+        fail(name_,
+             " holds both conversations and documents, which cannot be trained on together. ",
+             "Name the files of one kind");
+      }
+      if (text) {
+        notes_.count("Passed over", "text file", "beside the conversations", file.path.string());
+      }
+    }
+    const Examples examples = std::move(examples_).finish();
+    if (examples.empty()) {
+      fail(name_, " has no conversation with an answer to learn",
+           options_.context == 0
+               ? ""
+               : concat(" in its first ", options_.context, " tokens (--context)"));
+    }
+    return {.examples = examples.trained_on_all(options_.train_on_all)};
+  }
+
+  std::size_t write(const std::vector<CorpusFile>& files, const std::filesystem::path& out) {
+    return write_tokens(files, name_, out, corpus_, read_file(false));
+  }
+
+  /// Holds out about `fraction` of `tokens`: whole records, if that is all that it has.
+  Tokens::Split split(const Tokens& tokens, double fraction) const {
+    const std::size_t kept = tokens.size() - held_out_count(tokens.size(), fraction);
+    if (record_starts_.size() < 2 || !text_files_.empty() || record_end_ < tokens.size()) {
+      return tokens.split_at(kept);
+    }
+    const auto after = std::lower_bound(record_starts_.begin() + 1, record_starts_.end() - 1, kept);
+    const std::size_t before = *(after - 1);
+    const std::size_t cut =
+        before > 0 && *after > kept && kept - before < *after - kept ? before : *after;
+    return tokens.split_at(tokens.size() - cut < 2 ? kept : cut);
+  }
+
+  /// Such as: 6 pairs of "question" and "answer". Empty if there were no records.
+  std::string shapes() const {
+    std::string text;
+    for (std::size_t index = 0; index < shapes_.size(); ++index) {
+      if (counts_[index] > 0) {
+        text += concat(text.empty() ? "" : ", ", counts_[index], " ", shapes_[index].described());
+      }
+    }
+    return text;
+  }
+
+  /// Present if there were conversations.
+  const std::optional<ChatFormat>& format() const { return format_; }
+
+ private:
+  ReadFile read_file(bool in_memory) {
+    return [this, in_memory](CorpusReader& documents, const CorpusFile& file) {
+      documents.start_file(file);
+      RecordFile records(file, corpus_, shapes_, notes_);
+      const auto use = [&](const RecordShape& shape, const RecordContents& contents,
+                           std::size_t line) {
+        ++counts_[static_cast<std::size_t>(&shape - shapes_.data())];
+        if (shape.kind == RecordShape::Kind::document) {
+          add_document(documents, contents.document, in_memory);
+        } else if (in_memory) {
+          add_conversation(shape, contents.conversation, file, line);
+        } else {
+          fail("a token file cannot hold conversations, since it does not say which tokens count. ",
+               "Train on the file itself");
+        }
+      };
+      if (options_.as_text || !records.read_records(use)) {
+        records.read_text(documents, options_.as_text);
+        text_files_.push_back(&file);
+      }
+    };
+  }
+
+  void add_document(CorpusReader& documents, const std::string& text, bool in_memory) {
+    if (in_memory) {
+      record_starts_.push_back(documents.next_start());
+    }
+    documents.add_document(text);
+    record_end_ = documents.next_start();
+  }
+
+  void add_conversation(const RecordShape& shape, const Conversation& conversation,
+                        const CorpusFile& file, std::size_t line) {
+    if (!format_) {
+      format_.emplace(
+          corpus_.tokenizer == nullptr ? std::nullopt : std::optional(*corpus_.tokenizer),
+          options_.model.empty() ? std::nullopt : ChatTemplate::find(options_.model),
+          options_.date);
+    }
+    if (shape.kind == RecordShape::Kind::messages && !format_->has_template()) {
+      fail("this is a conversation, but ",
+           options_.model.empty() ? "the model" : options_.model.string(),
+           " has no chat template. Use a model that has one, often named Instruct; or put a ",
+           "chat_template.jinja in its folder; or give pairs of \"prompt\" and \"completion\"");
+    }
+    Example example = format_->encode(conversation);
+    check_vocabulary(example.ids, id_limit(corpus_), "it", 0);
+    const auto count = [&](std::string_view verb, const std::string& reason) {
+      notes_.count(verb, "conversation", reason, file.path.string(), line);
+    };
+    const auto last_trained = [&] {
+      std::size_t last = std::max<std::size_t>(example.ids.size(), 1) - 1;
+      while (last > 0 && !options_.train_on_all && example.trained[last] == 0) {
+        --last;
+      }
+      return last;
+    };
+    const std::size_t needed = last_trained();
+    if (needed == 0) {
+      count("Passed over", "with no answer");
+      return;
+    }
+    if (const std::size_t context = options_.context; context != 0 && needed > context) {
+      example.ids.resize(context + 1);
+      example.trained.resize(context + 1);
+      if (last_trained() == 0) {
+        count("Passed over", concat("with no answer within the context of ", context, " tokens"));
+        return;
+      }
+      count("Cut", concat("to the context of ", context, " tokens"));
+    }
+    examples_.add(example);
+    check_data_memory(examples_.resident_bytes(), corpus_, name_);
+  }
+
+  const DatasetOptions& options_;
+  CorpusOptions corpus_ = options_.corpus;
+  std::string name_;
+  ReadingNotes& notes_;
+  std::vector<RecordShape> shapes_ = shapes_for(options_.columns);
+  std::vector<std::size_t> counts_ = std::vector<std::size_t>(shapes_.size());
+  std::optional<ChatFormat> format_;
+  Examples::Builder examples_;
+  std::vector<const CorpusFile*> text_files_;
+  std::deque<std::size_t> record_starts_;  // Where each record's document starts in the stream.
+  std::size_t record_end_ = 0;
+};
+
+}  // namespace detail
+}  // namespace lockstep

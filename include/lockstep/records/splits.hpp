@@ -1,0 +1,110 @@
+#pragma once
+
+// Which files of a folder are for validation or for testing, by the names that data sets give them.
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/data/corpus_files.hpp"
+#include "lockstep/jinja/strings.hpp"
+#include "lockstep/records/gzip.hpp"
+
+namespace lockstep::detail {
+
+enum class SplitName : std::uint8_t { none, train, validation, test };
+
+/// The runs of letters in a name, in lower case, without those that only pad it: "val-00-of-02" and
+/// "val_data" are both {"val"}.
+inline std::vector<std::string> words_in(const std::string& name) {
+  std::vector<std::string> words(1);
+  for (const char letter : jinja::ascii_lower(name) + '.') {
+    if ((letter >= 'a' && letter <= 'z') || static_cast<unsigned char>(letter) >= 0x80) {
+      words.back() += letter;
+    } else if (jinja::is_one_of(words.back(),
+                                {"", "of", "data", "dataset", "set", "split", "part"})) {
+      words.back().clear();
+    } else {
+      words.emplace_back();
+    }
+  }
+  words.pop_back();
+  return words;
+}
+
+inline SplitName split_named(std::string_view word) {
+  if (jinja::is_one_of(word, {"val", "valid", "validation", "validate", "dev", "eval", "evaluation",
+                              "valset", "devset", "holdout", "heldout"})) {
+    return SplitName::validation;
+  }
+  if (jinja::is_one_of(word, {"test", "testing", "testset"})) {
+    return SplitName::test;
+  }
+  return jinja::is_one_of(word, {"train", "training", "trainset"}) ? SplitName::train
+                                                                   : SplitName::none;
+}
+
+/// `path` is relative to the folder. A split is named by a whole subfolder's name or by the first
+/// or last word of a data file's; or by any word at all, `beside_training_files`. So a folder of
+/// notes or of code keeps blood_test_results.txt and parser_test.cpp.
+inline SplitName split_of(const std::filesystem::path& path, bool beside_training_files) {
+  const std::string extension = content_extension(path);
+  const bool records =
+      jinja::is_one_of(extension, {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".bin"});
+  if (!records && !beside_training_files && !jinja::is_one_of(extension, {".txt", ""})) {
+    return SplitName::none;
+  }
+  SplitName found = SplitName::none;
+  const std::filesystem::path bare =
+      (lower_extension(path) == ".gz" ? path.parent_path() / path.stem() : path);
+  for (const std::filesystem::path& part :
+       beside_training_files ? bare : bare.parent_path() / bare.stem()) {
+    const std::vector<std::string> words = words_in(part.string());
+    for (const std::string& word : words) {
+      const bool telling =
+          beside_training_files || words.size() == 1 ||
+          (part == bare.stem() && (word == words.back() || (records && word == words.front())));
+      if (const SplitName named = split_named(word); telling && named != SplitName::none) {
+        found = named;
+      }
+    }
+  }
+  return found;
+}
+
+struct SplitFiles {
+  std::vector<CorpusFile> train;
+  std::vector<CorpusFile> validation;
+  std::vector<CorpusFile> test;
+};
+
+/// A file that is named outright is always for training.
+inline SplitFiles list_splits(std::span<const std::filesystem::path> paths) {
+  SplitFiles splits;
+  for (const std::filesystem::path& path : paths) {
+    const std::vector<CorpusFile> files = list_corpus({&path, 1});
+    const auto split = [&](const CorpusFile& file, bool beside_training_files) {
+      return file.named ? SplitName::none
+                        : split_of(file.path.lexically_relative(path), beside_training_files);
+    };
+    const bool any_training = std::any_of(files.begin(), files.end(), [&](const CorpusFile& file) {
+      return split(file, false) == SplitName::train ||
+             (!file.named && file.path.filename().string().find(".train.") != std::string::npos);
+    });
+    for (const CorpusFile& file : files) {
+      const SplitName name = split(file, any_training);
+      (name == SplitName::validation ? splits.validation
+       : name == SplitName::test     ? splits.test
+                                     : splits.train)
+          .push_back(file);
+    }
+  }
+  return splits;
+}
+
+}  // namespace lockstep::detail
