@@ -21,8 +21,8 @@
 
 namespace lockstep::detail {
 
-/// U+FDD0, which Unicode keeps for a program's own use, and which no template treats specially.
-inline constexpr std::string_view placeholder = "\xEF\xB7\x90";
+/// ASCII's SUB, which is no space, has no case, and is in no ordinary text.
+inline constexpr std::string_view placeholder = "\x1A";
 
 class AnswerFinder {
  public:
