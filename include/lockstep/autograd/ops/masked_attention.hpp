@@ -1,0 +1,122 @@
+#pragma once
+
+// Attention from one sequence to another, or to itself, under masks.
+
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <optional>
+#include <string_view>
+
+#include "lockstep/autograd/ops/attention.hpp"
+#include "lockstep/autograd/ops/creation.hpp"
+#include "lockstep/autograd/ops/matmul.hpp"
+#include "lockstep/autograd/ops/normalize.hpp"
+#include "lockstep/autograd/ops/reduce.hpp"
+
+namespace lockstep {
+
+/// As in torch.nn.MultiheadAttention, a mask of integers is true where attending is forbidden, and
+/// one of floats is added to the scores. Whichever are given apply together.
+struct AttentionMasks {
+  Tensor key_padding_mask{};  ///< [batch, keys]
+  /// [queries, keys], or [batch * heads, queries, keys], or four dimensions that broadcast to
+  /// [batch, heads, queries, keys].
+  Tensor attn_mask{};
+  bool is_causal = false;  ///< Whether query i sees only the keys up to i.
+};
+
+namespace detail {
+
+inline constexpr double forbidden_score = -std::numeric_limits<double>::infinity();
+
+/// What the masks add to scores of shape [batch, heads, queries, keys], in four dimensions that
+/// broadcast to those. It is undefined if there is no mask.
+inline Tensor score_offsets(const AttentionMasks& masks, const Shape& scores, DType dtype) {
+  Tensor total;
+  const auto include = [&](const Tensor& mask, const Shape& shape) {
+    if (!is_integer(mask.dtype()) && mask.dtype() != dtype) {
+      fail("attention: a mask must hold integers or ", dtype, ", but it holds ", mask.dtype());
+    }
+    const Tensor offsets = reshape(
+        is_integer(mask.dtype()) ? where(mask, forbidden_score, zeros({}, dtype)) : mask, shape);
+    total = total.defined() ? total + offsets : offsets;
+  };
+  if (const Tensor& mask = masks.key_padding_mask; mask.defined()) {
+    if (mask.shape() != Shape{scores[0], scores[3]}) {
+      fail("attention: key_padding_mask must be [batch, keys], here [", scores[0], ", ", scores[3],
+           "], but its shape is ", describe(mask.shape()), ". A layer takes [time, batch, width] ",
+           "unless batch_first is set");
+    }
+    include(mask, {scores[0], 1, 1, scores[3]});
+  }
+  if (const Tensor& mask = masks.attn_mask; mask.defined()) {
+    if (mask.shape() == Shape{scores[2], scores[3]}) {
+      include(mask, {1, 1, scores[2], scores[3]});
+    } else if (mask.shape() == Shape{scores[0] * scores[1], scores[2], scores[3]}) {
+      include(mask, scores);
+    } else if (mask.shape().size() == 4 && broadcast_shape(mask.shape(), scores) == scores) {
+      include(mask, mask.shape());
+    } else {
+      fail("attention: an attn_mask of shape ", describe(mask.shape()),
+           " does not fit scores of shape ", describe(scores),
+           ", which is [batch, heads, queries, keys]");
+    }
+  }
+  if (masks.is_causal) {
+    include(unsqueeze(arange(scores[2]), 1) < arange(scores[3]), {1, 1, scores[2], scores[3]});
+  }
+  return total;
+}
+
+/// Attention by its definition, which forms every score, and so can give the offsets a gradient.
+inline Tensor attend_by_definition(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                                   const Tensor& offsets, const AttentionOptions& options) {
+  const std::size_t shared = key_value_heads(options);
+  const std::size_t width = queries.size(2) / options.heads;
+  const auto by_head = [&](const Tensor& x, std::size_t group) {
+    return permute(reshape(x, {x.size(0), x.size(1), shared, group, width}), {0, 2, 3, 1, 4});
+  };
+  const Tensor q = by_head(queries, options.heads / shared);
+  const Tensor products = matmul(q, transpose(by_head(keys, 1)));
+  Tensor scores = reshape(products, {q.size(0), options.heads, queries.size(1), keys.size(1)}) *
+                  options.scale.value_or(1 / std::sqrt(static_cast<double>(width)));
+  const Tensor blind = offsets.defined() ? max(offsets.detach(), -1, true) == forbidden_score
+                                         : zeros({}, DType::uint8);
+  if (offsets.defined()) {
+    scores = scores + where(blind, 0, offsets);
+  }
+  const Tensor weights = dropout(where(blind, 0, softmax(scores)), options.dropout);
+  const Tensor grouped = reshape(weights, products.shape());
+  return reshape(permute(matmul(grouped, by_head(values, 1)), {0, 3, 1, 2, 4}), queries.shape());
+}
+
+}  // namespace detail
+
+/// `queries` are [batch, time, heads * head_width], as is the result. `keys` and `values` may have
+/// another time. A query that may see no key gives zeros.
+inline Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                        const AttentionOptions& options, const AttentionMasks& masks = {}) {
+  detail::require_alike("attention", queries, keys);
+  detail::require_alike("attention", queries, values);
+  const std::size_t shared = options.key_value_heads == 0 ? options.heads : options.key_value_heads;
+  if (options.heads == 0 || options.heads % shared != 0 || queries.shape().size() != 3 ||
+      queries.size(2) == 0 || queries.size(2) % options.heads != 0) {
+    detail::fail("attention: queries of shape ", detail::describe(queries.shape()),
+                 " are not [batch, time, ", options.heads, " * head_width], in heads that share ",
+                 shared, " key-value heads");
+  }
+  const std::size_t width = queries.size(2) / options.heads;
+  if (keys.shape().size() != 3 || keys.shape() != values.shape() ||
+      keys.size(0) != queries.size(0) || keys.size(1) == 0 || keys.size(2) != shared * width) {
+    detail::fail("attention: queries of shape ", detail::describe(queries.shape()),
+                 " need keys and values of shape [", queries.size(0), ", at least 1, ",
+                 shared * width, "], but got ", detail::describe(keys.shape()), " and ",
+                 detail::describe(values.shape()));
+  }
+  const Shape scores{queries.size(0), options.heads, queries.size(1), keys.size(1)};
+  const Tensor offsets = detail::score_offsets(masks, scores, queries.dtype());
+  return detail::attend_by_definition(queries, keys, values, offsets, options);
+}
+
+}  // namespace lockstep
