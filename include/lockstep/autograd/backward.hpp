@@ -32,13 +32,7 @@ class BackwardPass {
         }
       }
     }
-    // Nodes that two threads made may have one number.
-    std::stable_sort(nodes_.begin(), nodes_.end(), [](const auto& left, const auto& right) {
-      return left->number < right->number;
-    });
-    for (const std::shared_ptr<Node>& node : nodes_) {
-      numbers_.push_back(node->number);
-    }
+    sort_nodes();
   }
   BackwardPass(const BackwardPass&) = delete;
   BackwardPass& operator=(const BackwardPass&) = delete;
@@ -106,6 +100,21 @@ class BackwardPass {
     const Override recording(graph().recording, true);
     const auto pass_on = [](const Tensor& gradient, Gradients& inputs) { inputs.add(0, gradient); };
     return Access::node(Access::node(loss)->leaf ? record(loss, {loss}, pass_on) : loss);
+  }
+
+  /// Nodes that two threads made may have one number. They keep the order in which they were found.
+  void sort_nodes() {
+    std::vector<std::pair<std::size_t, std::size_t>> order;
+    order.reserve(nodes_.size());
+    for (const std::shared_ptr<Node>& node : nodes_) {
+      order.emplace_back(node->number, order.size());
+    }
+    std::sort(order.begin(), order.end());
+    std::vector<std::shared_ptr<Node>> found = std::exchange(nodes_, {});
+    for (const auto& [number, index] : order) {
+      numbers_.push_back(number);
+      nodes_.push_back(std::move(found[index]));
+    }
   }
 
   static void run_node(Node& node) {
