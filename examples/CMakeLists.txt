@@ -21,6 +21,7 @@ endforeach()
 if(TARGET lockstep::io)
   lockstep_example(07_resume lockstep::io)
   lockstep_example_test(07_resume)
+  lockstep_example(09_fine_tune lockstep::io $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
 endif()
 
 if(TARGET lockstep::mpi)

@@ -20,13 +20,15 @@ add_library(lockstep_program_text STATIC ${with_text})
 set_target_properties(lockstep_program_text PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(lockstep_program_text PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_compile_options(lockstep_program_text PRIVATE -O0)
-target_link_libraries(lockstep_program_text PRIVATE lockstep::io lockstep_flags CLI11::CLI11)
+target_link_libraries(lockstep_program_text
+  PUBLIC lockstep::io $<TARGET_NAME_IF_EXISTS:lockstep::unicode> lockstep_flags
+  PRIVATE CLI11::CLI11)
 
 add_executable(lockstep_program ${with_models} ${with_ranks} library_sources.cpp)
 set_target_properties(lockstep_program PROPERTIES
   OUTPUT_NAME lockstep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-target_link_libraries(lockstep_program PRIVATE lockstep_program_text lockstep::io lockstep_flags)
+target_link_libraries(lockstep_program PRIVATE lockstep_program_text)
 if(TARGET lockstep::mpi)
   target_compile_definitions(lockstep_program PRIVATE LOCKSTEP_WITH_MPI)
   target_link_libraries(lockstep_program PRIVATE lockstep::mpi)

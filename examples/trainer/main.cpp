@@ -1,4 +1,4 @@
-// The lockstep program. To see how it trains, start at training.cpp.
+// The lockstep program. To see how it trains, start at run/training.cpp.
 
 #include <csignal>
 #include <exception>
@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/core/pool.hpp"
 #include "trainer/cli/command_line.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/cli/config_file.hpp"
+#include "trainer/job/forecast.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
 
@@ -48,7 +50,9 @@ void run_program(std::vector<std::string> arguments) {
     }
     throw;
   }
+  set_num_threads(settings.threads);
   find_command(command)->run(settings);
+  watch_memory(settings);
 }
 
 }  // namespace

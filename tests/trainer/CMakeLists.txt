@@ -5,10 +5,11 @@ if(NOT TARGET lockstep_program)
 endif()
 
 lockstep_suite(trainer nlohmann_json::nlohmann_json)
-add_dependencies(test_trainer lockstep_program)
+add_dependencies(test_trainer lockstep_program 09_fine_tune)
 list(JOIN lockstep_mpirun " " mpirun)
 target_compile_definitions(test_trainer PRIVATE
   LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep_program>" LOCKSTEP_MPIRUN="${mpirun}"
+  LOCKSTEP_TUTORIAL="$<TARGET_FILE:09_fine_tune>"
   $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOCKSTEP_SANITIZED>)
 target_compile_options(test_trainer PRIVATE -O0)
 

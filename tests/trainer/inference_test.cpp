@@ -14,7 +14,11 @@ TEST_CASE("eval takes whole windows, and gives one loss on any ranks") {
   CHECK(here.json(eval + " --precision fp64 --batch 5")["loss"].get<double>() == Approx(loss));
   CHECK(here.json(eval + " --precision bf16")["loss"].get<double>() == Approx(loss).margin(0.01));
   here.write("short.txt", here.text.substr(0, 30));
-  here.refuses("eval --model run --data short.txt --context 30", 1, {"short.txt is too short"});
+  const Json few = here.json("eval --model run --data short.txt --context 30");
+  CHECK(few["tokens"] == 29);
+  CHECK(few["loss"] == here.json("eval --model run --data short.txt --context 29")["loss"]);
+  here.write("short.txt", "1");
+  here.refuses("eval --model run --data short.txt", 1, {"short.txt is too short"});
 }
 
 TEST_CASE("sample continues what the model has learnt") {

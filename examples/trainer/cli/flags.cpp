@@ -40,7 +40,7 @@ const std::map<std::string_view, std::string_view> other_names{
     {"max-grad-norm", "clip"},
     {"eval-steps", "eval-every"},
     {"save-steps", "save-every"},
-    {"save-total-limit", "keep"},
+    {"save-total-limit", "keep-checkpoints"},
     {"max-new-tokens", "tokens"},
     {"max-tokens", "tokens"},
     {"stage", "zero"},

@@ -26,8 +26,15 @@ struct Settings {
   std::vector<Path> data;
   Path val;
   double val_fraction = 0.1;
+  std::size_t eval_every = 0;
+  std::size_t eval_batches = 0;  ///< 0 is all.
+  /// Whether the first validation has a line of the log to itself. Otherwise every line is a
+  /// step's.
+  bool logs_step_zero = false;
 
   std::string model = "tiny";
+  bool from_scratch = false;
+  bool continues_own_model = false;  ///< On a resume, `model` is the run's own folder.
   std::optional<std::size_t> layers;
   std::optional<std::size_t> heads;
   std::optional<std::size_t> width;
@@ -55,6 +62,7 @@ struct Settings {
   bool half_grads = false;
 
   std::size_t world = 1;
+  std::size_t threads = 0;  ///< 0 shares the cores among the ranks.
   std::string zero = "0";
   int stage = 0;  ///< What `zero` comes to.
   std::string backend;
@@ -69,6 +77,7 @@ struct Settings {
   Path out;
   bool overwrite = false;
   std::optional<std::size_t> save_every;
+  std::size_t keep_checkpoints = 2;
   std::optional<std::size_t> stop_after;
   bool resume = false;
   Path trace;

@@ -4,7 +4,8 @@
 
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/forecast.hpp"
-#include "trainer/job/inference.hpp"
+#include "trainer/job/replica.hpp"
+#include "trainer/job/validation.hpp"
 #include "trainer/report/numbers.hpp"
 
 namespace lockstep::trainer {
@@ -39,13 +40,12 @@ void eval_command(Settings& settings) {
     job = make_inference_job(settings);
     fit_into(job, budget);
   });
-  const std::size_t context = job.settings.context;
-  const std::size_t tokens = (job.held_out.size() - 1) / context * context;
   on_each_rank(job.settings, [&](Ranks& ranks) {
-    Replica replica(job, ranks, Weights::pretrained);
-    const std::optional<double> loss = held_out_loss(replica, tokens);
-    if (loss && replica.is_first()) {
-      print_loss(*loss, tokens, job.settings);
+    const Replica replica(job, ranks, Weights::pretrained);
+    const std::optional<HeldOutLoss> whole =
+        held_out_loss(*replica.model, ranks, *job.validation, watched(*job.validation, ranks));
+    if (whole && ranks.rank() == 0) {
+      print_loss(whole->loss, whole->tokens, job.settings);
     }
   });
 }

@@ -6,9 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/train/inference.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/forecast.hpp"
-#include "trainer/job/inference.hpp"
+#include "trainer/job/replica.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/system/console.hpp"
 
@@ -17,12 +18,10 @@ namespace {
 
 /// With no prompt, the model starts as it would after a document, or else after a line.
 std::vector<std::int32_t> prompt_ids(const Job& job, const SamplingOptions& options) {
-  std::vector<std::int32_t> ids = job.model.encode(job.settings.prompt);
-  if (ids.empty()) {
-    ids = options.stop_token ? std::vector{*options.stop_token} : job.model.encode("\n");
+  if (const Tokens ids = job.model.encode(job.settings.prompt, "--prompt"); !ids.empty()) {
+    return ids.to_vector();
   }
-  detail::check_vocabulary(ids, job.model.vocabulary(), "--prompt", 0);
-  return ids;
+  return options.stop_token ? std::vector{*options.stop_token} : job.model.encode("\n").to_vector();
 }
 
 }  // namespace
@@ -48,9 +47,9 @@ void sample_command(Settings& settings) {
   options.on_token = [&](std::int32_t id) { show(stream.push(job.model.decode({&id, 1}))); };
 
   on_each_rank(flags, [&](Ranks& ranks) {
-    Replica replica(job, ranks, Weights::pretrained);
+    const Replica replica(job, ranks, Weights::pretrained);
     show(stream.push(flags.prompt));
-    const std::vector<std::int32_t> ids = continue_prompt(replica, prompt, options);
+    const std::vector<std::int32_t> ids = generate_sharded(*replica.model, ranks, prompt, options);
     show(stream.finish() + '\n');
     if (flags.json) {
       const std::string completion = job.model.decode(ids);

@@ -1,8 +1,10 @@
 // `lockstep tokenize`: text to a token file, or to ids on standard output.
 
+#include <algorithm>
+#include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
+#include <utility>
 
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/model_source.hpp"
@@ -14,12 +16,12 @@ namespace {
 
 /// The folder needs no model. Without a tokenizer it needs one, lest a wrong path go unnoticed.
 std::optional<Tokenizer> find_tokenizer(const std::string& name) {
-  if (Tokenizer::exists_in(name)) {
-    return Tokenizer(name);
+  const Path folder = is_preset(name) ? Path(name) : find_model_folder(name);
+  if (Tokenizer::exists_in(folder)) {
+    return Tokenizer(folder);
   }
-  if (!is_preset(name) && !detail::is_present(Path(name) / "config.json")) {
-    fail("--model ", name,
-         detail::is_present(name) ? " holds no tokenizer and no model" : " does not exist");
+  if (!is_preset(name) && !std::filesystem::exists(folder / "config.json")) {
+    fail("--model ", name, " holds no tokenizer and no model");
   }
   note(name, " has no tokenizer, so a token is a byte");
   return std::nullopt;
@@ -28,13 +30,15 @@ std::optional<Tokenizer> find_tokenizer(const std::string& name) {
 /// A piece at a time, since a corpus may be larger than memory.
 void print_ids(const Tokens& tokens) {
   const char* separator = "{\"ids\": [";
-  detail::for_each_piece(tokens, [&](std::span<const std::int32_t> ids) {
+  constexpr std::size_t piece = std::size_t{1} << 16U;
+  for (std::size_t first = 0; first < tokens.size(); first += piece) {
     std::string text;
-    for (const std::int32_t id : ids) {
+    for (const std::int32_t id :
+         tokens.slice({first, std::min(first + piece, tokens.size())}).to_vector()) {
       text.append(std::exchange(separator, ", ")).append(std::to_string(id));
     }
     print(text);
-  });
+  }
   print("]}\n");
 }
 
@@ -44,7 +48,7 @@ void tokenize_command(Settings& settings) {
   if (settings.data.empty()) {
     refuse_call("--data is missing. Give the text to tokenize");
   }
-  if (!settings.overwrite && detail::is_regular(settings.out)) {
+  if (!settings.overwrite && std::filesystem::is_regular_file(settings.out)) {
     fail(settings.out.string(), " already exists. Replace it with --overwrite");
   }
   const std::optional<Tokenizer> tokenizer = find_tokenizer(settings.model);

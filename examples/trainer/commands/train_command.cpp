@@ -1,18 +1,14 @@
-// `lockstep train`: everything around the loop, which is in training.cpp.
+// `lockstep train`: what a process does before and after its ranks, which are in run/training.cpp.
 
 #include <algorithm>
-#include <cmath>
 #include <optional>
 #include <system_error>
-#include <tuple>
 #include <utility>
 
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/forecast.hpp"
-#include "trainer/job/inference.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/report/report.hpp"
-#include "trainer/report/trace.hpp"
 #include "trainer/run/run_folder.hpp"
 #include "trainer/run/training.hpp"
 #include "trainer/system/processes.hpp"
@@ -20,15 +16,6 @@
 
 namespace lockstep::trainer {
 namespace {
-
-/// What a process prepares for its ranks. Only the first has the folder and the trace.
-struct Run {
-  Job job;
-  Recipe recipe;
-  bool resuming = false;
-  std::optional<RunFolder> folder;
-  std::optional<detail::AtomicFile> trace;
-};
 
 void check_output_flags(const Settings& settings) {
   if (settings.out.empty() && (settings.resume || settings.save_every)) {
@@ -48,7 +35,15 @@ void announce(const Job& job) {
        count_text(job.held_out.size()), " held out");
   note(settings.steps, " steps of ", settings.batch, " x ", settings.context, " tokens, on ",
        placement_text(settings));
-  const std::size_t parts = ceil_div(settings.batch, settings.micro_batch);
+  constexpr double many_epochs = 5;
+  if (const double epochs = static_cast<double>(settings.steps) / job.batches->steps_per_epoch();
+      epochs > many_epochs) {
+    note("Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
+         " times, so the model may learn it by heart. --steps ",
+         std::max<std::size_t>(1, static_cast<std::size_t>(3 * job.batches->steps_per_epoch())),
+         " would read it about 3 times");
+  }
+  const std::size_t parts = job.batches->micro_batches(0).size();
   if (parts < settings.world) {
     note("Only ", parts, " of the ranks will compute, as a step has no more micro-batches. ",
          "Lower --micro-batch or raise --batch");
@@ -81,73 +76,11 @@ void prepare(Run& run, const Settings& settings, Ranks& processes) {
   announce(run.job);
 }
 
-void validate(Replica& replica, Summary& summary) {
-  const std::optional<double> loss = held_out_loss(replica, replica.job.held_out.size() - 1);
-  if (loss && !std::isfinite(*loss)) {
-    fail("the validation loss is not finite after step ", summary.steps,
-         ". Try a lower --lr, or a longer --warmup");
-  }
-  summary.val_loss = loss.value_or(unknown);
-  summary.interrupted = !loss;
-  if (!loss && replica.is_first()) {
-    note("Validation was interrupted");
-  }
-}
-
-/// One rank's whole life. The summary is complete on the first.
-Summary train_rank(Run& run, Ranks& ranks) {
-  const Job& job = run.job;
-  const Settings& settings = job.settings;
-  Summary summary;
-  Meter meter(settings, ranks);
-  Replica replica(job, ranks, run.resuming ? Weights::unread : Weights::pretrained);
-  Checkpoints checkpoints(replica, run.recipe);
-  summary.resumed_from = run.resuming ? checkpoints.load() : 0;
-
-  ranks.barrier();  // Every rank has its weights, so now an earlier run can go.
-  const bool starts_folder = replica.is_first() && run.folder && !run.resuming;
-  if (starts_folder) {
-    run.folder->clear();
-  }
-  Journal journal(settings, summary.resumed_from, replica.is_first());
-  if (starts_folder) {
-    save_config(settings.out, job.model.config, arithmetic_type(settings), job.model.folder);
-  }
-
-  meter.begin_steps();
-  const Ending ending = run_steps(replica, summary.resumed_from, checkpoints, journal, meter);
-  meter.end_steps(replica.optimizer->memory_bytes());
-  journal.close(summary);
-  summary.steps = ending.step;
-  summary.interrupted = ending.interrupted;
-
-  if (!settings.out.empty()) {
-    save_pretrained(settings.out, *replica.model, settings.out);
-    meter.end_phase("export");
-  }
-  if (!summary.interrupted && !job.held_out.empty()) {
-    validate(replica, summary);
-    meter.end_phase("validation");
-  }
-  if (!summary.interrupted) {
-    std::tie(summary.prompt, summary.continuation) = closing_sample(replica);
-    meter.end_phase("sample");
-  }
-  if (!settings.trace.empty()) {
-    write_trace(settings, ranks, run.trace ? &run.trace->file() : nullptr);
-  }
-  meter.collect(summary);
-  return summary;
-}
-
 void conclude(Run& run, Summary& summary) {
   const Settings& settings = run.job.settings;
   summary.model = run.job.model.description();
   summary.parameters = run.job.parameters;
   summary.trainable = run.job.trainable;
-  if (run.trace) {
-    run.trace->commit();
-  }
   if (run.folder) {
     write_report(summary, settings);
   }
@@ -157,7 +90,13 @@ void conclude(Run& run, Summary& summary) {
   } else if (run.folder) {
     note("The model and ", report_name, " are in ", settings.out.string());
   }
-  summary.peak_resident = std::max(summary.peak_resident, detail::peak_resident_memory());
+  if (summary.skipped_steps > 0 && summary.skipped_steps == summary.steps) {
+    note(
+        "Warning: every step overflowed and was skipped, so the weights are unchanged. Try "
+        "--precision bf16 or fp32");
+  } else if (summary.skipped_steps > 0) {
+    note(summary.skipped_steps, " of the ", summary.steps, " steps overflowed, and were skipped");
+  }
   print_summary(summary, settings);
 }
 

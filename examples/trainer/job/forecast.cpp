@@ -13,9 +13,8 @@
 
 #include "lockstep/plan/fit.hpp"
 #include "lockstep/plan/forecast.hpp"
-#include "trainer/job/replica.hpp"
+#include "trainer/job/options.hpp"
 #include "trainer/report/numbers.hpp"
-#include "trainer/report/trace.hpp"
 #include "trainer/system/processes.hpp"
 
 namespace lockstep::trainer {
@@ -74,9 +73,10 @@ class Forecaster {
                               .remote = is_mpi(settings),
                               .activations = activations(settings)};
     const Forecast run =
-        with_optimizer(settings, [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
-          return forecast<Opt>(*model_, options, optimizer);
-        });
+        visit_optimizer(optimizer_options(settings),
+                        [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
+                          return forecast<Opt>(*model_, options, optimizer);
+                        });
     JobForecast result{.ranks = {},
                        .resident = run.resident + data_bytes(settings),
                        .offload_disk = run.offloaded,
@@ -128,11 +128,11 @@ class Forecaster {
 
   /// A checkpoint is complete before the oldest goes, and the exported model is beside them.
   static std::size_t out_bytes(const Forecast& run, const Settings& settings) {
-    constexpr std::size_t kept = 2;
     const std::size_t saves = settings.save_every && !settings.resume
                                   ? ceil_div(settings.steps, *settings.save_every)
                                   : settings.steps;
-    return std::min(saves, kept + 1) * run.checkpoint + run.weights;
+    const std::size_t models = settings.val_fraction > 0 ? 2 : 1;  // With best/.
+    return std::min(saves, settings.keep_checkpoints + 1) * run.checkpoint + models * run.weights;
   }
 
   const Job& job_;

@@ -60,12 +60,18 @@ std::string curve_chart(const Curve& curve) {
   if (points.empty()) {
     return concat("<figure><figcaption>", title, "</figcaption><p>No steps.</p></figure>\n");
   }
+  std::vector<Point> both = points;
+  both.insert(both.end(), curve.other.begin(), curve.other.end());
   const auto [lowest, highest] = std::minmax_element(
-      points.begin(), points.end(), [](Point one, Point other) { return one.value < other.value; });
-  const Axis across(points.front().step, points.back().step, 1, 62, 440);
+      both.begin(), both.end(), [](Point one, Point other) { return one.value < other.value; });
+  const auto [first, last] = std::minmax_element(
+      both.begin(), both.end(), [](Point one, Point other) { return one.step < other.step; });
+  const Axis across(first->step, last->step, 1, 62, 440);
   const Axis up(curve.from_zero ? 0 : lowest->value, highest->value, 1e-12, 200, 10);
 
-  std::string svg = concat("<figure><figcaption>", title, "</figcaption>",
+  const std::string key =
+      curve.other.empty() ? "" : ", and <i class='key c1'></i>" + escaped(curve.other_name);
+  std::string svg = concat("<figure><figcaption>", title, key, "</figcaption>",
                            "<svg viewBox='0 0 470 240' role='img' aria-label='", title, "'>\n");
   for (int tick = 0; tick <= up.ticks(); ++tick) {
     const std::string y = up.place(up.value(tick));
@@ -76,12 +82,23 @@ std::string curve_chart(const Curve& curve) {
     svg += concat("<text y='218' x='", across.place(across.value(tick)), "' text-anchor='middle'>",
                   tick_text(across.value(tick)), "</text>\n");
   }
-  svg += "<text x='251' y='236' text-anchor='middle'>step</text>\n<polyline points='";
-  for (const Point& point : points) {
-    svg += concat(across.place(point.step), ',', up.place(point.value), ' ');
+  const auto line = [&](const std::vector<Point>& all, std::size_t first_marked) {
+    std::string places;
+    std::string marks;
+    for (std::size_t index = 0; index < all.size(); ++index) {
+      const std::string x = across.place(all[index].step);
+      const std::string y = up.place(all[index].value);
+      places += concat(x, ',', y, ' ');
+      marks += index < first_marked ? "" : concat("<circle r='2.5' cx='", x, "' cy='", y, "'/>");
+    }
+    return concat("<polyline points='", places, "'/>\n", marks);
+  };
+  svg +=
+      "<text x='251' y='236' text-anchor='middle'>step</text>\n" + line(points, points.size() - 1);
+  if (!curve.other.empty()) {
+    svg += "<g class='other'>" + line(curve.other, 0) + "</g>";
   }
-  return concat(svg, "'/>\n<circle r='2.5' cx='", across.place(points.back().step), "' cy='",
-                up.place(points.back().value), "'/></svg></figure>\n");
+  return svg + "</svg></figure>\n";
 }
 
 std::string bar_table(const std::vector<std::string>& part_names, const std::vector<Bar>& bars,

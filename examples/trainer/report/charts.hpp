@@ -21,6 +21,9 @@ struct Curve {
   std::string title;
   std::vector<Point> points;  ///< Finite, and in the order of their steps.
   bool from_zero = false;
+  /// A second curve of few points, each of which is marked.
+  std::string other_name{};
+  std::vector<Point> other{};
 };
 
 std::string curve_chart(const Curve& curve);

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/core/range.hpp"
 #include "lockstep/io/output.hpp"
 #include "trainer/report/charts.hpp"
 #include "trainer/report/numbers.hpp"
@@ -32,7 +31,7 @@ p { margin: .2rem 0 .6rem; color: var(--soft) } .next { margin-top: 1.2rem }
 figure { margin: .5rem 0 } figcaption { font-weight: 600 }
 svg text { font-size: 12px; fill: var(--soft) } .grid { stroke: var(--line) }
 polyline { fill: none; stroke: #0072b2; stroke-width: 1.5; stroke-linejoin: round }
-circle { fill: #0072b2 }
+circle { fill: #0072b2 } .other polyline { stroke: #e69f00 } .other circle { fill: #e69f00 }
 .wide { overflow-x: auto } table { border-collapse: collapse; width: 100% }
 th, td { padding: .25rem .5rem; border-bottom: 1px solid var(--line); text-align: left }
 th { font-weight: 500; color: var(--soft); white-space: nowrap } td { overflow-wrap: anywhere }
@@ -54,8 +53,8 @@ class Thinned {
     if (!std::isfinite(value)) {
       return;
     }
-    if (points_.empty() || (step - 1) / stride_ != run_) {
-      run_ = (step - 1) / stride_;
+    if (points_.empty() || ceil_div(step, stride_) != run_) {
+      run_ = ceil_div(step, stride_);
       count_ = 0;
       points_.emplace_back();
     }
@@ -76,16 +75,22 @@ class Thinned {
 std::string curves_html(const Summary& summary, const Settings& settings) {
   const std::size_t stride = ceil_div(summary.steps + 1, 512);
   Thinned loss(stride);
+  Thinned held_out(stride);
   Thinned pace(stride);
   Thinned rate(stride);
   Thinned norm(stride);
   read_log(settings.out / log_name, summary.steps, [&](const StepRecord& step) {
     loss.add(step.number, step.loss);
-    pace.add(step.number, tokens_per_second(settings, step.ms));
+    held_out.add(step.number, step.val_loss.value_or(unknown));
+    pace.add(step.number, tokens_per_second(settings, step.tokens, step.ms));
     rate.add(step.number, step.lr);
     norm.add(step.number, step.grad_norm);
   });
-  return concat("<div class='curves'>\n", curve_chart({"Training loss", loss.points()}),
+  return concat("<div class='curves'>\n",
+                curve_chart({.title = "Training loss",
+                             .points = loss.points(),
+                             .other_name = "validation loss",
+                             .other = held_out.points()}),
                 curve_chart({"Throughput, in tokens a second", pace.points(), true}),
                 curve_chart({"Learning rate", rate.points(), true}),
                 curve_chart({"Gradient norm, before clipping", norm.points(), true}), "</div>\n",
@@ -105,8 +110,12 @@ std::string tiles_html(const Summary& summary, const Settings& settings) {
   tile("steps", count_text(summary.steps) + " of " + count_text(settings.steps));
   figure("last loss", summary.loss, 4);
   figure("validation loss", summary.val_loss, 4);
+  if (summary.best && summary.best->step != summary.steps) {
+    figure(concat("at best, after step ", summary.best->step).c_str(), summary.best->val_loss, 4);
+  }
   figure("ms a step", summary.step_ms, 1);
-  if (const double pace = tokens_per_second(settings, summary.step_ms); std::isfinite(pace)) {
+  if (const double pace = tokens_per_second(settings, summary.step_tokens, summary.step_ms);
+      std::isfinite(pace)) {
     tile("tokens a second", count_text(static_cast<std::size_t>(pace)));
   }
   tile("peak resident", size_text(summary.peak_resident));
@@ -150,7 +159,7 @@ std::string time_html(const Summary& summary) {
       "<h2>Where the time went</h2>\n",
       summary.resumed_from > 0 ? concat("<p>Since step ", summary.resumed_from, ".</p>\n") : "",
       bar_table(phases, {whole}, as_text),
-      "<p class='next'>During the steps and checkpoints:</p>\n",
+      "<p class='next'>While training, with its validations and checkpoints:</p>\n",
       bar_table({"computing", "collectives", "waiting", "disk"}, bars, as_text));
 }
 

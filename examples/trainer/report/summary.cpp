@@ -1,5 +1,6 @@
 #include "trainer/report/summary.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "trainer/report/numbers.hpp"
@@ -14,20 +15,26 @@ Json summary_json(const Summary& summary, const Settings& settings) {
           {"skipped_steps", summary.skipped_steps},
           {"loss", summary.loss},
           {"val_loss", summary.val_loss},
+          {"best_step", summary.best ? Json(summary.best->step) : Json()},
+          {"best_val_loss", summary.best ? summary.best->val_loss : unknown},
           {"parameters", summary.parameters},
           {"trainable_parameters", summary.trainable},
           {"world", settings.world},
+          {"threads", summary.threads},
           {"stage", settings.stage},
           {"recompute", settings.recompute},
           {"step_ms", summary.step_ms},
-          {"tokens_per_s", tokens_per_second(settings, summary.step_ms)},
+          {"tokens_per_s", tokens_per_second(settings, summary.step_tokens, summary.step_ms)},
           {"peak_resident_bytes", summary.peak_resident},
           {"ranks", ranks_json(summary.ranks)},
           {"sample", summary.prompt + summary.continuation}};
 }
 
 std::string summary_text(const Summary& summary, const Settings& settings) {
-  std::string text = concat("Step ", summary.steps, " of ", settings.steps);
+  std::string text =
+      summary.steps <= settings.steps
+          ? concat("Step ", summary.steps, " of ", settings.steps)
+          : concat("Step ", summary.steps, ", already past --steps ", settings.steps);
   if (std::isfinite(summary.loss)) {
     text += ": loss " + fixed_text(summary.loss, 4);
   }
@@ -35,8 +42,18 @@ std::string summary_text(const Summary& summary, const Settings& settings) {
     text += ", validation loss " + fixed_text(summary.val_loss, 4);
   }
   text += '\n';
+  if (summary.best && summary.best->step != summary.steps && !summary.interrupted) {
+    text += concat(
+        "The lowest validation loss was ", fixed_text(summary.best->val_loss, 4), ", at step ",
+        summary.best->step,
+        settings.out.empty()
+            ? ""
+            : ". That model is in " + (Path(settings.given.at("out").back()) / "best").string(),
+        '\n');
+  }
   if (std::isfinite(summary.step_ms)) {
-    const auto pace = static_cast<std::size_t>(tokens_per_second(settings, summary.step_ms));
+    const auto pace =
+        static_cast<std::size_t>(tokens_per_second(settings, summary.step_tokens, summary.step_ms));
     text += concat(fixed_text(summary.step_ms, 1), " ms a step, ", count_text(pace),
                    " tokens a second, ");
   }
@@ -49,8 +66,19 @@ std::string summary_text(const Summary& summary, const Settings& settings) {
 
 }  // namespace
 
-double tokens_per_second(const Settings& settings, double step_ms) {
-  return static_cast<double>(settings.batch * settings.context) * 1000 / step_ms;
+void Summary::add(const std::vector<RankFigures>& figures, const std::vector<Phase>& phases) {
+  for (const RankFigures& rank : figures) {
+    ranks.push_back(rank.bytes);
+    rank_seconds.push_back(rank.seconds);
+    peak_resident = std::max(peak_resident, rank.peak_resident);
+  }
+  for (const Phase& phase : phases) {
+    phase_seconds.emplace_back(phase.name, phase.seconds);
+  }
+}
+
+double tokens_per_second(const Settings& settings, std::size_t tokens, double ms) {
+  return static_cast<double>(tokens > 0 ? tokens : settings.batch * settings.context) * 1000 / ms;
 }
 
 std::string placement_text(const Settings& settings) {

@@ -4,35 +4,18 @@
 
 #include <array>
 #include <cstddef>
-#include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "lockstep/core/ledger.hpp"
+#include "lockstep/train/rank_figures.hpp"
+#include "lockstep/train/train_options.hpp"
 #include "trainer/cli/settings.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
 
-inline constexpr double unknown = std::numeric_limits<double>::quiet_NaN();
-
-struct StepRecord {
-  std::size_t number = 0;  ///< From 1.
-  double lr = 0;
-  double loss = unknown;
-  double grad_norm = unknown;  ///< Before clipping.
-  bool skipped = false;        ///< Its gradients overflowed, so it changed only the loss scale.
-  double loss_scale = 1;       ///< After the step.
-  double ms = unknown;
-};
-
-/// One rank's bytes, measured or predicted.
-struct RankBytes {
-  /// Parameters, gradients and optimizer between steps; activations and buffers at their most.
-  MemoryBytes memory;
-  std::size_t peak = 0;
-  std::size_t sent = 0;  ///< In a step.
-};
+inline constexpr double unknown = StepRecord::unknown;
 
 struct Summary {
   std::string model;
@@ -44,16 +27,22 @@ struct Summary {
   bool interrupted = false;
   double loss = unknown;
   double val_loss = unknown;
+  std::optional<BestModel> best;
   double step_ms = unknown;
+  std::size_t step_tokens = 0;    ///< The mean.
+  std::size_t threads = 1;        ///< Of the first rank.
   std::size_t peak_resident = 0;  ///< Of the largest process.
   std::vector<RankBytes> ranks;
   std::vector<std::array<double, 4>> rank_seconds;  ///< During the steps, by `Activity`.
   std::vector<std::pair<std::string, double>> phase_seconds;
   std::string prompt;
   std::string continuation;
+
+  void add(const std::vector<RankFigures>& figures, const std::vector<Phase>& phases);
 };
 
-double tokens_per_second(const Settings& settings, double step_ms);
+/// `tokens` is 0 for a step of an old log, which had no count since every step was full.
+double tokens_per_second(const Settings& settings, std::size_t tokens, double ms);
 
 /// Such as "4 threads, ZeRO stage 2, fp32".
 std::string placement_text(const Settings& settings);

@@ -24,18 +24,20 @@ class Journal {
   /// Returns once the log would survive a power cut.
   void sync() const;
 
-  /// Ends the progress, and fills in the loss, the skipped steps and the time of a step.
+  /// Ends the progress, and fills in the loss, the skipped steps and the time and size of a step.
   void close(Summary& summary);
 
  private:
   void count(const StepRecord& step);
 
-  bool mixed_;
+  const Settings& settings_;
   std::optional<OutputFile> log_;
   std::optional<Progress> progress_;
   StepRecord last_;
   std::size_t skipped_ = 0;
+  std::optional<double> val_loss_;  // The latest.
   std::size_t timed_ = 0;
+  std::size_t tokens_ = 0;     // Of the timed steps.
   std::vector<double> times_;  // Of the latest steps, as a ring.
 };
 

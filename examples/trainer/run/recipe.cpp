@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 #include <sstream>
 #include <system_error>
 #include <vector>
@@ -16,9 +15,9 @@ namespace lockstep::trainer {
 namespace {
 
 /// These set the order of the data, or the meaning of the optimizer's state.
-constexpr std::array fixed_flags{"context",   "batch",      "seed",        "no-shuffle",
-                                 "optimizer", "beta1",      "beta2",       "momentum",
-                                 "precision", "half-grads", "weight-decay"};
+constexpr std::array fixed_flags{"context",   "batch",      "seed",         "no-shuffle",
+                                 "optimizer", "beta1",      "beta2",        "momentum",
+                                 "precision", "half-grads", "weight-decay", "from-scratch"};
 /// These change the result, but the run can go on.
 constexpr std::array free_flags{"steps",    "lr",   "min-lr",      "warmup",
                                 "schedule", "clip", "micro-batch", "dropout"};
@@ -48,6 +47,9 @@ Flags recipe_flags(const Settings& settings) {
   if (settings.gave("min-lr")) {  // Otherwise it follows --lr.
     flags["min-lr"] = {exact_text(settings.min_lr)};
   }
+  if (settings.from_scratch) {
+    flags["from-scratch"] = {"true"};
+  }
   if (settings.dropout) {
     flags["dropout"] = {exact_text(*settings.dropout)};
   }
@@ -57,7 +59,8 @@ Flags recipe_flags(const Settings& settings) {
   if (!settings.val.empty()) {
     flags["val"] = {absolute(settings.val)};
   }
-  for (const char* name : {"val-fraction", "layers", "heads", "width", "freeze", "save-every"}) {
+  for (const char* name : {"val-fraction", "layers", "heads", "width", "freeze", "save-every",
+                           "keep-checkpoints", "eval-every", "eval-batches"}) {
     if (settings.gave(name)) {
       flags[name] = settings.given.at(name);
     }
@@ -65,45 +68,19 @@ Flags recipe_flags(const Settings& settings) {
   return flags;
 }
 
-/// A hash of config.json and of evenly spaced pieces of the weights, which may be many gigabytes.
-std::string folder_fingerprint(const Path& folder) {
-  constexpr std::size_t pieces = 256;
-  std::uint64_t sum = detail::hash_text(detail::read_json(folder / "config.json").dump());
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().extension() == ".safetensors" &&
-        !entry.path().stem().string().starts_with('.')) {
-      const detail::File file = detail::open_regular(entry.path());
-      const std::size_t size = file.size();
-      std::string piece(std::min<std::size_t>(size, 1024), '\0');
-      for (std::size_t index = 1; index <= pieces; ++index) {
-        file.read((size - piece.size()) * index / pieces, std::as_writable_bytes(std::span{piece}));
-        sum += detail::hash_text(piece);
-      }
-    }
-  }
-  return std::to_string(sum);
-}
-
 std::string entry_of(const Recipe& recipe, const std::string& key) {
   const auto found = recipe.find(key);
   return found == recipe.end() ? "unset" : found->second;
 }
 
-/// Whether the run's own folder stands in for the one that it started from.
-bool reads_own_folder(const Job& job) {
-  std::error_code ignored;
-  return std::filesystem::equivalent(job.model.folder, job.settings.out, ignored);
-}
-
 }  // namespace
 
 Recipe recipe_of(const Job& job) {
-  Recipe recipe{
-      {"data", concat(job.train.size(), " tokens with the hash ", job.train.fingerprint())},
-      {"model", job.model.description()},
-      {"trainable", std::to_string(job.trainable)}};
-  if (!job.model.folder.empty()) {
-    recipe["first weights"] = folder_fingerprint(job.model.folder);
+  Recipe recipe{{"data", job.batches->fingerprint()},
+                {"model", job.model.description()},
+                {"trainable", std::to_string(job.trainable)}};
+  if (!job.model.weights.empty()) {
+    recipe["first weights"] = job.model.fingerprint();
   }
   for (const auto& [name, texts] : recipe_flags(job.settings)) {
     std::string& joined = recipe["--" + name];
@@ -149,13 +126,16 @@ Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
   Settings merged = read_settings(flags);
   merged.backend = settings.backend;
   merged.world = settings.world;
+  std::error_code ignored;
+  merged.continues_own_model =
+      !is_preset(merged.model) && std::filesystem::equivalent(merged.model, settings.out, ignored);
   return merged;
 }
 
 Recipe continue_recipe(const Job& job, const Checkpoint& checkpoint) {
   const Recipe& before = checkpoint.info.notes;
   Recipe now = recipe_of(job);
-  if (reads_own_folder(job) && before.contains("first weights")) {
+  if (job.settings.continues_own_model && before.contains("first weights")) {
     now["first weights"] = before.at("first weights");
   }
   const auto differs = [&](const std::string& key) {

@@ -1,21 +1,25 @@
 #pragma once
 
-#include <cstddef>
+#include <optional>
 
-#include "trainer/job/replica.hpp"
-#include "trainer/report/meter.hpp"
-#include "trainer/run/checkpoints.hpp"
-#include "trainer/run/journal.hpp"
+#include "lockstep/train/trace.hpp"
+#include "trainer/job/job.hpp"
+#include "trainer/report/summary.hpp"
+#include "trainer/run/recipe.hpp"
+#include "trainer/run/run_folder.hpp"
 
 namespace lockstep::trainer {
 
-struct Ending {
-  std::size_t step = 0;      ///< The last one that was done.
-  bool interrupted = false;  ///< By a signal.
+/// What a process prepares for its ranks. Only the first has the folder and the trace.
+struct Run {
+  Job job;
+  Recipe recipe;
+  bool resuming = false;
+  std::optional<RunFolder> folder;
+  std::optional<TraceFile> trace;
 };
 
-/// Trains from after step `done` to the end, to --stop-after or to a signal, and saves.
-Ending run_steps(Replica& replica, std::size_t done, Checkpoints& checkpoints, Journal& journal,
-                 Meter& meter);
+/// One rank's whole life. The summary is complete on the first.
+Summary train_rank(Run& run, Ranks& ranks);
 
 }  // namespace lockstep::trainer

@@ -127,8 +127,8 @@ void write_note(const std::string& line) {
   }
 }
 
-Progress::Progress(std::string unit, std::size_t tokens, std::size_t first, std::size_t total)
-    : unit_(std::move(unit)), tokens_(tokens), first_(first), total_(total) {}
+Progress::Progress(std::string unit, std::size_t first, std::size_t total)
+    : unit_(std::move(unit)), first_(first), total_(total) {}
 
 Progress::~Progress() {
   if (bar_drawn_) {
@@ -136,15 +136,17 @@ Progress::~Progress() {
   }
 }
 
-void Progress::show(std::size_t done, double loss) {
+void Progress::show(std::size_t done, std::size_t tokens, double loss, const std::string& more,
+                    bool news) {
   const double seconds = running_.seconds();
-  if (seconds < next_seconds_ && done < total_) {
+  if (seconds < next_seconds_ && done < total_ && !news) {
     return;
   }
   const double pace = static_cast<double>(done - first_) / std::max(seconds, 1e-9);
   const std::string line = concat(
-      unit_, ' ', done, '/', total_, "  loss ", fixed_text(loss, 4), "  ",
-      count_text(static_cast<std::size_t>(pace * static_cast<double>(tokens_))), " tokens/s  ",
+      unit_, ' ', done, '/', total_, "  loss ", fixed_text(loss, 4), more, "  ",
+      count_text(static_cast<std::size_t>(static_cast<double>(tokens) / std::max(seconds, 1e-9))),
+      " tokens/s  ",
       done < total_ ? duration_text(static_cast<double>(total_ - done) / pace) + " left"
                     : "in " + duration_text(seconds));
   if (!on_terminal()) {
@@ -154,7 +156,7 @@ void Progress::show(std::size_t done, double loss) {
   }
   // A line that wraps could not be drawn over.
   const std::size_t columns = terminal_columns() - 1;
-  const std::size_t room = columns - std::min(columns, 63 + unit_.size());
+  const std::size_t room = columns - std::min(columns, 63 + unit_.size() + more.size());
   const std::size_t cells = std::min<std::size_t>(room, 30);
   const std::size_t full = cells * done / total_;
   const std::string bar =

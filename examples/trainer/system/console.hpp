@@ -54,17 +54,19 @@ class Stopwatch {
 /// A bar on a terminal, and otherwise a plain line every few seconds.
 class Progress {
  public:
-  /// It counts `unit`s, each of `tokens` tokens, from `first` up to `total`.
-  Progress(std::string unit, std::size_t tokens, std::size_t first, std::size_t total);
+  /// It counts `unit`s from `first` up to `total`.
+  Progress(std::string unit, std::size_t first, std::size_t total);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  void show(std::size_t done, double loss);
+  /// `tokens` have been read since `first`. `more` follows the loss. Unless it is `news`, a line
+  /// may be left out, so that there are not too many.
+  void show(std::size_t done, std::size_t tokens, double loss, const std::string& more = "",
+            bool news = false);
 
  private:
   std::string unit_;
-  std::size_t tokens_;
   std::size_t first_;
   std::size_t total_;
   Stopwatch running_;

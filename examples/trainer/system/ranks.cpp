@@ -1,7 +1,6 @@
 #include "trainer/system/ranks.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "lockstep/comm/threads.hpp"
 #include "trainer/system/console.hpp"
@@ -37,7 +36,7 @@ void on_each_process(const Settings& settings, const std::function<void(Ranks&)>
 
 void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& program) {
   const auto run = [&](auto& comm) {
-    Ranks ranks(comm.group());
+    Ranks ranks(comm);
     program(ranks);
   };
 #ifdef LOCKSTEP_WITH_MPI
@@ -47,12 +46,6 @@ void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& p
   }
 #endif
   launch(static_cast<int>(settings.world), run, {.timeout = settings.timeout});
-}
-
-Wishes any_rank(Ranks& ranks, Wishes mine) {
-  std::array<std::int64_t, 2> votes{mine.stop ? 1 : 0, mine.save ? 1 : 0};
-  ranks.group().tally(votes, Op::max, "whether to stop or save");
-  return {.stop = votes[0] != 0, .save = votes[1] != 0};
 }
 
 }  // namespace lockstep::trainer

@@ -8,7 +8,10 @@ std::vector<Flag> model_flags() {
   using namespace values;
   return {
       {"model", name(&Settings::model, "NAME|FOLDER"),
-       "A Hugging Face folder; to train, also tiny, small, gpt2, gpt2-medium, gpt2-large (tiny)"},
+       "A folder, or a name in the Hugging Face cache; to train, also tiny, small, gpt2, "
+       "gpt2-medium, gpt2-large (tiny)"},
+      {"from-scratch", on_or_off(&Settings::from_scratch),
+       "Take the model's config and tokenizer, and draw new weights"},
       {"layers", count(&Settings::layers, 1, 4096), "Override the preset's layers"},
       {"heads", count(&Settings::heads, 1, most_size), "Override the preset's heads"},
       {"width", count(&Settings::width, 1, most_size), "Override the preset's width"},

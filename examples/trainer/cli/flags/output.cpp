@@ -9,6 +9,8 @@ std::vector<Flag> output_flags() {
       {"overwrite", on_or_off(&Settings::overwrite), "Replace what --out holds"},
       {"save-every", count(&Settings::save_every, 1, most_steps),
        "Steps between checkpoints (one every ten minutes)"},
+      {"keep-checkpoints", count(&Settings::keep_checkpoints, 1, most_steps),
+       "How many of the newest to keep (2)"},
       {"stop-after", count(&Settings::stop_after, 1, most_steps),
        "Save and stop once this step is done"},
       {"resume", on_or_off(&Settings::resume), "Continue the run in --out, or start it"},

@@ -6,6 +6,8 @@ std::vector<Flag> rank_flags() {
   using namespace values;
   return {
       {"world", count(&Settings::world, 1, 1024), "Ranks; under MPI, mpirun decides (1)"},
+      {"threads", count(&Settings::threads, 1, 1024),
+       "Compute threads of each rank (the cores, shared among the machine's ranks)"},
       {"zero", one_of(&Settings::zero, {"0", "1", "2", "3", "auto"}),
        "The ZeRO stage; 0 is DDP, and auto the lowest that fits (0)"},
       {"backend", one_of(&Settings::backend, {"threads", "mpi"}), "(threads, or mpi under mpirun)"},

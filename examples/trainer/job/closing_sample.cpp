@@ -1,0 +1,40 @@
+#include "trainer/job/closing_sample.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lockstep/train/inference.hpp"
+#include "trainer/report/numbers.hpp"
+
+namespace lockstep::trainer {
+
+std::pair<std::string, std::string> closing_sample(const Job& job, LanguageModel& model,
+                                                   const Ranks& ranks) {
+  const Settings& settings = job.settings;
+  const Tokens& data = job.held_out.empty() ? job.train : job.held_out;
+  const std::size_t given = std::min<std::size_t>(data.size(), 8);
+  std::vector<std::int32_t> ids = data.slice({0, given}).to_vector();
+  // Each token costs a pass over the weights, so a large model or a short run gets few.
+  const std::size_t end =
+      given +
+      std::clamp<std::size_t>(std::min(500'000'000 / job.parameters, 2 * settings.steps), 16, 600);
+
+  // The model may have more positions than --context has trained, so it is shown no more than that.
+  for (std::size_t length = given; length < end;) {
+    const std::size_t shown = std::min(length, ceil_div(settings.context, 2));
+    const std::size_t count = std::min(end - length, settings.context + 1 - shown);
+    const std::vector<std::int32_t> more = generate_sharded(
+        model, ranks, std::span(ids).last(shown),
+        {.tokens = count, .temperature = 0.8, .top_k = 40, .seed = settings.seed + length});
+    ids.insert(ids.end(), more.begin(), more.end());
+    length += count;
+  }
+  Utf8Stream text;  // The prompt may end within a character.
+  std::string prompt = text.push(job.model.decode(std::span(ids).first(given)));
+  const std::string rest = text.push(job.model.decode(std::span(ids).subspan(given)));
+  return {std::move(prompt), rest + text.finish()};
+}
+
+}  // namespace lockstep::trainer

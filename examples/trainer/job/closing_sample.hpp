@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "lockstep/train/ranks.hpp"
+#include "trainer/job/job.hpp"
+
+namespace lockstep::trainer {
+
+/// A few tokens of the data, and how the model goes on from them. Every rank must call it.
+std::pair<std::string, std::string> closing_sample(const Job& job, LanguageModel& model,
+                                                   const Ranks& ranks);
+
+}  // namespace lockstep::trainer

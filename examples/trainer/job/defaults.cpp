@@ -1,0 +1,98 @@
+#include "trainer/job/defaults.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "lockstep/train/inference.hpp"
+#include "trainer/report/numbers.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+bool is_adam(const Settings& settings) {
+  return settings.optimizer.starts_with("adamw");
+}
+
+double default_rate(const Settings& settings, const ModelSource& model) {
+  const bool fine_tuning = !model.folder.empty() && !settings.from_scratch;
+  if (is_adam(settings)) {
+    return fine_tuning ? 5e-5 : settings.model == "tiny" || settings.model == "small" ? 1e-3 : 3e-4;
+  }
+  return fine_tuning ? 1e-3 : settings.optimizer == "sgd" ? 0.1 : 1e-2;
+}
+
+}  // namespace
+
+void check_training_flags(const Settings& settings) {
+  if (settings.half_grads && !settings.mixed()) {
+    refuse_call("--half-grads needs --precision bf16 or fp16, but it is ", settings.precision);
+  }
+  if (settings.gave("val") && settings.gave("val-fraction") && settings.val_fraction > 0) {
+    refuse_call("--val and --val-fraction both say what to hold out. Give one of them");
+  }
+  if (settings.val_fraction == 0 &&
+      (settings.gave("eval-every") || settings.gave("eval-batches"))) {
+    note(
+        "--val-fraction 0 turns validation off, so --eval-every and --eval-batches have no effect");
+  }
+  const auto unused_unless = [&](bool used, const char* flag, double value, double usual) {
+    if (!used && value != usual) {
+      note("--", flag, " has no effect on --optimizer ", settings.optimizer);
+    }
+  };
+  const Settings usual;
+  unused_unless(is_adam(settings), "beta1", settings.beta1, usual.beta1);
+  unused_unless(is_adam(settings), "beta2", settings.beta2, usual.beta2);
+  unused_unless(settings.optimizer == "sgd", "momentum", settings.momentum, usual.momentum);
+}
+
+void default_batch(Settings& settings, const ModelSource& model, std::size_t context,
+                   std::size_t batch) {
+  constexpr std::size_t most_tokens_a_pass = 4096;
+  if (!settings.gave("context")) {
+    settings.context = std::min(context, model.positions());
+  }
+  if (settings.context > model.positions()) {
+    refuse_call("--context is ", settings.context, ", but the model in ", model.folder.string(),
+                " has only ", model.positions(), " positions");
+  }
+  if (!settings.gave("batch")) {
+    settings.batch = batch;
+  }
+  if (!settings.gave("micro-batch")) {
+    settings.micro_batch = std::clamp<std::size_t>(most_tokens_a_pass / settings.context, 1,
+                                                   ceil_div(settings.batch, 4));
+  }
+  settings.micro_batch = std::min(settings.micro_batch, settings.batch);
+}
+
+void default_optimizer(Settings& settings, const ModelSource& model) {
+  if (!settings.gave("lr")) {
+    settings.lr = default_rate(settings, model);
+  }
+  if (!settings.gave("min-lr")) {
+    settings.min_lr = settings.lr / 10;
+  }
+  if (!settings.gave("warmup") && settings.schedule == "cosine") {
+    settings.warmup = std::min<std::size_t>(settings.steps / 10, 100);
+  }
+  if (!settings.gave("weight-decay") && is_adam(settings)) {
+    settings.weight_decay = 0.01;
+  }
+}
+
+// A held-out batch costs about a third of a step, so by default validation adds about a ninth.
+void default_validation(Settings& settings, const Batches& held_out) {
+  if (settings.gave("eval-every")) {
+    settings.logs_step_zero = true;
+    return;
+  }
+  if (!settings.gave("eval-batches")) {
+    settings.eval_batches = 16;
+  }
+  settings.eval_every =
+      std::max(ceil_div(settings.steps, 10), 3 * held_out_batches(held_out, settings.eval_batches));
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <optional>
+#include <string>
+
+#include "lockstep/io/collective_io.hpp"
+#include "lockstep/train/batches.hpp"
+
+namespace lockstep::detail {
+
+/// Data that could not be read, which every rank is told of at the same point.
+class DataFault : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Loads micro-batches without throwing. An exception on one rank would end the whole job at once,
+/// and with it the steps that are not saved yet. So a rank whose data fails finishes the pass on a
+/// stand-in, whose result nobody uses, and the ranks then vote.
+class BatchLoader {
+ public:
+  BatchLoader(LanguageModel& model, const Batches& data, std::size_t step)
+      : model_(model), data_(data), step_(step) {}
+
+  Tensor loss(const MicroBatch& part) { return batch_loss(model_, load(part)); }
+
+  bool failed() const { return fault_ != nullptr; }
+
+  /// Every rank must call it, once they know that one has `failed`.
+  [[noreturn]] void throw_on_all() const {
+    const std::optional<std::string> cause =
+        CollectiveIo(model_, "reporting a fault in the data").attempt([&] {
+          if (fault_) {
+            std::rethrow_exception(fault_);
+          }
+        });
+    throw DataFault(cause.value_or("another rank could not read the data"));
+  }
+
+ private:
+  TokenBatch load(const MicroBatch& part) {
+    try {
+      return data_.load(step_, part);
+    } catch (const Error&) {
+      fault_ = fault_ ? fault_ : std::current_exception();
+      const Tensor one_token = Tensor::zeros({1, 1}, DType::int32);
+      return {one_token, one_token};
+    }
+  }
+
+  LanguageModel& model_;
+  const Batches& data_;
+  std::size_t step_;
+  std::exception_ptr fault_;
+};
+
+}  // namespace lockstep::detail

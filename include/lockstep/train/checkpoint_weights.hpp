@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lockstep/comm/call.hpp"
+#include "lockstep/io/checkpoint_parts.hpp"
+#include "lockstep/kernels/convert.hpp"
+#include "lockstep/nn/module.hpp"
+
+namespace lockstep::detail {
+
+/// The parameters in one checkpoint, without its optimizer. The files stay open, so the run that
+/// wrote them may go on and remove them.
+class CheckpointWeights : public std::enable_shared_from_this<CheckpointWeights> {
+ public:
+  explicit CheckpointWeights(const std::filesystem::path& checkpoint) : name_(checkpoint.string()) {
+    const Manifest manifest = read_manifest(checkpoint);
+    for (std::size_t part = 0; part < manifest.parts.size(); ++part) {
+      files_.push_back(open_part(part_path(checkpoint, part), manifest.parts[part]));
+      checksums_ += manifest.parts[part].checksum;
+    }
+    for (std::size_t part = 0; part < manifest.parts.size(); ++part) {
+      if (checksum_of(files_[part]) != manifest.parts[part].checksum) {
+        fail(files_[part].name(), " is corrupt: it does not match its checksum");
+      }
+    }
+    std::vector<std::size_t> offsets(files_.size());
+    for (const SavedArray& saved : manifest.arrays) {
+      Array& array = arrays_[saved.name] = {saved.dtype, saved.shape, {}};
+      Range elements;
+      for (const SavedArray::Run& run : saved.runs) {
+        elements = {elements.end, elements.end + run.count};
+        array.runs.push_back({elements, run.part, offsets[run.part]});
+        offsets[run.part] += run.count * size_of(saved.dtype);
+      }
+    }
+  }
+
+  const std::string& checksums() const { return checksums_; }
+
+  /// Each parameter is read when it is first needed, as by `load_weights`.
+  void load_into(const Module& model) const {
+    for (const Named<Parameter>& entry : model.named_parameters()) {
+      const auto found = arrays_.find("parameter/" + entry.name);
+      if (found == arrays_.end() || found->second.shape != entry.value.shape()) {
+        fail(name_, " is of another model: it has no ", entry.name, " of shape ",
+             describe(entry.value.shape()));
+      }
+      load_lazily(
+          entry.value,
+          [self = shared_from_this(), array = &found->second](Range range, DType dtype, void* out) {
+            self->read(*array, range, dtype, static_cast<std::byte*>(out));
+          },
+          hash_text(checksums_));
+    }
+  }
+
+ private:
+  struct Run {
+    Range elements;
+    std::size_t part = 0;
+    std::size_t offset = 0;  // In bytes.
+  };
+
+  struct Array {
+    DType dtype = DType::float32;
+    Shape shape;
+    std::vector<Run> runs;
+  };
+
+  void read(const Array& array, Range wanted, DType dtype, std::byte* out) const {
+    const std::size_t width = size_of(array.dtype);
+    std::vector<std::byte> stored;
+    for (const Run& run : array.runs) {
+      for_each_window(within(wanted, run.elements), part_window_bytes / width, [&](Range window) {
+        stored.resize(window.size() * width);
+        files_[run.part].read(run.offset + window.begin * width, stored);
+        const std::size_t place = run.elements.begin + window.begin - wanted.begin;
+        convert(stored.data(), array.dtype, out + place * size_of(dtype), dtype, window.size());
+      });
+    }
+  }
+
+  std::string name_;
+  std::string checksums_;
+  std::vector<File> files_;
+  std::map<std::string, Array> arrays_;
+};
+
+}  // namespace lockstep::detail

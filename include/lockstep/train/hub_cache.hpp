@@ -1,0 +1,67 @@
+#pragma once
+
+// Finding a model in the cache that `hf download` fills. Nothing here uses the network.
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "lockstep/data/files.hpp"
+
+namespace lockstep {
+
+/// Whether `name` has the form of a model's name on the Hugging Face Hub: `name` or `owner/name`.
+inline bool is_hub_name(std::string_view name) {
+  const auto is_part = [](std::string_view part) {
+    const auto allowed = [](char letter) {
+      return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+             (letter >= '0' && letter <= '9') || letter == '_' || letter == '-' || letter == '.';
+    };
+    return !part.empty() && part[0] != '.' && part[0] != '-' &&
+           std::all_of(part.begin(), part.end(), allowed);
+  };
+  const std::size_t slash = name.find('/');
+  return is_part(name.substr(0, slash)) &&
+         (slash == std::string_view::npos || is_part(name.substr(slash + 1)));
+}
+
+/// The cache's folder, from the same variables as huggingface_hub takes it.
+inline std::filesystem::path hub_cache() {
+  for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
+                                        {"HUGGINGFACE_HUB_CACHE", ""},
+                                        {"HF_HOME", "/hub"},
+                                        {"XDG_CACHE_HOME", "/huggingface/hub"},
+                                        {"HOME", "/.cache/huggingface/hub"}}) {
+    if (const char* value = std::getenv(variable); value != nullptr && *value != '\0') {
+      const std::string folder = std::string(value) + below;
+      const char* home = std::getenv("HOME");
+      return folder.starts_with("~/") && home != nullptr ? home + folder.substr(1) : folder;
+    }
+  }
+  return ".cache/huggingface/hub";
+}
+
+/// The folder of a model's `main` revision, if that is in the cache.
+inline std::optional<std::filesystem::path> find_in_hub_cache(
+    std::string name, const std::filesystem::path& cache = hub_cache()) {
+  if (!is_hub_name(name)) {
+    return std::nullopt;
+  }
+  if (const std::size_t slash = name.find('/'); slash != std::string::npos) {
+    name.replace(slash, 1, "--");
+  }
+  const std::filesystem::path model = cache / ("models--" + name);
+  if (!detail::is_regular(model / "refs/main")) {
+    return std::nullopt;
+  }
+  std::string commit = detail::read_head(detail::open_regular(model / "refs/main"), 64);
+  commit = commit.substr(0, commit.find_first_not_of("0123456789abcdef"));
+  const std::filesystem::path snapshot = model / "snapshots" / commit;
+  return !commit.empty() && detail::is_folder(snapshot) ? std::optional(snapshot) : std::nullopt;
+}
+
+}  // namespace lockstep

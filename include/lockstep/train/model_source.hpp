@@ -1,0 +1,118 @@
+#pragma once
+
+// All that is needed to build a model, and to turn text into its tokens. Needs the target
+// lockstep::io.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/data/corpus.hpp"
+#include "lockstep/data/tokenizer.hpp"
+#include "lockstep/io/pretrained.hpp"
+#include "lockstep/train/checkpoint_weights.hpp"
+#include "lockstep/train/freeze.hpp"
+
+namespace lockstep {
+
+struct ModelOptions {
+  DType dtype = DType::float32;
+  std::uint64_t seed = 0;             ///< For new weights, and for dropout.
+  std::vector<std::string> freeze{};  ///< Patterns for `freeze_matching`.
+  bool recompute = false;             ///< Computes each block's activations again in backward.
+  bool read_weights = true;           ///< Otherwise they are new, as for a plan or before a resume.
+};
+
+/// A model that is not built yet. Thread ranks can share one, and each build its own from it.
+struct ModelSource {
+  ModelConfig config;
+  std::filesystem::path folder{};   ///< Has config.json and the tokenizer. Empty for a preset.
+  std::filesystem::path weights{};  ///< The folder that has them. If it is empty, they are new.
+  std::optional<Tokenizer> tokenizer{};  ///< With none, a token is a byte.
+  /// For the library: set if `weights` is a checkpoint.
+  std::shared_ptr<const detail::CheckpointWeights> checkpoint{};
+
+  std::size_t vocabulary() const { return sizes_of(config).vocabulary; }
+  std::size_t positions() const { return sizes_of(config).positions; }
+
+  /// Such as "GPT-2 (layers 4, heads 4, width 128, vocabulary 256, positions 64)".
+  std::string description() const {
+    const ModelSizes sizes = sizes_of(config);
+    return detail::concat(sizes.family, " (layers ", sizes.layers, ", heads ", sizes.heads,
+                          ", width ", sizes.width, ", vocabulary ", sizes.vocabulary,
+                          ", positions ", sizes.positions, ")");
+  }
+
+  /// For `read_tokens`. It points into this object.
+  CorpusOptions corpus_options() const {
+    return {.tokenizer = tokenizer ? &*tokenizer : nullptr, .vocabulary = vocabulary()};
+  }
+
+  /// An id that the model lacks is an error, which calls the text `name`.
+  Tokens encode(std::string_view text, const std::string& name = "the text") const {
+    return (tokenizer ? Tokens(tokenizer->encode(text), name) : Tokens::from_bytes(text, name))
+        .limited_to(vocabulary());
+  }
+
+  std::string decode(std::span<const std::int32_t> ids) const {
+    if (tokenizer) {
+      return tokenizer->decode(ids);
+    }
+    std::string bytes;
+    for (const std::int32_t id : ids) {
+      bytes += id < 256 ? std::string(1, static_cast<char>(id)) : detail::concat('<', id, '>');
+    }
+    return bytes;
+  }
+
+  /// Seeds this rank, and makes the model. Its weights take no memory until they are used, and a
+  /// rank that shards them reads only its own slices.
+  std::unique_ptr<LanguageModel> build(const ModelOptions& options = {}) const {
+    manual_seed(options.seed);
+    const bool reads = options.read_weights && !weights.empty();
+    std::unique_ptr<LanguageModel> model = reads && !checkpoint
+                                               ? load_pretrained(weights, config, options.dtype)
+                                               : make_model(config, options.dtype);
+    if (reads && checkpoint) {
+      checkpoint->load_into(*model);
+    }
+    for (const std::string& glob : options.freeze) {
+      freeze_matching(*model, glob);
+    }
+    model->recompute_blocks(options.recompute);
+    return model;
+  }
+
+  /// A hash of config.json and of evenly spaced pieces of the weights, which may be many gigabytes.
+  /// It is empty if the weights are new.
+  std::string fingerprint() const {
+    if (weights.empty() || checkpoint) {
+      return checkpoint ? std::to_string(detail::hash_text(checkpoint->checksums())) : "";
+    }
+    constexpr std::size_t pieces = 256;
+    std::uint64_t sum = detail::hash_text(detail::read_json(folder / "config.json").dump());
+    for (const auto& entry : std::filesystem::directory_iterator(weights)) {
+      if (entry.path().extension() == ".safetensors" &&
+          !entry.path().stem().string().starts_with('.')) {
+        const detail::File file = detail::open_regular(entry.path());
+        const std::size_t size = file.size();
+        std::string piece(std::min<std::size_t>(size, 1024), '\0');
+        for (std::size_t index = 1; index <= pieces; ++index) {
+          file.read((size - piece.size()) * index / pieces,
+                    std::as_writable_bytes(std::span{piece}));
+          sum += detail::hash_text(piece);
+        }
+      }
+    }
+    return std::to_string(sum);
+  }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,64 @@
+#pragma once
+
+// An optimizer that is chosen at run time.
+
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "lockstep/dist/zero.hpp"
+#include "lockstep/optim/adafactor.hpp"
+#include "lockstep/optim/adamw.hpp"
+#include "lockstep/optim/adamw8.hpp"
+#include "lockstep/optim/sgd.hpp"
+#include "lockstep/train/ranks.hpp"
+
+namespace lockstep {
+
+enum class OptimizerKind : std::uint8_t { adamw, adamw8, adafactor, sgd };
+
+struct OptimizerOptions {
+  OptimizerKind kind = OptimizerKind::adamw;
+  double lr = 1e-3;
+  double beta1 = 0.9;       ///< For AdamW and AdamW8.
+  double beta2 = 0.999;     ///< For AdamW and AdamW8.
+  double momentum = 0;      ///< For SGD.
+  double weight_decay = 0;  ///< For tensors of two or more dimensions: no bias or norm decays.
+};
+
+/// Returns `use(std::type_identity<Opt>{}, Opt::Options{...})` for the optimizer of `options`.
+template <class Use>
+auto visit_optimizer(const OptimizerOptions& options, const Use& use) {
+  const double lr = options.lr;
+  const double decay = options.weight_decay;
+  if (options.kind == OptimizerKind::sgd) {
+    return use(std::type_identity<SGD>{},
+               SGD::Options{.lr = lr, .momentum = options.momentum, .weight_decay = decay});
+  }
+  if (options.kind == OptimizerKind::adafactor) {
+    return use(std::type_identity<Adafactor>{},
+               Adafactor::Options{.lr = lr, .weight_decay = decay});
+  }
+  const AdamW::Options adam{
+      .lr = lr, .beta1 = options.beta1, .beta2 = options.beta2, .weight_decay = decay};
+  return options.kind == OptimizerKind::adamw8 ? use(std::type_identity<AdamW8>{}, adam)
+                                               : use(std::type_identity<AdamW>{}, adam);
+}
+
+/// Shards `model` at `stage`, and returns the optimizer that steps it.
+inline std::unique_ptr<Optimizer> make_optimizer(int stage, Module& model, Ranks ranks,
+                                                 const OptimizerOptions& options,
+                                                 const ShardOptions& sharding = {}) {
+  std::vector<Parameter> biases_and_norms = model.parameters();
+  std::erase_if(biases_and_norms, [](const Parameter& each) { return each.shape().size() >= 2; });
+  return visit_optimizer(options, [&]<class Opt>(std::type_identity<Opt>, auto own) {
+    auto optimizer = std::make_unique<ShardedOptimizer<Opt>>(stage, model, ranks, own, sharding);
+    own.weight_decay = 0;
+    optimizer->add_group(biases_and_norms, own);
+    return std::unique_ptr<Optimizer>(std::move(optimizer));
+  });
+}
+
+}  // namespace lockstep

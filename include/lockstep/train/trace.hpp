@@ -1,0 +1,131 @@
+#pragma once
+
+// The ranks' timelines in the Trace Event format, which Perfetto opens. Each rank is shown as a
+// process, and each of its lanes as a thread. Needs the target lockstep::io.
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/timeline.hpp"
+#include "lockstep/data/json.hpp"
+#include "lockstep/io/output.hpp"
+#include "lockstep/train/ranks.hpp"
+
+namespace lockstep {
+
+class Meter;
+
+/// Where `Meter::write_trace` writes. Open it before the run, so that a wrong path fails then. The
+/// file appears whole or not at all.
+class TraceFile {
+ public:
+  explicit TraceFile(const std::filesystem::path& path) : file_(path) {}
+
+  /// How many events a rank keeps, so that a long run's memory stays bounded.
+  static std::size_t event_limit(std::size_t ranks_in_process) {
+    return std::max(events_a_process / ranks_in_process, events_a_message);
+  }
+
+  /// The most memory that one process's events, and writing them, can take.
+  static std::size_t memory(std::size_t ranks_in_process) {
+    constexpr std::size_t event_and_copy = 2 * (sizeof(Event) + 32);
+    return event_limit(ranks_in_process) * ranks_in_process * event_and_copy;
+  }
+
+ private:
+  friend class Meter;
+  using Event = detail::Timeline::Event;
+  using TimePoint = detail::Timeline::Clock::time_point;
+
+  static constexpr std::size_t events_a_process = 65536;
+  static constexpr std::size_t events_a_message = 256;
+  static constexpr std::array<const char*, 3> lane_names{"main", "network", "disk"};
+
+  /// Sends each rank's events in turn to rank 0, which alone has a `file`.
+  static void write(Ranks& ranks, std::vector<Event> events, TraceFile* file) {
+    std::sort(events.begin(), events.end(), [](const Event& left, const Event& right) {
+      return std::pair(left.start, -left.length) < std::pair(right.start, -right.length);
+    });
+    const TimePoint origin =
+        origin_of(ranks, events.empty() ? TimePoint::clock::now() : events.front().start);
+    const auto append = [&](const std::string& text) {
+      if (file != nullptr) {
+        file->file_.append(text);
+      }
+    };
+    append(std::string(trace_signature));
+    std::span<const Event> unsent = events;
+    for (std::size_t rank = 0; rank < ranks.group().size(); ++rank) {
+      append((rank == 0 ? "\n" : ",\n") + name_lines(rank));
+      std::string text;
+      do {
+        if (rank == ranks.group().rank()) {
+          const std::size_t count = std::min(unsent.size(), events_a_message);
+          text = event_lines(unsent.first(count), rank, origin);
+          unsent = unsent.subspan(count);
+        }
+        ranks.group().broadcast_control(text, rank, "the trace");
+        append(text);
+      } while (!text.empty());
+    }
+    append("\n]}\n");
+    if (file != nullptr) {
+      file->file_.commit();
+    }
+  }
+
+  /// The moment of this rank's clock that the trace calls 0: when the earliest rank began. Machines
+  /// have their own clocks, so those are lined up at a barrier.
+  static TimePoint origin_of(Ranks& ranks, TimePoint first_event) {
+    ranks.barrier();
+    const TimePoint shared = ranks.group().remote() ? TimePoint::clock::now() : TimePoint{};
+    std::array<std::int64_t, 1> earliest{(first_event - shared).count()};
+    ranks.group().all_reduce_control(earliest, Op::min, "the start of the trace");
+    return shared + TimePoint::duration(earliest[0]);
+  }
+
+  static std::string line(detail::Json event, std::size_t rank, std::size_t lane) {
+    event["pid"] = rank;
+    event["tid"] = rank * lane_names.size() + lane + 1;
+    return event.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
+  }
+
+  static std::string name_lines(std::size_t rank) {
+    const auto naming = [&](const char* kind, std::size_t lane, const std::string& name) {
+      return line({{"name", kind}, {"ph", "M"}, {"args", {{"name", name}}}}, rank, lane);
+    };
+    std::string text = naming("process_name", 0, "rank " + std::to_string(rank));
+    for (std::size_t lane = 0; lane < lane_names.size(); ++lane) {
+      text += ",\n" + naming("thread_name", lane, lane_names[lane]);
+    }
+    return text;
+  }
+
+  static std::string event_lines(std::span<const Event> events, std::size_t rank,
+                                 TimePoint origin) {
+    using Microseconds = std::chrono::duration<double, std::micro>;
+    std::string text;
+    for (const Event& event : events) {
+      text += ",\n" +
+              line({{"name", event.name},
+                    {"cat", detail::activity_names.at(static_cast<std::size_t>(event.activity))},
+                    {"ph", "X"},
+                    {"ts", Microseconds(event.start - origin).count()},
+                    {"dur", Microseconds(event.length).count()}},
+                   rank, static_cast<std::size_t>(event.lane));
+    }
+    return text;
+  }
+
+  OutputFile file_;
+};
+
+}  // namespace lockstep
