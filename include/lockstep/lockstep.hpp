@@ -7,6 +7,7 @@
 #include "lockstep/data/batches.hpp"
 #include "lockstep/dist/accumulate.hpp"
 #include "lockstep/dist/ddp.hpp"
+#include "lockstep/dist/sharded_model.hpp"
 #include "lockstep/dist/zero.hpp"
 #include "lockstep/models/footprint.hpp"
 #include "lockstep/models/gpt2.hpp"

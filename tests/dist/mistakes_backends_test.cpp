@@ -128,17 +128,31 @@ TEST_CASE("misuse of one rank's model or optimizer names the remedy") {
     DDP ddp(model, comm);
     const ZeroOptimizer<SGD, 1> optimizer(ddp, comm);
   });
-  check("belong to a sharded optimizer", [](Perceptron& model, TestComm& comm) {
-    const ZeroOptimizer<SGD, 2> sharded(model, comm);
-    SGD(model).step();
+  check("Shard it too", [](Perceptron& model, TestComm& comm) {
+    ZeroOptimizer<SGD, 2> optimizer(model, comm);
+    optimizer.add_group(Perceptron().parameters(), {});
+  });
+  check("Shard it too, or freeze it", [](Perceptron& model, TestComm& comm) {
+    const ZeroOptimizer<SGD, 2> optimizer({model.parameters().front()}, comm);
+    accumulate(model, {}, {});
+  });
+  check("and before backward", [](Perceptron& model, TestComm& comm) {
+    const ShardedModel sharded = shard(model, comm);
+    regression_loss(model, 0, {0, 2}).backward();
+    const AdamW8 late(sharded);
+  });
+  check("no longer sharded", [](Perceptron& model, TestComm& comm) {
+    ShardedModel sharded = shard(model, comm);
+    sharded.unshard();
+    sharded.gather();
   });
   check("parameter 0.weight is resharded", [](Perceptron& model, TestComm& comm) {
     const ZeroOptimizer<SGD, 3> optimizer(model, comm);
     model.parameters().front().to_vector();
   });
-  check("cannot freeze parameter 0.weight", [](Perceptron& model, TestComm& comm) {
+  check("cannot convert parameter 0.weight", [](Perceptron& model, TestComm& comm) {
     const ZeroOptimizer<SGD, 1> optimizer(model, comm);
-    model.parameters().front().freeze();
+    model.to(DType::float32);
   });
   check("needs a float32 model", [](Perceptron& model, TestComm& comm) {
     const ZeroOptimizer<SGD, 1> optimizer(model, comm, {}, {.precision = Precision::bf16});

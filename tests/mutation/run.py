@@ -33,55 +33,55 @@ inline bool planted(int fault) {
 MISTAKES = [
     (
         "no initial broadcast",
-        "startup.hpp",
+        "detail/initial_weights.hpp",
         "group_.broadcast(recipes",
         "if (!FAULT) group_.broadcast(recipes",
     ),
     (
         "sum for mean",
-        "gradients.hpp",
-        "type_, factor_, mine",
-        "type_, FAULT ? 1 : factor_, mine",
+        "detail/flat_gradients.hpp",
+        "type_, to_mean(), mine",
+        "type_, FAULT ? 1 : to_mean(), mine",
     ),
     (
         "only some parameters synchronised",
-        "gradients.hpp",
+        "detail/flat_gradients.hpp",
         "copy : copies",
         "copy : FAULT && index > 0 ? copies.first(1) : copies",
     ),
     (
         "a rank starts from its neighbour's chunk",
-        "weights.hpp",
-        "layout_.chunks[rank]",
-        "layout_.chunks[FAULT ? (rank + 1) % layout_.chunks.size() : rank]",
+        "detail/flat_weights.hpp",
+        "layout_.chunks[rank_]",
+        "layout_.chunks[FAULT ? (rank_ + 1) % layout_.chunks.size() : rank_]",
     ),
     (
         "reduce-scatter without dividing by the ranks",
-        "gradients.hpp",
-        "grad_factor = factor_",
-        "grad_factor = FAULT ? 1 : factor_",
+        "detail/flat_gradients.hpp",
+        "grad_factor = to_mean()",
+        "grad_factor = FAULT ? 1 : to_mean()",
     ),
     (
         "no all-gather after the update",
-        "engine.hpp",
-        "spread(bucket->units",
-        "if (!FAULT) spread(bucket->units",
+        "detail/shard_state.hpp",
+        "all_gather_weights(bucket->units",
+        "if (!FAULT) all_gather_weights(bucket->units",
     ),
     (
         "stage 2 keeps full gradients",
-        "gradients.hpp",
-        "forming_->release()",
-        "if (!FAULT || policy_.stage != 2) forming_->release()",
+        "detail/flat_gradients.hpp",
+        "unreduced_->release()",
+        "if (!FAULT || policy_.stage != 2) unreduced_->release()",
     ),
     (
         "stage 3 keeps full parameters",
-        "weights.hpp",
-        "working_->release()",
-        "if (!FAULT || policy_.stage != 3) working_->release()",
+        "detail/flat_weights.hpp",
+        "unsharded_->release()",
+        "if (!FAULT || policy_.stage != 3) unsharded_->release()",
     ),
     (
         "unflattening in the wrong order",
-        "weights.hpp",
+        "detail/flat_weights.hpp",
         "offset = segment.range.begin",
         "offset = FAULT ? layout_.size() - segment.range.end : segment.range.begin",
     ),
@@ -108,7 +108,7 @@ class Fault:
 def plant(folder: Path) -> tuple[list[Fault], list[Fault]]:
     """Rewrites the headers in `folder`, and returns the mistakes and the mutations."""
     mutations: list[Fault] = []
-    for path in sorted(folder.glob("*.hpp")):
+    for path in sorted(folder.rglob("*.hpp")):
         lines = path.read_text().splitlines()
         for index, line in enumerate(lines[1:], start=1):
             starts_statement = re.search(r"([;{}]|//.*|^)$", lines[index - 1])

@@ -28,4 +28,12 @@ struct ShardOptions {
   bool no_sync = false;
 };
 
+/// How `shard` divides a model between the ranks.
+struct Sharding {
+  /// Each rank keeps only its share of: at 1, the optimizer's state; at 2, the gradients too; at 3,
+  /// the parameters too. Stage 0 divides nothing, as `DDP`.
+  int stage = 3;
+  ShardOptions options{};
+};
+
 }  // namespace lockstep

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "lockstep/comm/comm.hpp"
-#include "lockstep/dist/take_over.hpp"
+#include "lockstep/dist/detail/setup.hpp"
 #include "lockstep/optim/optimizer.hpp"
 
 namespace lockstep {
 
-/// `ZeroOptimizer` with a stage that is chosen at run time. Stage 0 shards nothing, as DDP.
+/// `shard` and the optimizer `Opt` in one object. It is `ZeroOptimizer` with a stage that is chosen
+/// at run time. Stage 0 shards nothing, as DDP.
 template <class Opt>
 class ShardedOptimizer : public detail::OptimizerOf<typename Opt::Rule> {
  public:
@@ -37,7 +37,9 @@ class ShardedOptimizer : public detail::OptimizerOf<typename Opt::Rule> {
              detail::Group& group, int stage, const ShardOptions& sharding, detail::Where where) {
     const detail::Caller caller(where);
     const auto granule = [this](const Shape& shape) { return this->groups().granule(shape); };
-    this->start(detail::take_over(specs, group, stage, sharding, granule), parameters);
+    const auto sharded =
+        detail::shard_units(specs, group, {.stage = stage, .options = sharding}, granule);
+    this->start(parameters);  // From here on, the optimizer keeps the model sharded.
   }
 };
 

@@ -35,21 +35,21 @@ namespace detail {
 /// What this rank writes of each array. Those that all ranks have are laid end to end and cut
 /// evenly, so that the ranks share that work too.
 inline std::vector<Held> share_of(const std::vector<TrainingState::Array>& arrays,
-                                  const Holders& holders) {
-  using Spread = TrainingState::Spread;
+                                  const CollectiveIo& io) {
+  using Distribution = TrainingState::Distribution;
   std::size_t replicated = 0;
   for (const TrainingState::Array& array : arrays) {
-    replicated += array.spread == Spread::replicated ? array.held.range.size() : 0;
+    replicated += array.distribution == Distribution::replicated ? array.held.range.size() : 0;
   }
-  const Range mine = chunk_at(replicated, holders.size(), holders.rank());
+  const Range mine = chunk_at(replicated, io.size(), io.rank());
   std::vector<Held> share;
   Range place;
   for (const TrainingState::Array& array : arrays) {
-    if (array.spread == Spread::replicated) {
+    if (array.distribution == Distribution::replicated) {
       place = {place.end, place.end + array.held.range.size()};
       share.push_back(array.held.only(within(mine, place)));
     } else {
-      const bool writes = array.spread == Spread::sharded || holders.rank() == 0;
+      const bool writes = array.distribution == Distribution::sharded || io.rank() == 0;
       share.push_back(writes ? array.held : Held{});
     }
   }
@@ -117,24 +117,24 @@ inline std::optional<Checkpoint> newest_sound(
 
 /// Reads a manifest, and has the ranks share the work of checking its parts. Returns the damage.
 inline std::optional<std::string> inspect(const std::filesystem::path& checkpoint,
-                                          const Holders& holders, Manifest& manifest) {
+                                          const CollectiveIo& io, Manifest& manifest) {
   std::exception_ptr newer;
-  std::optional<std::string> damage = holders.attempt([&] {
+  std::optional<std::string> damage = io.attempt([&] {
     try {
       manifest = read_manifest(checkpoint);
     } catch (const NewerFormat&) {
       newer = std::current_exception();
       return;
     }
-    for (std::size_t part = holders.rank(); part < manifest.parts.size(); part += holders.size()) {
+    for (std::size_t part = io.rank(); part < manifest.parts.size(); part += io.size()) {
       verify_part(part_path(checkpoint, part), manifest.parts[part]);
     }
   });
-  holders.each([&] {
+  io.each([&] {
     if (newer) {
       std::rethrow_exception(newer);
     }
-    if (holders.rank() == 0) {
+    if (io.rank() == 0) {
       mark_checkpoint(checkpoint, damage.has_value());
     }
   });
@@ -152,7 +152,7 @@ inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder
                                              detail::Where where = {}) {
   using namespace detail;
   const Caller caller(where);
-  const Holders holders(model, "save_checkpoint");
+  const CollectiveIo io(model, "save_checkpoint");
   const Timed timed(Activity::disk, "save a checkpoint");
   const TrainingState state(model, optimizer);
   const std::vector<TrainingState::Array> arrays = state.arrays();
@@ -162,15 +162,15 @@ inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder
     manifest.arrays.push_back(array.saved);
     lines += array.saved.name + ": " + TrainingState::summary(array.saved) + "\n";
   }
-  holders.agree_on("what the checkpoint holds", lines);
+  io.agree_on("what the checkpoint holds", lines);
 
   std::optional<CheckpointDraft> draft;
   std::string name;
-  holders.first([&] { name = draft.emplace(folder).staging().filename(); });
-  const std::filesystem::path staging = folder / holders.share(name);
-  holders.each([&] { write_share(staging, holders.rank(), share_of(arrays, holders)); });
-  holders.first([&] {
-    collect_reports(staging, holders.size(), manifest);
+  io.first([&] { name = draft.emplace(folder).staging().filename(); });
+  const std::filesystem::path staging = folder / io.share(name);
+  io.each([&] { write_share(staging, io.rank(), share_of(arrays, io)); });
+  io.first([&] {
+    collect_reports(staging, io.size(), manifest);
     write_file(staging / "manifest.json", manifest_text(manifest));
     // An older checkpoint is about to go, so first see that this one can be opened.
     const std::vector<SavedPart> parts = read_manifest(staging).parts;
@@ -180,7 +180,7 @@ inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder
     name = draft->publish(info.step, options.keep);
     draft.reset();
   });
-  return folder / holders.share(name);
+  return folder / io.share(name);
 }
 
 /// Restores the newest sound checkpoint in `folder`, or returns nothing if there is none at all.
@@ -190,28 +190,33 @@ inline std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& fo
                                                  Optimizer& optimizer, detail::Where where = {}) {
   using namespace detail;
   const Caller caller(where);
-  const Holders holders(model, "load_checkpoint");
+  const CollectiveIo io(model, "load_checkpoint");
   const Timed timed(Activity::disk, "load a checkpoint");
   const TrainingState state(model, optimizer);
   std::string listing;  // Rank 0's, so that all ranks try the same ones.
-  holders.first([&] {
+  io.first([&] {
     for (const std::string& name : checkpoint_names(folder)) {
       listing += name + "\n";
     }
   });
-  std::istringstream words(holders.share(listing));
+  std::istringstream words(io.share(listing));
   const std::vector<std::string> names{std::istream_iterator<std::string>(words), {}};
 
   Manifest manifest;
   std::optional<Checkpoint> found = newest_sound(folder, names, [&](Checkpoint& candidate) {
-    std::optional<std::string> damage = inspect(candidate.path, holders, manifest);
+    std::optional<std::string> damage = inspect(candidate.path, io, manifest);
     candidate.info = manifest.info;
     return damage;
   });
   if (found) {
     const std::filesystem::path& path = found->path;
-    holders.each([&] { state.check(manifest, (path / "manifest.json").string()); });
-    holders.set_weights([&] { holders.each([&] { state.restore(path, manifest); }); });
+    std::string contents = concat("step ", manifest.info.step, '\n');
+    for (const SavedPart& part : manifest.parts) {
+      contents += "a part with checksum " + part.checksum + "\n";
+    }
+    io.agree_on("the checkpoint that they have found", contents);
+    io.each([&] { state.check(manifest, (path / "manifest.json").string()); });
+    io.set_weights([&] { io.each([&] { state.restore(path, manifest); }); });
   }
   return found;
 }

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "lockstep/core/buffer.hpp"
-#include "lockstep/dist/layout.hpp"
+#include "lockstep/dist/detail/layout.hpp"
 #include "lockstep/io/checkpoint_folder.hpp"
 #include "lockstep/io/checkpoint_manifest.hpp"
 

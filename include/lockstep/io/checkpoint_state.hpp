@@ -23,12 +23,12 @@ class TrainingState {
  public:
   /// Whose values an array has: each element one rank's, all alike on every rank, or each rank's
   /// own, of which rank 0's are saved.
-  enum class Spread : std::uint8_t { sharded, replicated, local };
+  enum class Distribution : std::uint8_t { sharded, replicated, local };
 
   struct Array {
     SavedArray saved;
     Held held;
-    Spread spread;
+    Distribution distribution;
   };
 
   TrainingState(const Module& model, Optimizer& optimizer) : model_(model), optimizer_(optimizer) {
@@ -62,19 +62,21 @@ class TrainingState {
   std::vector<Array> arrays() const {
     std::vector<Array> all;
     for (const Member& member : members_) {
-      const Piece piece = CollectiveIo::piece(member.parameter);
-      const Spread spread = piece.replicated ? Spread::replicated : Spread::sharded;
-      all.push_back({member.weights(), {piece.range, piece.weights}, spread});
+      const Piece piece = piece_of(member.parameter);
+      const Distribution distribution =
+          piece.replicated ? Distribution::replicated : Distribution::sharded;
+      all.push_back({member.weights(), {piece.range, piece.weights}, distribution});
       for (std::size_t index = 0; member.trained && index < member.trained->slots.size(); ++index) {
         const SlotState& state = member.trained->slots[index];
         all.push_back({member.state(state.slot),
                        {state.held, state.entries.at(0)},
-                       state.slot.shared != 0 ? Spread::replicated : spread});
+                       state.slot.shared != 0 ? Distribution::replicated : distribution});
       }
     }
     for (const Named<Tensor>& entry : model_.named_buffers()) {
-      all.push_back(
-          {buffer(entry), {{0, entry.value.numel()}, address_of(entry.value)}, Spread::local});
+      all.push_back({buffer(entry),
+                     {{0, entry.value.numel()}, address_of(entry.value)},
+                     Distribution::local});
     }
     return all;
   }

@@ -11,27 +11,28 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/dist/take_over.hpp"
+#include "lockstep/dist/detail/registry.hpp"
 #include "lockstep/optim/plain.hpp"
 
 namespace lockstep::detail {
 
-/// The ranks that hold a model: those of its DDP or ZeRO optimizer, or this thread alone. Files
-/// fail on one rank at a time, so this is also where one rank's failure becomes everyone's.
+/// Reading and writing by all the ranks that a model is sharded over, or by this thread alone.
+/// Files fail on one rank at a time, so this is also where one rank's failure becomes everyone's.
 class CollectiveIo {
  public:
   /// `call` is the public function at work, which errors about a missing rank will name.
   CollectiveIo(const Module& model, const std::string& call)
-      : label_(call + ", which every rank must call") {
-    for (const Parameter& parameter : model.parameters()) {
-      const std::shared_ptr<Engine> engine = engine_of({parameter});
-      if (engine && std::find(engines_.begin(), engines_.end(), engine) == engines_.end()) {
-        engines_.push_back(engine);
-      }
+      : label_(call + ", which every rank must call"), parameters_(model.parameters()) {
+    for (const Parameter& parameter : parameters_) {
+      group_ = group_ != nullptr ? group_ : group_of(parameter);
     }
-    if (!engines_.empty()) {
-      group_ = &engines_.front()->group();
+    if (group_ != nullptr) {
       group_->barrier(label_, caller());
+    }
+    for (const Placed& part : group_by_placement(parameters_)) {
+      if (const std::shared_ptr<ShardState> sharded = shard_state_of(part.parameters.front())) {
+        sharded->buffers().synchronise();
+      }
     }
   }
 
@@ -86,22 +87,13 @@ class CollectiveIo {
   }
 
   /// Runs `write`, which changes the pieces' weights, and makes every rank's model follow them.
-  void set_weights(std::function<void()> write) const {
-    for (const std::shared_ptr<Engine>& engine : engines_) {
-      write = [&engine, inner = std::move(write)] { engine->set_weights(inner); };
-    }
-    write();
-  }
-
-  /// Where this rank has its part of a parameter at full precision.
-  static Piece piece(const Parameter& parameter) {
-    const std::shared_ptr<Engine> engine = engine_of({parameter});
-    return engine ? engine->piece(parameter) : InParameters().piece(parameter);
+  void set_weights(const std::function<void()>& write) const {
+    detail::set_weights(parameters_, write);
   }
 
  private:
   std::string label_;
-  std::vector<std::shared_ptr<Engine>> engines_;
+  std::vector<Parameter> parameters_;
   Group* group_ = nullptr;
 };
 

@@ -2,8 +2,11 @@
 
 // Any module's parameters and buffers, to and from safetensors, under their dotted names.
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <exception>
 #include <filesystem>
@@ -37,14 +40,8 @@ inline std::vector<Exported> exported_tensors(const Module& model) {
   };
   std::vector<Exported> tensors;
   for (const Named<Parameter>& entry : model.named_parameters()) {
-    const auto fill = [from_memory, parameter = entry.value](Range range, std::byte* out) {
-      if (const std::shared_ptr<Engine> engine = engine_of({parameter})) {
-        engine->assemble(parameter, range, out);
-      } else if (Access::values(parameter).storage) {
-        from_memory(parameter, range, out);
-      } else {  // It has not been used yet, and saving is no reason to allocate it.
-        state_of(parameter).source.fill(range, parameter.dtype(), out);
-      }
+    const auto fill = [parameter = entry.value](Range range, std::byte* out) {
+      placement_of(parameter)->assemble(parameter, range, out);
     };
     tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()}, fill});
   }
@@ -109,9 +106,9 @@ class WeightImport {
   void load_into(Module& model) {
     std::map<const ParameterState*, std::vector<std::string>> names;
     collect_names(model, "", names);
-    std::vector<std::pair<Parameter, Loader>> loaders;
+    std::vector<std::pair<Parameter, std::vector<std::string>>> stored_names;
     for (const Parameter& parameter : model.parameters()) {
-      loaders.emplace_back(parameter, loader(claim(parameter, names[&state_of(parameter)])));
+      stored_names.emplace_back(parameter, claim(parameter, names[&state_of(parameter)]));
     }
     std::vector<std::pair<Tensor, Tensor>> buffers;
     for (const Named<Tensor>& entry : model.named_buffers()) {
@@ -126,8 +123,8 @@ class WeightImport {
            unclaimed_.size() > 1 ? concat(" and ", unclaimed_.size() - 1, " more") : "",
            ", for which the model has no place");
     }
-    for (auto& [parameter, source] : loaders) {
-      load_lazily(parameter, std::move(source));
+    for (const auto& [parameter, stored] : stored_names) {
+      load_lazily(parameter, loader(stored), origin_of(stored.front()));
     }
     for (const auto& [buffer, values] : buffers) {
       address_of(buffer).write(Access::bytes(values), values.numel());
@@ -169,6 +166,16 @@ class WeightImport {
     return found;
   }
 
+  /// A number that is the same on two ranks only if they read this tensor from the very same file.
+  std::uint64_t origin_of(const std::string& stored) const {
+    struct stat file {};
+    if (::stat(reader_->file_of(stored).c_str(), &file) != 0) {
+      return 0;
+    }
+    return hash_text(concat(stored, ' ', file.st_ino, ' ', file.st_size, ' ', file.st_ctim.tv_sec,
+                            ' ', file.st_ctim.tv_nsec));
+  }
+
   Loader loader(std::vector<std::string> copies) const {
     return [reader = reader_, copies = std::move(copies)](Range range, DType dtype, void* out) {
       const std::span bytes(static_cast<std::byte*>(out), range.size() * size_of(dtype));
@@ -195,7 +202,7 @@ class WeightImport {
 }  // namespace detail
 
 /// Writes the parameters, at full precision, and the buffers as one safetensors file, which appears
-/// whole or not at all. Under DDP or ZeRO every rank calls it, and rank 0 writes.
+/// whole or not at all. If the model is sharded, every rank calls it, and rank 0 writes.
 inline void save_weights(const std::filesystem::path& file, const Module& model,
                          detail::Where where = {}) {
   const detail::Caller caller(where);
@@ -203,7 +210,7 @@ inline void save_weights(const std::filesystem::path& file, const Module& model,
 }
 
 /// Gives `model` the tensors of a safetensors file, or of a folder with a sharded one. Call it
-/// before constructing DDP or a ZeRO optimizer: a parameter is read when it is first needed, and a
+/// before sharding the model: a parameter is read when it is first needed, and a
 /// rank that shards it reads only its own slice.
 inline void load_weights(const std::filesystem::path& path, Module& model) {
   detail::WeightImport(path, [](const std::string& name) { return name; }).load_into(model);

@@ -12,7 +12,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -41,21 +40,6 @@ struct PassRecord {
   std::size_t parameters = 0;        ///< Numbered as in `Module::parameters`.
   std::vector<PassEvent> events;
 };
-
-/// `model` and each module inside it, once, parents first.
-inline std::vector<Named<Module*>> named_modules(Module& model) {
-  std::vector<Named<Module*>> found{{"", &model}};
-  std::unordered_set<const Module*> seen{&model};
-  for (std::size_t index = 0; index < found.size(); ++index) {
-    const std::string prefix = index == 0 ? "" : found[index].name + ".";
-    for (const auto& child : ModuleAccess::children(*found[index].value)) {
-      if (seen.insert(child.value.get()).second) {
-        found.push_back({prefix + child.name, child.value.get()});
-      }
-    }
-  }
-  return found;
-}
 
 /// Writes down the events of a pass, with what the ledger says between them.
 class PassRecorder final : public Observer {

@@ -278,5 +278,20 @@ struct ModuleAccess {
   static std::weak_ptr<CallHook>& hook(Module& module) { return module.hook_; }
 };
 
+/// `model` and each module inside it, once, parents first.
+inline std::vector<Named<Module*>> named_modules(Module& model) {
+  std::vector<Named<Module*>> found{{"", &model}};
+  std::unordered_set<const Module*> seen{&model};
+  for (std::size_t index = 0; index < found.size(); ++index) {
+    const std::string prefix = index == 0 ? "" : found[index].name + ".";
+    for (const auto& child : ModuleAccess::children(*found[index].value)) {
+      if (seen.insert(child.value.get()).second) {
+        found.push_back({prefix + child.name, child.value.get()});
+      }
+    }
+  }
+  return found;
+}
+
 }  // namespace detail
 }  // namespace lockstep

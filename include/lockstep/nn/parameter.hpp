@@ -18,15 +18,11 @@ class Parameter;
 
 namespace detail {
 
-/// Whatever has taken over a parameter's storage and gradient: `DDP` or a ZeRO optimizer.
+/// The sharded model that has a parameter's storage and gradient. Each is a `Placement`.
 class Owner {
  public:
   virtual ~Owner() = default;
   virtual void zero_grad(const Parameter& parameter) = 0;
-  /// Throws unless each parameter's `grad()` is final, and a plain optimizer may step it.
-  virtual void require_whole_gradients() const = 0;
-  /// A plain optimizer is about to step the owner's parameters with these settings.
-  virtual void before_plain_step(const std::string& settings) = 0;
 };
 
 /// Writes the elements `range` of a parameter to `out`, as `dtype`.
@@ -117,11 +113,11 @@ class Parameter : public Tensor {
   /// Its path in the model, once `parameters()` has been asked for it.
   const std::string& name() const { return detail::Access::values(*this).name; }
 
-  /// A frozen parameter gets no gradient and no optimizer state.
+  /// A frozen parameter gets no gradient and is not stepped. An optimizer makes no state for it,
+  /// and keeps any that it has. In a sharded model, freeze between steps, and alike on every rank.
   bool frozen() const { return !requires_grad(); }
   void freeze(bool frozen = true) const {
-    if (frozen != this->frozen()) {
-      require_unowned(frozen ? "freeze" : "unfreeze");
+    if (defined()) {
       detail::Access::node(*this)->leaf->frozen = frozen;
     }
   }
@@ -145,7 +141,9 @@ class Parameter : public Tensor {
     if (dtype == values.dtype) {
       return;
     }
-    require_unowned("convert");
+    if (!detail::state_of(*this).owner.expired()) {
+      detail::fail("cannot convert parameter ", name(), " now. Do it before sharding the model");
+    }
     const Tensor before = values.storage ? copy() : Tensor();
     values.storage = nullptr;
     values.dtype = detail::Access::node(*this)->dtype = dtype;
@@ -176,13 +174,6 @@ class Parameter : public Tensor {
     }
   }
 
-  void require_unowned(const char* verb) const {
-    if (!detail::state_of(*this).owner.expired()) {
-      detail::fail("cannot ", verb, " parameter ", name(),
-                   " now. Do it before constructing DDP or the ZeRO optimizer");
-    }
-  }
-
   std::shared_ptr<detail::ParameterState> state_;
 };
 
@@ -204,7 +195,7 @@ inline Leaf& leaf_of(const Parameter& parameter) {
 inline void load_lazily(const Parameter& parameter, Loader loader, std::uint64_t origin = 0) {
   if (!state_of(parameter).owner.expired()) {
     fail("cannot load parameter ", parameter.name(),
-         " now. Load the model before constructing DDP or the ZeRO optimizer");
+         " now. Load the model before sharding it with DDP, shard or a ZeRO optimizer");
   }
   Source& source = state_of(parameter).source;
   source = {source.recipe, std::move(loader), origin};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <memory>
 #include <string>
@@ -15,8 +16,8 @@ namespace detail {
 struct OptimizerAccess;
 }
 
-/// What every optimizer does, plain or sharded. Under DDP or ZeRO, every rank must make the same
-/// calls of `gather`, `clip_grad_norm`, `step` and `weights`.
+/// What every optimizer does, plain or sharded. If its model is sharded, every rank must make the
+/// same calls of `gather`, `clip_grad_norm`, `step` and `weights`.
 class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
@@ -26,7 +27,9 @@ class Optimizer {
   /// Makes usable, until the next step, the parameters that no layer gathers for itself.
   void gather(detail::Where where = {}) {
     const detail::Caller caller(where);
-    placement_->gather();
+    for (const detail::Placed& part : placed()) {
+      part.placement->gather();
+    }
   }
 
   void zero_grad() {
@@ -42,9 +45,17 @@ class Optimizer {
     if (!(limit > 0)) {
       detail::fail("clip_grad_norm: the limit is ", limit, ", but must be above 0");
     }
-    const double norm = placement_->grad_norm();
+    const std::vector<detail::Placed> parts = placed();
+    detail::ExactSum squares;
+    for (const detail::Placed& part : parts) {
+      squares.add(part.placement->grad_squares(part.parameters));
+    }
+    const double norm = std::sqrt(squares.value());
     if (const double factor = limit / (norm + 1e-6); factor < 1) {
-      placement_->clip(factor);
+      clipping_ = "gradients are clipped to " + detail::shortest(limit) + "\n";
+      for (const detail::Placed& part : parts) {
+        part.placement->clip(part.parameters, factor);
+      }
     }
     return norm;
   }
@@ -54,21 +65,22 @@ class Optimizer {
   bool step(detail::Where where = {}) {
     const detail::Caller caller(where);
     const detail::Timed timed(detail::Activity::compute, "update");
-    if (!placement_->begin_step(settings())) {
+    const std::vector<detail::Placed> parts = placed();
+    admit(parts, false);
+    const std::string agreed = settings() + std::exchange(clipping_, {});
+    bool finite = true;
+    for (const detail::Placed& part : parts) {
+      finite = part.placement->begin_update(part.parameters, agreed) && finite;
+    }
+    if (!finite) {
       return false;
     }
     for (detail::Trained& trained : trained_) {
-      if (const detail::Piece piece = placement_->piece(trained.parameter); piece.grads) {
-        make_slots(trained, piece);
-        ++trained.steps;
-        detail::Access::values(trained.parameter).version.bump();
-        dispatch(trained.parameter.dtype(), [&]<class T>(T) {
-          detail::PieceUpdate<T> update(trained, piece, granule(trained), *placement_);
-          groups_->update(trained.group, update);
-        });
-      }
+      update(trained);
     }
-    placement_->end_step();
+    for (const detail::Placed& part : parts) {
+      part.placement->end_update(part.parameters);
+    }
     return true;
   }
 
@@ -78,14 +90,12 @@ class Optimizer {
   /// A whole copy of a parameter at full precision, wherever it is held.
   Tensor weights(const Parameter& parameter, detail::Where where = {}) {
     const detail::Caller caller(where);
-    Tensor whole = Tensor::empty(parameter.shape(), parameter.dtype());
-    placement_->assemble(parameter, {0, whole.numel()}, detail::Access::bytes(whole));
-    return whole;
+    return detail::whole_copy(parameter);
   }
 
   /// The present loss scale, or 1 outside mixed precision.
   double loss_scale() const {
-    const detail::LossScale* scale = placement_->loss_scale();
+    const detail::LossScale* scale = main_placement()->loss_scale();
     return scale != nullptr ? scale->scale : 1;
   }
 
@@ -93,7 +103,9 @@ class Optimizer {
   /// moment.
   MemoryBytes memory_bytes() const {
     MemoryBytes total;
-    placement_->count(total);
+    for (const detail::Placed& part : placed()) {
+      part.placement->count(part.parameters, total);
+    }
     for (const detail::Trained& trained : trained_) {
       for (const detail::SlotState& state : trained.slots) {
         state.entries.count(total);
@@ -105,11 +117,10 @@ class Optimizer {
  protected:
   explicit Optimizer(std::unique_ptr<detail::Groups> groups) : groups_(std::move(groups)) {}
 
-  void start(std::shared_ptr<detail::Placement> placement, const std::vector<Parameter>& all) {
+  void start(const std::vector<Parameter>& all) {
     if (all.empty()) {
       detail::fail(groups_->rule_name(), " was given no parameters");
     }
-    placement_ = std::move(placement);
     assign(all, 0);
   }
 
@@ -121,16 +132,68 @@ class Optimizer {
       if (known != trained_.end()) {
         known->group = group;
       } else {
-        placement_->admit(parameter);
+        detail::state_of(parameter);  // Refuses an undefined one.
         trained_.push_back({parameter, group, 0, {}});
       }
     }
+    admit(placed(), true);
   }
 
   detail::Groups& groups() const { return *groups_; }
 
  private:
   friend struct detail::OptimizerAccess;
+
+  std::vector<detail::Placed> placed() const {
+    std::vector<Parameter> parameters;
+    parameters.reserve(trained_.size());
+    for (const detail::Trained& trained : trained_) {
+      parameters.push_back(trained.parameter);
+    }
+    return detail::group_by_placement(parameters);
+  }
+
+  /// The first sharded model that it steps, if there is one.
+  std::shared_ptr<detail::Placement> main_placement() const {
+    return sharded_.empty() ? detail::placement_of(trained_.front().parameter) : sharded_.front();
+  }
+
+  /// Tells each placement of its parameters: `again`, or only if the model was sharded since.
+  void admit(const std::vector<detail::Placed>& parts, bool again) {
+    const auto granule_of = [this](const Shape& shape) { return groups_->granule(shape); };
+    std::vector<std::shared_ptr<detail::Placement>> sharded;
+    const Parameter* unsharded = nullptr;
+    for (const auto& [placement, parameters] : parts) {
+      const bool known = std::find(sharded_.begin(), sharded_.end(), placement) != sharded_.end();
+      if ((known && !again) || placement->admit(parameters, granule_of)) {
+        sharded.push_back(placement);
+      }
+      for (const Parameter& parameter : parameters) {
+        const bool alone = !parameter.frozen() && detail::state_of(parameter).owner.expired();
+        unsharded = alone ? &parameter : unsharded;
+      }
+    }
+    if (!sharded.empty() && unsharded != nullptr) {
+      detail::fail("parameter ", unsharded->name(), " is not sharded, as this optimizer's others ",
+                   "are, so each rank would step it differently. Shard it too");
+    }
+    sharded_ = std::move(sharded);
+  }
+
+  void update(detail::Trained& trained) const {
+    const std::shared_ptr<detail::Placement> placement = detail::placement_of(trained.parameter);
+    const detail::Piece piece = placement->piece(trained.parameter);
+    if (!piece.grads) {
+      return;
+    }
+    make_slots(trained, piece);
+    ++trained.steps;
+    detail::Access::values(trained.parameter).version.bump();
+    dispatch(trained.parameter.dtype(), [&]<class T>(T) {
+      detail::PieceUpdate<T> piece_update(trained, piece, granule(trained), *placement);
+      groups_->update(trained.group, piece_update);
+    });
+  }
 
   std::size_t granule(const detail::Trained& trained) const {
     return groups_->granule(trained.parameter.shape());
@@ -147,6 +210,14 @@ class Optimizer {
   /// Allocates the slots that the rule asks for and the parameter does not have yet.
   void make_slots(detail::Trained& trained, const detail::Piece& piece) const {
     const Parameter& parameter = trained.parameter;
+    for (const detail::SlotState& state : trained.slots) {
+      if (state.held != detail::entries_of(state.slot, piece.range)) {
+        detail::fail(groups_->rule_name(), " has state for another part of parameter ",
+                     parameter.name(), " than this rank has now. Construct optimizers after ",
+                     "sharding, and all of them before the first step");
+      }
+    }
+    const std::shared_ptr<detail::Disk> disk = detail::placement_of(parameter)->disk();
     const std::vector<Slot> slots =
         groups_->slots(trained.group, parameter.shape(), parameter.dtype());
     for (std::size_t index = trained.slots.size(); index < slots.size(); ++index) {
@@ -158,13 +229,14 @@ class Optimizer {
       const Range held = detail::entries_of(slot, piece.range);
       trained.slots.push_back({slot, detail::entries_of(slot, {0, parameter.numel()}).size(), held,
                                detail::Buffer(held.size(), slot.dtype, detail::Category::optimizer,
-                                              slot.shared != 0 ? nullptr : placement_->disk())});
+                                              slot.shared != 0 ? nullptr : disk)});
     }
   }
 
   std::unique_ptr<detail::Groups> groups_;
-  std::shared_ptr<detail::Placement> placement_;
+  std::vector<std::shared_ptr<detail::Placement>> sharded_;  // The models that it keeps sharded.
   std::vector<detail::Trained> trained_;
+  std::string clipping_;  // What was done since the last step, for ranks to compare.
 };
 
 namespace detail {
@@ -213,10 +285,10 @@ class OptimizerOf : public Optimizer {
 /// How checkpoints see an optimizer.
 struct OptimizerAccess {
   static Groups& groups(const Optimizer& optimizer) { return *optimizer.groups_; }
-  static Placement& placement(const Optimizer& optimizer) { return *optimizer.placement_; }
+  static Placement& placement(const Optimizer& optimizer) { return *optimizer.main_placement(); }
   static std::vector<Trained>& trained(Optimizer& optimizer) { return optimizer.trained_; }
   static void make_slots(const Optimizer& optimizer, Trained& trained) {
-    optimizer.make_slots(trained, optimizer.placement_->piece(trained.parameter));
+    optimizer.make_slots(trained, piece_of(trained.parameter));
   }
 };
 

@@ -1,13 +1,20 @@
 #pragma once
 
+// Where an optimizer finds weights and gradients. It asks each parameter's placement, so one
+// optimizer serves a single thread, DDP and every stage of ZeRO.
+
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "lockstep/core/buffer.hpp"
+#include "lockstep/kernels/exact_sum.hpp"
 #include "lockstep/nn/parameter.hpp"
 #include "lockstep/optim/loss_scale.hpp"
 
@@ -16,7 +23,7 @@ namespace lockstep::detail {
 /// This rank's part of one parameter. Each address is that of element `range.begin`.
 struct Piece {
   Range range;              ///< Which of the parameter's elements.
-  bool replicated = false;  ///< Whether every rank holds all of it.
+  bool replicated = false;  ///< Whether every rank has all of them.
   Address weights;          ///< At full precision.
   Address model_copy;       ///< If set, the model's own copy, which follows `weights`.
   Address grads;            ///< Unset if the parameter has no gradient this step.
@@ -24,36 +31,151 @@ struct Piece {
   double clip_factor = 1;   ///< Applied after that, with a rounding of its own.
 };
 
-/// Where an optimizer finds weights and gradients: in the parameters themselves, or sharded over
-/// ranks. It is the only difference between a plain optimizer and a ZeRO one.
-class Placement {
+/// The multiple at which an optimizer lets a parameter of this shape be cut between ranks.
+using Granule = std::function<std::size_t(const Shape&)>;
+
+inline Address address_of(const Tensor& tensor) {
+  return tensor.defined() ? Address{tensor.dtype(), Access::bytes(tensor)} : Address{};
+}
+
+/// As it stands, this class finds everything whole, in the parameters themselves. A sharded model
+/// overrides it. Each list of `parameters` is those that one optimizer has here.
+class Placement : public Owner {
  public:
-  virtual ~Placement() = default;
+  using Parameters = std::vector<Parameter>;
 
-  virtual Piece piece(const Parameter& parameter) = 0;
-  /// Called for each parameter that joins the optimizer.
-  virtual void admit(const Parameter& parameter) = 0;
+  void zero_grad(const Parameter& /*parameter*/) override {}
 
-  /// The norm of all gradients together, and the way to scale them.
-  virtual double grad_norm() = 0;
-  virtual void clip(double factor) = 0;
+  /// Prepares for an optimizer. Returns whether that is to keep this placement alive.
+  virtual bool admit(const Parameters& /*parameters*/, const Granule& /*granule*/) { return false; }
 
-  /// Makes the gradients final. Returns false if the step is to be skipped.
-  virtual bool begin_step(const std::string& settings) = 0;
-  /// Makes every rank's model follow its pieces' `model_copy` copies.
-  virtual void end_step() {}
-  /// Runs `write`, which changes the pieces' `weights`, and makes every rank's model follow them.
+  virtual Piece piece(const Parameter& parameter) {
+    return {.range = {0, parameter.numel()},
+            .replicated = true,
+            .weights = address_of(parameter),
+            .model_copy = {},
+            .grads = address_of(gradient_of(parameter))};
+  }
+
+  /// The sum of the squares of the gradients, over all ranks' pieces.
+  virtual ExactSum grad_squares(const Parameters& parameters) {
+    ExactSum squares;
+    for (const Parameter& parameter : parameters) {
+      if (const Tensor gradient = gradient_of(parameter); gradient.defined()) {
+        dispatch(gradient.dtype(), [&]<class T>(T) {
+          squares.add_squares(gradient.values<T>().data(), gradient.numel());
+        });
+      }
+    }
+    return squares;
+  }
+
+  virtual void clip(const Parameters& parameters, double factor) {
+    for (const Parameter& parameter : parameters) {
+      scale_in_place(gradient_of(parameter), factor);
+    }
+  }
+
+  /// Makes the gradients final, and checks that all ranks have these `settings`. Returns false if
+  /// the gradients overflowed, so that the update is to be skipped.
+  virtual bool begin_update(const Parameters& /*parameters*/, const std::string& /*settings*/) {
+    return true;
+  }
+  /// Gives every rank's model the weights that the update wrote to the pieces.
+  virtual void end_update(const Parameters& /*parameters*/) {}
+  /// Runs `write`, which changes any pieces' `weights`, and gives every rank's model the result.
   virtual void set_weights(const std::function<void()>& write) { write(); }
 
+  /// Unshards, until the next update, the parameters that belong to no layer.
   virtual void gather() {}
   /// Gives every rank the elements `range` of a parameter, at full precision.
-  virtual void assemble(const Parameter& parameter, Range range, void* out) = 0;
-  virtual void count(MemoryBytes& total) const = 0;
+  virtual void assemble(const Parameter& parameter, Range range, void* out) {
+    if (Access::values(parameter).storage) {
+      (address_of(parameter) + range.begin).read(out, range.size());
+    } else {  // It has not been used yet, and a copy is no reason to allocate it.
+      state_of(parameter).source.fill(range, parameter.dtype(), out);
+    }
+  }
+
+  virtual void count(const Parameters& parameters, MemoryBytes& total) const {
+    for (const Parameter& parameter : parameters) {
+      const std::size_t bytes = parameter.numel() * size_of(parameter.dtype());
+      total.params += Access::values(parameter).storage ? bytes : 0;
+      total.grads += parameter.grad().defined() ? bytes : 0;
+    }
+  }
 
   virtual void sum_across(std::span<std::int64_t> /*values*/) {}
   virtual void max_across(std::span<std::int64_t> /*values*/) {}
+  /// Where the optimizer's state is to be offloaded, or null.
   virtual std::shared_ptr<Disk> disk() const { return nullptr; }
+  /// Null at full precision.
   virtual LossScale* loss_scale() { return nullptr; }
+
+  /// Does nothing to an undefined tensor.
+  static void scale_in_place(const Tensor& tensor, double factor) {
+    if (tensor.defined()) {
+      std::byte* values = Access::bytes(tensor);
+      scale_values(values, tensor.dtype(), factor, values, tensor.dtype(), tensor.numel());
+    }
+  }
+
+ private:
+  static Tensor gradient_of(const Parameter& parameter) {
+    return parameter.frozen() ? Tensor() : parameter.grad();
+  }
 };
+
+inline std::shared_ptr<Placement> placement_of(const Parameter& parameter) {
+  if (const std::shared_ptr<Owner> owner = state_of(parameter).owner.lock()) {
+    return std::static_pointer_cast<Placement>(owner);
+  }
+  static Placement in_parameters;  // It has no state.
+  return {std::shared_ptr<Placement>(), &in_parameters};
+}
+
+inline Piece piece_of(const Parameter& parameter) {
+  return placement_of(parameter)->piece(parameter);
+}
+
+/// A whole copy of a parameter at full precision, wherever it is held.
+inline Tensor whole_copy(const Parameter& parameter) {
+  Tensor whole = Tensor::empty(parameter.shape(), parameter.dtype());
+  placement_of(parameter)->assemble(parameter, {0, whole.numel()}, Access::bytes(whole));
+  return whole;
+}
+
+/// Parameters that have one placement.
+struct Placed {
+  std::shared_ptr<Placement> placement;
+  std::vector<Parameter> parameters;
+};
+
+/// In the order of each placement's first parameter, which is the same on every rank.
+inline std::vector<Placed> group_by_placement(const std::vector<Parameter>& parameters) {
+  std::vector<Placed> groups;
+  for (const Parameter& parameter : parameters) {
+    const std::shared_ptr<Placement> placement = placement_of(parameter);
+    const auto known = std::find_if(groups.begin(), groups.end(), [&](const Placed& group) {
+      return group.placement == placement;
+    });
+    Placed& group = known != groups.end() ? *known : groups.emplace_back(Placed{placement, {}});
+    group.parameters.push_back(parameter);
+  }
+  return groups;
+}
+
+/// Runs `write`, which changes the `weights` of these parameters' pieces, and gives every rank's
+/// model the result. Every rank must call it.
+inline void set_weights(const std::vector<Parameter>& parameters, std::function<void()> write) {
+  for (const Parameter& parameter : parameters) {
+    Access::values(parameter).version.bump();
+  }
+  const std::vector<Placed> groups = group_by_placement(parameters);
+  for (const Placed& group : groups) {
+    write = [&group, inner = std::move(write)] { group.placement->set_weights(inner); };
+  }
+  write();
+}
 
 }  // namespace lockstep::detail

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/dist/detail/unit_spec.hpp"
+#include "lockstep/optim/placement.hpp"
 
 namespace lockstep::detail {
 
@@ -18,7 +19,7 @@ struct Segment {
 };
 
 struct Layout {
-  bool frozen = false;  ///< Frozen parameters have a buffer of their own, with no gradients.
+  bool frozen = false;  ///< Those frozen at the start have a buffer of their own.
   std::vector<Segment> segments;
   std::vector<Range> chunks;  ///< By rank.
 
@@ -26,8 +27,28 @@ struct Layout {
   Range whole() const { return {0, size()}; }
 };
 
-/// The multiple at which the optimizer lets a parameter of this shape be cut.
-using Granule = std::function<std::size_t(const Shape&)>;
+/// The first place from `cut` on that is between parameters, or at a multiple of one's granule.
+inline std::size_t aligned_cut(const Layout& layout, std::size_t cut,
+                               const std::function<std::size_t(const Parameter&)>& granule) {
+  for (const auto& [parameter, range] : layout.segments) {
+    if (range.begin < cut && cut < range.end) {
+      return std::min(range.begin + round_up(cut - range.begin, granule(parameter)), range.end);
+    }
+  }
+  return cut;
+}
+
+/// The layout's chunks, with each cut moved to such a place.
+inline std::vector<Range> aligned_chunks(
+    const Layout& layout, const std::function<std::size_t(const Parameter&)>& granule) {
+  std::vector<Range> chunks;
+  chunks.reserve(layout.chunks.size());
+  for (const Range chunk : layout.chunks) {
+    chunks.push_back(
+        {chunks.empty() ? 0 : chunks.back().end, aligned_cut(layout, chunk.end, granule)});
+  }
+  return chunks;
+}
 
 /// Lays out the units of one model, in order.
 class Sharder {
@@ -61,27 +82,18 @@ class Sharder {
     std::size_t even = 0;
     for (std::size_t rank = 0; rank < world_; ++rank) {
       const std::size_t turn = (rank + world_ - dealt_ % world_) % world_;
-      const std::size_t begin = rank == 0 ? 0 : layout.chunks.back().end;
+      const std::size_t begin = even;
       even += chunk_at(size, world_, turn).size();
-      layout.chunks.push_back({begin, snap(layout, even)});
+      layout.chunks.push_back({begin, even});
     }
+    layout.chunks = aligned_chunks(
+        layout, [this](const Parameter& parameter) { return granule_(parameter.shape()); });
     dealt_ += size;
-  }
-
-  /// The first place from `cut` on where the optimizer allows one.
-  std::size_t snap(const Layout& layout, std::size_t cut) const {
-    for (const auto& [parameter, range] : layout.segments) {
-      if (range.begin < cut && cut < range.end) {
-        const std::size_t inside = round_up(cut - range.begin, granule_(parameter.shape()));
-        return std::min(range.begin + inside, range.end);
-      }
-    }
-    return cut;
   }
 
   std::size_t world_;
   Granule granule_;
-  std::size_t dealt_ = 0;
+  std::size_t dealt_ = 0;  // The elements of all earlier buffers.
 };
 
 /// Groups consecutive items, of the given sizes, into runs of at least `least` bytes.

@@ -11,7 +11,10 @@ namespace lockstep::detail {
 struct Policy {
   int stage = 0;
   DType compute = DType::float32;  ///< The model's own type, and that of the master weights.
-  ShardOptions options;
+  ShardOptions options{};
+  /// Set by `DDP`, which leaves the optimizer alone: that reads and clips each parameter's `grad()`
+  /// as on one thread, and it is for the user to call `sync_grads`.
+  bool ddp = false;
 
   bool shards_optimizer() const { return stage >= 1; }
   bool shards_gradients() const { return stage >= 2; }
@@ -28,7 +31,7 @@ struct Policy {
   }
   DType gradient_type() const { return options.half_grads ? weight_type() : compute; }
 
-  /// Whether a layer has to be gathered or widened before it can run.
+  /// Whether a layer has to be gathered or widened before it can run, and so is resharded after.
   bool reshards() const { return shards_parameters() || mixed(); }
 
   bool puts_layers_away() const { return reshards(); }
@@ -48,6 +51,10 @@ struct Policy {
   void validate() const {
     if (stage < 0 || stage > 3) {
       fail("the ZeRO stage is ", stage, ", but must be 1, 2 or 3, or 0 for plain data parallelism");
+    }
+    if (ddp && (mixed() || offloads())) {
+      fail("DDP leaves the optimizer alone, so it has no master weights to keep or state to ",
+           "offload. Use ShardedOptimizer at stage 0 for those");
     }
     if (mixed() && compute != DType::float32) {
       fail(weight_type(), " precision needs a float32 model, but this one is ", compute);

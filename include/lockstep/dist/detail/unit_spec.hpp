@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <iterator>
+#include <mutex>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -101,6 +102,7 @@ inline std::vector<UnitSpec> find_units(const std::vector<Parameter>& parameters
     state_of(parameter);  // Refuses an undefined one.
     if (std::none_of(root.parameters.begin(), root.parameters.end(),
                      [&](const Parameter& other) { return other.is(parameter); })) {
+      const std::lock_guard lock(state_of(parameter).mutex);
       if (parameter.name().empty()) {
         Access::values(parameter).name = std::to_string(root.parameters.size());
       }

@@ -2,35 +2,46 @@
 
 // The gradients of one flat buffer, in up to three places:
 //
-//   forming  one micro-batch's whole gradient, from the layer's backward until it is reduced
-//   sum      this rank's chunk, added over the step's micro-batches in their order
-//   whole    stages 0 and 1 only: the finished gradient, on every rank. At stage 0, `sum` is in it.
+//   unreduced  one micro-batch's whole gradient, from the layer's backward until it is reduced
+//   sum        this rank's chunk, added over the step's micro-batches in their order
+//   whole      stages 0 and 1 only: the mean, on every rank. At stage 0, `sum` is a part of it.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "lockstep/comm/group.hpp"
 #include "lockstep/core/windowed_pass.hpp"
+#include "lockstep/dist/detail/gradient_scale.hpp"
 #include "lockstep/dist/detail/layout.hpp"
 #include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/kernels/exact_sum.hpp"
 #include "lockstep/kernels/fold.hpp"
-#include "lockstep/optim/placement.hpp"
 
 namespace lockstep::detail {
 
 class FlatGradients {
  public:
-  FlatGradients(const Layout& layout, const Policy& policy, std::size_t rank,
-                const std::shared_ptr<Disk>& disk)
+  /// One parameter's.
+  struct State {
+    bool used = false;       ///< By this rank's backward; once the step is reduced, by any rank's.
+    bool holds_sum = false;  ///< Otherwise the next fold overwrites what is there.
+  };
+
+  /// Has backward form the parameters' gradients in `unreduced`, for as long as this exists.
+  FlatGradients(const Layout& layout, const Policy& policy, const GradientScale& scale,
+                std::size_t rank, const std::shared_ptr<Disk>& disk)
       : layout_(layout),
         policy_(policy),
+        scale_(scale),
         type_(policy.gradient_type()),
         chunk_(layout.chunks[rank]),
-        forming_(
+        unreduced_(
             std::make_shared<Storage>(layout.size() * size_of(policy.compute), Category::grads)),
         states_(layout.segments.size()) {
     if (!policy.shards_gradients()) {
@@ -42,8 +53,8 @@ class FlatGradients {
     }
     for (const Segment& segment : layout.segments) {
       leaf_of(segment.parameter).place = [this, &segment] {
-        forming_->acquire();
-        return Access::over(forming_, segment.range.begin, segment.parameter.shape(),
+        unreduced_->acquire();
+        return Access::over(unreduced_, segment.range.begin, segment.parameter.shape(),
                             policy_.compute);
       };
       leaf_of(segment.parameter).gradient = {};
@@ -58,27 +69,40 @@ class FlatGradients {
     }
   }
 
-  struct State {
-    bool used = false;       ///< By this rank; once the step's gradients are final, by any.
-    bool holds_sum = false;  ///< Otherwise the next fold overwrites.
-  };
-
   const Layout& layout() const { return layout_; }
   std::vector<State>& states() { return states_; }
 
-  /// During backward: the number of the last node that will add to these gradients.
-  std::size_t first_use() const {
-    std::size_t first = never;
-    for (const Segment& segment : layout_.segments) {
-      first = std::min(first, leaf_of(segment.parameter).first_use);
-    }
-    return first;
+  bool any_used() const {
+    return std::any_of(states_.begin(), states_.end(), std::mem_fn(&State::used));
   }
 
-  /// Completes the micro-batch's gradient and offers it. A parameter that was not used gets -0,
-  /// the one number whose addition changes no bit. `cast_scale` applies on rounding to 16 bits.
-  Group::Offered seal(double cast_scale) {
-    std::byte* data = forming_->acquire();
+  /// Starts a step that will have the factors `next`. A gradient that was not zeroed stays in the
+  /// sum, and is rounded just as one thread's would be.
+  void carry_over(const GradientScale& next) {
+    for (std::size_t index = 0; index < states_.size(); ++index) {
+      const Parameter& parameter = layout_.segments[index].parameter;
+      leaf_of(parameter).gradient = {};
+      states_[index].holds_sum = states_[index].used && states_[index].holds_sum;
+      if (!states_[index].holds_sum) {
+        continue;
+      }
+      std::vector factors{to_mean(), scale_.clip(parameter), next.from_mean()};
+      if (type_ != policy_.compute) {  // The mean itself may be too small for 16 bits.
+        factors = {factors[0] * factors[1] * factors[2]};
+      }
+      each_window(own_part(index), true, true, [&](Range part, std::byte* sum) {
+        for (const double factor : factors) {
+          scale_values(sum, type_, factor, sum, type_, part.size());
+        }
+      });
+    }
+    sum_is_mean_ = false;
+  }
+
+  /// Completes the micro-batch's gradient, for the reduce-scatter. A parameter that backward did
+  /// not reach gets -0, the one number whose addition changes no bit.
+  Group::Offered offer() {
+    std::byte* data = unreduced_->acquire();
     for (std::size_t index = 0; index < states_.size(); ++index) {
       const Segment& segment = layout_.segments[index];
       if (std::exchange(Access::node(segment.parameter)->pending, {}).defined()) {
@@ -90,16 +114,16 @@ class FlatGradients {
       }
     }
     if (type_ != policy_.compute) {
-      scale_values(data, policy_.compute, cast_scale, data, type_, layout_.size());
+      scale_values(data, policy_.compute, scale_.cast(), data, type_, layout_.size());
     }
     return {data, layout_.chunks};
   }
 
-  void release_forming() { forming_->release(); }
+  void release_unreduced() { unreduced_->release(); }
 
   /// Adds the ranks' `copies` of `window` to the sum, one after the other: the same left fold as
-  /// one thread's loop over the micro-batches. The last fold of a step can measure the result while
-  /// it is in the cache.
+  /// one thread's loop over the micro-batches. If `squares` is given, it also adds those of the
+  /// mean to it, while the result is in the cache.
   void fold(Range window, std::span<const void* const> copies, ExactSum* squares) {
     for (std::size_t index = 0; index < states_.size(); ++index) {
       const bool holds_sum = states_[index].holds_sum;
@@ -115,52 +139,26 @@ class FlatGradients {
         }
         convert(so_far, type_, sum, type_, part.size());  // Copies, if there was only one term.
         if (squares != nullptr) {
-          add_squares(sum, part.size(), *squares);
+          add_squares(sum, part.size(), 1, *squares);
         }
       };
-      sweep_sum(overlap(window, layout_.segments[index].range), holds_sum, true, fold_part);
+      each_window(overlap(window, layout_.segments[index].range), holds_sum, true, fold_part);
     }
   }
 
+  /// Follows the `fold` of a round's last window.
   void mark_folded() {
     for (State& state : states_) {
       state.holds_sum = true;
     }
   }
 
-  /// Adds the squares of this rank's chunk of the mean gradient.
-  void measure(ExactSum& squares) const {
-    for (std::size_t index = 0; index < states_.size(); ++index) {
-      if (states_[index].used) {
-        sweep_sum(
-            overlap(chunk_, layout_.segments[index].range), true, false,
-            [&](Range part, const std::byte* sum) { add_squares(sum, part.size(), squares); });
-      }
-    }
-  }
-
-  /// Starts adding micro-batches whose sum times `factor` will be the mean. Gradients that were
-  /// not zeroed, times `clip`, stay in it.
-  void open(double factor, double clip) {
-    const double change = factor_ * clip / factor;
-    for (std::size_t index = 0; index < states_.size(); ++index) {
-      if (states_[index].holds_sum && change != 1) {
-        sweep_sum(overlap(chunk_, layout_.segments[index].range), true, true,
-                  [&](Range part, std::byte* sum) {
-                    scale_values(sum, type_, change, sum, type_, part.size());
-                  });
-      }
-      leaf_of(layout_.segments[index].parameter).gradient = {};
-    }
-    factor_ = factor;
-  }
-
   /// Stages 0 and 1: puts this rank's chunk of the mean in `whole`, ready for an all-gather.
   Group::Gathered averaged_chunks() {
     std::byte* mine = whole_.at(chunk_.begin).memory;
     if (whole_is_mean()) {
-      scale_values(sum_at(chunk_.begin).memory, type_, factor_, mine, type_, chunk_.size());
-      factor_ = chunk_sum_ ? factor_ : 1;
+      scale_values(sum_at(chunk_.begin).memory, type_, to_mean(), mine, type_, chunk_.size());
+      sum_is_mean_ = !chunk_sum_;
     }
     return {mine, whole_.at(0).memory, layout_.chunks};
   }
@@ -177,48 +175,63 @@ class FlatGradients {
     }
   }
 
+  /// Adds the squares of this rank's part of one parameter's mean gradient, times `clip`.
+  void measure(std::size_t index, double clip, ExactSum& squares) const {
+    each_window(own_part(index), true, false, [&](Range part, const std::byte* sum) {
+      add_squares(sum, part.size(), clip, squares);
+    });
+  }
+
+  /// Adds one parameter's gradient to the `piece` of it that this rank steps.
+  void attach(std::size_t index, Piece& piece) const {
+    const Segment& segment = layout_.segments[index];
+    piece.grads =
+        sum_at(piece.range.empty() ? chunk_.begin : segment.range.begin + piece.range.begin);
+    piece.grad_factor = to_mean();
+    piece.clip_factor = scale_.clip(segment.parameter);
+  }
+
   void zero(std::size_t index) {
     states_[index] = {};
     Access::node(layout_.segments[index].parameter)->pending = {};
   }
 
-  /// Adds a parameter's gradient, if it has one, to the `piece` of it that this rank steps.
-  void attach(std::size_t index, Piece& piece) const {
-    if (states_[index].used) {
-      const std::size_t begin = layout_.segments[index].range.begin + piece.range.begin;
-      piece.grads = sum_at(piece.range.empty() ? chunk_.begin : begin);
-      piece.grad_factor = factor_;
-    }
-  }
-
   void count(MemoryBytes& total) const {
-    forming_->count(total);
+    unreduced_->count(total);
     chunk_sum_.count(total);
     whole_.count(total);
   }
 
  private:
+  double to_mean() const { return sum_is_mean_ ? 1 : scale_.to_mean(); }
+
   /// At stage 0 the optimizer reads `whole`, so 16-bit gradients stay scaled there.
   bool whole_is_mean() const { return chunk_sum_ || type_ == policy_.compute; }
+
+  Range own_part(std::size_t index) const { return overlap(chunk_, layout_.segments[index].range); }
 
   Address sum_at(std::size_t index) const {
     return chunk_sum_ ? chunk_sum_.at(index - chunk_.begin) : whole_.at(index);
   }
 
-  void sweep_sum(Range range, bool reads, bool writes,
-                 const std::function<void(Range, std::byte*)>& visit) const {
+  /// Visits the elements `range` of the sum, whether it is in memory or on disk.
+  void each_window(Range range, bool reads, bool writes,
+                   const std::function<void(Range, std::byte*)>& visit) const {
     if (!range.empty()) {
       WindowedPass(range, {{.start = sum_at(range.begin), .reads = reads, .writes = writes}})
           .run([&](Range part, std::span<std::byte* const> entries) { visit(part, entries[0]); });
     }
   }
 
-  void add_squares(const std::byte* sum, std::size_t count, ExactSum& squares) const {
+  void add_squares(const std::byte* sum, std::size_t count, double clip, ExactSum& squares) const {
     dispatch(policy_.compute, [&]<class T>(T) {
       for_each_window({0, count}, 1024, [&](Range part) {
         std::array<T, 1024> mean;
-        scale_values(sum + part.begin * size_of(type_), type_, factor_, mean.data(), dtype_of<T>,
+        scale_values(sum + part.begin * size_of(type_), type_, to_mean(), mean.data(), dtype_of<T>,
                      part.size());
+        if (clip != 1) {
+          scale_values(mean.data(), dtype_of<T>, clip, mean.data(), dtype_of<T>, part.size());
+        }
         squares.add_squares(mean.data(), part.size());
       });
     });
@@ -226,12 +239,13 @@ class FlatGradients {
 
   const Layout& layout_;
   const Policy& policy_;
+  const GradientScale& scale_;
   DType type_;
   Range chunk_;
-  std::shared_ptr<Storage> forming_;
+  std::shared_ptr<Storage> unreduced_;
   Buffer chunk_sum_;
   Buffer whole_;
-  double factor_ = 1;  // What turns the sum into the mean.
+  bool sum_is_mean_ = false;  // Stage 0 turns the sum into the mean where it lies.
   std::vector<State> states_;
 };
 

@@ -1,35 +1,36 @@
 #pragma once
 
 // Every rank starts from rank 0's weights. For a parameter that has no values yet, rank 0 sends the
-// recipe, and each rank makes or reads only the piece that it steps. Values that are already set
-// are sent a window at a time.
+// recipe, and each rank makes only the piece that it steps. If all ranks were to read a parameter
+// from one file, each reads only its piece. Anything else is broadcast, a window at a time.
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <vector>
 
-#include "lockstep/dist/unit.hpp"
+#include "lockstep/dist/detail/flat_weights.hpp"
 
 namespace lockstep::detail {
 
-inline constexpr std::size_t startup_window = std::size_t{1} << 16U;  // Elements.
-
-class Startup {
+class InitialWeights {
  public:
-  Startup(Group& group, const Policy& policy) : group_(group), policy_(policy) {}
+  InitialWeights(Group& group, const Policy& policy) : group_(group), policy_(policy) {}
 
-  void adopt(const FlatWeights& flat) {
+  /// Fills this rank's pieces of `flat`, and makes the parameters views of it.
+  void move_into(const FlatWeights& flat) {
     const std::vector<Segment>& segments = flat.layout().segments;
     std::vector<Source::Recipe> recipes;
-    // For each parameter: whether rank 0 has a recipe, and whether every rank has a file.
+    // For each parameter: whether rank 0 has only a recipe, and the ranks' lowest and, negated,
+    // highest origin.
     std::vector<std::int64_t> sources;
     for (const Segment& segment : segments) {
       const Source& source = state_of(segment.parameter).source;
       const bool unset = !Access::values(segment.parameter).storage;
+      const bool sliced = unset && source.loader && policy_.shards_optimizer();
+      const auto origin = static_cast<std::int64_t>(sliced ? source.origin >> 1U : 0);
       recipes.push_back(source.recipe);
-      sources.push_back(group_.rank() != 0 || (unset && !source.loader) ? 1 : 0);
-      sources.push_back(unset && source.loader && policy_.shards_optimizer() ? 1 : 0);
+      sources.insert(sources.end(),
+                     {group_.rank() != 0 || (unset && !source.loader) ? 1 : 0, origin, -origin});
     }
     group_.all_reduce_control(sources, Op::min, "the source of the first weights", caller());
     group_.broadcast(recipes.data(), recipes.size() * sizeof(Source::Recipe), DType::uint8, 0,
@@ -37,22 +38,23 @@ class Startup {
     for (std::size_t index = 0; index < segments.size(); ++index) {
       const Parameter& parameter = segments[index].parameter;
       const Piece piece = flat.piece(segments[index]);
-      if (sources[2 * index] != 0) {
+      const std::int64_t lowest_origin = sources[3 * index + 1];
+      if (sources[3 * index] != 0) {
         make(Source{recipes[index], nullptr}, piece);
-      } else if (sources[2 * index + 1] != 0) {
+      } else if (lowest_origin != 0 && lowest_origin == -sources[3 * index + 2]) {
         make(state_of(parameter).source, piece);
       } else {
         receive(parameter, piece);
       }
       flat.bind(segments[index]);
-      state_of(parameter).source.loader = nullptr;
+      state_of(parameter).source.forget_loader();
     }
     flat.copy_from_master();
   }
 
  private:
   void make(const Source& source, const Piece& piece) const {
-    for_each_window(piece.range, startup_window, [&](Range window) {
+    for_each_window(piece.range, transfer_window, [&](Range window) {
       source.fill(window, policy_.compute, window_.data());
       (piece.weights + (window.begin - piece.range.begin)).write(window_.data(), window.size());
     });
@@ -60,12 +62,11 @@ class Startup {
 
   void receive(const Parameter& parameter, const Piece& piece) const {
     const std::size_t width = size_of(policy_.compute);
-    for_each_window({0, parameter.numel()}, startup_window, [&](Range window) {
-      if (group_.rank() == 0 && Access::values(parameter).storage) {
-        std::memcpy(window_.data(), Access::bytes(parameter) + window.begin * width,
-                    window.size() * width);
-      } else if (group_.rank() == 0) {
-        state_of(parameter).source.fill(window, policy_.compute, window_.data());
+    // The shards that an earlier sharded model left behind can only be read by all ranks together.
+    const bool reads = group_.rank() == 0 || !state_of(parameter).source.shards.expired();
+    for_each_window({0, parameter.numel()}, transfer_window, [&](Range window) {
+      if (reads) {
+        Placement().assemble(parameter, window, window_.data());
       }
       group_.broadcast(window_.data(), window.size(), policy_.compute, 0, parameter.name(),
                        caller());
@@ -78,7 +79,7 @@ class Startup {
 
   Group& group_;
   const Policy& policy_;
-  Scratch<std::byte> window_{startup_window * sizeof(double)};
+  Scratch<std::byte> window_{transfer_window * sizeof(double)};
 };
 
 }  // namespace lockstep::detail

@@ -1,0 +1,239 @@
+#pragma once
+
+// Keeps a model's buffers the same on every rank. They can change in two ways. `update_buffer`
+// describes a change, so the ranks run at once and then all apply every change, in micro-batch
+// order. Any other write can only be noticed afterwards, and is passed on from the rank that made
+// it.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/dist/detail/channel.hpp"
+#include "lockstep/nn/module.hpp"
+
+namespace lockstep::detail {
+
+class ReplicatedBuffers {
+ public:
+  /// Gives every rank rank 0's buffers of `modules`.
+  ReplicatedBuffers(const std::vector<Named<Module*>>& modules, Group& group) : group_(group) {
+    for (const auto& [path, module] : modules) {
+      for (auto& [name, tensor] : ModuleAccess::own_buffers(*module)) {
+        const std::string full_name = path.empty() ? name : concat(path, '.', name);
+        group.broadcast(Access::bytes(tensor), tensor.numel(), tensor.dtype(), 0, full_name,
+                        caller());
+        entries_.push_back({full_name, &tensor, tensor.detach(), tensor.detach()});
+      }
+    }
+    settle();
+  }
+  ReplicatedBuffers(const ReplicatedBuffers&) = delete;
+  ReplicatedBuffers& operator=(const ReplicatedBuffers&) = delete;
+  ~ReplicatedBuffers() { detach(); }
+
+  /// Whether a forward pass in training has been seen to write to one of them.
+  bool& written_by_forward() { return written_by_forward_; }
+
+  /// The buffers that any rank has written to or replaced since the last `settle`.
+  std::vector<std::size_t> written() {
+    if (entries_.empty() || group_.size() == 1) {
+      return {};
+    }
+    std::vector<std::int64_t> flags;
+    for (const Entry& entry : entries_) {
+      const Values& values = Access::values(*entry.tensor);
+      const bool same =
+          &values == &Access::values(entry.known) && values.version.value() == entry.version;
+      flags.push_back(same ? 0 : 1);
+    }
+    group_.all_reduce_control(flags, Op::max, "which buffers have changed", caller());
+    std::vector<std::size_t> found;
+    for (std::size_t index = 0; index < flags.size(); ++index) {
+      if (flags[index] != 0) {
+        found.push_back(index);
+      }
+    }
+    return found;
+  }
+
+  /// Fetches rank `root`'s values of those buffers. They take effect at `accept` or `settle`, so
+  /// that a backward pass that is still to come sees what its forward pass did.
+  void fetch_written(std::size_t root) {
+    for (const std::size_t index : written()) {
+      Entry& entry = entries_[index];
+      entry.fetched = group_.rank() == root ? entry.tensor->copy() : Tensor();
+      broadcast(entry.fetched, root, entry.name);
+    }
+  }
+
+  void accept() {
+    for (Entry& entry : entries_) {
+      const Tensor values = std::exchange(entry.fetched, {});
+      if (!values.defined()) {
+        continue;
+      }
+      // What forward assigned to a buffer may be a view of something else, such as the data.
+      if (&Access::values(*entry.tensor) == &Access::values(entry.original) &&
+          values.shape() == entry.tensor->shape() && values.dtype() == entry.tensor->dtype()) {
+        convert(Access::bytes(values), values.dtype(), Access::bytes(*entry.tensor), values.dtype(),
+                values.numel());
+        Access::values(*entry.tensor).version.bump();
+      } else {
+        *entry.tensor = values;
+      }
+    }
+  }
+
+  /// Accepts what was fetched, and takes the buffers to be the same on all ranks from here.
+  void settle() {
+    accept();
+    for (Entry& entry : entries_) {
+      Access::values(entry.known).update_queue = nullptr;
+      entry.known = entry.tensor->detach();
+      entry.version = Access::values(entry.known).version.value();
+      Access::values(entry.known).update_queue = &buffer_queue();
+    }
+  }
+
+  /// Takes from rank 0 whatever any rank has written, and then applies all ranks' updates.
+  void synchronise() {
+    if (!entries_.empty()) {
+      std::vector<double> updates = take_updates();
+      fetch_written(0);
+      accept();
+      apply_in_order(all_gather(updates));
+      settle();
+    }
+  }
+
+  /// Makes them ordinary buffers again, without touching the modules, which may be gone.
+  void detach() {
+    std::erase_if(buffer_queue().updates, [&](const BufferUpdate& update) {
+      const bool mine = std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+        return &Access::values(entry.known) == &Access::values(update.buffer);
+      });
+      if (mine) {
+        update.apply();
+      }
+      return mine;
+    });
+    for (const Entry& entry : std::exchange(entries_, {})) {
+      Access::values(entry.known).update_queue = nullptr;
+    }
+  }
+
+ private:
+  struct Entry {
+    std::string name;
+    Tensor* tensor;   ///< The module's member, to which forward may assign.
+    Tensor original;  ///< What that was when the model was sharded.
+    Tensor known;     ///< What it was at the last `settle`.
+    std::uint64_t version = 0;
+    Tensor fetched{};
+  };
+
+  /// An update travels as these numbers, and then those of its term.
+  enum Field : std::uint8_t { micro_batch, buffer, first, count, keep, fields };
+
+  /// Only `root` need know the type and the shape.
+  void broadcast(Tensor& tensor, std::size_t root, const std::string& name) {
+    std::string header;
+    if (group_.rank() == root) {
+      header = std::to_string(static_cast<int>(tensor.dtype()));
+      for (const std::size_t size : tensor.shape()) {
+        header += " " + std::to_string(size);
+      }
+    }
+    group_.broadcast_control(header, root, name, caller());
+    if (group_.rank() != root) {
+      std::istringstream words(header);
+      int dtype = 0;
+      words >> dtype;
+      Shape shape;
+      for (std::size_t size = 0; words >> size;) {
+        shape.push_back(size);
+      }
+      tensor = Tensor::empty(shape, static_cast<DType>(dtype));
+    }
+    group_.broadcast(Access::bytes(tensor), tensor.numel(), tensor.dtype(), root, name, caller());
+  }
+
+  /// Takes this model's updates out of the thread's queue.
+  std::vector<double> take_updates() const {
+    std::map<const Values*, std::size_t> numbers;
+    for (std::size_t index = 0; index < entries_.size(); ++index) {
+      numbers[&Access::values(*entries_[index].tensor)] = index;
+    }
+    std::vector<double> packed;
+    std::erase_if(buffer_queue().updates, [&](const BufferUpdate& update) {
+      const auto found = numbers.find(&Access::values(update.buffer));
+      if (found == numbers.end()) {
+        return false;
+      }
+      const Tensor& whole = *entries_[found->second].tensor;
+      const auto offset =
+          static_cast<std::size_t>(Access::bytes(update.buffer) - Access::bytes(whole));
+      for (const std::size_t number : {update.micro_batch, found->second,
+                                       offset / size_of(whole.dtype()), update.term.size()}) {
+        packed.push_back(static_cast<double>(number));
+      }
+      packed.push_back(update.keep);
+      packed.insert(packed.end(), update.term.begin(), update.term.end());
+      return true;
+    });
+    return packed;
+  }
+
+  /// Every rank's numbers, one rank's after the other's.
+  std::vector<double> all_gather(const std::vector<double>& mine) {
+    const std::string label = "the updates of the buffers";
+    std::vector<std::int64_t> sizes(group_.size(), 0);
+    sizes[group_.rank()] = std::ssize(mine);
+    group_.all_reduce_control(sizes, Op::sum, label, caller());
+    std::vector<Range> bounds;
+    std::size_t total = 0;
+    for (const std::int64_t size : sizes) {
+      bounds.push_back({total, total + static_cast<std::size_t>(size)});
+      total = bounds.back().end;
+    }
+    std::vector<double> all(total);
+    if (total > 0) {
+      double* place = all.data() + bounds[group_.rank()].begin;
+      std::copy(mine.begin(), mine.end(), place);
+      group_.all_gather(std::array{Group::Gathered{place, all.data(), bounds}}, DType::float64,
+                        label, caller());
+    }
+    return all;
+  }
+
+  void apply_in_order(const std::vector<double>& packed) const {
+    std::multimap<std::size_t, BufferUpdate> updates;  // Keeps each micro-batch's in their order.
+    for (const double* next = packed.data(); next != packed.data() + packed.size();) {
+      const auto field = [&](Field name) { return static_cast<std::size_t>(next[name]); };
+      const Tensor& whole = *entries_.at(field(buffer)).tensor;
+      const double* end = next + fields + field(count);
+      updates.emplace(field(micro_batch),
+                      BufferUpdate{Access::view(whole, field(first), {field(count)}),
+                                   field(micro_batch),
+                                   next[keep],
+                                   {next + fields, end}});
+      next = end;
+    }
+    for (const auto& entry : updates) {
+      entry.second.apply();
+    }
+  }
+
+  Group& group_;
+  std::vector<Entry> entries_;
+  bool written_by_forward_ = false;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+// Forward writes down where each call of a unit begins and ends among the nodes of the graph, and
+// backward reads that from the end. So backward unshards exactly what forward did, in the opposite
+// order, on every rank, whichever parameters each rank happened to use inside a unit. The log can
+// hold many forward passes at once, and each backward pass takes only its own.
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/range.hpp"
+
+namespace lockstep::detail {
+
+/// The start or the end of one call of a unit.
+struct Mark {
+  std::size_t unit;
+  bool begins_call;    ///< Otherwise it ends one.
+  std::size_t number;  ///< That of the next node to be made.
+};
+
+class CallLog {
+ public:
+  void add(Mark mark) {
+    open_.push_back(mark);
+    depth_ = mark.begins_call ? depth_ + 1 : depth_ - 1;
+    if (depth_ == 0) {
+      calls_.push_back({std::exchange(open_, {})});
+    }
+  }
+
+  /// Removes and returns the marks of the outermost calls that made any of the nodes with these
+  /// sorted `numbers`, or that made no node and lie among them.
+  std::vector<Mark> take(std::span<const std::size_t> numbers) {
+    std::vector<Mark> marks;
+    std::erase_if(calls_, [&](const Call& call) {
+      const Range made = call.nodes();
+      const auto next = std::lower_bound(numbers.begin(), numbers.end(), made.begin);
+      const bool taken = made.empty()
+                             ? numbers.front() <= made.begin && made.end <= numbers.back() + 1
+                             : next != numbers.end() && *next < made.end;
+      if (taken) {
+        marks.insert(marks.end(), call.marks.begin(), call.marks.end());
+      }
+      return taken;
+    });
+    return marks;
+  }
+
+  /// Forgets the calls that began when the next node's number was `first` or more.
+  void forget_from(std::size_t first) {
+    std::erase_if(calls_, [&](const Call& call) { return call.nodes().begin >= first; });
+  }
+
+  /// Forgets the calls that made no node.
+  void forget_empty() {
+    std::erase_if(calls_, [](const Call& call) { return call.nodes().empty(); });
+  }
+
+  /// Keeps the log from growing with calls that no backward follows. A call outlasts the end of one
+  /// step, as a generator's must while its critic is stepped, but not of two.
+  void end_step() {
+    forget_empty();
+    std::erase_if(calls_, [](const Call& call) { return call.outlasted_a_step; });
+    for (Call& call : calls_) {
+      call.outlasted_a_step = true;
+    }
+  }
+
+ private:
+  /// An outermost call, with all those inside it.
+  struct Call {
+    std::vector<Mark> marks;
+    bool outlasted_a_step = false;
+
+    Range nodes() const { return {marks.front().number, marks.back().number}; }
+  };
+
+  std::vector<Call> calls_;
+  std::vector<Mark> open_;  // The marks of the outermost call that has not ended.
+  std::size_t depth_ = 0;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+// How a sharded model talks to the other ranks.
+//
+// A rank with no micro-batch in a round runs no model, yet the others need its shards, and it
+// needs their gradients. So in such a round the busy ranks send a command before each collective,
+// and the idle ranks do as it says.
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "lockstep/comm/group.hpp"
+
+namespace lockstep::detail {
+
+/// One backward pass on each rank that has a micro-batch, and the reduce-scatter of them all.
+struct Round {
+  std::size_t senders = 0;  ///< Ranks from this one up have no gradient to add.
+  bool last = false;        ///< Whether it is known to be the last of its step.
+  double total_weight = 0;  ///< Of all the step's micro-batches. The mean divides by it.
+};
+
+/// What the busy ranks are about to do.
+struct Command {
+  enum class Kind : std::uint8_t { unshard, begin_round, reduce_bucket, done };
+
+  Kind kind = Kind::unshard;
+  std::size_t unit = 0;   ///< For `unshard`.
+  Round round{};          ///< For `begin_round`.
+  std::size_t model = 0;  ///< The number of the sharded model that is to do it.
+};
+
+/// The place in the user's program that the library is working for.
+inline Where caller() {
+  return context().caller.value_or(Where{});
+}
+
+class Channel {
+ public:
+  Channel(Group& group, std::size_t model, bool overlaps)
+      : group_(group), model_(model), overlaps_(overlaps) {}
+
+  Group& group() const { return group_; }
+  /// The number of its model, among those that have been sharded on the group.
+  std::size_t model() const { return model_; }
+  bool overlaps() const { return overlaps_; }
+
+  /// Runs `task` on the helper thread when overlapping, and otherwise here and now.
+  Request start(std::function<void(Group&, Where)> task) {
+    if (overlaps_) {
+      return group_.submit(
+          [task = std::move(task), &group = group_, where = caller()] { task(group, where); });
+    }
+    task(group_, caller());
+    return {};
+  }
+
+  /// Starts a task that has no result. `finish_posted` throws its error, if it has one.
+  void post(std::function<void(Group&, Where)> task) { posted_.push_back(start(std::move(task))); }
+
+  void finish_posted() {
+    for (Request& request : std::exchange(posted_, {})) {
+      request.wait();
+    }
+  }
+
+  /// Waits for the posted tasks without throwing.
+  void abandon_posted() { posted_.clear(); }
+
+  /// Whether this rank is busy while others are idle, and so must send commands.
+  bool& leading() { return leading_; }
+
+  void send(Command command) {
+    if (leading_) {
+      command.model = model_;
+      post([command](Group& group, Where where) { exchange(group, command, where); });
+    }
+  }
+
+  Command receive() { return exchange(group_, {}, caller()); }
+
+ private:
+  /// Idle ranks offer zeros and busy ones all offer the same, so the maximum is the command.
+  static Command exchange(Group& group, const Command& mine, Where where) {
+    const auto word = [](auto value) { return static_cast<std::int64_t>(value); };
+    std::array words{word(mine.kind),
+                     word(mine.unit),
+                     word(mine.round.senders),
+                     word(mine.round.last),
+                     std::bit_cast<std::int64_t>(mine.round.total_weight),
+                     word(mine.model)};
+    group.all_reduce_control(words, Op::max, "the command for idle ranks", where);
+    return {static_cast<Command::Kind>(words[0]),
+            static_cast<std::size_t>(words[1]),
+            {static_cast<std::size_t>(words[2]), words[3] != 0, std::bit_cast<double>(words[4])},
+            static_cast<std::size_t>(words[5])};
+  }
+
+  Group& group_;
+  std::size_t model_;
+  bool overlaps_;
+  bool leading_ = false;
+  std::vector<Request> posted_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,233 @@
+#pragma once
+
+// One step's forward and backward passes, on one thread or on many ranks.
+//
+// A step's micro-batches are cut without regard to the world size W. Round k gives number k * W + r
+// to rank r, and gradients are added in the order of those numbers. That is why any W, or a single
+// thread, gives the same bits.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "lockstep/dist/detail/step_models.hpp"
+#include "lockstep/dist/micro_batch.hpp"
+#include "lockstep/optim/groups.hpp"
+
+namespace lockstep::detail {
+
+/// One thread's way to the mean. Backward adds up weighted gradients, and this divides the sums.
+class LocalMean {
+ public:
+  explicit LocalMean(double total_weight) : total_weight_(total_weight) {}
+
+  /// Precedes each pass. What a parameter held before the step is a mean, so it becomes a sum.
+  void include(const BackwardPass& pass) {
+    for (const std::shared_ptr<Node>& node : pass.leaves()) {
+      if (!node->leaf->place && leaves_.insert(node).second) {
+        Placement::scale_in_place(node->leaf->gradient, total_weight_);
+      }
+    }
+  }
+
+  void divide() const {
+    for (const std::shared_ptr<Node>& node : leaves_) {
+      Placement::scale_in_place(node->leaf->gradient, 1 / total_weight_);
+    }
+  }
+
+ private:
+  double total_weight_;
+  std::unordered_set<std::shared_ptr<Node>> leaves_;
+};
+
+class Step {
+ public:
+  using Loss = std::function<Tensor(const MicroBatch&)>;
+
+  Step(const std::vector<Parameter>& parameters, const std::vector<MicroBatch>& parts,
+       const Loss& loss, bool training)
+      : parameters_(parameters),
+        parts_(parts),
+        loss_(loss),
+        training_(training),
+        models_(parameters),
+        total_weight_(checked_total(parts)),
+        local_mean_(total_weight_) {}
+
+  /// The ZeRO paper's step, up to the update. Returns the weighted mean loss.
+  double run() {
+    models_.begin_step(describe_parts(), training_);
+    const Override queue(buffer_queue(), BufferQueue{.updates = {}, .in_step = true});
+    if (training_) {
+      for (const Parameter& parameter : parameters_) {
+        parameter.zero_grad();
+      }
+    }
+    for (std::size_t first = 0; first < parts_.size(); first += models_.world()) {
+      // Each unit's weights are all-gathered just before its layer runs, and freed after.
+      const Pass pass = forward(first);
+      // They are all-gathered again, and each bucket of gradients is reduce-scattered once
+      // complete.
+      if (training_) {
+        backward(first, pass);
+      }
+      models_.end_round(pass.first_node);
+    }
+    // Each rank now has the sum of its chunk of the gradients, which is all that its update needs.
+    if (training_) {
+      models_.finish_gradients();
+      local_mean_.divide();
+    }
+    models_.fold_buffers();
+    const double mean = mean_loss();
+    context().random.step += training_ ? 1 : 0;
+    return mean;
+  }
+
+ private:
+  /// A forward pass that is waiting for its backward pass. An idle rank's has no loss.
+  struct Pass {
+    std::size_t first_node = 0;
+    Tensor loss{};
+    double value = 0;
+  };
+
+  static std::string describe_part(std::size_t index, const MicroBatch& part) {
+    return "micro-batch " + std::to_string(index) + ": samples " + std::to_string(part.begin) +
+           " to " + std::to_string(part.end) + ", weight " + shortest(part.weight);
+  }
+
+  static double checked_total(const std::vector<MicroBatch>& parts) {
+    double total = 0;
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+      const MicroBatch& part = parts[index];
+      if (part.end < part.begin || !(part.weight >= 0) || std::isinf(part.weight)) {
+        fail(describe_part(index, part),
+             ". The samples must be in order, and the weight finite and not negative");
+      }
+      total += part.weight;
+    }
+    return total;
+  }
+
+  std::string describe_parts() const {
+    std::string lines;
+    for (std::size_t index = 0; models_.world() > 1 && index < parts_.size(); ++index) {
+      lines += describe_part(index, parts_[index]) + "\n";
+    }
+    return lines;
+  }
+
+  bool runs(std::size_t index) const { return index < parts_.size() && parts_[index].weight > 0; }
+
+  /// Those that have something to run in the round that starts with micro-batch `first`.
+  std::vector<std::size_t> busy_ranks(std::size_t first) const {
+    std::vector<std::size_t> ranks;
+    for (std::size_t rank = 0; rank < models_.world(); ++rank) {
+      if (runs(first + rank)) {
+        ranks.push_back(rank);
+      }
+    }
+    return ranks;
+  }
+
+  Pass forward(std::size_t first) {
+    const std::size_t mine = first + models_.rank();
+    const std::vector<std::size_t> busy = busy_ranks(first);
+    Pass pass{graph().next_number};
+    const auto work = [&] { run_loss(mine, pass); };
+    const bool at_once = !models_.takes_turns();
+    if (at_once) {
+      models_.run_on(busy, work);
+    }
+    if (!at_once || models_.notice_written_buffers()) {
+      // Forward writes to a buffer, so each rank must start from what the one before it left. If
+      // that has only now come to light, the first rank's pass stands, and the others' are redone.
+      if (at_once && runs(mine) && models_.rank() != busy.front()) {
+        pass.loss = {};
+        models_.forget_pass(pass.first_node, mine);
+      }
+      for (const std::size_t rank : busy) {
+        if (!at_once || rank != busy.front()) {
+          models_.run_on({rank}, work);
+        }
+        models_.pass_buffers_on(rank, /*backward_to_come=*/runs(mine) && models_.rank() <= rank);
+      }
+    }
+    if (runs(mine)) {
+      losses_.add(parts_[mine].weight * pass.value);
+    }
+    return pass;
+  }
+
+  /// Tells dropout which samples it is masking, for as long as it exists.
+  struct Sampling {
+    Sampling(std::size_t index, const MicroBatch& part)
+        : samples(context().samples, {part.begin, part.end}),
+          number(context().micro_batch, index) {}
+
+    Override<Range> samples;
+    Override<std::size_t> number;
+    Override<std::uint64_t> site{context().random.site, 0};
+  };
+
+  void run_loss(std::size_t index, Pass& pass) {
+    const Sampling sampling(index, parts_[index]);
+    const std::list<CallBracket> roots = models_.enter_models();
+    const Timed timed(Activity::compute, "forward");
+    pass.loss = loss_(parts_[index]);
+    pass.value = pass.loss.item();
+    drew_masks_ = drew_masks_ || context().random.site > 0;
+  }
+
+  void backward(std::size_t first, const Pass& pass) {
+    const std::size_t mine = first + models_.rank();
+    const std::vector<std::size_t> busy = busy_ranks(first);
+    models_.run_on(busy, [&] {
+      std::size_t next = first + models_.world();
+      while (next < parts_.size() && !runs(next)) {
+        ++next;
+      }
+      const Round round{
+          .senders = busy.back() + 1, .last = !runs(next), .total_weight = total_weight_};
+      if (!pass.loss.requires_grad()) {
+        models_.reduce_without_backward(round);
+        return;
+      }
+      const Sampling sampling(mine, parts_[mine]);
+      const Timed timed(Activity::compute, "backward");
+      BackwardPass backward_pass(pass.loss, parts_[mine].weight);
+      backward_pass.require_history();
+      if (models_.alone()) {
+        local_mean_.include(backward_pass);
+      }
+      backward_pass.run(models_.begin_round(backward_pass, round));
+    });
+  }
+
+  double mean_loss() {
+    models_.end_step(losses_, drew_masks_);
+    return total_weight_ > 0 ? losses_.value() / total_weight_ : 0;
+  }
+
+  const std::vector<Parameter>& parameters_;
+  const std::vector<MicroBatch>& parts_;
+  const Loss& loss_;
+  bool training_;
+  StepModels models_;
+  double total_weight_;
+  LocalMean local_mean_;
+  ExactSum losses_;
+  bool drew_masks_ = false;
+};
+
+}  // namespace lockstep::detail

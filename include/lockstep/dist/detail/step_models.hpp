@@ -1,0 +1,249 @@
+#pragma once
+
+// The sharded models that take part in one step. Its own are those whose parameters were passed to
+// `accumulate` or `evaluate`. The loss function may also call any other model of their group, such
+// as a teacher or a critic. On one thread there are none, and all this does next to nothing.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/dist/detail/registry.hpp"
+
+namespace lockstep::detail {
+
+class StepModels {
+ public:
+  using Models = std::vector<std::shared_ptr<ShardState>>;
+
+  explicit StepModels(const std::vector<Parameter>& parameters) {
+    const Parameter* unsharded = nullptr;
+    for (const Parameter& parameter : parameters) {
+      const std::shared_ptr<ShardState> model = shard_state_of(parameter);
+      if (!model) {
+        unsharded = parameter.frozen() ? unsharded : &parameter;
+      } else if (!is_own(model)) {
+        if (!alone() && &model->group() != &group()) {
+          fail("parameter ", parameter.name(), " is sharded over other ranks than the rest");
+        }
+        own_.push_back(model);
+      }
+    }
+    if (!alone() && unsharded != nullptr) {
+      fail("parameter ", unsharded->name(), " is not sharded, as the others are, so its gradient ",
+           "would not be averaged over the ranks. Shard it too, or freeze it");
+    }
+    all_ = alone() ? Models{} : Registry::of(group()).models();
+  }
+
+  bool alone() const { return own_.empty(); }
+  std::size_t world() const { return alone() ? 1 : group().size(); }
+  std::size_t rank() const { return alone() ? 0 : group().rank(); }
+
+  /// Ends whatever was being done by hand, and checks that all ranks have these micro-batches.
+  void begin_step(std::string micro_batches, bool training) {
+    training_ = training;
+    for (const auto& model : all_) {
+      // Idle ranks hear of each all-gather as it starts, so none may have started before the step.
+      model->scheduler().clean_up();
+      if (training && model->phase() == Phase::accumulating) {
+        model->finish_gradients();
+      }
+      model->buffers().synchronise();
+      takes_turns_ = takes_turns_ || (training && model->buffers().written_by_forward());
+    }
+    if (!alone()) {
+      own_.front()->channel().post(
+          [lines = std::move(micro_batches) + describe_modes()](Group& group, Where where) {
+            group.agree_on("the step's micro-batches and modes", lines, where);
+          });
+    }
+  }
+
+  /// Runs `work` on the `busy` ranks, while the others take part in the collectives that it makes.
+  void run_on(const std::vector<std::size_t>& busy, const std::function<void()>& work) const {
+    if (std::find(busy.begin(), busy.end(), rank()) != busy.end()) {
+      lead(work, busy.size() < world());
+    } else if (!busy.empty()) {
+      follow();
+    }
+  }
+
+  /// Makes a call of each of the step's own models last as long as the result.
+  std::list<CallBracket> enter_models() const {
+    std::list<CallBracket> calls;
+    for (const auto& model : own_) {
+      calls.emplace_back(model->root_hook());
+    }
+    return calls;
+  }
+
+  /// Begins `round` in the step's own models, and in each other that `pass` goes through. Returns
+  /// all that must follow the pass.
+  std::vector<std::shared_ptr<Observer>> begin_round(const BackwardPass& pass, Round round) const {
+    std::vector<std::shared_ptr<Observer>> following;
+    for (const std::weak_ptr<Observer>& entry : graph().observers) {
+      std::shared_ptr<Observer> observer = entry.lock();
+      const auto model = std::find_if(all_.begin(), all_.end(), [&](const auto& candidate) {
+        return &candidate->scheduler() == observer.get();
+      });
+      if (model == all_.end()) {
+        if (observer && observer->begin_backward(pass.numbers())) {
+          following.push_back(std::move(observer));
+        }
+      } else if ((*model)->scheduler().load_calls(pass.numbers()) || is_own(*model)) {
+        (*model)->scheduler().begin_round(round);
+        following.push_back(std::move(observer));
+      }
+    }
+    return following;
+  }
+
+  /// For a loss that depends on no parameter.
+  void reduce_without_backward(Round round) const {
+    for (const auto& model : own_) {
+      model->scheduler().reduce_without_backward(round);
+    }
+  }
+
+  /// Whether forward writes to buffers, so that the ranks must run it one after the other.
+  bool takes_turns() const { return takes_turns_; }
+
+  /// Follows a forward pass that all ranks ran at once. Returns whether it wrote to any buffer.
+  bool notice_written_buffers() {
+    for (const auto& model : all_) {
+      if (!model->buffers().written().empty()) {
+        takes_turns_ = true;
+        model->buffers().written_by_forward() |= training_;
+      }
+    }
+    return takes_turns_;
+  }
+
+  /// Gives all ranks the buffers as rank `from`'s forward pass left them. One whose backward pass
+  /// is still to come keeps its own until `end_round`.
+  void pass_buffers_on(std::size_t from, bool backward_to_come) const {
+    for (const auto& model : all_) {
+      model->buffers().fetch_written(from);
+      if (!backward_to_come) {
+        model->buffers().accept();
+      }
+    }
+  }
+
+  /// Undoes the bookkeeping of a forward pass that is to be run again.
+  void forget_pass(std::size_t first_node, std::size_t micro_batch) const {
+    for (const auto& model : all_) {
+      model->scheduler().log().forget_from(first_node);
+    }
+    std::erase_if(buffer_queue().updates,
+                  [&](const BufferUpdate& update) { return update.micro_batch == micro_batch; });
+  }
+
+  void end_round(std::size_t first_node) const {
+    for (const auto& model : all_) {
+      model->scheduler().log().forget_from(first_node);
+      model->buffers().settle();
+    }
+  }
+
+  void finish_gradients() const {
+    for (const auto& model : all_) {
+      if (model->phase() == Phase::accumulating) {
+        model->finish_gradients();
+      }
+    }
+  }
+
+  /// Applies the step's calls of `update_buffer`: all ranks' in a sharded model, else this
+  /// thread's.
+  void fold_buffers() const {
+    for (const auto& model : all_) {
+      model->buffers().synchronise();
+    }
+    for (const BufferUpdate& update : std::exchange(buffer_queue().updates, {})) {
+      update.apply();
+    }
+  }
+
+  /// Adds up the ranks' `losses`. If any rank `drew_masks`, all must have had the same seed.
+  void end_step(ExactSum& losses, bool drew_masks) const {
+    if (alone()) {
+      return;
+    }
+    for (const auto& model : all_) {
+      model->channel().finish_posted();
+    }
+    std::vector<std::int64_t> words(losses.words().begin(), losses.words().end());
+    words.push_back(drew_masks ? 1 : 0);
+    group().all_reduce_control(words, Op::sum, "the mean loss", caller());
+    std::copy(words.begin(), words.end() - 1, losses.words().begin());
+    if (words.back() != 0) {
+      const RandomState& random = context().random;
+      group().agree_on(
+          "dropout's seed (call manual_seed alike on all ranks, or before sharding)",
+          "seed " + std::to_string(random.seed) + ", step " + std::to_string(random.step),
+          caller());
+    }
+  }
+
+ private:
+  Group& group() const { return own_.front()->group(); }
+
+  bool is_own(const std::shared_ptr<ShardState>& model) const {
+    return std::find(own_.begin(), own_.end(), model) != own_.end();
+  }
+
+  std::string describe_modes() const {
+    std::string lines;
+    for (const auto& model : all_) {
+      for (const auto& [path, module] : model->modules()) {
+        lines +=
+            module->training() ? "" : (path.empty() ? "the model" : path) + " is in eval mode\n";
+      }
+    }
+    return lines;
+  }
+
+  void lead(const std::function<void()>& work, bool any_idle) const {
+    std::list<Override<bool>> leading;
+    for (const auto& model : all_) {
+      leading.emplace_back(model->channel().leading(), any_idle);
+    }
+    work();
+    for (const auto& model : all_) {
+      model->scheduler().clean_up();
+    }
+    if (!alone()) {
+      own_.front()->channel().send({.kind = Command::Kind::done});
+    }
+  }
+
+  void follow() const {
+    Channel& channel = own_.front()->channel();
+    for (Command command = channel.receive(); command.kind != Command::Kind::done;
+         command = channel.receive()) {
+      const auto model = std::find_if(all_.begin(), all_.end(), [&](const auto& candidate) {
+        return candidate->channel().model() == command.model;
+      });
+      if (model == all_.end()) {
+        fail("other ranks are calling sharded model ", command.model + 1, ", which rank ", rank(),
+             " has destroyed. Keep it on every rank for as long as any uses it");
+      }
+      (*model)->scheduler().obey(command);
+    }
+  }
+
+  Models own_;
+  Models all_;
+  bool training_ = false;
+  bool takes_turns_ = false;
+};
+
+}  // namespace lockstep::detail

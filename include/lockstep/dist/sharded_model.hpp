@@ -1,0 +1,90 @@
+#pragma once
+
+#include <memory>
+
+#include "lockstep/comm/comm.hpp"
+#include "lockstep/dist/detail/setup.hpp"
+#include "lockstep/dist/options.hpp"
+
+namespace lockstep {
+
+/// A model whose training is shared between ranks. It is a module around the user's, with the same
+/// parameters, and any ordinary optimizer steps them. Every rank must make the same calls.
+///
+/// The model stays sharded while this, or an optimizer made on it, exists. After that it is an
+/// ordinary model again, with the weights that training gave it.
+class ShardedModel : public Module {
+ public:
+  /// Gives every rank its share of rank 0's model. `model` must outlive this and its optimizers.
+  template <class Backend>
+  ShardedModel(Module& model, Comm<Backend>& comm, const Sharding& sharding = {},
+               detail::Where where = {})
+      : ShardedModel(model, comm.group(), {.stage = sharding.stage, .options = sharding.options},
+                     where) {}
+
+  Tensor forward(const Tensor& input) override { return model_(input); }
+
+  /// Ends a step that is written by hand: the gradients become the mean over the ranks. Most of the
+  /// work has been done during backward. After `accumulate`, none is left.
+  void sync_grads(detail::Where where = {}) {
+    const detail::Caller caller(where);
+    state().sync_grads();
+  }
+
+  /// Makes usable, until the next step, the parameters that no layer gathers for itself.
+  void gather(detail::Where where = {}) {
+    const detail::Caller caller(where);
+    state().gather();
+  }
+
+  /// A whole copy of a parameter at full precision.
+  Tensor weights(const Parameter& parameter, detail::Where where = {}) const {
+    const detail::Caller caller(where);
+    return detail::whole_copy(parameter);
+  }
+
+  /// What this rank holds now of the weights, their gradients and, as `optimizer`, their master
+  /// copy.
+  MemoryBytes memory_bytes() const {
+    MemoryBytes total;
+    state().count(parameters(), total);
+    return total;
+  }
+
+  /// Ends the sharding now, and leaves every rank with the whole model.
+  void unshard(detail::Where where = {}) {
+    const detail::Caller caller(where);
+    detail::Registry::of(state().group()).unshard(*state_);
+  }
+
+ protected:
+  ShardedModel(Module& model, detail::Group& group, const detail::Policy& policy,
+               detail::Where where)
+      : model_(model) {
+    add_module("", std::shared_ptr<Module>(std::shared_ptr<Module>(), &model));  // Not owned.
+    const detail::Caller caller(where);
+    state_ = detail::shard_units(detail::find_units(model), group, policy);
+  }
+
+ private:
+  detail::ShardState& state() const {
+    if (!state_->attached()) {
+      detail::fail("this model is no longer sharded, since unshard() was called or its ranks have ",
+                   "ended. Use it as an ordinary model, or shard it again");
+    }
+    return *state_;
+  }
+
+  Module& model_;
+  std::shared_ptr<detail::ShardState> state_;
+};
+
+///     ShardedModel sharded = shard(model, comm, {.stage = 3});
+///     AdamW optimizer(sharded, {.lr = 3e-4});
+template <class Backend>
+[[nodiscard]] ShardedModel shard(Module& model, Comm<Backend>& comm, const Sharding& sharding = {},
+                                 detail::Where where = {}) {
+  return ShardedModel(model, comm, sharding, where);
+}
+
+}  // namespace lockstep
