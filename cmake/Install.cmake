@@ -4,7 +4,8 @@ include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_DATADIR}/cmake/lockstep)
 
-install(DIRECTORY include/lockstep TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
+install(DIRECTORY include/lockstep TYPE INCLUDE
+  FILES_MATCHING PATTERN *.hpp PATTERN *.inc PATTERN *.cpp)
 install(TARGETS lockstep EXPORT lockstepTargets)
 install(EXPORT lockstepTargets NAMESPACE lockstep:: DESTINATION ${package_folder})
 # Before 1.0, a minor version may change the interface.

@@ -1,6 +1,7 @@
 # Flags for this project's own programs. None of them reaches a consumer of the library.
 
-option(LOCKSTEP_NATIVE "Optimise the project's programs for this CPU" ON)
+option(LOCKSTEP_NATIVE "Build the project's programs for this CPU alone" OFF)
+option(LOCKSTEP_COMPILED "Link the project's programs to lockstep::compiled" ON)
 option(LOCKSTEP_WERROR "Treat warnings in the project's programs as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers for the project's programs, as for -fsanitize=")
 # In this form the value can also stand inside a generator expression.
@@ -16,16 +17,22 @@ endif()
 add_library(lockstep_flags INTERFACE)
 target_compile_features(lockstep_flags INTERFACE cxx_std_20)
 target_compile_options(lockstep_flags INTERFACE -Wall -Wextra -Wpedantic -Wshadow)
+if(LOCKSTEP_COMPILED)
+  target_link_libraries(lockstep_flags INTERFACE lockstep::compiled)
+endif()
 if(LOCKSTEP_NATIVE)
   target_compile_options(lockstep_flags INTERFACE -march=native)
 endif()
 if(LOCKSTEP_WERROR)
   target_compile_options(lockstep_flags INTERFACE -Werror)
+  target_compile_options(lockstep_compiled PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Werror)
 endif()
 # Optimising code that is full of checks takes longer than it saves in a test run.
 if(LOCKSTEP_SANITIZE)
   target_compile_options(lockstep_flags INTERFACE
     -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O0 -g1 -UNDEBUG)
+  target_compile_options(lockstep_compiled PRIVATE
+    -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   target_link_options(lockstep_flags INTERFACE -fsanitize=${LOCKSTEP_SANITIZE})
 endif()
 

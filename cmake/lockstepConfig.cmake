@@ -1,4 +1,4 @@
-# What find_package(lockstep) reads. The components are io, unicode, records and mpi.
+# What find_package(lockstep) reads. The components are compiled, io, unicode, records and mpi.
 
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
@@ -17,7 +17,7 @@ foreach(_lockstep_part IN LISTS lockstep_FIND_COMPONENTS)
     if(lockstep_FIND_REQUIRED_${_lockstep_part})
       set(lockstep_FOUND FALSE)
       string(CONCAT lockstep_NOT_FOUND_MESSAGE
-        "The component ${_lockstep_part} is not available. Lockstep has io, which needs "
+        "The component ${_lockstep_part} is not available. Lockstep has compiled; io, which needs "
         "nlohmann/json, PCRE2 and xxHash; unicode, which needs those and utf8proc; records, which "
         "needs those of io, libcsv and zlib; and mpi, which needs an MPI library.")
     endif()

@@ -8,11 +8,17 @@ function(lockstep_benchmark name)
   add_dependencies(benchmarks benchmark_${name})
 endfunction()
 
+# The peak and Eigen's product need this CPU's instructions at compile time.
+set(native -march=native -ffp-contract=fast
+  $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mprefer-vector-width=512>)
+
 lockstep_benchmark(peak lockstep::lockstep)
+target_compile_options(benchmark_peak PRIVATE ${native})
 
 find_package(OpenBLAS QUIET NO_MODULE)
 if(OpenBLAS_FOUND)
   lockstep_benchmark(gemm lockstep::lockstep ${OpenBLAS_LIBRARIES})
+  target_compile_options(benchmark_gemm PRIVATE ${native})
   target_include_directories(benchmark_gemm SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 endif()
 

@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/core/eigen.hpp"
 #include "lockstep/kernels/noise.hpp"
 #include "measure.hpp"
 
@@ -97,8 +98,10 @@ class Table {
       };
     };
     const auto rounds = static_cast<std::size_t>(std::clamp(peak_ * 0.1 / flops, 5.0, 21.0));
-    const auto times = benchmark::time_in_turns(
-        {sample(lockstep::detail::gemm<float>), sample(by_openblas), sample(by_eigen)}, rounds);
+    const auto times =
+        benchmark::time_in_turns({sample([](const Product& product) { gemm(product); }),
+                                  sample(by_openblas), sample(by_eigen)},
+                                 rounds);
 
     std::printf("%-26s %5zu %5zu %5zu", name.c_str(), shape.m, shape.n, shape.k);
     const double work = flops * static_cast<double>(calls);
@@ -175,6 +178,7 @@ std::vector<Workload> chosen_workloads(const std::vector<std::string_view>& name
 int main(int argc, char** argv) try {
   const std::vector<Workload> chosen = chosen_workloads({argv + 1, argv + argc});
   openblas_set_num_threads(1);
+  lockstep::set_num_threads(1);
   Table table;
   for (const Workload& workload : chosen) {
     const std::size_t width = workload.width;

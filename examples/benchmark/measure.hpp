@@ -10,7 +10,7 @@
 #include <functional>
 #include <vector>
 
-#include "lockstep/kernels/vec.hpp"
+#include "lockstep/core/simd.hpp"
 
 namespace benchmark {
 
@@ -60,35 +60,47 @@ inline std::vector<Summary> time_in_turns(const std::vector<std::function<void()
   return summaries;
 }
 
-/// One core's float32 operations a second when it does nothing but independent multiply-adds.
+/// One core's float32 operations a second when it does nothing but independent multiply-adds. It
+/// must be compiled for this CPU, and with contraction on.
 inline double measure_peak_flops() {
-  using namespace lockstep::detail;
+#if defined(__AVX512F__)
+  constexpr std::size_t lanes = 16;
+#elif defined(__AVX__)
+  constexpr std::size_t lanes = 8;
+#else
+  constexpr std::size_t lanes = 4;
+#endif
+  using Floats = lockstep::detail::VectorOf<float, lanes>::Type;
   constexpr std::size_t chains = 12;  // Enough to hide the latency, and few enough for registers.
   constexpr std::size_t steps = 2'000'000;
   volatile float opaque = 0.5F;  // Keeps the compiler from working the answer out, or dropping it.
   const auto run = [&] {
-    const Vec<float> growth = splat<float>(opaque * 1e-6F);
-    Vec<float> values[chains];
+    const Floats growth = Floats{} + opaque * 1e-6F;
+    Floats values[chains];
 #pragma GCC unroll 12
     for (std::size_t chain = 0; chain < chains; ++chain) {
-      values[chain] = splat<float>(opaque);
+      values[chain] = Floats{} + opaque;
     }
     for (std::size_t step = 0; step < steps; ++step) {
 #pragma GCC unroll 12
       for (std::size_t chain = 0; chain < chains; ++chain) {
-        values[chain] = fma(values[chain], growth, values[chain]);
+        values[chain] = values[chain] * growth + values[chain];
       }
     }
+    Floats total{};
 #pragma GCC unroll 12
     for (std::size_t chain = 0; chain < chains; ++chain) {
-      opaque = std::min(sum_lanes(values[chain]), 0.5F);
+      total += values[chain];
+    }
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      opaque = std::min(float{total[lane]}, 0.5F);
     }
   };
   double best = seconds_of(run);
   for (int repeat = 0; repeat < 20; ++repeat) {
     best = std::min(best, seconds_of(run));
   }
-  return 2.0 * lanes<float> * chains * steps / best;
+  return 2.0 * lanes * chains * steps / best;
 }
 
 }  // namespace benchmark

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <vector>
 
@@ -57,6 +58,12 @@ double distance(const std::vector<T>& actual, const std::vector<U>& expected) {
   return worst;
 }
 
+template <class T>
+bool same_bytes(const std::vector<T>& left, const std::vector<T>& right) {
+  return left.size() == right.size() &&
+         (left.empty() || std::memcmp(left.data(), right.data(), left.size() * sizeof(T)) == 0);
+}
+
 inline double dot(const Doubles& left, const Doubles& right) {
   double total = 0;
   for (std::size_t index = 0; index < left.size(); ++index) {
@@ -79,6 +86,19 @@ inline Doubles plain_softmax(Doubles values, std::size_t width) {
     std::for_each(row, row + width, [&](double& value) { value /= total; });
   }
   return values;
+}
+
+/// Whether `run()` returns the same bytes at 2, 3 and 7 threads as at one.
+template <class Run>
+bool same_at_any_threads(const Run& run) {
+  const lockstep::detail::Override threads(lockstep::detail::context().threads, std::size_t{1});
+  const auto alone = run();
+  bool same = true;
+  for (const std::size_t count : {2, 3, 7}) {
+    lockstep::detail::context().threads = count;
+    same = same && same_bytes(run(), alone);
+  }
+  return same;
 }
 
 /// The most working space that `work()` holds.

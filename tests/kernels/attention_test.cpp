@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/arrays.hpp"
+#include "lockstep/kernels/noise.hpp"
 #include "support/catch.hpp"
 
 namespace kernel_tests {
@@ -14,6 +15,7 @@ using namespace lockstep::detail;
 /// take the first rows.
 struct PackedLayout {
   AttentionShape shape;
+  Doubles mask{};  ///< [queries, keys], or none
   std::size_t width = shape.heads * shape.head_size;
   std::size_t key_width = shape.key_heads * shape.head_size;
   std::size_t stride = width + 2 * key_width + 1;
@@ -51,6 +53,14 @@ Doubles plain_attention(const PackedLayout& layout, const Doubles& packed) {
     for (std::size_t key = 0; key < scores.size(); ++key) {
       const double* k = input.k.head(sample, key_column).row(key);
       scores[key] = shape.scale * std::inner_product(q, q + shape.head_size, k, 0.0);
+      scores[key] += layout.mask.empty() ? 0 : layout.mask[query * shape.keys + key];
+      if (shape.first_keys != nullptr &&
+          static_cast<int>(key) < shape.first_keys[sample * shape.queries + query]) {
+        scores[key] = -infinity<double>;
+      }
+    }
+    if (*std::max_element(scores.begin(), scores.end()) == -infinity<double>) {
+      continue;
     }
     const Doubles weights = plain_softmax(scores, scores.size());
     for (std::size_t key = 0; key < scores.size(); ++key) {
@@ -79,18 +89,21 @@ struct AttentionRun {
     const AttentionShape& shape = layout.shape;
     const Qkv<const T> qkv = layout.split<const T>(input.data());
     std::vector<T> log_totals(shape.batch * shape.heads * shape.queries);
-    attention_forward(shape, qkv, layout.output(output.data()), log_totals.data());
+    const std::vector<T> terms(layout.mask.begin(), layout.mask.end());
+    const ScoreMask<T> mask{terms.empty() ? nullptr : terms.data(), 0, 0, shape.keys};
+    attention_forward(shape, qkv, layout.output(output.data()), log_totals.data(), mask);
     attention_backward(shape, qkv, layout.output<const T>(output.data()), log_totals.data(),
-                       layout.output<const T>(output_grad.data()), layout.split(input_grad.data()));
+                       layout.output<const T>(output_grad.data()), layout.split(input_grad.data()),
+                       mask);
     std::replace(input_grad.begin(), input_grad.end(), T{7}, T{0});
   }
 };
 
 /// The gradient is checked along random directions, which is far cheaper than along every axis.
 template <class T>
-void check_attention(const AttentionShape& shape) {
+void check_attention(const AttentionShape& shape, const Doubles& mask = {}) {
   CAPTURE(shape.queries, shape.keys, shape.head_size, shape.causal, shape.dropout.probability);
-  const PackedLayout layout{shape};
+  const PackedLayout layout{shape, mask};
   const AttentionRun<T> run(layout);
   CHECK(distance(run.output, plain_attention(layout, widened(run.input))) <= tolerance<T>);
 
@@ -136,12 +149,55 @@ TEST_CASE("attention is not misled by huge scores") {
   CHECK(std::isfinite(dot(widened(run.input_grad), widened(run.input_grad))));
 }
 
-TEST_CASE("attention takes the working space that it says, which is linear in the context") {
-  const PackedLayout layout{{2, 70, 70, 2, 1, 8}};
-  CHECK(peak_bytes([&] { const AttentionRun<float> run(layout); }) ==
-        attention_scratch_bytes<float>(layout.shape));
-  CHECK(attention_scratch_bytes<float>({1, 10240, 10240, 1, 1, 64}) <=
-        10 * attention_scratch_bytes<float>({1, 1024, 1024, 1, 1, 64}));
+/// Documents of `length` positions, or else a sliding window of that many.
+std::vector<int> first_keys(const AttentionShape& shape, std::size_t length, bool documents) {
+  std::vector<int> firsts;
+  for (std::size_t row = 0; row < shape.batch * shape.queries; ++row) {
+    const std::size_t own = shape.keys - shape.queries + row % shape.queries;
+    const std::size_t span = length + row / shape.queries;
+    firsts.push_back(static_cast<int>(own - (documents ? own % span : std::min(own, span - 1))));
+  }
+  return firsts;
+}
+
+TEMPLATE_TEST_CASE("attention sees no key before a query's first", "", float, double) {
+  const bool documents = GENERATE(false, true);
+  for (AttentionShape shape : std::vector<AttentionShape>{
+           {2, 70, 70, 1, 1, 3, 0.5, true, {0.2}}, {1, 90, AttentionShape::chunk + 30, 1, 1, 2}}) {
+    const std::vector<int> firsts = first_keys(shape, shape.keys / 11, documents);
+    shape.first_keys = firsts.data();
+    check_attention<TestType>(shape);
+  }
+}
+
+TEMPLATE_TEST_CASE("attention adds a mask, and a query that sees nothing gives zeros", "", float,
+                   double) {
+  constexpr std::size_t keys = AttentionShape::chunk + 9;
+  Doubles mask = widened(noise<float>(7 * keys, 5));
+  std::fill_n(&mask[2 * keys - 20], keys + 40, -infinity<double>);
+  check_attention<TestType>({1, 7, keys, 2, 1, 4, 0.5, GENERATE(false, true)}, mask);
+}
+
+TEST_CASE("attention's bits do not depend on how threads cut it") {
+  for (const std::size_t window : {40, 1000}) {
+    AttentionShape shape{1, 270, 270, 6, 3, 8, 0.3, true, {0.1}};
+    const std::vector<int> firsts = first_keys(shape, window, false);
+    shape.first_keys = firsts.data();
+    CHECK(same_at_any_threads([&] {
+      AttentionRun<float> run({shape});
+      run.output.insert(run.output.end(), run.input_grad.begin(), run.input_grad.end());
+      return run.output;
+    }));
+  }
+  CHECK(attention_parts({1, 1024, 1024, 9, 3, 64}, 64).size() > 64);
+}
+
+TEST_CASE("attention's working space is linear in the context") {
+  const Override threads(context().threads, std::size_t{1});
+  const auto bytes = [](std::size_t length) {
+    return peak_bytes([&] { const AttentionRun<float> run({{1, length, length, 1, 1, 8}}); });
+  };
+  CHECK(bytes(1200) <= 4 * bytes(300));
 }
 
 }  // namespace

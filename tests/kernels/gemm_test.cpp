@@ -1,6 +1,7 @@
 #include "lockstep/kernels/gemm.hpp"
 
 #include "kernels/arrays.hpp"
+#include "lockstep/core/eigen.hpp"
 #include "support/catch.hpp"
 
 namespace kernel_tests {
@@ -93,12 +94,11 @@ void check_sizes(std::size_t m, std::size_t n, std::size_t k) {
 }
 
 TEMPLATE_TEST_CASE("a product is Eigen's for every shape of tile", "", float, double) {
-  constexpr std::size_t step = lanes<TestType>;
-  for (std::size_t m = 1; m <= 2 * tile_rows + 1; ++m) {
-    for (std::size_t n = step; n <= panel_width<TestType> + step; n += step) {
+  constexpr std::size_t step = 64 / sizeof(TestType);
+  for (const std::size_t m : {1, 2, 5, 6, 7, 13}) {
+    for (std::size_t n = step / 2; n <= 5 * step; n += step / 2) {
       check_sizes<TestType>(m, n - 1, step + 1);
-      check_sizes<TestType>(m, n, 2 * step);
-      check_sizes<TestType>(m, n + 1, 3);
+      check_sizes<TestType>(m, n, m % 2 == 0 ? 2 * step : 3);
     }
   }
 }
@@ -115,16 +115,15 @@ TEMPLATE_TEST_CASE("a product may have sizes of 0 and 1", "", float, double) {
 
 TEMPLATE_TEST_CASE("a product is Eigen's around the edges of its blocks", "", float, double) {
   using Blocks = Blocking<TestType>;
-  constexpr std::size_t depth = Blocks::modest.depth;
-  constexpr std::size_t columns = Blocks::modest.bytes / sizeof(TestType) / depth;
-  for (const std::size_t past : {0, 1, 2}) {
+  constexpr std::size_t depth = Blocks::most_depth;
+  constexpr std::size_t columns = Blocks::most_bytes / sizeof(TestType) / depth;
+  for (const std::size_t past : {1, 2}) {
     check_sizes<TestType>(Blocks::most_rows - 1 + past, 5, 9);
     check_sizes<TestType>(7, 19, depth - 1 + past);
-    check_sizes<TestType>(7, columns - 1 + past, depth);
+    checked_product<TestType>({2, columns - 1 + past, depth, past == 1});
   }
-  check_sizes<TestType>(7, 2 * columns + 3, 2 * depth + 5);
-  check_sizes<TestType>(7, depth + 19, depth + 5);
-  check_sizes<TestType>(Blocks::tall + 1, 5, Blocks::large.depth + 1);
+  checked_product<TestType>({7, 2 * columns + 3, depth + 5, false, true, true, true});
+  checked_product<TestType>({7, depth + 19, 2 * depth + 5, true});
 }
 
 TEMPLATE_TEST_CASE("a product's bits do not depend on addresses or strides", "", float, double) {
@@ -139,7 +138,23 @@ TEMPLATE_TEST_CASE("a product's bits do not depend on addresses or strides", "",
   }
 }
 
+TEST_CASE("a product's bits do not depend on the threads") {
+  const std::vector<float> values = noise<float>(std::size_t{400} * 210, 1);
+  for (const std::size_t m : {1, 7, 37, 200}) {
+    for (int form = 0; form < 4; ++form) {
+      const Factor<float> a{values.data(), form / 2 == 1 ? m : 400, form / 2 == 1};
+      const Factor<float> b{values.data(), form % 2 == 1 ? 400U : 210U, form % 2 == 1};
+      CHECK(same_at_any_threads([&] {
+        std::vector<float> c(m * 210, 1);
+        gemm<float>({m, 210, 400, a, b, {c.data(), 210}, true, values.data(), 0.3F});
+        return c;
+      }));
+    }
+  }
+}
+
 TEST_CASE("a product takes the working space that it says") {
+  const Override threads(context().threads, std::size_t{1});
   for (const bool transposed : {false, true}) {
     const auto product = [&] { checked_product<float>({50, 70, 500, transposed}); };
     CHECK(peak_bytes(product) == gemm_scratch_bytes<float>(50, 70, 500, transposed));

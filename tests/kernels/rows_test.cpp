@@ -75,8 +75,8 @@ TEST_CASE("LayerNorm keeps its digits when the mean dwarfs the spread") {
   CHECK(y == std::vector<float>{-1, 1, -1, 1});
 }
 
-template <template <class> class Curve, class T>
-void check_curve(double (*definition)(double)) {
+template <class T>
+void check_curve(Curve curve, double (*definition)(double)) {
   std::vector<T> x = noise<T>(203, 1, 8);
   x.insert(x.end(), {0, 100, -100, 1000, -1000});
   const std::vector<T> dy = noise<T>(x.size(), 2);
@@ -88,19 +88,19 @@ void check_curve(double (*definition)(double)) {
     gradient.push_back(dy[index] * slopes(point, [&] { return definition(point[0]); })[0]);
   }
   std::vector<T> result(x.size());
-  activation_forward<Curve>(x.size(), x.data(), result.data());
+  activation_forward<T>(x.size(), {curve, x.data(), nullptr, result.data()});
   CHECK(distance(result, values) <= tolerance<T>);
-  activation_backward<Curve>(x.size(), x.data(), dy.data(), result.data());
+  activation_backward<T>(x.size(), {curve, x.data()}, {dy.data(), result.data()});
   CHECK(distance(result, gradient) <= slope_tolerance<T>);
 }
 
 TEMPLATE_TEST_CASE("both GELUs and SiLU follow their definitions", "", float, double) {
-  check_curve<GeluErfCurve, TestType>(
-      [](double x) { return x * (1 + std::erf(x / std::sqrt(2))) / 2; });
-  check_curve<GeluTanhCurve, TestType>([](double x) {
+  check_curve<TestType>(Curve::gelu_erf,
+                        [](double x) { return x * (1 + std::erf(x / std::sqrt(2))) / 2; });
+  check_curve<TestType>(Curve::gelu_tanh, [](double x) {
     return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
   });
-  check_curve<SiluCurve, TestType>([](double x) { return x / (1 + std::exp(-x)); });
+  check_curve<TestType>(Curve::silu, [](double x) { return x / (1 + std::exp(-x)); });
 }
 
 TEMPLATE_TEST_CASE("SwiGLU follows its definition", "", float, double) {
@@ -120,8 +120,11 @@ TEMPLATE_TEST_CASE("SwiGLU follows its definition", "", float, double) {
   std::vector<T> y(37);
   std::vector<T> gate_grad(37);
   std::vector<T> up_grad(37);
-  swiglu_forward(37, gate.data(), up.data(), y.data());
-  swiglu_backward(37, gate.data(), up.data(), dy.data(), gate_grad.data(), up_grad.data());
+  std::vector<T> again(37);
+  activation_forward<T>(37, {Curve::silu, gate.data(), up.data(), y.data()});
+  activation_backward<T>(37, {Curve::silu, gate.data(), up.data(), again.data()},
+                         {dy.data(), gate_grad.data(), up_grad.data()});
+  CHECK(again == y);
   CHECK(distance(y, definition()) <= tolerance<T>);
   CHECK(distance(gate_grad, slopes(plain_gate, loss)) <= slope_tolerance<T>);
   CHECK(distance(up_grad, slopes(plain_up, loss)) <= slope_tolerance<T>);
@@ -144,9 +147,9 @@ TEMPLATE_TEST_CASE("softmax and its logarithm follow their definitions", "", flo
   };
   std::vector<T> y = x;
   std::vector<T> dx = dy;
-  (logarithm ? log_softmax_forward<T> : softmax_forward<T>)(3, width, y.data(), y.data());
-  (logarithm ? log_softmax_backward<T> : softmax_backward<T>)(3, width, y.data(), dx.data(),
-                                                              dx.data());
+  (logarithm ? log_softmax_forward<T> : softmax_forward<T, false>)(3, width, y.data(), y.data());
+  (logarithm ? log_softmax_backward<T> : softmax_backward<T, false>)(3, width, y.data(), dx.data(),
+                                                                     dx.data());
   CHECK(distance(y, definition()) <= tolerance<T>);
   CHECK(distance(dx, slopes(plain, [&] { return dot(definition(), widened(dy)); })) <=
         slope_tolerance<T>);
@@ -164,7 +167,7 @@ TEST_CASE("cross-entropy matches a hand calculation and skips the ignored index"
   Doubles logits{0, three, 7, 7, three, 0};  // Probabilities 1/4 and 3/4.
   const std::vector<int> targets{1, -100, 1};
   const auto loss = [&](double* gradient) {
-    return cross_entropy_rows<double, int>(2, {logits.data(), 2}, targets, -100, {gradient, 2});
+    return cross_entropy_rows<double>(2, {logits.data(), 2}, targets, -100, {gradient, 2});
   };
   CHECK(loss(nullptr) == Approx(std::log(4.0 / 3) + std::log(4.0)));
   CHECK(loss(logits.data()) == Approx(std::log(4.0 / 3) + std::log(4.0)));
@@ -174,7 +177,7 @@ TEST_CASE("cross-entropy matches a hand calculation and skips the ignored index"
 TEST_CASE("cross-entropy names a target that is out of range") {
   const Doubles logits{0, 0};
   const std::vector<int> targets{GENERATE(2, -1)};
-  CHECK_THROWS_WITH((cross_entropy_rows<double, int>(2, {logits.data(), 2}, targets, -100, {})),
+  CHECK_THROWS_WITH((cross_entropy_rows<double>(2, {logits.data(), 2}, targets, -100, {})),
                     contains("target " + std::to_string(targets[0]) + " is out of range for 2"));
 }
 
@@ -204,6 +207,38 @@ TEMPLATE_TEST_CASE("rotary positions turn each pair, and backward turns it back"
   rotation.backward = true;
   rotate_pairs<T>(rotation, {y.data(), stride}, {y.data(), stride});
   CHECK(distance(y, x) <= tolerance<T>);
+
+  const std::vector<int> positions{5, 6, 7, 5, 6, 7};
+  rotate_pairs<T>({2, 3, 2, frequencies, 99, false, positions.data(), 2}, {x.data(), stride},
+                  {y.data(), stride});
+  for (std::size_t index = 0; index < y.size(); ++index) {
+    y[index] /= index % stride < 4 * half ? 2 : 1;
+  }
+  CHECK(distance(y, expected) <= tolerance<T>);
+}
+
+TEST_CASE("a norm's gradients are right when many tasks share the rows, at any number of threads") {
+  constexpr std::size_t rows = 700;
+  constexpr std::size_t width = 70;
+  const Doubles x = noise<double>(rows * width, 1);
+  const Doubles dy = noise<double>(rows * width, 2);
+  const Doubles ones(width, 1);
+  const auto gradients = [&] {
+    Doubles all((rows + 2) * width);
+    norm_backward<double>({rows, width, x.data(), ones.data(), nullptr, 0.1}, dy.data(),
+                          {&all[2 * width]}, {all.data()}, {&all[width]});
+    return all;
+  };
+  const Doubles normalised = plain_norm(x, ones, Doubles(width), true);
+  Doubles expected(2 * width);
+  for (std::size_t index = 0; index < x.size(); ++index) {
+    expected[index % width] += dy[index] * normalised[index];
+    expected[width + index % width] += dy[index];
+  }
+  Doubles found = gradients();
+  found.resize(2 * width);
+  CHECK(distance(found, expected) <= 1e-12);
+  CHECK(same_at_any_threads(gradients));
 }
 
 }  // namespace

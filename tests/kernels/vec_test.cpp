@@ -1,7 +1,13 @@
-#include "lockstep/kernels/vec.hpp"
+// The elementwise kernels, the choice of instruction set, and that all sets give the same bits.
+
+#include <functional>
+#include <string>
 
 #include "kernels/arrays.hpp"
-#include "lockstep/kernels/vec_math.hpp"
+#include "lockstep/kernels/activations.hpp"
+#include "lockstep/kernels/broadcast.hpp"
+#include "lockstep/kernels/convert.hpp"
+#include "lockstep/kernels/math.hpp"
 #include "support/catch.hpp"
 
 namespace kernel_tests {
@@ -9,107 +15,190 @@ namespace {
 
 using namespace lockstep::detail;
 
-/// The largest relative error of `ours` between -`reach` and `reach`, in units of T's epsilon.
-template <class T, class Ours>
-double worst_error(double reach, Ours ours, double (*exact)(double)) {
-  double worst = 0;
-  for (const T x : noise<T>(3000, 1, reach)) {
-    const double wanted = exact(double{x});
-    const double error = std::abs(ours(splat(x))[0] / wanted - 1);
-    if (std::isnan(error)) {
-      return infinity<double>;
-    }
-    worst = std::max(worst, error);
+template <class T>
+T value_at(Function function, T x, double exponent = 0) {
+  function_forward(function, exponent, 1, &x, &x);
+  return x;
+}
+
+/// The largest relative error at `points`, in units of T's epsilon.
+template <class T>
+double worst_error(Function function, const std::vector<T>& points,
+                   const std::function<double(double)>& exact, double exponent = 0) {
+  std::vector<T> found(points.size());
+  function_forward(function, exponent, points.size(), points.data(), found.data());
+  Doubles ratios;
+  for (std::size_t index = 0; index < points.size(); ++index) {
+    ratios.push_back(found[index] / exact(points[index]));
   }
-  return worst / std::numeric_limits<T>::epsilon();
+  return distance(ratios, Doubles(points.size(), 1)) / std::numeric_limits<T>::epsilon();
 }
 
-TEMPLATE_TEST_CASE("vectors are as wide as the target's registers", "", float, double) {
-#if defined(__AVX512F__)
-  CHECK(sizeof(Vec<TestType>) == 64);
-#elif defined(__AVX__)
-  CHECK(sizeof(Vec<TestType>) == 32);
-#else
-  CHECK(sizeof(Vec<TestType>) == 16);
-#endif
-}
-
-TEMPLATE_TEST_CASE("exp, tanh and erf agree with the C library to the last digits", "", float,
-                   double) {
+TEMPLATE_TEST_CASE("functions agree with the C library to the last digits", "", float, double) {
   using T = TestType;
   for (const double reach : {1e-20, 1e-3, 1.5, 7.0, sizeof(T) == 4 ? 86.0 : 707.0}) {
     CAPTURE(reach);
-    CHECK(worst_error<T>(
-              reach, [](Vec<T> x) { return exp(x); }, std::exp) <= 2);
-    CHECK(worst_error<T>(
-              reach, [](Vec<T> x) { return tanh(x); }, std::tanh) <= 4);
-    CHECK(worst_error<T>(
-              reach, [](Vec<T> x) { return erf(x); }, std::erf) <= 3);
+    std::vector<T> x = noise<T>(2000, 1, reach);
+    CHECK(worst_error(Function::exp, x, [](double at) { return std::exp(at); }) <= 2);
+    CHECK(worst_error(Function::tanh, x, [](double at) { return std::tanh(at); }) <= 4);
+    CHECK(worst_error(Function::sin, x, [](double at) { return std::sin(at); }) <= 2);
+    CHECK(worst_error(Function::cos, x, [](double at) { return std::cos(at); }) <= 2);
+    std::transform(x.begin(), x.end(), x.begin(), [](T at) { return std::exp(at) * T{1.001}; });
+    CHECK(worst_error(Function::log, x, [](double at) { return std::log(at); }) <= 1);
+    CHECK(worst_error(Function::sqrt, x, [](double at) { return std::sqrt(static_cast<T>(at)); }) ==
+          0);
+    CHECK(worst_error(
+              Function::pow, x, [](double at) { return std::pow(at, -0.75); }, -0.75) <= 3);
+  }
+  CHECK(portable::pow(0.999, 20000) == Approx(std::pow(0.999, 20000)).epsilon(1e-15));
+}
+
+TEMPLATE_TEST_CASE("the sine of a huge angle is right", "", float, double) {
+  for (TestType x = 3e4; std::isfinite(x); x *= -7) {
+    CAPTURE(x);
+    CHECK(std::abs(value_at(Function::sin, x) - std::sin(double{x})) < tolerance<TestType> / 8);
   }
 }
 
-TEMPLATE_TEST_CASE("exp, tanh and erf have the right limits and keep a NaN", "", float, double) {
+TEMPLATE_TEST_CASE("functions treat zeros, infinities and NaNs as the C library does", "", float,
+                   double) {
   using T = TestType;
-  const Vec<T> huge = splat(infinity<T>);
-  const Vec<T> nan = splat(not_a_number<T>);
-  const T largest = std::log(std::numeric_limits<T>::max());
-  CHECK(exp(-huge)[0] == 0);
-  CHECK(exp(splat<T>(-1000))[0] == 0);
-  CHECK(exp(Vec<T>{})[0] == 1);
-  CHECK(exp(splat(largest - T{0.125}))[0] == Approx(std::exp(largest - T{0.125})));
-  CHECK(exp(splat(largest + T{0.125}))[0] == infinity<T>);
-  CHECK(exp(huge)[0] == infinity<T>);
-  CHECK(tanh(-huge)[0] == -1);
-  CHECK(erf(-huge)[0] == -1);
-  CHECK(sigmoid(-huge)[0] == 0);
-  CHECK(sigmoid(huge)[0] == 1);
-  CHECK(std::isnan(exp(nan)[0]));
-  CHECK(std::isnan(tanh(nan)[0]));
-  CHECK(std::isnan(erf(nan)[0]));
-}
-
-TEMPLATE_TEST_CASE("the square root is correctly rounded", "", float, double) {
-  using T = TestType;
-  std::vector<T> values = noise<T>(1000, 2, 100);
-  values[0] = 0;
-  values[1] = std::numeric_limits<T>::denorm_min();
-  std::vector<T> expected(values.size());
-  std::transform(values.begin(), values.end(), expected.begin(),
-                 [](T x) { return std::sqrt(std::abs(x)); });
-  const auto root = [](Vec<T>& x) { x = sqrt(abs(x)); };
-  each(values.size(), root, values.data());
-  CHECK(values == expected);
-}
-
-TEMPLATE_TEST_CASE("each reads, updates and writes exactly its elements", "", float, double) {
-  using T = TestType;
-  const auto body = [](Vec<T> in, Vec<T>& both, Vec<T>& out) {
-    out = in - both;
-    both += in;
+  const auto alike = [](T ours, T theirs) {
+    return std::isnan(theirs) ? std::isnan(ours)
+                              : ours == theirs || std::abs(ours / theirs - 1) < tolerance<T>;
   };
-  for (std::size_t count = 0; count <= 2 * lanes<T> + 1; ++count) {
-    const std::vector<T> in(count, 5);
-    std::vector<T> both(count + 1, 3);
-    std::vector<T> out(count + 1, -1);
-    each(count, body, in.data(), both.data(), write_only(out.data()));
-    for (std::size_t index = 0; index <= count; ++index) {
-      CHECK(both[index] == (index < count ? 8 : 3));
-      CHECK(out[index] == (index < count ? 2 : -1));
+  const T largest = std::log(std::numeric_limits<T>::max());
+  for (const T x : std::vector<T>{0, -T{0}, 1, -1, -3, 1000, -1000, largest - T{0.125},
+                                  largest + T{0.125}, infinity<T>, -infinity<T>, not_a_number<T>}) {
+    CAPTURE(x);
+    CHECK(alike(value_at(Function::exp, x), std::exp(x)));
+    CHECK(alike(value_at(Function::log, x), std::log(x)));
+    CHECK(alike(value_at(Function::tanh, x), std::tanh(x)));
+    CHECK(alike(value_at(Function::cos, x), std::cos(x)));
+    CHECK(alike(value_at(Function::sigmoid, x), x > largest - 1 ? 1 : 1 / (1 + std::exp(-x))));
+    for (const T exponent :
+         std::vector<T>{0, 1, 2, 3, 4, -1, -2, 0.5, -1.5, infinity<T>, not_a_number<T>}) {
+      CAPTURE(exponent);
+      CHECK(alike(value_at(Function::pow, x, exponent), std::pow(x, exponent)));
+    }
+  }
+  const T least = std::numeric_limits<T>::denorm_min();
+  CHECK(alike(value_at(Function::log, least), std::log(least)));
+}
+
+TEMPLATE_TEST_CASE("a kernel writes exactly its elements, with the same bits wherever it starts",
+                   "", float, double) {
+  using T = TestType;
+  const std::vector<T> x = noise<T>(40, 3);
+  std::vector<T> whole(x.size());
+  function_forward(Function::tanh, 0, x.size(), x.data(), whole.data());
+  for (std::size_t cut = 0; cut < x.size(); ++cut) {
+    std::vector<T> parts(x.size(), 9);
+    function_forward(Function::tanh, 0, cut, x.data(), parts.data());
+    CHECK(parts[cut] == 9);
+    function_forward(Function::tanh, 0, x.size() - cut, &x[cut], &parts[cut]);
+    CHECK(parts == whole);
+  }
+}
+
+TEST_CASE("threads convert in place, and sum a broadcast back, as one thread does") {
+  constexpr std::size_t count = 300'001;
+  const std::vector<float> x = noise<float>(count, 4);
+  CHECK(same_at_any_threads([&] {
+    std::vector<float> values = x;
+    auto* const upper = reinterpret_cast<std::byte*>(values.data()) + 2 * count;
+    convert(values.data(), lockstep::DType::float32, values.data(), lockstep::DType::float16,
+            count);
+    std::memcpy(upper, values.data(), 2 * count);
+    convert(upper, lockstep::DType::float16, values.data(), lockstep::DType::float32, count);
+    CHECK(distance(values, x) < 1e-3);
+    return values;
+  }));
+  const Sizes sizes{30, 50, 130};
+  for (const Sizes& small : std::vector<Sizes>{{}, {130}, {50, 1}, {30, 1, 130}}) {
+    const Sizes strides = broadcast_strides(small, 3);
+    Doubles expected(product_of(small));
+    for (std::size_t index = 0; index < product_of(sizes); ++index) {
+      expected[index / 6500 * strides[0] + index / 130 % 50 * strides[1] +
+               index % 130 * strides[2]] += x[index];
+    }
+    CHECK(same_at_any_threads([&] {
+      std::vector<float> sums(expected.size());
+      add_unbroadcast(sizes, x.data(), small, sums.data());
+      CHECK(distance(sums, expected) < 1e-4);
+      return sums;
+    }));
+  }
+}
+
+TEST_CASE("LOCKSTEP_CPU must name kernels that this CPU can run") {
+  CHECK(choose_instruction_set("baseline") == InstructionSet::baseline);
+  CHECK(cpu_runs(choose_instruction_set("")));
+  CHECK_THROWS_WITH(choose_instruction_set("sse9"),
+                    contains("\"sse9\", but the kernels that this CPU can run are baseline"));
+  CHECK_THROWS(choose_instruction_set(cpu_runs(InstructionSet::neon) ? "avx2" : "neon"));
+}
+
+/// What each kernel that adds across lanes, or has a function of its own, makes of rows of `width`.
+template <class T>
+std::vector<T> results_of(const Kernels<T>& table, std::size_t width) {
+  constexpr std::size_t rows = 7;
+  const std::size_t count = rows * width;
+  const std::vector<T> values = noise<T>(2 * count, width, 3);
+  const T* const x = values.data();
+  const T* const y = x + count;
+  std::vector<T> all(40 * count + 64);
+  T* next = all.data();
+  const auto room = [&] { return std::exchange(next, next + count); };
+  *room() = table.dot(count, x, y);
+  *room() = static_cast<T>(table.sum(x, count));
+  for (int function = 0; function <= static_cast<int>(Function::cos); ++function) {
+    T* const out = room();
+    table.apply(Function::abs, 0, count, x, out);
+    table.apply(static_cast<Function>(function), 1.7, count, out, out);
+    table.chain(static_cast<Function>(function), 1.7, count, out, y, room());
+  }
+  for (const Curve curve : {Curve::silu, Curve::gelu_tanh, Curve::gelu_erf}) {
+    table.activate_backward({curve, x, y, room()}, {y, room()}, {0, count});
+  }
+  for (const bool flag : {false, true}) {
+    table.softmax(flag, rows, width, x, room());
+    table.softmax_backward(flag, rows, width, x, y, room());
+    table.normalize_backward({rows, width, x, y, nullptr, 0.1, flag}, {0, rows},
+                             {y, room(), false, room()});
+    table.multiply_row({1,
+                        flag ? rows : width,
+                        flag ? width : rows,
+                        {x, width},
+                        {y, width, flag},
+                        {room(), width},
+                        false,
+                        nullptr,
+                        T(0.3)});
+  }
+  table.draw({true, 0.3, 0.1}, lockstep::Random(1), {5, 5 + count}, room());
+  return all;
+}
+
+TEMPLATE_TEST_CASE("every instruction set that this CPU has gives the same bits", "", float,
+                   double) {
+  for (const std::size_t width : {1, 3, 8, 13, 16, 20, 28, 45, 150}) {
+    const auto expected = results_of(kernels_of<TestType>(InstructionSet::baseline), width);
+    for (const auto set : {InstructionSet::avx2, InstructionSet::avx512, InstructionSet::neon}) {
+      CAPTURE(width, static_cast<int>(set));
+      CHECK((!cpu_runs(set) || same_bytes(results_of(kernels_of<TestType>(set), width), expected)));
     }
   }
 }
 
-TEMPLATE_TEST_CASE("each gives the same bits wherever an array is cut", "", float, double) {
-  using T = TestType;
-  const std::vector<T> in = noise<T>(70, 3);
-  const auto body = [](Vec<T> x, Vec<T>& y) { y = y * T(0.9) + x * x * T(0.1) + exp(x * y); };
-  std::vector<T> whole = noise<T>(in.size(), 4);
-  each(in.size(), body, in.data(), whole.data());
-  for (std::size_t cut = 0; cut <= in.size(); ++cut) {
-    std::vector<T> parts = noise<T>(in.size(), 4);
-    each(cut, body, in.data(), parts.data());
-    each(in.size() - cut, body, in.data() + cut, parts.data() + cut);
-    CHECK(parts == whole);
+TEST_CASE("the baseline's fused multiply-add rounds once, even next to a tie") {
+  // (1 + 2^-12)^2 lies halfway between two floats, and the term is too small for a double to see.
+  const float factor = 1 + 0x1p-12F;
+  const float direction = -factor;
+  for (const float term : {0x1p-70F, -0x1p-70F}) {
+    float weight = term;
+    kernels_of<float>(InstructionSet::baseline).descend(1, 1, factor, &direction, &weight);
+    CHECK(weight == 1 + 0x1p-11F + (term > 0 ? 0x1p-23F : 0));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -88,17 +89,21 @@ void fold_blocks(std::span<const void* const> copies, std::span<void* const> res
 template <class T, std::size_t Count>
 void add_blocks(std::span<const void* const> copies, std::span<void* const> results, Range& range,
                 bool mean) {
-  const Range blocks = take_blocks(range, Count * lanes<T>);
-  for (std::size_t begin = blocks.begin; begin < blocks.end; begin += Count * lanes<T>) {
-    Vec<T> total[Count];
+  constexpr std::size_t lanes = 32 / sizeof(T);
+  const Range blocks = take_blocks(range, Count * lanes);
+  for (std::size_t begin = blocks.begin; begin < blocks.end; begin += Count * lanes) {
+    typename VectorOf<T, lanes>::Type total[Count];
+    typename VectorOf<T, lanes>::Type next;
 #pragma GCC unroll 8
     for (std::size_t index = 0; index < Count; ++index) {
-      total[index] = load(static_cast<const T*>(copies[0]) + begin + index * lanes<T>);
+      std::memcpy(&next, static_cast<const T*>(copies[0]) + begin + index * lanes, sizeof next);
+      total[index] = next;
     }
     for (const void* copy : copies.subspan(1)) {
 #pragma GCC unroll 8
       for (std::size_t index = 0; index < Count; ++index) {
-        total[index] += load(static_cast<const T*>(copy) + begin + index * lanes<T>);
+        std::memcpy(&next, static_cast<const T*>(copy) + begin + index * lanes, sizeof next);
+        total[index] += next;
       }
     }
     if (mean) {
@@ -110,7 +115,8 @@ void add_blocks(std::span<const void* const> copies, std::span<void* const> resu
     for (void* result : results) {
 #pragma GCC unroll 8
       for (std::size_t index = 0; index < Count; ++index) {
-        store(static_cast<T*>(result) + begin + index * lanes<T>, total[index]);
+        next = total[index];
+        std::memcpy(static_cast<T*>(result) + begin + index * lanes, &next, sizeof next);
       }
     }
   }
@@ -128,7 +134,7 @@ void fold_range(std::span<const void* const> copies, std::span<void* const> resu
       range.begin = head.end;
       fold_blocks<Operation, T, 1>(copies, results, head, mean);
     }
-    add_blocks<T, 8>(copies, results, range, mean);
+    add_blocks<T, 4>(copies, results, range, mean);
     add_blocks<T, 1>(copies, results, range, mean);
   } else {
     fold_blocks<Operation, T, 32>(copies, results, range, mean);

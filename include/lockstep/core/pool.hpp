@@ -61,6 +61,7 @@ struct Work {
 
 struct Task {
   std::size_t index = 0;
+  std::size_t thread = 0;  ///< Below `num_threads()`. No two tasks have the same at one time.
   std::byte* memory = nullptr;
 
   /// Uninitialised, on a cache line, and this task's alone until it returns.
@@ -83,12 +84,12 @@ inline void parallel_for(const Work& work, FunctionRef<Task> body) {
   const Override inside(context().in_task, true);
   if (threads > 1) {
     ThreadPool::mine().run(work.tasks, threads, [&](std::size_t task, std::size_t thread) {
-      body({task, memory + thread * stride});
+      body({task, thread, memory + thread * stride});
     });
     return;
   }
   for (std::size_t task = 0; task < work.tasks; ++task) {
-    body({task, memory});
+    body({task, 0, memory});
   }
 }
 

@@ -11,9 +11,11 @@
 #include <future>
 #include <list>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/core/buffer.hpp"
+#include "lockstep/core/pool.hpp"
 
 namespace lockstep::detail {
 
@@ -35,7 +37,7 @@ class WindowedPass {
 
   /// Windows are whole multiples of `granule`, which every stride must divide.
   WindowedPass(Range range, std::vector<Operand> operands, std::size_t granule = 1)
-      : range_(range), operands_(std::move(operands)) {
+      : range_(range), operands_(std::move(operands)), granule_(granule) {
     for (const Operand& operand : operands_) {
       disk_ = operand.start.disk != nullptr ? operand.start.disk : disk_;
     }
@@ -78,6 +80,38 @@ class WindowedPass {
     }
     await(sets_[0]);
     await(sets_[1]);
+  }
+
+  /// The size of the longest window of `run_in_parallel`.
+  std::size_t longest_in_parallel() const {
+    return std::min(round_up(memory_window, granule_), range_.size());
+  }
+
+  /// Visits windows on the rank's threads, several at once. `element_cost` is in the units of
+  /// `work_grain`, and each visit gets `scratch_bytes` in its task.
+  void run_in_parallel(std::string_view name, std::size_t element_cost, std::size_t scratch_bytes,
+                       FunctionRef<Range, std::span<std::byte* const>, Task> visit) {
+    const std::size_t window_size = round_up(memory_window, granule_);
+    const Override whole(step_, disk_ != nullptr ? step_ : range_.size());
+    run([&](Range frame, std::span<std::byte* const> starts) {
+      const std::size_t length = round_up(range_length(frame.size(), element_cost), window_size);
+      parallel_for(
+          {name, ceil_div(frame.size(), length), frame.size() * element_cost, scratch_bytes},
+          [&](Task task) {
+            std::vector<std::byte*> entries(starts.size());
+            const Range mine{task.index * length,
+                             std::min((task.index + 1) * length, frame.size())};
+            for_each_window(mine, window_size, [&](Range part) {
+              for (std::size_t index = 0; index < entries.size(); ++index) {
+                const Operand& operand = operands_[index];
+                const std::size_t bytes =
+                    part.begin / operand.stride * size_of(operand.start.dtype);
+                entries[index] = starts[index] != nullptr ? starts[index] + bytes : nullptr;
+              }
+              visit({frame.begin + part.begin, frame.begin + part.end}, entries, task);
+            });
+          });
+    });
   }
 
  private:
@@ -123,6 +157,7 @@ class WindowedPass {
 
   Range range_;
   std::vector<Operand> operands_;
+  std::size_t granule_;
   Disk* disk_ = nullptr;
   std::size_t step_;
   std::list<Scratch<std::byte>> frames_;

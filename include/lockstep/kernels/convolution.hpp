@@ -18,12 +18,6 @@
 
 namespace lockstep::detail {
 
-/// A product that takes its working space by itself.
-template <class T>
-void gemm(const Product<T>& product, T* /*space*/) {
-  gemm(product);
-}
-
 /// `count` items, cut into blocks of `length`.
 struct Blocks {
   std::size_t count;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 
 #include "lockstep/core/range.hpp"
@@ -22,16 +23,21 @@ struct HeadShape {
   std::size_t tokens = 0;
   std::size_t width = 0;
   std::size_t vocabulary = 0;
-  std::size_t logits_bytes = std::size_t{32} << 20U;  ///< The limit, but a block has a whole row.
+  std::size_t most_tokens = std::numeric_limits<std::size_t>::max();  ///< In a block.
 
   /// Rows of logits start on cache lines.
   constexpr std::size_t stride() const {
     return round_up(std::max<std::size_t>(vocabulary, 1), 16);
   }
 
+  /// Each further block is another pass over the weight, so the logits may take twice the weight's
+  /// bytes, within 32 to 256 MiB.
   template <class T>
   constexpr std::size_t block_tokens() const {
-    const std::size_t most = std::max<std::size_t>(logits_bytes / (stride() * sizeof(T)), 1);
+    const std::size_t bytes = std::clamp(2 * width * vocabulary * sizeof(T), std::size_t{32} << 20U,
+                                         std::size_t{256} << 20U);
+    const std::size_t most =
+        std::clamp<std::size_t>(bytes / (stride() * sizeof(T)), 1, most_tokens);
     return tokens == 0 ? 1 : ceil_div(tokens, ceil_div(tokens, most));
   }
 
@@ -42,29 +48,19 @@ struct HeadShape {
   }
 };
 
-/// The most that the head holds beside its operands and gradients, counting what it keeps.
 template <class T>
-constexpr std::size_t head_scratch_bytes(const HeadShape& shape) {
-  const std::size_t block = shape.block_tokens<T>();
-  return block * shape.stride() * sizeof(T) +
-         std::max({gemm_scratch_bytes<T>(block, shape.vocabulary, shape.width, false),
-                   gemm_scratch_bytes<T>(block, shape.width, shape.vocabulary, false),
-                   gemm_scratch_bytes<T>(shape.vocabulary, shape.width, block, true)});
-}
-
-template <class T, class Index>
 struct HeadLoss {
   HeadShape shape{};
-  const T* input = nullptr;        ///< [tokens, width]
-  const T* weight = nullptr;       ///< [vocabulary, width]
-  const Index* targets = nullptr;  ///< [tokens]
+  const T* input = nullptr;               ///< [tokens, width]
+  const T* weight = nullptr;              ///< [vocabulary, width]
+  const std::int32_t* targets = nullptr;  ///< [tokens]
   std::int64_t ignored = -100;
   T* kept = nullptr;  ///< Room for `kept_size` elements. Null if that is 0, or with no backward.
 };
 
 /// Returns the summed loss of `tokens`, and leaves its gradient in `logits` if asked to.
-template <class T, class Index>
-double head_block(const HeadLoss<T, Index>& head, Range tokens, T* logits, bool with_gradient) {
+template <class T>
+double head_block(const HeadLoss<T>& head, Range tokens, T* logits, bool with_gradient) {
   const HeadShape& shape = head.shape;
   gemm<T>({.m = tokens.size(),
            .n = shape.vocabulary,
@@ -72,14 +68,14 @@ double head_block(const HeadLoss<T, Index>& head, Range tokens, T* logits, bool 
            .a = {head.input + tokens.begin * shape.width, shape.width},
            .b = {head.weight, shape.width, true},
            .c = {logits, shape.stride()}});
-  return cross_entropy_rows<T, Index>(shape.vocabulary, {logits, shape.stride()},
-                                      {head.targets + tokens.begin, tokens.size()}, head.ignored,
-                                      {with_gradient ? logits : nullptr, shape.stride()});
+  return cross_entropy_rows<T>(shape.vocabulary, {logits, shape.stride()},
+                               {head.targets + tokens.begin, tokens.size()}, head.ignored,
+                               {with_gradient ? logits : nullptr, shape.stride()});
 }
 
 /// Returns the loss summed over the tokens that are not ignored.
-template <class T, class Index>
-double head_forward(const HeadLoss<T, Index>& head) {
+template <class T>
+double head_forward(const HeadLoss<T>& head) {
   const HeadShape& shape = head.shape;
   if (head.kept != nullptr) {
     return head_block(head, {0, shape.tokens}, head.kept, true);
@@ -92,8 +88,8 @@ double head_forward(const HeadLoss<T, Index>& head) {
 }
 
 /// The gradients of `scale` times the summed loss.
-template <class T, class Index>
-void head_backward(const HeadLoss<T, Index>& head, T scale, GradientOut<T> input_grad,
+template <class T>
+void head_backward(const HeadLoss<T>& head, T scale, GradientOut<T> input_grad,
                    GradientOut<T> weight_grad) {
   const HeadShape& shape = head.shape;
   if (shape.tokens == 0) {

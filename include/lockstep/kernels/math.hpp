@@ -1,18 +1,40 @@
 #pragma once
 
-// Arithmetic on single numbers that reach the weights.
-
-#include <cmath>
+// Functions of single numbers that reach the weights. The C library's differ in the last bit from
+// one system and CPU to the next; these are the kernels' own, and do not.
 
 #include "lockstep/core/unfused.hpp"
+#include "lockstep/kernels/dispatch.hpp"
 
 namespace lockstep::detail::portable {
 
-using std::cos;
-using std::exp;
-using std::log;
-using std::pow;
-using std::sin;
-using std::tanh;
+inline double evaluate(Function function, double x, double exponent = 0) {
+  kernels<double>().apply(function, exponent, 1, &x, &x);
+  return x;
+}
+
+inline double exp(double x) {
+  return evaluate(Function::exp, x);
+}
+
+inline double log(double x) {
+  return evaluate(Function::log, x);
+}
+
+inline double pow(double x, double exponent) {
+  return evaluate(Function::pow, x, exponent);
+}
+
+inline double sin(double x) {
+  return evaluate(Function::sin, x);
+}
+
+inline double cos(double x) {
+  return evaluate(Function::cos, x);
+}
+
+inline double tanh(double x) {
+  return evaluate(Function::tanh, x);
+}
 
 }  // namespace lockstep::detail::portable

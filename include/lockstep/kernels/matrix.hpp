@@ -1,39 +1,29 @@
 #pragma once
 
-// How kernels are told where their operands and results lie.
-
 #include <algorithm>
 #include <cstddef>
+#include <string_view>
 
-#include "lockstep/kernels/vec.hpp"
+#include "lockstep/core/pool.hpp"
+#include "lockstep/kernels/args/matrix.hpp"
+#include "lockstep/kernels/dispatch.hpp"
 
 namespace lockstep::detail {
 
-/// A row-major matrix whose rows start `stride` elements apart.
 template <class T>
-struct Strided {
-  T* data = nullptr;
-  std::size_t stride = 0;
+void fill_values(T* values, std::size_t count, T value) {
+  parallel_ranges("fill", count, 1,
+                  [&](Range part) { kernels<T>().fill(values + part.begin, part.size(), value); });
+}
 
-  T* row(std::size_t index) const { return data + index * stride; }
-  Strided from(std::size_t first_row, std::size_t first_column) const {
-    return {row(first_row) + first_column, stride};
-  }
-};
-
-/// A factor of a product: a row-major matrix as it is stored, or its transpose.
-template <class T>
-struct Factor {
-  const T* data = nullptr;
-  std::size_t stride = 0;  ///< Between the stored rows.
-  bool transposed = false;
-
-  std::size_t row_step() const { return transposed ? 1 : stride; }
-  std::size_t column_step() const { return transposed ? stride : 1; }
-  Factor from(std::size_t row, std::size_t column) const {
-    return {data + row * row_step() + column * column_step(), stride, transposed};
-  }
-};
+/// `parallel_ranges` for work that is split by column, in runs of whole cache lines.
+inline void parallel_columns(std::string_view name, std::size_t rows, std::size_t columns,
+                             FunctionRef<Range> body) {
+  constexpr std::size_t run = 64;
+  parallel_ranges(name, ceil_div(columns, run), rows * run, [&](Range runs) {
+    body({runs.begin * run, std::min(runs.end * run, columns)});
+  });
+}
 
 /// Where a gradient goes. With no `data` it is not wanted, and is not computed.
 template <class T>
@@ -46,7 +36,7 @@ struct GradientOut {
   /// Makes it ready to be added to.
   void start(std::size_t count) const {
     if (wanted() && !accumulate) {
-      std::fill_n(data, count, T{0});
+      fill_values(data, count, T{0});
     }
   }
 };
@@ -58,20 +48,10 @@ void column_sums(std::size_t rows, std::size_t columns, Strided<const T> matrix,
   if (!sums.wanted()) {
     return;
   }
-  sums.start(columns);
-  T* const totals = sums.data;
-  std::size_t row = 0;
-  for (; row + 4 <= rows; row += 4) {
-    along_row<T>(columns, [=](auto at) {
-      const Vec<T> upper = at.read(matrix.row(row)) + at.read(matrix.row(row + 1));
-      const Vec<T> lower = at.read(matrix.row(row + 2)) + at.read(matrix.row(row + 3));
-      at.write(totals, at.read(totals) + (upper + lower));
-    });
-  }
-  for (; row < rows; ++row) {
-    along_row<T>(columns,
-                 [=](auto at) { at.write(totals, at.read(totals) + at.read(matrix.row(row))); });
-  }
+  parallel_columns("column sums", rows, columns, [&](Range part) {
+    kernels<T>().fill(sums.data + part.begin, sums.accumulate ? 0 : part.size(), 0);
+    kernels<T>().add_rows(rows, part.size(), matrix.from(0, part.begin), sums.data + part.begin);
+  });
 }
 
 }  // namespace lockstep::detail

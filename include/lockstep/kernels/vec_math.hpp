@@ -1,34 +1,25 @@
 #pragma once
 
-// Transcendental functions of a `Vec`, good to a few units in the last place. Eigen 3.4's will not
-// do: its exp(-inf) is not 0, and it has no tanh or erf for vectors of doubles.
+// The parts of `simd/functions.inc` that every instruction set shares. The coefficients of a
+// polynomial start with the lowest power.
 
 #include <array>
+#include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <numbers>
 #include <type_traits>
 
-#include "lockstep/kernels/vec.hpp"
-
 namespace lockstep::detail {
 
-/// terms[0] + terms[1] x + terms[2] x^2 + ...
-template <Vector V, std::size_t Count>
-[[gnu::always_inline]] inline V polynomial(V x, const std::array<double, Count>& terms) {
-  V total = splat(static_cast<ScalarOf<V>>(terms[Count - 1]));
-#pragma GCC unroll 32
-  for (std::size_t done = 1; done < Count; ++done) {
-    total = fma(total, x, splat(static_cast<ScalarOf<V>>(terms[Count - 1 - done])));
-  }
-  return total;
-}
+template <class T, std::size_t ForFloat, std::size_t ForDouble>
+using Series = std::array<double, std::is_same_v<T, float> ? ForFloat : ForDouble>;
 
 /// The Taylor series of 2 (e^x - 1) / x, long enough for |x| <= ln(2) / 2.
 template <class T>
 inline constexpr auto exp_series = [] {
-  std::array<double, std::is_same_v<T, float> ? 7 : 13> terms{};
+  Series<T, 7, 13> terms{};
   double term = 2;
   for (std::size_t power = 0; power < terms.size(); ++power) {
     terms[power] = term /= static_cast<double>(power + 1);
@@ -36,60 +27,32 @@ inline constexpr auto exp_series = [] {
   return terms;
 }();
 
-/// e^x = half_power * (2 + rest * series), where half_power = 2^(n-1) and x = n ln(2) + rest.
-/// Halving lets the one exponent field reach both 0 and the largest finite results.
+/// That of (2 atanh(s) - 2s) / s^3 in s^2, long enough for |s| <= 0.172.
 template <class T>
-struct ExpParts {
-  Vec<T> half_power;
-  Vec<T> rest;
-  Vec<T> series;
-
-  [[gnu::always_inline]] explicit ExpParts(Vec<T> x) {
-    using Limits = std::numeric_limits<T>;
-    using Bits = std::conditional_t<std::is_same_v<T, float>, std::uint32_t, std::uint64_t>;
-    constexpr T bias = Limits::max_exponent - 1;
-    constexpr T ln2 = std::numbers::ln2_v<T>;
-    // ln(2) in two parts, the first so short that multiplying it by n is exact.
-    constexpr T ln2_high = 0.693145751953125;
-    constexpr auto ln2_low = static_cast<T>(1.42860682030941723212e-6);
-    // Adding this rounds to a whole number, and leaves n - 1 + bias in the lowest bits.
-    constexpr T shifter = T{1.5} / Limits::epsilon() + (bias - 1);
-
-    x = min(max(x, splat((1 - bias) * ln2)), splat((bias + T{1.25}) * ln2));
-    const Vec<T> shifted = fma(x, splat(std::numbers::log2e_v<T>), splat(shifter));
-    const Vec<T> n = shifted - shifter;
-    const auto bits = __builtin_bit_cast(typename VectorOf<Bits, lanes<T>>::Type, shifted);
-    half_power = __builtin_bit_cast(Vec<T>, bits << Bits{Limits::digits - 1});
-    rest = fma(n, splat(-ln2_low), fma(n, splat(-ln2_high), x));
-    series = polynomial(rest, exp_series<T>);
+inline constexpr auto log_series = [] {
+  Series<T, 5, 11> terms{};
+  for (std::size_t power = 0; power < terms.size(); ++power) {
+    terms[power] = 2 / static_cast<double>(2 * power + 3);
   }
-};
+  return terms;
+}();
 
-/// Results under about 1.4 times the least normal number are 0, so none is a slow subnormal.
-template <Vector V>
-[[gnu::always_inline]] inline V exp(V x) {
-  const ExpParts<ScalarOf<V>> parts(x);
-  return fma(parts.rest, parts.series, splat<ScalarOf<V>>(2)) * parts.half_power;
-}
+/// That of (cos(x) - 1) / x^2 in x^2 if `First` is 2, and of (sin(x) - x) / x^3 if it is 3, long
+/// enough for |x| <= pi / 4.
+template <class T, std::size_t First>
+inline constexpr auto wave_series = [] {
+  Series<T, 5, 8> terms{};
+  double term = 1;
+  for (std::size_t power = 0; power < terms.size(); ++power) {
+    terms[power] = term /= -static_cast<double>((First + 2 * power) * (First + 2 * power - 1));
+  }
+  return terms;
+}();
 
-template <Vector V>
-[[gnu::always_inline]] inline V sigmoid(V x) {
-  return 1 / (1 + exp(-x));
-}
-
-template <Vector V>
-V tanh(V x) {
-  // Forming e^(2|x|) - 1 from the parts keeps its digits near 0. Past 20 the answer rounds to 1.
-  const ExpParts<ScalarOf<V>> parts(2 * min(abs(x), splat<ScalarOf<V>>(20)));
-  const V growth = fma(parts.rest * parts.series, parts.half_power, 2 * parts.half_power - 1);
-  const V size = growth / (growth + 2);
-  return x < 0 ? -size : size;
-}
-
-/// The Taylor series of erf(x) / x in x^2, long enough for |x| <= 1.
+/// That of erf(x) / x in x^2, long enough for |x| <= 1.
 template <class T>
 inline constexpr auto erf_series = [] {
-  std::array<double, std::is_same_v<T, float> ? 10 : 18> terms{};
+  Series<T, 10, 18> terms{};
   double term = 2 * std::numbers::inv_sqrtpi;
   for (std::size_t power = 0; power < terms.size(); ++power) {
     terms[power] = term / static_cast<double>(2 * power + 1);
@@ -106,13 +69,48 @@ inline constexpr std::array<double, 15> erfc_fit{
     0.0002283799633257643, -0.00012887483134837842, -3.4175718896856294e-05, 1.8596747731144528e-05,
     7.499735050763299e-06, -2.2328516517555215e-06, -1.587633893127344e-06};
 
-template <Vector V>
-V erf(V x) {
-  using T = ScalarOf<V>;
-  const V size = min(abs(x), splat<T>(6));  // Past 6 the answer rounds to 1.
-  const V near = x * polynomial(size * size, erf_series<T>);
-  const V far = 1 - exp(-size * size) * polynomial((size - T{2.5}) / (size + T{2.5}), erfc_fit);
-  return size < 1 ? near : (x < 0 ? -far : far);
+/// The bits of 1 / (2 pi), from 64 before the binary point.
+inline constexpr std::array<std::uint64_t, 19> turns_per_radian{0,
+                                                                0x28be60db9391054a,
+                                                                0x7f09d5f47d4d3770,
+                                                                0x36d8a5664f10e410,
+                                                                0x7f9458eaf7aef158,
+                                                                0x6dc91b8e909374b8,
+                                                                0x01924bba82746487,
+                                                                0x3f877ac72c4a69cf,
+                                                                0xba208d7d4baed121,
+                                                                0x3a671c09ad17df90,
+                                                                0x4e64758e60d4ce7d,
+                                                                0x272117e2ef7e4a0e,
+                                                                0xc7fe25fff7816603,
+                                                                0xfbcbc462d6829b47,
+                                                                0xdb4d9fb3c9f2c26d,
+                                                                0xd3d18fd9a797fa8b,
+                                                                0x5d49eeb1faf97c5e,
+                                                                0xcf41ce7de294a4ba,
+                                                                0x9afed7ec47e35742};
+
+/// Takes whole turns off each angle that is wider than `widest`, which must be at least 1.
+template <class T>
+[[gnu::noinline]] void unwind(T* angles, std::size_t count, T widest) {
+  const auto bits_from = [](std::uint64_t bit) {
+    const std::uint64_t next = turns_per_radian[bit / 64 + 1] >> 1U >> (63 - bit % 64);
+    return turns_per_radian[bit / 64] << (bit % 64) | next;
+  };
+  for (T* angle = angles; angle != angles + count; ++angle) {
+    if (const double size = std::abs(*angle); size > widest && std::isfinite(size)) {
+      // The size is digits * 2^exponent, so the bits down to 2^-exponent only add whole turns.
+      const auto bits = std::bit_cast<std::uint64_t>(size);
+      const std::uint64_t digits = bits % (std::uint64_t{1} << 52U) + (std::uint64_t{1} << 52U);
+      const std::uint64_t first = (bits >> 52U) + 64 - 1075;
+      const double carry =
+          static_cast<double>(digits) * static_cast<double>(bits_from(first + 64)) * 0x1p-64;
+      const auto turn =
+          static_cast<std::int64_t>(digits * bits_from(first) + static_cast<std::uint64_t>(carry));
+      *angle = static_cast<T>(static_cast<double>(turn) * (*angle < 0 ? -0x1p-63 : 0x1p-63) *
+                              std::numbers::pi);
+    }
+  }
 }
 
 }  // namespace lockstep::detail

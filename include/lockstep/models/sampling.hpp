@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/kernels/math.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/nn/evaluating.hpp"
 
@@ -66,7 +67,7 @@ inline std::int32_t draw_token(const std::vector<double>& logits, const Sampling
   bounds.reserve(tokens.size());
   double total = 0;
   for (const std::size_t token : tokens) {
-    bounds.push_back(total += std::exp((logits[token] - top) / options.temperature));
+    bounds.push_back(total += detail::portable::exp((logits[token] - top) / options.temperature));
   }
   const auto last = options.top_p < 1
                         ? std::lower_bound(bounds.begin(), bounds.end() - 1, options.top_p * total)

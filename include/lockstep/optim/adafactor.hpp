@@ -10,50 +10,81 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "lockstep/core/pool.hpp"
+#include "lockstep/kernels/math.hpp"
 #include "lockstep/optim/plain.hpp"
 
 namespace lockstep {
 namespace detail {
 
-/// Many sums of non-negative terms, each in fixed point. Every term is shown twice: to `measure`,
-/// which finds the scale, and after `settle` to `add`.
+/// Many sums of non-negative terms, each in fixed point. Every term is shown twice: first to find
+/// the scale, and after `settle` to be added. Each thread has words of its own.
 class FixedPointSums {
  public:
   FixedPointSums(std::size_t sums, std::size_t most_terms)
-      : words_(sums), scales_(sums), headroom_(static_cast<int>(std::bit_width(most_terms))) {}
+      : words_(num_threads()),
+        sums_(sums),
+        headroom_(static_cast<int>(std::bit_width(most_terms))) {}
 
-  /// Non-negative doubles order as their bits do.
-  void measure(std::size_t sum, double term) {
-    words_[sum] = std::max(words_[sum], std::bit_cast<std::int64_t>(term));
+  /// Shows the squares of `count` values to the sums from `first` on.
+  template <class T>
+  void show_squares(std::size_t thread, std::size_t first, const T* values, std::size_t count) {
+    kernels<T>().tally_squares(count, values, scales_.empty() ? nullptr : &scales_[first],
+                               &words(thread)[first]);
+  }
+
+  void show(std::size_t thread, std::size_t sum, double term) {
+    std::int64_t& word = words(thread)[sum];
+    if (scales_.empty()) {
+      word = std::max(
+          word, std::bit_cast<std::int64_t>(std::abs(term)));  // These order as their bits do.
+    } else if (const double scaled = term * scales_[sum]; scaled < 0x1p62) {
+      word += static_cast<std::int64_t>(scaled);
+    }
   }
 
   template <class T>
   void settle(Update<T>& update) {
-    update.max_across(words_);
-    for (std::size_t sum = 0; sum < words_.size(); ++sum) {
-      const double largest = std::bit_cast<double>(std::exchange(words_[sum], 0));
-      const int exponent = std::clamp(std::ilogb(std::max(largest, 0x1p-900)), -900, 1024);
-      scales_[sum] = std::ldexp(1.0, 61 - headroom_ - exponent);
+    update.max_across(gathered());
+    scales_.reserve(sums_);
+    for (std::int64_t& word : words(0)) {
+      const double largest = std::bit_cast<double>(std::exchange(word, 0));
+      const int exponent = std::isfinite(largest) ? std::ilogb(std::max(largest, 0x1p-900)) : 1024;
+      scales_.push_back(std::ldexp(1.0, 61 - headroom_ - exponent));
     }
-  }
-
-  void add(std::size_t sum, double term) {
-    const double scaled = term * scales_[sum];
-    words_[sum] += scaled < 0x1p62 ? static_cast<std::int64_t>(scaled) : 0;
   }
 
   template <class T>
   void finish(Update<T>& update) {
-    update.sum_across(words_);
+    update.sum_across(gathered());
   }
 
-  double value(std::size_t sum) const { return static_cast<double>(words_[sum]) / scales_[sum]; }
+  double value(std::size_t sum) const { return static_cast<double>(words_[0][sum]) / scales_[sum]; }
 
  private:
-  std::vector<std::int64_t> words_;
+  std::vector<std::int64_t>& words(std::size_t thread) {
+    words_[thread].resize(sums_);
+    return words_[thread];
+  }
+
+  /// Moves the other threads' words into the first's.
+  std::vector<std::int64_t>& gathered() {
+    std::vector<std::int64_t>& all = words(0);
+    for (std::size_t thread = 1; thread < words_.size(); ++thread) {
+      const std::vector<std::int64_t> theirs = std::exchange(words_[thread], {});
+      for (std::size_t sum = 0; sum < theirs.size(); ++sum) {
+        all[sum] = scales_.empty() ? std::max(all[sum], theirs[sum]) : all[sum] + theirs[sum];
+      }
+    }
+    return all;
+  }
+
+  std::vector<std::vector<std::int64_t>> words_;
   std::vector<double> scales_;
+  std::size_t sums_;
   int headroom_;
 };
 
@@ -122,38 +153,40 @@ struct AdafactorRule {
           columns_(granule(update.shape())),
           rows_(factored_ ? update.shape()[update.shape().size() - 2] : 1),
           step_(static_cast<double>(update.step())),
-          intake_(static_cast<T>(std::pow(step_, options.beta2_decay))),
+          intake_(static_cast<T>(portable::pow(step_, options.beta2_decay))),
           eps1_(static_cast<T>(options.eps1.value_or(std::numeric_limits<T>::epsilon()))) {}
 
     void run() {
       if (factored_) {
         update_factors();
       }
-      ExactSum weight_squares;
-      ExactSum direction_squares;
-      update_.scan([&](const Window<T>& window) {
+      update_.scan_in_parallel([&](const Window<T>& window) {
+        const std::size_t count = window.range.size();
         if (!factored_) {
-          const auto blend = [intake = intake_](Vec<T>& variance, Vec<T>& grad) {
-            variance += intake * (grad * grad - variance);
-          };
-          each(window.range.size(), blend, window.state(0), window.grads.data());
+          kernels<T>().blend_squares(count, intake_, window.grads.data(), window.state(0));
         }
-        weight_squares.add_squares(window.weights.data(), window.range.size());
-        direction_squares.add_squares(direction(window), window.range.size());
+        PerThread& mine = threads_[window.thread];
+        mine.weight_squares.add_squares(window.weights.data(), count);
+        mine.direction_squares.add_squares(direction(window), count);
       });
-      const double size = std::max(options_.eps2, root_mean(weight_squares)) *
+      const double size = std::max(options_.eps2, root_mean(&PerThread::weight_squares)) *
                           std::min(options_.lr, 1 / std::sqrt(step_));
-      const double damping = std::max(1.0, root_mean(direction_squares) / options_.d);
-      const auto move = [kept = static_cast<T>(1 - options_.lr * options_.weight_decay),
-                         rate = static_cast<T>(size / damping)](Vec<T>& weight, Vec<T>& along) {
-        weight = kept * weight - rate * along;
-      };
-      update_.each([&](const Window<T>& window) {
-        each(window.range.size(), move, window.weights.data(), direction(window));
+      const double damping = std::max(1.0, root_mean(&PerThread::direction_squares) / options_.d);
+      const auto kept = static_cast<T>(1 - unfused(options_.lr * options_.weight_decay));
+      const auto rate = static_cast<T>(size / damping);
+      update_.each_in_parallel([&](const Window<T>& window) {
+        kernels<T>().descend(window.range.size(), kept, rate, direction(window),
+                             window.weights.data());
       });
     }
 
    private:
+    struct PerThread {
+      ExactSum weight_squares;
+      ExactSum direction_squares;
+      std::vector<T> direction;
+    };
+
     /// Calls `visit(matrix, row within the window)`. More than two dimensions make a stack of them.
     template <class Visit>
     void each_row(const Window<T>& window, const Visit& visit) const {
@@ -162,57 +195,51 @@ struct AdafactorRule {
       }
     }
 
+    void blend(T& average, T latest) const {
+      average += unfused(intake_ * (unfused(latest) - average));
+    }
+
     void update_factors() {
       const std::span<T> column_variance = update_.shared(1);
       const std::size_t matrices = column_variance.size() / columns_;
       // A sum for each column, and then one of each matrix's row variances.
       FixedPointSums sums(column_variance.size() + matrices, rows_);
-      const auto show = [&](const Window<T>& window, const auto& take) {
+      const auto show = [&](const Window<T>& window) {
         each_row(window, [&](std::size_t matrix, std::size_t row) {
-          for (std::size_t column = 0; column < columns_; ++column) {
-            const double grad = window.grads[row * columns_ + column];
-            take(matrix * columns_ + column, grad * grad);
-          }
-          take(column_variance.size() + matrix, window.state(0)[row]);
+          sums.show_squares(window.thread, matrix * columns_, &window.grads[row * columns_],
+                            columns_);
+          sums.show(window.thread, column_variance.size() + matrix, window.state(0)[row]);
         });
       };
-      update_.scan([&](const Window<T>& window) {
+      update_.scan_in_parallel([&](const Window<T>& window) {
         each_row(window, [&](std::size_t /*matrix*/, std::size_t row) {
-          Vec<T> squares{};
-          along_row<T>(columns_, [&](auto at) {
-            const Vec<T> grad = at.read(&window.grads[row * columns_]);
-            squares += grad * grad;
-          });
-          T& variance = window.state(0)[row];
-          variance += intake_ * (sum_lanes(squares) / static_cast<T>(columns_) - variance);
+          const T* const grads = &window.grads[row * columns_];
+          blend(window.state(0)[row],
+                kernels<T>().dot(columns_, grads, grads) / static_cast<T>(columns_));
         });
-        show(window, [&](std::size_t sum, double term) { sums.measure(sum, term); });
+        show(window);
       });
       sums.settle(update_);
-      update_.scan([&](const Window<T>& window) {
-        show(window, [&](std::size_t sum, double term) { sums.add(sum, term); });
-      });
+      update_.scan_in_parallel(show);
       sums.finish(update_);
       const auto mean = [&](std::size_t sum) {
         return static_cast<T>(sums.value(sum) / static_cast<double>(rows_));
       };
       for (std::size_t column = 0; column < column_variance.size(); ++column) {
-        column_variance[column] += intake_ * (mean(column) - column_variance[column]);
+        blend(column_variance[column], mean(column));
       }
       for (std::size_t matrix = 0; matrix < matrices; ++matrix) {
         row_means_.push_back(std::max(mean(column_variance.size() + matrix), eps1_));
       }
     }
 
-    /// The gradient over the root of its estimated variance, valid until the next call.
+    /// The gradient over the root of its estimated variance, valid until the thread's next call.
     const T* direction(const Window<T>& window) {
-      direction_.resize(std::max(direction_.size(), window.range.size()));
+      std::vector<T>& result = threads_[window.thread].direction;
+      result.resize(std::max(result.size(), window.range.size()));
       const auto divide = [&](std::size_t at, std::size_t count, const T* variances, T factor) {
-        const auto body = [factor, least = eps1_ * eps1_](Vec<T>& out, Vec<T>& grad,
-                                                          Vec<T>& variance) {
-          out = grad / sqrt(max(variance * factor, splat(least)));
-        };
-        each(count, body, write_only(&direction_[at]), &window.grads[at], variances);
+        kernels<T>().divide_by_root(count, &window.grads[at], variances, factor, eps1_ * eps1_,
+                                    &result[at]);
       };
       if (factored_) {
         each_row(window, [&](std::size_t matrix, std::size_t row) {
@@ -222,10 +249,14 @@ struct AdafactorRule {
       } else {
         divide(0, window.range.size(), window.state(0), 1);
       }
-      return direction_.data();
+      return result.data();
     }
 
-    double root_mean(ExactSum& squares) {
+    double root_mean(ExactSum PerThread::*part) {
+      ExactSum squares;
+      for (const PerThread& thread : threads_) {
+        squares.add(thread.*part);
+      }
       update_.sum_across(squares.words());
       return std::sqrt(squares.value() / static_cast<double>(element_count(update_.shape())));
     }
@@ -239,7 +270,7 @@ struct AdafactorRule {
     T intake_;
     T eps1_;
     std::vector<T> row_means_;
-    std::vector<T> direction_;
+    std::vector<PerThread> threads_ = std::vector<PerThread>(num_threads());
   };
 };
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "lockstep/kernels/math.hpp"
 #include "lockstep/optim/plain.hpp"
 
 namespace lockstep {
@@ -45,30 +46,31 @@ struct AdamWRule {
     return {{"first_moment", dtype}, {"second_moment", dtype}};
   }
 
-  /// Step number `step` of one vector of weights and their two moments.
+  /// The numbers that step number `step` applies to every element.
   template <class T>
-  static auto formula(const Options& options, std::int64_t step) {
+  static AdamStep<T> formula(const Options& options, std::int64_t step) {
     const auto correction = [&](double beta) {
-      return 1 - std::pow(beta, static_cast<double>(step));
+      return 1 - portable::pow(beta, static_cast<double>(step));
     };
-    return [kept = static_cast<T>(1 - options.lr * options.weight_decay),
-            intake1 = static_cast<T>(1 - options.beta1), beta2 = static_cast<T>(options.beta2),
-            intake2 = static_cast<T>(1 - options.beta2), eps = static_cast<T>(options.eps),
-            rate = static_cast<T>(options.lr / correction(options.beta1)),
-            unbias = static_cast<T>(1 / std::sqrt(correction(options.beta2)))](
-               Vec<T>& weight, Vec<T>& grad, Vec<T>& first, Vec<T>& second) {
-      first += intake1 * (grad - first);
-      second = beta2 * second + intake2 * grad * grad;
-      weight = kept * weight - rate * first / (sqrt(second) * unbias + eps);
-    };
+    return {.kept = static_cast<T>(1 - unfused(options.lr * options.weight_decay)),
+            .intake1 = static_cast<T>(1 - options.beta1),
+            .beta2 = static_cast<T>(options.beta2),
+            .intake2 = static_cast<T>(1 - options.beta2),
+            .eps = static_cast<T>(options.eps),
+            .rate = static_cast<T>(options.lr / correction(options.beta1)),
+            .unbias = static_cast<T>(1 / std::sqrt(correction(options.beta2)))};
   }
 
   template <class T>
   static void update(const Options& options, Update<T>& update) {
-    const auto body = formula<T>(options, update.step());
-    update.each([&](const Window<T>& window) {
-      each(window.range.size(), body, window.weights.data(), window.grads.data(), window.state(0),
-           window.state(1));
+    run(formula<T>(options, update.step()), update);
+  }
+
+  template <class T>
+  static void run(const AdamStep<T>& step, Update<T>& update) {
+    update.each_in_parallel([&](const Window<T>& window) {
+      kernels<T>().adam(step, window.range.size(), window.weights.data(), window.grads.data(),
+                        window.state(0), window.state(1));
     });
   }
 };

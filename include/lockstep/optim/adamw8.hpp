@@ -5,9 +5,7 @@
 // root of the first moment and in the fourth root of the second, so both reach down to about 2^-14
 // of the block's largest gradient.
 
-#include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -18,7 +16,7 @@ namespace detail {
 
 struct AdamW8Rule : AdamWRule {
   static constexpr std::string_view name = "AdamW8";
-  static constexpr std::size_t block = 256;
+  static constexpr std::size_t block = CodedMoments<float>::block;
 
   static std::size_t granule(const Shape& /*shape*/) { return block; }
 
@@ -31,21 +29,13 @@ struct AdamW8Rule : AdamWRule {
 
   template <class T>
   static void update(const Options& options, Update<T>& update) {
-    const auto body = formula<T>(options, update.step());
+    const AdamStep<T> step = formula<T>(options, update.step());
     const Block<T> dither = dither_for<T>(update.step());
-    update.each([&](const Window<T>& window) {
-      for_each_window({0, window.range.size()}, block, [&](Range part) {
-        std::uint8_t* first_code = window.template state<std::uint8_t>(0) + part.begin;
-        std::uint8_t* second_code = window.template state<std::uint8_t>(1) + part.begin;
-        T& first_scale = window.state(2)[part.begin / block];
-        T& second_scale = window.state(3)[part.begin / block];
-        Block<T> first = decode<true>(first_code, first_scale, part.size());
-        Block<T> second = decode<false>(second_code, second_scale, part.size());
-        each(part.size(), body, &window.weights[part.begin], &window.grads[part.begin],
-             first.data(), second.data());
-        first_scale = encode<true>(first, dither, first_code, part.size());
-        second_scale = encode<false>(second, dither, second_code, part.size());
-      });
+    update.each_in_parallel([&](const Window<T>& window) {
+      kernels<T>().adam8(
+          step, window.range.size(), window.weights.data(), window.grads.data(),
+          {window.template state<std::uint8_t>(0), window.template state<std::uint8_t>(1),
+           window.state(2), window.state(3), dither.data()});
     });
   }
 
@@ -64,44 +54,6 @@ struct AdamW8Rule : AdamWRule {
       offsets[index] = static_cast<T>((turn * 0x9e3779b9U) >> 24U) / 256;  // By the golden ratio.
     }
     return offsets;
-  }
-
-  /// A first moment's code is 128 plus or minus up to 127; a second moment's is 0 to 255.
-  template <bool First, class T>
-  static Block<T> decode(const std::uint8_t* codes, T scale, std::size_t count) {
-    Block<std::uint8_t> padded;
-    padded.fill(First ? 128 : 0);
-    std::copy_n(codes, count, padded.data());
-    Block<T> values;
-    for (std::size_t index = 0; index < block; ++index) {
-      const auto code = static_cast<T>(padded[index]);
-      const T root = First ? (code - 128) * (T{1} / 127) : code * (T{1} / 255);
-      values[index] = scale * (First ? root * std::abs(root) : (root * root) * (root * root));
-    }
-    return values;
-  }
-
-  /// Returns the scale.
-  template <bool First, class T>
-  static T encode(Block<T>& values, const Block<T>& dither, std::uint8_t* codes,
-                  std::size_t count) {
-    Vec<T> largest{};
-    along_row<T>(block, [&](auto at) { largest = max(largest, abs(at.read(values.data()))); });
-    const T scale = max_lanes(largest);
-    along_row<T>(block, [&](auto at) {
-      const Vec<T> value = at.read(values.data());
-      const Vec<T> root = sqrt(abs(value) / (scale > 0 ? scale : 1));
-      Vec<T> code = First ? T{128} + T{127} * (value < 0 ? -root : root) : T{255} * sqrt(root);
-      // A second moment never rounds to zero, or the next step would divide by almost nothing.
-      code = max(splat(T{1}), code + at.read(dither.data()));
-      at.write(values.data(), min(splat(T{255}), code));
-    });
-    Block<std::uint8_t> padded;
-    for (std::size_t index = 0; index < block; ++index) {
-      padded[index] = static_cast<std::uint8_t>(static_cast<std::int32_t>(values[index]));
-    }
-    std::copy_n(padded.data(), count, codes);
-    return scale;
   }
 };
 

@@ -8,8 +8,7 @@
 //   update<T>(options, update)  one step of one parameter
 //   settings(options)           optional: the options by name, to be checked and compared
 //   GroupOptions                optional: `Options` with each field optional, and `over(options)`
-//   to
-//                               fill the gaps, so that a new group inherits what it does not name
+//                               to fill the gaps, so a new group inherits what it does not name
 //   granule(shape)              optional: shards and windows are cut at multiples of this
 
 #include <cstddef>
@@ -50,6 +49,7 @@ struct Window {
   std::span<T> weights;
   std::span<const T> grads;
   std::span<std::byte* const> slots;
+  std::size_t thread = 0;  ///< In a parallel pass: below `num_threads()`, and this visit's alone.
 
   /// The entries of a slot from this window's first on; or all those of a shared slot.
   template <class Entry = T>
@@ -75,6 +75,9 @@ class Update {
   virtual void each(const Visit& visit) = 0;
   /// The same, for a pass that leaves the weights alone.
   virtual void scan(const Visit& visit) = 0;
+  /// The same two passes on the rank's threads, which visit several windows at once, in any order.
+  virtual void each_in_parallel(const Visit& visit) { each(visit); }
+  virtual void scan_in_parallel(const Visit& visit) { scan(visit); }
 
   /// The entries of a shared slot.
   virtual std::span<T> shared(std::size_t slot) = 0;

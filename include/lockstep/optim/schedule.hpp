@@ -1,9 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <numbers>
+
+#include "lockstep/kernels/math.hpp"
 
 namespace lockstep {
 
@@ -25,7 +26,8 @@ struct Schedule {
     }
     const double done =
         static_cast<double>(std::min(step, steps) - warmup) / static_cast<double>(steps - warmup);
-    return min_lr + (lr - min_lr) * (1 + std::cos(std::numbers::pi * done)) / 2;
+    const double left = (1 + detail::portable::cos(std::numbers::pi * done)) / 2;
+    return min_lr + detail::unfused((lr - min_lr) * left);
   }
 };
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "lockstep/kernels/dispatch.hpp"
 #include "lockstep/optim/plain.hpp"
 
 namespace lockstep {
@@ -50,26 +51,14 @@ struct SgdRule {
 
   template <class T>
   static void update(const Options& options, Update<T>& update) {
-    const auto lr = static_cast<T>(options.lr);
-    const auto decay = static_cast<T>(options.weight_decay);
-    const auto momentum = static_cast<T>(options.momentum);
-    const auto intake = static_cast<T>(update.step() == 1 ? 1 : 1 - options.dampening);
-    const bool nesterov = options.nesterov;
-    const auto plain = [=](Vec<T>& weight, Vec<T>& grad) {
-      weight -= lr * (grad + decay * weight);
-    };
-    const auto heavy = [=](Vec<T>& weight, Vec<T>& grad, Vec<T>& velocity) {
-      grad += decay * weight;
-      velocity = momentum * velocity + intake * grad;
-      weight -= lr * (nesterov ? grad + momentum * velocity : velocity);
-    };
-    update.each([&](const Window<T>& window) {
-      if (options.momentum == 0) {
-        each(window.range.size(), plain, window.weights.data(), window.grads.data());
-      } else {
-        each(window.range.size(), heavy, window.weights.data(), window.grads.data(),
-             window.state(0));
-      }
+    const SgdStep<T> step{.rate = static_cast<T>(options.lr),
+                          .decay = static_cast<T>(options.weight_decay),
+                          .momentum = static_cast<T>(options.momentum),
+                          .intake = static_cast<T>(update.step() == 1 ? 1 : 1 - options.dampening),
+                          .nesterov = options.nesterov};
+    update.each_in_parallel([&](const Window<T>& window) {
+      kernels<T>().sgd(step, window.range.size(), window.weights.data(), window.grads.data(),
+                       options.momentum == 0 ? nullptr : window.state(0));
     });
   }
 };

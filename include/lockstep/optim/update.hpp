@@ -3,6 +3,8 @@
 // Runs a rule over one piece in a single pass: each window's gradient is scaled, its weights are
 // updated, and the result is copied to the model, all while the window is in the cache.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -29,6 +31,17 @@ struct Trained {
   std::vector<SlotState> slots;
 };
 
+/// Of one element, in the units of `work_grain`.
+inline constexpr std::size_t update_cost = 4;
+
+/// What a parallel pass over `count` elements in memory takes for its threads' scaled gradients.
+inline std::size_t update_scratch_bytes(std::size_t count, std::size_t granule, DType dtype) {
+  const std::size_t window = round_up(memory_window, granule);
+  const std::size_t tasks = ceil_div(count, round_up(range_length(count, update_cost), window));
+  return std::min(tasks, threads_for(count * update_cost)) *
+         round_up(std::min(window, count) * size_of(dtype), cache_line);
+}
+
 template <class T>
 class PieceUpdate final : public Update<T> {
  public:
@@ -37,8 +50,11 @@ class PieceUpdate final : public Update<T> {
 
   const Shape& shape() const override { return trained_.parameter.shape(); }
   std::int64_t step() const override { return trained_.steps; }
-  void each(const typename Update<T>::Visit& visit) override { pass(visit, true); }
-  void scan(const typename Update<T>::Visit& visit) override { pass(visit, false); }
+  using Visit = typename Update<T>::Visit;
+  void each(const Visit& visit) override { pass(visit, true, false); }
+  void scan(const Visit& visit) override { pass(visit, false, false); }
+  void each_in_parallel(const Visit& visit) override { pass(visit, true, true); }
+  void scan_in_parallel(const Visit& visit) override { pass(visit, false, true); }
 
   std::span<T> shared(std::size_t slot) override {
     const SlotState& state = trained_.slots.at(slot);
@@ -63,7 +79,7 @@ class PieceUpdate final : public Update<T> {
   static constexpr std::size_t model_copy = 2;
   static constexpr std::size_t slots = 3;
 
-  void pass(const typename Update<T>::Visit& visit, bool changes_weights) {
+  void pass(const Visit& visit, bool changes_weights, bool parallel) {
     std::vector<Operand> operands{
         {.start = piece_.weights, .writes = changes_weights},
         {.start = piece_.grads, .writes = false},
@@ -74,16 +90,25 @@ class PieceUpdate final : public Update<T> {
                           .stride = state.slot.shared != 0 ? never : state.slot.stride});
     }
     WindowedPass windows(piece_.range, std::move(operands), granule_);
-    const Scratch<T> scaled(windows.longest());
-    windows.run([&](Range window, std::span<std::byte* const> entries) {
+    const auto visit_window = [&](Range window, std::span<std::byte* const> entries, Task task) {
       const std::size_t count = window.size();
       visit({window,
              {reinterpret_cast<T*>(entries[weights]), count},
-             {gradient(entries[grads], scaled.data(), count), count},
-             entries.subspan(slots)});
+             {gradient(entries[grads], task.scratch<T>(), count), count},
+             entries.subspan(slots),
+             task.thread});
       if (changes_weights && piece_.model_copy) {
         convert(entries[weights], dtype_of<T>, entries[model_copy], piece_.model_copy.dtype, count);
       }
+    };
+    if (parallel) {
+      windows.run_in_parallel("optimizer", update_cost, windows.longest_in_parallel() * sizeof(T),
+                              visit_window);
+      return;
+    }
+    const Scratch<std::byte> scaled(windows.longest() * sizeof(T));
+    windows.run([&](Range window, std::span<std::byte* const> entries) {
+      visit_window(window, entries, {.memory = scaled.data()});
     });
   }
 

@@ -171,12 +171,14 @@ class Planner {
     }
   }
 
-  /// The optimizer takes a window of scaled gradients, and two windows of each array on disk.
+  /// The optimizer takes windows of scaled gradients, and two windows of each array on disk.
   std::size_t update_bytes(const FlatBuffer& flat, std::size_t rank) const {
     std::size_t on_disk = 0;  // Bytes for each element.
     on_disk += policy_.offloads() && policy_.keeps_master(false) ? size_of(policy_.compute) : 0;
     on_disk +=
         shards_on_disk() ? size_of(policy_.weight_type()) + size_of(policy_.gradient_type()) : 0;
+    const Override cores(context().cores,
+                         std::max<std::size_t>(cores_ / flat.layout.chunks.size(), 1));
     std::size_t most = 0;
     for (const Trainable& parameter : flat.trainable) {
       const std::size_t window =
@@ -187,7 +189,10 @@ class Planner {
         const bool offloaded = policy_.offloads() && slot.shared == 0;
         frames += offloaded ? ceil_div(window, slot.stride) * size_of(slot.dtype) : 0;
       }
-      most = std::max(most, 2 * frames + window * size_of(policy_.compute));
+      const std::size_t mine = within(stepped(flat.layout, rank), parameter.range).size();
+      const std::size_t scaled = update_scratch_bytes(policy_.offloads() ? window : mine,
+                                                      parameter.granule, policy_.compute);
+      most = std::max(most, 2 * frames + scaled);
     }
     return most;
   }
@@ -236,6 +241,7 @@ class Planner {
   const PlanOptions& options_;
   std::size_t world_;
   Policy policy_;
+  std::size_t cores_ = usable_cores();
   std::vector<FlatBuffer> buffers_;
   std::vector<UnitBytes> units_;
   std::vector<PassEvent> events_;

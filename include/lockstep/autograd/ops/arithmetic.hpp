@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -29,9 +28,9 @@ inline std::optional<Shape> broadcast_shape(const Shape& left, const Shape& righ
   return shape;
 }
 
-/// `combine(left, right)`, with no history.
-template <class Combine>
-Tensor combined(std::string_view op, const Tensor& left, const Tensor& right, Combine combine) {
+/// The result has no history.
+inline Tensor combined(std::string_view op, const Tensor& left, const Tensor& right,
+                       Arithmetic arithmetic) {
   require_alike(op, left, right);
   const std::optional<Shape> shape = broadcast_shape(left.shape(), right.shape());
   if (!shape) {
@@ -41,7 +40,7 @@ Tensor combined(std::string_view op, const Tensor& left, const Tensor& right, Co
   Tensor out = Tensor::empty(*shape, left.dtype());
   dispatch(out.dtype(), [&]<class T>(T) {
     broadcast_binary(*shape, read<T>(left), left.shape(), read<T>(right), right.shape(),
-                     write<T>(out), combine);
+                     write<T>(out), arithmetic);
   });
   return out;
 }
@@ -67,7 +66,8 @@ inline Tensor scalar_like(std::string_view op, const Tensor& x, double value) {
 }  // namespace detail
 
 inline Tensor operator*(const Tensor& left, const Tensor& right) {
-  return record(detail::combined("multiply", left, right, std::multiplies{}), {left, right},
+  return record(detail::combined("multiply", left, right, detail::Arithmetic::multiply),
+                {left, right},
                 [left_shape = left.shape(), right_shape = right.shape(),
                  by_right = detail::keep_for(left, right), by_left = detail::keep_for(right, left)](
                     const Tensor& gradient, Gradients& inputs) {
@@ -93,7 +93,7 @@ inline Tensor operator-(const Tensor& x) {
 }
 
 inline Tensor operator+(const Tensor& left, const Tensor& right) {
-  return record(detail::combined("add", left, right, std::plus{}), {left, right},
+  return record(detail::combined("add", left, right, detail::Arithmetic::add), {left, right},
                 [left_shape = left.shape(), right_shape = right.shape()](const Tensor& gradient,
                                                                          Gradients& inputs) {
                   detail::add_unbroadcast(inputs, 0, left_shape, gradient);
@@ -110,7 +110,8 @@ inline Tensor operator+(double left, const Tensor& right) {
 }
 
 inline Tensor operator-(const Tensor& left, const Tensor& right) {
-  return record(detail::combined("subtract", left, right, std::minus{}), {left, right},
+  return record(detail::combined("subtract", left, right, detail::Arithmetic::subtract),
+                {left, right},
                 [left_shape = left.shape(), right_shape = right.shape()](const Tensor& gradient,
                                                                          Gradients& inputs) {
                   detail::add_unbroadcast(inputs, 0, left_shape, gradient);
@@ -129,7 +130,7 @@ inline Tensor operator-(double left, const Tensor& right) {
 }
 
 inline Tensor operator/(const Tensor& left, const Tensor& right) {
-  const Tensor out = detail::combined("divide", left, right, std::divides{});
+  const Tensor out = detail::combined("divide", left, right, detail::Arithmetic::divide);
   return record(
       out, {left, right},
       [left_shape = left.shape(), divisor = right.detach(),

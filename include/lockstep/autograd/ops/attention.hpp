@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -18,6 +19,9 @@ struct AttentionOptions {
   std::size_t key_value_heads = 0;  ///< Each serves a run of query heads. 0 means `heads`.
   double dropout = 0;               ///< Of the attention weights.
   std::optional<double> scale{};    ///< Of the scores; 1 / sqrt(head_width) unless set.
+  /// If defined, integers of shape [batch, queries]: the first key that each query sees. It
+  /// confines attention to packed documents, or to a sliding window.
+  Tensor first_keys{};
 };
 
 namespace detail {
@@ -56,6 +60,30 @@ inline std::size_t checked_head_width(const Tensor& queries, const Tensor& keys,
   return width;
 }
 
+/// An int32 copy of `options.first_keys`, if there are any.
+inline Tensor checked_first_keys(const AttentionOptions& options, const Tensor& queries,
+                                 std::size_t keys) {
+  if (!options.first_keys.defined()) {
+    return {};
+  }
+  const std::size_t time = queries.size(1);
+  if (options.first_keys.shape() != Shape{queries.size(0), time}) {
+    fail("causal_attention: first_keys has shape ", describe(options.first_keys.shape()),
+         ", but queries of shape ", describe(queries.shape()), " need [", queries.size(0), ", ",
+         time, "]");
+  }
+  Tensor firsts = checked_indices("causal_attention", "first key", options.first_keys, keys);
+  const auto values = firsts.values<std::int32_t>();
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    if (const std::size_t own = keys - time + index % time;
+        static_cast<std::size_t>(values[index]) > own) {
+      fail("causal_attention: the query at position ", own,
+           " would see nothing, since its first key is ", values[index]);
+    }
+  }
+  return firsts;
+}
+
 /// The queries, keys and values: three tensors, or one whose rows hold all three.
 template <class T>
 Qkv<T> split_heads(const AttentionShape& shape, const std::vector<Tensor>& operands) {
@@ -74,6 +102,7 @@ inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std:
                      const AttentionOptions& options) {
   const Tensor& first = operands.front();
   const std::size_t rows = first.size(0) * options.heads * first.size(1);
+  const Tensor first_keys = checked_first_keys(options, first, keys);
   const AttentionShape shape{
       .batch = rows == 0 ? 0 : first.size(0),
       .queries = first.size(1),
@@ -82,7 +111,8 @@ inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std:
       .key_heads = key_value_heads(options),
       .head_size = head_size,
       .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(head_size))),
-      .dropout = next_dropout_mask(options.dropout, rows * keys)};
+      .dropout = next_dropout_mask(options.dropout, rows * keys),
+      .first_keys = read<std::int32_t>(first_keys)};
   const std::size_t width = shape.heads * head_size;
   const Tensor out = Tensor::empty(with_last(first.shape(), width), first.dtype());
   const Tensor log_totals = will_record(operands) ? Tensor::empty({rows}, out.dtype()) : Tensor();
@@ -91,6 +121,8 @@ inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std:
                          {write<T>(out), width, shape.queries * width}, write<T>(log_totals));
   });
   return record(out, operands, [=](const Tensor& gradient, Gradients& inputs) {
+    AttentionShape again = shape;
+    again.first_keys = read<std::int32_t>(first_keys);
     std::vector<Tensor> results;
     results.reserve(operands.size());
     for (const Tensor& operand : operands) {
@@ -98,7 +130,7 @@ inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std:
                                   : empty_like(operand));
     }
     dispatch(out.dtype(), [&]<class T>(T) {
-      attention_backward<T>(shape, split_heads<const T>(shape, operands),
+      attention_backward<T>(again, split_heads<const T>(shape, operands),
                             {read<T>(out), width, shape.queries * width}, read<T>(log_totals),
                             {read<T>(gradient), width, shape.queries * width},
                             split_heads<T>(shape, results));

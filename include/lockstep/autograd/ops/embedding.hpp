@@ -24,19 +24,27 @@ inline Tensor embedding(const Tensor& ids, const Tensor& table) {
   const Tensor out = Tensor::empty(std::move(shape), table.dtype());
   dispatch(table.dtype(), [&]<class T>(T) {
     const T* const from = detail::read<T>(table);
-    T* to = detail::write<T>(out);
-    for (const std::int32_t row : rows.values<std::int32_t>()) {
-      to = std::copy_n(from + static_cast<std::size_t>(row) * width, width, to);
-    }
+    T* const to = detail::write<T>(out);
+    const std::int32_t* const chosen = detail::read<std::int32_t>(rows);
+    detail::parallel_ranges("embedding", rows.numel(), width, [&](Range part) {
+      for (std::size_t row = part.begin; row < part.end; ++row) {
+        std::copy_n(from + static_cast<std::size_t>(chosen[row]) * width, width, to + row * width);
+      }
+    });
   });
   return record(out, {table}, [rows, width](const Tensor& gradient, Gradients& inputs) {
     dispatch(gradient.dtype(), [&]<class T>(T) {
-      const T* from = detail::read<T>(gradient);
+      const T* const from = detail::read<T>(gradient);
       T* const to = detail::write<T>(detail::accumulator(inputs, 0));
-      for (const std::int32_t row : rows.values<std::int32_t>()) {
-        detail::add_values(from, to + static_cast<std::size_t>(row) * width, width);
-        from += width;
-      }
+      const auto chosen = rows.values<std::int32_t>();
+      // A row of the table may be chosen many times, so threads share out the columns.
+      detail::parallel_columns("embedding backward", chosen.size(), width, [&](Range columns) {
+        for (std::size_t row = 0; row < chosen.size(); ++row) {
+          detail::add_values(from + row * width + columns.begin,
+                             to + static_cast<std::size_t>(chosen[row]) * width + columns.begin,
+                             columns.size());
+        }
+      });
     });
   });
 }

@@ -80,10 +80,9 @@ inline Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   });
   return record(Tensor::full({}, total * checked.share, logits.dtype()), {logits},
                 [slopes, share = checked.share](const Tensor& gradient, Gradients& inputs) {
-                  dispatch(slopes.dtype(), [&]<class T>(T) {
-                    detail::scale_row(slopes.numel(), static_cast<T>(gradient.item() * share),
-                                      detail::write<T>(slopes));
-                  });
+                  std::byte* const values = detail::Access::bytes(slopes);
+                  detail::scale_values(values, slopes.dtype(), gradient.item() * share, values,
+                                       slopes.dtype(), slopes.numel());
                   inputs.add(0, slopes);
                 });
 }

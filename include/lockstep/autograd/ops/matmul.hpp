@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <utility>
@@ -26,37 +27,54 @@ struct MatrixStacks {
   std::size_t n;
   std::size_t k;
 
-  /// Calls `visit(left, right, out)` with the offsets of each product's three matrices.
-  template <class Visit>
-  void for_each_product(Visit visit) const {
-    for_each_run(batch, broadcast_strides(left_batch, batch.size()),
-                 broadcast_strides(right_batch, batch.size()), [&](const Run& run) {
-                   for (std::size_t index = 0; index < run.count; ++index) {
-                     visit((run.left + index * run.left_step) * m * k,
-                           (run.right + index * run.right_step) * k * n,
-                           (run.dense + index) * m * n);
-                   }
+  /// Makes the product that `describe(left, right, out)` gives for the offsets of each three
+  /// matrices. Threads take whole products if there are enough, and if `results`, the batch shape
+  /// of what they write, gives each its own.
+  template <class T, class Describe>
+  void multiply_each(const Shape& results, const Describe& describe) const {
+    const auto multiply = [&](Range products, FunctionRef<const Product<T>&> make) {
+      for_each_run(batch, broadcast_strides(left_batch, batch.size()),
+                   broadcast_strides(right_batch, batch.size()), products, [&](const Run& run) {
+                     for (std::size_t index = 0; index < run.count; ++index) {
+                       make(describe((run.left + index * run.left_step) * m * k,
+                                     (run.right + index * run.right_step) * k * n,
+                                     (run.dense + index) * m * n));
+                     }
+                   });
+    };
+    const std::size_t count = element_count(batch);
+    if (element_count(results) != count || count < num_threads()) {
+      multiply({0, count}, [](const Product<T>& product) { gemm(product); });
+      return;
+    }
+    const Product<T> first = describe(0, 0, 0);
+    const std::size_t tasks = std::min(count, 8 * num_threads());
+    parallel_for({"products", tasks, count * gemm_cost(m, n, k),
+                  gemm_scratch_bytes<T>(first.m, first.n, first.k, first.a.transposed)},
+                 [&](Task task) {
+                   multiply(chunk_at(count, tasks, task.index),
+                            [&](const Product<T>& product) { gemm(product, task.scratch<T>()); });
                  });
   }
 
   template <class T>
   void forward(const T* a, const T* b, T* c) const {
-    for_each_product([&](std::size_t left, std::size_t right, std::size_t out) {
-      gemm<T>({m, n, k, {a + left, k}, {b + right, n}, {c + out, n}});
+    multiply_each<T>(batch, [&](std::size_t left, std::size_t right, std::size_t out) {
+      return Product<T>{m, n, k, {a + left, k}, {b + right, n}, {c + out, n}};
     });
   }
 
   template <class T>
   void add_left_gradient(const T* b, const T* c_grad, T* a_grad) const {
-    for_each_product([&](std::size_t left, std::size_t right, std::size_t out) {
-      gemm<T>({m, k, n, {c_grad + out, n}, {b + right, n, true}, {a_grad + left, k}, true});
+    multiply_each<T>(left_batch, [&](std::size_t left, std::size_t right, std::size_t out) {
+      return Product<T>{m, k, n, {c_grad + out, n}, {b + right, n, true}, {a_grad + left, k}, true};
     });
   }
 
   template <class T>
   void add_right_gradient(const T* a, const T* c_grad, T* b_grad) const {
-    for_each_product([&](std::size_t left, std::size_t right, std::size_t out) {
-      gemm<T>({k, n, m, {a + left, k, true}, {c_grad + out, n}, {b_grad + right, n}, true});
+    multiply_each<T>(right_batch, [&](std::size_t left, std::size_t right, std::size_t out) {
+      return Product<T>{k, n, m, {a + left, k, true}, {c_grad + out, n}, {b_grad + right, n}, true};
     });
   }
 };

@@ -75,14 +75,16 @@ inline Tensor transpose(const Tensor& x, int first = -2, int second = -1) {
 namespace detail {
 
 /// Calls `visit(in_whole, in_part, count)` for each contiguous piece of the part of an array of
-/// `shape` whose indices along `dim` are `range`.
-template <class Visit>
-void for_each_piece(const Shape& shape, std::size_t dim, Range range, Visit visit) {
+/// `shape` whose indices along `dim` are `range`. It does so on the rank's threads.
+inline void for_each_piece(const Shape& shape, std::size_t dim, Range range,
+                           FunctionRef<std::size_t, std::size_t, std::size_t> visit) {
   const Around around(shape, dim);
   const std::size_t count = range.size() * around.inner;
-  for (std::size_t outer = 0; outer < around.outer; ++outer) {
-    visit((outer * around.length + range.begin) * around.inner, outer * count, count);
-  }
+  parallel_ranges("slice", around.outer, count, [&](Range outers) {
+    for (std::size_t outer = outers.begin; outer < outers.end; ++outer) {
+      visit((outer * around.length + range.begin) * around.inner, outer * count, count);
+    }
+  });
 }
 
 /// Overwrites the indices of `whole` from `begin` on, along `dim`, with `part`.
@@ -118,10 +120,11 @@ inline Tensor slice(const Tensor& x, int dim, std::size_t begin, std::size_t end
   return record(out, {x}, [along, begin, end](const Tensor& gradient, Gradients& inputs) {
     const Tensor whole = detail::accumulator(inputs, 0);
     dispatch(whole.dtype(), [&]<class T>(T) {
+      const T* const part = detail::read<T>(gradient);
+      T* const sum = detail::write<T>(whole);
       detail::for_each_piece(whole.shape(), along, {begin, end},
                              [&](std::size_t in_whole, std::size_t in_part, std::size_t count) {
-                               detail::add_values(detail::read<T>(gradient) + in_part,
-                                                  detail::write<T>(whole) + in_whole, count);
+                               detail::add_values(part + in_part, sum + in_whole, count);
                              });
     });
   });

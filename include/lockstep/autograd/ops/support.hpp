@@ -140,8 +140,8 @@ GradientOut<T> gradient_out(Gradients& inputs, std::size_t input) {
 inline Tensor accumulator(Gradients& inputs, std::size_t input) {
   const Gradients::Sink sink = inputs.sink(input);
   if (!sink.accumulate) {
-    std::fill_n(Access::bytes(sink.tensor), sink.tensor.numel() * size_of(sink.tensor.dtype()),
-                std::byte{0});
+    dispatch(sink.tensor.dtype(),
+             [&]<class T>(T) { fill_values(write<T>(sink.tensor), sink.tensor.numel(), T{0}); });
   }
   return sink.tensor;
 }

@@ -1,0 +1,60 @@
+// Every kernel, for one instruction set. The header that includes this has opened an unnamed
+// namespace, so that files with different flags never share a function that passes vectors, and has
+// defined:
+//
+//   vector_bytes, Floats, Doubles   its registers
+//   tile_vectors, block_bytes       the width of a product's tile, and the size of a block of b
+//   hide                            `unfused`, for a register
+//   fuse, root                      a * b + c rounded once, and the square root
+//   lesser, greater                 b if it is less (greater) than a, and otherwise a
+//   load_first, store_first         move at most `count` lanes, and touch no memory after them
+
+// clang-format off
+#include "lockstep/kernels/simd/vec.inc"
+#include "lockstep/kernels/simd/functions.inc"
+#include "lockstep/kernels/simd/sums.inc"
+#include "lockstep/kernels/simd/elementwise.inc"
+#include "lockstep/kernels/simd/convert.inc"
+#include "lockstep/kernels/simd/noise.inc"
+#include "lockstep/kernels/simd/rows.inc"
+#include "lockstep/kernels/simd/tile.inc"
+#include "lockstep/kernels/simd/pack.inc"
+#include "lockstep/kernels/simd/product.inc"
+#include "lockstep/kernels/simd/attention.inc"
+#include "lockstep/kernels/simd/optimizers.inc"
+// clang-format on
+
+template <class T>
+inline constexpr Kernels<T> table{
+    .multiply = multiply<T>,
+    .multiply_row = multiply_row<T>,
+    .attend = attend<T>,
+    .attend_backward = attend_backward<T>,
+    .normalize = normalize<T>,
+    .normalize_backward = normalize_backward<T>,
+    .softmax = softmax<T>,
+    .softmax_backward = softmax_backward<T>,
+    .cross_entropy = cross_entropy<T>,
+    .rotate = rotate<T>,
+    .sum = sum<T>,
+    .dot = dot<T>,
+    .add_rows = add_rows<T>,
+    .add_squares = add_squares<T>,
+    .fill = fill<T>,
+    .combine = combine<T>,
+    .apply = apply<T>,
+    .chain = chain<T>,
+    .activate = activate<T>,
+    .activate_backward = activate_backward<T>,
+    .widen = widen,
+    .narrow = narrow,
+    .drop = drop<T>,
+    .draw = draw<T>,
+    .sgd = sgd<T>,
+    .adam = adam<T>,
+    .adam8 = adam8<T>,
+    .blend_squares = blend_squares<T>,
+    .divide_by_root = divide_by_root<T>,
+    .descend = descend<T>,
+    .tally_squares = tally_squares<T>,
+};

@@ -1,0 +1,92 @@
+#pragma once
+
+// The kernels for x86-64 with AVX2 and FMA.
+
+#ifdef __x86_64__
+
+#include "lockstep/kernels/vec.hpp"
+
+LOCKSTEP_DETAIL_BEGIN_TARGET("avx2,fma")
+
+namespace lockstep::detail::avx2 {
+namespace {
+
+inline constexpr std::size_t vector_bytes = 32;
+inline constexpr std::size_t tile_vectors = 2;  // 12 of 16 registers
+inline constexpr std::size_t block_bytes = 196608;
+
+using Floats = VectorOf<float, 8>::Type;
+using Doubles = VectorOf<double, 4>::Type;
+
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw hide(Raw x) {
+  asm("" : "+x"(x));
+  return x;
+}
+
+LOCKSTEP_DETAIL_INLINE Floats fuse(Floats a, Floats b, Floats c) {
+  return _mm256_fmadd_ps(a, b, c);
+}
+LOCKSTEP_DETAIL_INLINE Doubles fuse(Doubles a, Doubles b, Doubles c) {
+  return _mm256_fmadd_pd(a, b, c);
+}
+LOCKSTEP_DETAIL_INLINE Floats root(Floats x) {
+  return _mm256_sqrt_ps(x);
+}
+LOCKSTEP_DETAIL_INLINE Doubles root(Doubles x) {
+  return _mm256_sqrt_pd(x);
+}
+LOCKSTEP_DETAIL_INLINE Floats lesser(Floats a, Floats b) {
+  return _mm256_min_ps(b, a);
+}
+LOCKSTEP_DETAIL_INLINE Doubles lesser(Doubles a, Doubles b) {
+  return _mm256_min_pd(b, a);
+}
+LOCKSTEP_DETAIL_INLINE Floats greater(Floats a, Floats b) {
+  return _mm256_max_ps(b, a);
+}
+LOCKSTEP_DETAIL_INLINE Doubles greater(Doubles a, Doubles b) {
+  return _mm256_max_pd(b, a);
+}
+
+/// All ones in the first `bytes` of a vector, which are whole floats.
+LOCKSTEP_DETAIL_INLINE __m256i first_bytes(std::size_t bytes) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(bytes)),
+                            _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+}
+
+template <class T, class Raw>
+LOCKSTEP_DETAIL_INLINE Raw load_first(const T* from, std::size_t count, Raw padding) {
+  const auto* const floats = reinterpret_cast<const float*>(from);
+  if (__builtin_expect(count >= vector_bytes / sizeof(T), 1)) {
+    return __builtin_bit_cast(Raw, _mm256_loadu_ps(floats));
+  }
+  const __m256i wanted = first_bytes(count * sizeof(T));
+  return __builtin_bit_cast(
+      Raw, _mm256_blendv_ps(__builtin_bit_cast(Floats, padding), _mm256_maskload_ps(floats, wanted),
+                            _mm256_castsi256_ps(wanted)));
+}
+
+template <class T, class Raw>
+LOCKSTEP_DETAIL_INLINE void store_first(T* to, std::size_t count, Raw x) {
+  auto* const floats = reinterpret_cast<float*>(to);
+  if (__builtin_expect(count >= vector_bytes / sizeof(T), 1)) {
+    _mm256_storeu_ps(floats, __builtin_bit_cast(Floats, x));
+  } else {
+    _mm256_maskstore_ps(floats, first_bytes(count * sizeof(T)), __builtin_bit_cast(Floats, x));
+  }
+}
+
+#include "lockstep/kernels/simd/all.inc"
+
+}  // namespace
+}  // namespace lockstep::detail::avx2
+
+LOCKSTEP_DETAIL_END_TARGET
+
+template <class T>
+const lockstep::detail::Kernels<T>& lockstep::detail::avx2_kernels() {
+  return avx2::table<T>;
+}
+
+#endif

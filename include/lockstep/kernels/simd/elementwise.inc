@@ -1,0 +1,185 @@
+// Functions of each element on its own. The choice of function is made inside the loop, where the
+// processor predicts it for nothing, so that each loop is compiled once.
+
+template <class T>
+[[gnu::noinline]] void fill(T* values, std::size_t count, T value) {
+  for (Place<T> at(count); at; ++at) {
+    at.write(values, value);
+  }
+}
+
+template <class T>
+[[gnu::noinline]] void combine(Arithmetic arithmetic, std::size_t count, Term<T> left,
+                               Term<T> right, T* out) {
+  for (Place<T> at(count); at; ++at) {
+    const Vec<T> a = left.repeated ? Vec<T>(*left.data) : at.read(left.data);
+    const Vec<T> b = right.repeated ? Vec<T>(*right.data) : at.read(right.data);
+    if (arithmetic == Arithmetic::add) {
+      at.write(out, a + b);
+    } else if (arithmetic == Arithmetic::multiply) {
+      at.write(out, a * b);
+    } else {
+      at.write(out, arithmetic == Arithmetic::subtract ? a - b : a / b);
+    }
+  }
+}
+
+/// Raises one vector's worth of values to a power, in double.
+template <class T>
+[[gnu::noinline]] void raise(T* values, double exponent) {
+  if constexpr (std::is_same_v<T, double>) {
+    store(values, pow(load(values), exponent));
+  } else {
+    for (std::size_t index = 0; index < lanes<T>; index += lanes<double>) {
+      double wide[lanes<double>];
+      store(wide, load_as<double>(values + index));
+      raise(wide, exponent);
+      store_as(values + index, load(wide));
+    }
+  }
+}
+
+template <class T>
+LOCKSTEP_DETAIL_INLINE Vec<T> power(Vec<T> x, double exponent) {
+  if (exponent == 0 || exponent == 1 || exponent == 2) {
+    return exponent == 0 ? Vec<T>(1) : (exponent == 1 ? x : x * x);
+  }
+  T values[lanes<T>];
+  store(values, x);
+  raise(values, static_cast<T>(exponent));
+  return load(values);
+}
+
+template <class T>
+LOCKSTEP_DETAIL_INLINE Vec<T> value_of(Function function, double exponent, Vec<T> x) {
+  switch (function) {
+    case Function::relu:
+      return max(x, 0);
+    case Function::tanh:
+      return tanh(x);
+    case Function::sigmoid:
+      return sigmoid(x);
+    case Function::exp:
+      return exp(x);
+    case Function::log:
+      return log(x);
+    case Function::sqrt:
+      return sqrt(x);
+    case Function::pow:
+      return power(x, exponent);
+    case Function::abs:
+      return abs(x);
+    default:
+      if (max_lanes(max(Vec<T>(0), abs(x))) > Wave<T>::widest) {
+        T angles[lanes<T>];
+        store(angles, x);
+        unwind(angles, lanes<T>, Wave<T>::widest);
+        x = load(angles);
+      }
+      const Wave<T> wave(x);
+      return function == Function::sin ? wave.sin : wave.cos;
+  }
+}
+
+template <class T>
+[[gnu::noinline]] void apply(Function function, double exponent, std::size_t count, const T* x,
+                             T* y) {
+  for (Place<T> at(count); at; ++at) {
+    at.write(y, value_of(function, exponent, at.read(x)));
+  }
+}
+
+/// `dy` times the slope. `kept` is the output or the input, as `slope_uses_output` says.
+template <class T>
+LOCKSTEP_DETAIL_INLINE Vec<T> chained(Function function, double exponent, Vec<T> kept, Vec<T> dy) {
+  const Vec<T> zero = 0;
+  switch (function) {
+    case Function::relu:
+      return select(kept <= 0, zero, dy);
+    case Function::tanh:
+      return dy * fma(-kept, kept, 1);
+    case Function::sigmoid:
+      return dy * kept * (-kept + 1);
+    case Function::exp:
+      return dy * kept;
+    case Function::log:
+      return dy / kept;
+    case Function::sqrt:
+      return dy / (kept + kept);
+    case Function::pow:
+      return exponent == 0 ? zero : dy * static_cast<T>(exponent) * power(kept, exponent - 1);
+    case Function::abs:
+      return select(kept == 0, zero, select(kept < 0, -dy, dy));
+    default:
+      T other[lanes<T>];
+      store(other, kept);
+      apply(function == Function::sin ? Function::cos : Function::sin, 0, lanes<T>, other, other);
+      return (function == Function::sin ? dy : -dy) * load(other);
+  }
+}
+
+template <class T>
+void chain(Function function, double exponent, std::size_t count, const T* kept, const T* dy,
+           T* dx) {
+  for (Place<T> at(count); at; ++at) {
+    at.write(dx, chained(function, exponent, at.read(kept), at.read(dy)));
+  }
+}
+
+/// An activation is x * open, and its slope is open + x * opening.
+template <class T>
+struct Gate {
+  Vec<T> open;
+  Vec<T> opening;
+
+  LOCKSTEP_DETAIL_INLINE Gate(Curve curve, Vec<T> x, bool with_slope) : opening(0) {
+    if (curve == Curve::gelu_erf) {
+      constexpr T root_half = std::numbers::sqrt2_v<T> / 2;
+      open = fma(erf(x * root_half), T{0.5}, T{0.5});
+      if (with_slope) {
+        opening = exp(x * x * T{-0.5}) * (root_half * std::numbers::inv_sqrtpi_v<T>);
+      }
+      return;
+    }
+    // GPT-2's gate, (1 + tanh(u)) / 2 with u = sqrt(2 / pi) (x + 0.044715 x^3), is sigmoid(2u),
+    // which is cheaper and keeps its digits for negative x.
+    constexpr T linear = static_cast<T>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+    constexpr T cubic = static_cast<T>(linear * 0.044715);
+    open = sigmoid(curve == Curve::silu ? x : x * fma(x * x, cubic, linear));
+    if (with_slope) {
+      opening = open * (-open + 1);
+      opening = curve == Curve::silu ? opening : opening * fma(x * x, 3 * cubic, linear);
+    }
+  }
+};
+
+template <class T>
+void activate(const Gating<T>& shared, Range elements) {
+  const Gating<T> gating = shared;  // No store can alias a local copy, so it stays in registers.
+  for (Place<T> at(elements); at; ++at) {
+    const Vec<T> x = at.read(gating.input);
+    const Vec<T> value = x * Gate<T>(gating.curve, x, false).open;
+    at.write(gating.output, gating.up != nullptr ? value * at.read(gating.up) : value);
+  }
+}
+
+template <class T>
+void activate_backward(const Gating<T>& shared, const GatingGradient<T>& gradients,
+                       Range elements) {
+  const Gating<T> gating = shared;
+  const GatingGradient<T> gradient = gradients;
+  for (Place<T> at(elements); at; ++at) {
+    const Vec<T> x = at.read(gating.input);
+    const Vec<T> up = gating.up != nullptr ? at.read(gating.up) : Vec<T>(1);
+    const Vec<T> dy = at.read(gradient.output);
+    const Gate<T> gate(gating.curve, x, true);
+    const Vec<T> value = x * gate.open;
+    at.write(gradient.input, dy * up * fma(x, gate.opening, gate.open));
+    if (gradient.up != nullptr) {
+      at.write(gradient.up, dy * value);
+    }
+    if (gating.output != nullptr) {
+      at.write(gating.output, value * up);
+    }
+  }
+}

@@ -1,0 +1,86 @@
+// Copies the factors of a product into the order in which tiles read them. A product of more than
+// one row reads b nowhere else, so this is where another storage format would be decoded.
+
+template <class T, std::size_t Run = lanes<T> / 2>
+LOCKSTEP_DETAIL_INLINE void transpose(Vec<T> (&square)[lanes<T>]) {
+  if constexpr (Run != 0) {
+#pragma GCC unroll 8
+    for (std::size_t pair = 0; pair < lanes<T> / 2; ++pair) {
+      const std::size_t row = pair / Run * 2 * Run + pair % Run;
+      const Vec<T> upper = square[row];
+      square[row] = interleave<Run, false>(upper, square[row + Run]);
+      square[row + Run] = interleave<Run, true>(upper, square[row + Run]);
+    }
+    transpose<T, Run / 2>(square);
+  }
+}
+
+/// Packs b[depth, columns] at `to`, filling the last vector of columns with zeros. It reads along
+/// the stored rows.
+template <class T>
+[[gnu::noinline]] Panels<T> pack_panels(Factor<T> b, std::size_t depth, std::size_t columns,
+                                        T* to) {
+  constexpr std::size_t width = panel_width<T>;
+  if (!b.transposed) {
+    constexpr std::size_t together = 8;  // Stored rows read side by side.
+    for (std::size_t first = 0; first < depth; first += together) {
+      const std::size_t end = std::min(first + together, depth);
+      for (Place<T> at(columns); at; ++at) {
+        T* const into = to + at.index / width * width * depth + at.index % width;
+        for (std::size_t row = first; row < end; ++row) {
+          store(into + row * width, at.read(b.data + row * b.stride));
+        }
+      }
+    }
+    return {to, width * depth};
+  }
+  for (std::size_t column = 0; column < columns; column += lanes<T>) {
+    T* const into = to + column / width * width * depth + column % width;
+    const Strided<const T> from{b.data + column * b.stride, b.stride};
+    std::size_t row = 0;
+    for (; column + lanes<T> <= columns && row + lanes<T> <= depth; row += lanes<T>) {
+      Vec<T> square[lanes<T>];
+#pragma GCC unroll 16
+      for (std::size_t line = 0; line < lanes<T>; ++line) {
+        square[line] = load(from.row(line) + row);
+      }
+      transpose(square);
+#pragma GCC unroll 16
+      for (std::size_t line = 0; line < lanes<T>; ++line) {
+        store(into + (row + line) * width, square[line]);
+      }
+    }
+    const std::size_t lines = std::min(lanes<T>, columns - column);
+    for (; row < depth; ++row) {
+      store(into + row * width, Vec<T>(0));
+#pragma GCC unroll 1
+      for (std::size_t line = 0; line < lines; ++line) {
+        into[row * width + line] = from.row(line)[row];
+      }
+    }
+  }
+  return {to, width * depth};
+}
+
+/// Packs a transposed a[rows, depth], so that a strip is not spread over `depth` cache lines.
+template <class T>
+[[gnu::noinline]] void pack_strips(Factor<T> a, std::size_t rows, std::size_t depth, T* to) {
+  constexpr std::size_t together = 8;  // Stored rows read side by side.
+  for (std::size_t first = 0; first < depth; first += together) {
+    const std::size_t steps = std::min(together, depth - first);
+    for (std::size_t row = 0; row < rows; row += tile_rows) {
+      const Strided<const T> from{a.data + first * a.stride + row, a.stride};
+      const Strided<T> into{to + row * depth + first * tile_rows, tile_rows};
+      if (row + tile_rows <= rows && steps == together) {
+#pragma GCC unroll 8
+        for (std::size_t step = 0; step < together; ++step) {
+          std::memcpy(into.row(step), from.row(step), tile_rows * sizeof(T));
+        }
+      } else {
+        for (std::size_t step = 0; step < steps; ++step) {
+          std::memcpy(into.row(step), from.row(step), std::min(tile_rows, rows - row) * sizeof(T));
+        }
+      }
+    }
+  }
+}
