@@ -20,7 +20,7 @@ std::int32_t likeliest(LanguageModel& model, const Ids& text, std::size_t window
 }
 
 TEST_CASE("cached decoding equals the full forward pass, in pieces of any length") {
-  const auto model = small_model(GENERATE(0, 1));
+  const auto model = small_model(GENERATE(0, 1, 2));
   const Tensor ids = random_ids(3, 40, 11);
   const Tensor expected = (*model)(ids);
   KeyValueCache cache;

@@ -43,14 +43,28 @@ inline constexpr LlamaConfig small_llama{.vocabulary = 11,
                                          .head_width = 4,
                                          .inner = 7};
 
-/// The small GPT-2 for kind 0, and the small Llama for kind 1.
+/// With every option that the other families add to Llama.
+inline constexpr LlamaConfig small_gemma = [] {
+  LlamaConfig config = small_llama;
+  config.scaling = {.kind = RotaryScaling::Kind::linear, .factor = 2};
+  config.gate = LlamaConfig::Gate::gelu_tanh;
+  config.query_key_value_bias = config.head_norms = config.output_norms = true;
+  config.offset_norms = config.scaled_embedding = true;
+  config.score_divisor = 5;
+  config.window = 3;
+  config.windowed_layers = 1;
+  config.window_theta = 7;
+  return config;
+}();
+
+/// The small GPT-2 for kind 0, Llama for kind 1, and Gemma for kind 2.
 inline std::unique_ptr<LanguageModel> small_model(int kind, double dropout = 0) {
   if (kind == 0) {
     GPT2Config config = small_gpt2;
     config.embedding_dropout = config.attention_dropout = config.residual_dropout = dropout;
     return scrambled<GPT2>(config);
   }
-  LlamaConfig config = small_llama;
+  LlamaConfig config = kind == 1 ? small_llama : small_gemma;
   config.attention_dropout = dropout;
   return scrambled<Llama>(config);
 }

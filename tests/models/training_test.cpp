@@ -9,7 +9,7 @@ namespace lockstep::testing {
 namespace {
 
 TEST_CASE("a model's loss matches finite differences, with dropout") {
-  const auto model = small_model(GENERATE(0, 1), 0.2);
+  const auto model = small_model(GENERATE(0, 2), 0.2);
   const Tensor ids = random_ids(1, 3, 11);
   std::vector<Parameter> parameters = model->parameters();
   std::erase_if(parameters, [](const Parameter& parameter) { return parameter.numel() > 66; });
@@ -31,7 +31,7 @@ TEST_CASE("each of GPT-2's dropouts acts in training only") {
 }
 
 TEST_CASE("recomputing blocks, or the whole model, keeps the bits") {
-  const auto model = small_model(GENERATE(0, 1), 0.2);
+  const auto model = small_model(GENERATE(0, 1, 2), 0.2);
   model->to(DType::float32);
   const auto gradients = [&] {
     manual_seed(1);

@@ -70,6 +70,16 @@ inline std::optional<std::string> unspell(std::string_view spelling) {
   return bytes;
 }
 
+/// How a byte-level vocabulary spells `byte`.
+inline std::string spell_byte(int byte) {
+  static constexpr std::array<int, 0x144> byte_of = spelled_bytes();
+  const auto code = std::find(byte_of.begin(), byte_of.end(), byte) - byte_of.begin();
+  if (code < 0x80) {
+    return {static_cast<char>(code)};
+  }
+  return {static_cast<char>(0xC0 + code / 64), static_cast<char>(0x80 + code % 64)};
+}
+
 /// How a vocabulary with byte fallback spells a byte, such as <0x0A>.
 inline std::string fallback_spelling(std::size_t byte) {
   constexpr std::string_view digits = "0123456789ABCDEF";

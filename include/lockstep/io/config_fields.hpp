@@ -21,6 +21,8 @@ class ConfigFields {
 
   const Json& operator[](const char* key) const { return member(json_, key); }
 
+  bool has(const char* key) const { return json_.contains(key); }
+
   ConfigFields inside(const char* key) const {
     if (!(*this)[key].is_null() && !(*this)[key].is_object()) {
       refuse(key, "it must be an object");
@@ -44,6 +46,21 @@ class ConfigFields {
         refuse(key, "it must be a number from 0");
       }
     }
+  }
+
+  void read_required(const char* key, double& number) const {
+    if ((*this)[key].is_null()) {
+      refuse(key, "it must be a number");
+    }
+    read(key, number);
+  }
+
+  /// For a number whose default may also be written as null.
+  double number_or(const char* key, double fallback) const {
+    if (!(*this)[key].is_null()) {
+      read(key, fallback);
+    }
+    return fallback;
   }
 
   /// Here null is false, as it is to Python.

@@ -44,9 +44,9 @@ inline ModelConfig config_of(const LanguageModel& model) {
 inline void stage_config(OutputFolder& out, const ModelConfig& config, DType dtype,
                          const std::filesystem::path& source) {
   // Left out, these would default to ids of some other vocabulary.
-  Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
+  Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
   if (!source.empty()) {
-    if (read_config(source).index() != config.index()) {
+    if (&family_of(read_config(source)) != &family_of(config)) {
       fail((source / "config.json").string(), " is of another architecture than the model to save");
     }
     json = read_json(source / "config.json");
@@ -75,7 +75,8 @@ inline std::unique_ptr<LanguageModel> make_model(const ModelConfig& config,
 inline std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
                                                       const ModelConfig& config,
                                                       DType dtype = DType::float32) {
-  const char* body = std::holds_alternative<GPT2Config>(config) ? "transformer." : "model.";
+  detail::refuse_adapter(folder);
+  const std::string_view body = detail::family_of(config).body;
   detail::WeightImport weights(
       folder, [&](const std::string& stored) { return detail::name_in_model(stored, body); });
   std::unique_ptr<LanguageModel> model = make_model(config, dtype);
@@ -104,15 +105,15 @@ inline void save_pretrained(const std::filesystem::path& folder, const LanguageM
                             const std::filesystem::path& source = {}, detail::Where where = {}) {
   const detail::Caller caller(where);
   const ModelConfig config = detail::config_of(model);
-  const detail::Holders holders(model, "save_pretrained");
+  const detail::CollectiveIo io(model, "save_pretrained");
   std::optional<OutputFolder> out;
   std::filesystem::path weights;  // Only rank 0 needs it.
-  holders.first([&] {
+  io.first([&] {
     detail::stage_config(out.emplace(folder), config, model.parameters().front().dtype(), source);
     weights = *out / "model.safetensors";
   });
-  detail::export_weights(weights, model, holders, [] {});
-  holders.first([&] {
+  detail::export_weights(weights, model, io, [] {});
+  io.first([&] {
     out->commit();
     out.reset();
   });

@@ -17,21 +17,15 @@ namespace lockstep {
 namespace detail::gpt2 {
 
 /// A linear layer whose weight is [in, out].
-struct Projection : Module {
+struct Projection : Linear {
+  // The braces make the weight before the bias, which decides the random numbers that it gets.
   Projection(std::size_t in, std::size_t out, double deviation)
-      : weight(add_parameter("weight", Parameter({in, out}, Init::normal(0, deviation)))),
-        bias(add_parameter("bias", Parameter({out}, Init::constant(0)))) {}
-
-  Tensor forward(const Tensor& x) override {
-    return affine("GPT2", x, weight, bias, WeightLayout::in_out);
-  }
+      : Linear{Parameter({in, out}, Init::normal(0, deviation)),
+               Parameter({out}, Init::constant(0)), WeightLayout::in_out} {}
 
   Tensor after_gelu(const Tensor& x, Gelu form) {
-    return call([this, x, form] { return gelu_affine(x, form, weight, bias); });
+    return call([this, x, form] { return gelu_linear(x, form, operands()); });
   }
-
-  Parameter& weight;
-  Parameter& bias;
 };
 
 /// Each block adds to the residual stream twice. Starting those projections smaller keeps the
@@ -44,14 +38,15 @@ class Attention : public Module {
  public:
   Attention(const GPT2Config& config, std::size_t layer) : config_(config), layer_(layer) {}
 
-  Tensor attend(const Tensor& x, KeyValueCache* cache) {
-    return call([this, x, cache] {
-      return dropout(c_proj_(mix(c_attn_(x), cache)), config_.residual_dropout, training());
+  Tensor attend(const Tensor& x, KeyValueCache* cache, const Tensor& first_keys) {
+    return call([this, x, cache, first_keys] {
+      return dropout(c_proj_(mix(c_attn_(x), cache, first_keys)), config_.residual_dropout,
+                     training());
     });
   }
 
  private:
-  Tensor mix(const Tensor& qkv, KeyValueCache* cache) const {
+  Tensor mix(const Tensor& qkv, KeyValueCache* cache, const Tensor& first_keys) const {
     const std::size_t width = config_.width;
     const std::size_t head_size = width / config_.heads;
     const double divisor =
@@ -59,7 +54,8 @@ class Attention : public Module {
         static_cast<double>(config_.scale_by_layer ? layer_ + 1 : 1);
     const AttentionOptions options{.heads = config_.heads,
                                    .dropout = training() ? config_.attention_dropout : 0,
-                                   .scale = 1 / divisor};
+                                   .scale = 1 / divisor,
+                                   .first_keys = first_keys};
     if (cache == nullptr) {
       return causal_attention(qkv, options);
     }
@@ -100,9 +96,9 @@ class Block : public Module {
         ln_2_(add_module<LayerNorm>("ln_2", config.width, config.epsilon)),
         mlp_(add_module<Mlp>("mlp", config)) {}
 
-  Tensor apply(const Tensor& x, KeyValueCache* cache) {
-    return call([this, x, cache] {
-      const Tensor mixed = x + attn_.attend(ln_1_(x), cache);
+  Tensor apply(const Tensor& x, KeyValueCache* cache, const Tensor& first_keys) {
+    return call([this, x, cache, first_keys] {
+      const Tensor mixed = x + attn_.attend(ln_1_(x), cache, first_keys);
       return mixed + mlp_(ln_2_(mixed));
     });
   }
@@ -128,23 +124,27 @@ class Transformer : public Module {
   const Parameter& token_table() const { return wte_.weight; }
   const ModuleList& blocks() const { return h_; }
 
-  Tensor apply(const Tensor& ids, KeyValueCache* cache) {
-    return call([this, ids, cache] {
-      Tensor x = embed(ids, cache == nullptr ? 0 : cache->size());
+  Tensor apply(const Tensor& ids, const TokenPlaces& places) {
+    return call([this, ids, places] {
+      const Tensor first_keys = places.first_keys(ids, 0);
+      Tensor x = embed(ids, places);
       for (Block* block : blocks_) {
-        x = block->apply(x, cache);
+        x = block->apply(x, places.cache, first_keys);
       }
       return ln_f_(x);
     });
   }
 
  private:
-  Tensor embed(const Tensor& ids, std::size_t first) {
-    const Tensor places = Tensor::empty({ids.size(1)}, DType::int32);
-    const std::span<std::int32_t> numbers = places.mutable_values<std::int32_t>();
-    std::iota(numbers.begin(), numbers.end(), static_cast<std::int32_t>(first));
+  Tensor embed(const Tensor& ids, const TokenPlaces& places) {
+    Tensor positions = places.positions;
+    if (!positions.defined()) {
+      positions = Tensor::empty({ids.size(1)}, DType::int32);
+      const std::span<std::int32_t> numbers = positions.mutable_values<std::int32_t>();
+      std::iota(numbers.begin(), numbers.end(), static_cast<std::int32_t>(places.first()));
+    }
     const Tensor tokens = wte_(ids);  // On its own line, so that the order of the calls is fixed.
-    return dropout(tokens + wpe_(places), config_.embedding_dropout, training());
+    return dropout(tokens + wpe_(positions), config_.embedding_dropout, training());
   }
 
   const GPT2Config& config_;
@@ -175,7 +175,10 @@ class GPT2 final : public LanguageModel {
 
  private:
   Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
-    return body_.apply(ids, cache);
+    return body_.apply(ids, {.cache = cache});
+  }
+  Tensor packed_hidden_states(const Tensor& ids, const Tensor& places) override {
+    return body_.apply(ids, {.positions = places});
   }
   Linear& head() override { return head_; }
   const ModuleList& blocks() const override { return body_.blocks(); }

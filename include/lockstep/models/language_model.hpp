@@ -5,7 +5,9 @@
 #include <string_view>
 
 #include "lockstep/models/fused_ops.hpp"
+#include "lockstep/models/head_loss.hpp"
 #include "lockstep/models/key_value_cache.hpp"
+#include "lockstep/models/token_places.hpp"
 #include "lockstep/nn/layers.hpp"
 
 namespace lockstep {
@@ -31,18 +33,27 @@ class LanguageModel : public Module {
   }
 
   /// `cross_entropy(model(ids), targets)`, without ever holding all the logits.
-  Tensor loss(const Tensor& ids, const Tensor& targets) {
-    check(ids, 0);
+  Tensor loss(const Tensor& ids, const Tensor& targets) { return loss(ids, targets, Tensor()); }
+
+  /// The same for rows of documents laid end to end, which do not attend to each other. `positions`
+  /// has each token's place in its document, from 0. A row may be longer than `positions()`.
+  Tensor loss(const Tensor& ids, const Tensor& targets, const Tensor& positions) {
+    check_shape(ids);
+    Tensor packed;
+    if (positions.defined()) {
+      packed = detail::checked_positions(positions, ids, this->positions());
+    } else {
+      check(ids, 0);
+    }
     if (targets.shape() != ids.shape()) {
       detail::fail("loss: the ids have shape ", detail::describe(ids.shape()),
                    ", but the targets have ", detail::describe(targets.shape()));
     }
-    return call([this, ids, targets] {
-      return head().call([this, targets, hidden = hidden_states(ids, nullptr)] {
-        if (head().bias.defined()) {
-          detail::fail("loss: the head of a LanguageModel must have no bias");
-        }
-        return detail::head_loss(hidden, head().weight, targets);
+    return call([this, ids, targets, packed] {
+      const Tensor hidden =
+          packed.defined() ? packed_hidden_states(ids, packed) : hidden_states(ids, nullptr);
+      return head().call([this, targets, hidden] {
+        return detail::head_loss(hidden, head().operands(), targets);
       });
     });
   }
@@ -63,16 +74,24 @@ class LanguageModel : public Module {
  protected:
   /// The head's input, [batch, time, width]. With a cache, `ids` follow the positions in it.
   virtual Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) = 0;
+  /// The same for packed rows. `positions` is int32, and has been checked.
+  virtual Tensor packed_hidden_states(const Tensor& /*ids*/, const Tensor& /*positions*/) {
+    detail::fail("this model cannot read packed rows: it does not override packed_hidden_states");
+  }
   /// From width to vocabulary, with no bias.
   virtual Linear& head() = 0;
   virtual const ModuleList& blocks() const = 0;
 
  private:
-  void check(const Tensor& ids, std::size_t before) const {
+  static void check_shape(const Tensor& ids) {
     if (ids.shape().size() != 2 || ids.size(1) == 0) {
       detail::fail("a language model reads ids of shape [batch, time], with a time of at least 1, ",
                    "but got ", detail::describe(ids.shape()));
     }
+  }
+
+  void check(const Tensor& ids, std::size_t before) const {
+    check_shape(ids);
     if (before + ids.size(1) > positions()) {
       detail::fail("a sequence of ", before + ids.size(1), " tokens is longer than the model's ",
                    positions(), " positions");
@@ -106,6 +125,12 @@ struct ConfigCheck {
   void at_least(std::string_view field, double value, double least) const {
     if (!std::isfinite(value) || value < least) {
       fail(model, ": ", field, " must be finite and at least ", least, ", but it is ", value);
+    }
+  }
+
+  void above(std::string_view field, double value, double bound) const {
+    if (!std::isfinite(value) || value <= bound) {
+      fail(model, ": ", field, " must be finite and above ", bound, ", but it is ", value);
     }
   }
 

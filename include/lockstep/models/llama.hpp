@@ -1,8 +1,10 @@
 #pragma once
 
-// Llama (Touvron et al., 2023): RMSNorm, rotary positions, grouped-query attention and SwiGLU. Its
-// parameters have the names, shapes and layouts that transformers gives them.
+// The decoder of Llama (Touvron et al., 2023): RMSNorm, rotary positions, grouped-query attention
+// and a gated MLP. Qwen and Gemma are options of it. Its parameters have the names, shapes and
+// layouts that transformers gives them.
 
+#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -20,91 +22,174 @@ inline std::shared_ptr<Linear> projection(const LlamaConfig& config, std::size_t
   return layer;
 }
 
+/// An RMSNorm that multiplies by 1 + weight.
+class OffsetNorm : public Module {
+ public:
+  OffsetNorm(std::size_t width, double epsilon)
+      : weight_(add_parameter("weight", Parameter({width}, Init::constant(0)))),
+        epsilon_(epsilon) {}
+
+  Tensor forward(const Tensor& x) override { return rms_norm(x, weight_ + 1, epsilon_); }
+
+ private:
+  Parameter& weight_;
+  double epsilon_;
+};
+
+inline std::shared_ptr<Module> norm(const LlamaConfig& config, std::size_t width) {
+  if (config.offset_norms) {
+    return std::make_shared<OffsetNorm>(width, config.epsilon);
+  }
+  return std::make_shared<RMSNorm>(width, config.epsilon);
+}
+
+class TokenEmbedding : public Embedding {
+ public:
+  explicit TokenEmbedding(const LlamaConfig& config)
+      : Embedding(config.vocabulary, config.width), config_(config) {}
+
+  Tensor forward(const Tensor& ids) override {
+    const Tensor rows = embedding(ids, weight, config_.padding_token);
+    return config_.scaled_embedding ? rows * std::sqrt(static_cast<double>(config_.width)) : rows;
+  }
+
+ private:
+  const LlamaConfig& config_;
+};
+
 class Attention : public Module {
  public:
-  Attention(const LlamaConfig& config, std::size_t layer) : config_(config), layer_(layer) {}
+  Attention(const LlamaConfig& config, std::size_t layer) : config_(config), layer_(layer) {
+    const bool local = config.windowed_layers[layer] && config.window_theta != 0;
+    const RotaryScaling scaling = local ? RotaryScaling{} : config.scaling;
+    frequencies_ =
+        scaled_frequencies(config.head_width, local ? config.window_theta : config.theta, scaling);
+    const std::size_t divisor =
+        config.score_divisor == 0 ? config.head_width : config.score_divisor;
+    amplitude_ = scaling.amplitude;
+    scale_ = 1 / std::sqrt(static_cast<double>(divisor));
+    if (config.head_norms) {
+      q_norm_ = &add_module("q_norm", norm(config, config.head_width));
+      k_norm_ = &add_module("k_norm", norm(config, config.head_width));
+    }
+  }
 
-  Tensor attend(const Tensor& x, KeyValueCache* cache) {
-    return call([this, x, cache] {
-      const std::size_t first = cache == nullptr ? 0 : cache->size();
-      const Tensor q = rotary(q_proj_(x), config_.head_width, config_.theta, first);
-      const Tensor k = rotary(k_proj_(x), config_.head_width, config_.theta, first);
+  Tensor attend(const Tensor& x, const TokenPlaces& places, const Tensor& first_keys) {
+    return call([this, x, places, first_keys] {
+      const Tensor q = placed(q_proj_(x), q_norm_, places);
+      const Tensor k = placed(k_proj_(x), k_norm_, places);
       const Tensor v = v_proj_(x);
       const AttentionOptions options{.heads = config_.heads,
                                      .key_value_heads = config_.key_value_heads,
-                                     .dropout = training() ? config_.attention_dropout : 0};
-      return o_proj_(cache == nullptr ? causal_attention(q, k, v, options)
-                                      : cache->attend(layer_, q, k, v, options));
+                                     .dropout = training() ? config_.attention_dropout : 0,
+                                     .scale = scale_,
+                                     .first_keys = first_keys};
+      return o_proj_(places.cache == nullptr ? causal_attention(q, k, v, options)
+                                             : places.cache->attend(layer_, q, k, v, options));
     });
   }
 
  private:
-  Linear& add_projection(const char* name, std::size_t in, std::size_t out) {
-    return add_module(name, projection(config_, in, out, config_.attention_bias));
+  Linear& add_input(const char* name, std::size_t out) {
+    const bool with_bias = config_.attention_bias || config_.query_key_value_bias;
+    return add_module(name, projection(config_, config_.width, out, with_bias));
+  }
+
+  /// Queries or keys, normalized head by head if there is a `head_norm`, and then rotated.
+  Tensor placed(Tensor x, Module* head_norm, const TokenPlaces& places) const {
+    if (head_norm != nullptr) {
+      const std::size_t width = config_.head_width;
+      x = reshape((*head_norm)(reshape(x, {x.numel() / width, width})), x.shape());
+    }
+    return rotary(x, {frequencies_, places.first(), places.positions, amplitude_});
   }
 
   const LlamaConfig& config_;
   std::size_t layer_;
+  std::vector<double> frequencies_;
+  double amplitude_ = 1;
+  double scale_ = 1;
   std::size_t query_width_ = config_.heads * config_.head_width;
   std::size_t key_width_ = config_.key_value_heads * config_.head_width;
-  Linear& q_proj_ = add_projection("q_proj", config_.width, query_width_);
-  Linear& k_proj_ = add_projection("k_proj", config_.width, key_width_);
-  Linear& v_proj_ = add_projection("v_proj", config_.width, key_width_);
-  Linear& o_proj_ = add_projection("o_proj", query_width_, config_.width);
+  Linear& q_proj_ = add_input("q_proj", query_width_);
+  Linear& k_proj_ = add_input("k_proj", key_width_);
+  Linear& v_proj_ = add_input("v_proj", key_width_);
+  Linear& o_proj_ = add_module(
+      "o_proj", projection(config_, query_width_, config_.width, config_.attention_bias));
+  Module* q_norm_ = nullptr;
+  Module* k_norm_ = nullptr;
 };
 
 class Mlp : public Module {
  public:
-  explicit Mlp(const LlamaConfig& config)
-      : gate_proj_(add_module("gate_proj",
-                              projection(config, config.width, config.inner, config.mlp_bias))),
-        up_proj_(
-            add_module("up_proj", projection(config, config.width, config.inner, config.mlp_bias))),
-        down_proj_(add_module("down_proj",
-                              projection(config, config.inner, config.width, config.mlp_bias))) {}
+  explicit Mlp(const LlamaConfig& config) : config_(config) {}
 
   Tensor forward(const Tensor& x) override {
     const Tensor gate = gate_proj_(x);
     const Tensor up = up_proj_(x);
+    const Curve curve = config_.gate == LlamaConfig::Gate::silu ? Curve::silu : Curve::gelu_tanh;
     return down_proj_.call(
-        [this, gate, up] { return swiglu_linear(gate, up, down_proj_.weight, down_proj_.bias); });
+        [this, gate, up, curve] { return gated_linear(gate, up, curve, down_proj_.operands()); });
   }
 
  private:
-  Linear& gate_proj_;
-  Linear& up_proj_;
-  Linear& down_proj_;
+  Linear& add_projection(const char* name, std::size_t in, std::size_t out) {
+    return add_module(name, projection(config_, in, out, config_.mlp_bias));
+  }
+
+  const LlamaConfig& config_;
+  Linear& gate_proj_ = add_projection("gate_proj", config_.width, config_.inner);
+  Linear& up_proj_ = add_projection("up_proj", config_.width, config_.inner);
+  Linear& down_proj_ = add_projection("down_proj", config_.inner, config_.width);
 };
 
 class Block : public Module {
  public:
   Block(const LlamaConfig& config, std::size_t layer)
       : attention_(add_module<Attention>("self_attn", config, layer)),
-        mlp_(add_module<Mlp>("mlp", config)),
-        attention_norm_(add_module<RMSNorm>("input_layernorm", config.width, config.epsilon)),
-        mlp_norm_(add_module<RMSNorm>("post_attention_layernorm", config.width, config.epsilon)) {}
+        mlp_(add_module<Mlp>("mlp", config)) {
+    const auto add_norm = [&](const char* name) {
+      return &add_module(name, norm(config, config.width));
+    };
+    before_attention_ = add_norm("input_layernorm");
+    // transformers gives this name to whichever norm comes next.
+    (config.output_norms ? after_attention_ : before_mlp_) = add_norm("post_attention_layernorm");
+    if (config.output_norms) {
+      before_mlp_ = add_norm("pre_feedforward_layernorm");
+      after_mlp_ = add_norm("post_feedforward_layernorm");
+    }
+  }
 
-  Tensor apply(const Tensor& x, KeyValueCache* cache) {
-    return call([this, x, cache] {
-      const Tensor mixed = x + attention_.attend(attention_norm_(x), cache);
-      return mixed + mlp_(mlp_norm_(mixed));
+  Tensor apply(const Tensor& x, const TokenPlaces& places, const Tensor& first_keys) {
+    return call([this, x, places, first_keys] {
+      const Tensor mixed =
+          x + through(after_attention_,
+                      attention_.attend(through(before_attention_, x), places, first_keys));
+      return mixed + through(after_mlp_, mlp_(through(before_mlp_, mixed)));
     });
   }
 
  private:
+  static Tensor through(Module* layer, const Tensor& x) {
+    return layer == nullptr ? x : (*layer)(x);
+  }
+
   Attention& attention_;
   Mlp& mlp_;
-  RMSNorm& attention_norm_;
-  RMSNorm& mlp_norm_;
+  Module* before_attention_ = nullptr;
+  Module* after_attention_ = nullptr;
+  Module* before_mlp_ = nullptr;
+  Module* after_mlp_ = nullptr;
 };
 
 /// All but the head.
 class Transformer : public Module {
  public:
   explicit Transformer(const LlamaConfig& config)
-      : embed_tokens_(add_module<Embedding>("embed_tokens", config.vocabulary, config.width)),
+      : config_(config),
+        embed_tokens_(add_module<TokenEmbedding>("embed_tokens", config)),
         layers_(add_module<ModuleList>("layers")),
-        norm_(add_module<RMSNorm>("norm", config.width, config.epsilon)) {
+        norm_(add_module("norm", norm(config, config.width))) {
     start_normal(embed_tokens_, config.init_deviation);
     for (std::size_t layer = 0; layer < config.layers; ++layer) {
       blocks_.push_back(&layers_.add<Block>(config, layer));
@@ -114,20 +199,24 @@ class Transformer : public Module {
   const Parameter& token_table() const { return embed_tokens_.weight; }
   const ModuleList& blocks() const { return layers_; }
 
-  Tensor apply(const Tensor& ids, KeyValueCache* cache) {
-    return call([this, ids, cache] {
+  Tensor apply(const Tensor& ids, const TokenPlaces& places) {
+    return call([this, ids, places] {
+      const Tensor whole = places.first_keys(ids, 0);
+      const Tensor windowed =
+          config_.windowed_layers.any() ? places.first_keys(ids, config_.window) : whole;
       Tensor x = embed_tokens_(ids);
-      for (Block* block : blocks_) {
-        x = block->apply(x, cache);
+      for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
+        x = blocks_[layer]->apply(x, places, config_.windowed_layers[layer] ? windowed : whole);
       }
       return norm_(x);
     });
   }
 
  private:
+  const LlamaConfig& config_;
   Embedding& embed_tokens_;
   ModuleList& layers_;
-  RMSNorm& norm_;
+  Module& norm_;
   std::vector<Block*> blocks_;
 };
 
@@ -151,7 +240,10 @@ class Llama final : public LanguageModel {
 
  private:
   Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
-    return body_.apply(ids, cache);
+    return body_.apply(ids, {.cache = cache});
+  }
+  Tensor packed_hidden_states(const Tensor& ids, const Tensor& places) override {
+    return body_.apply(ids, {.positions = places});
   }
   Linear& head() override { return head_; }
   const ModuleList& blocks() const override { return body_.blocks(); }

@@ -1,13 +1,21 @@
 #pragma once
 
+#include <bitset>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
 
 #include "lockstep/models/language_model.hpp"
+#include "lockstep/models/rotary_scaling.hpp"
 
 namespace lockstep {
 
-/// The defaults are those of transformers' LlamaConfig.
+/// The options of the decoder that Llama, Qwen and Gemma share. The defaults are those of
+/// transformers' LlamaConfig.
 struct LlamaConfig {
+  enum class Gate : std::uint8_t { silu, gelu_tanh };
+
   std::size_t vocabulary = 32000;
   std::size_t positions = 2048;
   std::size_t width = 4096;
@@ -23,6 +31,19 @@ struct LlamaConfig {
   bool mlp_bias = false;
   bool tied_head = false;  ///< Whether the head's weight is the token embedding.
   double init_deviation = 0.02;
+  std::string_view model_type = "llama";  ///< The family that it is saved as.
+  RotaryScaling scaling{};
+  std::optional<std::size_t> padding_token{};  ///< Looking it up gives its embedding no gradient.
+  Gate gate = Gate::silu;                      ///< The activation of the MLP's gate.
+  bool query_key_value_bias = false;           ///< Like `attention_bias`, but none on the output.
+  bool head_norms = false;                     ///< Normalizes each head's queries and keys.
+  bool output_norms = false;      ///< Normalizes the outputs of attention and the MLP too.
+  bool offset_norms = false;      ///< Every norm multiplies by 1 + weight.
+  bool scaled_embedding = false;  ///< Multiplies embeddings by the square root of `width`.
+  std::size_t score_divisor = 0;  ///< Scores are divided by its square root. 0 means `head_width`.
+  std::size_t window = 0;         ///< How many positions a windowed layer sees, its own among them.
+  std::bitset<detail::ConfigCheck::most_layers> windowed_layers{};
+  double window_theta = 0;  ///< If set, windowed layers use it, with no scaling, for `theta`.
 
   bool operator==(const LlamaConfig&) const = default;
 
@@ -45,6 +66,17 @@ struct LlamaConfig {
     check.at_least("theta", theta, 1);
     check.at_least("init_deviation", init_deviation, 0);
     check.probability("attention_dropout", attention_dropout);
+    check.size("padding_token", padding_token.value_or(0), 0, vocabulary - 1);
+    check.size("window", window, windowed_layers.any() ? 1 : 0);
+    check.at_least("window_theta", window_theta, window_theta == 0 ? 0 : 1);
+    check.above("the scaling's factor", scaling.factor, 0);
+    check.above("the scaling's amplitude", scaling.amplitude, 0);
+    if (scaling.kind == RotaryScaling::Kind::llama3 || scaling.kind == RotaryScaling::Kind::yarn) {
+      check.above("theta", theta, 1);
+      check.size("the scaling's original_positions", scaling.original_positions);
+      check.above("the scaling's slow_turns", scaling.slow_turns, 0);
+      check.at_least("the scaling's fast_turns", scaling.fast_turns, scaling.slow_turns);
+    }
   }
 };
 
@@ -55,6 +87,9 @@ inline LlamaConfig resolved(LlamaConfig config) {
   config.validate();
   config.key_value_heads = config.key_value_heads == 0 ? config.heads : config.key_value_heads;
   config.head_width = config.head_width == 0 ? config.width / config.heads : config.head_width;
+  for (std::size_t layer = config.layers; layer < config.windowed_layers.size(); ++layer) {
+    config.windowed_layers[layer] = false;
+  }
   return config;
 }
 

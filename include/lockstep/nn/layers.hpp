@@ -46,10 +46,23 @@ class Linear : public Module {
         bias(add_parameter("bias", with_bias ? detail::scaled_by_fan_in({out}, in) : Parameter())) {
   }
 
-  Tensor forward(const Tensor& x) override { return linear(x, weight, bias); }
+  Tensor forward(const Tensor& x) override { return detail::affine("linear", x, operands()); }
+
+  /// For the library's ops that fuse this layer with another step.
+  detail::LinearOperands operands() const { return {weight, bias, layout_}; }
 
   Parameter& weight;  ///< [out, in]
   Parameter& bias;    ///< [out], or undefined
+
+ protected:
+  /// For a layer whose files store its weight in another layout.
+  Linear(Parameter matrix, Parameter shift, detail::WeightLayout layout)
+      : weight(add_parameter("weight", std::move(matrix))),
+        bias(add_parameter("bias", std::move(shift))),
+        layout_(layout) {}
+
+ private:
+  detail::WeightLayout layout_ = detail::WeightLayout::out_in;
 };
 
 /// Integers [...] below `count` to [..., width].

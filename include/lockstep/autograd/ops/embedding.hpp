@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "lockstep/autograd/ops/support.hpp"
@@ -11,7 +12,9 @@
 namespace lockstep {
 
 /// The rows of `table`, [count, width], that the integers `ids` name. Returns [ids..., width].
-inline Tensor embedding(const Tensor& ids, const Tensor& table) {
+/// The row `padding` gets no gradient, as with PyTorch's padding_idx.
+inline Tensor embedding(const Tensor& ids, const Tensor& table,
+                        std::optional<std::size_t> padding) {
   detail::require_float("embedding", table);
   if (table.shape().size() != 2) {
     detail::fail("embedding: the table must be [count, width], but its shape is ",
@@ -32,7 +35,7 @@ inline Tensor embedding(const Tensor& ids, const Tensor& table) {
       }
     });
   });
-  return record(out, {table}, [rows, width](const Tensor& gradient, Gradients& inputs) {
+  return record(out, {table}, [rows, width, padding](const Tensor& gradient, Gradients& inputs) {
     dispatch(gradient.dtype(), [&]<class T>(T) {
       const T* const from = detail::read<T>(gradient);
       T* const to = detail::write<T>(detail::accumulator(inputs, 0));
@@ -40,6 +43,9 @@ inline Tensor embedding(const Tensor& ids, const Tensor& table) {
       // A row of the table may be chosen many times, so threads share out the columns.
       detail::parallel_columns("embedding backward", chosen.size(), width, [&](Range columns) {
         for (std::size_t row = 0; row < chosen.size(); ++row) {
+          if (static_cast<std::size_t>(chosen[row]) == padding) {
+            continue;
+          }
           detail::add_values(from + row * width + columns.begin,
                              to + static_cast<std::size_t>(chosen[row]) * width + columns.begin,
                              columns.size());
@@ -47,6 +53,10 @@ inline Tensor embedding(const Tensor& ids, const Tensor& table) {
       });
     });
   });
+}
+
+inline Tensor embedding(const Tensor& ids, const Tensor& table) {
+  return embedding(ids, table, std::nullopt);
 }
 
 }  // namespace lockstep

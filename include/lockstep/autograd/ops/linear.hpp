@@ -1,10 +1,13 @@
 #pragma once
 
-// Rows times a weight matrix, plus a bias.
+// Rows times a weight matrix, plus a bias. Every linear layer is computed by `Affine`, also where
+// it is fused with an activation or a loss.
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/autograd/ops/support.hpp"
 #include "lockstep/kernels/gemm.hpp"
@@ -15,12 +18,29 @@ namespace detail {
 /// How a weight is stored. PyTorch's layers use [out, in], and GPT-2's files [in, out].
 enum class WeightLayout : std::uint8_t { out_in, in_out };
 
-/// The three products of one linear map, from [rows, in] to [rows, out].
+/// All that a linear layer consists of.
+struct LinearOperands {
+  Tensor weight{};
+  Tensor bias{};  ///< May be undefined.
+  WeightLayout layout = WeightLayout::out_in;
+
+  /// The inputs to record for an op of this layer. `others` start at `Affine::first_input`.
+  std::vector<Tensor> followed_by(std::initializer_list<Tensor> others) const {
+    std::vector<Tensor> inputs{weight, bias};
+    inputs.insert(inputs.end(), others);
+    return inputs;
+  }
+};
+
+/// The three products of one linear map, from [rows, in] to [rows, out]. Each has a form for
+/// tensors, and one for a block of rows in memory.
 class Affine {
  public:
-  Affine(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias,
-         WeightLayout layout)
-      : out_in_(layout == WeightLayout::out_in) {
+  static constexpr std::size_t first_input = 2;
+
+  Affine(std::string_view op, const Tensor& x, const LinearOperands& layer)
+      : out_in_(layer.layout == WeightLayout::out_in) {
+    const Tensor& weight = layer.weight;
     require_alike(op, x, weight);
     if (weight.shape().size() != 2 || x.shape().empty() ||
         x.size(-1) != weight.size(out_in_ ? 1 : 0)) {
@@ -30,72 +50,103 @@ class Affine {
     rows_ = row_count(op, x);
     in_ = x.size(-1);
     out_ = weight.size(out_in_ ? 0 : 1);
-    if (bias.defined()) {
-      require_features(op, "bias", bias, out_, x);
+    weight_ = weight.detach();
+    if (layer.bias.defined()) {
+      require_features(op, "bias", layer.bias, out_, x);
+      bias_ = layer.bias.detach();
     }
   }
 
-  Tensor forward(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
+  std::size_t outputs() const { return out_; }
+
+  /// A copy that holds only what the backward pass of `x` reads.
+  Affine for_backward(const Tensor& x) const {
+    Affine kept = *this;
+    kept.weight_ = keep_for(x, weight_);
+    kept.bias_ = {};
+    return kept;
+  }
+
+  template <class T>
+  void forward(std::size_t rows, const T* x, Strided<T> y) const {
+    gemm<T>({.m = rows,
+             .n = out_,
+             .k = in_,
+             .a = {x, in_},
+             .b = {read<T>(weight_), weight_.size(1), out_in_},
+             .c = y,
+             .bias = read<T>(bias_)});
+  }
+
+  Tensor forward(const Tensor& x) const {
     Tensor y = Tensor::empty(with_last(x.shape(), out_), x.dtype());
-    dispatch(x.dtype(), [&]<class T>(T) {
-      gemm<T>({.m = rows_,
-               .n = out_,
-               .k = in_,
-               .a = {read<T>(x), in_},
-               .b = {read<T>(weight), weight.size(1), out_in_},
-               .c = {write<T>(y), out_},
-               .bias = read<T>(bias)});
-    });
+    dispatch(x.dtype(), [&]<class T>(T) { forward<T>(rows_, read<T>(x), {write<T>(y), out_}); });
     return y;
   }
 
-  void input_gradient(const Tensor& gradient, const Tensor& weight,
-                      const Gradients::Sink& sink) const {
+  template <class T>
+  void input_gradient(std::size_t rows, Strided<const T> gradient, GradientOut<T> to,
+                      T scale) const {
+    gemm<T>({.m = rows,
+             .n = in_,
+             .k = out_,
+             .a = {gradient.data, gradient.stride},
+             .b = {read<T>(weight_), weight_.size(1), !out_in_},
+             .c = {to.data, in_},
+             .accumulate = to.accumulate,
+             .scale = scale});
+  }
+
+  void input_gradient(const Tensor& gradient, const Gradients::Sink& sink) const {
     dispatch(gradient.dtype(), [&]<class T>(T) {
-      gemm<T>({.m = rows_,
-               .n = in_,
-               .k = out_,
-               .a = {read<T>(gradient), out_},
-               .b = {read<T>(weight), weight.size(1), !out_in_},
-               .c = {write<T>(sink.tensor), in_},
-               .accumulate = sink.accumulate});
+      input_gradient<T>(rows_, {read<T>(gradient), out_}, {write<T>(sink.tensor), sink.accumulate},
+                        1);
     });
   }
 
-  /// Hands over the gradients of the weight and the bias, which are inputs 0 and 1.
+  /// Adds to the gradients of the layer's own tensors. With a bias, `scale` must be 1.
+  template <class T>
+  void parameter_gradients(std::size_t rows, Strided<const T> gradient, const T* x,
+                           Gradients& inputs, T scale) const {
+    column_sums<T>(rows, out_, gradient, gradient_out<T>(inputs, 1));
+    if (const GradientOut<T> to = gradient_out<T>(inputs, 0); to.wanted()) {
+      const Strided<const T> left = out_in_ ? gradient : Strided<const T>{x, in_};
+      const Strided<const T> right = out_in_ ? Strided<const T>{x, in_} : gradient;
+      const std::size_t n = out_in_ ? in_ : out_;
+      gemm<T>({.m = out_in_ ? out_ : in_,
+               .n = n,
+               .k = rows,
+               .a = {left.data, left.stride, true},
+               .b = {right.data, right.stride},
+               .c = {to.data, n},
+               .accumulate = to.accumulate,
+               .scale = scale});
+    }
+  }
+
   void parameter_gradients(const Tensor& gradient, const Tensor& x, Gradients& inputs) const {
     dispatch(gradient.dtype(), [&]<class T>(T) {
-      column_sums<T>(rows_, out_, {read<T>(gradient), out_}, gradient_out<T>(inputs, 1));
-      if (const GradientOut<T> to = gradient_out<T>(inputs, 0); to.wanted()) {
-        const std::size_t m = out_in_ ? out_ : in_;
-        const std::size_t n = out_in_ ? in_ : out_;
-        gemm<T>({.m = m,
-                 .n = n,
-                 .k = rows_,
-                 .a = {read<T>(out_in_ ? gradient : x), m, true},
-                 .b = {read<T>(out_in_ ? x : gradient), n},
-                 .c = {to.data, n},
-                 .accumulate = to.accumulate});
-      }
+      parameter_gradients<T>(rows_, {read<T>(gradient), out_}, read<T>(x), inputs, 1);
     });
   }
 
  private:
+  Tensor weight_;
+  Tensor bias_;
   bool out_in_;
   std::size_t rows_ = 0;
   std::size_t in_ = 0;
   std::size_t out_ = 0;
 };
 
-inline Tensor affine(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                     WeightLayout layout) {
-  const Affine map(op, x, weight, bias, layout);
-  return record(map.forward(x, weight, bias), {weight, bias, x},
-                [map, input = keep_for(weight, x), matrix = keep_for(x, weight)](
+inline Tensor affine(std::string_view op, const Tensor& x, const LinearOperands& layer) {
+  const Affine whole(op, x, layer);
+  return record(whole.forward(x), layer.followed_by({x}),
+                [map = whole.for_backward(x), input = keep_for(layer.weight, x)](
                     const Tensor& gradient, Gradients& inputs) {
                   map.parameter_gradients(gradient, input, inputs);
-                  if (inputs.wanted(2)) {
-                    map.input_gradient(gradient, matrix, inputs.sink(2));
+                  if (inputs.wanted(Affine::first_input)) {
+                    map.input_gradient(gradient, inputs.sink(Affine::first_input));
                   }
                 });
 }
@@ -104,7 +155,7 @@ inline Tensor affine(std::string_view op, const Tensor& x, const Tensor& weight,
 
 /// `x` is [..., in], `weight` [out, in] and `bias`, if there is one, [out]. Returns [..., out].
 inline Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {}) {
-  return detail::affine("linear", x, weight, bias, detail::WeightLayout::out_in);
+  return detail::affine("linear", x, {weight, bias});
 }
 
 }  // namespace lockstep

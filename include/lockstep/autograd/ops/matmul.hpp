@@ -124,7 +124,7 @@ inline Tensor matmul(const Tensor& left, const Tensor& right) {
     return reshape(matmul(left, reshape(right, {right.numel(), 1})), std::move(shape));
   }
   if (rank == 2) {
-    return detail::affine("matmul", left, right, {}, detail::WeightLayout::in_out);
+    return detail::affine("matmul", left, {right, {}, detail::WeightLayout::in_out});
   }
   const std::size_t m = left.shape().size() > 1 ? left.size(-2) : 1;
   return detail::stacked_product(

@@ -1,0 +1,152 @@
+#pragma once
+
+// A language model's output layer together with its cross-entropy. The logits, tokens times
+// vocabulary, would be the largest tensor of a step, so they exist for one block of tokens at a
+// time. If one block holds them all, forward leaves their gradient for backward; otherwise backward
+// computes each block again.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "lockstep/autograd/ops.hpp"
+
+namespace lockstep::detail {
+
+struct HeadShape {
+  std::size_t tokens = 0;
+  std::size_t width = 0;
+  std::size_t vocabulary = 0;
+  std::size_t most_tokens = std::numeric_limits<std::size_t>::max();  ///< In a block.
+
+  /// Rows of logits start on cache lines.
+  constexpr std::size_t stride() const {
+    return round_up(std::max<std::size_t>(vocabulary, 1), 16);
+  }
+
+  /// Each further block is another pass over the weight, so the logits may take twice the weight's
+  /// bytes, within 32 to 256 MiB.
+  template <class T>
+  constexpr std::size_t block_tokens() const {
+    const std::size_t bytes = std::clamp(2 * width * vocabulary * sizeof(T), std::size_t{32} << 20U,
+                                         std::size_t{256} << 20U);
+    const std::size_t most =
+        std::clamp<std::size_t>(bytes / (stride() * sizeof(T)), 1, most_tokens);
+    return tokens == 0 ? 1 : ceil_div(tokens, ceil_div(tokens, most));
+  }
+
+  /// The elements that forward can keep for backward: 0 if there are several blocks.
+  template <class T>
+  constexpr std::size_t kept_size() const {
+    return block_tokens<T>() == tokens ? tokens * stride() : 0;
+  }
+};
+
+struct HeadLoss {
+  HeadShape shape;
+  Affine map;
+  Tensor input;    ///< [tokens, width]
+  Tensor targets;  ///< int32 [tokens]
+  Tensor kept;     ///< The logits' gradient. Undefined with several blocks, or with no backward.
+
+  /// Returns the loss summed over the tokens that are not ignored.
+  template <class T>
+  double forward() const {
+    const Scratch<T> scratch(scratch_size<T>());
+    T* const logits = kept.defined() ? write<T>(kept) : scratch.data();
+    double loss = 0;
+    for_each_window({0, shape.tokens}, shape.block_tokens<T>(),
+                    [&](Range tokens) { loss += block_loss(tokens, logits, kept.defined()); });
+    return loss;
+  }
+
+  /// Hands over the gradients of `scale` times the summed loss.
+  template <class T>
+  void backward(T scale, Gradients& inputs) const {
+    const GradientOut<T> input_grad = gradient_out<T>(inputs, Affine::first_input);
+    const Scratch<T> again(scratch_size<T>());
+    const Strided<const T> logits_grad{kept.defined() ? read<T>(kept) : again.data(),
+                                       shape.stride()};
+    if (shape.tokens == 0) {
+      map.parameter_gradients<T>(0, logits_grad, nullptr, inputs, scale);
+    }
+    for_each_window({0, shape.tokens}, shape.block_tokens<T>(), [&](Range tokens) {
+      const std::size_t first = tokens.begin * shape.width;
+      if (!kept.defined()) {
+        block_loss(tokens, again.data(), true);
+      }
+      if (input_grad.wanted()) {
+        map.input_gradient<T>(tokens.size(), logits_grad,
+                              {input_grad.data + first, input_grad.accumulate}, scale);
+      }
+      map.parameter_gradients<T>(tokens.size(), logits_grad, read<T>(input) + first, inputs, scale);
+    });
+  }
+
+ private:
+  template <class T>
+  std::size_t scratch_size() const {
+    return kept.defined() ? 0 : shape.block_tokens<T>() * shape.stride();
+  }
+
+  /// Returns the summed loss of `tokens`, and leaves its gradient in `logits` if asked to.
+  template <class T>
+  double block_loss(Range tokens, T* logits, bool with_gradient) const {
+    map.forward<T>(tokens.size(), read<T>(input) + tokens.begin * shape.width,
+                   {logits, shape.stride()});
+    return cross_entropy_rows<T>(
+        shape.vocabulary, {logits, shape.stride()},
+        targets.values<std::int32_t>().subspan(tokens.begin, tokens.size()), ignored_index,
+        {with_gradient ? logits : nullptr, shape.stride()});
+  }
+};
+
+/// `cross_entropy(head(x), targets)`, with the logits of one block of tokens at a time. Rows whose
+/// target is ignored get no logits. A block has at most `most_tokens`.
+inline Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tensor& targets,
+                        std::size_t most_tokens = never) {
+  if (head.bias.defined()) {
+    fail("loss: the head of a LanguageModel must have no bias");
+  }
+  const Affine map("loss", x, head);
+  const HeadShape shape{.tokens = row_count("loss", x),
+                        .width = x.size(-1),
+                        .vocabulary = map.outputs(),
+                        .most_tokens = most_tokens};
+  const Targets checked("loss", x, targets, shape.vocabulary, ignored_index);
+  std::vector<std::int32_t> rows;
+  std::vector<std::int32_t> counted;
+  const auto all = checked.classes.values<std::int32_t>();
+  for (std::size_t row = 0; row < all.size(); ++row) {
+    if (all[row] != ignored_index) {
+      rows.push_back(static_cast<std::int32_t>(row));
+      counted.push_back(all[row]);
+    }
+  }
+  // Gathering the rows copies them, which would cost more memory than a few logits save.
+  if (rows.size() < all.size() &&
+      (all.size() - rows.size()) * shape.vocabulary >= all.size() * shape.width) {
+    const Tensor chosen =
+        embedding(Tensor({rows.size()}, rows), reshape(x, {all.size(), shape.width}));
+    // Fewer rows must not mean a larger block than a plan for all of them allows.
+    const std::size_t block =
+        dispatch(x.dtype(), [&]<class T>(T) { return shape.block_tokens<T>(); });
+    return head_loss(chosen, head, Tensor({rows.size()}, counted), block);
+  }
+  const std::vector<Tensor> inputs = head.followed_by({x});
+  const std::size_t size = dispatch(x.dtype(), [&]<class T>(T) { return shape.kept_size<T>(); });
+  const HeadLoss loss{
+      shape, map, x.detach(), checked.classes,
+      size != 0 && will_record(inputs) ? Tensor::empty({size}, x.dtype()) : Tensor()};
+  const double total = dispatch(x.dtype(), [&]<class T>(T) { return loss.forward<T>(); });
+  return record(Tensor::full({}, total * checked.share, x.dtype()), inputs,
+                [loss, share = checked.share](const Tensor& gradient, Gradients& gradients) {
+                  dispatch(gradient.dtype(), [&]<class T>(T) {
+                    loss.backward(static_cast<T>(gradient.item() * share), gradients);
+                  });
+                });
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+// The ways to stretch rotary positions over a longer context than a model was first trained on.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numbers>
+#include <vector>
+
+#include "lockstep/kernels/math.hpp"
+#include "lockstep/kernels/rotary.hpp"
+
+namespace lockstep {
+
+struct RotaryScaling {
+  /// `linear` slows every pair of a head by `factor`. `llama3` and `yarn` slow only the pairs that
+  /// turn few times over the original context. `dynamic` acts only past a model's `positions`, so
+  /// it changes nothing here.
+  enum class Kind : std::uint8_t { none, linear, dynamic, llama3, yarn };
+
+  Kind kind = Kind::none;
+  double factor = 1;
+  std::size_t original_positions = 0;
+  double slow_turns = 0;  ///< A pair that turns less than this is slowed in full,
+  double fast_turns = 0;  ///< and one that turns more than this not at all.
+  double amplitude = 1;   ///< Multiplies queries and keys: YaRN's attention factor.
+
+  bool operator==(const RotaryScaling&) const = default;
+};
+
+namespace detail {
+
+/// The amplitude that YaRN (Peng et al., 2023) recommends.
+inline double yarn_amplitude(double factor) {
+  return factor <= 1 ? 1 : unfused(0.1 * portable::log(factor)) + 1;
+}
+
+/// What share of the scaling `pair` gets, from 0 to 1. Llama 3's share falls evenly with the number
+/// of turns, and YaRN's rises evenly with the pair's number.
+inline double scaled_share(const RotaryScaling& scaling, std::size_t head_width, double theta,
+                           std::size_t pair, double frequency) {
+  const double full_turn = 2 * std::numbers::pi;
+  const auto context = static_cast<double>(scaling.original_positions);
+  double share = scaling.kind == RotaryScaling::Kind::linear ? 1 : 0;
+  if (scaling.kind == RotaryScaling::Kind::llama3) {
+    share = (scaling.fast_turns - context * frequency / full_turn) /
+            std::max(scaling.fast_turns - scaling.slow_turns, 1e-12);
+  } else if (scaling.kind == RotaryScaling::Kind::yarn) {
+    const auto width = static_cast<double>(head_width);
+    const auto pair_with = [&](double turns) {
+      return width * portable::log(context / (turns * full_turn)) / (2 * portable::log(theta));
+    };
+    const double first = std::max(std::floor(pair_with(scaling.fast_turns)), 0.0);
+    const double last = std::min(std::ceil(pair_with(scaling.slow_turns)), width - 1);
+    share = (static_cast<double>(pair) - first) / (last == first ? 0.001 : last - first);
+  }
+  return std::clamp(share, 0.0, 1.0);
+}
+
+/// Radians per position, for each of a head's pairs.
+inline std::vector<double> scaled_frequencies(std::size_t head_width, double theta,
+                                              const RotaryScaling& scaling) {
+  std::vector<double> frequencies = rotary_frequencies(head_width, theta);
+  for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
+    const double share = scaled_share(scaling, head_width, theta, pair, frequencies[pair]);
+    frequencies[pair] *= (1 - share) + share / scaling.factor;
+  }
+  return frequencies;
+}
+
+}  // namespace detail
+}  // namespace lockstep
