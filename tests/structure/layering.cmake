@@ -26,6 +26,7 @@ layer(records chat)
 layer(io dist models data)
 layer(plan dist)
 layer(train io plan chat)
+layer(export train)
 
 foreach(header IN LISTS headers)
   if(NOT header MATCHES "^lockstep/([^/]+)/")

@@ -1,0 +1,151 @@
+#pragma once
+
+// GGUF, version 3: typed metadata, a list of tensors, and then their rows, each tensor starting on
+// a multiple of 32 bytes.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "lockstep/core/dtype.hpp"
+#include "lockstep/core/range.hpp"
+
+namespace lockstep {
+
+/// The types that a model's weights can be exported in.
+enum class ExportType : std::uint8_t { f32, f16, bf16, q8_0 };
+
+constexpr std::string_view name_of(ExportType type) {
+  constexpr std::array<std::string_view, 4> names{"f32", "f16", "bf16", "q8_0"};
+  return names.at(static_cast<std::size_t>(type));
+}
+
+namespace detail {
+
+inline constexpr std::size_t gguf_alignment = 32;
+
+/// 32 neighbours in a row, as multiples of one scale.
+struct Q8Block {
+  static constexpr std::size_t size = 32;
+
+  Float16 scale;
+  std::array<std::int8_t, size> multiples;
+};
+static_assert(sizeof(Q8Block) == 34);
+
+inline Q8Block quantize_q8(const float* values) {
+  float largest = 0;
+  for (std::size_t index = 0; index < Q8Block::size; ++index) {
+    largest = std::max(largest, std::abs(values[index]));
+  }
+  const float scale = largest / 127;
+  const float inverse = std::isnormal(scale) ? 1 / scale : 0;
+  Q8Block block{Float16(scale), {}};
+  for (std::size_t index = 0; index < Q8Block::size; ++index) {
+    block.multiples[index] = static_cast<std::int8_t>(std::round(values[index] * inverse));
+  }
+  return block;
+}
+
+inline std::size_t gguf_bytes(ExportType type, std::size_t count) {
+  return type == ExportType::q8_0 ? count / Q8Block::size * sizeof(Q8Block)
+                                  : count * (type == ExportType::f32 ? 4 : 2);
+}
+
+/// Builds all that comes before the tensors' rows.
+class GgufHeader {
+ public:
+  void add_text(std::string_view key, std::string_view text) { add(key, std::string(text)); }
+  void add_size(std::string_view key, std::size_t size) {
+    add(key, static_cast<std::uint32_t>(size));
+  }
+  void add_number(std::string_view key, double number) { add(key, static_cast<float>(number)); }
+  void add_flag(std::string_view key, bool flag) { add(key, flag); }
+
+  template <class T>
+  void add_list(std::string_view key, const std::vector<T>& values) {
+    start_entry(key, list_type);
+    put(metadata_, type_of<T>());
+    put(metadata_, std::uint64_t{values.size()});
+    for (const T& value : values) {
+      put(metadata_, value);
+    }
+  }
+
+  /// A tensor with one row is a vector. Rows follow the header in the order of these calls.
+  void add_tensor(const std::string& name, ExportType type, std::size_t rows, std::size_t columns) {
+    constexpr std::array<std::uint32_t, 4> ggml_types{0, 1, 30, 8};
+    put(tensors_, name);
+    put(tensors_, std::uint32_t{rows == 1 ? 1U : 2U});
+    put(tensors_, std::uint64_t{columns});
+    if (rows != 1) {
+      put(tensors_, std::uint64_t{rows});
+    }
+    put(tensors_, ggml_types.at(static_cast<std::size_t>(type)));
+    put(tensors_, std::uint64_t{data_bytes_});
+    data_bytes_ += round_up(gguf_bytes(type, rows * columns), gguf_alignment);
+    ++tensor_count_;
+  }
+
+  std::size_t tensors() const { return tensor_count_; }
+
+  std::string bytes() const {
+    std::string header = "GGUF";
+    put(header, std::uint32_t{3});
+    put(header, tensor_count_);
+    put(header, entry_count_);
+    header.append(metadata_).append(tensors_);
+    header.resize(round_up(header.size(), gguf_alignment));
+    return header;
+  }
+
+ private:
+  static constexpr std::uint32_t list_type = 9;
+
+  template <class T>
+  static constexpr std::uint32_t type_of() {
+    constexpr std::array matches{std::is_same_v<T, std::uint32_t>, std::is_same_v<T, std::int32_t>,
+                                 std::is_same_v<T, float>, std::is_same_v<T, bool>,
+                                 std::is_same_v<T, std::string>};
+    constexpr auto place = std::find(matches.begin(), matches.end(), true) - matches.begin();
+    static_assert(place < 5);
+    return 4 + static_cast<std::uint32_t>(place);  // GGUF numbers them from 4, in this order.
+  }
+
+  template <class T>
+  static void put(std::string& out, const T& value) {
+    if constexpr (std::is_same_v<T, std::string>) {
+      put(out, std::uint64_t{value.size()});
+      out += value;
+    } else {
+      out.append(reinterpret_cast<const char*>(&value), sizeof value);
+    }
+  }
+
+  void start_entry(std::string_view key, std::uint32_t type) {
+    put(metadata_, std::string(key));
+    put(metadata_, type);
+    ++entry_count_;
+  }
+
+  template <class T>
+  void add(std::string_view key, const T& value) {
+    start_entry(key, type_of<T>());
+    put(metadata_, value);
+  }
+
+  std::string metadata_;
+  std::string tensors_;
+  std::uint64_t entry_count_ = 0;
+  std::uint64_t tensor_count_ = 0;
+  std::size_t data_bytes_ = 0;
+};
+
+}  // namespace detail
+}  // namespace lockstep
