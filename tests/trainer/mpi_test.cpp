@@ -88,3 +88,18 @@ TEST_CASE("a job's mistake is told once", "[.][mpi-endings]") {
   here.refuses(small_run + "--optimizer sgd --lr 1e38 --clip 0", 1, {"not finite at step 2"},
                under_mpi(3));
 }
+
+TEST_CASE("a launcher that MPI does not know starts one run or none", "[.][mpi-endings]") {
+  const Workspace here;
+  // Each is what one process of four finds, when its MPI library cannot reach the others.
+  for (const std::string variables :
+       {"OMPI_COMM_WORLD_SIZE=4", "PMI_SIZE=4", "SLURM_STEP_NUM_TASKS=4", "PMIX_RANK=3"}) {
+    here.refuses(small_run + "--out run", 1, {"4 processes", "a world of 1"}, variables + " exec");
+    CHECK_FALSE(here.has("run"));
+  }
+  const std::string several = "SLURM_STEP_NUM_TASKS=4 exec";
+  CHECK(here.json(small_run + "--backend threads --world 3", several)["world"] == 3);
+  CHECK(here.json(small_run + "--world 3", "SLURM_STEP_NUM_TASKS=1 exec")["world"] == 3);
+  const std::string rank_only = R"( sh -c 'unset OMPI_COMM_WORLD_SIZE; exec "$0" "$@"')";
+  CHECK(here.json(small_run, under_mpi(2) + rank_only)["world"] == 2);
+}

@@ -26,6 +26,7 @@ struct Settings {
   std::vector<Path> data;
   Path val;
   double val_fraction = 0.1;
+  std::string encoding;
   std::size_t eval_every = 0;
   std::size_t eval_batches = 0;  ///< 0 is all.
   /// Whether the first validation has a line of the log to itself. Otherwise every line is a

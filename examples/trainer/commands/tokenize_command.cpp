@@ -9,6 +9,7 @@
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/report/numbers.hpp"
+#include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -48,12 +49,15 @@ void tokenize_command(Settings& settings) {
   if (settings.data.empty()) {
     refuse_call("--data is missing. Give the text to tokenize");
   }
-  if (!settings.overwrite && std::filesystem::is_regular_file(settings.out)) {
-    fail(settings.out.string(), " already exists. Replace it with --overwrite");
-  }
+  check_output_file(settings);
   const std::optional<Tokenizer> tokenizer = find_tokenizer(settings.model);
-  const CorpusOptions options{.tokenizer = tokenizer ? &*tokenizer : nullptr};
+  const CorpusOptions options{.tokenizer = tokenizer ? &*tokenizer : nullptr,
+                              .encoding = settings.encoding};
   if (!settings.out.empty()) {
+    // llm.c's magic numbers, for 32-bit and for 16-bit tokens.
+    if (!file_starts_with(settings.out, "\xA1\xD9\x34\x01")) {
+      make_way_for(settings.out, "\x88\xD8\x34\x01");
+    }
     const std::size_t count = tokenize_to_file(settings.data, settings.out, options);
     note("Wrote ", count_text(count), " tokens to ", settings.out.string());
   }

@@ -9,6 +9,7 @@
 #include "trainer/job/forecast.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/report/report.hpp"
+#include "trainer/run/outputs.hpp"
 #include "trainer/run/run_folder.hpp"
 #include "trainer/run/training.hpp"
 #include "trainer/system/processes.hpp"
@@ -53,27 +54,34 @@ void announce(const Job& job) {
 /// Makes every check that can be made before anything is allocated or removed.
 void prepare(Run& run, const Settings& settings, Ranks& processes) {
   const bool first = processes.rank() == 0;
-  if (first && !settings.out.empty()) {
-    run.folder.emplace(settings);
+  if (first) {
+    check_train_outputs(settings);
   }
-  const Budget budget = process_budget(settings, processes);  // Also waits for the lock.
-  const std::optional<Checkpoint> checkpoint = checkpoint_to_resume(settings);
+  if (!settings.out.empty()) {
+    run.folder.emplace(settings, processes);
+  }
+  const Budget budget = process_budget(settings, processes);
+  const std::optional<Checkpoint> checkpoint = run.folder ? run.folder->checkpoint() : std::nullopt;
   run.resuming = checkpoint.has_value();
   run.job = make_job(checkpoint ? inherit_flags(settings, *checkpoint) : settings);
 
-  std::error_code ignored;
-  if (!checkpoint && std::filesystem::equivalent(run.job.model.folder, settings.out, ignored)) {
-    refuse_call("--out is the folder of --model, which a failed run would lose. Give another");
-  }
-  if (!settings.out.empty()) {
+  if (run.folder) {
+    if (first) {
+      run.folder->protect(run.job.settings, run.job.model.folder);
+    }
     run.recipe = checkpoint ? continue_recipe(run.job, *checkpoint) : recipe_of(run.job);
   }
   fit_into(run.job, budget);
+  if (run.folder) {
+    run.job.settings.out = run.folder->path();
+  }
   if (first && !settings.trace.empty()) {
+    std::error_code ignored;
     std::filesystem::create_directories(settings.trace.parent_path(), ignored);
     run.trace.emplace(settings.trace);
   }
   announce(run.job);
+  warn_of_missing_paths(run.job.settings, !run.job.model.weights.empty());
 }
 
 void conclude(Run& run, Summary& summary) {
@@ -83,12 +91,13 @@ void conclude(Run& run, Summary& summary) {
   summary.trainable = run.job.trainable;
   if (run.folder) {
     write_report(summary, settings);
+    run.folder->report_set_aside();
   }
   if (summary.steps < settings.steps) {
     note("Stopped after step ", summary.steps,
          run.folder ? ", and saved. To go on, add --resume" : ". With no --out, nothing was saved");
   } else if (run.folder) {
-    note("The model and ", report_name, " are in ", settings.out.string());
+    note("The model and ", run_files::report, " are in ", settings.out.string());
   }
   if (summary.skipped_steps > 0 && summary.skipped_steps == summary.steps) {
     note(

@@ -10,9 +10,19 @@ namespace lockstep::trainer {
 
 std::string library_sources();  // embed.cmake writes it.
 
+namespace {
+
+CorpusOptions corpus_options(const Job& job) {
+  CorpusOptions options = job.model.corpus_options();
+  options.encoding = job.settings.encoding;
+  return options;
+}
+
+}  // namespace
+
 void read_training_data(Job& job) {
   const Settings& settings = job.settings;
-  const CorpusOptions options = job.model.corpus_options();
+  const CorpusOptions options = corpus_options(job);
   job.train = settings.data.empty()
                   ? job.model.encode(library_sources(), "the library's own sources")
                   : read_tokens(settings.data, options);
@@ -38,7 +48,7 @@ void read_training_data(Job& job) {
 
 void read_evaluation_data(Job& job) {
   Settings& settings = job.settings;
-  job.held_out = read_tokens(settings.data, job.model.corpus_options());
+  job.held_out = read_tokens(settings.data, corpus_options(job));
   if (job.held_out.size() > settings.context) {  // Whole windows only.
     job.held_out = job.held_out.slice(
         {0, (job.held_out.size() - 1) / settings.context * settings.context + 1});

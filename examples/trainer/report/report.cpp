@@ -8,7 +8,6 @@
 #include "trainer/report/charts.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/run/journal.hpp"
-#include "trainer/run/run_folder.hpp"
 
 namespace lockstep::trainer {
 namespace {
@@ -79,7 +78,7 @@ std::string curves_html(const Summary& summary, const Settings& settings) {
   Thinned pace(stride);
   Thinned rate(stride);
   Thinned norm(stride);
-  read_log(settings.out / log_name, summary.steps, [&](const StepRecord& step) {
+  read_log(settings.out / run_files::log, summary.steps, [&](const StepRecord& step) {
     loss.add(step.number, step.loss);
     held_out.add(step.number, step.val_loss.value_or(unknown));
     pace.add(step.number, tokens_per_second(settings, step.tokens, step.ms));
@@ -195,7 +194,7 @@ std::string settings_html(const Summary& summary, const Settings& settings) {
 }  // namespace
 
 void write_report(const Summary& summary, const Settings& settings) {
-  const std::string title = "Lockstep run: " + escaped(settings.out.string());
+  const std::string title = "Lockstep run: " + escaped(settings.given.at("out").back());
   std::string page =
       concat(page_head, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n<p>",
              escaped(summary.model), " with ", count_text(summary.parameters), " parameters, on ",
@@ -205,7 +204,7 @@ void write_report(const Summary& summary, const Settings& settings) {
     page += concat("<h2>A sample</h2>\n<p>The prompt is in bold.</p>\n<pre><b>",
                    escaped(summary.prompt), "</b>", escaped(summary.continuation), "</pre>\n");
   }
-  write_file(settings.out / report_name,
+  write_file(settings.out / run_files::report,
              page + settings_html(summary, settings) + "</body></html>\n");
 }
 

@@ -8,7 +8,6 @@
 
 #include "trainer/cli/flags.hpp"
 #include "trainer/report/numbers.hpp"
-#include "trainer/run/run_folder.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -60,7 +59,7 @@ Flags recipe_flags(const Settings& settings) {
     flags["val"] = {absolute(settings.val)};
   }
   for (const char* name : {"val-fraction", "layers", "heads", "width", "freeze", "save-every",
-                           "keep-checkpoints", "eval-every", "eval-batches"}) {
+                           "keep-checkpoints", "eval-every", "eval-batches", "encoding"}) {
     if (settings.gave(name)) {
       flags[name] = settings.given.at(name);
     }
@@ -92,7 +91,7 @@ Recipe recipe_of(const Job& job) {
 }
 
 std::optional<Checkpoint> checkpoint_to_resume(const Settings& settings) {
-  return settings.resume ? find_checkpoint(settings.out / checkpoints_name) : std::nullopt;
+  return settings.resume ? find_checkpoint(settings.out / run_files::checkpoints) : std::nullopt;
 }
 
 Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
@@ -113,6 +112,10 @@ Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
     saved.erase("val-fraction");
   }
   if (!is_preset(saved["model"].front())) {
+    if (!settings.gave("model") && !std::filesystem::exists(settings.out / "config.json")) {
+      fail("cannot resume: ", (settings.out / "config.json").string(),
+           " is gone. To write it again, add --model with the folder that the run started from");
+    }
     // It has the configuration and the tokenizer, so the first folder need not still exist.
     saved["model"] = {std::filesystem::absolute(settings.out).string()};
   }

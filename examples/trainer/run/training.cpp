@@ -102,12 +102,11 @@ Summary train_rank(Run& run, Ranks& ranks) {
   summary.resumed_from = run.resuming ? resume(trainer, settings, ranks) : 0;
 
   ranks.barrier();  // Every rank has its weights, so now an earlier run can go.
-  const bool starts_folder = first && run.folder && !run.resuming;
-  if (starts_folder) {
-    run.folder->clear();
+  if (first && run.folder) {
+    run.folder->start();
   }
   journal.emplace(settings, summary.resumed_from, first);
-  if (starts_folder) {
+  if (first && run.folder && run.folder->needs_config()) {
     save_config(out, job.model.config, arithmetic_type(settings), job.model.folder);
   }
   meter.end_phase("start");

@@ -10,7 +10,7 @@
 
 namespace lockstep::trainer {
 
-/// What a process prepares for its ranks. Only the first has the folder and the trace.
+/// What a process prepares for its ranks. Only the first has the trace.
 struct Run {
   Job job;
   Recipe recipe;

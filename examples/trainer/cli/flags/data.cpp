@@ -14,6 +14,8 @@ std::vector<Flag> data_flags() {
        "Steps between validations (at most ten in a run)"},
       {"eval-batches", count(&Settings::eval_batches, 0, most_steps),
        "The most that each reads; 0 is all (16, or all with --eval-every)"},
+      {"encoding", name(&Settings::encoding, "NAME"),
+       "Of the text files, as iconv names it (UTF-8 or UTF-16)"},
       {"context", count(&Settings::context, 1, 16 * most_size), "Tokens a sequence"},
       {"batch", count(&Settings::batch, 1, most_size), "Sequences a step, over all ranks"},
       {"micro-batch", count(&Settings::micro_batch, 1, most_size),

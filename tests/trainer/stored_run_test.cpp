@@ -1,0 +1,60 @@
+// fixtures/run_0.1 was written by the program of version 0.1, in a Workspace, with:
+//
+//   lockstep train --data /proc/self/cwd/text.txt --layers 1 --heads 1 --width 4 --context 8
+//     --batch 4 --steps 6 --optimizer sgd --momentum 0.5 --world 2 --zero 2 --save-every 2
+//     --stop-after 4 --out run
+
+#include <cmath>
+
+#include "trainer/program.hpp"
+
+namespace stored_run_test {
+
+namespace fs = std::filesystem;
+
+void copy_run(const Workspace& here, const std::string& name) {
+  fs::copy(LOCKSTEP_TESTS_DIR "/trainer/fixtures/run_0.1", here / name,
+           fs::copy_options::recursive);
+}
+
+TEST_CASE("a run of version 0.1 resumes to the losses that version gave") {
+  const Workspace here;
+  copy_run(here, "run");
+  if (GENERATE(false, true)) {
+    fs::remove(here / "run/.lock");  // As `cp run/*` would leave it.
+  }
+  const std::vector<Json> before = here.log("run");
+  const Json summary = here.json("train --resume --out run" + placed(3, 3));
+  CHECK(summary["resumed_from"] == 4);
+  CHECK(std::abs(summary["loss"].get<double>() - 5.3753994) < 1e-5);
+  CHECK(std::abs(summary["val_loss"].get<double>() - 5.4044603) < 1e-5);
+  const std::vector<Json> after = here.log("run");
+  REQUIRE(after.size() == 6);
+  CHECK(std::equal(before.begin(), before.end(), after.begin()));
+  CHECK(here.checkpoints("run").size() == 2);
+  CHECK_FALSE(here.has("run/set-aside-1"));
+}
+
+TEST_CASE("a run of version 0.1 is overwritten only when told, and what was added to it stays") {
+  const Workspace here;
+  copy_run(here, "run");
+  here.write("run/checkpoints/keep-best/weights", "mine");
+  here.write("run/vocab.json", "mine");
+  here.refuses(small_run + "--out run", 1, {"already holds"});
+  here.json(small_run + "--out run --overwrite");
+  CHECK(here.checkpoints("run") == std::vector{here / "run/checkpoints/000001-step-6"});
+  CHECK(here.read("run/checkpoints/keep-best/weights") == "mine");
+  CHECK(fs::remove(here / "run/set-aside-1/vocab.json"));
+  CHECK(fs::is_empty(here / "run/set-aside-1"));
+}
+
+TEST_CASE(
+    "a run of version 0.1 is not taken for data, nor replaced when its checkpoints are gone") {
+  const Workspace here;
+  copy_run(here, "run");
+  CHECK(here.run("tokenize --data .").out == "2,000 tokens\n");
+  fs::remove_all(here / "run/checkpoints");
+  here.refuses("train --resume --out run", 1, {"checkpoints are gone"});
+}
+
+}  // namespace stored_run_test
