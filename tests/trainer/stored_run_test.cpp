@@ -3,6 +3,8 @@
 //   lockstep train --data /proc/self/cwd/text.txt --layers 1 --heads 1 --width 4 --context 8
 //     --batch 4 --steps 6 --optimizer sgd --momentum 0.5 --world 2 --zero 2 --save-every 2
 //     --stop-after 4 --out run
+//
+// fixtures/sources_0.1 has only the checkpoint of a run like it, which had no --data.
 
 #include <cmath>
 
@@ -55,6 +57,15 @@ TEST_CASE(
   CHECK(here.run("tokenize --data .").out == "2,000 tokens\n");
   fs::remove_all(here / "run/checkpoints");
   here.refuses("train --resume --out run", 1, {"checkpoints are gone"});
+}
+
+TEST_CASE("a run of version 0.1 on that version's own sources goes on with today's, and says so") {
+  const Workspace here;
+  fs::copy(LOCKSTEP_TESTS_DIR "/trainer/fixtures/sources_0.1", here / "run",
+           fs::copy_options::recursive);
+  const Ended ended = here.run("train --resume --out run --stop-after 5 --json");
+  CHECK_THAT(ended.err, contains("own sources have changed"));
+  CHECK(Json::parse(ended.out)["resumed_from"] == 4);
 }
 
 }  // namespace stored_run_test

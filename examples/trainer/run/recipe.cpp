@@ -159,7 +159,12 @@ Recipe continue_recipe(const Job& job, const Checkpoint& checkpoint) {
     refuse("--freeze is different. It left ", entry_of(before, "trainable"),
            " parameters to train, but now leaves ", now["trainable"]);
   }
-  if (differs("data")) {
+  const bool reads_own_sources = !before.contains("--data") && !now.contains("--data");
+  if (differs("data") && reads_own_sources && !differs("--val") && !differs("--val-fraction")) {
+    note(
+        "The library's own sources have changed since this run began. It goes on with the new "
+        "ones");
+  } else if (differs("data")) {
     refuse("the data is different. It was ", entry_of(before, "data"), ", but ", job.train.name(),
            " has ", now["data"]);
   }

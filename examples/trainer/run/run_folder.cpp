@@ -242,8 +242,10 @@ void RunFolder::clear(OwnedFiles& owned) const {
   const Path best = path() / run_files::best;
   if (is_plain_folder(best)) {
     OwnedFiles(best).discard_all();
-  }
-  if (!is_plain_folder(best) || !model_files(best).empty()) {
+    for (const std::string& name : model_files(best)) {
+      owned.discard(Path(run_files::best) / name);
+    }
+  } else {
     owned.discard(run_files::best);
   }
   for (const std::string& name : model_files(path())) {

@@ -37,6 +37,7 @@ TrainOptions train_options(const Run& run, const Path& out, std::optional<Journa
           .save_every = settings.save_every.value_or(0),
           .keep = settings.keep_checkpoints,
           .notes = run.recipe,
+          .check_data = false,  // `continue_recipe` has, before any memory was taken.
           .should_stop = stop_requested,
           .on_step =
               [&](const StepRecord& step) {

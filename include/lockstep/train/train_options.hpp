@@ -73,6 +73,8 @@ struct TrainOptions {
   std::chrono::duration<double> save_interval = std::chrono::minutes(10);
   std::size_t keep = 2;                        ///< The newest checkpoints, which are not removed.
   std::map<std::string, std::string> notes{};  ///< For each checkpoint. "data" is the Trainer's.
+  bool check_data =
+      true;  ///< Whether `resume` refuses a checkpoint that was trained on other data.
 
   // These are called on each rank that sets them.
 

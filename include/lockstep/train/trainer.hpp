@@ -58,7 +58,8 @@ class Trainer {
       return found;
     }
     const std::map<std::string, std::string>& notes = found->info.notes;
-    if (notes.contains("data") && notes.at("data") != batches_.fingerprint()) {
+    if (options_.check_data && notes.contains("data") &&
+        notes.at("data") != batches_.fingerprint()) {
       detail::fail("cannot resume ", found->path.string(), ": the data is different. It was ",
                    notes.at("data"), ", but is now ", batches_.fingerprint());
     }
