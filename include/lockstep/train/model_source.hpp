@@ -30,6 +30,13 @@ struct ModelOptions {
   bool read_weights = true;           ///< Otherwise they are new, as for a plan or before a resume.
 };
 
+/// Whether any of these files and folders holds more than token files.
+inline bool holds_text(const std::vector<std::filesystem::path>& paths) {
+  const std::vector<detail::CorpusFile> files = detail::list_corpus(paths);
+  return std::any_of(files.begin(), files.end(),
+                     [](const detail::CorpusFile& file) { return !file.holds_tokens; });
+}
+
 /// A model that is not built yet. Thread ranks can share one, and each build its own from it.
 struct ModelSource {
   ModelConfig config;
@@ -38,6 +45,7 @@ struct ModelSource {
   std::optional<Tokenizer> tokenizer{};  ///< With none, a token is a byte.
   /// For the library: set if `weights` is a checkpoint.
   std::shared_ptr<const detail::CheckpointWeights> checkpoint{};
+  bool reads_text = true;  ///< False if the weights were trained with a tokenizer that is missing.
 
   std::size_t vocabulary() const { return sizes_of(config).vocabulary; }
   std::size_t positions() const { return sizes_of(config).positions; }
@@ -55,8 +63,17 @@ struct ModelSource {
     return {.tokenizer = tokenizer ? &*tokenizer : nullptr, .vocabulary = vocabulary()};
   }
 
+  /// Throws if the model cannot read text, which the error calls `name`.
+  void require_text(const std::string& name) const {
+    if (!reads_text) {
+      detail::fail(folder.string(), " has no tokenizer, so its model cannot read ", name,
+                   ". Copy the model's tokenizer.json into it, or give token files");
+    }
+  }
+
   /// An id that the model lacks is an error, which calls the text `name`.
   Tokens encode(std::string_view text, const std::string& name = "the text") const {
+    require_text(name);
     return (tokenizer ? Tokens(tokenizer->encode(text), name) : Tokens::from_bytes(text, name))
         .limited_to(vocabulary());
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/data/run_files.hpp"
+#include "lockstep/io/byte_tokenizer.hpp"
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/train/best_model.hpp"
 #include "lockstep/train/hub_cache.hpp"
@@ -113,6 +114,7 @@ inline ModelSource open_model(const std::string& name, const OpenOptions& option
   }
   if (!options.from_scratch) {
     source.weights = folder;
+    source.reads_text = source.tokenizer || reads_bytes(folder);
     if (detail::is_present(folder / run_files::log) || !detail::has_weights(folder)) {
       detail::follow_run(source);
     }
