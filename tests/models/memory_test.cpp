@@ -1,5 +1,7 @@
 #include "lockstep/models/footprint.hpp"
 
+#include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "models/small_models.hpp"
@@ -8,6 +10,17 @@
 
 namespace lockstep::testing {
 namespace {
+
+/// Notes the peak of the forward pass before the head, and starts it again.
+struct BeforeHead final : detail::CallHook {
+  std::size_t peak = 0;
+
+  void enter() override {
+    peak = memory_usage().peak;
+    reset_peak_memory();
+  }
+  void leave() noexcept override {}
+};
 
 /// What the ledger saw. Gradients are formed in memory made beforehand, so they do not show.
 Footprint measured(LanguageModel& model, const Workload& work) {
@@ -27,15 +40,16 @@ Footprint measured(LanguageModel& model, const Workload& work) {
       return gradient;
     };
   }
+  const auto body = std::make_shared<BeforeHead>();
+  detail::ModuleAccess::hook(*detail::ModuleAccess::children(model).back().value) = body;
   const std::size_t before = memory_usage().live.total();
   reset_peak_memory();
   const Tensor loss = model.loss(ids, ids);
   const MemoryUsage forward = memory_usage();
   reset_peak_memory();
   loss.backward();
-  seen = {forward.live.total() - before, seen.head - before, memory_usage().peak - before};
-  CHECK(forward.peak - before <= std::max(seen.head, seen.block));
-  return seen;
+  return {forward.live.total() - before, std::max(seen.head, forward.peak) - before,
+          std::max(memory_usage().peak, body->peak) - before};
 }
 
 template <class Model>

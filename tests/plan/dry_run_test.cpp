@@ -1,5 +1,7 @@
 // A dry run of modules and ops that the library has never heard of.
 
+#include <fstream>
+
 #include "lockstep/lockstep.hpp"
 #include "lockstep/plan/machine.hpp"
 #include "support/catch.hpp"
@@ -93,6 +95,30 @@ TEST_CASE("a dry run that throws is over, and a footprint suits only its own mod
   Linear other(4, 4);
   const Footprint seen = footprint(model, [&] { return model.loss(); });
   CHECK_THROWS_WITH(plan<SGD>(other, {.activations = seen}), contains("other layers"));
+}
+
+TEST_CASE("planning a model of 8 billion parameters takes little memory") {
+  std::ofstream("/proc/self/clear_refs") << "5";  // Linux then starts the peak again.
+  const std::size_t before = peak_resident_memory();
+  Llama model({.vocabulary = 128'256,
+               .positions = 8192,
+               .width = 4096,
+               .layers = 32,
+               .heads = 32,
+               .key_value_heads = 8,
+               .inner = 14'336,
+               .tied_head = false});
+  model.recompute_blocks();
+  const Tensor ids = Tensor::zeros({1, 8192}, DType::int32);
+  const Forecast run = forecast<AdamW>(
+      model, {.world = 64,
+              .stage = 3,
+              .micro_batches = 64,
+              .remote = true,
+              .activations = footprint(model, [&] { return model.loss(ids, ids); })});
+  CHECK(run.checkpoint == 12 * std::size_t{8'030'261'248});  // Llama 3 8B's published count.
+  CHECK(run.ranks[0].at_peak.activations > std::size_t{32} * 8192 * 4096 * sizeof(float));
+  CHECK((detail::sanitized || peak_resident_memory() < before + (std::size_t{32} << 20U)));
 }
 
 }  // namespace lockstep::testing::dry

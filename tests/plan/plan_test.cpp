@@ -109,6 +109,8 @@ TEST_CASE("the plan gives the bytes that each rank holds and sends, and its peak
             trial.frozen, trial.config.vocabulary, trial.config.tied_head);
     CAPTURE(options.sharding.precision, options.sharding.half_grads, options.sharding.bucket_bytes,
             options.sharding.overlap, options.sharding.no_sync);
+    const detail::Override threads(detail::context().threads,
+                                   static_cast<std::size_t>(1 + number % 2));
     constexpr std::array checks{check_trial<AdamW>, check_trial<AdamW8>, check_trial<Adafactor>};
     checks.at(number % 3)(trial);
   }

@@ -34,6 +34,14 @@ struct Footprint {
 
 namespace detail {
 
+/// While it exists, this thread has the share of the cores that `launch` gives each of `ranks`.
+class AsThreadRank : Override<std::size_t> {
+ public:
+  explicit AsThreadRank(std::size_t ranks)
+      : Override(context().cores,
+                 ranks > 1 ? std::max<std::size_t>(usable_cores() / ranks, 1) : context().cores) {}
+};
+
 /// The four figures of a pass of `model`.
 inline Footprint summarise(const PassRecord& record, Module& model) {
   using Kind = PassEvent::Kind;
@@ -85,10 +93,7 @@ inline Footprint summarise(const PassRecord& record, Module& model) {
 /// divide this machine's cores among.
 inline Footprint footprint(Module& model, const std::function<Tensor()>& loss,
                            std::size_t thread_ranks = 1) {
-  const detail::Override cores(detail::context().cores,
-                               thread_ranks > 1
-                                   ? std::max<std::size_t>(detail::usable_cores() / thread_ranks, 1)
-                                   : detail::context().cores);
+  const detail::AsThreadRank threads(thread_ranks);
   const auto record = std::make_shared<const detail::PassRecord>(detail::record_pass(model, loss));
   Footprint figures = detail::summarise(*record, model);
   figures.record = record;

@@ -87,10 +87,6 @@ inline std::size_t peak_resident_memory() {
   return detail::status_bytes("/", "VmHWM:");
 }
 
-namespace detail {
-using lockstep::peak_resident_memory;
-}
-
 /// Whether that peak is over `bytes`. Never under a sanitizer, whose own memory would count.
 inline bool has_exceeded_memory(std::size_t bytes) {
   return !detail::sanitized && peak_resident_memory() > bytes;

@@ -13,6 +13,7 @@
 #include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/nn/footprint.hpp"
 #include "lockstep/optim/groups.hpp"
+#include "lockstep/optim/update.hpp"
 #include "lockstep/plan/replay.hpp"
 
 namespace lockstep {
@@ -59,6 +60,7 @@ class Planner {
   }
 
   std::vector<RankPlan> ranks() const {
+    const AsThreadRank threads(options_.remote ? 1 : world_);
     const Replay only_pass = replay(true);
     const Replay later_pass = replay(false);
     const MemoryBytes idle = idle_peak();
@@ -177,21 +179,17 @@ class Planner {
     on_disk += policy_.offloads() && policy_.keeps_master(false) ? size_of(policy_.compute) : 0;
     on_disk +=
         shards_on_disk() ? size_of(policy_.weight_type()) + size_of(policy_.gradient_type()) : 0;
-    const Override cores(context().cores,
-                         std::max<std::size_t>(cores_ / flat.layout.chunks.size(), 1));
     std::size_t most = 0;
     for (const Trainable& parameter : flat.trainable) {
+      const std::size_t mine = within(stepped(flat.layout, rank), parameter.range).size();
       const std::size_t window =
-          std::min(round_up(policy_.offloads() ? disk_window : memory_window, parameter.granule),
-                   within(stepped(flat.layout, rank), parameter.range).size());
+          policy_.offloads() ? std::min(round_up(disk_window, parameter.granule), mine) : mine;
       std::size_t frames = window * on_disk;
       for (const Slot& slot : parameter.slots) {
         const bool offloaded = policy_.offloads() && slot.shared == 0;
         frames += offloaded ? ceil_div(window, slot.stride) * size_of(slot.dtype) : 0;
       }
-      const std::size_t mine = within(stepped(flat.layout, rank), parameter.range).size();
-      const std::size_t scaled = update_scratch_bytes(policy_.offloads() ? window : mine,
-                                                      parameter.granule, policy_.compute);
+      const std::size_t scaled = update_scratch_bytes(window, parameter.granule, policy_.compute);
       most = std::max(most, 2 * frames + scaled);
     }
     return most;
@@ -241,7 +239,6 @@ class Planner {
   const PlanOptions& options_;
   std::size_t world_;
   Policy policy_;
-  std::size_t cores_ = usable_cores();
   std::vector<FlatBuffer> buffers_;
   std::vector<UnitBytes> units_;
   std::vector<PassEvent> events_;

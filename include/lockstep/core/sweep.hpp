@@ -1,3 +1,0 @@
-#pragma once
-
-#include "lockstep/core/windowed_pass.hpp"

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "lockstep/dist/detail/policy.hpp"
