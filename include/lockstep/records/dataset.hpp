@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <system_error>
@@ -16,14 +15,6 @@
 #include "lockstep/records/splits.hpp"
 
 namespace lockstep {
-
-struct Dataset {
-  DatasetPart train = {};
-  DatasetPart held_out = {};  ///< Of the same kind, or empty.
-  /// What was read and what was passed over, cut or left unused: sentences to show the user.
-  std::vector<std::string> notes = {};
-  std::vector<std::int32_t> end_tokens = {};  ///< For conversations, those that end an answer.
-};
 
 namespace detail {
 
@@ -91,6 +82,7 @@ inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
   detail::SplitFiles files = detail::choose_files(paths, options, notes);
   detail::PartReader reader(options, detail::corpus_name(paths), notes);
   Dataset dataset{.train = reader.read(files.train)};
+  dataset.resident_bytes = dataset.train.resident_bytes();
   if (const std::string shapes = reader.shapes(); !shapes.empty()) {
     dataset.notes.push_back("Read " + shapes + " from " + dataset.train.name());
   }
@@ -109,12 +101,13 @@ inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
   if (!files.validation.empty()) {
     DatasetOptions rest = options;
     if (rest.corpus.memory != 0) {
-      rest.corpus.memory -= std::min(rest.corpus.memory - 1, dataset.train.resident_bytes());
+      rest.corpus.memory -= std::min(rest.corpus.memory - 1, dataset.resident_bytes);
     }
     const std::string name = options.validation.empty()
                                  ? "the validation files of " + dataset.train.name()
                                  : options.validation.string();
     dataset.held_out = detail::PartReader(rest, name, notes).read(files.validation);
+    dataset.resident_bytes += dataset.held_out.resident_bytes();
     if (dataset.held_out.examples.empty() != dataset.train.examples.empty()) {
       detail::fail("of ", dataset.train.name(), " and ", name, ", one holds conversations and the ",
                    "other documents. Validate on data of the same kind");

@@ -11,23 +11,11 @@
 #include <vector>
 
 #include "lockstep/chat/chat_format.hpp"
-#include "lockstep/data/examples.hpp"
+#include "lockstep/data/dataset_parts.hpp"
 #include "lockstep/records/dataset_options.hpp"
 #include "lockstep/records/file_reader.hpp"
 
-namespace lockstep {
-
-/// Documents joined into one stream, or conversations. The other is empty.
-struct DatasetPart {
-  Tokens tokens = {};
-  Examples examples = {};
-
-  bool empty() const { return tokens.empty() && examples.empty(); }
-  const std::string& name() const { return examples.empty() ? tokens.name() : examples.name(); }
-  std::size_t resident_bytes() const { return tokens.resident_bytes() + examples.resident_bytes(); }
-};
-
-namespace detail {
+namespace lockstep::detail {
 
 class PartReader {
  public:
@@ -87,12 +75,12 @@ class PartReader {
     return tokens.split_at(tokens.size() - cut < 2 ? kept : cut);
   }
 
-  /// Such as: 6 pairs of "question" and "answer". Empty if there were no records.
+  /// How many records had each shape. Empty if there were none.
   std::string shapes() const {
     std::string text;
     for (std::size_t index = 0; index < shapes_.size(); ++index) {
       if (counts_[index] > 0) {
-        text += concat(text.empty() ? "" : ", ", counts_[index], " ", shapes_[index].described());
+        text += concat(text.empty() ? "" : ", ", shapes_[index].counted(counts_[index]));
       }
     }
     return text;
@@ -168,10 +156,10 @@ class PartReader {
       example.ids.resize(context + 1);
       example.trained.resize(context + 1);
       if (last_trained() == 0) {
-        count("Passed over", concat("with no answer within the context of ", context, " tokens"));
+        count("Passed over", concat("with no answer within the --context of ", context, " tokens"));
         return;
       }
-      count("Cut", concat("to the context of ", context, " tokens"));
+      count("Cut", concat("to the --context of ", context, " tokens"));
     }
     examples_.add(example);
     check_data_memory(examples_.resident_bytes(), corpus_, name_);
@@ -190,5 +178,4 @@ class PartReader {
   std::size_t record_end_ = 0;
 };
 
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

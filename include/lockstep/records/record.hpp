@@ -97,11 +97,12 @@ struct RecordShape {
                        [&](const std::string& name) { return same_name(field, name); });
   }
 
-  std::string described() const {
-    const char* const what = kind == Kind::messages ? "conversations in "
-                             : kind == Kind::pair   ? "pairs of "
-                                                    : "documents in ";
-    return what + listed(fields);
+  /// Such as: 6 pairs of "question" and "answer".
+  std::string counted(std::size_t count) const {
+    const char* const noun =
+        kind == Kind::messages ? " conversation" : (kind == Kind::pair ? " pair" : " document");
+    return concat(count, noun, count == 1 ? "" : "s", kind == Kind::pair ? " of " : " in ",
+                  listed(fields));
   }
 };
 
@@ -161,9 +162,9 @@ inline const RecordShape* shape_of(const jinja::Value& record,
 
 [[noreturn]] inline void refuse_unknown_fields(const std::string& file, const jinja::Value& record,
                                                const std::vector<RecordShape>& shapes) {
-  refuse_fields(file, record,
-                shapes.size() == 1 ? "but needs " + listed(shapes[0].fields)
-                                   : "which do not say what to train on");
+  refuse_fields(
+      file, record,
+      shapes.size() == 1 ? "but needs " + listed(shapes[0].fields) : "which is no known shape");
 }
 
 [[noreturn]] inline void refuse_long_record(const std::string& file, std::size_t line,
