@@ -151,7 +151,9 @@ TEST_CASE("DDP equals one thread on the whole batch, with the same gradient bits
   const std::vector<Numbers> ranks = with_ddp(world, Start::same);
   REQUIRE(ranks[0].size() == 88);
   CHECK(distance(first_44(ranks[0]), on_whole_batch<SGD>(heavy_ball, 5)) < 1e-10);
-  CHECK(ranks == std::vector(world, ranks[0]));
+  for (const Numbers& rank : ranks) {
+    CHECK(bits_of(rank) == bits_of(ranks[0]));
+  }
 }
 
 TEST_CASE("ranks that start differently end as rank 0 would") {

@@ -163,6 +163,36 @@ TEST_CASE("a parameter that only one rank used gets one thread's result") {
   check_everywhere(problem, decaying_adam, solve_alone(problem, decaying_adam), {2, 4});
 }
 
+TEST_CASE("a gradient of -0 stays -0, whichever ranks are idle") {
+  const Problem problem{.model =
+                            [] {
+                              return std::make_unique<Weights>(Numbers{-0.0, -0.0});
+                            },
+                        .loss =
+                            [](Module& model, std::size_t, const MicroBatch&) {
+                              return model(doubles({2}, {0.0, -0.0}));
+                            },
+                        .parts = {{0, 1, 0}, {1, 2}},
+                        .steps = 1};
+  check_everywhere(problem, plain_sgd, solve_alone(problem, plain_sgd), {3});
+  const auto seen = results_of(3, [&](TestComm& comm) {
+    Weights model({1, 1});
+    const DDP ddp(model, comm);
+    accumulate(model, problem.parts,
+               [&](const MicroBatch& part) { return problem.loss(model, 0, part); });
+    return bits_of(model.w.grad().to_vector());
+  });
+  CHECK(seen == std::vector(3, bits_of({0.0, -0.0})));
+}
+
+TEST_CASE("a fraction in place of the class to ignore is an error") {
+  const Tensor logits = doubles({2, 2}, {0, 0, 0, 9});
+  const Tensor targets = integers({2}, {0, 1});
+  CHECK_THROWS_WITH(cross_entropy(logits, targets, 0.1), contains("must be a whole number"));
+  CHECK_THROWS_WITH(accuracy(logits, targets, 0.1), contains("must be a whole number"));
+  CHECK(cross_entropy(logits, targets, 1.0).item() == Approx(std::log(2)));
+}
+
 TEST_CASE("3 parameters train on 8 ranks") {
   const Problem problem{
       .model =
@@ -204,7 +234,7 @@ TEST_CASE("a layer that ranks call unequally often gives one thread's result, or
   const Numbers expected = solve_alone(problem, plain_sgd);
   for (int stage = 0; stage <= (fewer == 2 ? 3 : 2); ++stage) {
     CAPTURE(fewer, stage);
-    CHECK(solve_on_ranks(problem, plain_sgd, 2, stage, sharding) == expected);
+    CHECK(bits_of(solve_on_ranks(problem, plain_sgd, 2, stage, sharding)) == bits_of(expected));
   }
   if (fewer != 2) {
     check_all_failed(try_on_ranks(problem, plain_sgd, 2, 3, sharding), {"again"});

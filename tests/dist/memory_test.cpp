@@ -227,8 +227,8 @@ TEST_CASE("offload streams a layer that is longer than its buffers") {
       .parts = split_batch(3, 1),
       .steps = 2};
   const Method adam = method<AdamW>();
-  const bool same =
-      solve_on_ranks(problem, adam, 2, 3, {.offload = folder.path()}) == solve_alone(problem, adam);
+  const bool same = bits_of(solve_on_ranks(problem, adam, 2, 3, {.offload = folder.path()})) ==
+                    bits_of(solve_alone(problem, adam));
   CHECK(same);
 }
 

@@ -3,7 +3,9 @@
 // A training problem, and two ways to solve it: on one thread with a plain optimizer and no Comm,
 // and on ranks. The first is the reference for the second.
 
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -20,6 +22,19 @@
 #include "support/tensors.hpp"
 
 namespace lockstep::testing {
+
+using Bits = std::vector<std::uint64_t>;
+
+/// For comparisons that tell -0 from +0, as `==` on numbers does not. Widening a float keeps its
+/// bits apart from every other float's.
+inline Bits bits_of(const Numbers& numbers) {
+  Bits bits;
+  bits.reserve(numbers.size());
+  for (const double number : numbers) {
+    bits.push_back(std::bit_cast<std::uint64_t>(number));
+  }
+  return bits;
+}
 
 /// 3 inputs, 2 outputs and 44 parameters.
 struct Perceptron : Sequential {
@@ -148,7 +163,9 @@ inline Numbers solve_on_ranks(const Problem& problem, const Method& how, int wor
                               const ShardOptions& sharding = {}) {
   const Outcome<Numbers> outcome = try_on_ranks(problem, how, world, stage, sharding);
   REQUIRE(outcome.errors == std::vector<std::string>(world));
-  REQUIRE(outcome.results == std::vector(world, outcome.results.front()));
+  for (const Numbers& result : outcome.results) {
+    REQUIRE(bits_of(result) == bits_of(outcome.results.front()));
+  }
   return outcome.results.front();
 }
 
@@ -158,7 +175,7 @@ inline void check_everywhere(const Problem& problem, const Method& how, const Nu
   for (const int world : worlds) {
     for (int stage = 0; stage <= 3; ++stage) {
       CAPTURE(world, stage);
-      CHECK(solve_on_ranks(problem, how, world, stage, sharding) == expected);
+      CHECK(bits_of(solve_on_ranks(problem, how, world, stage, sharding)) == bits_of(expected));
     }
   }
 }

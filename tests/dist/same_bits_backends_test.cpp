@@ -37,7 +37,7 @@ TEST_CASE("accumulate gives the bits of a loop over backward that is written by 
   optimizer.step();
   Numbers on_ranks = solve_on_ranks(problem, method<SGD>({.lr = 0.1}), 2, 3);
   on_ranks.pop_back();
-  CHECK(on_ranks == weights_of(model.parameters(), optimizer));
+  CHECK(bits_of(on_ranks) == bits_of(weights_of(model.parameters(), optimizer)));
 }
 
 TEST_CASE("each optimizer gives its plain form's bits when sharded") {
@@ -103,7 +103,7 @@ TEST_CASE("seeded random settings all give the bits of one rank") {
     const auto world = static_cast<int>(1 + draw() % 4);
     const auto stage = static_cast<int>(draw() % 4);
     CAPTURE(trial, world, stage);
-    CHECK(solve_on_ranks(problem, how, world, stage, sharding) == expected);
+    CHECK(bits_of(solve_on_ranks(problem, how, world, stage, sharding)) == bits_of(expected));
   }
 }
 
