@@ -3,7 +3,6 @@
 // A training problem, and two ways to solve it: on one thread with a plain optimizer and no Comm,
 // and on ranks. The first is the reference for the second.
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -22,19 +21,6 @@
 #include "support/tensors.hpp"
 
 namespace lockstep::testing {
-
-using Bits = std::vector<std::uint64_t>;
-
-/// For comparisons that tell -0 from +0, as `==` on numbers does not. Widening a float keeps its
-/// bits apart from every other float's.
-inline Bits bits_of(const Numbers& numbers) {
-  Bits bits;
-  bits.reserve(numbers.size());
-  for (const double number : numbers) {
-    bits.push_back(std::bit_cast<std::uint64_t>(number));
-  }
-  return bits;
-}
 
 /// 3 inputs, 2 outputs and 44 parameters.
 struct Perceptron : Sequential {

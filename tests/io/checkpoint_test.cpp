@@ -10,8 +10,8 @@ using namespace lockstep::testing;
 
 TEST_CASE("a run saved on 4 ranks at stage 3 and resumed on 3 at stage 1 keeps every bit") {
   const TempFolder folder;
-  const Numbers halfway = live(folder / "stopped", {4, 3}, 3);
-  const Numbers straight = live(folder / "straight", {}, 6);
+  const Bits halfway = live(folder / "stopped", {4, 3}, 3);
+  const Bits straight = live(folder / "straight", {}, 6);
   CHECK(halfway != straight);
   CHECK(live(folder / "stopped", {3, 1}, 6) == straight);
 }
@@ -25,7 +25,7 @@ void check_any_placement_resumes(const typename Opt::Options& options, std::uint
   for (std::size_t index = 1; index < setups.size(); ++index) {
     std::swap(setups[index], setups[Random(seed).below(index + 1, index)]);
   }
-  Numbers resumed;
+  Bits resumed;
   for (std::size_t step = 0; step < setups.size(); ++step) {  // The first save has no state yet.
     resumed = live<Opt>(folder / "stopped", setups[step], step, options);
   }

@@ -135,10 +135,10 @@ struct Net : Module {
 /// One life of a job: resumes from `folder` if it can, trains up to `stop`, saves, and gives the
 /// values. Only the first life has the right seed, so any later one has to get all from the files.
 template <class Opt = AdamW>
-Numbers live(const Path& folder, const Setup& setup, std::size_t stop,
-             const typename Opt::Options& options = {}) {
+Bits live(const Path& folder, const Setup& setup, std::size_t stop,
+          const typename Opt::Options& options = {}) {
   const bool resumes = !detail::checkpoint_names(folder).empty();
-  const std::vector<Numbers> values = results_of(setup.world, [&](TestComm& comm) {
+  const std::vector<Bits> values = results_of(setup.world, [&](TestComm& comm) {
     manual_seed(resumes ? 99 : 1);
     Net net;
     const Placed<Opt> optimizer(setup, net, comm, options);
@@ -150,7 +150,7 @@ Numbers live(const Path& folder, const Setup& setup, std::size_t stop,
     }
     net.train_steps(*optimizer, {found ? found->info.step : 0, stop});
     save_checkpoint(folder, net, *optimizer, {.step = stop});
-    return values_of(net, *optimizer);
+    return bits_of(values_of(net, *optimizer));
   });
   CHECK(values == std::vector(values.size(), values[0]));
   return values[0];

@@ -40,9 +40,9 @@ TEST_CASE("recomputing blocks, or the whole model, keeps the bits") {
   };
   const Numbers expected = gradients();
   model->recompute_blocks();
-  CHECK(gradients() == expected);
+  CHECK(bits_of(gradients()) == bits_of(expected));
   model->set_recompute();
-  CHECK(gradients() == expected);
+  CHECK(bits_of(gradients()) == bits_of(expected));
 }
 
 TEST_CASE("a parameter's gradient is the same when all others are frozen") {

@@ -126,7 +126,7 @@ TEST_CASE("recomputation keeps the bits, with dropout, tied weights, nesting and
   CHECK(expected.back() == 3);
   for (unsigned recomputed = 1; recomputed < 16; ++recomputed) {
     CAPTURE(recomputed);
-    CHECK(run(recomputed) == expected);
+    CHECK(bits_of(run(recomputed)) == bits_of(expected));
   }
 }
 

@@ -3,6 +3,7 @@
 // Tensors for tests, and the comparison of gradients with finite differences.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +20,19 @@ namespace lockstep::testing {
 
 using Numbers = std::vector<double>;
 using Tensors = std::vector<Tensor>;
+
+using Bits = std::vector<std::uint64_t>;
+
+/// For comparisons that tell -0 from +0, as `==` on numbers does not. Widening a float keeps its
+/// bits apart from every other float's.
+inline Bits bits_of(const Numbers& numbers) {
+  Bits bits;
+  bits.reserve(numbers.size());
+  for (const double number : numbers) {
+    bits.push_back(std::bit_cast<std::uint64_t>(number));
+  }
+  return bits;
+}
 
 inline Tensor doubles(Shape shape, const Numbers& values) {
   return {std::move(shape), values};

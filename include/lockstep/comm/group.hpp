@@ -178,13 +178,6 @@ class Group {
     reduce(call, values.data(), values.size_bytes() <= note_limit);
   }
 
-  void tally(std::span<std::int64_t> values, Op op, std::string_view label, Where where = {}) {
-    all_reduce_control(values, op, label, where);
-  }
-  void announce(std::string& text, std::size_t root, std::string_view label, Where where = {}) {
-    broadcast_control(text, root, label, where);
-  }
-
   /// The same for a broadcast, of a length that only `root` knows.
   void broadcast_control(std::string& text, std::size_t root, std::string_view label,
                          Where where = {}) {

@@ -97,6 +97,4 @@ class CollectiveIo {
   Group* group_ = nullptr;
 };
 
-using Holders = CollectiveIo;
-
 }  // namespace lockstep::detail

@@ -63,7 +63,7 @@ inline std::vector<PassEvent> unit_events(const Footprint& figures,
     events.insert(events.end(), {{Kind::enter, unit},
                                  {Kind::gradient, unit, 0, is_head ? figures.head : activations},
                                  {Kind::leave, unit}});
-    activations -= units[unit].listed ? std::min(activations, figures.freed) : 0;
+    activations -= units[unit].in_container ? std::min(activations, figures.freed) : 0;
   }
   events.push_back({Kind::leave, 0});
   return events;

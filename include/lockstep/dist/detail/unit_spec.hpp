@@ -20,7 +20,8 @@ struct UnitSpec {
   std::string name;
   Module* module = nullptr;  ///< The one whose calls need the unit.
   std::vector<Parameter> parameters;
-  bool listed = false;  ///< Whether it is an element of a container, as a transformer's block is.
+  bool in_container =
+      false;  ///< Whether it is an element of a container, as a transformer's block is.
 };
 
 class UnitFinder {
@@ -56,12 +57,12 @@ class UnitFinder {
         home = common_ancestor(home, unit);
       }
     }
-    const bool listed = ModuleAccess::is_container(module);
+    const bool in_container = ModuleAccess::is_container(module);
     for (const auto& [name, child] : ModuleAccess::children(module)) {
-      const bool starts_unit =
-          listed ? !ModuleAccess::is_container(*child) : unit == 0 && !holds_container(*child);
+      const bool starts_unit = in_container ? !ModuleAccess::is_container(*child)
+                                            : unit == 0 && !holds_container(*child);
       visit(*child, prefix + name + ".",
-            starts_unit ? add({prefix + name, child.get(), {}, listed}, unit) : unit);
+            starts_unit ? add({prefix + name, child.get(), {}, in_container}, unit) : unit);
     }
   }
 
