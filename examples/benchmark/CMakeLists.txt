@@ -25,3 +25,7 @@ endif()
 if(TARGET lockstep::mpi)
   lockstep_benchmark(collectives lockstep::mpi)
 endif()
+
+if(TARGET lockstep::io)
+  lockstep_benchmark(saving lockstep::io)
+endif()

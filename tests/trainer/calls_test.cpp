@@ -162,6 +162,12 @@ TEST_CASE("a fault in a config file is named with its line") {
   refuses("world: 2", "expected '='");
   refuses("out = \"run", "parsing string");
   refuses("out = \"C:\\my\"", "escape sequence");
+  std::string deep;
+  while (deep.size() < 800'000) {
+    deep += "a.";
+  }
+  refuses(deep + "a = 1", "1000 dots");
+  refuses("[" + deep + "a]", "1000 dots");
   refuses("[model]", "not named after a command");
   here.write("run.toml", std::string(2'000'000, '#'));
   here.refuses("train --config run.toml", 2, {"too long", "1048576"});

@@ -22,6 +22,7 @@ namespace {
 
 constexpr std::size_t most_config_bytes = std::size_t{1} << 20U;
 constexpr std::size_t most_unquoted_lines = 200;
+constexpr std::size_t most_key_dots = 1000;  // toml++ takes a stack frame for each part of a key.
 constexpr std::string_view value_ends = ", \t#]";
 
 /// `line` with its values in quotes. Version 0.1 took `memory = 5GB`, and no-break spaces.
@@ -43,6 +44,14 @@ std::string with_quotes(std::string line) {
   return line;
 }
 
+/// No fewer than the dots in the keys of `line`, or in the table's name if it is a header.
+std::size_t key_dots(std::string_view line) {
+  const std::size_t start = line.find_first_not_of(" \t");
+  const bool header = start != std::string_view::npos && line[start] == '[';
+  const std::string_view keys = header ? line : line.substr(0, line.rfind('=') + 1);
+  return static_cast<std::size_t>(std::count(keys.begin(), keys.end(), '.'));
+}
+
 class ConfigFile {
  public:
   explicit ConfigFile(const Path& path) : name_(path.string()) {
@@ -53,8 +62,14 @@ class ConfigFile {
     }
     std::replace(text->begin(), text->end(), '\r', '\n');
     std::istringstream stream(*text);
+    std::size_t dots = 0;
     for (std::string line; std::getline(stream, line);) {
       lines_.push_back(line);
+      dots += key_dots(line);
+      if (dots > most_key_dots) {
+        refuse_call(name_, " line ", lines_.size(), ": the keys have more than ", most_key_dots,
+                    " dots, the limit");
+      }
     }
   }
 
