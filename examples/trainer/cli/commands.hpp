@@ -24,6 +24,7 @@ void train_command(Settings& settings);
 void eval_command(Settings& settings);
 void sample_command(Settings& settings);
 void tokenize_command(Settings& settings);
+void export_command(Settings& settings);
 void plan_command(Settings& settings);
 
 }  // namespace lockstep::trainer

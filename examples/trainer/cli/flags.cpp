@@ -72,6 +72,7 @@ const std::vector<Flag>& all_flags() {
     add("Optimizer", optimizer_flags());
     add("Ranks and memory", rank_flags());
     add("Sampling", sampling_flags());
+    add("Export", export_flags());
     add("The ZeRO paper's model", paper_flags());
     add("Output", output_flags());
     return flags;

@@ -37,6 +37,7 @@ std::vector<Flag> optimizer_flags();
 std::vector<Flag> rank_flags();
 std::vector<Flag> output_flags();
 std::vector<Flag> sampling_flags();
+std::vector<Flag> export_flags();
 std::vector<Flag> paper_flags();
 
 const std::vector<Flag>& all_flags();

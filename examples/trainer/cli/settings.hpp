@@ -90,6 +90,9 @@ struct Settings {
   double temperature = 1;
   std::size_t top_k = 0;
 
+  std::string format;
+  std::string type;
+
   std::optional<std::size_t> parameters;
   std::size_t activations = 0;
   std::optional<std::size_t> bandwidth;

@@ -24,6 +24,9 @@ std::optional<Tokenizer> find_tokenizer(const std::string& name) {
   if (!is_preset(name) && !std::filesystem::exists(folder / "config.json")) {
     fail("--model ", name, " holds no tokenizer and no model");
   }
+  if (!is_preset(name) && !reads_bytes(folder)) {
+    fail(name, " has no tokenizer. Copy the model's tokenizer.json into it");
+  }
   note(name, " has no tokenizer, so a token is a byte");
   return std::nullopt;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <vector>
 
 #include "trainer/system/console.hpp"
 
@@ -32,7 +33,18 @@ ModelSource open_folder(const Settings& settings) {
     note("The run in ", settings.model, " has not ended, so its weights are those in ",
          source.weights.string());
   }
-  if (!source.tokenizer && source.vocabulary() > 256) {
+  // A run that began by reading bytes goes on so. Its checkpoint checks that the data is the same.
+  if (settings.resume && std::filesystem::exists(settings.out / run_files::checkpoints)) {
+    source.reads_text = true;
+  }
+  if (!source.tokenizer) {
+    for (const std::vector<Path>& paths : {settings.data, std::vector{settings.val}}) {
+      if (!paths.empty() && !paths.front().empty() && holds_text(paths)) {
+        source.require_text("text");
+      }
+    }
+  }
+  if (!source.tokenizer && source.reads_text && source.vocabulary() > 256) {
     note(settings.model, " has no tokenizer, so text is read as bytes");
   }
   return source;

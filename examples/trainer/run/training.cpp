@@ -109,6 +109,9 @@ Summary train_rank(Run& run, Ranks& ranks) {
   journal.emplace(settings, summary.resumed_from, first);
   if (first && run.folder && run.folder->needs_config()) {
     save_config(out, job.model.config, arithmetic_type(settings), job.model.folder);
+    if (!job.model.tokenizer && (settings.data.empty() || holds_text(settings.data))) {
+      save_byte_tokenizer(out);
+    }
   }
   meter.end_phase("start");
 

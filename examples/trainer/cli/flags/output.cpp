@@ -5,7 +5,7 @@ namespace lockstep::trainer {
 std::vector<Flag> output_flags() {
   using namespace values;
   return {
-      {"out", name(&Settings::out, "PATH"), "The folder for the run, or the file for the tokens"},
+      {"out", name(&Settings::out, "PATH"), "Where to write the run, the tokens or the export"},
       {"overwrite", on_or_off(&Settings::overwrite), "Replace what --out holds"},
       {"save-every", count(&Settings::save_every, 1, most_steps),
        "Steps between checkpoints (one every ten minutes)"},

@@ -1,0 +1,51 @@
+// `lockstep export`: a model in another type, or as GGUF for llama.cpp.
+
+#include <filesystem>
+#include <string>
+
+#include "lockstep/export/export.hpp"
+#include "trainer/cli/commands.hpp"
+#include "trainer/job/model_source.hpp"
+#include "trainer/report/numbers.hpp"
+#include "trainer/run/outputs.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+
+void export_command(Settings& settings) {
+  if (settings.out.empty()) {
+    refuse_call("--out is missing. Give the folder or the GGUF file to write");
+  }
+  const bool gguf =
+      settings.format.empty() ? settings.out.extension() == ".gguf" : settings.format == "gguf";
+  ExportOptions options{.format = gguf ? ExportFormat::gguf : ExportFormat::hf};
+  for (const auto type : {ExportType::f32, ExportType::f16, ExportType::bf16, ExportType::q8_0}) {
+    options.type = settings.type == name_of(type) ? type : options.type;
+  }
+  if (options.type == ExportType::q8_0 && !gguf) {
+    refuse_call("--type q8_0 is for --format gguf. A Hugging Face folder takes f32, f16 or bf16");
+  }
+  const ModelSource model = trained_model(settings);
+  settings.model = model.folder.string();  // So that a model in the hub's cache is protected too.
+  if (gguf) {
+    check_output_file(settings);
+    options.before_commit = [&] { make_way_for(settings.out, "GGUF"); };
+  } else {
+    check_output_folder(settings);
+  }
+
+  const ExportSummary summary = export_model(model, settings.out, options);
+  note_set_aside(summary.set_aside);
+  const std::string type(name_of(summary.type));
+  if (settings.json) {
+    print_json({{"out", settings.out.string()},
+                {"format", gguf ? "gguf" : "hf"},
+                {"type", type},
+                {"tensors", summary.tensors},
+                {"bytes", summary.bytes}});
+  } else {
+    note("Wrote ", size_text(summary.bytes), " of ", type, " weights to ", settings.out.string());
+  }
+}
+
+}  // namespace lockstep::trainer
