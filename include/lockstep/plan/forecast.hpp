@@ -26,7 +26,7 @@ namespace detail {
 inline constexpr std::size_t program_bytes = std::size_t{10} << 20U;  // Code and libraries.
 inline constexpr std::size_t mpi_bytes = std::size_t{11} << 20U;
 inline constexpr std::size_t thread_bytes = std::size_t{128} << 10U;
-inline constexpr std::size_t bytes_a_tensor = 4096;  // A rank's records of one parameter.
+inline constexpr std::size_t bytes_a_tensor = 3200;  // A rank's records of one parameter.
 
 inline std::size_t rank_overhead(const RankPlan& rank, std::size_t tensors, std::size_t world) {
   const std::size_t in_arena = rank.at_peak.total() - rank.held.total();
