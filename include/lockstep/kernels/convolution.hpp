@@ -113,18 +113,14 @@ struct Convolution {
   template <class T>
   void run(std::size_t tasks, std::size_t block_size, Blocks m, Blocks n, Blocks k, bool transposed,
            FunctionRef<std::size_t, T*, T*> body) const {
-    std::size_t space = 0;
-    for (const std::size_t rows : {m.longest(), m.shortest()}) {
-      for (const std::size_t columns : {n.longest(), n.shortest()}) {
-        for (const std::size_t depth : {k.longest(), k.shortest()}) {
-          space = std::max(space, gemm_scratch_bytes<T>(rows, columns, depth, transposed));
-        }
-      }
-    }
+    const auto space_for = [&](std::size_t depth) {
+      return gemm_scratch_bytes<T>(m.longest(), n.longest(), depth, transposed);
+    };
+    const std::size_t space = std::max(space_for(k.longest()), space_for(k.shortest()));
     const std::size_t room = round_up(block_size, 16);
     parallel_for({.name = "convolution",
                   .tasks = tasks,
-                  .cost = groups * (m.count + 16) * n.count * k.count / 16,
+                  .cost = groups * gemm_cost(m.count, n.count, k.count),
                   .scratch_bytes = room * sizeof(T) + space},
                  [&](Task task) { body(task.index, task.scratch<T>(), task.scratch<T>() + room); });
   }

@@ -9,7 +9,6 @@
 #include "lockstep/autograd/ops/arithmetic.hpp"
 #include "lockstep/autograd/ops/functions.hpp"
 #include "lockstep/autograd/ops/map.hpp"
-#include "lockstep/kernels/math.hpp"
 
 namespace lockstep {
 
@@ -96,15 +95,11 @@ inline Tensor hardswish(const Tensor& x) {
 }
 
 inline Tensor sin(const Tensor& x) {
-  return detail::mapped(
-      "sin", x, [](double at) { return detail::portable::sin(at); },
-      [](double at) { return detail::portable::cos(at); });
+  return detail::elementwise("sin", x, detail::Function::sin);
 }
 
 inline Tensor cos(const Tensor& x) {
-  return detail::mapped(
-      "cos", x, [](double at) { return detail::portable::cos(at); },
-      [](double at) { return -detail::portable::sin(at); });
+  return detail::elementwise("cos", x, detail::Function::cos);
 }
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@
 
 #include "lockstep/autograd/ops/random.hpp"
 #include "lockstep/kernels/attention.hpp"
+#include "lockstep/kernels/broadcast.hpp"
 
 namespace lockstep {
 
@@ -97,9 +98,21 @@ Qkv<T> split_heads(const AttentionShape& shape, const std::vector<Tensor>& opera
   return {rows(0, 0), rows(1, shape.heads), rows(2, shape.heads + shape.key_heads)};
 }
 
-/// Attends to the first `keys` positions of the keys and values, of which the queries are the last.
+/// `offsets` is [batch, heads, queries, keys], or undefined. Any of its first three sizes may be 1.
+template <class T>
+ScoreMask<T> score_mask(const Tensor& offsets) {
+  if (!offsets.defined()) {
+    return {};
+  }
+  const Sizes strides = broadcast_strides(offsets.shape(), 4);
+  return {read<T>(offsets), strides[0], strides[1], strides[2]};
+}
+
+/// Attends to the first `keys` positions of the keys and values. If `causal`, the queries are the
+/// last of those. `offsets` are added to the scores, and get no gradient.
 inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std::size_t head_size,
-                     const AttentionOptions& options) {
+                     const AttentionOptions& options, bool causal = true,
+                     const Tensor& offsets = {}) {
   const Tensor& first = operands.front();
   const std::size_t rows = first.size(0) * options.heads * first.size(1);
   const Tensor first_keys = checked_first_keys(options, first, keys);
@@ -111,6 +124,7 @@ inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std:
       .key_heads = key_value_heads(options),
       .head_size = head_size,
       .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(head_size))),
+      .causal = causal,
       .dropout = next_dropout_mask(options.dropout, rows * keys),
       .first_keys = read<std::int32_t>(first_keys)};
   const std::size_t width = shape.heads * head_size;
@@ -118,7 +132,8 @@ inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std:
   const Tensor log_totals = will_record(operands) ? Tensor::empty({rows}, out.dtype()) : Tensor();
   dispatch(out.dtype(), [&]<class T>(T) {
     attention_forward<T>(shape, split_heads<const T>(shape, operands),
-                         {write<T>(out), width, shape.queries * width}, write<T>(log_totals));
+                         {write<T>(out), width, shape.queries * width}, write<T>(log_totals),
+                         score_mask<T>(offsets));
   });
   return record(out, operands, [=](const Tensor& gradient, Gradients& inputs) {
     AttentionShape again = shape;
@@ -133,7 +148,7 @@ inline Tensor attend(const std::vector<Tensor>& operands, std::size_t keys, std:
       attention_backward<T>(again, split_heads<const T>(shape, operands),
                             {read<T>(out), width, shape.queries * width}, read<T>(log_totals),
                             {read<T>(gradient), width, shape.queries * width},
-                            split_heads<T>(shape, results));
+                            split_heads<T>(shape, results), score_mask<T>(offsets));
     });
     for (std::size_t input = 0; input < results.size(); ++input) {
       inputs.add(input, results[input]);

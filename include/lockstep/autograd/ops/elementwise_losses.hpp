@@ -10,6 +10,7 @@
 #include "lockstep/autograd/ops/activations.hpp"
 #include "lockstep/autograd/ops/losses.hpp"
 #include "lockstep/autograd/ops/masks.hpp"
+#include "lockstep/core/unfused.hpp"
 
 namespace lockstep {
 

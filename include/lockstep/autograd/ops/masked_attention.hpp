@@ -79,14 +79,12 @@ inline Tensor attend_by_definition(const Tensor& queries, const Tensor& keys, co
   };
   const Tensor q = by_head(queries, options.heads / shared);
   const Tensor products = matmul(q, transpose(by_head(keys, 1)));
-  Tensor scores = reshape(products, {q.size(0), options.heads, queries.size(1), keys.size(1)}) *
-                  options.scale.value_or(1 / std::sqrt(static_cast<double>(width)));
-  const Tensor blind = offsets.defined() ? max(offsets.detach(), -1, true) == forbidden_score
-                                         : zeros({}, DType::uint8);
-  if (offsets.defined()) {
-    scores = scores + where(blind, 0, offsets);
-  }
-  const Tensor weights = dropout(where(blind, 0, softmax(scores)), options.dropout);
+  const Tensor scores =
+      reshape(products, {q.size(0), options.heads, queries.size(1), keys.size(1)}) *
+      options.scale.value_or(1 / std::sqrt(static_cast<double>(width)));
+  const Tensor blind = max(offsets.detach(), -1, true) == forbidden_score;
+  const Tensor weights =
+      dropout(where(blind, 0, softmax(scores + where(blind, 0, offsets))), options.dropout);
   const Tensor grouped = reshape(weights, products.shape());
   return reshape(permute(matmul(grouped, by_head(values, 1)), {0, 3, 1, 2, 4}), queries.shape());
 }
@@ -115,8 +113,22 @@ inline Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor&
                  detail::describe(values.shape()));
   }
   const Shape scores{queries.size(0), options.heads, queries.size(1), keys.size(1)};
-  const Tensor offsets = detail::score_offsets(masks, scores, queries.dtype());
-  return detail::attend_by_definition(queries, keys, values, offsets, options);
+  if (options.first_keys.defined()) {
+    detail::fail("attention: first_keys is an option of causal_attention alone. Use attn_mask");
+  }
+  if (detail::will_record({masks.key_padding_mask, masks.attn_mask})) {
+    return detail::attend_by_definition(
+        queries, keys, values, detail::score_offsets(masks, scores, queries.dtype()), options);
+  }
+  // The kernel's own causal mask ends at the last key, so it serves only if the two times agree.
+  const bool causal = masks.is_causal && scores[2] == scores[3];
+  Tensor offsets =
+      detail::score_offsets({masks.key_padding_mask, masks.attn_mask, masks.is_causal && !causal},
+                            scores, queries.dtype());
+  if (offsets.defined()) {
+    offsets = expand(offsets, detail::with_last(offsets.shape(), scores[3]));
+  }
+  return detail::attend({queries, keys, values}, scores[3], width, options, causal, offsets);
 }
 
 }  // namespace lockstep
