@@ -17,3 +17,6 @@
 #include "lockstep/nn/normalization.hpp"
 #include "lockstep/nn/recurrent.hpp"
 #include "lockstep/nn/transformer.hpp"
+#include "lockstep/optim/adam.hpp"
+#include "lockstep/optim/moving_average.hpp"
+#include "lockstep/optim/rmsprop.hpp"
