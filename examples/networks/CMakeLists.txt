@@ -1,0 +1,5 @@
+foreach(name resnet encoder)
+  lockstep_example(${name} lockstep::io)
+  target_include_directories(${name} PRIVATE ..)
+  lockstep_example_test(${name})
+endforeach()
