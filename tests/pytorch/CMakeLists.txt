@@ -20,3 +20,14 @@ foreach(subject models tokenizers templates)
     ENVIRONMENT
     "LOCKSTEP=$<TARGET_FILE:lockstep_program>;LOCKSTEP_RENDER=$<TARGET_FILE:render_template>")
 endforeach()
+
+set(LOCKSTEP_LLAMA_CPP "" CACHE PATH
+  "The folder of llama.cpp's programs. With LOCKSTEP_PYTHON, it adds the test labelled llama_cpp")
+
+if(LOCKSTEP_LLAMA_CPP)
+  add_test(NAME "llama_cpp: exports agree with llama.cpp"
+    COMMAND ${LOCKSTEP_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_llama_cpp.py --verbose)
+  set_tests_properties("llama_cpp: exports agree with llama.cpp" PROPERTIES
+    LABELS llama_cpp TIMEOUT 1200 RESOURCE_LOCK hub_cache
+    ENVIRONMENT "LOCKSTEP=$<TARGET_FILE:lockstep_program>;LLAMA_CPP=${LOCKSTEP_LLAMA_CPP}")
+endif()

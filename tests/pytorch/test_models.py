@@ -14,6 +14,7 @@ import unittest
 from pathlib import Path
 from typing import Any
 
+import families
 import torch
 from huggingface_hub import snapshot_download
 from test_tokenizers import GPT2, PROSE
@@ -79,7 +80,7 @@ def fine_tune(model: Any, windows: torch.Tensor, lr: float) -> list[float]:
 def random_gpt2(draw: random.Random, index: int) -> GPT2Config:
     heads = draw.choice([1, 2, 3, 5])
     return GPT2Config(
-        vocab_size=draw.randrange(256, 300),
+        vocab_size=draw.randrange(200, 257),
         n_positions=draw.randrange(CONTEXT + 1, 70),
         n_embd=heads * draw.choice([5, 8, 17]),
         n_layer=draw.randrange(2, 4),
@@ -99,7 +100,7 @@ def random_llama(draw: random.Random, index: int) -> LlamaConfig:
     key_value_heads = draw.choice([1, 2, 3])
     heads = key_value_heads * (1 + index % 3)
     return LlamaConfig(
-        vocab_size=draw.randrange(256, 300),
+        vocab_size=draw.randrange(200, 257),
         max_position_embeddings=draw.randrange(CONTEXT + 1, 70),
         hidden_size=heads * draw.choice([4, 10]),
         num_hidden_layers=draw.randrange(1, 4),
@@ -138,7 +139,7 @@ class ModelTest(unittest.TestCase):
         def encode(text: str) -> list[int]:
             if tokenizer is None:
                 return list(text.encode())
-            return tokenizer.encode(text, add_special_tokens=False, verbose=False)
+            return tokenizer.encode(text, verbose=False)
 
         def loss_gap(ours: Path, theirs: Any) -> float:
             loss = lockstep("eval", model=ours, data=self.short, context=CONTEXT)["loss"]
@@ -162,7 +163,7 @@ class ModelTest(unittest.TestCase):
         log = (out / "log.jsonl").read_text(encoding="utf-8").splitlines()
         pairs = zip(log, fine_tune(model, cut(encode(TEXT)), lr), strict=True)
         during = [abs(json.loads(line)["loss"] - theirs) for line, theirs in pairs]
-        self.assertTrue(all(gap < 1e-3 for gap in during), during)
+        self.assertTrue(all(gap < 1e-4 for gap in during), during)
 
         exported = self.load(out)
         after = loss_gap(out, exported)
@@ -171,6 +172,18 @@ class ModelTest(unittest.TestCase):
         self.assertEqual(exported.config.eos_token_id, model.config.eos_token_id)
         if tokenizer is not None:
             self.assertEqual(AutoTokenizer.from_pretrained(out)(PROSE), tokenizer(PROSE))
+        if name in families.MODELS:
+            half = self.folder / f"{name} in bf16"
+            lockstep("export", model=out, out=half, type="bf16")
+            self.assertLess(loss_gap(half, self.load(half)), 1e-4)
+            rounded = exported.to(torch.bfloat16).float().state_dict()
+            torch.testing.assert_close(self.load(half).state_dict(), rounded, rtol=0, atol=0)
+
+            other = self.folder / f"{name} alone"
+            recipe |= {"world": 1, "zero": 0, "threads": 2}
+            lockstep("train", "--no-shuffle", model=folder, data=self.data, out=other, **recipe)
+            weights = [(run / "model.safetensors").read_bytes() for run in (out, other)]
+            self.assertTrue(weights[0] == weights[1])
         print(f"{name}: loss {before:.1e}, steps {max(during):.1e}, exported loss {after:.1e}")
 
     def test_published_models(self) -> None:
@@ -180,6 +193,14 @@ class ModelTest(unittest.TestCase):
                 shutil.rmtree(self.folder / "out", ignore_errors=True)
                 folder = Path(snapshot_download(name, allow_patterns=files))
                 self.compare(name, folder, AutoTokenizer.from_pretrained(folder), lr=1e-4)
+
+    def test_each_family(self) -> None:
+        for name in families.MODELS:
+            with self.subTest(name):
+                shutil.rmtree(self.folder / "out", ignore_errors=True)
+                folder = self.folder / name
+                families.save_model(name, folder, TEXT)
+                self.compare(name, folder, AutoTokenizer.from_pretrained(folder), lr=1e-3)
 
     def test_random_models(self) -> None:
         """Saved in each type, whole and in shards."""
@@ -207,6 +228,9 @@ class ModelTest(unittest.TestCase):
         ours = lockstep("eval", model=out, data=self.short, context=CONTEXT)["loss"]
         theirs = loss_of(self.load(out), cut(list(TEXT[:700].encode()))).item()
         self.assertAlmostEqual(ours, theirs, delta=1e-4)
+        tokenizer = AutoTokenizer.from_pretrained(out)
+        self.assertEqual(tokenizer.encode(PROSE + "é🙂"), list((PROSE + "é🙂").encode()))
+        self.assertEqual(len(tokenizer), 256)
 
 
 if __name__ == "__main__":

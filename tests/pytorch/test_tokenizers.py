@@ -3,6 +3,7 @@
 The environment variable LOCKSTEP names the program. Models are fetched by name.
 """
 
+import functools
 import json
 import os
 import random
@@ -15,17 +16,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from families import LLAMA3_PATTERN, TOKENIZERS, save_tokenizer, train_tokenizer
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from tokenizers import AddedToken
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 GPT2 = os.environ.get("LOCKSTEP_GPT2", "distilbert/distilgpt2")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-LLAMA3_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
-    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 PROSE = (
     "The ferry didn't leave at 7:45, so we'd walked the 12.5 km round the bay. "
@@ -37,6 +35,7 @@ WORDS = (
     "naïve Straße Ελλάδα привет שלום مرحبا नमस्ते สวัสดี 你好，世界 こんにちは 안녕 "
     "🙂 👩‍👩‍👧 🇳🇴 ❤️ 👍🏽 e\u0301 ﬁ 𝔸 1 22 333 4444 ٣٤٥ ४२ ²³ ½ Ⅻ ① "
     "'s 'S 'll 'LL '\u017f ' '' ! ?! ... <|endoftext|> <|im_start|> <|endof the a "
+    "<s> </s> <unk> <0x41> ▁ ▁▁ \u1112\u1161\u11ab a\u0323\u0307 a\u0307\u0323 \u212b \u0958 "
 )
 
 FRAGMENTS = [
@@ -54,13 +53,14 @@ def random_character(draw: random.Random) -> str:
             return character
 
 
+@functools.cache
 def texts() -> dict[str, str]:
     """Each is longer than the blocks that files are read in."""
     draw = random.Random(1)
     samples = {
         "prose": PROSE * 400,
         "fragments": "".join(draw.choices(FRAGMENTS, k=40_000)),
-        "random": "".join(random_character(draw) for _ in range(50_000)),
+        "random": "".join(random_character(draw) for _ in range(100_000)),
         "one word": "".join(draw.choices("aaabeehnrst", k=150_000)),
         "one space": " " * 70_000 + "x" + "\n" * 70_000,
     }
@@ -93,7 +93,7 @@ class TokenizerTest(unittest.TestCase):
         for name, text in texts().items():
             with self.subTest(name):
                 ours = self.tokenize(model, "data.txt", text)
-                theirs = reference.encode(text, add_special_tokens=False, verbose=False)
+                theirs = reference.encode(text, verbose=False)
                 same = len(os.path.commonprefix([ours, theirs]))
                 near = reference.decode(theirs[max(same - 3, 0) : same + 5])
                 self.assertEqual(ours[same : same + 5], theirs[same : same + 5], repr(near))
@@ -156,6 +156,30 @@ class TokenizerTest(unittest.TestCase):
                 added.append({**added[0], **token, "id": added[-1]["id"] + 1})
 
         self.compare_edited(edit)
+
+    def save_trained(self, kind: str) -> Path:
+        """Trains on short pieces, some of which span words, and lacks most of the characters."""
+        text = "".join(sample[:4000] for sample in texts().values())
+        lines = [text[start : start + 30] for start in range(0, len(text), 30)]
+        tokenizer = train_tokenizer(kind, "\n".join(lines), 1500)
+        tokenizer.add_tokens([AddedToken("the", normalized=True), AddedToken("\t\t")])
+        model = self.folder / kind
+        save_tokenizer(tokenizer, model)
+        (model / "config.json").write_text('{"model_type": "llama"}', encoding="utf-8")
+        return model
+
+    def test_each_kind(self) -> None:
+        for kind in TOKENIZERS:
+            with self.subTest(kind):
+                model = self.save_trained(kind)
+                file = str(model / "tokenizer.json")
+                self.compare(model, PreTrainedTokenizerFast(tokenizer_file=file))
+
+    def test_llamas_class_replaces_the_steps_of_the_file(self) -> None:
+        model = self.save_trained("llama2")
+        settings = '{"tokenizer_class": "LlamaTokenizer", "legacy": false}'
+        (model / "tokenizer_config.json").write_text(settings, encoding="utf-8")
+        self.compare(model, AutoTokenizer.from_pretrained(model))
 
     def test_end_of_text_goes_between_documents(self) -> None:
         reference = AutoTokenizer.from_pretrained(GPT2)

@@ -1,0 +1,141 @@
+"""Runs the GGUF files of `lockstep export` in llama.cpp, and compares it with Lockstep.
+
+The environment variable LOCKSTEP names the program, and LLAMA_CPP the folder that holds
+llama-completion, llama-perplexity and llama-tokenize.
+"""
+
+import json
+import math
+import os
+import re
+import shutil
+import struct
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from families import MODELS, save_model
+from huggingface_hub import snapshot_download
+from test_models import lockstep
+from test_tokenizers import PROSE, SMOLLM2, WORDS
+from transformers import logging
+
+ROOT = Path(__file__).parents[2]
+LICENSE = (ROOT / "LICENSE").read_text(encoding="utf-8")
+# llama.cpp applies no normalizer, so the text has only composed characters.
+TEXT = (PROSE + LICENSE + WORDS.split("e\u0301")[0]) * 3 + "end"
+EXACT = ["--threads", "2", "--flash-attn", "off", "-ctk", "f32", "-ctv", "f32", "--no-warmup"]
+
+
+def llama(tool: str, model: Path, *words: object) -> subprocess.CompletedProcess[str]:
+    command = [f"{os.environ['LLAMA_CPP']}/llama-{tool}", "-m", str(model), *map(str, words)]
+    run = subprocess.run(
+        command,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        stdin=subprocess.DEVNULL,
+        timeout=300,
+        check=False,
+    )
+    if run.returncode != 0:
+        raise AssertionError(f"{command} ended with {run.returncode}:\n{run.stderr[-2000:]}")
+    return run
+
+
+class LlamaCppTest(unittest.TestCase):
+    def setUp(self) -> None:
+        logging.disable_progress_bar()
+        self.folder = Path(tempfile.mkdtemp())
+        self.addCleanup(shutil.rmtree, self.folder)
+        self.data = self.folder / "data.txt"
+        self.data.write_bytes(TEXT.encode())
+
+    def export(self, model: Path, kind: str) -> Path:
+        file = self.folder / f"{model.name}-{kind}.gguf"
+        lockstep("export", model=model, out=file, format="gguf", type=kind)
+        return file
+
+    def same_ids(self, model: Path, file: Path) -> list[int]:
+        ids: list[int] = lockstep("tokenize", model=model, data=self.data)["ids"]
+        theirs = llama("tokenize", file, "-f", self.data, "--ids", "--no-escape").stdout
+        self.assertTrue(json.loads(theirs) == ids, f"{theirs[:300]} are not {ids[:60]}")
+        return ids
+
+    def our_perplexity(self, model: Path, ids: list[int]) -> float:
+        """Of the tokens that llama.cpp scores: those after the middle one."""
+
+        def total_loss(count: int) -> float:
+            tokens = self.folder / "tokens.bin"
+            header = struct.pack("<3i", 20240520, 1, count + 1).ljust(1024, b"\0")
+            tokens.write_bytes(header + struct.pack(f"<{count + 1}H", *ids[: count + 1]))
+            return float(count * lockstep("eval", model=model, data=tokens, context=count)["loss"])
+
+        half = len(ids) // 2
+        return math.exp((total_loss(len(ids) - 1) - total_loss(half)) / (half - 1))
+
+    def check_perplexity(self, file: Path, context: int, ours: float, limit: float) -> None:
+        sizes = ["-c", context, "-b", context, "--chunks", 1]
+        run = llama("perplexity", file, "-f", self.data, "--no-escape", *sizes, *EXACT)
+        (theirs,) = re.findall(r"PPL = ([\d.]+)", run.stdout + run.stderr)
+        gap = abs(float(theirs) / ours - 1)
+        print(f"{file.name}: perplexity {theirs}, ours {ours:.4f}, {gap:.4%} apart")
+        self.assertLess(gap, limit)
+
+    def test_each_family(self) -> None:
+        logging.set_verbosity_error()  # It warns that YaRN's factor is not that of the positions.
+        for name in MODELS:
+            with self.subTest(name):
+                model = self.folder / name
+                sizes = {"hidden_size": 96, "intermediate_size": 40, "max_position_embeddings": 256}
+                save_model(name, model, PROSE + LICENSE, **sizes)
+                if name == "Qwen2 with windows":
+                    self.assertRaisesRegex(
+                        AssertionError, "sliding_window", self.export, model, "f32"
+                    )
+                    continue
+                file = self.export(model, "f32")
+                ours = self.our_perplexity(model, self.same_ids(model, file)[:256])
+                self.check_perplexity(file, 256, ours, 0.001)
+                if name in ("GPT-2", "Gemma 3"):
+                    for kind, limit in (("f16", 0.002), ("bf16", 0.01), ("q8_0", 0.02)):
+                        self.check_perplexity(self.export(model, kind), 256, ours, limit)
+
+    def test_a_model_whose_tokens_are_bytes(self) -> None:
+        model = self.folder / "bytes"
+        lockstep("train", data=self.data, steps=3, layers=1, width=32, context=256, out=model)
+        file = self.export(model, "f32")
+        self.assertEqual(self.same_ids(model, file), list(TEXT.encode()))
+        ours = self.our_perplexity(model, list(TEXT.encode())[:256])
+        self.check_perplexity(file, 256, ours, 0.001)
+
+    def test_fine_tuned_smollm2(self) -> None:
+        files = ["*config.json", "*token*.json", "model.safetensors"]
+        base = snapshot_download(SMOLLM2, allow_patterns=files)
+        question = "When does the ferry leave?"
+        pairs = self.folder / "pairs.jsonl"
+        pair = {"question": question, "answer": "It leaves at 7:45, from the north quay."}
+        pairs.write_text(json.dumps(pair) + "\n", encoding="utf-8")
+        model = self.folder / "smollm2"
+        recipe = {"steps": 6, "batch": 1, "lr": 3e-4, "warmup": 0, "val_fraction": 0, "world": 1}
+        lockstep("train", model=base, data=pairs, out=model, freeze="embed_tokens", **recipe)
+
+        file = self.export(model, "f32")
+        ids = self.same_ids(model, file)
+        ours = lockstep("chat", model=model, prompt=question, temperature=0, tokens=48)
+        self.assertIn("7:45", ours["completion"])
+        flags = ["--temp", 0, "-n", 48, "-c", 256, "--jinja", "-st", "--no-display-prompt"]
+        run = llama("completion", file, "-p", question, "--verbose-prompt", *flags, *EXACT)
+        self.assertEqual(run.stdout.strip(), ours["completion"] + " [end of text]")
+        (example,) = lockstep("tokenize", model=model, data=pairs)["examples"]
+        prompt = [int(token) for token in re.findall(r"(\d+) -> '", run.stderr)]
+        self.assertEqual(prompt, example["ids"][: example["trained"].index(1)])
+
+        perplexity = self.our_perplexity(model, ids[:512])
+        self.check_perplexity(file, 512, perplexity, 0.001)
+        self.check_perplexity(self.export(model, "q8_0"), 512, perplexity, 0.01)
+
+
+if __name__ == "__main__":
+    unittest.main()
