@@ -92,8 +92,9 @@ TEST_CASE("the plan is true of many ranks, deep models and frozen layers") {
 
 TEST_CASE("passing the memory budget is never silent") {
   const Workspace here;
-  const std::string run = " --data text.txt --layers 20 --width 16 --context 8 --steps 2 --batch 1";
-  const std::size_t budget = here.json("plan" + run)["peak_bytes"].get<std::size_t>() + (16 << 20);
+  const std::string run =
+      " --data text.txt --layers 20 --width 16 --context 8 --steps 2 --batch 1 --val-fraction 0";
+  const std::size_t budget = here.json("plan" + run)["peak_bytes"].get<std::size_t>() + (8 << 20);
   const std::string train = "train" + run + " --memory " + to_string(budget);
   CHECK_THAT(here.run(train).err, !contains("--memory"));
 
