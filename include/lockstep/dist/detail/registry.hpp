@@ -31,8 +31,8 @@ class Registry final : public GroupExtension {
   std::vector<std::shared_ptr<ShardState>> models() const {
     std::vector<std::shared_ptr<ShardState>> found;
     for (const Entry& entry : entries_) {
-      if (std::shared_ptr<ShardState> model = entry.sharded()) {
-        found.push_back(std::move(model));
+      if (const std::shared_ptr<ShardState> model = entry.sharded()) {
+        found.push_back(model);
       }
     }
     return found;
