@@ -63,7 +63,7 @@ MISTAKES = [
     ),
     (
         "no all-gather after the update",
-        "detail/shard_state.hpp",
+        "detail/sharded_placement.hpp",
         "all_gather_weights(bucket->units",
         "if (!FAULT) all_gather_weights(bucket->units",
     ),

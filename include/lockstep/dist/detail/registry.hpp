@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/dist/detail/shard_state.hpp"
+#include "lockstep/dist/detail/sharded_placement.hpp"
 
 namespace lockstep::detail {
 
@@ -43,7 +43,7 @@ class Registry final : public GroupExtension {
                                   const Granule& granule) {
     free_unneeded();
     const auto leftovers = std::make_shared<LeftoverShards>(group_);
-    auto model = std::make_shared<ShardState>(specs, policy, granule, added_++, leftovers);
+    auto model = std::make_shared<ShardedPlacement>(specs, policy, granule, added_++, leftovers);
     free_unneeded();  // The new model may have been made from an old one's shards.
     entries_.push_back({model, leftovers});
     return model;

@@ -1,17 +1,14 @@
 #pragma once
 
-// One rank's side of a sharded model, at any stage. It owns the units, and is the placement in
-// which optimizers find their pieces. `ShardedModel` and the optimizers made on it keep it alive.
+// One rank's side of a sharded model, at any stage: its units, and the parts that move them.
+// `ShardedModel` and the optimizers made on it keep it alive. What it does for an optimizer is in
+// sharded_placement.hpp.
 
-#include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <numeric>
-#include <span>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -25,7 +22,7 @@
 
 namespace lockstep::detail {
 
-class ShardState final : public Placement {
+class ShardState : public Placement {
  public:
   /// Use `shard_units`, which first checks that the ranks agree. `number` tells the models of one
   /// group apart.
@@ -60,6 +57,7 @@ class ShardState final : public Placement {
   const std::vector<Named<Module*>>& modules() const { return modules_; }
   /// Brackets a call of the whole model.
   const std::shared_ptr<CallHook>& root_hook() const { return hooks_.front(); }
+  std::shared_ptr<Disk> disk() const override { return disk_; }
   bool attached() const { return leftovers_ != nullptr; }
 
   /// Makes the gradients final, after whatever rounds there have been since they were zeroed.
@@ -112,133 +110,7 @@ class ShardState final : public Placement {
     leftovers_ = nullptr;
   }
 
-  // What follows is the placement.
-
-  void zero_grad(const Parameter& parameter) override {
-    const Home& home = home_of(parameter);
-    reducer_.zero(home.flat->gradients.get(), home.segment);
-  }
-
-  /// Moves the cuts between the ranks, if they lie where the optimizer allows none.
-  bool admit(const Parameters& parameters, const Granule& granule) override {
-    bool coarser = false;
-    for (const Parameter& parameter : parameters) {
-      std::size_t& known = home_of(parameter).granule;
-      coarser =
-          std::exchange(known, std::lcm(known, granule(parameter.shape()))) != known || coarser;
-    }
-    for (Unit& unit : units_) {
-      for (Flat& flat : unit.flats()) {
-        if (coarser && policy_.shards_optimizer()) {
-          align_cuts(unit, flat);
-        }
-      }
-    }
-    return !policy_.ddp;
-  }
-
-  Piece piece(const Parameter& parameter) override {
-    if (policy_.ddp) {
-      return Placement::piece(parameter);
-    }
-    const Home& home = home_of(parameter);
-    Piece piece = home.flat->weights.piece(home.flat->segments()[home.segment]);
-    if (has_gradient(parameter)) {
-      home.flat->gradients->attach(home.segment, piece);
-    }
-    return piece;
-  }
-
-  ExactSum grad_squares(const Parameters& parameters) override {
-    require_gradients();
-    return policy_.ddp ? Placement::grad_squares(parameters) : squares(parameters, true);
-  }
-
-  void clip(const Parameters& parameters, double factor) override {
-    if (policy_.ddp) {
-      Placement::clip(parameters, factor);
-      return;
-    }
-    for (const Parameter& parameter : parameters) {
-      reducer_.scale().add_clip(parameter, factor);
-    }
-  }
-
-  bool begin_update(const Parameters& parameters, const std::string& settings) override {
-    require_gradients();
-    group().agree_on("the optimizer's step", settings + describe_local_changes(parameters),
-                     caller());
-    reshard_all();
-    if (!policy_.mixed()) {
-      return true;
-    }
-    const bool overflowed = !std::isfinite(squares(parameters, false).value());
-    reducer_.scale().report(overflowed);
-    return !overflowed;
-  }
-
-  /// Stages 1 and 2 end with an all-gather of the updated chunks. It takes the first layers first,
-  /// so with overlap the next forward pass starts while the later ones are still on their way.
-  void end_update(const Parameters& parameters) override {
-    std::unordered_set<const Flat*> updated;
-    for (const Parameter& parameter : parameters) {
-      Home& home = home_of(parameter);
-      home.version = Access::values(parameter).version.value();
-      updated.insert(home.flat->gradients ? home.flat : nullptr);
-    }
-    for (auto bucket = reducer_.buckets().rbegin(); bucket != reducer_.buckets().rend(); ++bucket) {
-      all_gather_weights(bucket->units, bucket->name, &updated);
-    }
-  }
-
-  void set_weights(const std::function<void()>& write) override {
-    reshard_all();
-    write();
-    for (const Unit& unit : units_) {
-      for (const Flat& flat : unit.flats()) {
-        flat.weights.copy_from_master();
-      }
-    }
-    all_gather_all_weights();
-  }
-
-  void gather() override {
-    if (!std::exchange(root_gathered_, true)) {
-      units_.front().unshard();
-    }
-  }
-
-  void assemble(const Parameter& parameter, Range range, void* out) override {
-    const Home& home = home_of(parameter);
-    const std::size_t first = home.flat->segments()[home.segment].range.begin;
-    home.unit->wait();
-    home.flat->weights.full_precision().all_gather(
-        group(), {first + range.begin, first + range.end}, out, "a copy of " + parameter.name());
-  }
-
-  /// Counts the whole model, whichever of its parameters the optimizer has.
-  void count(const Parameters& parameters, MemoryBytes& total) const override {
-    if (policy_.ddp) {
-      Placement::count(parameters, total);
-      return;
-    }
-    for (const Unit& unit : units_) {
-      unit.count(total);
-    }
-  }
-
-  void sum_across(std::span<std::int64_t> values) override {
-    group().all_reduce_control(values, Op::sum, "the optimizer's sums", caller());
-  }
-  void max_across(std::span<std::int64_t> values) override {
-    group().all_reduce_control(values, Op::max, "the optimizer's maxima", caller());
-  }
-  std::shared_ptr<Disk> disk() const override { return disk_; }
-  LossScale* loss_scale() override {
-    return policy_.mixed() ? &reducer_.scale().loss_scale() : nullptr;
-  }
-
- private:
+ protected:
   /// Where a parameter is.
   struct Home {
     Unit* unit;
@@ -248,120 +120,11 @@ class ShardState final : public Placement {
     std::uint64_t version = 0;  ///< When it was last known to be the same on all ranks.
   };
 
-  class Hook final : public CallHook {
-   public:
-    Hook(Scheduler& scheduler, std::size_t unit) : scheduler_(scheduler), unit_(unit) {}
-    void enter() override { scheduler_.enter(unit_); }
-    void leave() noexcept override { scheduler_.leave(unit_); }
-
-   private:
-    Scheduler& scheduler_;
-    std::size_t unit_;
-  };
-
-  void make_units(const std::vector<UnitSpec>& specs, const Granule& granule) {
-    Sharder sharder(group().size(), granule);
-    // Ranks compare the names, so they cannot take one model's collective for another's.
-    const std::string suffix =
-        channel_.model() == 0 ? "" : concat(" of model ", channel_.model() + 1);
-    for (const UnitSpec& spec : specs) {
-      const std::size_t number = units_.size();
-      Unit& unit = units_.emplace_back(spec.name + suffix, number, sharder.lay_out(spec), policy_,
-                                       channel_, disk_);
-      hooks_.push_back(std::make_shared<Hook>(scheduler_, number));
-      if (spec.module != nullptr) {
-        ModuleAccess::hook(*spec.module) = hooks_.back();
-      }
-      for (Flat& flat : unit.flats()) {
-        for (std::size_t index = 0; index < flat.segments().size(); ++index) {
-          const Parameter& parameter = flat.segments()[index].parameter;
-          homes_[&state_of(parameter)] = {&unit, &flat, index, granule(parameter.shape())};
-        }
-      }
-    }
-  }
-
+  const Policy& policy() const { return policy_; }
+  Units& units() { return units_; }
+  const Units& units() const { return units_; }
+  Reducer& reducer() { return reducer_; }
   Home& home_of(const Parameter& parameter) { return homes_.at(&state_of(parameter)); }
-
-  bool has_gradient(const Parameter& parameter) {
-    const Home& home = home_of(parameter);
-    return !parameter.frozen() && home.flat->gradients &&
-           home.flat->gradients->states()[home.segment].used;
-  }
-
-  void require_gradients() {
-    if (!policy_.ddp) {
-      sync_grads();
-    } else if (phase() == Phase::accumulating) {
-      fail("the gradients are not averaged yet. Call sync_grads() after backward");
-    }
-  }
-
-  /// The sum over all ranks of the squares of these parameters' mean gradients.
-  ExactSum squares(const Parameters& parameters, bool clipped) {
-    Parameters used = parameters;
-    std::erase_if(used, [&](const Parameter& parameter) { return !has_gradient(parameter); });
-    const auto clip_of = [&](const Parameter& parameter) {
-      return clipped ? reducer_.scale().clip(parameter) : 1;
-    };
-    if (used.size() == reducer_.used() &&
-        std::all_of(used.begin(), used.end(), [&](const auto& one) { return clip_of(one) == 1; })) {
-      return reducer_.squares();
-    }
-    ExactSum sum;
-    for (const Parameter& parameter : used) {
-      const Home& home = home_of(parameter);
-      home.flat->gradients->measure(home.segment, clip_of(parameter), sum);
-    }
-    group().all_reduce_control(sum.words(), Op::sum, "the gradients' norm", caller());
-    return sum;
-  }
-
-  /// What the user may have done on this rank alone, a line to each: zeroed a gradient or, at stage
-  /// 0, written to a weight or a gradient.
-  std::string describe_local_changes(const Parameters& parameters) {
-    std::string lines;
-    const auto describe_write = [&](const Tensor& tensor, std::uint64_t since) {
-      if (tensor.defined() && Access::values(tensor).version.value() > since) {
-        const std::size_t bytes = tensor.numel() * size_of(tensor.dtype());
-        lines +=
-            concat(Access::values(tensor).name, " was overwritten with values of hash ",
-                   hash_text({reinterpret_cast<const char*>(Access::bytes(tensor)), bytes}), '\n');
-      }
-    };
-    for (const Parameter& parameter : parameters) {
-      lines += has_gradient(parameter) ? "" : parameter.name() + " has no gradient\n";
-      if (!Access::values(parameter).sharded) {
-        describe_write(parameter, home_of(parameter).version);
-        describe_write(parameter.grad(), 0);
-      }
-    }
-    return lines;
-  }
-
-  void align_cuts(Unit& unit, Flat& flat) {
-    std::vector<Range> chunks =
-        aligned_chunks(flat.weights.layout(),
-                       [&](const Parameter& parameter) { return home_of(parameter).granule; });
-    if (chunks == flat.weights.layout().chunks) {
-      return;
-    }
-    if (phase() != Phase::zeroed) {
-      fail("this optimizer needs the shards of ", unit.name(), " cut elsewhere, but they hold ",
-           "gradients. Construct it after sharding and before backward, or after zero_grad()");
-    }
-    reshard_all();
-    reducer_.drop_gradients(flat);
-    flat.weights.move_cuts(std::move(chunks), group(), "the new shards of " + unit.name());
-    reducer_.follow_freezing();
-  }
-
-  void reshard_all() {
-    root_gathered_ = false;
-    for (Unit& unit : units_) {
-      unit.force_reshard();
-    }
-  }
 
   /// Stages 1 and 2: gives every rank the others' chunks of these units, or of `only` some buffers.
   void all_gather_weights(const std::vector<std::size_t>& units, const std::string& name,
@@ -396,6 +159,40 @@ class ShardState final : public Placement {
     }
   }
 
+ private:
+  class Hook final : public CallHook {
+   public:
+    Hook(Scheduler& scheduler, std::size_t unit) : scheduler_(scheduler), unit_(unit) {}
+    void enter() override { scheduler_.enter(unit_); }
+    void leave() noexcept override { scheduler_.leave(unit_); }
+
+   private:
+    Scheduler& scheduler_;
+    std::size_t unit_;
+  };
+
+  void make_units(const std::vector<UnitSpec>& specs, const Granule& granule) {
+    Sharder sharder(group().size(), granule);
+    // Ranks compare the names, so they cannot take one model's collective for another's.
+    const std::string suffix =
+        channel_.model() == 0 ? "" : concat(" of model ", channel_.model() + 1);
+    for (const UnitSpec& spec : specs) {
+      const std::size_t number = units_.size();
+      Unit& unit = units_.emplace_back(spec.name + suffix, number, sharder.lay_out(spec), policy_,
+                                       channel_, disk_);
+      hooks_.push_back(std::make_shared<Hook>(scheduler_, number));
+      if (spec.module != nullptr) {
+        ModuleAccess::hook(*spec.module) = hooks_.back();
+      }
+      for (Flat& flat : unit.flats()) {
+        for (std::size_t index = 0; index < flat.segments().size(); ++index) {
+          const Parameter& parameter = flat.segments()[index].parameter;
+          homes_[&state_of(parameter)] = {&unit, &flat, index, granule(parameter.shape())};
+        }
+      }
+    }
+  }
+
   Policy policy_;
   std::shared_ptr<LeftoverShards> leftovers_;  // Null once detached.
   std::shared_ptr<Disk> disk_;
@@ -407,7 +204,6 @@ class ShardState final : public Placement {
   Scheduler scheduler_{units_, reducer_, policy_, channel_};
   std::vector<std::shared_ptr<CallHook>> hooks_;  // By unit.
   std::unordered_map<const ParameterState*, Home> homes_;
-  bool root_gathered_ = false;
 };
 
 }  // namespace lockstep::detail

@@ -1,0 +1,234 @@
+#pragma once
+
+// A sharded model as an optimizer sees it: which piece of each parameter is this rank's, what the
+// gradients' norm is, and what must happen before and after the update.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <span>
+#include <string>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "lockstep/dist/detail/shard_state.hpp"
+
+namespace lockstep::detail {
+
+class ShardedPlacement final : public ShardState {
+ public:
+  using ShardState::ShardState;
+
+  void zero_grad(const Parameter& parameter) override {
+    const Home& home = home_of(parameter);
+    reducer().zero(home.flat->gradients.get(), home.segment);
+  }
+
+  /// Moves the cuts between the ranks, if they lie where the optimizer allows none.
+  bool admit(const Parameters& parameters, const Granule& granule) override {
+    bool coarser = false;
+    for (const Parameter& parameter : parameters) {
+      std::size_t& known = home_of(parameter).granule;
+      coarser =
+          std::exchange(known, std::lcm(known, granule(parameter.shape()))) != known || coarser;
+    }
+    for (Unit& unit : units()) {
+      for (Flat& flat : unit.flats()) {
+        if (coarser && policy().shards_optimizer()) {
+          align_cuts(unit, flat);
+        }
+      }
+    }
+    return !policy().ddp;
+  }
+
+  Piece piece(const Parameter& parameter) override {
+    if (policy().ddp) {
+      return Placement::piece(parameter);
+    }
+    const Home& home = home_of(parameter);
+    Piece piece = home.flat->weights.piece(home.flat->segments()[home.segment]);
+    if (has_gradient(parameter)) {
+      home.flat->gradients->attach(home.segment, piece);
+    }
+    return piece;
+  }
+
+  ExactSum grad_squares(const Parameters& parameters) override {
+    require_gradients();
+    return policy().ddp ? Placement::grad_squares(parameters) : squares(parameters, true);
+  }
+
+  void clip(const Parameters& parameters, double factor) override {
+    if (policy().ddp) {
+      Placement::clip(parameters, factor);
+      return;
+    }
+    for (const Parameter& parameter : parameters) {
+      reducer().scale().add_clip(parameter, factor);
+    }
+  }
+
+  bool begin_update(const Parameters& parameters, const std::string& settings) override {
+    require_gradients();
+    group().agree_on("the optimizer's step", settings + describe_local_changes(parameters),
+                     caller());
+    reshard_all();
+    if (!policy().mixed()) {
+      return true;
+    }
+    const bool overflowed = !std::isfinite(squares(parameters, false).value());
+    reducer().scale().report(overflowed);
+    return !overflowed;
+  }
+
+  /// Stages 1 and 2 end with an all-gather of the updated chunks. It takes the first layers first,
+  /// so with overlap the next forward pass starts while the later ones are still on their way.
+  void end_update(const Parameters& parameters) override {
+    std::unordered_set<const Flat*> updated;
+    for (const Parameter& parameter : parameters) {
+      Home& home = home_of(parameter);
+      home.version = Access::values(parameter).version.value();
+      updated.insert(home.flat->gradients ? home.flat : nullptr);
+    }
+    for (auto bucket = reducer().buckets().rbegin(); bucket != reducer().buckets().rend();
+         ++bucket) {
+      all_gather_weights(bucket->units, bucket->name, &updated);
+    }
+  }
+
+  void set_weights(const std::function<void()>& write) override {
+    reshard_all();
+    write();
+    for (const Unit& unit : units()) {
+      for (const Flat& flat : unit.flats()) {
+        flat.weights.copy_from_master();
+      }
+    }
+    all_gather_all_weights();
+  }
+
+  void gather() override {
+    if (!std::exchange(root_gathered_, true)) {
+      units().front().unshard();
+    }
+  }
+
+  void assemble(const Parameter& parameter, Range range, void* out) override {
+    const Home& home = home_of(parameter);
+    const std::size_t first = home.flat->segments()[home.segment].range.begin;
+    home.unit->wait();
+    home.flat->weights.full_precision().all_gather(
+        group(), {first + range.begin, first + range.end}, out, "a copy of " + parameter.name());
+  }
+
+  /// Counts the whole model, whichever of its parameters the optimizer has.
+  void count(const Parameters& parameters, MemoryBytes& total) const override {
+    if (policy().ddp) {
+      Placement::count(parameters, total);
+      return;
+    }
+    for (const Unit& unit : units()) {
+      unit.count(total);
+    }
+  }
+
+  void sum_across(std::span<std::int64_t> values) override {
+    group().all_reduce_control(values, Op::sum, "the optimizer's sums", caller());
+  }
+  void max_across(std::span<std::int64_t> values) override {
+    group().all_reduce_control(values, Op::max, "the optimizer's maxima", caller());
+  }
+  LossScale* loss_scale() override {
+    return policy().mixed() ? &reducer().scale().loss_scale() : nullptr;
+  }
+
+ private:
+  bool has_gradient(const Parameter& parameter) {
+    const Home& home = home_of(parameter);
+    return !parameter.frozen() && home.flat->gradients &&
+           home.flat->gradients->states()[home.segment].used;
+  }
+
+  void require_gradients() {
+    if (!policy().ddp) {
+      sync_grads();
+    } else if (phase() == Phase::accumulating) {
+      fail("the gradients are not averaged yet. Call sync_grads() after backward");
+    }
+  }
+
+  /// The sum over all ranks of the squares of these parameters' mean gradients.
+  ExactSum squares(const Parameters& parameters, bool clipped) {
+    Parameters used = parameters;
+    std::erase_if(used, [&](const Parameter& parameter) { return !has_gradient(parameter); });
+    const auto clip_of = [&](const Parameter& parameter) {
+      return clipped ? reducer().scale().clip(parameter) : 1;
+    };
+    if (used.size() == reducer().used() &&
+        std::all_of(used.begin(), used.end(), [&](const auto& one) { return clip_of(one) == 1; })) {
+      return reducer().squares();
+    }
+    ExactSum sum;
+    for (const Parameter& parameter : used) {
+      const Home& home = home_of(parameter);
+      home.flat->gradients->measure(home.segment, clip_of(parameter), sum);
+    }
+    group().all_reduce_control(sum.words(), Op::sum, "the gradients' norm", caller());
+    return sum;
+  }
+
+  /// What the user may have done on this rank alone, a line to each: zeroed a gradient or, at stage
+  /// 0, written to a weight or a gradient.
+  std::string describe_local_changes(const Parameters& parameters) {
+    std::string lines;
+    const auto describe_write = [&](const Tensor& tensor, std::uint64_t since) {
+      if (tensor.defined() && Access::values(tensor).version.value() > since) {
+        const std::size_t bytes = tensor.numel() * size_of(tensor.dtype());
+        lines +=
+            concat(Access::values(tensor).name, " was overwritten with values of hash ",
+                   hash_text({reinterpret_cast<const char*>(Access::bytes(tensor)), bytes}), '\n');
+      }
+    };
+    for (const Parameter& parameter : parameters) {
+      lines += has_gradient(parameter) ? "" : parameter.name() + " has no gradient\n";
+      if (!Access::values(parameter).sharded) {
+        describe_write(parameter, home_of(parameter).version);
+        describe_write(parameter.grad(), 0);
+      }
+    }
+    return lines;
+  }
+
+  void align_cuts(Unit& unit, Flat& flat) {
+    std::vector<Range> chunks =
+        aligned_chunks(flat.weights.layout(),
+                       [&](const Parameter& parameter) { return home_of(parameter).granule; });
+    if (chunks == flat.weights.layout().chunks) {
+      return;
+    }
+    if (phase() != Phase::zeroed) {
+      fail("this optimizer needs the shards of ", unit.name(), " cut elsewhere, but they hold ",
+           "gradients. Construct it after sharding and before backward, or after zero_grad()");
+    }
+    reshard_all();
+    reducer().drop_gradients(flat);
+    flat.weights.move_cuts(std::move(chunks), group(), "the new shards of " + unit.name());
+    reducer().follow_freezing();
+  }
+
+  void reshard_all() {
+    root_gathered_ = false;
+    for (Unit& unit : units()) {
+      unit.force_reshard();
+    }
+  }
+
+  bool root_gathered_ = false;
+};
+
+}  // namespace lockstep::detail
