@@ -43,7 +43,8 @@ void fine_tune(const std::vector<std::string>& arguments) {
 
   launch(world, [&](auto& comm) {
     const auto model = source.build();  // Each rank will read only its own slices of the file.
-    ZeroOptimizer<AdamW, 3> optimizer(*model, comm);
+    ShardedModel sharded = shard(*model, comm, {.stage = 3});
+    AdamW optimizer(sharded);
 
     TrainOptions mine = options;
     mine.on_step = [&](const StepRecord& step) {

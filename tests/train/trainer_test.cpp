@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "lockstep/comm/threads.hpp"
+#include "lockstep/dist/sharded_model.hpp"
 #include "lockstep/dist/zero.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/schedule.hpp"
@@ -49,7 +50,8 @@ std::string job(const std::filesystem::path& folder, int world, int stage, const
   options.checkpoints = folder / "checkpoints";
   launch(world, [&](auto& comm) {
     const auto model = source.build();
-    ShardedOptimizer<AdamW> optimizer(stage, *model, comm);
+    ShardedModel sharded = shard(*model, comm, {.stage = stage});
+    AdamW optimizer(sharded);
     Trainer trainer(*model, optimizer, comm, batches, options);
     trainer.resume();
     trainer.run();

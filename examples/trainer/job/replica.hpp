@@ -1,21 +1,33 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
+#include "lockstep/dist/sharded_model.hpp"
 #include "trainer/job/job.hpp"
 #include "trainer/job/options.hpp"
 
 namespace lockstep::trainer {
 
-/// One rank's model and optimizer, sharded as the flags say.
+/// One rank's model, sharded as the flags say.
 struct Replica {
-  Replica(const Job& job, const Ranks& ranks, Weights weights)
-      : model(build_model(job.model, job.settings, weights)),
-        optimizer(make_optimizer(job.settings.stage, *model, ranks, optimizer_options(job.settings),
-                                 shard_options(job.settings))) {}
+  Replica(const Job& job, Ranks ranks, Weights weights)
+      : model(build_model(job.model, job.settings, weights)) {
+    const Settings& settings = job.settings;
+    if (job.trainable > 0) {
+      optimizer = make_optimizer(settings.stage, *model, ranks, optimizer_options(settings),
+                                 shard_options(settings));
+    } else {
+      sharded.emplace(*model, ranks,
+                      Sharding{.stage = settings.stage, .options = shard_options(settings)});
+    }
+  }
 
   std::unique_ptr<LanguageModel> model;
+  // One of these keeps the model sharded. An optimizer that shards it can cut the shards to suit
+  // its own state.
   std::unique_ptr<Optimizer> optimizer;
+  std::optional<ShardedModel> sharded;
 };
 
 }  // namespace lockstep::trainer
