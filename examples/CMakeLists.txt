@@ -21,6 +21,7 @@ endforeach()
 if(TARGET lockstep::io)
   lockstep_example(07_resume lockstep::io)
   lockstep_example_test(07_resume)
+  add_subdirectory(networks)
   lockstep_example(09_fine_tune lockstep::io $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
 endif()
 
@@ -41,7 +42,7 @@ if(ZLIB_FOUND)
   endif()
 endif()
 
-if(TARGET lockstep::io)
+if(TARGET lockstep::records)
   find_package(CLI11 QUIET)
   find_package(tomlplusplus 3 QUIET)
   if(CLI11_FOUND AND tomlplusplus_FOUND)
@@ -51,7 +52,8 @@ if(TARGET lockstep::io)
 endif()
 if(NOT TARGET lockstep_program)
   message(STATUS
-    "The lockstep program needs CLI11, toml++, nlohmann/json, PCRE2 and xxHash, so it is left out")
+    "The lockstep program needs CLI11, toml++, nlohmann/json, PCRE2, xxHash, libcsv and zlib, so "
+    "it is left out")
 endif()
 
 add_subdirectory(benchmark EXCLUDE_FROM_ALL)

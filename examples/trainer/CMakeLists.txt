@@ -21,7 +21,7 @@ set_target_properties(lockstep_program_text PROPERTIES UNITY_BUILD ON UNITY_BUIL
 target_compile_definitions(lockstep_program_text PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_compile_options(lockstep_program_text PRIVATE -O0)
 target_link_libraries(lockstep_program_text
-  PUBLIC lockstep::io $<TARGET_NAME_IF_EXISTS:lockstep::unicode> lockstep_flags
+  PUBLIC lockstep::records $<TARGET_NAME_IF_EXISTS:lockstep::unicode> lockstep_flags
   PRIVATE CLI11::CLI11)
 
 add_executable(lockstep_program ${with_models} ${with_ranks} library_sources.cpp)

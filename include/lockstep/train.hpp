@@ -5,10 +5,12 @@
 
 #include "lockstep/io.hpp"
 #include "lockstep/lockstep.hpp"
+#include "lockstep/train/chat.hpp"
 #include "lockstep/train/freeze.hpp"
 #include "lockstep/train/inference.hpp"
 #include "lockstep/train/meter.hpp"
 #include "lockstep/train/open_model.hpp"
 #include "lockstep/train/optimizers.hpp"
+#include "lockstep/train/packed_examples.hpp"
 #include "lockstep/train/trainer.hpp"
 #include "lockstep/train/windows.hpp"

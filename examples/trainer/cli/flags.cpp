@@ -68,11 +68,13 @@ const std::vector<Flag>& all_flags() {
       }
     };
     add("Data", data_flags());
+    add("Records", record_flags());
     add("Model", model_flags());
     add("Optimizer", optimizer_flags());
     add("Ranks and memory", rank_flags());
     add("Sampling", sampling_flags());
     add("Export", export_flags());
+    add("Chat", chat_flags());
     add("The ZeRO paper's model", paper_flags());
     add("Output", output_flags());
     return flags;

@@ -32,12 +32,14 @@ struct Flag {
 
 // Each group has a file in flags/.
 std::vector<Flag> data_flags();
+std::vector<Flag> record_flags();
 std::vector<Flag> model_flags();
 std::vector<Flag> optimizer_flags();
 std::vector<Flag> rank_flags();
 std::vector<Flag> output_flags();
 std::vector<Flag> sampling_flags();
 std::vector<Flag> export_flags();
+std::vector<Flag> chat_flags();
 std::vector<Flag> paper_flags();
 
 const std::vector<Flag>& all_flags();

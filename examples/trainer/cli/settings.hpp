@@ -27,6 +27,13 @@ struct Settings {
   Path val;
   double val_fraction = 0.1;
   std::string encoding;
+  std::string text_column;
+  std::string prompt_column;
+  std::string answer_column;
+  bool as_text = false;
+  std::string train_on = "answers";
+  std::string date;
+  bool conversations = false;  ///< What the data turned out to be.
   std::size_t eval_every = 0;
   std::size_t eval_batches = 0;  ///< 0 is all.
   /// Whether the first validation has a line of the log to itself. Otherwise every line is a
@@ -46,6 +53,7 @@ struct Settings {
   std::size_t batch = 0;
   std::size_t micro_batch = 0;
   std::size_t steps = 500;
+  std::optional<double> epochs;
   std::uint64_t seed = 0;
   bool no_shuffle = false;
 
@@ -89,6 +97,8 @@ struct Settings {
   std::size_t tokens = 200;
   double temperature = 1;
   std::size_t top_k = 0;
+  double top_p = 1;
+  std::string system;
 
   std::string format;
   std::string type;

@@ -23,7 +23,10 @@ void print_loss(double loss, std::size_t tokens, const Settings& settings) {
                 {"context", settings.context}});
   } else {
     print(concat("loss ", fixed_text(loss, 4), ", perplexity ", fixed_text(std::exp(loss), 2),
-                 ", over ", count_text(tokens), " tokens in windows of ", settings.context, "\n"));
+                 ", over ", count_text(tokens),
+                 settings.conversations ? " tokens that count"
+                                        : concat(" tokens in windows of ", settings.context),
+                 "\n"));
   }
 }
 

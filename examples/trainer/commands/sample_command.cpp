@@ -1,9 +1,7 @@
 // `lockstep sample`: continues a prompt, printing each token as it is drawn.
 
-#include <unistd.h>
-
+#include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "lockstep/train/inference.hpp"
@@ -16,12 +14,18 @@
 namespace lockstep::trainer {
 namespace {
 
-/// With no prompt, the model starts as it would after a document, or else after a line.
-std::vector<std::int32_t> prompt_ids(const Job& job, const SamplingOptions& options) {
-  if (const Tokens ids = job.model.encode(job.settings.prompt, "--prompt"); !ids.empty()) {
-    return ids.to_vector();
+/// With no prompt, the model starts as it would at or after a document, or else after a line.
+std::vector<std::int32_t> prompt_ids(const Job& job) {
+  const std::optional<Tokenizer>& tokenizer = job.model.tokenizer;
+  std::vector<std::int32_t> ids = job.model.encode(job.settings.prompt, "--prompt").to_vector();
+  if (const auto first = tokenizer ? tokenizer->first_token() : std::nullopt) {
+    ids.insert(ids.begin(), *first);
   }
-  return options.stop_token ? std::vector{*options.stop_token} : job.model.encode("\n").to_vector();
+  if (!ids.empty()) {
+    return ids;
+  }
+  const auto end = tokenizer ? tokenizer->end_of_text() : std::nullopt;
+  return end ? std::vector{*end} : job.model.encode("\n").to_vector();
 }
 
 }  // namespace
@@ -30,18 +34,16 @@ void sample_command(Settings& settings) {
   const Job job = make_inference_job(settings);
   const Settings& flags = job.settings;
   require_room(job);
-  SamplingOptions options{
-      .tokens = flags.tokens,
-      .temperature = flags.temperature,
-      .top_k = flags.top_k,
-      .seed = flags.seed,
-      .stop_token = job.model.tokenizer ? job.model.tokenizer->end_of_text() : std::nullopt};
-  const std::vector<std::int32_t> prompt = prompt_ids(job, options);
+  SamplingOptions options = sampling_options(flags);
+  if (job.model.tokenizer) {
+    options.stop_tokens = job.model.tokenizer->end_tokens();
+  }
+  const std::vector<std::int32_t> prompt = prompt_ids(job);
 
   Utf8Stream stream;
   const auto show = [&](const std::string& text) {
     if (!flags.json) {
-      print(::isatty(STDOUT_FILENO) != 0 ? printable(text) : text);
+      print_generated(text);
     }
   };
   options.on_token = [&](std::int32_t id) { show(stream.push(job.model.decode({&id, 1}))); };

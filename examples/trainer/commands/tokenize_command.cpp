@@ -6,7 +6,9 @@
 #include <string>
 #include <utility>
 
+#include "lockstep/records/dataset.hpp"
 #include "trainer/cli/commands.hpp"
+#include "trainer/job/data.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/run/outputs.hpp"
@@ -16,15 +18,15 @@ namespace lockstep::trainer {
 namespace {
 
 /// The folder needs no model. Without a tokenizer it needs one, lest a wrong path go unnoticed.
-std::optional<Tokenizer> find_tokenizer(const std::string& name) {
-  const Path folder = is_preset(name) ? Path(name) : find_model_folder(name);
+std::optional<Tokenizer> find_tokenizer(const Settings& settings, const Path& folder) {
+  const std::string& name = settings.model;
   if (Tokenizer::exists_in(folder)) {
-    return Tokenizer(folder);
+    return Tokenizer(folder, {.as_first_release = settings.as_text});
   }
   if (!is_preset(name) && !std::filesystem::exists(folder / "config.json")) {
     fail("--model ", name, " holds no tokenizer and no model");
   }
-  if (!is_preset(name) && !reads_bytes(folder)) {
+  if (!is_preset(name) && !settings.as_text && !reads_bytes(folder)) {
     fail(name, " has no tokenizer. Copy the model's tokenizer.json into it");
   }
   note(name, " has no tokenizer, so a token is a byte");
@@ -46,6 +48,28 @@ void print_ids(const Tokens& tokens) {
   print("]}\n");
 }
 
+void print_examples(const Examples& examples) {
+  for (std::size_t index = 0; index < examples.size(); ++index) {
+    const Example example = examples[index];
+    print((index == 0 ? "{\"examples\": [" : ", ") +
+          json_text({{"ids", example.ids}, {"trained", example.trained}}));
+  }
+  print("]}\n");
+}
+
+void print_data(const DatasetPart& data, const Settings& settings) {
+  const Examples& examples = data.examples;
+  if (settings.json) {
+    examples.empty() ? print_ids(data.tokens) : print_examples(examples);
+  } else if (examples.empty()) {
+    print(count_text(data.tokens.size()) + " tokens\n");
+  } else {
+    print(concat(count_text(examples.size()), " conversations, ",
+                 count_text(examples.trained_on_all().total().inputs + examples.size()),
+                 " tokens, of which ", count_text(examples.total().targets), " count\n"));
+  }
+}
+
 }  // namespace
 
 void tokenize_command(Settings& settings) {
@@ -53,23 +77,27 @@ void tokenize_command(Settings& settings) {
     refuse_call("--data is missing. Give the text to tokenize");
   }
   check_output_file(settings);
-  const std::optional<Tokenizer> tokenizer = find_tokenizer(settings.model);
-  const CorpusOptions options{.tokenizer = tokenizer ? &*tokenizer : nullptr,
-                              .encoding = settings.encoding};
+  const Path folder =
+      is_preset(settings.model) ? Path(settings.model) : find_model_folder(settings.model);
+  const std::optional<Tokenizer> tokenizer = find_tokenizer(settings, folder);
+  const DatasetOptions options =
+      dataset_options(settings, {.tokenizer = tokenizer ? &*tokenizer : nullptr}, folder);
   if (!settings.out.empty()) {
     // llm.c's magic numbers, for 32-bit and for 16-bit tokens.
     if (!file_starts_with(settings.out, "\xA1\xD9\x34\x01")) {
       make_way_for(settings.out, "\x88\xD8\x34\x01");
     }
-    const std::size_t count = tokenize_to_file(settings.data, settings.out, options);
-    note("Wrote ", count_text(count), " tokens to ", settings.out.string());
+    const WrittenTokens written = write_dataset(settings.data, settings.out, options);
+    show_notes(written.notes);
+    note("Wrote ", count_text(written.count), " tokens to ", settings.out.string());
+    if (settings.json) {
+      print_ids(map_token_file(settings.out));
+    }
+    return;
   }
-  if (settings.json) {
-    print_ids(settings.out.empty() ? read_tokens(settings.data, options)
-                                   : map_token_file(settings.out));
-  } else if (settings.out.empty()) {
-    print(count_text(read_tokens(settings.data, options).size()) + " tokens\n");
-  }
+  const Dataset data = read_dataset(settings.data, options);
+  show_notes(data.notes);
+  print_data(data.train, settings);
 }
 
 }  // namespace lockstep::trainer

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "trainer/cli/commands.hpp"
+#include "trainer/job/data.hpp"
 #include "trainer/job/forecast.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/report/report.hpp"
@@ -32,17 +33,13 @@ void announce(const Job& job) {
   const Settings& settings = job.settings;
   note(job.model.description(), ": ", count_text(job.parameters), " parameters",
        job.trainable < job.parameters ? ", " + count_text(job.trainable) + " of them trained" : "");
-  note("Data: ", count_text(job.train.size()), " tokens in ", job.train.name(), ", and ",
-       count_text(job.held_out.size()), " held out");
-  note(settings.steps, " steps of ", settings.batch, " x ", settings.context, " tokens, on ",
-       placement_text(settings));
-  constexpr double many_epochs = 5;
-  if (const double epochs = static_cast<double>(settings.steps) / job.batches->steps_per_epoch();
-      epochs > many_epochs) {
+  describe_data(job);
+  const double epochs = static_cast<double>(settings.steps) / job.batches->steps_per_epoch();
+  note(settings.steps, " steps of ", batch_text(settings), " (",
+       fixed_text(epochs, epochs < 1 ? 2 : 1), " epochs), on ", placement_text(settings));
+  if (constexpr double many_epochs = 5; epochs > many_epochs) {
     note("Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
-         " times, so the model may learn it by heart. --steps ",
-         std::max<std::size_t>(1, static_cast<std::size_t>(3 * job.batches->steps_per_epoch())),
-         " would read it about 3 times");
+         " times, so the model may learn it by heart. --epochs 3 is usually enough");
   }
   const std::size_t parts = job.batches->micro_batches(0).size();
   if (parts < settings.world) {

@@ -9,11 +9,34 @@
 #include "trainer/report/numbers.hpp"
 
 namespace lockstep::trainer {
+namespace {
+
+/// The model gets a conversation up to its first answer, and gives its own.
+std::pair<std::string, std::string> closing_answer(const Job& job, const Examples& examples,
+                                                   LanguageModel& model, const Ranks& ranks) {
+  const Example example = examples.trained_on_all(false)[0];
+  const auto answer = std::find(example.trained.begin(), example.trained.end(), 1);
+  const auto length = static_cast<std::size_t>(std::count(answer, example.trained.end(), 1));
+  const std::vector<std::int32_t> prompt(example.ids.begin(),
+                                         example.ids.begin() + (answer - example.trained.begin()));
+  const std::vector<std::int32_t> ids =
+      generate_sharded(model, ranks, prompt,
+                       {.tokens = std::min<std::size_t>(2 * length + 16, 200),
+                        .temperature = 0,
+                        .stop_tokens = job.data.end_tokens});
+  return {to_valid_utf8(job.model.decode(prompt)), to_valid_utf8(job.model.decode(ids))};
+}
+
+}  // namespace
 
 std::pair<std::string, std::string> closing_sample(const Job& job, LanguageModel& model,
                                                    const Ranks& ranks) {
   const Settings& settings = job.settings;
-  const Tokens& data = job.held_out.empty() ? job.train : job.held_out;
+  const DatasetPart& part = job.data.held_out.empty() ? job.data.train : job.data.held_out;
+  if (settings.conversations) {
+    return closing_answer(job, part.examples, model, ranks);
+  }
+  const Tokens& data = part.tokens;
   const std::size_t given = std::min<std::size_t>(data.size(), 8);
   std::vector<std::int32_t> ids = data.slice({0, given}).to_vector();
   // Each token costs a pass over the weights, so a large model or a short run gets few.

@@ -8,7 +8,8 @@
 
 namespace lockstep::trainer {
 
-/// A few tokens of the data, and how the model goes on from them. Every rank must call it.
+/// A question or a few tokens of the held-out data, and how the model goes on from them. Every
+/// rank must call it.
 std::pair<std::string, std::string> closing_sample(const Job& job, LanguageModel& model,
                                                    const Ranks& ranks);
 

@@ -1,6 +1,7 @@
 #include "trainer/job/defaults.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 
 #include "lockstep/train/inference.hpp"
@@ -16,6 +17,9 @@ bool is_adam(const Settings& settings) {
 
 double default_rate(const Settings& settings, const ModelSource& model) {
   const bool fine_tuning = !model.folder.empty() && !settings.from_scratch;
+  if (is_adam(settings) && fine_tuning && settings.conversations) {
+    return 1e-4;  // Such a run often has only some tens of steps.
+  }
   if (is_adam(settings)) {
     return fine_tuning ? 5e-5 : settings.model == "tiny" || settings.model == "small" ? 1e-3 : 3e-4;
   }
@@ -27,6 +31,9 @@ double default_rate(const Settings& settings, const ModelSource& model) {
 void check_training_flags(const Settings& settings) {
   if (settings.half_grads && !settings.mixed()) {
     refuse_call("--half-grads needs --precision bf16 or fp16, but it is ", settings.precision);
+  }
+  if (settings.gave("steps") && settings.gave("epochs")) {
+    refuse_call("--steps and --epochs both say how long to train. Give one of them");
   }
   if (settings.gave("val") && settings.gave("val-fraction") && settings.val_fraction > 0) {
     refuse_call("--val and --val-fraction both say what to hold out. Give one of them");
@@ -65,6 +72,34 @@ void default_batch(Settings& settings, const ModelSource& model, std::size_t con
                                                    ceil_div(settings.batch, 4));
   }
   settings.micro_batch = std::min(settings.micro_batch, settings.batch);
+}
+
+std::size_t conversation_context(const Settings& settings, const ModelSource& model) {
+  return settings.gave("context") ? settings.context
+                                  : std::min<std::size_t>(model.positions(), 2048);
+}
+
+// Conversations are often short, and one long row is quicker than several short ones.
+void default_conversations(Settings& settings, const ModelSource& model, std::size_t batch) {
+  const Settings given = read_settings(settings.given);  // Before `default_batch` limited it.
+  settings.context = conversation_context(settings, model);
+  settings.batch = settings.gave("batch") ? settings.batch : batch;
+  settings.micro_batch =
+      settings.gave("micro-batch") ? std::min(given.micro_batch, settings.batch) : settings.batch;
+  settings.logs_step_zero = true;
+}
+
+void default_length(Settings& settings, const Batches& data) {
+  constexpr double most_steps = 1e12;
+  if (settings.epochs || (settings.conversations && !settings.gave("steps"))) {
+    // The small step down keeps 1.1 epochs of 10 steps at 11, though the product is just over.
+    const double steps =
+        std::ceil(settings.epochs.value_or(3) * data.steps_per_epoch() * (1 - 0x1p-50));
+    if (steps > most_steps) {
+      refuse_call("--epochs makes a run of more than ", most_steps, " steps");
+    }
+    settings.steps = std::max<std::size_t>(static_cast<std::size_t>(steps), 1);
+  }
 }
 
 void default_optimizer(Settings& settings, const ModelSource& model) {

@@ -15,6 +15,12 @@ void check_training_flags(const Settings& settings);
 /// `context` and `batch` are what the command would like.
 void default_batch(Settings& settings, const ModelSource& model, std::size_t context,
                    std::size_t batch);
+/// The most tokens of a conversation that the model reads.
+std::size_t conversation_context(const Settings& settings, const ModelSource& model);
+/// Replaces the defaults of `default_batch`.
+void default_conversations(Settings& settings, const ModelSource& model, std::size_t batch);
+/// Turns epochs into steps.
+void default_length(Settings& settings, const Batches& data);
 void default_optimizer(Settings& settings, const ModelSource& model);
 void default_validation(Settings& settings, const Batches& held_out);
 

@@ -68,7 +68,7 @@ class Forecaster {
   JobForecast operator()(const Settings& settings) {
     const PlanOptions options{.world = static_cast<int>(settings.world),
                               .stage = settings.stage,
-                              .micro_batches = ceil_div(settings.batch, settings.micro_batch),
+                              .micro_batches = micro_batches(settings),
                               .sharding = shard_options(settings),
                               .remote = is_mpi(settings),
                               .activations = activations(settings)};
@@ -103,13 +103,26 @@ class Forecaster {
   }
 
  private:
+  ExampleSampler sampler(const Settings& settings) const {
+    const Dataset& data = job_.data;
+    return {(data.train.empty() ? data.held_out : data.train).examples, packing_options(settings)};
+  }
+
+  /// Those of the first step. Long conversations may make more than the flags do.
+  std::size_t micro_batches(const Settings& settings) const {
+    return settings.conversations ? sampler(settings).rows(0).size()
+                                  : ceil_div(settings.batch, settings.micro_batch);
+  }
+
   const Footprint& activations(const Settings& settings) {
     const std::size_t thread_ranks = choices_of(settings).thread_ranks;
     Footprint& seen = footprints_[{settings.recompute, settings.micro_batch, thread_ranks}];
     if (!seen.record) {
-      const Shape shape{settings.micro_batch, settings.context};
+      const Shape shape = settings.conversations ? Shape{1, sampler(settings).longest_row()}
+                                                 : Shape{settings.micro_batch, settings.context};
       const auto loss = [&] {
-        return model_->loss(Tensor::zeros(shape, DType::int32), Tensor::zeros(shape, DType::int32));
+        const auto zeros = [&] { return Tensor::zeros(shape, DType::int32); };
+        return batch_loss(*model_, {zeros(), zeros(), settings.conversations ? zeros() : Tensor()});
       };
       model_->recompute_blocks(settings.recompute);
       seen = footprint(*model_, loss, thread_ranks);
@@ -119,10 +132,8 @@ class Forecaster {
 
   std::size_t data_bytes(const Settings& settings) const {
     constexpr std::size_t tokenizer_bytes_a_token = 400;
-    const bool shares_tokens = settings.val.empty() && !job_.train.empty();
     const auto& tokenizer = job_.model.tokenizer;
-    return trace_memory(settings) + job_.train.resident_bytes() +
-           (shares_tokens ? 0 : job_.held_out.resident_bytes()) +
+    return trace_memory(settings) + job_.data.resident_bytes +
            (tokenizer ? tokenizer->vocabulary() * tokenizer_bytes_a_token : 0);
   }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "trainer/job/data.hpp"
 #include "trainer/job/defaults.hpp"
 #include "trainer/job/options.hpp"
 #include "trainer/report/numbers.hpp"
@@ -35,6 +36,7 @@ Job make_job(Settings settings) {
     refuse_call("--freeze matches every parameter, so there is nothing to train");
   }
   read_training_data(job);
+  default_length(job.settings, *job.batches);
   default_optimizer(job.settings, job.model);
   if (job.validation) {
     default_validation(job.settings, *job.validation);

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "lockstep/data/tokens.hpp"
+#include "lockstep/data/dataset_parts.hpp"
 #include "lockstep/train/batches.hpp"
 #include "trainer/cli/settings.hpp"
 #include "trainer/job/model_source.hpp"
@@ -15,10 +15,9 @@ namespace lockstep::trainer {
 struct Job {
   Settings settings;  ///< With every default filled in.
   ModelSource model;
-  Tokens train;
-  Tokens held_out;                            ///< Empty if there is no validation.
-  std::shared_ptr<const Batches> batches;     ///< Of `train`.
-  std::shared_ptr<const Batches> validation;  ///< Of `held_out`, or null.
+  Dataset data;
+  std::shared_ptr<const Batches> batches;     ///< Of `data.train`.
+  std::shared_ptr<const Batches> validation;  ///< Of `data.held_out`, or null if that is empty.
   std::size_t parameters = 0;
   std::size_t trainable = 0;
 };
@@ -26,11 +25,7 @@ struct Job {
 /// For `train` and `plan`: checks the flags against each other, and reads the data.
 Job make_job(Settings settings);
 
-/// For `eval` and `sample`: every weight is frozen, and any data is held out.
+/// For `eval`, `sample` and `chat`: every weight is frozen, and any data is held out.
 Job make_inference_job(Settings settings);
-
-// Parts of those two, in data.cpp.
-void read_training_data(Job& job);
-void read_evaluation_data(Job& job);
 
 }  // namespace lockstep::trainer

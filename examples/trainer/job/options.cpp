@@ -45,6 +45,21 @@ WindowOptions window_options(const Settings& settings) {
           .shuffle = !settings.no_shuffle};
 }
 
+SamplingOptions sampling_options(const Settings& settings) {
+  return {.tokens = settings.tokens,
+          .temperature = settings.temperature,
+          .top_k = settings.top_k,
+          .seed = settings.seed,
+          .top_p = settings.top_p};
+}
+
+ExampleSampler::Options packing_options(const Settings& settings) {
+  return {.batch = settings.batch,
+          .micro_batch = settings.micro_batch,
+          .seed = settings.seed,
+          .shuffle = !settings.no_shuffle};
+}
+
 std::unique_ptr<LanguageModel> build_model(const ModelSource& source, const Settings& settings,
                                            Weights weights) {
   try {

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "lockstep/data/packing.hpp"
+#include "lockstep/models/sampling.hpp"
 #include "lockstep/train/model_source.hpp"
 #include "lockstep/train/optimizers.hpp"
 #include "lockstep/train/windows.hpp"
@@ -17,6 +19,8 @@ DType arithmetic_type(const Settings& settings);
 OptimizerOptions optimizer_options(const Settings& settings);
 ShardOptions shard_options(const Settings& settings);
 WindowOptions window_options(const Settings& settings);
+SamplingOptions sampling_options(const Settings& settings);
+ExampleSampler::Options packing_options(const Settings& settings);
 
 enum class Weights : std::uint8_t { pretrained, unread };
 

@@ -181,8 +181,8 @@ std::string settings_html(const Summary& summary, const Settings& settings) {
   for (const std::string& glob : settings.freeze) {
     row("Frozen", glob);
   }
-  row("Batch", settings.batch, " x ", settings.context, " tokens, in micro-batches of ",
-      settings.micro_batch, "; seed ", settings.seed);
+  row("Batch", batch_text(settings), ", in micro-batches of ", settings.micro_batch, "; seed ",
+      settings.seed);
   row("Optimizer", settings.optimizer, "; rate ", settings.lr, ", ", settings.schedule, ", warmup ",
       settings.warmup, "; weight decay ", settings.weight_decay, "; clip ", settings.clip);
   if (settings.mixed()) {

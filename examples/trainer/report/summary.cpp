@@ -81,6 +81,12 @@ double tokens_per_second(const Settings& settings, std::size_t tokens, double ms
   return static_cast<double>(tokens > 0 ? tokens : settings.batch * settings.context) * 1000 / ms;
 }
 
+std::string batch_text(const Settings& settings) {
+  return settings.conversations
+             ? concat(settings.batch, settings.batch == 1 ? " conversation" : " conversations")
+             : concat(settings.batch, " x ", settings.context, " tokens");
+}
+
 std::string placement_text(const Settings& settings) {
   const bool many = settings.world > 1;
   const char* processes = many ? " MPI processes, " : " MPI process, ";

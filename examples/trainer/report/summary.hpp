@@ -47,6 +47,9 @@ double tokens_per_second(const Settings& settings, std::size_t tokens, double ms
 /// Such as "4 threads, ZeRO stage 2, fp32".
 std::string placement_text(const Settings& settings);
 
+/// Such as "12 x 64 tokens" or "8 conversations".
+std::string batch_text(const Settings& settings);
+
 Json ranks_json(const std::vector<RankBytes>& ranks);
 
 /// Of many ranks, it shows the first few and the last.

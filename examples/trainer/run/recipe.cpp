@@ -32,6 +32,7 @@ Flags recipe_flags(const Settings& settings) {
               {"steps", {whole(settings.steps)}},
               {"seed", {whole(settings.seed)}},
               {"no-shuffle", {settings.no_shuffle ? "true" : "false"}},
+              {"as-text", {settings.as_text ? "true" : "false"}},
               {"optimizer", {settings.optimizer}},
               {"lr", {exact_text(settings.lr)}},
               {"warmup", {whole(settings.warmup)}},
@@ -49,6 +50,9 @@ Flags recipe_flags(const Settings& settings) {
   if (settings.from_scratch) {
     flags["from-scratch"] = {"true"};
   }
+  if (settings.conversations) {
+    flags["date"] = {settings.date};
+  }
   if (settings.dropout) {
     flags["dropout"] = {exact_text(*settings.dropout)};
   }
@@ -59,7 +63,8 @@ Flags recipe_flags(const Settings& settings) {
     flags["val"] = {absolute(settings.val)};
   }
   for (const char* name : {"val-fraction", "layers", "heads", "width", "freeze", "save-every",
-                           "keep-checkpoints", "eval-every", "eval-batches", "encoding"}) {
+                           "keep-checkpoints", "eval-every", "eval-batches", "encoding",
+                           "text-column", "prompt-column", "answer-column", "train-on"}) {
     if (settings.gave(name)) {
       flags[name] = settings.given.at(name);
     }
@@ -106,6 +111,11 @@ Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
   }
   if (!saved.contains("model")) {
     fail("cannot resume ", checkpoint.path.string(), ": lockstep train did not write it");
+  }
+  saved.try_emplace("as-text",
+                    std::vector<std::string>{"true"});  // The first release had no other way.
+  if (settings.gave("epochs")) {
+    saved.erase("steps");
   }
   if (settings.gave("val") || settings.gave("val-fraction")) {
     saved.erase("val");
@@ -165,8 +175,8 @@ Recipe continue_recipe(const Job& job, const Checkpoint& checkpoint) {
         "The library's own sources have changed since this run began. It goes on with the new "
         "ones");
   } else if (differs("data")) {
-    refuse("the data is different. It was ", entry_of(before, "data"), ", but ", job.train.name(),
-           " has ", now["data"]);
+    refuse("the data is different. It was ", entry_of(before, "data"), ", but ",
+           job.data.train.name(), " has ", now["data"]);
   }
   for (const std::string name : fixed_flags) {
     if (const std::string flag = "--" + name; differs(flag)) {

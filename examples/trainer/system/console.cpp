@@ -89,6 +89,10 @@ void print(std::string_view text) {
   }
 }
 
+void print_generated(std::string_view text) {
+  print(::isatty(STDOUT_FILENO) != 0 ? printable(text) : text);
+}
+
 void print_json(const Json& value) {
   print(json_text(value) + "\n");
 }

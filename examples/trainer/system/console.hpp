@@ -25,6 +25,9 @@ void print_json(const Json& value);
 /// Valid UTF-8 with no control characters but newline and tab, so that it cannot upset a terminal.
 std::string printable(std::string_view bytes);
 
+/// Prints a model's text: on a terminal, only what is `printable`.
+void print_generated(std::string_view text);
+
 using Table = std::vector<std::vector<std::string>>;
 
 /// The rows, with each column lined up on its right.

@@ -24,7 +24,8 @@ struct DatasetPart {
 
 struct Dataset {
   DatasetPart train = {};
-  DatasetPart held_out = {};       ///< Of the same kind, or empty.
+  DatasetPart held_out = {};  ///< Of the same kind, or empty.
+  Tokens before_split = {};   ///< The training documents, with any share that was held out of them.
   std::size_t resident_bytes = 0;  ///< Of both parts, which may share their memory.
   /// What was read and what was passed over, cut or left unused: sentences to show the user.
   std::vector<std::string> notes = {};

@@ -82,6 +82,7 @@ inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
   detail::SplitFiles files = detail::choose_files(paths, options, notes);
   detail::PartReader reader(options, detail::corpus_name(paths), notes);
   Dataset dataset{.train = reader.read(files.train)};
+  dataset.before_split = dataset.train.tokens;
   dataset.resident_bytes = dataset.train.resident_bytes();
   if (const std::string shapes = reader.shapes(); !shapes.empty()) {
     dataset.notes.push_back("Read " + shapes + " from " + dataset.train.name());

@@ -24,6 +24,16 @@ struct Columns {
   std::string answer = {};
 
   bool given() const { return !text.empty() || !prompt.empty() || !answer.empty(); }
+
+  /// Throws if they name no one shape, or if the files are to be read `as_text`.
+  void check(bool as_text) const {
+    if (given() && (prompt.empty() == text.empty() || prompt.empty() != answer.empty())) {
+      detail::fail("give either --text-column, or both --prompt-column and --answer-column");
+    }
+    if (given() && as_text) {
+      detail::fail("--as-text reads no columns. Give it or the names of columns, but not both");
+    }
+  }
 };
 
 namespace detail {
@@ -117,10 +127,6 @@ inline std::vector<RecordShape> shapes_for(const Columns& columns) {
             {Kind::pair, {"prompt", "response"}},
             {Kind::pair, {"instruction", "output"}, "input"},
             {Kind::document, {"text"}}};
-  }
-  if (columns.prompt.empty() == columns.text.empty() ||
-      columns.prompt.empty() != columns.answer.empty()) {
-    fail("give either --text-column, or both --prompt-column and --answer-column");
   }
   if (columns.text.empty()) {
     return {{Kind::pair, {columns.prompt, columns.answer}}};

@@ -13,10 +13,11 @@ namespace lockstep {
 struct TokenBatch {
   Tensor inputs;
   Tensor targets;
+  Tensor positions{};  ///< If a row holds several examples, each token's place in its own.
 };
 
 inline Tensor batch_loss(LanguageModel& model, const TokenBatch& batch) {
-  return model.loss(batch.inputs, batch.targets);
+  return model.loss(batch.inputs, batch.targets, batch.positions);
 }
 
 /// What a model is trained or validated on. It has no state, so any rank can make any micro-batch

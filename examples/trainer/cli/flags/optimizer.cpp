@@ -6,6 +6,8 @@ std::vector<Flag> optimizer_flags() {
   using namespace values;
   return {
       {"steps", count(&Settings::steps, 1, most_steps), "The length of the run (500)"},
+      {"epochs", real(&Settings::epochs, positive),
+       "Or its passes over the data (for conversations, 3)"},
       {"optimizer", one_of(&Settings::optimizer, {"adamw", "sgd", "adamw8", "adafactor"}),
        "(adamw)"},
       {"lr", real(&Settings::lr, not_negative), "The highest learning rate"},

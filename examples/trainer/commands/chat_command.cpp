@@ -1,0 +1,114 @@
+// `lockstep chat`: answers --prompt, or else each line of standard input in turn.
+
+#include <unistd.h>
+
+#include <iostream>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/train/chat.hpp"
+#include "trainer/cli/commands.hpp"
+#include "trainer/job/forecast.hpp"
+#include "trainer/job/replica.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+/// An answer is the likeliest one, unless a flag asks for sampling.
+void default_answers(Settings& settings) {
+  if (!settings.gave("tokens")) {
+    settings.tokens = 1000;
+  }
+  if (!settings.gave("temperature") && !settings.gave("top-k") && !settings.gave("top-p")) {
+    settings.temperature = 0;
+  }
+}
+
+ChatFormat chat_format(const Job& job) {
+  const Settings& settings = job.settings;
+  ChatFormat format(job.model.tokenizer, ChatTemplate::find(job.model.folder), settings.date);
+  if (!format.has_template()) {
+    if (settings.gave("system")) {
+      refuse_call("--system needs a chat template, but ", settings.model, " has none");
+    }
+    note(settings.model,
+         " has no chat template, so it continues each message by itself, with no history");
+  }
+  return format;
+}
+
+void answer_message(Chat& chat, const std::string& message, const Settings& settings) {
+  const Chat::Answer answer =
+      chat.ask(message, sampling_options(settings),
+               [&](const std::string& text) { print_generated(settings.json ? "" : text); });
+  print(settings.json ? json_text({{"completion", answer.text}, {"ids", answer.ids}}) + '\n'
+                      : "\n");
+  if (answer.forgotten > 0) {
+    note("The model's context is full, so the oldest ", answer.forgotten,
+         " of the exchanges were dropped");
+  }
+  if (answer.cut) {
+    note("The answer was cut at --tokens ", settings.tokens);
+  }
+}
+
+/// On a terminal, a message that cannot be answered does not end the conversation.
+void converse(Chat& chat, const Settings& settings) {
+  const std::vector<Message> opening = chat.history();
+  const bool terminal = ::isatty(STDIN_FILENO) != 0;
+  if (terminal) {
+    note("Type a message. End a line with \\ to add another. /new starts again, and Ctrl-D ends.");
+  }
+  std::string message;
+  for (std::string line; std::cerr << (terminal ? "\n> " : ""), std::getline(std::cin, line);) {
+    message += line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0));
+    if (message.ends_with('\\')) {
+      message.back() = '\n';
+      continue;
+    }
+    const std::string whole = std::exchange(message, "");
+    if (whole == "/exit" || whole == "/quit") {
+      return;
+    }
+    try {
+      if (whole == "/new") {
+        chat.restart(opening);
+      } else if (whole.find_first_not_of(" \t\n") != std::string::npos) {
+        answer_message(chat, whole, settings);
+      }
+    } catch (const Error& error) {
+      if (!terminal) {
+        throw;
+      }
+      note(error.what());
+    }
+  }
+  std::cerr << (terminal ? "\n" : "");
+}
+
+}  // namespace
+
+void chat_command(Settings& settings) {
+  default_answers(settings);
+  const Job job = make_inference_job(settings);
+  const Settings& flags = job.settings;
+  require_room(job);
+  ChatFormat format = chat_format(job);
+  on_each_rank(flags, [&](Ranks& ranks) {
+    const Replica replica(job, ranks, Weights::pretrained);
+    Chat chat(*replica.model, std::move(format), ranks);
+    if (flags.gave("system")) {
+      chat.restart({{"system", flags.system}});
+    }
+    if (flags.gave("prompt")) {
+      answer_message(chat, flags.prompt, flags);
+    } else {
+      converse(chat, flags);
+    }
+  });
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,97 @@
+#pragma once
+
+// Talking to a model. Needs the target lockstep::io.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/chat/chat_format.hpp"
+#include "lockstep/train/inference.hpp"
+
+namespace lockstep {
+
+/// A conversation with a model, whose weights must not change meanwhile.
+class Chat {
+ public:
+  struct Answer {
+    std::string text = {};               ///< Valid UTF-8.
+    std::vector<std::int32_t> ids = {};  ///< Without the token that ended it.
+    bool cut = false;                    ///< It reached `SamplingOptions::tokens` instead.
+    std::size_t forgotten = 0;  ///< Old exchanges that were dropped, to fit the model's positions.
+  };
+
+  /// A sharded model needs its `ranks`, and every rank makes the same calls.
+  Chat(LanguageModel& model, ChatFormat format, std::optional<Ranks> ranks = std::nullopt)
+      : model_(model), format_(std::move(format)), ranks_(std::move(ranks)) {}
+
+  const std::vector<Message>& history() const { return history_; }
+
+  /// Starts again, from these messages: say one whose role is system. They are never forgotten.
+  void restart(std::vector<Message> opening = {}) {
+    history_ = std::move(opening);
+    opening_ = history_.size();
+  }
+
+  /// Adds `question` and the model's answer to the history, unless it throws. `on_text` gets the
+  /// answer as it is drawn, in whole characters.
+  Answer ask(const std::string& question, SamplingOptions options = {},
+             const std::function<void(const std::string&)>& on_text = {}) {
+    Answer answer;
+    std::vector<Message> messages = history_;
+    messages.push_back({"user", question});
+    std::vector<std::int32_t> prompt = format_.prompt(messages);
+    const std::size_t positions = model_.positions();
+    const std::size_t room = positions - std::min(options.tokens, positions / 4);
+    for (; prompt.size() > room && messages.size() > opening_ + 2; ++answer.forgotten) {
+      const auto oldest = messages.begin() + static_cast<std::ptrdiff_t>(opening_);
+      messages.erase(oldest, oldest + 2);
+      prompt = format_.prompt(messages);
+    }
+    if (prompt.size() > positions) {
+      detail::fail("the message makes a prompt of ", prompt.size(), " tokens, but the model has ",
+                   positions, " positions");
+    }
+    detail::check_vocabulary(prompt, model_.vocabulary(), "the prompt", 0);
+
+    Utf8Stream characters;
+    if (on_text) {
+      options.on_token = [&, also = options.on_token](std::int32_t id) {
+        if (also) {
+          also(id);
+        }
+        on_text(characters.push(format_.decode({&id, 1})));
+      };
+    }
+    const std::vector<std::int32_t>& ends = format_.end_tokens();
+    options.stop_tokens.insert(options.stop_tokens.end(), ends.begin(), ends.end());
+    options.seed += asked_++;  // Otherwise every answer would draw the same chances.
+    options.cache = &cache_;
+    answer.ids = ranks_ ? generate_sharded(model_, *ranks_, prompt, options)
+                        : generate(model_, prompt, options);
+    if (on_text) {
+      on_text(characters.finish());
+    }
+    answer.text = to_valid_utf8(format_.decode(answer.ids));
+    answer.cut = answer.ids.size() == options.tokens;
+    messages.push_back({"assistant", answer.text});
+    history_ = std::move(messages);
+    return answer;
+  }
+
+ private:
+  LanguageModel& model_;
+  ChatFormat format_;
+  std::optional<Ranks> ranks_;
+  std::vector<Message> history_;
+  std::size_t opening_ = 0;
+  std::uint64_t asked_ = 0;
+  PromptCache cache_;
+};
+
+}  // namespace lockstep
