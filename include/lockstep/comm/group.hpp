@@ -58,6 +58,7 @@ class Group {
 
   std::size_t rank() const { return rank_; }
   std::size_t size() const { return size_; }
+  std::size_t job_rank() const { return transport_.job_rank(); }
   bool remote() const { return transport_.remote(); }
 
   /// The elements that peers have needed from this rank, in bytes. Bookkeeping does not count.

@@ -22,6 +22,7 @@
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/safetensors_reader.hpp"
 #include "lockstep/io/safetensors_writer.hpp"
+#include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -34,16 +35,43 @@ struct Exported {
   std::function<void(Range, std::byte*)> fill;  ///< A collective, if the tensor is sharded.
 };
 
+/// Writes the elements `range` of the parameter that was cut into `slices`.
+inline void join_slices(const std::vector<Parameter>& slices, Range range, std::byte* out) {
+  for (const Parameter& slice : slices) {
+    const SliceOf& place = *state_of(slice).slice;
+    const Range needed{place.count_before(range.begin), place.count_before(range.end)};
+    if (needed.empty()) {
+      continue;
+    }
+    const std::size_t width = size_of(slice.dtype());
+    const Scratch<std::byte> values(needed.size() * width);
+    placement_of(slice)->assemble(slice, needed, values.data());
+    place.for_each_run(needed, [&](Range in_slice, Range in_whole) {
+      std::memcpy(out + (in_whole.begin - range.begin) * width,
+                  values.data() + (in_slice.begin - needed.begin) * width, in_slice.size() * width);
+    });
+  }
+}
+
 inline std::vector<Exported> exported_tensors(const Module& model) {
   const auto from_memory = [](const Tensor& tensor, Range range, std::byte* out) {
     (address_of(tensor) + range.begin).read(out, range.size());
   };
   std::vector<Exported> tensors;
+  std::map<std::string, std::vector<Parameter>> split;
   for (const Named<Parameter>& entry : model.named_parameters()) {
+    if (const std::optional<SliceOf>& slice = state_of(entry.value).slice) {
+      split[name_of_whole(entry.name, *slice)].push_back(entry.value);
+      continue;
+    }
     const auto fill = [parameter = entry.value](Range range, std::byte* out) {
       placement_of(parameter)->assemble(parameter, range, out);
     };
     tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()}, fill});
+  }
+  for (const auto& [name, slices] : split) {
+    tensors.push_back({{name, slices[0].dtype(), state_of(slices[0]).slice->whole},
+                       std::bind_front(join_slices, slices)});
   }
   for (const Named<Tensor>& entry : model.named_buffers()) {
     tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()},

@@ -22,10 +22,6 @@ struct Projection : Linear {
   Projection(std::size_t in, std::size_t out, double deviation)
       : Linear{Parameter({in, out}, Init::normal(0, deviation)),
                Parameter({out}, Init::constant(0)), WeightLayout::in_out} {}
-
-  Tensor after_gelu(const Tensor& x, Gelu form) {
-    return call([this, x, form] { return gelu_linear(x, form, operands()); });
-  }
 };
 
 /// Each block adds to the residual stream twice. Starting those projections smaller keeps the
@@ -38,21 +34,35 @@ class Attention : public Module {
  public:
   Attention(const GPT2Config& config, std::size_t layer) : config_(config), layer_(layer) {}
 
+  void split(const TensorParallel& parallel) {
+    ConfigCheck{"tensor parallelism"}.multiple("the heads", config_.heads, "the slices",
+                                               parallel.slices());
+    parallel_ = parallel;
+    c_attn_.split_by_column(parallel, 3);
+    c_proj_.split_by_row(parallel);
+  }
+
   Tensor attend(const Tensor& x, KeyValueCache* cache, const Tensor& first_keys) {
     return call([this, x, cache, first_keys] {
-      return dropout(c_proj_(mix(c_attn_(x), cache, first_keys)), config_.residual_dropout,
-                     training());
+      const Tensor y =
+          parallel_.sum({x}, [&](std::size_t index, const std::vector<Tensor>& inputs) {
+            return c_proj_[index](mix(c_attn_[index](inputs[0]), index, cache, first_keys));
+          });
+      return dropout(y, config_.residual_dropout, training());
     });
   }
 
  private:
-  Tensor mix(const Tensor& qkv, KeyValueCache* cache, const Tensor& first_keys) const {
-    const std::size_t width = config_.width;
-    const std::size_t head_size = width / config_.heads;
+  /// Attention among the heads of slice `index`.
+  Tensor mix(const Tensor& qkv, std::size_t index, KeyValueCache* cache,
+             const Tensor& first_keys) const {
+    const std::size_t slices = parallel_.slices();
+    const std::size_t width = config_.width / slices;
+    const std::size_t head_size = config_.width / config_.heads;
     const double divisor =
         (config_.scale_attention ? std::sqrt(static_cast<double>(head_size)) : 1) *
         static_cast<double>(config_.scale_by_layer ? layer_ + 1 : 1);
-    const AttentionOptions options{.heads = config_.heads,
+    const AttentionOptions options{.heads = config_.heads / slices,
                                    .dropout = training() ? config_.attention_dropout : 0,
                                    .scale = 1 / divisor,
                                    .first_keys = first_keys};
@@ -60,32 +70,45 @@ class Attention : public Module {
       return causal_attention(qkv, options);
     }
     const auto part = [&](std::size_t at) { return slice(qkv, 2, at * width, (at + 1) * width); };
-    return cache->attend(layer_, part(0), part(1), part(2), options);
+    return cache->attend(layer_ * slices + index, part(0), part(1), part(2), options);
   }
 
   const GPT2Config& config_;
   std::size_t layer_;
-  Projection& c_attn_ =
-      add_module<Projection>("c_attn", config_.width, 3 * config_.width, config_.init_deviation);
-  Projection& c_proj_ =
-      add_module<Projection>("c_proj", config_.width, config_.width, residual_deviation(config_));
+  TensorParallel parallel_;
+  LinearSlices c_attn_{
+      add_module<Projection>("c_attn", config_.width, 3 * config_.width, config_.init_deviation)};
+  LinearSlices c_proj_{
+      add_module<Projection>("c_proj", config_.width, config_.width, residual_deviation(config_))};
 };
 
 class Mlp : public Module {
  public:
   explicit Mlp(const GPT2Config& config) : config_(config) {}
 
+  void split(const TensorParallel& parallel) {
+    parallel_ = parallel;
+    c_fc_.split_by_column(parallel);
+    c_proj_.split_by_row(parallel);
+  }
+
   Tensor forward(const Tensor& x) override {
-    return dropout(c_proj_.after_gelu(c_fc_(x), config_.gelu), config_.residual_dropout,
-                   training());
+    const Tensor y = parallel_.sum({x}, [&](std::size_t index, const std::vector<Tensor>& inputs) {
+      Linear& down = c_proj_[index];
+      return down.call([&down, hidden = c_fc_[index](inputs[0]), form = config_.gelu] {
+        return gelu_linear(hidden, form, down.operands());
+      });
+    });
+    return dropout(y, config_.residual_dropout, training());
   }
 
  private:
   const GPT2Config& config_;
-  Projection& c_fc_ =
-      add_module<Projection>("c_fc", config_.width, config_.inner, config_.init_deviation);
-  Projection& c_proj_ =
-      add_module<Projection>("c_proj", config_.inner, config_.width, residual_deviation(config_));
+  TensorParallel parallel_;
+  LinearSlices c_fc_{
+      add_module<Projection>("c_fc", config_.width, config_.inner, config_.init_deviation)};
+  LinearSlices c_proj_{
+      add_module<Projection>("c_proj", config_.inner, config_.width, residual_deviation(config_))};
 };
 
 class Block : public Module {
@@ -95,6 +118,11 @@ class Block : public Module {
         attn_(add_module<Attention>("attn", config, layer)),
         ln_2_(add_module<LayerNorm>("ln_2", config.width, config.epsilon)),
         mlp_(add_module<Mlp>("mlp", config)) {}
+
+  void split(const TensorParallel& parallel) {
+    attn_.split(parallel);
+    mlp_.split(parallel);
+  }
 
   Tensor apply(const Tensor& x, KeyValueCache* cache, const Tensor& first_keys) {
     return call([this, x, cache, first_keys] {
@@ -121,8 +149,14 @@ class Transformer : public Module {
     }
   }
 
-  const Parameter& token_table() const { return wte_.weight; }
+  TokenTable& token_table() const { return wte_; }
   const ModuleList& blocks() const { return h_; }
+
+  void split_blocks(const TensorParallel& parallel) {
+    for (Block* block : blocks_) {
+      block->split(parallel);
+    }
+  }
 
   Tensor apply(const Tensor& ids, const TokenPlaces& places) {
     return call([this, ids, places] {
@@ -148,7 +182,7 @@ class Transformer : public Module {
   }
 
   const GPT2Config& config_;
-  Embedding& wte_ = add_module<Embedding>("wte", config_.vocabulary, config_.width);
+  TokenTable& wte_ = add_module<TokenTable>("wte", config_.vocabulary, config_.width);
   Embedding& wpe_ = add_module<Embedding>("wpe", config_.positions, config_.width);
   ModuleList& h_ = add_module<ModuleList>("h");
   LayerNorm& ln_f_ = add_module<LayerNorm>("ln_f", config_.width, config_.epsilon);
@@ -164,7 +198,7 @@ class GPT2 final : public LanguageModel {
   explicit GPT2(const Config& config) : config_(detail::resolved(config)) {
     detail::start_normal(head_, config.init_deviation);
     if (config.tied_head) {
-      head_.weight = body_.token_table();
+      head_.weight = body_.token_table().weight;
     }
   }
 
@@ -182,6 +216,8 @@ class GPT2 final : public LanguageModel {
   }
   Linear& head() override { return head_; }
   const ModuleList& blocks() const override { return body_.blocks(); }
+  detail::TokenTable& token_table() override { return body_.token_table(); }
+  void split_blocks(const TensorParallel& parallel) override { body_.split_blocks(parallel); }
 
   Config config_;
   detail::gpt2::Transformer& body_ = add_module<detail::gpt2::Transformer>("transformer", config_);

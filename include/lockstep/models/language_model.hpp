@@ -2,11 +2,14 @@
 
 #include <cmath>
 #include <cstddef>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/models/fused_ops.hpp"
 #include "lockstep/models/head_loss.hpp"
 #include "lockstep/models/key_value_cache.hpp"
+#include "lockstep/models/split_vocabulary.hpp"
 #include "lockstep/models/token_places.hpp"
 #include "lockstep/nn/layers.hpp"
 
@@ -26,10 +29,23 @@ class LanguageModel : public Module {
     }
   }
 
+  /// Cuts attention into slices by head, the MLPs by hidden unit, and the embedding and the loss by
+  /// vocabulary. Call it after loading weights, and before sharding.
+  void split(const TensorParallel& parallel) {
+    if (parallel.slices() == 1) {
+      return;
+    }
+    const bool tied = token_table().weight.is(head().weight);
+    split_blocks(parallel);
+    parallel_ = parallel;
+    head_slices_.emplace(head()).split_by_column(parallel);
+    token_table().split(parallel, tied ? &*head_slices_ : nullptr);
+  }
+
   /// The logits, [batch, time, vocabulary].
   Tensor forward(const Tensor& ids) final {
     check(ids, 0);
-    return head()(hidden_states(ids, nullptr));
+    return logits_of(hidden_states(ids, nullptr));
   }
 
   /// `cross_entropy(model(ids), targets)`, without ever holding all the logits.
@@ -53,7 +69,9 @@ class LanguageModel : public Module {
       const Tensor hidden =
           packed.defined() ? packed_hidden_states(ids, packed) : hidden_states(ids, nullptr);
       return head().call([this, targets, hidden] {
-        return detail::head_loss(hidden, head().operands(), targets);
+        return head_slices_ ? detail::split_head_loss(parallel_, *head_slices_, vocabulary(),
+                                                      hidden, targets)
+                            : detail::head_loss(hidden, head().operands(), targets);
       });
     });
   }
@@ -65,8 +83,9 @@ class LanguageModel : public Module {
     check(ids, before);
     const NoGrad no_grad;
     const std::size_t time = ids.size(1);
-    Tensor logits = call(
-        [&] { return head()(flatten(slice(hidden_states(ids, &cache), 1, time - 1, time), 1)); });
+    Tensor logits = call([&] {
+      return logits_of(flatten(slice(hidden_states(ids, &cache), 1, time - 1, time), 1));
+    });
     cache.size_ = before + time;
     return logits;
   }
@@ -81,8 +100,27 @@ class LanguageModel : public Module {
   /// From width to vocabulary, with no bias.
   virtual Linear& head() = 0;
   virtual const ModuleList& blocks() const = 0;
+  /// A model that can be `split` overrides these two.
+  virtual detail::TokenTable& token_table() { cannot_split(); }
+  virtual void split_blocks(const TensorParallel& /*parallel*/) { cannot_split(); }
 
  private:
+  [[noreturn]] static void cannot_split() {
+    detail::fail("this model cannot be split for tensor parallelism");
+  }
+
+  Tensor logits_of(const Tensor& hidden) {
+    if (!head_slices_) {
+      return head()(hidden);
+    }
+    return head().call([this, hidden] {
+      return parallel_.join(vocabulary(), {hidden},
+                            [&](std::size_t slice, const std::vector<Tensor>& x) {
+                              return (*head_slices_)[slice](x[0]);
+                            });
+    });
+  }
+
   static void check_shape(const Tensor& ids) {
     if (ids.shape().size() != 2 || ids.size(1) == 0) {
       detail::fail("a language model reads ids of shape [batch, time], with a time of at least 1, ",
@@ -97,6 +135,9 @@ class LanguageModel : public Module {
                    positions(), " positions");
     }
   }
+
+  TensorParallel parallel_;
+  std::optional<LinearSlices> head_slices_;  // Set once the model is split.
 };
 
 namespace detail {

@@ -43,13 +43,13 @@ inline std::shared_ptr<Module> norm(const LlamaConfig& config, std::size_t width
   return std::make_shared<RMSNorm>(width, config.epsilon);
 }
 
-class TokenEmbedding : public Embedding {
+class TokenEmbedding : public TokenTable {
  public:
   explicit TokenEmbedding(const LlamaConfig& config)
-      : Embedding(config.vocabulary, config.width), config_(config) {}
+      : TokenTable(config.vocabulary, config.width, config.padding_token), config_(config) {}
 
   Tensor forward(const Tensor& ids) override {
-    const Tensor rows = embedding(ids, weight, config_.padding_token);
+    const Tensor rows = TokenTable::forward(ids);
     return config_.scaled_embedding ? rows * std::sqrt(static_cast<double>(config_.width)) : rows;
   }
 
@@ -74,18 +74,35 @@ class Attention : public Module {
     }
   }
 
+  void split(const TensorParallel& parallel) {
+    ConfigCheck{"tensor parallelism"}.multiple("the key-value heads", config_.key_value_heads,
+                                               "the slices", parallel.slices());
+    parallel_ = parallel;
+    for (LinearSlices* input : {&q_proj_, &k_proj_, &v_proj_}) {
+      input->split_by_column(parallel);
+    }
+    o_proj_.split_by_row(parallel);
+  }
+
   Tensor attend(const Tensor& x, const TokenPlaces& places, const Tensor& first_keys) {
     return call([this, x, places, first_keys] {
-      const Tensor q = placed(q_proj_(x), q_norm_, places);
-      const Tensor k = placed(k_proj_(x), k_norm_, places);
-      const Tensor v = v_proj_(x);
-      const AttentionOptions options{.heads = config_.heads,
-                                     .key_value_heads = config_.key_value_heads,
-                                     .dropout = training() ? config_.attention_dropout : 0,
-                                     .scale = scale_,
-                                     .first_keys = first_keys};
-      return o_proj_(places.cache == nullptr ? causal_attention(q, k, v, options)
-                                             : places.cache->attend(layer_, q, k, v, options));
+      return parallel_.sum(
+          {x, gain_of(q_norm_), gain_of(k_norm_)},
+          [&](std::size_t slice, const std::vector<Tensor>& inputs) {
+            const Tensor q = placed(q_proj_[slice](inputs[0]), inputs[1], places);
+            const Tensor k = placed(k_proj_[slice](inputs[0]), inputs[2], places);
+            const Tensor v = v_proj_[slice](inputs[0]);
+            const std::size_t slices = parallel_.slices();
+            const AttentionOptions options{.heads = config_.heads / slices,
+                                           .key_value_heads = config_.key_value_heads / slices,
+                                           .dropout = training() ? config_.attention_dropout : 0,
+                                           .scale = scale_,
+                                           .first_keys = first_keys};
+            return o_proj_[slice](
+                places.cache == nullptr
+                    ? causal_attention(q, k, v, options)
+                    : places.cache->attend(layer_ * slices + slice, q, k, v, options));
+          });
     });
   }
 
@@ -95,11 +112,21 @@ class Attention : public Module {
     return add_module(name, projection(config_, config_.width, out, with_bias));
   }
 
-  /// Queries or keys, normalized head by head if there is a `head_norm`, and then rotated.
-  Tensor placed(Tensor x, Module* head_norm, const TokenPlaces& places) const {
-    if (head_norm != nullptr) {
+  /// What a norm of heads multiplies by, if there is one. All the slices share it.
+  Tensor gain_of(const Module* head_norm) const {
+    if (head_norm == nullptr) {
+      return {};
+    }
+    const Tensor weight = ModuleAccess::own_parameters(*head_norm).front().value;
+    return config_.offset_norms ? weight + 1 : weight;
+  }
+
+  /// Queries or keys, normalized head by head if there is a `gain`, and then rotated.
+  Tensor placed(Tensor x, const Tensor& gain, const TokenPlaces& places) const {
+    if (gain.defined()) {
       const std::size_t width = config_.head_width;
-      x = reshape((*head_norm)(reshape(x, {x.numel() / width, width})), x.shape());
+      x = reshape(rms_norm(reshape(x, {x.numel() / width, width}), gain, config_.epsilon),
+                  x.shape());
     }
     return rotary(x, {frequencies_, places.first(), places.positions, amplitude_});
   }
@@ -111,11 +138,12 @@ class Attention : public Module {
   double scale_ = 1;
   std::size_t query_width_ = config_.heads * config_.head_width;
   std::size_t key_width_ = config_.key_value_heads * config_.head_width;
-  Linear& q_proj_ = add_input("q_proj", query_width_);
-  Linear& k_proj_ = add_input("k_proj", key_width_);
-  Linear& v_proj_ = add_input("v_proj", key_width_);
-  Linear& o_proj_ = add_module(
-      "o_proj", projection(config_, query_width_, config_.width, config_.attention_bias));
+  TensorParallel parallel_;
+  LinearSlices q_proj_{add_input("q_proj", query_width_)};
+  LinearSlices k_proj_{add_input("k_proj", key_width_)};
+  LinearSlices v_proj_{add_input("v_proj", key_width_)};
+  LinearSlices o_proj_{add_module(
+      "o_proj", projection(config_, query_width_, config_.width, config_.attention_bias))};
   Module* q_norm_ = nullptr;
   Module* k_norm_ = nullptr;
 };
@@ -124,12 +152,22 @@ class Mlp : public Module {
  public:
   explicit Mlp(const LlamaConfig& config) : config_(config) {}
 
+  void split(const TensorParallel& parallel) {
+    parallel_ = parallel;
+    gate_proj_.split_by_column(parallel);
+    up_proj_.split_by_column(parallel);
+    down_proj_.split_by_row(parallel);
+  }
+
   Tensor forward(const Tensor& x) override {
-    const Tensor gate = gate_proj_(x);
-    const Tensor up = up_proj_(x);
     const Curve curve = config_.gate == LlamaConfig::Gate::silu ? Curve::silu : Curve::gelu_tanh;
-    return down_proj_.call(
-        [this, gate, up, curve] { return gated_linear(gate, up, curve, down_proj_.operands()); });
+    return parallel_.sum({x}, [&](std::size_t slice, const std::vector<Tensor>& inputs) {
+      const Tensor gate = gate_proj_[slice](inputs[0]);
+      const Tensor up = up_proj_[slice](inputs[0]);
+      Linear& down = down_proj_[slice];
+      return down.call(
+          [&down, gate, up, curve] { return gated_linear(gate, up, curve, down.operands()); });
+    });
   }
 
  private:
@@ -138,9 +176,10 @@ class Mlp : public Module {
   }
 
   const LlamaConfig& config_;
-  Linear& gate_proj_ = add_projection("gate_proj", config_.width, config_.inner);
-  Linear& up_proj_ = add_projection("up_proj", config_.width, config_.inner);
-  Linear& down_proj_ = add_projection("down_proj", config_.inner, config_.width);
+  TensorParallel parallel_;
+  LinearSlices gate_proj_{add_projection("gate_proj", config_.width, config_.inner)};
+  LinearSlices up_proj_{add_projection("up_proj", config_.width, config_.inner)};
+  LinearSlices down_proj_{add_projection("down_proj", config_.inner, config_.width)};
 };
 
 class Block : public Module {
@@ -158,6 +197,11 @@ class Block : public Module {
       before_mlp_ = add_norm("pre_feedforward_layernorm");
       after_mlp_ = add_norm("post_feedforward_layernorm");
     }
+  }
+
+  void split(const TensorParallel& parallel) {
+    attention_.split(parallel);
+    mlp_.split(parallel);
   }
 
   Tensor apply(const Tensor& x, const TokenPlaces& places, const Tensor& first_keys) {
@@ -196,8 +240,14 @@ class Transformer : public Module {
     }
   }
 
-  const Parameter& token_table() const { return embed_tokens_.weight; }
+  TokenTable& token_table() const { return embed_tokens_; }
   const ModuleList& blocks() const { return layers_; }
+
+  void split_blocks(const TensorParallel& parallel) {
+    for (Block* block : blocks_) {
+      block->split(parallel);
+    }
+  }
 
   Tensor apply(const Tensor& ids, const TokenPlaces& places) {
     return call([this, ids, places] {
@@ -214,7 +264,7 @@ class Transformer : public Module {
 
  private:
   const LlamaConfig& config_;
-  Embedding& embed_tokens_;
+  TokenTable& embed_tokens_;
   ModuleList& layers_;
   Module& norm_;
   std::vector<Block*> blocks_;
@@ -229,7 +279,7 @@ class Llama final : public LanguageModel {
   explicit Llama(const Config& config) : config_(detail::resolved(config)) {
     detail::start_normal(head_, config.init_deviation);
     if (config.tied_head) {
-      head_.weight = body_.token_table();
+      head_.weight = body_.token_table().weight;
     }
   }
 
@@ -247,6 +297,8 @@ class Llama final : public LanguageModel {
   }
   Linear& head() override { return head_; }
   const ModuleList& blocks() const override { return body_.blocks(); }
+  detail::TokenTable& token_table() override { return body_.token_table(); }
+  void split_blocks(const TensorParallel& parallel) override { body_.split_blocks(parallel); }
 
   Config config_;
   detail::llama::Transformer& body_ = add_module<detail::llama::Transformer>("model", config_);

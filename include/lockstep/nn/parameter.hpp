@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
@@ -57,9 +59,36 @@ struct Source {
   }
 };
 
+/// Where one slice of a split parameter lies in the whole, which is a row of equal stretches. The
+/// slice has the same `part` of each.
+struct SliceOf {
+  std::size_t index = 0;
+  Shape whole;
+  std::size_t stretch = 1;
+  Range part;
+
+  /// How many of the slice's elements come before element `place` of the whole.
+  std::size_t count_before(std::size_t place) const {
+    return place / stretch * part.size() + std::clamp(place % stretch, part.begin, part.end) -
+           part.begin;
+  }
+
+  /// Cuts `range` of the slice into runs that are adjacent in the whole too.
+  void for_each_run(Range range,
+                    const std::function<void(Range in_slice, Range in_whole)>& visit) const {
+    for (std::size_t at = range.begin; at < range.end;) {
+      const std::size_t count = std::min(range.end - at, part.size() - at % part.size());
+      const std::size_t place = at / part.size() * stretch + part.begin + at % part.size();
+      visit({at, at + count}, {place, place + count});
+      at += count;
+    }
+  }
+};
+
 /// What the copies of one `Parameter` share, besides values and gradient.
 struct ParameterState {
   Source source;
+  std::optional<SliceOf> slice;  ///< Unset unless tensor parallelism cut it from a larger one.
   std::weak_ptr<Owner> owner;
   std::thread::id rank_thread;  ///< The one that has sharded it, or is doing so.
   /// Ranks may all read one model that was built before `launch`. This guards what reading does on

@@ -1,0 +1,131 @@
+#pragma once
+
+// Cutting linear layers into slices, for tensor parallelism. Each slice is a layer of its own, with
+// parameters of its own, inside the one that it came from. Every rank has all of them in its tree
+// of modules, and only those that it uses ever take memory.
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/nn/layers.hpp"
+#include "lockstep/nn/tensor_parallel.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// The parameter that holds the elements `place` of `whole`, and reads them when it needs them.
+inline Parameter slice_parameter(const Parameter& whole, Shape shape, const SliceOf& place) {
+  if (!state_of(whole).owner.expired() || state_of(whole).slice) {
+    fail("cannot split parameter ", whole.name(), " now. Split a model once, before sharding it");
+  }
+  const Override same_counters(context().random, context().random);
+  Parameter slice(std::move(shape), Init::constant(0), whole.dtype());
+  slice.freeze(whole.frozen());
+  state_of(slice).slice = place;
+  const auto load = [whole, place](Range range, DType dtype, void* out) {
+    place.for_each_run(range, [&](Range in_slice, Range in_whole) {
+      void* const to =
+          static_cast<std::byte*>(out) + (in_slice.begin - range.begin) * size_of(dtype);
+      if (Access::values(whole).storage) {
+        convert(Access::bytes(whole) + in_whole.begin * size_of(whole.dtype()), whole.dtype(), to,
+                dtype, in_whole.size());
+      } else {
+        state_of(whole).source.fill(in_whole, dtype, to);
+      }
+    });
+  };
+  load_lazily(slice, load, state_of(whole).source.origin);
+  return slice;
+}
+
+/// Slice `index` of `count` along `dim`. If that dimension joins several `blocks`, such as queries,
+/// keys and values, the slice has its part of each.
+inline Parameter slice_parameter(const Parameter& whole, std::size_t dim, std::size_t index,
+                                 std::size_t count, std::size_t blocks = 1) {
+  const Around around(whole.shape(), dim);
+  if (blocks == 0 || around.length % blocks != 0 || around.length / blocks < count) {
+    fail("cannot cut parameter ", whole.name(), " of shape ", describe(whole.shape()), " into ",
+         count, " slices along dimension ", dim);
+  }
+  const std::size_t length = around.length / blocks;
+  const Range part = chunk_at(length, count, index);
+  Shape shape = whole.shape();
+  shape[dim] = blocks * part.size();
+  return slice_parameter(whole, std::move(shape),
+                         {index,
+                          whole.shape(),
+                          length * around.inner,
+                          {part.begin * around.inner, part.end * around.inner}});
+}
+
+inline std::string slice_name(std::size_t index) {
+  return "slice_" + std::to_string(index);
+}
+
+/// "mlp.up.weight" for "mlp.up.slice_1.weight".
+inline std::string name_of_whole(std::string name, const SliceOf& slice) {
+  const std::string level = slice_name(slice.index) + '.';
+  return name.erase(name.rfind(level), level.size());
+}
+
+struct LinearSlice : Linear {
+  LinearSlice(Parameter matrix, Parameter shift, WeightLayout layout)
+      : Linear(std::move(matrix), std::move(shift), layout) {}
+};
+
+}  // namespace detail
+
+/// The slices of a linear layer. Splitting takes the layer's parameters from it, so load a file
+/// into it before, and afterwards call only the slices. `save_weights` joins them again.
+class LinearSlices {
+ public:
+  /// One slice: the layer itself.
+  explicit LinearSlices(Linear& layer) : slices_{&layer} {}
+
+  /// Each slice reads all the inputs and gives some of the outputs, or some of each of `blocks`
+  /// equal runs of them.
+  void split_by_column(const TensorParallel& parallel, std::size_t blocks = 1) {
+    split(parallel.slices(), true, blocks);
+  }
+
+  /// Each slice reads some of the inputs, and gives a term of every output. The first has the bias.
+  void split_by_row(const TensorParallel& parallel) { split(parallel.slices(), false, 1); }
+
+  Linear& operator[](std::size_t slice) const { return *slices_.at(slice); }
+
+ private:
+  void split(std::size_t count, bool by_column, std::size_t blocks) {
+    if (count == 1) {
+      return;
+    }
+    Linear& layer = *slices_.front();
+    if (!detail::ModuleAccess::children(layer).empty()) {
+      detail::fail("cannot split the layer of ", layer.weight.name(),
+                   ": it has an adapter, or is split already");
+    }
+    const detail::WeightLayout layout = layer.operands().layout;
+    const std::size_t dim = by_column == (layout == detail::WeightLayout::out_in) ? 0 : 1;
+    std::vector<std::shared_ptr<Linear>> made;
+    for (std::size_t index = 0; index < count; ++index) {
+      const Parameter weight = detail::slice_parameter(layer.weight, dim, index, count, blocks);
+      Parameter bias;
+      if (layer.bias.defined() && (by_column || index == 0)) {
+        bias = detail::slice_parameter(layer.bias, 0, index, by_column ? count : 1, blocks);
+      }
+      made.push_back(std::make_shared<detail::LinearSlice>(weight, bias, layout));
+    }
+    slices_.clear();
+    for (const std::shared_ptr<Linear>& slice : made) {
+      detail::ModuleAccess::add_child(layer, detail::slice_name(slices_.size()), slice);
+      slices_.push_back(slice.get());
+    }
+    layer.weight = layer.bias = Parameter();
+  }
+
+  std::vector<Linear*> slices_;
+};
+
+}  // namespace lockstep

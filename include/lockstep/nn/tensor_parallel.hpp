@@ -1,0 +1,168 @@
+#pragma once
+
+// Tensor parallelism (Shoeybi et al., 2019). A layer is cut into slices that read the same input,
+// and its output is the sum of theirs. So the input's gradient is the sum of theirs too.
+//
+// Slice k belongs to rank k % ranks. In each round every rank computes one slice, and the results
+// are added in the order of the slices. One rank alone adds them in that order too, so the bits
+// depend on the number of slices and not on the number of ranks.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lockstep/autograd/ops.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// The ranks that share a layer's slices. As it stands it sends nothing, which is right for one
+/// rank, and for a dry run of the first of several.
+class SliceRanks {
+ public:
+  explicit SliceRanks(std::size_t ranks = 1, std::size_t mine = 0) : size(ranks), rank(mine) {}
+  virtual ~SliceRanks() = default;
+
+  /// Adds every rank's `term` to this rank's chunk of `sum`, or starts it if this is the `first`.
+  virtual void add(const Tensor& term, void* sum, bool first, bool /*in_reverse*/) const {
+    fold_term(Access::bytes(term), sum, term.dtype(), term.numel(), first);
+  }
+  /// Gives every rank the others' chunks of `sum`.
+  virtual void share(void* /*sum*/, std::size_t /*count*/, DType /*dtype*/) const {}
+
+  const std::size_t size;
+  const std::size_t rank;
+
+ protected:
+  static void fold_term(const void* term, void* sum, DType dtype, std::size_t count, bool first) {
+    if (first) {
+      convert(term, dtype, sum, dtype, count);
+    } else {
+      add_values(sum, term, sum, dtype, count);
+    }
+  }
+};
+
+/// A sum over the slices, formed round by round. Backward meets the slices in reverse.
+class SliceSum {
+ public:
+  SliceSum(std::shared_ptr<const SliceRanks> ranks, bool in_reverse)
+      : ranks_(std::move(ranks)), in_reverse_(in_reverse) {}
+
+  void add(const Tensor& term) {
+    const bool first = !sum_;
+    if (first) {
+      shape_ = term.shape();
+      dtype_ = term.dtype();
+      sum_.emplace(term.numel() * size_of(dtype_));
+    } else if (term.shape() != shape_ || term.dtype() != dtype_) {
+      fail("the slices of a sum must be alike, but one is ", describe(shape_), ' ', dtype_,
+           " and another ", describe(term.shape()), ' ', term.dtype());
+    }
+    ranks_->add(term, sum_->data(), first, in_reverse_);
+  }
+
+  Tensor total() {
+    Tensor all = Tensor::empty(shape_, dtype_);
+    ranks_->share(sum_->data(), all.numel(), dtype_);
+    convert(sum_->data(), dtype_, Access::bytes(all), dtype_, all.numel());
+    sum_.reset();
+    return all;
+  }
+
+ private:
+  std::shared_ptr<const SliceRanks> ranks_;
+  bool in_reverse_;
+  Shape shape_;
+  DType dtype_ = DType::float32;
+  std::optional<Scratch<std::byte>> sum_;
+};
+
+}  // namespace detail
+
+/// How many slices a layer has, and which ranks compute them. `tensor_parallel(comm)` makes one for
+/// several ranks, all of which must then make the same calls with the same inputs.
+class TensorParallel {
+ public:
+  using Slice = std::function<Tensor(std::size_t slice, const std::vector<Tensor>& inputs)>;
+
+  /// This rank computes them all.
+  explicit TensorParallel(std::size_t slices = 1, std::shared_ptr<const detail::SliceRanks> ranks =
+                                                      std::make_shared<detail::SliceRanks>())
+      : slices_(slices), ranks_(std::move(ranks)) {
+    if (slices == 0 || slices % ranks_->size != 0) {
+      detail::fail("the number of slices (", slices, ") must be a positive multiple of the number ",
+                   "of tensor-parallel ranks (", ranks_->size, ")");
+    }
+  }
+
+  std::size_t slices() const { return slices_; }
+
+  /// The sum of `slice(k, inputs)` over all the slices. It may use its own slices of layers, and
+  /// whatever else needs a gradient must be among `inputs`.
+  Tensor sum(const std::vector<Tensor>& inputs, const Slice& slice) const {
+    if (slices_ == 1) {
+      return slice(0, inputs);
+    }
+    std::vector<std::shared_ptr<detail::SliceSum>> input_gradients(inputs.size());
+    for (auto& gradient : input_gradients) {
+      gradient = std::make_shared<detail::SliceSum>(ranks_, true);
+    }
+    const std::uint64_t site = detail::context().random.site++;
+    detail::SliceSum output(ranks_, false);
+    std::vector<Tensor> terms;
+    for (std::size_t index = ranks_->rank; index < slices_; index += ranks_->size) {
+      std::vector<Tensor> copies(inputs.size());
+      for (std::size_t input = 0; input < inputs.size(); ++input) {
+        copies[input] = copy_for_slice(inputs[input], input_gradients[input], terms.empty());
+      }
+      // A slice's dropout must not depend on which other slices this rank has computed.
+      const detail::Override own_sites(detail::context().random.site,
+                                       detail::scramble(detail::scramble(site + 1) + index));
+      output.add(terms.emplace_back(slice(index, copies)));
+    }
+    return record(output.total(), terms,
+                  [count = terms.size()](const Tensor& gradient, Gradients& to) {
+                    for (std::size_t term = 0; term < count; ++term) {
+                      to.add(term, gradient);
+                    }
+                  });
+  }
+
+  /// The slices' results side by side, `width` wide in all and cut as by `chunk_bounds`.
+  Tensor join(std::size_t width, const std::vector<Tensor>& inputs, const Slice& slice) const {
+    return sum(inputs, [&](std::size_t index, const std::vector<Tensor>& copies) {
+      const Tensor part = slice(index, copies);
+      const Range place = detail::chunk_at(width, slices_, index);
+      const auto zeros = [&](std::size_t count) {
+        return Tensor::zeros(detail::with_last(part.shape(), count), part.dtype());
+      };
+      return concat({zeros(place.begin), part, zeros(width - place.end)}, -1);
+    });
+  }
+
+ private:
+  /// `x` again, but its gradient goes into the sum of all the slices' gradients. The copy that
+  /// forward made `first` is the last that backward reaches, and hands that sum on to `x`.
+  static Tensor copy_for_slice(const Tensor& x, const std::shared_ptr<detail::SliceSum>& sum,
+                               bool first) {
+    if (!x.defined()) {
+      return x;
+    }
+    return record(x, {x}, [sum, first](const Tensor& gradient, Gradients& to) {
+      sum->add(gradient);
+      if (first) {
+        to.add(0, sum->total());
+      }
+    });
+  }
+
+  std::size_t slices_;
+  std::shared_ptr<const detail::SliceRanks> ranks_;
+};
+
+}  // namespace lockstep
