@@ -9,8 +9,10 @@ string(REPLACE "," "$<COMMA>" LOCKSTEP_SANITIZE "${LOCKSTEP_SANITIZE}")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The arithmetic is in lockstep::compiled, which is always optimised. More than -O1 for the rest
+# would lengthen the first build, and not shorten a step.
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
-  add_compile_options(-O2)
+  add_compile_options(-O1)
   add_compile_definitions(NDEBUG)
 endif()
 

@@ -72,7 +72,8 @@ install_packages() {
   return 1
 }
 
-# Configures again only when the packages at hand have changed, as when MPI has been installed.
+# Configures again only when the packages at hand have changed, as when MPI has been installed,
+# or when CMake's cache lacks $cache_entry.
 configure() {
   local package found=$root tests=OFF options=() stamp=$build/packages.txt
   for package in "${program_packages[@]}" "${optional_packages[@]}" catch2 libopenblas-dev; do
@@ -80,7 +81,10 @@ configure() {
       found+=" $package"
     fi
   done
-  [[ -e $build/CMakeCache.txt && -e $stamp && $(<"$stamp") == "$found" ]] && return 0
+  if [[ -e $build/CMakeCache.txt && -e $stamp && $(<"$stamp") == "$found" ]] &&
+    grep -q "^${cache_entry:-}" "$build/CMakeCache.txt"; then
+    return 0
+  fi
 
   if [[ -e $build/CMakeCache.txt ]] &&
     ! [[ $(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$build/CMakeCache.txt") -ef $root ]]; then
@@ -92,7 +96,7 @@ configure() {
   fi
   say "configuring $build"
   cmake -S "$root" -B "$build" "${options[@]}" --log-level=WARNING -U 'MPI*' \
-    -DLOCKSTEP_BUILD_EXAMPLES=ON "-DLOCKSTEP_BUILD_TESTS=$tests"
+    -DLOCKSTEP_BUILD_EXAMPLES=ON "-DLOCKSTEP_BUILD_TESTS=$tests" ${cache_entry:+"-D$cache_entry"}
   echo "$found" >"$stamp"
 }
 

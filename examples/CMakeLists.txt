@@ -2,8 +2,8 @@
 function(lockstep_example name)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE lockstep_flags ${ARGN})
-  if(name MATCHES "^[0-9]")
-    target_compile_options(${name} PRIVATE -O0) # A tutorial's model is tiny; compiling takes the time.
+  if(NOT CMAKE_BUILD_TYPE)
+    target_compile_options(${name} PRIVATE -O0) # The kernels are optimised, and compiling takes the time.
   endif()
 endfunction()
 

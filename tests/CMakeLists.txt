@@ -2,12 +2,13 @@ find_package(Catch2 REQUIRED)
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR})
 include(Catch)
 
+add_compile_options(-O0) # The tests' models are tiny, so compiling is what takes time.
+
 add_library(lockstep_test_main STATIC support/main.cpp)
 target_include_directories(lockstep_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(lockstep_test_main PUBLIC
   LOCKSTEP_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(lockstep_test_main PUBLIC Catch2::Catch2 lockstep_flags)
-target_compile_options(lockstep_test_main PRIVATE -O0)
 
 function(_lockstep_test_program name sources)
   add_executable(test_${name} ${sources})
@@ -43,19 +44,22 @@ set(lockstep_check_syntax
 
 # The folders that mirror the library's can share a unit too, so no two may use the same name.
 option(LOCKSTEP_ONE_SUITE "Build the library's suites as one program, which is less work in all" OFF)
+set(LOCKSTEP_SUITES ".*" CACHE STRING "A regular expression for the folders of tests to build")
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+list(FILTER suites INCLUDE REGEX "/(${LOCKSTEP_SUITES})/CMakeLists.txt$")
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
   cmake_path(GET folder FILENAME name)
-  if(LOCKSTEP_ONE_SUITE AND IS_DIRECTORY ${PROJECT_SOURCE_DIR}/include/lockstep/${name})
+  if(LOCKSTEP_ONE_SUITE AND TARGET lockstep::records
+      AND IS_DIRECTORY ${PROJECT_SOURCE_DIR}/include/lockstep/${name})
     file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
     list(APPEND joined_sources ${sources})
   else()
     add_subdirectory(${folder})
   endif()
 endforeach()
-if(LOCKSTEP_ONE_SUITE)
+if(joined_sources)
   _lockstep_test_program(library "${joined_sources}" lockstep::io
-    $<TARGET_NAME_IF_EXISTS:lockstep::unicode> $<TARGET_NAME_IF_EXISTS:lockstep::records>)
+    lockstep::records $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
 endif()

@@ -2,5 +2,4 @@
 if(TARGET lockstep::io)
   lockstep_suite(networks lockstep::io)
   target_include_directories(test_networks PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-  target_compile_options(test_networks PRIVATE -O0) # Its models are tiny; compiling takes the time.
 endif()

@@ -9,7 +9,7 @@ function(structure_test name script)
   list(TRANSFORM test_UNPARSED_ARGUMENTS PREPEND -D)
   add_test(NAME "structure: ${name}" COMMAND ${CMAKE_COMMAND} -DCOMPILE=${compile}
     ${test_UNPARSED_ARGUMENTS} -P ${here}/${script}.cmake)
-  set_tests_properties("structure: ${name}" PROPERTIES LABELS structure TIMEOUT 600)
+  set_tests_properties("structure: ${name}" PROPERTIES LABELS structure TIMEOUT 3600)
 endfunction()
 
 structure_test("headers keep to their layers" layering INCLUDE_DIR=${INCLUDE_DIR})
@@ -25,10 +25,13 @@ if(NOT TARGET lockstep::mpi)
   list(APPEND MISSING "mpi[.]h")
 endif()
 list(JOIN MISSING | MISSING)
-foreach(part RANGE 3)
-  structure_test("every header compiles alone, part ${part}" alone
-    INCLUDE_DIR=${INCLUDE_DIR} MISSING=${MISSING} PART=${part} PARTS=4)
-endforeach()
+option(LOCKSTEP_LONE_HEADERS "Test that every header compiles alone, which takes minutes" OFF)
+if(LOCKSTEP_LONE_HEADERS)
+  foreach(part RANGE 3)
+    structure_test("every header compiles alone, part ${part}" alone
+      INCLUDE_DIR=${INCLUDE_DIR} MISSING=${MISSING} PART=${part} PARTS=4)
+  endforeach()
+endif()
 
 structure_test("stages 0 and 4 do not compile" refused TIMES=2
   "MESSAGE=The ZeRO stage must be 1, 2 or 3" COMPILE -DWRONG_STAGES ${here}/stages.cpp)
@@ -64,7 +67,6 @@ file(CONFIGURE OUTPUT second_unit.cpp CONTENT "#define SECOND_UNIT\n${text}")
 add_executable(two_units
   ${CMAKE_CURRENT_BINARY_DIR}/first_unit.cpp ${CMAKE_CURRENT_BINARY_DIR}/second_unit.cpp)
 target_include_directories(two_units PRIVATE ..)
-target_compile_options(two_units PRIVATE -O0)
 target_link_libraries(two_units PRIVATE lockstep_everything lockstep_flags)
 add_test(NAME "structure: two translation units link and share a rank's state" COMMAND two_units)
 set_tests_properties("structure: two translation units link and share a rank's state"

@@ -11,7 +11,6 @@ target_compile_definitions(test_trainer PRIVATE
   LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep_program>" LOCKSTEP_MPIRUN="${mpirun}"
   LOCKSTEP_TUTORIAL="$<TARGET_FILE:09_fine_tune>"
   $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOCKSTEP_SANITIZED>)
-target_compile_options(test_trainer PRIVATE -O0)
 
 # A sanitizer's own memory would swamp what the plan predicts.
 set(check_plan ${CMAKE_CURRENT_SOURCE_DIR}/check_plan $<TARGET_FILE:lockstep_program>)
