@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "data/samples.hpp"
+#include "lockstep/core/random.hpp"
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"
 
@@ -185,6 +186,30 @@ TEST_CASE("a long file gives the ids of its text encoded whole") {
   const std::string text = repeated("ab  11's é<|endoftext|> \n"s, 3000) + std::string(70'001, 'a');
   const lockstep::Tokens tokens = read_tokens({folder.write("a", text)}, {.tokenizer = &tokenizer});
   CHECK((tokens.to_vector() == tokenizer.encode(text)));
+}
+
+TEST_CASE("threads give the tokens that one does, for a long text and for many short ones") {
+  const TempFolder folder;
+  const std::string prefixed = R"({"type":"ByteLevel","add_prefix_space":true})";
+  const lockstep::Tokenizer tokenizer(
+      folder
+          .write("model/tokenizer.json",
+                 TokenizerJson{GENERATE_COPY(std::string(byte_level), prefixed)}.text())
+          .parent_path());
+  const std::vector<std::string> parts{"a", "b", "c", " ", "  ", "1", "'s", "é", "abc"};
+  std::string text;
+  std::string lines;
+  for (std::size_t index = 0; index < 25'000; ++index) {
+    text += parts[lockstep::Random(1).below(parts.size(), index)];
+    lines += index % 100 == 0 ? R"({"text": ")" + text.substr(text.rfind(' ') + 1) + "\"}\n" : "";
+  }
+  folder.write("data/long.txt", text + std::string(9000, ' ') + text);
+  folder.write("data/short.jsonl", lines);
+  const auto tokens_with = [&](std::size_t threads) {
+    const lockstep::detail::Override chosen(lockstep::detail::context().threads, threads);
+    return read_tokens({folder / "data"}, {.tokenizer = &tokenizer}).to_vector();
+  };
+  CHECK((tokens_with(3) == tokens_with(1)));
 }
 
 TEST_CASE("token files are joined, and a token past the vocabulary is traced to its file") {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/pool.hpp"
 #include "lockstep/data/corpus_files.hpp"
 #include "lockstep/data/json_lines.hpp"
 #include "lockstep/data/text_reader.hpp"
@@ -61,7 +63,13 @@ class CorpusReader {
   CorpusReader(const CorpusOptions& options, Sink sink)
       : sink_(std::move(sink)), options_(options) {
     if (options.tokenizer != nullptr) {
-      encoder_.emplace(*options.tokenizer->model_);
+      // Each thread has a cache of words, of up to a few megabytes.
+      const std::size_t affordable = options.memory == 0 ? num_threads() : options.memory >> 26U;
+      threads_ = std::clamp<std::size_t>(affordable, 1, num_threads());
+      encoders_.reserve(threads_);
+      for (std::size_t thread = 0; thread < threads_; ++thread) {
+        encoders_.emplace_back(*options.tokenizer->model_, thread == 0 ? threads_ : 1);
+      }
       separator_ = options.tokenizer->end_of_text();
       first_token_ = options.first_token ? options.tokenizer->first_token() : std::nullopt;
     }
@@ -84,17 +92,34 @@ class CorpusReader {
   // The parts of `read`, for readers of other formats. `text` is what `reader` has given so far.
 
   void start_file(const CorpusFile& file) {
+    encode_waiting();
     source_ = file.path.string();
     position_ = 0;
   }
 
-  void require_tokens(const CorpusFile& file) const {
+  /// Ends the file.
+  void require_tokens(const CorpusFile& file) {
+    encode_waiting();
     if (file.named && position_ == 0) {
       fail(source_, " is empty: it has 0 tokens");
     }
   }
 
-  void add_document(std::string_view text) { encode(text, false); }
+  /// Short documents wait until there are enough to share among the threads, or `next_start` or
+  /// `require_tokens` is called. If there are `starts`, the document's is then added to them.
+  void add_document(std::string_view text, std::deque<std::size_t>* starts = nullptr) {
+    if (text.size() >= batch_bytes()) {
+      encode_waiting();
+      note_start(starts);
+      encode(text, false);
+      return;
+    }
+    waiting_.push_back({std::string(text), starts});
+    waiting_bytes_ += text.size() + sizeof(Waiting);
+    if (waiting_bytes_ >= batch_bytes()) {
+      encode_waiting();
+    }
+  }
 
   void read_lines(TextReader& reader, std::string text) {
     for_each_line(reader, std::move(text), record_limit(options_),
@@ -110,7 +135,7 @@ class CorpusReader {
                                           WordEncoder::max_word_bytes);
     // Text with no place to cut is tried again only once it has doubled, to keep the time linear.
     for (std::size_t enough = 0; reader.append_to(text);) {
-      if (text.size() >= enough) {
+      if (text.size() >= std::max(enough, std::min(batch_bytes(), longest))) {
         text.erase(0, encode(text, true));
         enough = 2 * text.size();
       }
@@ -123,42 +148,88 @@ class CorpusReader {
   }
 
   /// The tokens so far, from all files, with the separator that the next document will get.
-  std::size_t next_start() const { return total_ + (separator_ && total_ > 0 ? 1 : 0); }
+  std::size_t next_start() {
+    encode_waiting();
+    return separated_total();
+  }
 
  private:
+  struct Waiting {
+    std::string text;
+    std::deque<std::size_t>* starts = nullptr;
+    std::vector<std::int32_t> ids{};
+  };
+
+  std::size_t separated_total() const { return total_ + (separator_ && total_ > 0 ? 1 : 0); }
+
+  void note_start(std::deque<std::size_t>* starts) const {
+    if (starts != nullptr) {
+      starts->push_back(separated_total());
+    }
+  }
+
+  std::size_t batch_bytes() const {
+    return threads_ == 1 ? 0 : threads_ * 16 * TextEncoder::piece_bytes;
+  }
+
+  std::size_t encode_with(std::size_t thread, std::string_view text, bool more,
+                          std::vector<std::int32_t>& ids) {
+    try {
+      return encoders_[thread].encode(text, more, ids);
+    } catch (const Error& error) {
+      fail(source_, ": ", error.what());
+    }
+  }
+
+  void encode_waiting() {
+    std::vector<Waiting> documents = std::exchange(waiting_, {});
+    waiting_bytes_ = 0;
+    parallel_for(TextEncoder::work(documents.size(), threads_), [&](Task task) {
+      encode_with(task.thread, documents[task.index].text, false, documents[task.index].ids);
+    });
+    for (Waiting& document : documents) {
+      note_start(document.starts);
+      hand_on(document.ids, false);
+    }
+  }
+
   /// Encodes the next part of a document, and returns the bytes that it used.
   std::size_t encode(std::string_view text, bool more) {
+    encode_waiting();
     ids_.clear();
     std::size_t used = text.size();
-    if (encoder_) {
-      try {
-        used = encoder_->encode(text, more, ids_);
-      } catch (const Error& error) {
-        fail(source_, ": ", error.what());
-      }
+    if (!encoders_.empty()) {
+      used = encode_with(0, text, more, ids_);
     } else {
       const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
       ids_.assign(bytes, bytes + text.size());
     }
-    if (!ids_.empty()) {
+    hand_on(ids_, more);
+    return used;
+  }
+
+  void hand_on(std::vector<std::int32_t>& ids, bool more) {
+    if (!ids.empty()) {
       if (first_token_ && !in_document_) {
-        ids_.insert(ids_.begin(), *first_token_);
+        ids.insert(ids.begin(), *first_token_);
       }
       if (separator_ && total_ > 0 && !in_document_) {
-        ids_.insert(ids_.begin(), *separator_);
+        ids.insert(ids.begin(), *separator_);
       }
-      check_vocabulary(ids_, id_limit(options_), source_, position_);
-      sink_(ids_);
-      position_ += ids_.size();
-      total_ += ids_.size();
+      check_vocabulary(ids, id_limit(options_), source_, position_);
+      sink_(ids);
+      position_ += ids.size();
+      total_ += ids.size();
     }
-    in_document_ = more && (in_document_ || !ids_.empty());
-    return used;
+    in_document_ = more && (in_document_ || !ids.empty());
   }
 
   Sink sink_;
   CorpusOptions options_;
-  std::optional<TextEncoder> encoder_;
+  std::size_t threads_ = 1;
+  std::vector<TextEncoder> encoders_;  // One for each thread. The first also takes long documents.
+  std::vector<Waiting> waiting_;
+  std::size_t waiting_bytes_ = 0;
   std::optional<std::int32_t> separator_;
   std::optional<std::int32_t> first_token_;
   std::vector<std::int32_t> ids_;

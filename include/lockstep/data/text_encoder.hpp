@@ -3,21 +3,32 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/pool.hpp"
 #include "lockstep/data/bpe.hpp"
 #include "lockstep/data/tokenizer_model.hpp"
 
 namespace lockstep::detail {
 
 /// Text to ids: find the added tokens, normalize what lies between them, find the added tokens of
-/// normalized text, cut the rest into words, and merge each word. It is for one thread.
+/// normalized text, cut the rest into words, and merge each word. One thread calls it, and it
+/// shares long text among up to `most_threads` of that thread's pool.
 class TextEncoder {
  public:
-  explicit TextEncoder(const TokenizerModel& model) : model_(&model), words_(model.bpe) {}
+  explicit TextEncoder(const TokenizerModel& model, std::size_t most_threads = 1)
+      : model_(&model), threads_(most_threads) {}
+
+  /// Tasks of about `piece_bytes` each, with the cost that gets them `most_threads` threads.
+  static Work work(std::size_t tasks, std::size_t most_threads) {
+    return {.name = "tokenize", .tasks = tasks, .cost = most_threads * work_grain};
+  }
+  static constexpr std::size_t piece_bytes = 8192;
 
   /// Appends the ids of `text`, which is valid UTF-8, and returns how many bytes that used. If
   /// `more` text will follow, it leaves the end, whose ids may depend on what comes. Otherwise the
@@ -36,6 +47,21 @@ class TextEncoder {
   }
 
  private:
+  /// What each thread that encodes words keeps, its cache of words included.
+  struct Merger {
+    explicit Merger(const BpeModel& model) : words(model) {}
+
+    WordEncoder words;
+    Pattern::Scratch scratch;
+  };
+
+  Merger& merger(std::size_t thread) {
+    if (!threads_[thread]) {
+      threads_[thread] = std::make_unique<Merger>(model_->bpe);
+    }
+    return *threads_[thread];
+  }
+
   void add_token(std::int32_t id, std::vector<std::int32_t>& ids) {
     ids.push_back(id);
     place_ = PiecePlace::after_token;
@@ -75,19 +101,53 @@ class TextEncoder {
   }
 
   void encode_words(std::string_view text, std::vector<std::int32_t>& ids) {
-    const auto encode_word = [&](std::string_view word) { words_.encode(word, ids); };
-    if (model_->metaspace) {
-      model_->metaspace->split(text, place_, encode_word);
-    } else if (model_->pre_tokenizer) {
-      model_->pre_tokenizer->split(text, scratch_, encode_word);
+    const PiecePlace place = std::exchange(place_, text.empty() ? place_ : PiecePlace::continued);
+    if (threads_.size() == 1 || text.size() < 2 * piece_bytes) {
+      encode_piece(text, place, merger(0), ids);
+      return;
     }
-    place_ = text.empty() ? place_ : PiecePlace::continued;
+    // A stretch with no place to cut joins the next.
+    std::vector<std::size_t> cuts{0};
+    for (std::size_t from = piece_bytes; from + 512 < text.size(); from += piece_bytes) {
+      const std::size_t begin = character_start(text, from);
+      if (const std::size_t cut =
+              safe_cut(text.substr(begin, character_start(text, from + 256) - begin))) {
+        cuts.push_back(begin + cut);
+      }
+    }
+    cuts.push_back(text.size());
+    std::vector<std::vector<std::int32_t>> pieces(cuts.size() - 1);
+    parallel_for(work(pieces.size(), threads_.size()), [&](Task task) {
+      encode_piece(text.substr(cuts[task.index], cuts[task.index + 1] - cuts[task.index]),
+                   task.index == 0 ? place : PiecePlace::continued, merger(task.thread),
+                   pieces[task.index]);
+    });
+    for (const std::vector<std::int32_t>& piece : pieces) {
+      ids.insert(ids.end(), piece.begin(), piece.end());
+    }
+  }
+
+  void encode_piece(std::string_view text, PiecePlace place, Merger& mine,
+                    std::vector<std::int32_t>& ids) const {
+    const auto encode_word = [&](std::string_view word) { mine.words.encode(word, ids); };
+    if (model_->metaspace) {
+      model_->metaspace->split(text, place, encode_word);
+    } else if (model_->pre_tokenizer) {
+      model_->pre_tokenizer->split(text, mine.scratch, encode_word);
+    }
+  }
+
+  static std::size_t character_start(std::string_view text, std::size_t index) {
+    while (continues_character(text[index])) {
+      --index;
+    }
+    return index;
   }
 
   /// A place near the end of `text` where it can be cut without changing its ids; or 0.
   std::size_t safe_cut(std::string_view text) {
     if (model_->pre_tokenizer) {
-      return model_->pre_tokenizer->safe_cut(text, scratch_);
+      return model_->pre_tokenizer->safe_cut(text, merger(0).scratch);
     }
     std::string_view right;
     for (std::size_t cut = text.size(); cut > 0 && model_->bpe.alphabet;) {
@@ -103,8 +163,7 @@ class TextEncoder {
   }
 
   const TokenizerModel* model_;
-  WordEncoder words_;
-  Pattern::Scratch scratch_;
+  std::vector<std::unique_ptr<Merger>> threads_;
   PiecePlace place_ = PiecePlace::document_start;
   std::string normalized_;    // Text that is normalized, and waits for the end of a word.
   std::size_t enough_ = 0;    // The size at which to look for that again.

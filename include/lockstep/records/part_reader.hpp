@@ -94,11 +94,13 @@ class PartReader {
     return [this, in_memory](CorpusReader& documents, const CorpusFile& file) {
       documents.start_file(file);
       RecordFile records(file, corpus_, shapes_, notes_);
+      bool has_documents = false;
       const auto use = [&](const RecordShape& shape, const RecordContents& contents,
                            std::size_t line) {
         ++counts_[static_cast<std::size_t>(&shape - shapes_.data())];
         if (shape.kind == RecordShape::Kind::document) {
-          add_document(documents, contents.document, in_memory);
+          documents.add_document(contents.document, in_memory ? &record_starts_ : nullptr);
+          has_documents = true;
         } else if (in_memory) {
           add_conversation(shape, contents.conversation, file, line);
         } else {
@@ -110,15 +112,10 @@ class PartReader {
         records.read_text(documents, options_.as_text);
         text_files_.push_back(&file);
       }
+      if (has_documents) {
+        record_end_ = documents.next_start();
+      }
     };
-  }
-
-  void add_document(CorpusReader& documents, const std::string& text, bool in_memory) {
-    if (in_memory) {
-      record_starts_.push_back(documents.next_start());
-    }
-    documents.add_document(text);
-    record_end_ = documents.next_start();
   }
 
   void add_conversation(const RecordShape& shape, const Conversation& conversation,
