@@ -115,7 +115,8 @@ class Planner {
     unit.unsharded += policy_.reshards() ? bytes : 0;
     std::vector<Trainable> trainable;
     if (!layout.frozen) {
-      unit.unreduced = bytes;
+      const bool reduces_once = options_.micro_batches == 1 || policy_.options.no_sync;
+      unit.unreduced = reduces_once && policy_.forms_in_place(world_) ? 0 : bytes;
       unit.offered = layout.size() * size_of(policy_.gradient_type());
       unit.staging = staging(ceil_div(unit.offered, world_));
       for (const auto& [parameter, range] : layout.segments) {

@@ -5,6 +5,8 @@
 //   unreduced  one micro-batch's whole gradient, from the layer's backward until it is reduced
 //   sum        this rank's chunk, added over the step's micro-batches in their order
 //   whole      stages 0 and 1 only: the mean, on every rank. At stage 0, `sum` is a part of it.
+//
+// A lone rank has nothing to send, so it forms a step's first gradient in `sum` itself.
 
 #include <algorithm>
 #include <array>
@@ -22,6 +24,7 @@
 #include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/kernels/exact_sum.hpp"
 #include "lockstep/kernels/fold.hpp"
+#include "lockstep/kernels/matrix.hpp"
 
 namespace lockstep::detail {
 
@@ -53,8 +56,7 @@ class FlatGradients {
     }
     for (const Segment& segment : layout.segments) {
       leaf_of(segment.parameter).place = [this, &segment] {
-        unreduced_->acquire();
-        return Access::over(unreduced_, segment.range.begin, segment.parameter.shape(),
+        return Access::over(destination(), segment.range.begin, segment.parameter.shape(),
                             policy_.compute);
       };
       leaf_of(segment.parameter).gradient = {};
@@ -90,7 +92,7 @@ class FlatGradients {
       if (type_ != policy_.compute) {  // The mean itself may be too small for 16 bits.
         factors = {factors[0] * factors[1] * factors[2]};
       }
-      each_window(own_part(index), true, true, [&](Range part, std::byte* sum) {
+      each_window(own_part(index), true, true, [&](Range part, std::byte* sum, Task /*task*/) {
         for (const double factor : factors) {
           scale_values(sum, type_, factor, sum, type_, part.size());
         }
@@ -102,14 +104,14 @@ class FlatGradients {
   /// Completes the micro-batch's gradient, for the reduce-scatter. A parameter that backward did
   /// not reach gets -0, the one number whose addition changes no bit.
   Group::Offered offer() {
-    std::byte* data = unreduced_->acquire();
+    std::byte* data = destination()->data();
     for (std::size_t index = 0; index < states_.size(); ++index) {
       const Segment& segment = layout_.segments[index];
       if (std::exchange(Access::node(segment.parameter)->pending, {}).defined()) {
         states_[index].used = true;
       } else {
         dispatch(policy_.compute, [&]<class T>(T) {
-          std::fill_n(reinterpret_cast<T*>(data) + segment.range.begin, segment.range.size(), -T{});
+          fill_values(reinterpret_cast<T*>(data) + segment.range.begin, segment.range.size(), -T{});
         });
       }
     }
@@ -119,15 +121,21 @@ class FlatGradients {
     return {data, layout_.chunks};
   }
 
-  void release_unreduced() { unreduced_->release(); }
+  void release_unreduced() {
+    unreduced_->release();
+    destination_ = nullptr;
+  }
 
   /// Adds the ranks' `copies` of `window` to the sum, one after the other: the same left fold as
-  /// one thread's loop over the micro-batches. If `squares` is given, it also adds those of the
-  /// mean to it, while the result is in the cache.
-  void fold(Range window, std::span<const void* const> copies, ExactSum* squares) {
+  /// one thread's loop over the micro-batches. While the result is in the cache, the `last` round
+  /// of stage 0 turns it into the mean, and the mean's squares are added to `squares` if it is
+  /// given.
+  void fold(Range window, std::span<const void* const> copies, bool last, ExactSum* squares) {
+    const bool averages = last && averages_in_place();
+    ThreadSquares parts(squares != nullptr ? num_threads() : 0);
     for (std::size_t index = 0; index < states_.size(); ++index) {
       const bool holds_sum = states_[index].holds_sum;
-      const auto fold_part = [&](Range part, std::byte* sum) {
+      const auto fold_part = [&](Range part, std::byte* sum, Task task) {
         const void* so_far = holds_sum ? sum : nullptr;
         for (const void* copy : copies) {
           const void* next =
@@ -138,16 +146,23 @@ class FlatGradients {
           so_far = so_far != nullptr ? sum : next;
         }
         convert(so_far, type_, sum, type_, part.size());  // Copies, if there was only one term.
+        if (averages && to_mean() != 1) {
+          scale_values(sum, type_, to_mean(), sum, type_, part.size());
+        }
         if (squares != nullptr) {
-          add_squares(sum, part.size(), 1, *squares);
+          add_squares(sum, part.size(), averages ? 1 : to_mean(), 1, task, parts);
         }
       };
       each_window(overlap(window, layout_.segments[index].range), holds_sum, true, fold_part);
     }
+    for (const ExactDigits& part : parts) {
+      squares->add(part);
+    }
   }
 
   /// Follows the `fold` of a round's last window.
-  void mark_folded() {
+  void mark_folded(bool last) {
+    sum_is_mean_ = last && averages_in_place();
     for (State& state : states_) {
       state.holds_sum = true;
     }
@@ -156,7 +171,7 @@ class FlatGradients {
   /// Stages 0 and 1: puts this rank's chunk of the mean in `whole`, ready for an all-gather.
   Group::Gathered averaged_chunks() {
     std::byte* mine = whole_.at(chunk_.begin).memory;
-    if (whole_is_mean()) {
+    if (whole_is_mean() && !sum_is_mean_) {
       scale_values(sum_at(chunk_.begin).memory, type_, to_mean(), mine, type_, chunk_.size());
       sum_is_mean_ = !chunk_sum_;
     }
@@ -177,9 +192,13 @@ class FlatGradients {
 
   /// Adds the squares of this rank's part of one parameter's mean gradient, times `clip`.
   void measure(std::size_t index, double clip, ExactSum& squares) const {
-    each_window(own_part(index), true, false, [&](Range part, const std::byte* sum) {
-      add_squares(sum, part.size(), clip, squares);
+    ThreadSquares parts(num_threads());
+    each_window(own_part(index), true, false, [&](Range part, std::byte* sum, Task task) {
+      add_squares(sum, part.size(), to_mean(), clip, task, parts);
     });
+    for (const ExactDigits& part : parts) {
+      squares.add(part);
+    }
   }
 
   /// Adds one parameter's gradient to the `piece` of it that this rank steps.
@@ -203,6 +222,22 @@ class FlatGradients {
   }
 
  private:
+  using ThreadSquares = std::vector<ExactDigits>;
+
+  /// Where backward forms the gradient that is to be reduced next.
+  const std::shared_ptr<Storage>& destination() {
+    if (!destination_) {
+      const bool first =
+          std::none_of(states_.begin(), states_.end(), std::mem_fn(&State::holds_sum));
+      const bool in_place = first && policy_.forms_in_place(layout_.chunks.size());
+      destination_ = in_place ? (chunk_sum_ ? chunk_sum_ : whole_).storage() : unreduced_;
+      destination_->acquire();
+    }
+    return destination_;
+  }
+
+  bool averages_in_place() const { return !chunk_sum_ && whole_is_mean(); }
+
   double to_mean() const { return sum_is_mean_ ? 1 : scale_.to_mean(); }
 
   /// At stage 0 the optimizer reads `whole`, so 16-bit gradients stay scaled there.
@@ -214,26 +249,31 @@ class FlatGradients {
     return chunk_sum_ ? chunk_sum_.at(index - chunk_.begin) : whole_.at(index);
   }
 
-  /// Visits the elements `range` of the sum, whether it is in memory or on disk.
+  /// Visits the elements `range` of the sum on the rank's threads, whether it is in memory or on
+  /// disk.
   void each_window(Range range, bool reads, bool writes,
-                   const std::function<void(Range, std::byte*)>& visit) const {
+                   FunctionRef<Range, std::byte*, Task> visit) const {
     if (!range.empty()) {
       WindowedPass(range, {{.start = sum_at(range.begin), .reads = reads, .writes = writes}})
-          .run([&](Range part, std::span<std::byte* const> entries) { visit(part, entries[0]); });
+          .run_in_parallel("fold", 3, 0,
+                           [&](Range part, std::span<std::byte* const> entries, Task task) {
+                             visit(part, entries[0], task);
+                           });
     }
   }
 
-  void add_squares(const std::byte* sum, std::size_t count, double clip, ExactSum& squares) const {
+  /// Of a window of the sum, times `factor` and then `clip`.
+  void add_squares(const std::byte* sum, std::size_t count, double factor, double clip, Task task,
+                   ThreadSquares& squares) const {
     dispatch(policy_.compute, [&]<class T>(T) {
-      for_each_window({0, count}, 1024, [&](Range part) {
-        std::array<T, 1024> mean;
-        scale_values(sum + part.begin * size_of(type_), type_, to_mean(), mean.data(), dtype_of<T>,
-                     part.size());
-        if (clip != 1) {
-          scale_values(mean.data(), dtype_of<T>, clip, mean.data(), dtype_of<T>, part.size());
-        }
-        squares.add_squares(mean.data(), part.size());
-      });
+      if (type_ == dtype_of<T> && clip == 1) {
+        kernels<T>().add_squares(reinterpret_cast<const T*>(sum), count, static_cast<T>(factor),
+                                 squares[task.thread]);
+        return;
+      }
+      std::array<T, memory_window> mean;
+      scale_values(sum, type_, factor, mean.data(), dtype_of<T>, count);
+      kernels<T>().add_squares(mean.data(), count, static_cast<T>(clip), squares[task.thread]);
     });
   }
 
@@ -243,6 +283,7 @@ class FlatGradients {
   DType type_;
   Range chunk_;
   std::shared_ptr<Storage> unreduced_;
+  std::shared_ptr<Storage> destination_;  // Null between a reduction and the next backward.
   Buffer chunk_sum_;
   Buffer whole_;
   bool sum_is_mean_ = false;  // Stage 0 turns the sum into the mean where it lies.

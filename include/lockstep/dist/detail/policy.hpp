@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 
 #include "lockstep/core/dtype.hpp"
@@ -34,11 +35,14 @@ struct Policy {
   /// Whether a layer has to be gathered or widened before it can run, and so is resharded after.
   bool reshards() const { return shards_parameters() || mixed(); }
 
-  bool puts_layers_away() const { return reshards(); }
-
   /// Whether the optimizer steps a copy of its own. At stage 3 the shard is that copy.
   bool keeps_master(bool frozen) const {
     return mixed() || (!frozen && shards_optimizer() && !shards_parameters());
+  }
+
+  /// Whether a step's first gradient can be formed where the sum is kept.
+  bool forms_in_place(std::size_t world) const {
+    return world == 1 && gradient_type() == compute && !(offloads() && shards_parameters());
   }
 
   bool overlaps(bool remote) const {

@@ -117,12 +117,13 @@ class Reducer {
     travelling_ = &bucket;
     arrival_ = channel_.start([this, &bucket, parts](Group& group, Where where) {
       const auto fold = [&](std::size_t part, Range window, std::span<const void* const> copies) {
-        bucket.flats[part]->fold(window, copies, own_squares_ ? &*own_squares_ : nullptr);
+        bucket.flats[part]->fold(window, copies, round_.last,
+                                 own_squares_ ? &*own_squares_ : nullptr);
       };
       group.exchange(parts, policy_.gradient_type(), round_.senders, policy_.options.bucket_bytes,
                      fold, "the gradients of " + bucket.name, where);
       for (FlatGradients* flat : bucket.flats) {
-        flat->mark_folded();
+        flat->mark_folded(round_.last);
       }
       if (round_.last) {
         all_gather_mean(bucket, group, where);
