@@ -24,7 +24,7 @@ TEST_CASE("an exact sum keeps what floating point would round away") {
 TEMPLATE_TEST_CASE("no cut changes an exact sum of squares", "", float, double) {
   std::mt19937 draw(3);
   std::normal_distribution<TestType> normal;
-  for (const int spread : {0, 10, 50, sizeof(TestType) == 4 ? 60 : 530}) {
+  for (const int spread : {0, 10, 14, 50, sizeof(TestType) == 4 ? 60 : 530}) {
     std::vector<TestType> values(5000);
     ExactSum singly;
     for (TestType& value : values) {

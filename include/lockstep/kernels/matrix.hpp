@@ -16,12 +16,16 @@ void fill_values(T* values, std::size_t count, T value) {
                   [&](Range part) { kernels<T>().fill(values + part.begin, part.size(), value); });
 }
 
-/// `parallel_ranges` for work that is split by column, in runs of whole cache lines.
+/// For work on each column of a matrix by itself. Short runs of a row are slow to read, so each
+/// thread gets one run, of whole cache lines.
 inline void parallel_columns(std::string_view name, std::size_t rows, std::size_t columns,
                              FunctionRef<Range> body) {
-  constexpr std::size_t run = 64;
-  parallel_ranges(name, ceil_div(columns, run), rows * run, [&](Range runs) {
-    body({runs.begin * run, std::min(runs.end * run, columns)});
+  constexpr std::size_t unit = 16;
+  const std::size_t units = ceil_div(columns, unit);
+  const std::size_t tasks = std::min(units, threads_for(rows * columns));
+  parallel_for({.name = name, .tasks = tasks, .cost = rows * columns}, [&](Task task) {
+    const Range mine = chunk_at(units, tasks, task.index);
+    body({mine.begin * unit, std::min(mine.end * unit, columns)});
   });
 }
 

@@ -4,6 +4,7 @@
 // registers while a strip of the left factor (six rows) meets a panel of the right one (a few
 // vectors of columns, packed row after row). `simd/tile.inc` has the loop.
 
+#include <algorithm>
 #include <cstddef>
 
 #include "lockstep/kernels/args/matrix.hpp"
@@ -15,8 +16,8 @@ inline constexpr std::size_t tile_rows = 6;
 /// Every instruction set's panel width divides this, so working space is the same on all of them.
 inline constexpr std::size_t widest_panel = 64;
 
-/// Walks over a block of memory that will soon be needed, asking for one cache line at each step.
-/// Asking in bursts would gain nothing: the requests queue up ahead of the tile's own loads.
+/// Walks over a block of memory that will soon be needed, asking for two cache lines at each step.
+/// Longer bursts would queue up ahead of the tile's own loads, and more steps would slow its loop.
 class Lookahead {
  public:
   Lookahead() = default;
@@ -33,7 +34,8 @@ class Lookahead {
       return;
     }
     __builtin_prefetch(row_ + offset_, 0, 2);
-    offset_ += 64;
+    __builtin_prefetch(row_ + std::min(offset_ + 64, row_bytes_ - 1), 0, 2);
+    offset_ += 128;
     if (offset_ >= row_bytes_ && --rows_ != 0) {
       offset_ = 0;
       row_ += stride_;
@@ -67,7 +69,7 @@ struct Strip {
   bool accumulate = false;
   const T* bias = nullptr;
   T scale = 1;
-  Lookahead* ahead = nullptr;  ///< If given, two that advance as the tiles are made.
+  Lookahead* ahead = nullptr;  ///< If given, it advances as the tiles are made.
 };
 
 }  // namespace lockstep::detail

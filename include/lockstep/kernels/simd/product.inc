@@ -85,7 +85,7 @@ void multiply_block(const Product<T>& product, Block block, Block next, T* panel
                     const T* strips) {
   const std::size_t depth = block.depth.size();
   const bool first = block.depth.begin == 0;
-  Lookahead ahead[2]{lookahead(product.b, next.depth, next.columns), {}};
+  Lookahead ahead = lookahead(product.b, next.depth, next.columns);
   Strip<T> strip{
       .columns = block.columns.size(),
       .depth = depth,
@@ -94,17 +94,11 @@ void multiply_block(const Product<T>& product, Block block, Block next, T* panel
       .accumulate = product.accumulate || !first,
       .bias = first && product.bias != nullptr ? product.bias + block.columns.begin : nullptr,
       .scale = product.scale,
-      .ahead = ahead};
+      .ahead = &ahead};
   for (std::size_t row = 0; row < product.m; row += tile_rows) {
     strip.rows = std::min(tile_rows, product.m - row);
-    const Range below{row + strip.rows, std::min(row + 2 * tile_rows, product.m)};
-    if (product.a.transposed) {
-      strip.a = packed_strip(strips, row, depth);
-      ahead[1] = lookahead<T>({strips, depth}, below, {0, depth});
-    } else {
-      strip.a = product.a.from(row, block.depth.begin);
-      ahead[1] = lookahead(product.a, below, block.depth);
-    }
+    strip.a = product.a.transposed ? packed_strip(strips, row, depth)
+                                   : product.a.from(row, block.depth.begin);
     strip.c = product.c.from(row, block.columns.begin);
     multiply_strip(strip);
   }

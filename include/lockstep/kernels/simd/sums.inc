@@ -40,15 +40,19 @@ void add_rows(std::size_t rows, std::size_t columns, Strided<const T> matrix, T*
   }
 }
 
+/// A power of two that is at least twice `bound`; or 0, since subnormal numbers are on one grid.
+inline double grid_above(double bound) {
+  const auto exponent = __builtin_bit_cast(std::uint64_t, bound) >> 52U;
+  return exponent == 0 ? 0 : __builtin_bit_cast(double, (exponent + 2) << 52U);
+}
+
 /// Adds most of each term to `sum`, leaves the rest in `rest`, and returns its total magnitude.
 /// The terms' magnitudes total about `bound`. Adding and subtracting a power of two above that
 /// rounds each term to a common grid, on which ordinary addition is exact in any order.
 template <class T>
 [[gnu::noinline]] double extract(const T* terms, double* rest, std::size_t count, double bound,
                                  ExactDigits& sum) {
-  const auto exponent = __builtin_bit_cast(std::uint64_t, bound) >> 52U;
-  // Subnormal numbers are on one grid already.
-  const double grid = exponent == 0 ? 0 : __builtin_bit_cast(double, (exponent + 2) << 52U);
+  const double grid = grid_above(bound);
   Vec<double> total = 0;
   Vec<double> left = 0;
   for (std::size_t index = 0; index < count; index += lanes<double>) {
@@ -62,6 +66,27 @@ template <class T>
   return fold_lanes<false>(left);
 }
 
+/// `extract` and then a plain sum of the rest, in one pass. That sum is exact if no term is under
+/// 2^-64 of `bound`, other than 0, for then its at most 1024 terms span fewer than 53 bits.
+inline void extract_once(const float* terms, std::size_t count, double bound, ExactDigits& sum) {
+  const double grid = grid_above(bound);
+  Vec<double> totals[2]{grid, grid};
+  Vec<double> rests[2]{0.0, 0.0};
+  for (std::size_t index = 0; index < count; index += lanes<float>) {
+    const auto wide =
+        __builtin_convertvector(load(terms + index).raw, VectorOf<double, lanes<float>>::Type);
+#pragma GCC unroll 2
+    for (std::size_t half = 0; half < 2; ++half) {
+      const Vec<double> term = load(reinterpret_cast<const double*>(&wide) + half * lanes<double>);
+      const Vec<double> total = totals[half] + term;
+      rests[half] = rests[half] + (term - (total - totals[half]));
+      totals[half] = total;
+    }
+  }
+  sum.add(fold_lanes<false>((totals[0] - grid) + (totals[1] - grid)));
+  sum.add(fold_lanes<false>(rests[0] + rests[1]));
+}
+
 /// Adds the square of each value times `factor`. Both products are rounded to `T`.
 template <class T>
 void add_squares(const T* values, std::size_t count, T factor, ExactDigits& sum) {
@@ -71,10 +96,14 @@ void add_squares(const T* values, std::size_t count, T factor, ExactDigits& sum)
   for (std::size_t begin = 0; begin < count; begin += block) {
     const std::size_t size = std::min(block, count - begin);
     Vec<T> bounds = 0;
+    Vec<T> least = infinity<T>;
     for (Place<T> at(size); at; ++at) {
       const Vec<T> value = at.read(values + begin) * factor;
-      store(squares + at.index, value * value);
-      bounds = bounds + value * value;
+      const Vec<T> square = value * value;
+      store(squares + at.index, square);
+      bounds = bounds + square;
+      // One less in the bits of 0 is a NaN, which `min` passes over.
+      least = min(least, from_bits<T>(square.bits() - 1));
     }
     double bound = fold_lanes<false>(bounds);
     if (!(bound < 0x1p1000)) {
@@ -83,7 +112,12 @@ void add_squares(const T* values, std::size_t count, T factor, ExactDigits& sum)
       }
       continue;
     }
-    // Two passes nearly always leave nothing.
+    if constexpr (std::is_same_v<T, float>) {
+      if (-max_lanes(-least) >= bound * 0x1p-64) {
+        extract_once(squares, size, bound, sum);
+        continue;
+      }
+    }
     for (bound = extract(squares, rest, size, bound, sum); bound != 0;) {
       bound = extract(rest, rest, size, bound, sum);
     }

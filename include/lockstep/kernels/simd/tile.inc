@@ -28,8 +28,7 @@ LOCKSTEP_DETAIL_INLINE void tile_step(const T* const (&a)[tile_rows], std::size_
 /// A strip of fewer than six rows repeats its last, to no effect.
 template <class T, std::size_t Vectors>
 [[gnu::noinline]] void multiply_tiles(const Strip<T>& strip, Range columns) {
-  // At this pace, 16 strips fetch as much as they read of b.
-  constexpr std::size_t steps_per_line = 1024 / (panel_width<T> * sizeof(T));
+  constexpr std::size_t stretch = 16;  // Steps between two requests for memory.
   const std::size_t depth_step = strip.a.column_step();
   const T* a[tile_rows];
 #pragma GCC unroll 6
@@ -41,21 +40,25 @@ template <class T, std::size_t Vectors>
     const T* const end = b + strip.depth * panel_width<T>;
     std::size_t offset = 0;
     Raw<T> sums[tile_rows][Vectors] = {};
-    if (Vectors > 1 && strip.ahead != nullptr) {
-      for (std::size_t left = strip.depth / steps_per_line, row = 0; left != 0; --left, ++row) {
-        if (row < strip.rows) {
+    if constexpr (Vectors > 1) {
+      for (std::size_t row = 0; strip.ahead != nullptr && row < strip.rows; ++row) {
 #pragma GCC unroll 4
-          for (std::size_t line = 0; line < Vectors * lanes<T>; line += 64 / sizeof(T)) {
-            __builtin_prefetch(strip.c.row(row) + column + line, 1);
-          }
+        for (std::size_t line = 0; line < Vectors * lanes<T>; line += 64 / sizeof(T)) {
+          __builtin_prefetch(strip.c.row(row) + column + line, 1);
         }
-        strip.ahead[0].step();
-        strip.ahead[1].step();
-#pragma GCC unroll 4
-        for (std::size_t step = 0; step < steps_per_line; ++step) {
-          tile_step(a, offset, b, sums);
-          b += panel_width<T>;
-          offset += depth_step;
+      }
+      for (std::size_t left = strip.depth / stretch; left != 0; --left) {
+        if (strip.ahead != nullptr) {
+          strip.ahead->step();
+        }
+#pragma GCC unroll 1
+        for (const T* const until = b + stretch * panel_width<T>; b != until;) {
+#pragma GCC unroll 2
+          for (std::size_t step = 0; step < 2; ++step) {
+            tile_step(a, offset, b, sums);
+            b += panel_width<T>;
+            offset += depth_step;
+          }
         }
       }
     }
