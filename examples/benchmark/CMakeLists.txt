@@ -12,6 +12,8 @@ endfunction()
 set(native -march=native -ffp-contract=fast
   $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mprefer-vector-width=512>)
 
+lockstep_benchmark(threads lockstep::lockstep)
+
 lockstep_benchmark(peak lockstep::lockstep)
 target_compile_options(benchmark_peak PRIVATE ${native})
 

@@ -16,7 +16,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
-from workloads import WORKLOADS, Workload
+from workloads import FINE_TUNES, WORKLOADS, Workload
 
 CORES = 2
 
@@ -66,6 +66,21 @@ class Model(nn.Module):
         return functional.cross_entropy(logits, targets.flatten())
 
 
+class Pretrained(nn.Module):
+    """A model of transformers. It returns the loss."""
+
+    def __init__(self, workload: Workload) -> None:
+        from transformers import AutoModelForCausalLM
+
+        super().__init__()
+        self.model = AutoModelForCausalLM.from_pretrained(workload.preset, dtype=torch.float32)
+        self.train()
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        loss: Tensor = self.model(inputs, labels=targets, use_cache=False).loss
+        return loss
+
+
 def parallel(model: Model, mode: str) -> nn.Module:
     if mode == "ddp":
         return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
@@ -85,7 +100,8 @@ def train(rank: int, workload: Workload, mode: str, store: str) -> None:
     distributed.init_process_group(
         "gloo", store=distributed.FileStore(store, world), rank=rank, world_size=world
     )
-    model = parallel(Model(workload), mode)
+    fine_tuning = workload in FINE_TUNES.values()
+    model = Pretrained(workload) if fine_tuning else parallel(Model(workload), mode)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     ends = []
     for _ in range(workload.steps + 2):
@@ -106,12 +122,15 @@ def train(rank: int, workload: Workload, mode: str, store: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=WORKLOADS | FINE_TUNES)
     parser.add_argument("mode", choices=["single", "ddp", "fsdp2"])
     arguments = parser.parse_args()
+    if arguments.workload in FINE_TUNES and arguments.mode != "single":
+        parser.error("a pretrained model is timed only in the mode single")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
-        task = (WORKLOADS[arguments.workload], arguments.mode, os.path.join(folder, "store"))
+        workload = (WORKLOADS | FINE_TUNES)[arguments.workload]
+        task = (workload, arguments.mode, os.path.join(folder, "store"))
         if arguments.mode == "single":
             train(0, *task)
         else:

@@ -2,7 +2,8 @@
 """Times training steps on two cores, and measures their peak resident memory.
 
 Rivals take turns, each in a new process, and are compared only within one run. Run this with a
-Python that has PyTorch, after building the targets lockstep_program and benchmark_peak.
+Python that has PyTorch and transformers, after building the targets lockstep_program and
+benchmark_peak.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from chart import Bar, write_chart
-from workloads import BUILD, WORKLOADS, Workload, lockstep, summary_of
+from workloads import BUILD, FINE_TUNES, WORKLOADS, Workload, lockstep, summary_of
 
 Rival = Callable[[], dict[str, Any]]
 
@@ -35,21 +36,38 @@ def ours(workload: Workload, flags: str, micro_batch: int = 0, mpi: bool = False
     return partial(lockstep, arguments, launcher)
 
 
-def theirs(workload: Workload, mode: str) -> Rival:
+def by_default(workload: Workload, flags: str = "") -> Rival:
+    return partial(lockstep, f"train {workload.flags()} {flags}")
+
+
+def theirs(name: str, mode: str) -> Rival:
     script = Path(__file__).with_name("pytorch_step.py")
-    return partial(summary_of, [sys.executable, "-B", script, workload.preset, mode])
+    return partial(summary_of, [sys.executable, "-B", script, name, mode])
 
 
 def against_pytorch(workload: Workload) -> Contest:
-    rivals = {f"PyTorch {mode}": theirs(workload, mode) for mode in ("single", "ddp", "fsdp2")}
-    for stage in (2, 3):
-        rivals[f"Lockstep stage {stage}"] = ours(workload, f"--world 2 --zero {stage}")
-    if workload.preset == "small":
-        for stage in (2, 3):
-            rivals[f"on MPI, stage {stage}"] = ours(
-                workload, f"--backend mpi --zero {stage}", mpi=True
-            )
+    modes = ("single", "ddp")
+    rivals = {f"PyTorch {mode}": theirs(workload.preset, mode) for mode in modes}
+    return Contest(workload, {**rivals, "Lockstep": by_default(workload)})
+
+
+def against_transformers(name: str) -> Contest:
+    workload = FINE_TUNES[name]
+    rivals = {"PyTorch transformers": theirs(name, "single"), "Lockstep": by_default(workload)}
     return Contest(workload, rivals)
+
+
+def against_fsdp2(workload: Workload) -> Contest:
+    rivals = {"PyTorch fsdp2": theirs(workload.preset, "fsdp2")}
+    for stage in (2, 3):
+        rivals[f"stage {stage}"] = ours(workload, f"--world 2 --zero {stage}")
+        rivals[f"on MPI, stage {stage}"] = ours(workload, f"--backend mpi --zero {stage}", mpi=True)
+    return Contest(workload, rivals)
+
+
+def one_thread_and_two(workload: Workload) -> Contest:
+    flags = ("--threads 1", "--threads 2")
+    return Contest(workload, {flag: by_default(workload, flag) for flag in flags})
 
 
 def stage_2_and_3(workload: Workload) -> Contest:
@@ -60,7 +78,7 @@ def stage_2_and_3(workload: Workload) -> Contest:
 
 def scaling(worlds: list[int], micro_batch: int) -> Contest:
     small = WORKLOADS["small"]
-    flags = [f"--world {world} --zero 2" for world in worlds]
+    flags = [f"--world {world} --zero 2 --threads 1" for world in worlds]
     return Contest(small, {flag: ours(small, flag, micro_batch) for flag in flags})
 
 
@@ -72,6 +90,9 @@ def all_contests(folder: str) -> dict[str, Contest]:
     offload = f"{stage_3} --offload {folder}"
     return {
         **{name: against_pytorch(workload) for name, workload in WORKLOADS.items()},
+        **{name: against_transformers(name) for name in FINE_TUNES},
+        "threads": one_thread_and_two(replace(FINE_TUNES["smollm2-256x2"], batch=1)),
+        **{f"{name}-sharded": against_fsdp2(workload) for name, workload in WORKLOADS.items()},
         **{f"{name}-3": stage_2_and_3(workload) for name, workload in WORKLOADS.items()},
         "scaling": scaling([1, 2], micro_batch=4),
         "crowded": scaling([2, 8], micro_batch=1),
@@ -130,7 +151,7 @@ def main() -> None:
             print(name)
             results[name] = hold(contests[name], arguments.repeats, peak_flops)
     if arguments.chart:
-        groups = {name: bars for name, bars in results.items() if name in WORKLOADS}
+        groups = {name: bars for name, bars in results.items() if name in WORKLOADS | FINE_TUNES}
         write_chart(arguments.chart, "Speed of a step, relative to PyTorch in one process", groups)
 
 

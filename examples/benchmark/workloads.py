@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ ENVIRONMENT = {**os.environ, "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_R
 
 @dataclass(frozen=True)
 class Workload:
-    """A preset of the lockstep program, with the shape of one step."""
+    """A preset of the lockstep program or a model on the hub, with the shape of one step."""
 
     preset: str
     layers: int
@@ -27,10 +27,11 @@ class Workload:
     context: int
     batch: int
     steps: int  # Timed, after two that are not.
+    layer_weights: int = 0  # Of a layer's products, unless they are GPT-2's.
 
     def flops(self) -> float:
         """Of a step's matrix products, with only the causal half of attention."""
-        per_layer = 12 * self.width**2 + self.context * self.width
+        per_layer = (self.layer_weights or 12 * self.width**2) + self.context * self.width
         per_token = self.layers * per_layer + self.vocabulary * self.width
         return 6.0 * per_token * self.batch * self.context
 
@@ -48,6 +49,12 @@ WORKLOADS = {
         Workload("small", 6, 6, 384, 256, 256, context=256, batch=8, steps=4),
         Workload("gpt2", 12, 12, 768, 50257, 1024, context=64, batch=4, steps=4),
     ]
+}
+
+SMOLLM2 = Workload("HuggingFaceTB/SmolLM2-135M", 30, 9, 576, 49152, 8192, 256, 2, 2, 3_538_944)
+FINE_TUNES = {
+    "smollm2-256x2": SMOLLM2,
+    "smollm2-1024x1": replace(SMOLLM2, context=1024, batch=1),
 }
 
 

@@ -26,6 +26,8 @@ struct RandomState {
   std::uint64_t site = 0;        ///< Dropout masks drawn; restarts with each micro-batch.
 };
 
+class TaskRunner;
+
 struct Context {
   std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
   std::shared_ptr<Timeline> timeline;  ///< Null unless time is being recorded.
@@ -39,6 +41,7 @@ struct Context {
   std::size_t cores = 0;        ///< This rank's share of the machine, or 0 if not yet known.
   bool in_task = false;         ///< Inside the body of a `parallel_for`.
   bool dry_run = false;         ///< Memory is counted, but nothing is computed.
+  TaskRunner* task_runner = nullptr;  ///< If set, it runs tasks in place of the pool.
 };
 
 inline Context& context() {

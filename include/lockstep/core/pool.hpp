@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "lockstep/core/context.hpp"
 #include "lockstep/core/cores.hpp"
@@ -71,6 +74,34 @@ struct Task {
   }
 };
 
+/// Stands in for the pool, as when a benchmark times each task on one core.
+class TaskRunner {
+ public:
+  virtual ~TaskRunner() = default;
+  /// `threads` is how many the pool would use.
+  virtual void run(const Work& work, std::size_t threads, const ThreadPool::Body& body) = 0;
+};
+
+/// Runs the tasks, and puts on the timeline when each thread worked.
+inline void run_traced(const Work& work, std::size_t threads, const ThreadPool::Body& body,
+                       Timeline& timeline) {
+  using Clock = Timeline::Clock;
+  std::vector<std::pair<Clock::time_point, Clock::time_point>> spans(threads);
+  ThreadPool::mine().run(work.tasks, threads, [&](std::size_t task, std::size_t thread) {
+    if (spans[thread].first == Clock::time_point{}) {
+      spans[thread].first = Clock::now();
+    }
+    body(task, thread);
+    spans[thread].second = Clock::now();
+  });
+  for (std::size_t thread = 0; thread < threads; ++thread) {
+    if (const auto [start, end] = spans[thread]; start != Clock::time_point{}) {
+      timeline.add(
+          {std::string(work.name), Activity::compute, Lane::pool, start, end - start, thread}, {});
+    }
+  }
+}
+
 /// Calls `body` for each task, in any order and on any of the rank's threads, and rethrows the
 /// error of the first task that fails. In a dry run it only takes the scratch.
 inline void parallel_for(const Work& work, FunctionRef<Task> body) {
@@ -81,15 +112,22 @@ inline void parallel_for(const Work& work, FunctionRef<Task> body) {
   if (dry_run()) {
     return;
   }
-  const Override inside(context().in_task, true);
-  if (threads > 1) {
-    ThreadPool::mine().run(work.tasks, threads, [&](std::size_t task, std::size_t thread) {
-      body({task, thread, memory + thread * stride});
-    });
-    return;
-  }
-  for (std::size_t task = 0; task < work.tasks; ++task) {
-    body({task, 0, memory});
+  Context& now = context();
+  const bool outermost = !now.in_task;
+  const Override inside(now.in_task, true);
+  const auto run = [&](std::size_t task, std::size_t thread) {
+    body({task, thread, memory + thread * stride});
+  };
+  if (now.task_runner != nullptr && outermost) {
+    now.task_runner->run(work, threads, run);
+  } else if (threads <= 1) {
+    for (std::size_t task = 0; task < work.tasks; ++task) {
+      run(task, 0);
+    }
+  } else if (now.timeline && now.timeline->keeps_pool_events()) {
+    run_traced(work, threads, run, *now.timeline);
+  } else {
+    ThreadPool::mine().run(work.tasks, threads, run);
   }
 }
 

@@ -15,8 +15,8 @@ enum class Activity : std::uint8_t { compute, collective, waiting, disk };
 inline constexpr std::array<std::string_view, 4> activity_names{"compute", "collective", "waiting",
                                                                 "disk"};
 
-/// A rank's own thread, and the helper threads that move its data meanwhile.
-enum class Lane : std::uint8_t { main, network, disk };
+/// A rank's own thread, the helper threads that move its data meanwhile, and those of its pool.
+enum class Lane : std::uint8_t { main, network, disk, pool };
 
 /// Where one rank's time went.
 class Timeline {
@@ -29,6 +29,7 @@ class Timeline {
     Lane lane;
     Clock::time_point start;
     Clock::duration length;
+    std::size_t thread = 0;  ///< Which of the pool's.
   };
 
   /// Totals are always kept; events only up to `event_limit`, so a long run stays bounded.
@@ -42,8 +43,15 @@ class Timeline {
           std::chrono::duration<double>(own).count();
     }
     if (events_.size() < event_limit_) {
+      pool_events_ += event.lane == Lane::pool ? 1 : 0;
       events_.push_back(std::move(event));
     }
+  }
+
+  /// The pool has an event for each thread and op, so it gets only half of the limit.
+  bool keeps_pool_events() const {
+    const std::lock_guard lock(mutex_);
+    return 2 * pool_events_ < event_limit_;
   }
 
   /// Seconds that the rank's own thread has spent on each `Activity`.
@@ -60,6 +68,7 @@ class Timeline {
  private:
   mutable std::mutex mutex_;
   std::size_t event_limit_;
+  std::size_t pool_events_ = 0;
   std::array<double, 4> seconds_{};
   std::vector<Event> events_;
 };

@@ -1,7 +1,8 @@
 #pragma once
 
 // The ranks' timelines in the Trace Event format, which Perfetto opens. Each rank is shown as a
-// process, and each of its lanes as a thread. Needs the target lockstep::io.
+// process, and each of its lanes, and of its pool's threads, as a thread. Needs the target
+// lockstep::io.
 
 #include <algorithm>
 #include <array>
@@ -48,6 +49,7 @@ class TraceFile {
   static constexpr std::size_t events_a_process = 65536;
   static constexpr std::size_t events_a_message = 256;
   static constexpr std::array<const char*, 3> lane_names{"main", "network", "disk"};
+  static constexpr std::size_t pool_ids = 1'000'000;  // Between the numbers of two ranks' pools.
 
   /// Sends each rank's events in turn to rank 0, which alone has a `file`.
   static void write(Ranks& ranks, std::vector<Event> events, TraceFile* file) {
@@ -63,9 +65,15 @@ class TraceFile {
     };
     append(std::string(trace_signature));
     std::span<const Event> unsent = events;
+    std::size_t pool_threads = 0;
+    for (const Event& event : events) {
+      pool_threads =
+          std::max(pool_threads, event.lane == detail::Lane::pool ? event.thread + 1 : 0);
+    }
     for (std::size_t rank = 0; rank < ranks.group().size(); ++rank) {
-      append((rank == 0 ? "\n" : ",\n") + name_lines(rank));
-      std::string text;
+      std::string text = name_lines(rank, pool_threads);
+      ranks.group().broadcast_control(text, rank, "the trace");
+      append((rank == 0 ? "\n" : ",\n") + text);
       do {
         if (rank == ranks.group().rank()) {
           const std::size_t count = std::min(unsent.size(), events_a_message);
@@ -94,17 +102,22 @@ class TraceFile {
 
   static std::string line(detail::Json event, std::size_t rank, std::size_t lane) {
     event["pid"] = rank;
-    event["tid"] = rank * lane_names.size() + lane + 1;
+    event["tid"] = lane < lane_names.size() ? rank * lane_names.size() + lane + 1
+                                            : (rank + 1) * pool_ids + lane;
     return event.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
   }
 
-  static std::string name_lines(std::size_t rank) {
+  static std::string name_lines(std::size_t rank, std::size_t pool_threads) {
     const auto naming = [&](const char* kind, std::size_t lane, const std::string& name) {
       return line({{"name", kind}, {"ph", "M"}, {"args", {{"name", name}}}}, rank, lane);
     };
     std::string text = naming("process_name", 0, "rank " + std::to_string(rank));
     for (std::size_t lane = 0; lane < lane_names.size(); ++lane) {
       text += ",\n" + naming("thread_name", lane, lane_names[lane]);
+    }
+    for (std::size_t thread = 0; thread < pool_threads; ++thread) {
+      text += ",\n" +
+              naming("thread_name", lane_names.size() + thread, "pool " + std::to_string(thread));
     }
     return text;
   }
@@ -120,7 +133,7 @@ class TraceFile {
                     {"ph", "X"},
                     {"ts", Microseconds(event.start - origin).count()},
                     {"dur", Microseconds(event.length).count()}},
-                   rank, static_cast<std::size_t>(event.lane));
+                   rank, static_cast<std::size_t>(event.lane) + event.thread);
     }
     return text;
   }
