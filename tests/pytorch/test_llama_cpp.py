@@ -14,6 +14,7 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from pydoc_data.topics import topics
 
 from families import MODELS, save_model
 from huggingface_hub import snapshot_download
@@ -123,6 +124,7 @@ class LlamaCppTest(unittest.TestCase):
 
         file = self.export(model, "f32")
         ids = self.same_ids(model, file)
+        self.check_perplexity(file, 256, self.our_perplexity(model, ids[:256]), 0.001)
         ours = lockstep("chat", model=model, prompt=question, temperature=0, tokens=48)
         self.assertIn("7:45", ours["completion"])
         flags = ["--temp", 0, "-n", 48, "-c", 256, "--jinja", "-st", "--no-display-prompt"]
@@ -132,9 +134,12 @@ class LlamaCppTest(unittest.TestCase):
         prompt = [int(token) for token in re.findall(r"(\d+) -> '", run.stderr)]
         self.assertEqual(prompt, example["ids"][: example["trained"].index(1)])
 
-        perplexity = self.our_perplexity(model, ids[:512])
-        self.check_perplexity(file, 512, perplexity, 0.001)
-        self.check_perplexity(self.export(model, "q8_0"), 512, perplexity, 0.01)
+        # Rounding moves each token's loss up or down, so a fair mean needs a thousand of them.
+        self.data.write_text(topics["execmodel"] + topics["objects"] + "end", encoding="utf-8")
+        rounded = self.export(model, "q8_0")
+        perplexity = self.our_perplexity(model, self.same_ids(model, rounded)[:2048])
+        self.data.write_bytes(self.data.read_bytes() * 2)  # llama.cpp asks for two contexts.
+        self.check_perplexity(rounded, 2048, perplexity, 0.01)
 
 
 if __name__ == "__main__":
