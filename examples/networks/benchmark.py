@@ -18,6 +18,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+from torch import Tensor
 
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "pytorch"))
 import networks  # noqa: E402
@@ -29,7 +30,7 @@ def time_ours(program: Path, steps: int, *flags: str) -> list[float]:
     return [float(seconds) for seconds in re.findall(r"([\d.]+) s$", output, re.MULTILINE)][1:]
 
 
-def time_theirs(network: networks.Network, x: torch.Tensor, y: torch.Tensor, steps: int) -> list[float]:
+def time_theirs(network: networks.Network, x: Tensor, y: Tensor, steps: int) -> list[float]:
     seconds = []
     for _ in range(steps + 1):
         start = time.perf_counter()
@@ -38,16 +39,17 @@ def time_theirs(network: networks.Network, x: torch.Tensor, y: torch.Tensor, ste
     return seconds[1:]
 
 
-def compare(program: Path, turns: int, steps: int, dropout: bool) -> None:
+def compare(program: Path, turns: int, steps: int, padding: bool) -> None:
     layouts = {"PyTorch": torch.contiguous_format}
     if program.name == "resnet":
         layouts["PyTorch, channels last"] = torch.channels_last
-    rivals = {label: networks.load(program.name, dropout) for label in layouts}
+    rivals = {label: networks.load(program.name, dropout=True) for label in layouts}
     seconds: dict[str, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         file = f"{folder}/batch.safetensors"
         for turn in range(turns):
-            flags = ([] if dropout else ["--no-dropout"]) + (["--record", file] if turn == 0 else [])
+            flags = [] if padding else ["--no-padding"]
+            flags += ["--record", file] if turn == 0 else []
             seconds["Lockstep"] += time_ours(program, steps, *flags)
             batch = load_file(file)
             for label, layout in layouts.items():
@@ -59,7 +61,8 @@ def compare(program: Path, turns: int, steps: int, dropout: bool) -> None:
     for label, samples in seconds.items():
         median = statistics.median(samples)
         spread = f"{min(samples) * 1000:.0f} to {max(samples) * 1000:.0f}"
-        print(f"{program.name}, {label}: {median * 1000:.0f} ms ({spread}), {median / ours:.2f}x ours")
+        ratio = f"{median / ours:.2f}x Lockstep's time"
+        print(f"{program.name}, {label}: {median * 1000:.0f} ms ({spread}), {ratio}")
 
 
 def main() -> None:
@@ -68,10 +71,10 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(networks.REPOSITORIES))
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--steps", type=int, default=4, help="timed in each turn")
-    parser.add_argument("--no-dropout", action="store_true")
+    parser.add_argument("--no-padding", action="store_true", help="sequences of one length")
     arguments = parser.parse_args()
     for name in arguments.names:
-        compare(arguments.folder / name, arguments.turns, arguments.steps, not arguments.no_dropout)
+        compare(arguments.folder / name, arguments.turns, arguments.steps, not arguments.no_padding)
 
 
 if __name__ == "__main__":

@@ -25,13 +25,15 @@ struct Arguments {
   std::size_t ranks = 0;        ///< 0 shards nothing.
   std::size_t micro_batch = 0;  ///< 0 means the whole batch.
   bool dropout = true;
+  bool padding = true;   ///< Whether sequences differ in length.
   std::string record{};  ///< A file for the batch, the first logits and the losses.
 };
 
 inline Arguments parse(const std::vector<std::string>& words) {
   const auto refuse = [](const std::string& word) {
-    throw std::runtime_error("cannot use \"" + word + "\". The arguments are FOLDER [--steps N] " +
-                             "[--ranks N] [--micro-batch N] [--no-dropout] [--record FILE]");
+    throw std::runtime_error(
+        "cannot use \"" + word + "\". The arguments are FOLDER [--steps N] " +
+        "[--ranks N] [--micro-batch N] [--no-dropout] [--no-padding] [--record FILE]");
   };
   const auto number = [&](const std::string& word) {
     unsigned short value = 0;
@@ -55,6 +57,8 @@ inline Arguments parse(const std::vector<std::string>& words) {
       arguments.record = words[++at];
     } else if (word == "--no-dropout") {
       arguments.dropout = false;
+    } else if (word == "--no-padding") {
+      arguments.padding = false;
     } else if (at == 0 && !word.empty() && word[0] != '-') {
       arguments.weights = word;
     } else {

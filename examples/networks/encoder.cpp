@@ -33,18 +33,45 @@ struct Scope : Module {
   using Module::add_module;
 };
 
+/// Only attention needs sequences of one length. The other layers get the tokens end to end, as
+/// [tokens, width], and so spend nothing on the padding. `embedding` picks the rows either way.
+struct Packing {
+  Tensor padding;  ///< [batch, time]
+  Tensor sources;  ///< [tokens]: the place of each in [batch * time].
+  Tensor places;   ///< [batch, time]: the token at each place, or any token for the padding.
+
+  explicit Packing(const Tensor& ids) : padding(ids == 0) {
+    const std::vector<std::uint8_t> padded = padding.to_vector<std::uint8_t>();
+    const std::size_t time = ids.size(1);
+    std::vector<std::int64_t> kept;
+    std::vector<std::int64_t> found(padded.size());
+    for (std::size_t at = 0; at < padded.size(); ++at) {
+      // A sequence that starts with padding is kept whole, since its first place is classified.
+      if (padded[at] == 0 || padded[at - at % time] != 0) {
+        found[at] = static_cast<std::int64_t>(kept.size());
+        kept.push_back(static_cast<std::int64_t>(at));
+      }
+    }
+    sources = Tensor({kept.size()}, kept);
+    places = Tensor(ids.shape(), found);
+  }
+
+  Tensor pack(const Tensor& x) const { return embedding(sources, reshape(x, {-1, x.size(2)})); }
+  Tensor unpack(const Tensor& x) const { return embedding(places, x); }
+};
+
 struct Block : Module {
   explicit Block(const Config& sizes) : config(sizes) {}
 
-  Tensor operator()(const Tensor& input, const Tensor& padding) {
-    return call([this, input, padding] {
-      const Tensor q = q_lin(input);
-      const Tensor k = k_lin(input);
-      const Tensor v = v_lin(input);
+  Tensor operator()(const Tensor& input, const Packing& packing) {
+    return call([this, input, packing] {
+      const Tensor q = packing.unpack(q_lin(input));
+      const Tensor k = packing.unpack(k_lin(input));
+      const Tensor v = packing.unpack(v_lin(input));
       const double rate = training() ? config.dropout : 0;
       const Tensor mixed = attention(q, k, v, {.heads = config.heads, .dropout = rate},
-                                     {.key_padding_mask = padding});
-      const Tensor x = sa_layer_norm(input + out_lin(mixed));
+                                     {.key_padding_mask = packing.padding});
+      const Tensor x = sa_layer_norm(input + out_lin(packing.pack(mixed)));
       return output_layer_norm(x + dropout(lin2(gelu(lin1(x))), rate));
     });
   }
@@ -88,13 +115,13 @@ struct DistilBert : Module {
 
   /// [batch, time] ids to [batch, 2] logits, which are read from the first position.
   Tensor forward(const Tensor& ids) override {
-    const Tensor padding = ids == 0;
-    Tensor x = dropout(embeddings(ids), config.dropout, training());
+    const Packing packing(ids);
+    Tensor x = packing.pack(dropout(embeddings(ids), config.dropout, training()));
     for (Block* block : blocks) {
-      x = (*block)(x, padding);
+      x = (*block)(x, packing);
     }
-    return classifier(
-        dropout(relu(pre_classifier(select(x, 1, 0))), 2 * config.dropout, training()));
+    const Tensor first = embedding(select(packing.places, 1, 0), x);
+    return classifier(dropout(relu(pre_classifier(first)), 2 * config.dropout, training()));
   }
 
   Config config;
@@ -105,13 +132,15 @@ struct DistilBert : Module {
   Linear& classifier = add_module<Linear>("classifier", config.width, 2);
 };
 
-/// Sequences that fill from half to all of `time`. Their label is the parity of their tokens.
-networks::Batch make_sequences(std::size_t samples, std::size_t time, std::size_t vocabulary) {
+/// Sequences that fill from half to all of `time`, if `padded`. Their label is the parity of their
+/// tokens.
+networks::Batch make_sequences(std::size_t samples, std::size_t time, std::size_t vocabulary,
+                               bool padded) {
   std::vector<std::int64_t> ids(samples * time);
   std::vector<std::int64_t> labels;
   for (std::size_t sample = 0; sample < samples; ++sample) {
     const Random random = Random(1).fork(sample);
-    const std::size_t length = time - random.below(time / 2 + 1, 0);
+    const std::size_t length = time - (padded ? random.below(time / 2 + 1, 0) : 0);
     labels.push_back(static_cast<std::int64_t>(sample % 2));
     for (std::size_t at = 0; at < length; ++at) {
       const std::size_t pair = 1 + random.below(vocabulary / 2 - 1, at + 1);
@@ -131,12 +160,13 @@ int main(int argc, char** argv) {
         arguments.weights.empty() ? small : Config{.dropout = arguments.dropout ? 0.1 : 0};
     const auto make_model = [&] { return std::make_unique<DistilBert>(config); };
     if (arguments.weights.empty()) {
-      networks::train_small<AdamW>(make_model,
-                                   make_sequences(networks::small_batch, 7, config.vocabulary), 15,
-                                   {.lr = 0.02});
+      networks::train_small<AdamW>(
+          make_model, make_sequences(networks::small_batch, 7, config.vocabulary, true), 15,
+          {.lr = 0.02});
     } else {
-      networks::fine_tune<AdamW>(make_model, make_sequences(16, 64, config.vocabulary), arguments,
-                                 {.lr = 2e-5});
+      networks::fine_tune<AdamW>(make_model,
+                                 make_sequences(16, 64, config.vocabulary, arguments.padding),
+                                 arguments, {.lr = 2e-5});
     }
   });
 }

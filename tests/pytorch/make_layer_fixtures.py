@@ -1,4 +1,4 @@
-"""Writes tests/networks/fixtures/pytorch.safetensors: ops, losses, layers and optimizers in float64.
+"""Writes tests/networks/fixtures: what PyTorch's ops, layers and optimizers give in float64.
 
 Usage: python tests/pytorch/make_layer_fixtures.py
 
@@ -47,7 +47,9 @@ def case(name: str, run: Callable[..., Tensor], *inputs: Tensor, layer: Any = No
         tensors[f"{name}/input/{index}"] = (x.byte() if x.dtype == torch.bool else x).clone()
     for key, value in layer.state_dict().items():
         if value.is_floating_point():
-            value.copy_(noise(*value.shape).abs() if "running_var" in key else noise(*value.shape) / 2)
+            value.copy_(
+                noise(*value.shape).abs() if "running_var" in key else noise(*value.shape) / 2
+            )
         tensors[f"{name}/state/{key}"] = value.clone()
     out = run(*leaves)
     if out.requires_grad:
@@ -148,7 +150,11 @@ def image_layers() -> None:
     module("Conv2d depthwise", nn.Conv2d(4, 4, 3, padding=1, groups=4, bias=False), images)
     module("Conv1d", nn.Conv1d(4, 2, 3, stride=2, padding=3, dilation=2, groups=2), sequences)
     module("ConvTranspose2d", nn.ConvTranspose2d(4, 2, 3, 2, 1, 1, groups=2), noise(2, 4, 2, 3))
-    module("ConvTranspose2d dilated", nn.ConvTranspose2d(1, 2, 2, 1, 0, 2, dilation=3), noise(1, 1, 1, 2))
+    module(
+        "ConvTranspose2d dilated",
+        nn.ConvTranspose2d(1, 2, 2, 1, 0, 2, dilation=3),
+        noise(1, 1, 1, 2),
+    )
     module("MaxPool1d", nn.MaxPool1d(3, 2, 1), sequences)
     module("AvgPool1d", nn.AvgPool1d(3, 2, 1), sequences)
     module("AdaptiveAvgPool1d", nn.AdaptiveAvgPool1d(3), sequences)

@@ -35,7 +35,9 @@ class Networks(unittest.TestCase):
             return values
 
         theirs = {"logits": logits()}
-        theirs["losses"] = torch.tensor([network.step(inputs, labels, micro_batch) for _ in range(5)])
+        theirs["losses"] = torch.tensor(
+            [network.step(inputs, labels, micro_batch) for _ in range(5)]
+        )
         theirs["evaluation"] = torch.nn.functional.cross_entropy(logits(), labels)
         gaps = {key: (ours[key] - value).abs().max().item() for key, value in theirs.items()}
         print(f"{name}, micro-batches of {micro_batch}: the largest differences are {gaps}")
