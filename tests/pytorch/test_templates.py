@@ -1,5 +1,6 @@
 """Chat templates render as in transformers, or are refused. The templates are those of the trl
-wheel, which pip fetches into a temporary folder. LOCKSTEP_RENDER names render_template.cpp's program.
+wheel, which pip fetches into a temporary folder. LOCKSTEP_RENDER names the program that is built
+from render_template.cpp.
 """
 
 import json

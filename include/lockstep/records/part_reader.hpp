@@ -22,9 +22,7 @@ class PartReader {
   PartReader(const DatasetOptions& options, std::string name, ReadingNotes& notes)
       : options_(options), name_(std::move(name)), notes_(notes), examples_(name_) {
     corpus_.first_token = !options.as_text;
-    if (options.as_text && options.columns.given()) {
-      fail("--as-text reads no columns. Give it, or the names of columns, but not both");
-    }
+    options.columns.check(options.as_text);
   }
 
   DatasetPart read(const std::vector<CorpusFile>& files) {

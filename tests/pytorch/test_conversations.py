@@ -1,0 +1,119 @@
+"""Compares fine-tuning on conversations with transformers: ids, masks, losses and answers.
+
+The environment variable LOCKSTEP names the program. The models are small and random, with the
+tokenizer and the template of a published chat model, which are fetched by name.
+"""
+
+import json
+import random
+import tempfile
+import unittest
+from pathlib import Path
+
+import torch
+from test_models import lockstep
+from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
+
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BATCH = 4
+STEPS = 10
+WORDS = ["otter", "café", "🙂", "yes", "no,", "日本", "\n", "{{ x }}", "it's", "pond."]
+
+
+def conversation(draw):
+    def text():
+        return " ".join(draw.choices(WORDS, k=draw.randrange(1, 9))).strip() or "yes"
+
+    opening = [{"role": "system", "content": text()}] if draw.random() < 0.7 else []
+    roles = ["user", "assistant"] * draw.randrange(1, 4)
+    return opening + [{"role": role, "content": text()} for role in roles]
+
+
+def labelled(tokenizer, messages):
+    """The ids, and a mask made without them: this template's turns do not change one another."""
+
+    def ids(count, prompt=False):
+        return tokenizer.apply_chat_template(
+            messages[:count], add_generation_prompt=prompt, return_dict=False
+        )
+
+    whole = ids(len(messages))
+    mask = [0] * len(whole)
+    for turn, message in enumerate(messages):
+        if message["role"] == "assistant":
+            begin, end = len(ids(turn, prompt=True)), len(ids(turn + 1)) - 1  # Not the line feed.
+            mask[begin:end] = [1] * (end - begin)
+    return {"ids": whole, "trained": mask}
+
+
+def padded_loss(model, examples):
+    def padded(rows, value):
+        tensors = [torch.tensor(row) for row in rows]
+        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=value)
+
+    ids = padded([example["ids"] for example in examples], 0)
+    trained = padded([example["trained"] for example in examples], 0)
+    return model(ids, labels=ids.masked_fill(trained == 0, -100)).loss
+
+
+class Conversations(unittest.TestCase):
+    def compare(self, config):
+        tokenizer = AutoTokenizer.from_pretrained(CHAT_MODEL)
+        torch.manual_seed(0)
+        model = AutoModelForCausalLM.from_config(config).eval()
+        draw = random.Random(0)
+        conversations = [conversation(draw) for _ in range(BATCH * STEPS)]
+        examples = [labelled(tokenizer, messages) for messages in conversations]
+        with tempfile.TemporaryDirectory() as scratch:
+            folder, data, out = (Path(scratch, name) for name in ("model", "a.jsonl", "out"))
+            model.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+            data.write_text("".join(json.dumps({"messages": m}) + "\n" for m in conversations))
+            self.assertEqual(lockstep("tokenize", model=folder, data=data)["examples"], examples)
+
+            few = Path(scratch, "few.json")
+            few.write_text(json.dumps([{"messages": m} for m in conversations[:5]]))
+            measured = lockstep("eval", model=folder, data=few, batch=2)
+            self.assertEqual(measured["tokens"], sum(sum(e["trained"]) for e in examples[:5]))
+            with torch.no_grad():
+                expected = padded_loss(model, examples[:5]).item()
+            self.assertAlmostEqual(measured["loss"], expected, delta=1e-4)
+
+            question = conversations[0][-2]
+            prompt = tokenizer.apply_chat_template(
+                [question], add_generation_prompt=True, return_tensors="pt", return_dict=True
+            )
+            greedy = model.generate(**prompt, max_new_tokens=8, do_sample=False)
+            answer = lockstep("chat", model=folder, prompt=question["content"], tokens=8)
+            self.assertEqual(answer["ids"], greedy[0, -8:].tolist())
+
+            recipe = {"lr": 0.01, "schedule": "constant", "weight_decay": 0, "dropout": 0}
+            layout = {"batch": BATCH, "micro_batch": 3, "world": 2, "zero": 3}
+            files = {"model": folder, "data": data, "out": out}
+            lockstep("train", "--no-shuffle", epochs=1, val_fraction=0, **recipe, **layout, **files)
+            log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, weight_decay=0)
+        gaps = []
+        for step, line in zip(range(STEPS), log, strict=True):
+            optimizer.zero_grad()
+            loss = padded_loss(model, examples[step * BATCH : (step + 1) * BATCH])
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            gaps.append(abs(line["loss"] - loss.item()))
+        print(f"{config.model_type}: the losses differ by at most {max(gaps):.1e}")
+        self.assertLess(max(gaps), 1e-4)
+
+    def test_llama(self):
+        sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2}
+        heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+        self.compare(LlamaConfig(vocab_size=49152, initializer_range=0.3, **sizes, **heads))
+
+    def test_gpt2(self):
+        sizes = {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 200}
+        tokens = {"vocab_size": 49152, "bos_token_id": 1, "eos_token_id": 2}
+        self.compare(GPT2Config(initializer_range=0.3, **sizes, **tokens))
+
+
+if __name__ == "__main__":
+    unittest.main()
