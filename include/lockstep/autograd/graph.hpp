@@ -35,6 +35,9 @@ struct Leaf {
   /// The model then takes it from `Node::pending` itself, and backward leaves `gradient` alone.
   std::function<Tensor()> place;
   std::size_t first_use = never;  ///< During backward, the lowest-numbered node that uses it.
+  /// Nonzero if `accumulate` added to the gradient but could not make it the step's mean: the least
+  /// version that a later write to the gradient would have.
+  std::uint64_t unaveraged = 0;
 };
 
 struct Graph;

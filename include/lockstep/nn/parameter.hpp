@@ -188,6 +188,7 @@ class Parameter : public Tensor {
       owner->zero_grad(*this);
     }
     detail::Access::node(*this)->leaf->gradient = {};
+    detail::Access::node(*this)->leaf->unaveraged = 0;
   }
 
   /// Whether `other` is a copy of this parameter, as a tied weight is.
