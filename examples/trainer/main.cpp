@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/core/pool.hpp"
+#include "lockstep/kernels/cpu.hpp"
 #include "trainer/cli/command_line.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/cli/config_file.hpp"
@@ -33,7 +34,7 @@ Settings settings_of(Call call) {
 
 void run_program(std::vector<std::string> arguments) {
   if (arguments.empty()) {
-    arguments = {"train", "--world", "4", "--zero", "2"};
+    arguments = {"train", "--world", "4", "--zero", "2", "--micro-batch", "3"};
   }
   std::string command;
   Settings settings;
@@ -51,6 +52,7 @@ void run_program(std::vector<std::string> arguments) {
     throw;
   }
   set_num_threads(settings.threads);
+  kernels_in_use();  // A wrong LOCKSTEP_CPU fails here, before anything is read or written.
   find_command(command)->run(settings);
   watch_memory(settings);
 }

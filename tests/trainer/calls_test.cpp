@@ -9,6 +9,8 @@ TEST_CASE("help and the version succeed") {
     CHECK_THAT(help.out, contains("--model"));
   }
   CHECK(here.run("--version").status == 0);
+  CHECK_THAT(here.run("--version", "LOCKSTEP_CPU=baseline exec").out,
+             contains("kernels: baseline"));
 }
 
 TEST_CASE("a flag out of range is a wrong call that names the value") {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lockstep/kernels/cpu.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/cli/flags.hpp"
 
@@ -78,7 +79,9 @@ std::optional<Call> parse_command_line(std::vector<std::string> arguments) {
       "Trains language models on CPUs with DDP and ZeRO, with the same bits at any world size.\n"
       "With no arguments, it trains a tiny GPT on the library's sources, on 4 ranks.",
       "lockstep");
-  app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
+  app.set_version_flag("--version", [] {
+    return "lockstep " LOCKSTEP_VERSION "\nkernels: " + std::string(kernels_in_use());
+  });
   app.require_subcommand(1);
   app.get_formatter()->column_width(28);
   std::string names;

@@ -26,6 +26,13 @@ double default_rate(const Settings& settings, const ModelSource& model) {
   return fine_tuning ? 1e-3 : settings.optimizer == "sgd" ? 0.1 : 1e-2;
 }
 
+/// A step has a part for each of up to four ranks, unless a part would be so short that reading the
+/// weights takes much of its time. A very small step is quick either way.
+std::size_t default_parts(std::size_t tokens) {
+  constexpr std::size_t least_tokens_a_pass = 384;
+  return tokens < 256 ? 4 : std::clamp<std::size_t>(tokens / least_tokens_a_pass, 1, 4);
+}
+
 }  // namespace
 
 void check_training_flags(const Settings& settings) {
@@ -68,8 +75,9 @@ void default_batch(Settings& settings, const ModelSource& model, std::size_t con
     settings.batch = batch;
   }
   if (!settings.gave("micro-batch")) {
+    const std::size_t parts = default_parts(settings.batch * settings.context);
     settings.micro_batch = std::clamp<std::size_t>(most_tokens_a_pass / settings.context, 1,
-                                                   ceil_div(settings.batch, 4));
+                                                   ceil_div(settings.batch, parts));
   }
   settings.micro_batch = std::min(settings.micro_batch, settings.batch);
 }

@@ -19,7 +19,8 @@ std::vector<Flag> data_flags() {
       {"batch", count(&Settings::batch, 1, most_size),
        "Sequences or conversations a step, over all ranks"},
       {"micro-batch", count(&Settings::micro_batch, 1, most_size),
-       "The most in a forward pass (a quarter of the batch; of conversations, all)"},
+       "The most in a forward pass (a quarter of the batch, or more of a small one; of "
+       "conversations, all)"},
       {"no-shuffle", on_or_off(&Settings::no_shuffle), "Read the sequences in order"},
   };
 }
