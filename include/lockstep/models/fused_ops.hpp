@@ -16,7 +16,9 @@ namespace lockstep::detail {
 /// same exponential, so backward makes it again.
 inline Tensor gelu_linear(const Tensor& x, Gelu form, const LinearOperands& layer) {
   const Affine map("GPT2", x, layer);
-  const auto backward = [map, form, input = x.detach()](const Tensor& gradient, Gradients& inputs) {
+  const auto backward = [map, form, input = x.detach()](const Tensor& of_output,
+                                                        Gradients& inputs) {
+    const Affine::OutputGradient gradient = map.begin_backward(of_output);
     const Tensor slopes = empty_like(input);
     map.input_gradient(gradient, {slopes});
     const Tensor hidden = reuse(input);
@@ -41,7 +43,8 @@ inline Tensor gated_linear(const Tensor& gate, const Tensor& up, Curve curve,
     activation_forward<T>(gate.numel(), {curve, read<T>(gate), read<T>(up), write<T>(product)});
   });
   const auto backward = [map, curve, gates = gate.detach(), ups = up.detach()](
-                            const Tensor& gradient, Gradients& inputs) {
+                            const Tensor& of_output, Gradients& inputs) {
+    const Affine::OutputGradient gradient = map.begin_backward(of_output);
     const Tensor hidden = empty_like(gates);  // First the product's gradient, then the product.
     map.input_gradient(gradient, {hidden});
     const Tensor gate_grad = reuse(gates);

@@ -58,7 +58,7 @@ struct HeadLoss {
     T* const logits = kept.defined() ? write<T>(kept) : scratch.data();
     double loss = 0;
     for_each_window({0, shape.tokens}, shape.block_tokens<T>(),
-                    [&](Range tokens) { loss += block_loss(tokens, logits, kept.defined()); });
+                    [&](Range tokens) { loss += block_loss(map, tokens, logits, kept.defined()); });
     return loss;
   }
 
@@ -70,18 +70,18 @@ struct HeadLoss {
     const Strided<const T> logits_grad{kept.defined() ? read<T>(kept) : again.data(),
                                        shape.stride()};
     if (shape.tokens == 0) {
-      map.parameter_gradients<T>(0, logits_grad, nullptr, inputs, scale);
+      map.backward<T>(0, logits_grad, nullptr, {}, inputs, scale);
     }
     for_each_window({0, shape.tokens}, shape.block_tokens<T>(), [&](Range tokens) {
       const std::size_t first = tokens.begin * shape.width;
+      const Affine block = kept.defined() ? map : map.for_block(tokens.size());
       if (!kept.defined()) {
-        block_loss(tokens, again.data(), true);
+        block_loss(block, tokens, again.data(), true);
       }
-      if (input_grad.wanted()) {
-        map.input_gradient<T>(tokens.size(), logits_grad,
-                              {input_grad.data + first, input_grad.accumulate}, scale);
-      }
-      map.parameter_gradients<T>(tokens.size(), logits_grad, read<T>(input) + first, inputs, scale);
+      block.backward<T>(
+          tokens.size(), logits_grad, read<T>(input) + first,
+          {input_grad.wanted() ? input_grad.data + first : nullptr, input_grad.accumulate}, inputs,
+          scale);
     });
   }
 
@@ -93,9 +93,9 @@ struct HeadLoss {
 
   /// Returns the summed loss of `tokens`, and leaves its gradient in `logits` if asked to.
   template <class T>
-  double block_loss(Range tokens, T* logits, bool with_gradient) const {
-    map.forward<T>(tokens.size(), read<T>(input) + tokens.begin * shape.width,
-                   {logits, shape.stride()});
+  double block_loss(const Affine& head, Range tokens, T* logits, bool with_gradient) const {
+    head.forward<T>(tokens.size(), read<T>(input) + tokens.begin * shape.width,
+                    {logits, shape.stride()});
     return cross_entropy_rows<T>(
         shape.vocabulary, {logits, shape.stride()},
         targets.values<std::int32_t>().subspan(tokens.begin, tokens.size()), ignored_index,

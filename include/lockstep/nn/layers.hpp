@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -36,6 +37,9 @@ inline Parameter filter_bias(bool wanted, std::size_t count, const Parameter& we
   return wanted ? scaled_by_fan_in({count}, Around(weight.shape(), 0).inner) : Parameter();
 }
 
+struct AdapterAccess;
+struct AdapterSetup;
+
 }  // namespace detail
 
 /// [..., in] to [..., out].
@@ -49,7 +53,9 @@ class Linear : public Module {
   Tensor forward(const Tensor& x) override { return detail::affine("linear", x, operands()); }
 
   /// For the library's ops that fuse this layer with another step.
-  detail::LinearOperands operands() const { return {weight, bias, layout_}; }
+  detail::LinearOperands operands() const {
+    return {weight, bias, layout_, {adapter_a_, adapter_b_, adapter_scale_}};
+  }
 
   Parameter& weight;  ///< [out, in]
   Parameter& bias;    ///< [out], or undefined
@@ -62,7 +68,14 @@ class Linear : public Module {
         layout_(layout) {}
 
  private:
+  friend struct detail::AdapterAccess;
+
   detail::WeightLayout layout_ = detail::WeightLayout::out_in;
+  // Undefined until `add_adapters`. The names are PEFT's.
+  Parameter& adapter_a_ = add_parameter("lora_A.weight", {});
+  Parameter& adapter_b_ = add_parameter("lora_B.weight", {});
+  double adapter_scale_ = 1;
+  std::shared_ptr<detail::AdapterSetup> adapter_setup_;  // One for the whole model.
 };
 
 /// Integers [...] below `count` to [..., width].

@@ -1,7 +1,7 @@
 #pragma once
 
-// Rows times a weight matrix, plus a bias. Every linear layer is computed by `Affine`, also where
-// it is fused with an activation or a loss.
+// Rows times a weight matrix, plus a bias and an adapter. Every linear layer is computed by
+// `Affine`, also where it is fused with an activation or a loss.
 
 #include <cstddef>
 #include <cstdint>
@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/autograd/ops/low_rank.hpp"
 #include "lockstep/autograd/ops/support.hpp"
 #include "lockstep/kernels/gemm.hpp"
 
@@ -23,10 +24,11 @@ struct LinearOperands {
   Tensor weight{};
   Tensor bias{};  ///< May be undefined.
   WeightLayout layout = WeightLayout::out_in;
+  LowRank adapter{};  ///< May be undefined.
 
   /// The inputs to record for an op of this layer. `others` start at `Affine::first_input`.
   std::vector<Tensor> followed_by(std::initializer_list<Tensor> others) const {
-    std::vector<Tensor> inputs{weight, bias};
+    std::vector<Tensor> inputs{weight, bias, adapter.a, adapter.b};
     inputs.insert(inputs.end(), others);
     return inputs;
   }
@@ -36,7 +38,13 @@ struct LinearOperands {
 /// tensors, and one for a block of rows in memory.
 class Affine {
  public:
-  static constexpr std::size_t first_input = 2;
+  static constexpr std::size_t first_input = 4;
+
+  /// The gradient of the output, with what both backward products derive from it.
+  struct OutputGradient {
+    Tensor whole;
+    Tensor back;  ///< [rows, rank], with an adapter.
+  };
 
   Affine(std::string_view op, const Tensor& x, const LinearOperands& layer)
       : out_in_(layer.layout == WeightLayout::out_in) {
@@ -55,6 +63,10 @@ class Affine {
       require_features(op, "bias", layer.bias, out_, x);
       bias_ = layer.bias.detach();
     }
+    if (layer.adapter.defined()) {
+      adapter_ = layer.adapter.checked(op, x, out_);
+      narrow_ = Tensor::empty({rows_, adapter_.rank()}, x.dtype());
+    }
   }
 
   std::size_t outputs() const { return out_; }
@@ -69,6 +81,96 @@ class Affine {
 
   template <class T>
   void forward(std::size_t rows, const T* x, Strided<T> y) const {
+    base_forward<T>(rows, x, y);
+    if (adapter_.defined()) {
+      adapter_.project<T>(rows, x, write<T>(narrow_));
+      adapter_.add_output<T>(rows, read<T>(narrow_), y);
+    }
+  }
+
+  Tensor forward(const Tensor& x) const {
+    Tensor y = Tensor::empty(with_last(x.shape(), out_), x.dtype());
+    dispatch(x.dtype(), [&]<class T>(T) { forward<T>(rows_, read<T>(x), {write<T>(y), out_}); });
+    return y;
+  }
+
+  /// A copy whose forward leaves this one's state alone, for computing a block again in backward.
+  Affine for_block(std::size_t rows) const {
+    Affine copy = *this;
+    if (adapter_.defined()) {
+      copy.narrow_ = Tensor::empty({rows, adapter_.rank()}, narrow_.dtype());
+    }
+    return copy;
+  }
+
+  /// The backward pass of `scale` times the block that forward last computed. It adds to the
+  /// gradients of the layer's own tensors. With a bias, `scale` must be 1.
+  template <class T>
+  void backward(std::size_t rows, Strided<const T> gradient, const T* x, GradientOut<T> to,
+                Gradients& inputs, T scale) const {
+    const Tensor back = project_back<T>(rows, gradient, scale);
+    if (to.wanted()) {
+      input_gradient<T>(rows, gradient, back, to, scale);
+    }
+    parameter_gradients<T>(rows, gradient, back, x, inputs, scale);
+  }
+
+  OutputGradient begin_backward(const Tensor& gradient) const {
+    return dispatch(gradient.dtype(), [&]<class T>(T) {
+      return OutputGradient{gradient, project_back<T>(rows_, {read<T>(gradient), out_}, 1)};
+    });
+  }
+
+  void input_gradient(const OutputGradient& gradient, const Gradients::Sink& sink) const {
+    dispatch(gradient.whole.dtype(), [&]<class T>(T) {
+      input_gradient<T>(rows_, {read<T>(gradient.whole), out_}, gradient.back,
+                        {write<T>(sink.tensor), sink.accumulate}, 1);
+    });
+  }
+
+  /// Adds to the gradients of the layer's own tensors.
+  void parameter_gradients(const OutputGradient& gradient, const Tensor& x,
+                           Gradients& inputs) const {
+    dispatch(gradient.whole.dtype(), [&]<class T>(T) {
+      parameter_gradients<T>(rows_, {read<T>(gradient.whole), out_}, gradient.back, read<T>(x),
+                             inputs, 1);
+    });
+  }
+
+ private:
+  template <class T>
+  Tensor project_back(std::size_t rows, Strided<const T> gradient, T scale) const {
+    if (!adapter_.defined()) {
+      return {};
+    }
+    Tensor back = Tensor::empty({rows, adapter_.rank()}, narrow_.dtype());
+    adapter_.project_back<T>(rows, gradient, write<T>(back), scale);
+    return back;
+  }
+
+  template <class T>
+  void input_gradient(std::size_t rows, Strided<const T> gradient, const Tensor& back,
+                      GradientOut<T> to, T scale) const {
+    base_input_gradient<T>(rows, gradient, to, scale);
+    if (adapter_.defined()) {
+      adapter_.add_input_gradient<T>(rows, read<T>(back), to.data);
+    }
+  }
+
+  template <class T>
+  void parameter_gradients(std::size_t rows, Strided<const T> gradient, const Tensor& back,
+                           const T* x, Gradients& inputs, T scale) const {
+    base_gradients<T>(rows, gradient, x, inputs, scale);
+    if (adapter_.defined()) {
+      adapter_.a_gradient<T>(rows, read<T>(back), x, gradient_out<T>(inputs, 2));
+      adapter_.b_gradient<T>(rows, gradient, read<T>(narrow_), gradient_out<T>(inputs, 3), scale);
+    }
+  }
+
+  // The products of the weight and the bias alone.
+
+  template <class T>
+  void base_forward(std::size_t rows, const T* x, Strided<T> y) const {
     gemm<T>({.m = rows,
              .n = out_,
              .k = in_,
@@ -78,15 +180,9 @@ class Affine {
              .bias = read<T>(bias_)});
   }
 
-  Tensor forward(const Tensor& x) const {
-    Tensor y = Tensor::empty(with_last(x.shape(), out_), x.dtype());
-    dispatch(x.dtype(), [&]<class T>(T) { forward<T>(rows_, read<T>(x), {write<T>(y), out_}); });
-    return y;
-  }
-
   template <class T>
-  void input_gradient(std::size_t rows, Strided<const T> gradient, GradientOut<T> to,
-                      T scale) const {
+  void base_input_gradient(std::size_t rows, Strided<const T> gradient, GradientOut<T> to,
+                           T scale) const {
     gemm<T>({.m = rows,
              .n = in_,
              .k = out_,
@@ -97,17 +193,9 @@ class Affine {
              .scale = scale});
   }
 
-  void input_gradient(const Tensor& gradient, const Gradients::Sink& sink) const {
-    dispatch(gradient.dtype(), [&]<class T>(T) {
-      input_gradient<T>(rows_, {read<T>(gradient), out_}, {write<T>(sink.tensor), sink.accumulate},
-                        1);
-    });
-  }
-
-  /// Adds to the gradients of the layer's own tensors. With a bias, `scale` must be 1.
   template <class T>
-  void parameter_gradients(std::size_t rows, Strided<const T> gradient, const T* x,
-                           Gradients& inputs, T scale) const {
+  void base_gradients(std::size_t rows, Strided<const T> gradient, const T* x, Gradients& inputs,
+                      T scale) const {
     column_sums<T>(rows, out_, gradient, gradient_out<T>(inputs, 1));
     if (const GradientOut<T> to = gradient_out<T>(inputs, 0); to.wanted()) {
       const Strided<const T> left = out_in_ ? gradient : Strided<const T>{x, in_};
@@ -124,15 +212,10 @@ class Affine {
     }
   }
 
-  void parameter_gradients(const Tensor& gradient, const Tensor& x, Gradients& inputs) const {
-    dispatch(gradient.dtype(), [&]<class T>(T) {
-      parameter_gradients<T>(rows_, {read<T>(gradient), out_}, read<T>(x), inputs, 1);
-    });
-  }
-
- private:
   Tensor weight_;
   Tensor bias_;
+  LowRank adapter_;
+  Tensor narrow_;  // Forward fills it, for backward. Copies of this map share it.
   bool out_in_;
   std::size_t rows_ = 0;
   std::size_t in_ = 0;
@@ -141,9 +224,11 @@ class Affine {
 
 inline Tensor affine(std::string_view op, const Tensor& x, const LinearOperands& layer) {
   const Affine whole(op, x, layer);
+  const Tensor& reads_input = layer.weight.requires_grad() ? layer.weight : layer.adapter.a;
   return record(whole.forward(x), layer.followed_by({x}),
-                [map = whole.for_backward(x), input = keep_for(layer.weight, x)](
-                    const Tensor& gradient, Gradients& inputs) {
+                [map = whole.for_backward(x), input = keep_for(reads_input, x)](
+                    const Tensor& of_output, Gradients& inputs) {
+                  const Affine::OutputGradient gradient = map.begin_backward(of_output);
                   map.parameter_gradients(gradient, input, inputs);
                   if (inputs.wanted(Affine::first_input)) {
                     map.input_gradient(gradient, inputs.sink(Affine::first_input));
