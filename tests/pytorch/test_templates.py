@@ -120,11 +120,14 @@ def random_expression(draw, depth):
             ["0", "2", "-3", "1.5", "''", "'a,B'", "' é<\\n'", "none", "true", "nothing", "[]"]
             + ["[2, 1, 2]", "['b', 'A']", "('a', 1)", "{'a': 1, 'items': 2}", "messages[0]"]
         )
+    signs = ["+", "-", "*", "/", "//", "%", "~", "==", "!=", "<", ">=", "in", "and", "or"]
+    filters = ["length", "trim", "list", "first", "last", "string", "tojson", "join", "int"]
+    filters += ["sort", "dictsort", "items|list", "unique|list", "safe", "upper"]
+    tests = ["defined", "string", "iterable", "sequence", "mapping", "number"]
     form = draw(
-        [f"(@ {sign} @)" for sign in "+ - * / // % ~ == != < >= in and or".split()]
-        + [f"(@ | {name})" for name in "length trim list first last string tojson join int".split()]
-        + [f"(@ | {name})" for name in "sort dictsort items|list unique|list safe upper".split()]
-        + [f"(@ is {name})" for name in "defined string iterable sequence mapping number".split()]
+        [f"(@ {sign} @)" for sign in signs]
+        + [f"(@ | {name})" for name in filters]
+        + [f"(@ is {name})" for name in tests]
         + ["(not @)", "(-@)", "(@ if @)", "(@ if @ else @)", "@[@]", "@[@:]", "@[::@]", "@.a"]
         + ["@.split(@)", "@.strip(@)", "@.get(@)", "@.startswith(@)", "(@ | default(@, @))"]
         + ["(@ | replace(@, @))", "(@ | select | list)", "(@ | reverse | list)", "[@, @]"]
