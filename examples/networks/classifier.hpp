@@ -6,8 +6,10 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdio>
+#include <cstdlib>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -24,6 +26,8 @@ struct Arguments {
   std::size_t steps = 5;
   std::size_t ranks = 0;        ///< 0 shards nothing.
   std::size_t micro_batch = 0;  ///< 0 means the whole batch.
+  std::optional<double> lr{};
+  bool float64 = false;
   bool dropout = true;
   bool padding = true;   ///< Whether sequences differ in length.
   std::string record{};  ///< A file for the batch, the first logits and the losses.
@@ -31,9 +35,9 @@ struct Arguments {
 
 inline Arguments parse(const std::vector<std::string>& words) {
   const auto refuse = [](const std::string& word) {
-    throw std::runtime_error(
-        "cannot use \"" + word + "\". The arguments are FOLDER [--steps N] " +
-        "[--ranks N] [--micro-batch N] [--no-dropout] [--no-padding] [--record FILE]");
+    throw std::runtime_error("cannot use \"" + word + "\". The arguments are FOLDER [--steps N] " +
+                             "[--ranks N] [--micro-batch N] [--lr RATE] [--float64] " +
+                             "[--no-dropout] [--no-padding] [--record FILE]");
   };
   const auto number = [&](const std::string& word) {
     unsigned short value = 0;
@@ -55,6 +59,14 @@ inline Arguments parse(const std::vector<std::string>& words) {
       arguments.micro_batch = number(words[++at]);
     } else if (word == "--record" && has_value) {
       arguments.record = words[++at];
+    } else if (word == "--lr" && has_value) {
+      char* end = nullptr;
+      arguments.lr = std::strtod(words[++at].c_str(), &end);
+      if (words[at].empty() || *end != '\0') {
+        refuse(words[at]);
+      }
+    } else if (word == "--float64") {
+      arguments.float64 = true;
     } else if (word == "--no-dropout") {
       arguments.dropout = false;
     } else if (word == "--no-padding") {
@@ -129,11 +141,17 @@ void train_small(const MakeModel& make_model, const Batch& batch, std::size_t st
 
 /// Fine-tunes the weights that `arguments` names.
 template <class Opt>
-void fine_tune(const MakeModel& make_model, const Batch& batch, const Arguments& arguments,
-               const typename Opt::Options& options) {
+void fine_tune(const MakeModel& make_model, Batch batch, const Arguments& arguments,
+               typename Opt::Options options) {
   using namespace lockstep;
+  options.lr = arguments.lr.value_or(options.lr);
+  const DType dtype = arguments.float64 ? DType::float64 : DType::float32;
+  if (batch.inputs.dtype() == DType::float32) {
+    batch.inputs = batch.inputs.copy(dtype);
+  }
   const auto load = [&] {
     std::unique_ptr<Module> model = make_model();
+    model->to(dtype);
     load_weights(arguments.weights, *model);
     return model;
   };

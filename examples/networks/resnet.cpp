@@ -101,7 +101,7 @@ int main(int argc, char** argv) {
                                  {.lr = 0.02, .momentum = 0.9});
     } else {
       networks::fine_tune<SGD>([] { return std::make_unique<ResNet18>(64, 1000); },
-                               make_images(32, 64, 1000), arguments, {.lr = 1e-5, .momentum = 0.9});
+                               make_images(32, 64, 1000), arguments, {.lr = 1e-3, .momentum = 0.9});
     }
   });
 }

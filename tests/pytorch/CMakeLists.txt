@@ -31,3 +31,9 @@ if(LOCKSTEP_LLAMA_CPP)
     LABELS llama_cpp TIMEOUT 1200 RESOURCE_LOCK hub_cache
     ENVIRONMENT "LOCKSTEP=$<TARGET_FILE:lockstep_program>;LLAMA_CPP=${LOCKSTEP_LLAMA_CPP}")
 endif()
+
+add_test(NAME "pytorch: a ResNet and an encoder fine-tune as in PyTorch"
+  COMMAND ${LOCKSTEP_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_networks.py --verbose)
+set_tests_properties("pytorch: a ResNet and an encoder fine-tune as in PyTorch" PROPERTIES
+  LABELS pytorch TIMEOUT 1200 RESOURCE_LOCK hub_cache
+  ENVIRONMENT LOCKSTEP_NETWORKS=$<TARGET_FILE_DIR:resnet>)

@@ -77,7 +77,7 @@ def load(name: str, dropout: bool) -> Network:
     if name == "resnet":
         resnet = ResNet18()
         resnet.load_state_dict(load_file(f"{fetch(name)}/model.safetensors"))
-        return Network(resnet, resnet, torch.optim.SGD(resnet.parameters(), 1e-5, 0.9, fused=True))
+        return Network(resnet, resnet, torch.optim.SGD(resnet.parameters(), 1e-3, 0.9, fused=True))
 
     from transformers import DistilBertForSequenceClassification  # It takes seconds to import.
 

@@ -17,15 +17,17 @@ TOLERANCE = 1e-4
 
 
 class Networks(unittest.TestCase):
-    def compare(self, name: str, micro_batch: int, *flags: str) -> None:
+    def compare(self, name: str, micro_batch: int, lr: float, *flags: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             program = Path(os.environ["LOCKSTEP_NETWORKS"]) / name
-            words = ["--no-dropout", "--micro-batch", str(micro_batch), *flags]
+            words = ["--no-dropout", "--micro-batch", str(micro_batch), "--lr", str(lr), *flags]
             file = f"{folder}/record.safetensors"
             subprocess.run([program, networks.fetch(name), *words, "--record", file], check=True)
             ours = load_file(file)
         inputs, labels = ours["inputs"], ours["labels"]
         network = networks.load(name, dropout=False)
+        network.model.to(ours["logits"].dtype)
+        network.optimizer.param_groups[0]["lr"] = lr
 
         def logits() -> torch.Tensor:
             network.model.eval()
@@ -35,9 +37,8 @@ class Networks(unittest.TestCase):
             return values
 
         theirs = {"logits": logits()}
-        theirs["losses"] = torch.tensor(
-            [network.step(inputs, labels, micro_batch) for _ in range(5)]
-        )
+        losses = [network.step(inputs, labels, micro_batch) for _ in range(5)]
+        theirs["losses"] = torch.tensor(losses, dtype=torch.float64)
         theirs["evaluation"] = torch.nn.functional.cross_entropy(logits(), labels)
         gaps = {key: (ours[key] - value).abs().max().item() for key, value in theirs.items()}
         print(f"{name}, micro-batches of {micro_batch}: the largest differences are {gaps}")
@@ -45,13 +46,15 @@ class Networks(unittest.TestCase):
         self.assertGreater(theirs["losses"][0] - theirs["losses"][-1], 1000 * TOLERANCE)
 
     def test_resnet(self) -> None:
-        self.compare("resnet", 32)
+        # Each step magnifies rounding. At a usual rate, PyTorch's own float32 soon drifts from its
+        # float64 too, so the next test takes that rate in float64.
+        self.compare("resnet", 32, 1e-6)
 
-    def test_resnet_at_stage_3_with_an_idle_rank(self) -> None:
-        self.compare("resnet", 12, "--ranks", "2")
+    def test_resnet_in_float64_at_stage_3_with_an_idle_rank(self) -> None:
+        self.compare("resnet", 12, 1e-3, "--float64", "--ranks", "2")
 
     def test_encoder(self) -> None:
-        self.compare("encoder", 16)
+        self.compare("encoder", 16, 2e-5)
 
 
 if __name__ == "__main__":
