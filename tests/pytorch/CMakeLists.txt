@@ -10,9 +10,8 @@ endif()
 
 add_executable(render_template render_template.cpp)
 target_link_libraries(render_template PRIVATE lockstep::io lockstep_flags)
-target_compile_options(render_template PRIVATE -O0)
 
-foreach(subject models tokenizers templates)
+foreach(subject models tokenizers templates conversations)
   add_test(NAME "pytorch: ${subject} agree with transformers"
     COMMAND ${LOCKSTEP_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${subject}.py --verbose)
   set_tests_properties("pytorch: ${subject} agree with transformers" PROPERTIES
