@@ -102,7 +102,7 @@ TEST_CASE("ranks share the usable cores, unless the launcher chose a number of t
 }
 
 TEST_CASE("launch rethrows the first failure with its own type") {
-  const auto failing = [](auto exception) {
+  const auto failing = [](const auto& exception) {
     return [=](auto& comm) {
       if (comm.rank() == 2) {
         throw exception;

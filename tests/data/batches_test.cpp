@@ -46,6 +46,7 @@ TEST_CASE("a shuffled epoch visits each of its windows once, and epochs reach ev
     bool tiled = true;
     for (std::size_t epoch = 0; epoch < 200; ++epoch) {
       std::vector<std::size_t> order;
+      order.reserve(sampler.windows());
       for (std::size_t index = 0; index < sampler.windows(); ++index) {
         order.push_back(sampler.position(epoch * sampler.windows() + index, 0));
       }

@@ -110,7 +110,8 @@ class AnswerFinder {
     if (marked == text_) {
       return std::nullopt;
     }
-    const auto shared = [](auto ours, auto our_end, auto theirs, auto their_end) {
+    const auto shared = [](const auto& ours, const auto& our_end, const auto& theirs,
+                           const auto& their_end) {
       return static_cast<std::size_t>(std::mismatch(ours, our_end, theirs, their_end).first - ours);
     };
     std::size_t begin = shared(text_.begin(), text_.end(), marked.begin(), marked.end());

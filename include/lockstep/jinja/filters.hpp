@@ -142,7 +142,7 @@ inline Value to_json(const Value& value, const Call& call, Budget& budget) {
 /// The filters `int` and `float`, which give their default for what is no number.
 inline Value to_number(const Value& value, const Call& call, Budget& budget) {
   const bool whole = call.name == "int";
-  const Value usual = call.bind({"default"})[0].value_or(whole ? Value::count(0) : Value::real(0));
+  Value usual = call.bind({"default"})[0].value_or(whole ? Value::count(0) : Value::real(0));
   double number = value.number();
   if (value.is_text()) {
     budget.spend(value.text().size());

@@ -188,8 +188,9 @@ class Module {
     if (!layer) {
       detail::fail("module ", name, " is a null pointer");
     }
-    add<std::shared_ptr<Module>>(children_, std::move(name), layer);
-    return *layer;
+    Layer& added = *layer;
+    add<std::shared_ptr<Module>>(children_, std::move(name), std::move(layer));
+    return added;
   }
 
   /// True for a mere list of layers. ZeRO gathers the elements of such a list one at a time.

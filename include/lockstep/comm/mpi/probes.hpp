@@ -33,7 +33,7 @@ class Prober {
       }
       Header header;
       std::memcpy(static_cast<void*>(&header), probe.note.data(), sizeof header);
-      const std::string chain(note_text(probe.note).substr(sizeof header));
+      std::string chain(note_text(probe.note).substr(sizeof header));
       if (header.origin == wait_.rank) {
         return chain;
       }
