@@ -14,6 +14,7 @@
 #include "lockstep/kernels/args/elementwise.hpp"
 #include "lockstep/kernels/args/exact_digits.hpp"
 #include "lockstep/kernels/args/optimizers.hpp"
+#include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/args/product.hpp"
 #include "lockstep/kernels/args/rows.hpp"
 
@@ -24,6 +25,17 @@ struct Kernels {
   // simd/product.inc
   void (*multiply)(const Product<T>&, T* scratch);
   void (*multiply_row)(const Product<T>&);
+
+  // simd/codes.inc
+  void (*code_activations)(const float* row, const float* factors, std::size_t count, CodedBlock*);
+  void (*encode_row)(const Packing&, const float* values, std::uint8_t* row);
+  void (*decode_row)(const PackedMatrix&, std::size_t row, float* values);
+
+  // simd/integer_product.inc
+  void (*multiply_coded)(const PackedProduct&, const CodedBlock* a, Range strips,
+                         std::size_t first_column, float* scratch);
+  void (*multiply_coded_row)(const PackedProduct&, const CodedBlock* a, Range columns,
+                             float* scratch);
 
   // simd/attention.inc
   void (*attend)(const AttentionForward<T>&, Range blocks, T* scratch);

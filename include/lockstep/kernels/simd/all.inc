@@ -8,6 +8,10 @@
 //   fuse, root                      a * b + c rounded once, and the square root
 //   lesser, greater                 b if it is less (greater) than a, and otherwise a
 //   load_first, store_first         move at most `count` lanes, and touch no memory after them
+//   look_up                         the bytes of a table of 16, at 16 indices
+//   add_products                    adds to each lane the products of its four weights, which are
+//                                   stored plus 128, and its four activations of a `CodedBlock`
+//   keeps_offset                    whether that leaves the 128 in, for the caller to cancel
 
 // clang-format off
 #include "lockstep/kernels/simd/vec.inc"
@@ -20,6 +24,8 @@
 #include "lockstep/kernels/simd/tile.inc"
 #include "lockstep/kernels/simd/pack.inc"
 #include "lockstep/kernels/simd/product.inc"
+#include "lockstep/kernels/simd/codes.inc"
+#include "lockstep/kernels/simd/integer_product.inc"
 #include "lockstep/kernels/simd/attention.inc"
 #include "lockstep/kernels/simd/optimizers.inc"
 // clang-format on
@@ -28,6 +34,11 @@ template <class T>
 inline constexpr Kernels<T> table{
     .multiply = multiply<T>,
     .multiply_row = multiply_row<T>,
+    .code_activations = code_activations,
+    .encode_row = encode_row,
+    .decode_row = decode_row,
+    .multiply_coded = multiply_coded,
+    .multiply_coded_row = multiply_coded_row,
     .attend = attend<T>,
     .attend_backward = attend_backward<T>,
     .normalize = normalize<T>,

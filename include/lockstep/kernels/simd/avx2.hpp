@@ -77,6 +77,21 @@ LOCKSTEP_DETAIL_INLINE void store_first(T* to, std::size_t count, Raw x) {
   }
 }
 
+inline constexpr bool keeps_offset = true;
+
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw add_products(Raw sums, Raw weights, Raw activations) {
+  const __m256i pairs = _mm256_maddubs_epi16(__builtin_bit_cast(__m256i, weights),
+                                             __builtin_bit_cast(__m256i, activations));
+  return sums + __builtin_bit_cast(Raw, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
+  return __builtin_bit_cast(Raw, _mm_shuffle_epi8(__builtin_bit_cast(__m128i, bytes),
+                                                  __builtin_bit_cast(__m128i, indices)));
+}
+
 #include "lockstep/kernels/simd/all.inc"
 
 }  // namespace

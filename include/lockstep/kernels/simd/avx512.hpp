@@ -73,6 +73,21 @@ LOCKSTEP_DETAIL_INLINE void store_first(double* to, std::size_t count, Doubles x
   _mm512_mask_storeu_pd(to, static_cast<std::uint8_t>(first_lanes(count)), x);
 }
 
+inline constexpr bool keeps_offset = true;
+
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw add_products(Raw sums, Raw weights, Raw activations) {
+  const __m512i pairs = _mm512_maddubs_epi16(__builtin_bit_cast(__m512i, weights),
+                                             __builtin_bit_cast(__m512i, activations));
+  return sums + __builtin_bit_cast(Raw, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
+  return __builtin_bit_cast(Raw, _mm_shuffle_epi8(__builtin_bit_cast(__m128i, bytes),
+                                                  __builtin_bit_cast(__m128i, indices)));
+}
+
 #include "lockstep/kernels/simd/all.inc"
 
 }  // namespace

@@ -44,6 +44,30 @@ template <class Raw>
   return x;
 }
 
+inline constexpr bool keeps_offset = true;
+
+template <class Raw>
+[[gnu::noinline]] Raw add_products(Raw sums, Raw weights, Raw activations) {
+  using Unsigned = VectorOf<std::uint16_t, 8>::Type;
+  using Signed = VectorOf<std::int16_t, 8>::Type;
+  using Wide = VectorOf<std::uint32_t, 4>::Type;
+  const auto left = __builtin_bit_cast(Unsigned, weights);
+  const auto right = __builtin_bit_cast(Unsigned, activations);
+  const auto even = __builtin_bit_cast(Unsigned, __builtin_bit_cast(Signed, right << 8U) >> 8U);
+  const auto odd = __builtin_bit_cast(Unsigned, __builtin_bit_cast(Signed, right) >> 8U);
+  const auto pairs = __builtin_bit_cast(Wide, (left & 255U) * even + (left >> 8U) * odd);
+  return sums + (__builtin_bit_cast(Raw, pairs << 16U) >> 16U) +
+         (__builtin_bit_cast(Raw, pairs) >> 16U);
+}
+
+template <class Raw>
+[[gnu::noinline]] Raw look_up(Raw bytes, Raw indices) {
+  for (int lane = 0; lane < 16; ++lane) {
+    indices[lane] = bytes[indices[lane]];
+  }
+  return indices;
+}
+
 #include "lockstep/kernels/simd/all.inc"
 
 }  // namespace

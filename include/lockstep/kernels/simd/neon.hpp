@@ -28,6 +28,23 @@ LOCKSTEP_DETAIL_INLINE Doubles root(Doubles x) {
   return vsqrtq_f64(x);
 }
 
+inline constexpr bool keeps_offset = false;
+
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw add_products(Raw sums, Raw weights, Raw activations) {
+  const int8x16_t left = veorq_s8(__builtin_bit_cast(int8x16_t, weights), vdupq_n_s8(-128));
+  const auto right = __builtin_bit_cast(int8x16_t, activations);
+  const int16x8_t pairs =
+      vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
+  return __builtin_bit_cast(Raw, vpadalq_s16(__builtin_bit_cast(int32x4_t, sums), pairs));
+}
+
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
+  return __builtin_bit_cast(Raw, vqtbl1q_u8(__builtin_bit_cast(uint8x16_t, bytes),
+                                            __builtin_bit_cast(uint8x16_t, indices)));
+}
+
 #include "lockstep/kernels/simd/all.inc"
 
 }  // namespace

@@ -1,0 +1,172 @@
+#pragma once
+
+// Making, reading and multiplying by the packed matrices of `args/packed.hpp`.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "lockstep/kernels/gemm.hpp"
+
+namespace lockstep {
+
+constexpr std::string_view name_of(BaseType type) {
+  constexpr std::string_view names[]{"f32", "bf16", "q8", "q4"};
+  return names[static_cast<std::size_t>(type)];
+}
+
+namespace detail {
+
+/// Packs `rows` whole rows.
+inline void pack_rows(const Packing& packing, std::size_t rows, const float* values,
+                      std::uint8_t* to) {
+  const std::size_t bytes = packing.row_bytes();
+  parallel_ranges("quantize", rows, 4 * packing.columns, [&](Range part) {
+    for (std::size_t row = part.begin; row < part.end; ++row) {
+      const float* const from = values + row * packing.columns;
+      if (packing.type == BaseType::bf16) {
+        std::memset(to + (row + 1) * bytes - 2, 0, 2);  // The padding of an odd length.
+        kernels<float>().narrow(Half::bfloat16, from, to + row * bytes, packing.columns);
+      } else {
+        kernels<float>().encode_row(packing, from, to + row * bytes);
+      }
+    }
+  });
+}
+
+/// On the calling thread.
+inline void unpack_row(const PackedMatrix& matrix, std::size_t row, float* values) {
+  if (matrix.packing.type == BaseType::bf16) {
+    kernels<float>().widen(Half::bfloat16, matrix.data + row * matrix.packing.row_bytes(), values,
+                           matrix.packing.columns);
+  } else {
+    kernels<float>().decode_row(matrix, row, values);
+  }
+}
+
+/// Widens b a block at a time, and hands each to the float32 product. The blocks have that
+/// product's own depth, so the bits are those of widening all of b first.
+inline void widening_gemm(const PackedProduct& packed) {
+  const std::size_t n = packed.n();
+  const std::size_t k = packed.k();
+  const Product<float> product{.m = packed.m,
+                               .n = n,
+                               .k = k,
+                               .a = {packed.a.data, packed.a.stride},
+                               .b = {packed.a.data, 0, true},  // Set for each block.
+                               .c = packed.c,
+                               .bias = packed.bias,
+                               .scale = packed.scale};
+  const ProductGrid grid(product.m, n, k, false);
+  std::size_t depth = Blocking<float>(product.m, n, k).depth;
+  std::size_t width = Blocking<float>::even_step(grid.columns, 192, widest_panel);
+  if (product.m == 1) {  // A few whole stored rows, which stay in the first-level cache.
+    depth = packed.transposed ? k : 4;
+    width = packed.transposed ? round_up(ceil_div(4096, k), 4) : grid.columns;
+  }
+  const std::size_t block_size = round_up(depth * width, 16);
+  const std::size_t across = ceil_div(n, grid.columns);
+  const std::size_t row_bytes = packed.b.packing.row_bytes();
+  const Kernels<float>& table = kernels<float>();
+  const Work work{
+      .name = "product",
+      .tasks = ceil_div(product.m, grid.rows) * across,
+      .cost = gemm_cost(product.m, n, k),
+      .scratch_bytes = block_size * sizeof(float) +
+                       (product.m == 1 ? 0 : gemm_scratch_bytes<float>(1, width, depth, false))};
+  parallel_for(work, [&](Task task) {
+    const std::size_t top = task.index / across * grid.rows;
+    const std::size_t left = task.index % across * grid.columns;
+    auto* const block = task.scratch<float>();
+    for_each_window({left, std::min(left + grid.columns, n)}, width, [&](Range columns) {
+      for_each_window({0, k}, depth, [&](Range terms) {
+        const Range rows = packed.transposed ? columns : terms;
+        const Range along = packed.transposed ? terms : columns;
+        const std::size_t length = along.size();
+        const std::uint8_t* from = packed.b.data + rows.begin * row_bytes + 2 * along.begin;
+        for (std::size_t row = rows.begin; row < rows.end; ++row, from += row_bytes) {
+          table.widen(Half::bfloat16, from, block + (row - rows.begin) * length, length);
+        }
+        Product<float> piece = product.part({top, std::min(top + grid.rows, product.m)}, columns);
+        piece.k = terms.size();
+        piece.a = piece.a.from(0, terms.begin);
+        piece.b = {block, length, packed.transposed};
+        piece.accumulate = packed.accumulate || terms.begin != 0;
+        piece.bias = terms.begin == 0 ? piece.bias : nullptr;
+        if (product.m == 1) {
+          table.multiply_row(piece);
+        } else {
+          table.multiply(piece, block + block_size);
+        }
+      });
+    });
+  });
+}
+
+/// Codes a, by strip, block and row. Rows past the last are zeros.
+inline void code_left_factor(const PackedProduct& product, CodedBlock* coded) {
+  const std::size_t k = product.k();
+  const std::size_t blocks = product.blocks();
+  const std::size_t row_bytes = product.b.packing.row_bytes();
+  const Scratch<float> scales(product.transposed ? 0 : k);
+  float* const factors = product.transposed ? nullptr : scales.data();
+  parallel_ranges("scales", product.transposed ? 0 : k, 16, [&](Range rows) {
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      std::memcpy(factors + row, product.b.data + row * row_bytes, sizeof(float));
+    }
+  });
+  parallel_ranges("quantize", ceil_div(product.m, code_strip), code_strip * k, [&](Range strips) {
+    for (std::size_t strip = strips.begin; strip < strips.end; ++strip) {
+      CodedBlock* const to = coded + strip * blocks * code_strip;
+      const std::size_t rows = std::min(code_strip, product.m - strip * code_strip);
+      if (rows < code_strip) {
+        std::memset(to, 0, blocks * code_strip * sizeof(CodedBlock));
+      }
+      for (std::size_t row = 0; row < rows; ++row) {
+        kernels<float>().code_activations(product.a.row(strip * code_strip + row), factors, k,
+                                          to + row);
+      }
+    }
+  });
+}
+
+inline void integer_gemm(const PackedProduct& product) {
+  const std::size_t strips = ceil_div(product.m, code_strip);
+  const Scratch<CodedBlock> coded(strips * code_strip * product.blocks());
+  CodedBlock* const a = coded.data();
+  code_left_factor(product, a);
+  // The tiles, column after column, are cut into equal runs, so few weights are packed twice.
+  const std::size_t tiles = ceil_div(product.n(), code_block) * strips;
+  const std::size_t cost = gemm_cost(product.m, product.n(), product.k()) / 2;
+  const std::size_t threads = threads_for(cost);
+  const std::size_t tasks = threads * std::clamp<std::size_t>(cost / threads >> 22U, 1, 8);
+  const Work work{.name = "integer product",
+                  .tasks = tasks,
+                  .cost = cost,
+                  .scratch_bytes = product.scratch_bytes()};
+  parallel_for(work, [&](Task task) {
+    if (product.m == 1 && product.transposed) {
+      kernels<float>().multiply_coded_row(product, a, chunk_at(product.n(), tasks, task.index),
+                                          task.scratch<float>());
+      return;
+    }
+    const Range mine = chunk_at(tiles, tasks, task.index);
+    for (std::size_t panel = mine.begin / strips; panel * strips < mine.end; ++panel) {
+      kernels<float>().multiply_coded(product, a,
+                                      within(mine, {panel * strips, (panel + 1) * strips}),
+                                      panel * code_block, task.scratch<float>());
+    }
+  });
+}
+
+/// b must have at least one row and one column.
+inline void packed_gemm(const PackedProduct& product) {
+  if (product.m != 0) {
+    (product.b.packing.type == BaseType::bf16 ? widening_gemm : integer_gemm)(product);
+  }
+}
+
+}  // namespace detail
+}  // namespace lockstep
