@@ -175,7 +175,7 @@ int main(int argc, char** argv) {
   int level = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level);
   try {
-    run(argc > 1 ? std::atoi(argv[1]) : 9);
+    run(argc > 1 ? std::stoi(argv[1]) : 9);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);

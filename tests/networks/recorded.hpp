@@ -112,10 +112,11 @@ inline void check_case(const std::string& name, Module& layer, const Call& call)
       results.push_back(entry.value);
     }
     // In a case of tails, small results must have their digits too.
+    const std::string no_difference;
     CHECK(first_difference(flat(results, DType::float64).to_vector(),
                            recorded(name + "/expected").to_vector(),
                            dtype == DType::float64 ? 1e-11 : 1e-4,
-                           name.ends_with("tails") ? 1e-33 : 1) == std::string());
+                           name.ends_with("tails") ? 1e-33 : 1) == no_difference);
   }
 }
 

@@ -97,10 +97,11 @@ class OwnedFiles {
     detail::make_folder(to.parent_path());
     std::error_code error;
     // A relative link, as in the Hugging Face cache, must still lead to its file from one level
-    // down.
+    // down, and not by way of the folder that it leaves, which may be removed.
     if (const fs::path target = fs::read_symlink(from, error); !error && target.is_relative()) {
-      const fs::path back = from.parent_path().lexically_relative(to.parent_path());
-      if (fs::create_symlink(back / target, to, error); !error) {
+      const fs::path way =
+          fs::relative((from.parent_path() / target).parent_path(), to.parent_path(), error);
+      if (fs::create_symlink(way / target.filename(), to, error); !error) {
         detail::remove_file(from);
         return;
       }
