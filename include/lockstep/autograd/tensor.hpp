@@ -16,6 +16,7 @@
 #include "lockstep/core/dtype.hpp"
 #include "lockstep/core/storage.hpp"
 #include "lockstep/kernels/convert.hpp"
+#include "lockstep/kernels/packed.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -30,6 +31,9 @@ struct Values {
   std::shared_ptr<Storage> storage;
   std::size_t offset = 0;  ///< In elements.
   Version version;
+  /// Set for a frozen matrix in fewer bits. Its storage is then opaque words, each as wide as a
+  /// float32, and `offset` counts those.
+  Packing packing;
   std::string name;      ///< A parameter's, for errors.
   bool sharded = false;  ///< Other ranks hold copies or parts of it, so a write would be lost.
   /// Set for a parameter. It makes and fills the storage, if there is none yet.
@@ -211,6 +215,14 @@ class Tensor {
     return *values_;
   }
   std::byte* bytes() const {
+    if (handle().packing.packed()) {
+      detail::fail("parameter ", handle().name, " is held as ", name_of(handle().packing.type),
+                   ", so only linear and embedding can read it, and nothing can write it. ",
+                   "save_weights writes its values");
+    }
+    return stored_bytes();
+  }
+  std::byte* stored_bytes() const {
     if (handle().version.value() > detail::Version::limit()) {
       refuse_changed();
     }
@@ -244,6 +256,8 @@ namespace detail {
 struct Access {
   static Values& values(const Tensor& tensor) { return tensor.handle(); }
   static std::byte* bytes(const Tensor& tensor) { return tensor.bytes(); }
+  /// As `bytes`, but also for a packed matrix.
+  static std::byte* stored_bytes(const Tensor& tensor) { return tensor.stored_bytes(); }
   static const std::shared_ptr<Node>& node(const Tensor& tensor) { return tensor.node_; }
   static std::shared_ptr<Node>& node(Tensor& tensor) { return tensor.node_; }
 
@@ -265,6 +279,29 @@ struct Access {
     return {std::move(values), 0, std::move(shape)};
   }
 };
+
+inline const Packing& packing_of(const Tensor& tensor) {
+  return Access::values(tensor).packing;
+}
+
+/// How many values of its type a tensor takes in memory.
+inline std::size_t stored_size(const Tensor& tensor) {
+  const Packing& packing = packing_of(tensor);
+  return packing.packed() ? packing.rows * packing.row_words() : tensor.numel();
+}
+
+/// Has no data unless `tensor` is packed.
+inline PackedMatrix packed_matrix(const Tensor& tensor) {
+  const Packing& packing = packing_of(tensor);
+  if (!packing.packed()) {
+    return {};
+  }
+  if (tensor.shape() != Shape{packing.rows, packing.columns}) {
+    fail("parameter ", Access::values(tensor).name, " is held as ", name_of(packing.type),
+         ", so it cannot be reshaped or sliced");
+  }
+  return {packing, reinterpret_cast<const std::uint8_t*>(Access::stored_bytes(tensor))};
+}
 
 }  // namespace detail
 

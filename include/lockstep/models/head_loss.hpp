@@ -3,7 +3,8 @@
 // A language model's output layer together with its cross-entropy. The logits, tokens times
 // vocabulary, would be the largest tensor of a step, so they exist for one block of tokens at a
 // time. If one block holds them all, forward leaves their gradient for backward; otherwise backward
-// computes each block again.
+// computes each block again. A frozen head needs neither: forward takes each block's gradient on to
+// the input, and keeps only that.
 
 #include <algorithm>
 #include <cstddef>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "lockstep/autograd/ops.hpp"
+#include "lockstep/kernels/fold.hpp"
 
 namespace lockstep::detail {
 
@@ -62,6 +64,19 @@ struct HeadLoss {
     return loss;
   }
 
+  /// As `forward`, for a frozen head. Writes the summed loss's gradient with respect to the input.
+  template <class T>
+  double forward_and_back(T* input_grad) const {
+    const Scratch<T> logits(scratch_size<T>());
+    double loss = 0;
+    for_each_window({0, shape.tokens}, shape.block_tokens<T>(), [&](Range tokens) {
+      loss += block_loss(map, tokens, logits.data(), true);
+      map.frozen_backward<T>(tokens.size(), {logits.data(), shape.stride()},
+                             input_grad + tokens.begin * shape.width);
+    });
+    return loss;
+  }
+
   /// Hands over the gradients of `scale` times the summed loss.
   template <class T>
   void backward(T scale, Gradients& inputs) const {
@@ -103,6 +118,21 @@ struct HeadLoss {
   }
 };
 
+/// `share` of the summed loss of a head that is frozen and has no adapter, where `x` needs a
+/// gradient.
+inline Tensor frozen_head_loss(const HeadLoss& loss, const Tensor& x, double share) {
+  const Tensor unscaled = empty_like(x);
+  const double total =
+      dispatch(x.dtype(), [&]<class T>(T) { return loss.forward_and_back<T>(write<T>(unscaled)); });
+  return record(Tensor::full({}, total * share, x.dtype()), {x},
+                [unscaled, share](const Tensor& gradient, Gradients& inputs) {
+                  const Tensor scaled = empty_like(unscaled);
+                  scale_values(Access::bytes(unscaled), scaled.dtype(), gradient.item() * share,
+                               Access::bytes(scaled), scaled.dtype(), scaled.numel());
+                  inputs.add(0, scaled);
+                });
+}
+
 /// `cross_entropy(head(x), targets)`, with the logits of one block of tokens at a time. Rows whose
 /// target is ignored get no logits. A block has at most `most_tokens`.
 inline Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tensor& targets,
@@ -111,6 +141,11 @@ inline Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tenso
     fail("loss: the head of a LanguageModel must have no bias");
   }
   const Affine map("loss", x, head);
+  const bool frozen = !head.weight.requires_grad() && !head.adapter.defined();
+  if (frozen) {  // A further block costs no recomputation, so about 64 MiB of logits will do.
+    most_tokens = std::min(
+        most_tokens, std::max<std::size_t>((std::size_t{1} << 24U) / (map.outputs() + 1), 128));
+  }
   const HeadShape shape{.tokens = row_count("loss", x),
                         .width = x.size(-1),
                         .vocabulary = map.outputs(),
@@ -136,6 +171,9 @@ inline Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tenso
     return head_loss(chosen, head, Tensor({rows.size()}, counted), block);
   }
   const std::vector<Tensor> inputs = head.followed_by({x});
+  if (frozen && will_record(inputs)) {
+    return frozen_head_loss({shape, map, x.detach(), checked.classes, {}}, x, checked.share);
+  }
   const std::size_t size = dispatch(x.dtype(), [&]<class T>(T) { return shape.kept_size<T>(); });
   const HeadLoss loss{
       shape, map, x.detach(), checked.classes,

@@ -13,6 +13,7 @@
 
 #include "lockstep/autograd/backward.hpp"
 #include "lockstep/nn/init.hpp"
+#include "lockstep/nn/packed_words.hpp"
 
 namespace lockstep {
 
@@ -46,6 +47,8 @@ struct Source {
   /// Set if `loader` gathers the shards that a sharded model left behind. Every rank must then call
   /// it.
   std::weak_ptr<void> shards{};
+  /// Set if `loader` gives a packed parameter's words. Otherwise it gives elements.
+  bool gives_words = false;
 
   void forget_loader() { *this = {recipe, nullptr}; }
 
@@ -55,6 +58,16 @@ struct Source {
     } else {
       dispatch(dtype,
                [&]<class T>(T) { recipe.init.fill(recipe.random, range, static_cast<T*>(out)); });
+    }
+  }
+
+  /// As `fill`, for `range` of what a parameter with this `packing` stores.
+  void fill_stored(const Packing& packing, Range range, DType dtype, void* out) const {
+    if (!packing.packed() || gives_words) {
+      fill(range, dtype, out);
+    } else {
+      pack_words(
+          packing, range, [this](Range part, float* to) { fill(part, DType::float32, to); }, out);
     }
   }
 };
@@ -121,8 +134,10 @@ class Parameter : public Tensor {
         return;
       }
       detail::Values filled = values;  // A failure leaves the parameter as it was.
-      filled.allocate(count, detail::Category::params, detail::Lifetime::lasting);
-      state->source.fill({0, count}, filled.dtype, filled.storage->data());
+      const std::size_t size =
+          values.packing.packed() ? values.packing.rows * values.packing.row_words() : count;
+      filled.allocate(size, detail::Category::params, detail::Lifetime::lasting);
+      state->source.fill_stored(values.packing, {0, size}, filled.dtype, filled.storage->data());
       values.storage = filled.storage;
       values.offset = 0;
       state->source.forget_loader();
@@ -147,6 +162,9 @@ class Parameter : public Tensor {
   bool frozen() const { return !requires_grad(); }
   void freeze(bool frozen = true) const {
     if (defined()) {
+      if (!frozen) {
+        require_unpacked("unfreeze");
+      }
       detail::Access::node(*this)->leaf->frozen = frozen;
     }
   }
@@ -173,6 +191,7 @@ class Parameter : public Tensor {
     if (!detail::state_of(*this).owner.expired()) {
       detail::fail("cannot convert parameter ", name(), " now. Do it before sharding the model");
     }
+    require_unpacked("convert");
     const Tensor before = values.storage ? copy() : Tensor();
     values.storage = nullptr;
     values.dtype = detail::Access::node(*this)->dtype = dtype;
@@ -201,6 +220,13 @@ class Parameter : public Tensor {
     if (dtype != DType::float32 && dtype != DType::float64) {
       detail::fail("a parameter is float32 or float64, not ", dtype,
                    ". For 16-bit weights, set the precision in ShardOptions");
+    }
+  }
+
+  void require_unpacked(const char* action) const {
+    if (const detail::Packing& packing = detail::packing_of(*this); packing.packed()) {
+      detail::fail("cannot ", action, " parameter ", name(), ": it is held as ",
+                   name_of(packing.type), ". Build the model again, without quantizing it");
     }
   }
 

@@ -18,12 +18,16 @@ namespace detail {
 
 /// The parameter that holds the elements `place` of `whole`, and reads them when it needs them.
 inline Parameter slice_parameter(const Parameter& whole, Shape shape, const SliceOf& place) {
-  if (!state_of(whole).owner.expired() || state_of(whole).slice) {
+  if (!state_of(whole).owner.expired() || state_of(whole).slice ||
+      state_of(whole).source.gives_words) {
     fail("cannot split parameter ", whole.name(), " now. Split a model once, before sharding it");
   }
   const Override same_counters(context().random, context().random);
   Parameter slice(std::move(shape), Init::constant(0), whole.dtype());
   slice.freeze(whole.frozen());
+  if (const BaseType type = packing_of(whole).type; type != BaseType::f32) {
+    Access::values(slice).packing = {type, slice.size(0), slice.size(1)};
+  }
   state_of(slice).slice = place;
   const auto load = [whole, place](Range range, DType dtype, void* out) {
     place.for_each_run(range, [&](Range in_slice, Range in_whole) {
@@ -102,7 +106,7 @@ class LinearSlices {
       return;
     }
     Linear& layer = *slices_.front();
-    if (!detail::ModuleAccess::children(layer).empty()) {
+    if (layer.operands().adapter.defined() || !detail::ModuleAccess::children(layer).empty()) {
       detail::fail("cannot split the layer of ", layer.weight.name(),
                    ": it has an adapter, or is split already");
     }

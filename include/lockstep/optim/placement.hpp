@@ -35,7 +35,7 @@ struct Piece {
 using Granule = std::function<std::size_t(const Shape&)>;
 
 inline Address address_of(const Tensor& tensor) {
-  return tensor.defined() ? Address{tensor.dtype(), Access::bytes(tensor)} : Address{};
+  return tensor.defined() ? Address{tensor.dtype(), Access::stored_bytes(tensor)} : Address{};
 }
 
 /// As it stands, this class finds everything whole, in the parameters themselves. A sharded model
@@ -50,7 +50,7 @@ class Placement : public Owner {
   virtual bool admit(const Parameters& /*parameters*/, const Granule& /*granule*/) { return false; }
 
   virtual Piece piece(const Parameter& parameter) {
-    return {.range = {0, parameter.numel()},
+    return {.range = {0, stored_size(parameter)},
             .replicated = true,
             .weights = address_of(parameter),
             .model_copy = {},
@@ -88,18 +88,18 @@ class Placement : public Owner {
 
   /// Unshards, until the next update, the parameters that belong to no layer.
   virtual void gather() {}
-  /// Gives every rank the elements `range` of a parameter, at full precision.
+  /// Gives every rank `range` of what a parameter stores: elements at full precision, or words.
   virtual void assemble(const Parameter& parameter, Range range, void* out) {
     if (Access::values(parameter).storage) {
       (address_of(parameter) + range.begin).read(out, range.size());
     } else {  // It has not been used yet, and a copy is no reason to allocate it.
-      state_of(parameter).source.fill(range, parameter.dtype(), out);
+      state_of(parameter).source.fill_stored(packing_of(parameter), range, parameter.dtype(), out);
     }
   }
 
   virtual void count(const Parameters& parameters, MemoryBytes& total) const {
     for (const Parameter& parameter : parameters) {
-      const std::size_t bytes = parameter.numel() * size_of(parameter.dtype());
+      const std::size_t bytes = stored_size(parameter) * size_of(parameter.dtype());
       total.params += Access::values(parameter).storage ? bytes : 0;
       total.grads += parameter.grad().defined() ? bytes : 0;
     }
@@ -138,10 +138,22 @@ inline Piece piece_of(const Parameter& parameter) {
   return placement_of(parameter)->piece(parameter);
 }
 
+/// Gives every rank the elements `range` of a parameter, however it is held.
+inline void assemble_elements(const Parameter& parameter, Range range, void* out) {
+  const auto assemble = [&](Range part, void* to) {
+    placement_of(parameter)->assemble(parameter, part, to);
+  };
+  if (packing_of(parameter).packed()) {
+    unpack_words(packing_of(parameter), range, assemble, parameter.dtype(), out);
+  } else {
+    assemble(range, out);
+  }
+}
+
 /// A whole copy of a parameter at full precision, wherever it is held.
 inline Tensor whole_copy(const Parameter& parameter) {
   Tensor whole = Tensor::empty(parameter.shape(), parameter.dtype());
-  placement_of(parameter)->assemble(parameter, {0, whole.numel()}, Access::bytes(whole));
+  assemble_elements(parameter, {0, whole.numel()}, Access::bytes(whole));
   return whole;
 }
 

@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "lockstep/autograd/ops/support.hpp"
 #include "lockstep/kernels/broadcast.hpp"
+#include "lockstep/kernels/packed.hpp"
 
 namespace lockstep {
 
@@ -26,12 +28,18 @@ inline Tensor embedding(const Tensor& ids, const Tensor& table,
   shape.push_back(width);
   const Tensor out = Tensor::empty(std::move(shape), table.dtype());
   dispatch(table.dtype(), [&]<class T>(T) {
-    const T* const from = detail::read<T>(table);
+    const detail::PackedMatrix packed = detail::packed_matrix(table);
+    const T* const from = packed.packing.packed() ? nullptr : detail::read<T>(table);
     T* const to = detail::write<T>(out);
     const std::int32_t* const chosen = detail::read<std::int32_t>(rows);
     detail::parallel_ranges("embedding", rows.numel(), width, [&](Range part) {
       for (std::size_t row = part.begin; row < part.end; ++row) {
-        std::copy_n(from + static_cast<std::size_t>(chosen[row]) * width, width, to + row * width);
+        const auto index = static_cast<std::size_t>(chosen[row]);
+        if (!packed.packing.packed()) {
+          std::copy_n(from + index * width, width, to + row * width);
+        } else if constexpr (std::is_same_v<T, float>) {
+          detail::unpack_row(packed, index, to + row * width);
+        }
       }
     });
   });

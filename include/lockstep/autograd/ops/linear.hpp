@@ -7,11 +7,13 @@
 #include <cstdint>
 #include <initializer_list>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "lockstep/autograd/ops/low_rank.hpp"
 #include "lockstep/autograd/ops/support.hpp"
 #include "lockstep/kernels/gemm.hpp"
+#include "lockstep/kernels/packed.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -115,6 +117,12 @@ class Affine {
     parameter_gradients<T>(rows, gradient, back, x, inputs, scale);
   }
 
+  /// The same for a map that has no adapter, and whose own tensors are frozen.
+  template <class T>
+  void frozen_backward(std::size_t rows, Strided<const T> gradient, T* to) const {
+    base_input_gradient<T>(rows, gradient, {to, false}, 1);
+  }
+
   OutputGradient begin_backward(const Tensor& gradient) const {
     return dispatch(gradient.dtype(), [&]<class T>(T) {
       return OutputGradient{gradient, project_back<T>(rows_, {read<T>(gradient), out_}, 1)};
@@ -171,6 +179,17 @@ class Affine {
 
   template <class T>
   void base_forward(std::size_t rows, const T* x, Strided<T> y) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (packing_of(weight_).packed()) {
+        packed_gemm({.m = rows,
+                     .a = {x, in_},
+                     .b = packed_matrix(weight_),
+                     .transposed = out_in_,
+                     .c = y,
+                     .bias = read<T>(bias_)});
+        return;
+      }
+    }
     gemm<T>({.m = rows,
              .n = out_,
              .k = in_,
@@ -183,6 +202,18 @@ class Affine {
   template <class T>
   void base_input_gradient(std::size_t rows, Strided<const T> gradient, GradientOut<T> to,
                            T scale) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (packing_of(weight_).packed()) {
+        packed_gemm({.m = rows,
+                     .a = gradient,
+                     .b = packed_matrix(weight_),
+                     .transposed = !out_in_,
+                     .c = {to.data, in_},
+                     .accumulate = to.accumulate,
+                     .scale = scale});
+        return;
+      }
+    }
     gemm<T>({.m = rows,
              .n = in_,
              .k = out_,

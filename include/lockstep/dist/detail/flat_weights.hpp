@@ -53,6 +53,12 @@ class FlatWeights {
  public:
   FlatWeights(Layout layout, const Policy& policy, std::size_t rank, std::shared_ptr<Disk> disk)
       : layout_(std::move(layout)), policy_(policy), rank_(rank), disk_(std::move(disk)) {
+    for (const Segment& segment : layout_.segments) {
+      if (policy.mixed() && packing_of(segment.parameter).packed()) {
+        fail("parameter ", segment.parameter.name(), " is held as ",
+             name_of(packing_of(segment.parameter).type), ", which needs Precision::full");
+      }
+    }
     stored_ = make_stored();
     if (policy.keeps_master(layout_.frozen)) {
       master_ = make_master();

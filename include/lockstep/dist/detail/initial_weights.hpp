@@ -40,9 +40,9 @@ class InitialWeights {
       const Piece piece = flat.piece(segments[index]);
       const std::int64_t lowest_origin = sources[3 * index + 1];
       if (sources[3 * index] != 0) {
-        make(Source{recipes[index], nullptr}, piece);
+        make(Source{recipes[index], nullptr}, packing_of(parameter), piece);
       } else if (lowest_origin != 0 && lowest_origin == -sources[3 * index + 2]) {
-        make(state_of(parameter).source, piece);
+        make(state_of(parameter).source, packing_of(parameter), piece);
       } else {
         receive(parameter, piece);
       }
@@ -53,9 +53,9 @@ class InitialWeights {
   }
 
  private:
-  void make(const Source& source, const Piece& piece) const {
+  void make(const Source& source, const Packing& packing, const Piece& piece) const {
     for_each_window(piece.range, transfer_window, [&](Range window) {
-      source.fill(window, policy_.compute, window_.data());
+      source.fill_stored(packing, window, policy_.compute, window_.data());
       (piece.weights + (window.begin - piece.range.begin)).write(window_.data(), window.size());
     });
   }
@@ -64,7 +64,7 @@ class InitialWeights {
     const std::size_t width = size_of(policy_.compute);
     // The shards that an earlier sharded model left behind can only be read by all ranks together.
     const bool reads = group_.rank() == 0 || !state_of(parameter).source.shards.expired();
-    for_each_window({0, parameter.numel()}, transfer_window, [&](Range window) {
+    for_each_window({0, stored_size(parameter)}, transfer_window, [&](Range window) {
       if (reads) {
         Placement().assemble(parameter, window, window_.data());
       }

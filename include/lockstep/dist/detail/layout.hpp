@@ -63,8 +63,8 @@ class Sharder {
       std::size_t size = 0;
       for (const Parameter& parameter : unit.parameters) {
         if (parameter.frozen() == frozen) {
-          layout.segments.push_back({parameter, {size, size + parameter.numel()}});
-          size += parameter.numel();
+          layout.segments.push_back({parameter, {size, size + stored_size(parameter)}});
+          size += stored_size(parameter);
         }
       }
       if (!layout.segments.empty()) {

@@ -43,6 +43,7 @@ class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
         reader->read(part, dtype, static_cast<std::byte*>(out));
       });
       state_of(parameter).source.shards = reader->shards;
+      state_of(parameter).source.gives_words = packing_of(parameter).packed();
     }
   }
 

@@ -77,6 +77,8 @@ inline std::string describe_members(const std::vector<UnitSpec>& specs) {
   for (const UnitSpec& spec : specs) {
     for (const Parameter& parameter : spec.parameters) {
       lines += describe_member(parameter.name(), parameter);
+      lines +=
+          packing_of(parameter).packed() ? concat(" as ", name_of(packing_of(parameter).type)) : "";
       lines += (parameter.frozen() ? ", frozen, in " : ", in ") + spec.name + "\n";
     }
   }

@@ -1,0 +1,59 @@
+#pragma once
+
+// Holding a model's frozen weights in bf16, 8 bits or 4 bits.
+
+#include "lockstep/nn/layers.hpp"
+
+namespace lockstep {
+namespace detail {
+
+inline void quantize_weight(const Parameter& weight, BaseType type) {
+  if (!weight.defined() || !weight.frozen() || weight.shape().size() != 2 || weight.numel() == 0 ||
+      packing_of(weight).type == type) {
+    return;
+  }
+  if (packing_of(weight).packed()) {
+    fail("parameter ", weight.name(), " is held as ", name_of(packing_of(weight).type),
+         " already. To hold it as ", name_of(type), ", build the model again");
+  }
+  if (weight.dtype() != DType::float32) {
+    fail("frozen weights in ", name_of(type), " need a float32 model, but ", weight.name(), " is ",
+         weight.dtype());
+  }
+  if (!state_of(weight).owner.expired() || state_of(weight).source.gives_words) {
+    fail("cannot quantize parameter ", weight.name(), " now. Do it before sharding the model");
+  }
+  Values& values = Access::values(weight);
+  const bool in_memory = values.storage != nullptr;
+  if (in_memory) {
+    const Tensor old = Access::over(values.storage, values.offset, weight.shape(), weight.dtype());
+    load_lazily(weight, [old](Range range, DType dtype, void* out) {
+      convert(read<float>(old) + range.begin, DType::float32, out, dtype, range.size());
+    });
+  }
+  values.packing = {type, weight.size(0), weight.size(1)};
+  if (in_memory) {
+    values.data();  // Packs it now, which frees the floats.
+  }
+}
+
+}  // namespace detail
+
+/// Holds the weight of each frozen `Linear` and `Embedding` of `model` as `type`. Call it after
+/// adding adapters or freezing, and before sharding. A weight that has not been used yet is packed
+/// as it is read or drawn, and never exists in float32.
+///
+/// bf16 gives the bits that float32 gives on the same values. q8 and q4 multiply in integers. Such
+/// a weight cannot be unfrozen, and only its layer can use it; `save_weights` writes its values.
+inline void quantize_frozen(Module& model, BaseType type) {
+  model.parameters();  // Names them, for errors.
+  for (const Named<Module*>& module : detail::named_modules(model)) {
+    if (const auto* layer = dynamic_cast<const Linear*>(module.value)) {
+      detail::quantize_weight(layer->weight, type);
+    } else if (const auto* table = dynamic_cast<const Embedding*>(module.value)) {
+      detail::quantize_weight(table->weight, type);
+    }
+  }
+}
+
+}  // namespace lockstep
