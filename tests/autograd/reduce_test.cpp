@@ -133,7 +133,8 @@ TEST_CASE("cross_entropy names a target that cannot be a class") {
   CHECK_THROWS_WITH(cross_entropy(logits, integers({2}, {0, 3})),
                     contains("cross_entropy: target 3 at position 1 is outside [0, 3)"));
   CHECK_THROWS_WITH(cross_entropy(logits, integers({2}, {-1, 0})), contains("target -1"));
-  CHECK_THROWS_WITH(cross_entropy(logits, integers({1}, {0})), contains("targets of shape [1]"));
+  CHECK_THROWS_WITH(cross_entropy(logits, integers({1}, {0})),
+                    contains("targets of shape [1]") && contains("last dimension is the classes"));
   CHECK_THROWS_WITH(cross_entropy(logits, doubles({2}, {0, 1})), contains("must be an integer"));
 }
 

@@ -60,7 +60,8 @@ inline Tensor hard_target_losses(std::string_view op, const Tensor& scores, cons
       checked_indices(op, "target", targets, scores.size(-1), options.ignore_index);
   if (Shape(scores.shape().begin(), scores.shape().end() - 1) != targets.shape()) {
     fail(op, ": targets of shape ", describe(targets.shape()),
-         " do not give one class for each row of shape ", describe(scores.shape()));
+         " do not give one class for each row of shape ", describe(scores.shape()),
+         ", whose last dimension is the classes");
   }
   const Tensor ignored = classes == options.ignore_index;
   Tensor likelihoods = squeeze(gather(scores, -1, unsqueeze(where(ignored, 0, classes), -1)), -1);

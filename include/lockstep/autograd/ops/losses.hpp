@@ -30,7 +30,8 @@ struct Targets {
       : classes(checked_indices(op, "target", targets, count, ignored)) {
     if (Shape(rows.shape().begin(), rows.shape().end() - 1) != targets.shape()) {
       fail(op, ": targets of shape ", describe(targets.shape()),
-           " do not give one class for each row of shape ", describe(rows.shape()));
+           " do not give one class for each row of shape ", describe(rows.shape()),
+           ", whose last dimension is the classes");
     }
     const auto all = classes.values<std::int32_t>();
     const auto counted = std::ssize(all) - std::count(all.begin(), all.end(), ignored);
