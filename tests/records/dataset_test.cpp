@@ -108,9 +108,14 @@ TEST_CASE("documents get their first token, and what is left out is noted") {
       {"a.json", R"({"size": [1, 2]})",
        R"(<s>{"size": [1, 2]} # Read 1 JSON file with no records)"},
       {"a.txt", "text\nb", "<s>text\nb"},
+      {"a.txt", "Question\tAnswer\nb\tc", "b\tc # Read 1 file as plain text. For the records"},
+      {"a.json.txt", "[\n {\"text\": \"b\"}]", "}] # Read 1 file as plain text. For the records"},
   };
   for (const Case& file : files) {
     CHECK_THAT(desk.read(file), contains(file.expected));
+  }
+  for (const char* prose : {"text\nb", "A question, an answer", "{\"size\": 1}", "[1] A note"}) {
+    CHECK_THAT(desk.read({"a.txt", prose}), !contains(" # "));
   }
 }
 
@@ -131,6 +136,8 @@ TEST_CASE("a file that is ambiguous or broken is refused with its cause") {
       {"a.csv", "question,answer\nb,\n", "only rows with no \"answer\""},
       {"a.csv", "", "is empty"},
       {"a.csv.gz", packed.substr(0, packed.size() - 9), "cut or damaged"},
+      {"a.xlsx", "PK\x03\x04", "save a spreadsheet as CSV"},
+      {"a.xls", "\xD0\xCF\x11\xE0", "Save it as CSV"},
       {"a.parquet", "PAR1\x15", "Parquet"},
       {"a.jsonl", "{\"text\": \"b\"}\n{\"text\": \"c\"\n{\"text\": \"d\"}",
        "line 2 is not valid JSON"},
@@ -161,6 +168,8 @@ TEST_CASE("options name the columns, cut long conversations, and choose what cou
                                    contains("Passed over 1 conversation with no answer within"));
   desk.options.train_on_all = true;
   CHECK(desk.data(table) == "u[:b<end>|a:cde]u[:long que]");
+  desk.options.columns = {.prompt = "body", .answer = "body"};
+  CHECK_THROWS_WITH(desk.read(table), contains("name the same field"));
   desk.options.columns = {.text = "Title"};
   CHECK_THROWS_WITH(desk.read(table), contains("but needs \"Title\""));
 
@@ -183,6 +192,8 @@ TEST_CASE("a folder's validation and test files are never trained on") {
              contains("<s>o</s><s>t / <s>d # Passed over 1 file for testing"));
   desk.options.validation = desk.folder / "set/other.txt";
   CHECK_THAT(desk.read_path("set"), contains("<s>t / <s>o #"));
+  CHECK_THAT(desk.read_path("set/other.txt"),
+             contains("Validating on 1 file of the training data"));
 
   for (const char* name :
        {"notes/blood_test_results.txt", "notes/parser_test.cpp", "notes/val_set.txt"}) {

@@ -16,12 +16,15 @@ namespace lockstep::detail {
 /// Throws if `head` starts a kind of file that people often pass for text, tokens or weights.
 inline void refuse_foreign_format(std::string_view head, const std::string& name) {
   using namespace std::string_view_literals;
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> formats{{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 10> formats{{
       {"\x1F\x8B\x08"sv, "compressed with gzip. Unpack it first"},
       {"\x28\xB5\x2F\xFD"sv, "compressed with zstd. Unpack it first"},
       {"\xFD\x37zXZ\0"sv, "compressed with xz. Unpack it first"},
       {"BZh91AY&SY"sv, "compressed with bzip2. Unpack it first"},
-      {"PK\x03\x04"sv, "a zip archive (as are .docx and PyTorch files). Unpack or convert it"},
+      {"PK\x03\x04"sv,
+       "a zip archive, as are .xlsx, .ods, .docx and PyTorch files. Unpack it, or save a "
+       "spreadsheet as CSV and a document as text"},
+      {"\xD0\xCF\x11\xE0"sv, "an .xls or .doc file. Save it as CSV or as text"},
       {"PAR1\x15"sv, "a Parquet file. Export it as JSON Lines"},
       {"%PDF-1."sv, "a PDF file. Export its text"},
       {"\x93NUMPY"sv, "a NumPy file. Write tokens with astype('uint16').tofile('tokens.bin')"},

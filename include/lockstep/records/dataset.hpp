@@ -36,6 +36,11 @@ inline SplitFiles choose_files(const std::vector<std::filesystem::path>& paths,
     // To validate on all of the training data can only be meant.
     if (!std::all_of(files.train.begin(), files.train.end(), is_held)) {
       std::erase_if(files.train, is_held);
+    } else if (options.held_out != 0.0) {
+      for (const CorpusFile& file : files.train) {
+        notes.count("Validating on", "file", "of the training data, which cannot show overfitting",
+                    file.path.string());
+      }
     }
     std::erase_if(files.validation, is_held);
     std::erase_if(files.test, is_held);

@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -47,7 +48,13 @@ class RecordFile {
       if (!read_json_records(visit)) {
         return false;
       }
-    } else if (!(is_table() || unnamed) || !read_table_records(visit)) {
+    } else if (!is_table() && !unnamed) {
+      if (starts_as_records(start.substr(0, 2048))) {
+        notes_.count("Read", "file",
+                     "as plain text. For the records there, end the name in .json or .csv", name());
+      }
+      return false;
+    } else if (!read_table_records(visit)) {
       return false;
     }
     if (shape_ == nullptr && first_unknown_) {
@@ -78,6 +85,20 @@ class RecordFile {
   bool is_lines() const { return extension_ == ".jsonl" || extension_ == ".ndjson"; }
   bool is_json() const { return is_lines() || extension_ == ".json"; }
   bool is_table() const { return extension_ == ".csv" || extension_ == ".tsv"; }
+
+  /// Spreadsheets save a table with tabs as .txt, and Notepad adds that ending to any name.
+  bool starts_as_records(std::string_view head) const {
+    if (!jinja::strip_left(head.substr(head.starts_with('[') ? 1 : 0)).starts_with('{')) {
+      const TableHeader header = find_header(head.substr(0, head.find_first_of("\r\n")), shapes_);
+      return header.known && header.row.filled() > 1;
+    }
+    const auto is_key = [&](const std::string& field) {
+      return head.find(concat("\"", field, "\":")) != std::string_view::npos;
+    };
+    return std::any_of(shapes_.begin(), shapes_.end(), [&](const RecordShape& shape) {
+      return std::all_of(shape.fields.begin(), shape.fields.end(), is_key);
+    });
+  }
 
   bool read_json_records(const VisitRecord& visit) {
     JsonRecords records(reader_, text_, shapes_, most_bytes_, visit);

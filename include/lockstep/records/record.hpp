@@ -30,6 +30,9 @@ struct Columns {
     if (given() && (prompt.empty() == text.empty() || prompt.empty() != answer.empty())) {
       detail::fail("give either --text-column, or both --prompt-column and --answer-column");
     }
+    if (!prompt.empty() && prompt == answer) {
+      detail::fail("--prompt-column and --answer-column name the same field. Give two");
+    }
     if (given() && as_text) {
       detail::fail("--as-text reads no columns. Give it or the names of columns, but not both");
     }
