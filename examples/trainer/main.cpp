@@ -5,6 +5,7 @@
 #include <new>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lockstep/core/pool.hpp"
@@ -19,6 +20,24 @@
 namespace lockstep::trainer {
 namespace {
 
+/// Of two flags that exclude each other, one that is typed takes the place of one in the file.
+void drop_alternatives(const Flags& typed, Flags& filed) {
+  const auto drop = [&](const char* given, const char* other) {
+    const auto found = typed.find(given);
+    if (found != typed.end() && found->second.back() != "false" && found->second.back() != "0") {
+      filed.erase(other);
+    }
+  };
+  for (const auto& [one, other] : {std::pair{"steps", "epochs"},
+                                   {"val", "val-fraction"},
+                                   {"resume", "overwrite"},
+                                   {"text-column", "prompt-column"},
+                                   {"text-column", "answer-column"}}) {
+    drop(one, other);
+    drop(other, one);
+  }
+}
+
 /// The command line's flags, over those of its --config file.
 Settings settings_of(Call call) {
   const Settings typed = read_settings(call.flags);
@@ -27,6 +46,7 @@ Settings settings_of(Call call) {
     if (filed.empty()) {
       note(typed.config.string(), " sets no flag of ", call.command);
     }
+    drop_alternatives(call.flags, filed);
     call.flags.merge(filed);
   }
   return read_settings(call.flags);

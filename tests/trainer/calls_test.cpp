@@ -175,3 +175,26 @@ TEST_CASE("a fault in a config file is named with its line") {
   here.refuses("train --config run.toml", 2, {"too long", "1048576"});
   here.refuses("train --config missing.toml", 1, {"missing.toml"});
 }
+
+TEST_CASE("a typed flag takes the place of its alternative in a config file") {
+  const Workspace here;
+  here.write("run.toml", "epochs = 9\nval = 'gone.txt'\noverwrite = true\nout = 'run'\n");
+  const std::string run = small_run + "--config run.toml --val-fraction 0.2 ";
+  CHECK(here.json(run + "--stop-after 2")["steps"] == 2);
+  const Json resumed = here.json(run + "--resume");
+  CHECK(resumed["resumed_from"] == 2);
+  CHECK(resumed["steps"] == 6);
+}
+
+TEST_CASE("a path that starts with ~/ is in the home folder, though no shell expanded it") {
+  const Workspace here;
+  here.write("home/notes.txt", "four");
+  here.write("home/run.toml", "data = '~/notes.txt'");
+  const std::string home = "exec env HOME=home";
+  CHECK(here.json("tokenize --config='~/run.toml'", home)["ids"].size() == 4);
+  here.json(small_run + "--out='~/run'", home);
+  CHECK(here.has("home/run/model.safetensors"));
+  CHECK_FALSE(here.has("~"));
+  here.write("~/notes.txt", "seventy");
+  CHECK(here.json("tokenize --data='~/notes.txt'", home)["ids"].size() == 7);
+}

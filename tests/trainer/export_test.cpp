@@ -39,3 +39,20 @@ TEST_CASE("a model whose tokenizer is missing reads token files, and refuses tex
     here.refuses(words(call, "--model run"), 1, {"has no tokenizer"});
   }
 }
+
+TEST_CASE("neither an export nor another run replaces a part of a run") {
+  const Workspace here;
+  here.json(small_run + "--out base");
+  here.write("tune.toml", "model = 'base'\ndata = 'text.txt'\nout = 'tuned'\nsteps = 2\n");
+  here.json("train --config tune.toml");
+  const std::string weights = here.weights("tuned") + here.weights("tuned/best");
+  here.refuses("export --config tune.toml --overwrite", 1, {"tuned", "holds a training run"});
+  for (const char* command : {"export", "train"}) {
+    for (const char* out : {"tuned/best/", "tuned/checkpoints"}) {
+      here.refuses(words(command, "--config tune.toml --overwrite --out", out), 1,
+                   {"of the run in"});
+    }
+  }
+  CHECK((here.weights("tuned") + here.weights("tuned/best") == weights));
+  here.json("export --model tuned --out tuned/half --type f16");
+}

@@ -29,6 +29,13 @@ TEST_CASE("a resume with fewer steps than were done does not count past them") {
   CHECK_THAT(ended.out, contains("Step 6") && !contains("6 of 2"));
 }
 
+TEST_CASE("a resume that finds no checkpoint says that it starts a new run") {
+  const Workspace here;
+  const std::string run = small_run + "--resume --out run";
+  CHECK_THAT(here.run(run).err, contains("no checkpoint in run to resume"));
+  CHECK_THAT(here.run(run).err, !contains("no checkpoint"));
+}
+
 TEST_CASE("a timeout names the flag that raises it") {
   const Workspace here;
   here.refuses(small_run + placed(8, 3) + "--steps 1e9 --timeout 1e-9", 1, {"raise --timeout"});

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
+#include <filesystem>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "trainer/cli/flags.hpp"
@@ -87,11 +90,21 @@ inline FlagValue any_text(std::string Settings::*member) {
           }};
 }
 
+/// No shell expands the ~ of `--out=~/run`, or of a config file. A folder that has that very name
+/// is still found.
+inline std::string with_home(const std::string& text) {
+  const char* const home = std::getenv("HOME");
+  std::error_code ignored;
+  return text.starts_with("~/") && home != nullptr && !std::filesystem::exists("~", ignored)
+             ? home + text.substr(1)
+             : text;
+}
+
 /// An empty one is most likely a shell variable that was never set.
 template <class Member>
 FlagValue name(Member Settings::*member, const char* placeholder) {
   return {placeholder, "a name", [=](Settings& settings, const std::string& text) {
-            settings.*member = text;
+            settings.*member = with_home(text);
             return !text.empty();
           }};
 }
@@ -100,7 +113,7 @@ template <class Element>
 FlagValue names(std::vector<Element> Settings::*member, const char* placeholder) {
   return {placeholder, "a name",
           [=](Settings& settings, const std::string& text) {
-            (settings.*member).emplace_back(text);
+            (settings.*member).emplace_back(with_home(text));
             return !text.empty();
           },
           true};

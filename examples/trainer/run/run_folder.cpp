@@ -132,6 +132,7 @@ std::set<Path> set_aside_folders(const Path& folder) {
 RunFolder::RunFolder(const Settings& settings, Ranks& processes) {
   const bool first = processes.rank() == 0;
   if (first) {
+    refuse_part_of_run(settings.out);
     // Before the lock file is there, which could make the folder pass for a run's.
     protect_inputs({.data = inputs_of(settings).data}, paths_at_stake(settings.out));
     folder_.emplace(settings.out, true);
@@ -155,6 +156,9 @@ RunFolder::RunFolder(const Settings& settings, Ranks& processes) {
   }
   if (settings.resume && !is_being_cleared(path())) {
     checkpoint_ = find_checkpoint(path() / run_files::checkpoints);
+  }
+  if (first && settings.resume && !checkpoint_) {
+    note("There is no checkpoint in ", settings.out.string(), " to resume, so a new run starts");
   }
 }
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "lockstep/data/files.hpp"
@@ -85,6 +86,19 @@ inline bool is_run_name(std::string_view name) {
   return detail::is_model_name(name) || name == run_files::log || name == run_files::report ||
          name == run_files::checkpoints || name == run_files::best || name == run_files::marker ||
          name == run_files::lock || name.starts_with(detail::set_aside_prefix);
+}
+
+/// Throws if `folder` is the best/ or checkpoints/ of a run, which would later replace what another
+/// command wrote there.
+inline void refuse_part_of_run(const std::filesystem::path& folder) {
+  std::error_code missing;
+  const std::filesystem::path real = std::filesystem::canonical(folder, missing);
+  const std::string name = real.filename().string();
+  if (!missing && (name == run_files::best || name == run_files::checkpoints) &&
+      detail::is_run_folder(real.parent_path()) && !detail::is_run_folder(real)) {
+    detail::fail("cannot write to ", folder.string(), ": it is the ", name, "/ of the run in ",
+                 real.parent_path().string(), ". Give another folder");
+  }
 }
 
 /// The files in `folder` that a loader would take for part of a model, relative to it and sorted.

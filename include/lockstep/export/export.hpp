@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "lockstep/chat/chat_template.hpp"
+#include "lockstep/data/run_files.hpp"
 #include "lockstep/export/gguf_model.hpp"
 #include "lockstep/export/gguf_tokenizer.hpp"
 #include "lockstep/export/source.hpp"
@@ -90,7 +91,15 @@ inline ExportSummary export_folder(const ExportSource& source, const std::filesy
   if (type == ExportType::q8_0) {
     fail("the type q8_0 is for GGUF. A Hugging Face folder takes f32, f16 or bf16");
   }
+  refuse_part_of_run(path);
+  if (is_run_folder(path)) {
+    fail("cannot export to ", path.string(), ": it holds a training run, whose model would be ",
+         "lost. Give another folder");
+  }
   std::vector<TensorSpec> tensors = source.tensors();
+  // In the order of save_weights, so that equal weights give equal files.
+  std::sort(tensors.begin(), tensors.end(),
+            [](const TensorSpec& left, const TensorSpec& right) { return left.name < right.name; });
   ExportSummary summary{.type = type, .tensors = tensors.size()};
   for (TensorSpec& tensor : tensors) {
     tensor.dtype = dtype_for(type);
