@@ -5,6 +5,7 @@
 #include "lockstep/data/corpus.hpp"
 #include "lockstep/data/token_file.hpp"
 #include "lockstep/data/tokenizer.hpp"
+#include "lockstep/io/adapters.hpp"
 #include "lockstep/io/byte_tokenizer.hpp"
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/output.hpp"

@@ -13,6 +13,7 @@
 #include "lockstep/models/gpt2.hpp"
 #include "lockstep/models/llama.hpp"
 #include "lockstep/models/sampling.hpp"
+#include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/layers.hpp"
 #include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw.hpp"

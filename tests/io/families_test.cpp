@@ -97,7 +97,7 @@ TEST_CASE("a family's field that cannot be honoured is refused by name") {
   }
 }
 
-TEST_CASE("a folder with an adapter is refused by name") {
+TEST_CASE("a folder whose adapter has an empty config is refused by name") {
   const TempFolder folder;
   save_pretrained(folder.path(), *small_model(1));
   folder.write("adapter_config.json", "{}");

@@ -9,7 +9,7 @@ const std::vector<Command>& all_commands() {
       {"train",
        "Train a model from scratch, or fine-tune one",
        train_command,
-       {"Data", "Records", "Model", "Optimizer", "Ranks and memory", "Output"}},
+       {"Data", "Records", "Model", "Adapters", "Optimizer", "Ranks and memory", "Output"}},
       {"eval",
        "Measure a model's loss and perplexity",
        eval_command,
@@ -34,8 +34,8 @@ const std::vector<Command>& all_commands() {
       {"plan",
        "Predict memory and traffic before a run",
        plan_command,
-       {"Data", "Records", "Model", "Optimizer", "Ranks and memory", "The ZeRO paper's model",
-        "Output"}},
+       {"Data", "Records", "Model", "Adapters", "Optimizer", "Ranks and memory",
+        "The ZeRO paper's model", "Output"}},
   };
   return commands;
 }

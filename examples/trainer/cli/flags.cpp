@@ -44,6 +44,9 @@ const std::map<std::string_view, std::string_view> other_names{
     {"max-new-tokens", "tokens"},
     {"max-tokens", "tokens"},
     {"stage", "zero"},
+    {"lora-r", "lora"},
+    {"lora-rank", "lora"},
+    {"target-modules", "lora-targets"},
     {"gradient-checkpointing", "recompute"}};
 
 }  // namespace
@@ -70,6 +73,7 @@ const std::vector<Flag>& all_flags() {
     add("Data", data_flags());
     add("Records", record_flags());
     add("Model", model_flags());
+    add("Adapters", adapter_flags());
     add("Optimizer", optimizer_flags());
     add("Ranks and memory", rank_flags());
     add("Sampling", sampling_flags());

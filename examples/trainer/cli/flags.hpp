@@ -34,6 +34,7 @@ struct Flag {
 std::vector<Flag> data_flags();
 std::vector<Flag> record_flags();
 std::vector<Flag> model_flags();
+std::vector<Flag> adapter_flags();
 std::vector<Flag> optimizer_flags();
 std::vector<Flag> rank_flags();
 std::vector<Flag> output_flags();

@@ -48,6 +48,9 @@ struct Settings {
   std::optional<std::size_t> width;
   std::optional<double> dropout;
   std::vector<std::string> freeze;
+  std::optional<std::size_t> lora;  ///< `make_job` also sets it for a model that has adapters.
+  std::optional<double> lora_alpha;
+  std::vector<std::string> lora_targets;
 
   std::size_t context = 0;
   std::size_t batch = 0;

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "lockstep/export/export.hpp"
 #include "trainer/cli/commands.hpp"
@@ -26,12 +27,15 @@ void export_command(Settings& settings) {
     refuse_call("--type q8_0 is for --format gguf. A Hugging Face folder takes f32, f16 or bf16");
   }
   const ModelSource model = trained_model(settings);
-  settings.model = model.folder.string();  // So that a model in the hub's cache is protected too.
+  // The folders, and not the name, so that a base or a model in the hub's cache is protected too.
+  settings.model = model.folder.string();
+  const std::vector<Path> more =
+      model.adapter.empty() ? std::vector<Path>() : std::vector{model.adapter, model.weights};
   if (gguf) {
-    check_output_file(settings);
+    check_output_file(settings, more);
     options.before_commit = [&] { make_way_for(settings.out, "GGUF"); };
   } else {
-    check_output_folder(settings);
+    check_output_folder(settings, more);
   }
 
   const ExportSummary summary = export_model(model, settings.out, options);

@@ -64,7 +64,12 @@ void prepare(Run& run, const Settings& settings, Ranks& processes) {
 
   if (run.folder) {
     if (first) {
-      run.folder->protect(run.job.settings, run.job.model.folder);
+      const ModelSource& model = run.job.model;
+      run.folder->protect(run.job.settings, model.folder);
+      if (!model.adapter.empty()) {
+        run.folder->protect(run.job.settings, model.adapter);
+        run.folder->protect(run.job.settings, model.weights);
+      }
     }
     run.recipe = checkpoint ? continue_recipe(run.job, *checkpoint) : recipe_of(run.job);
   }

@@ -17,6 +17,9 @@ bool is_adam(const Settings& settings) {
 
 double default_rate(const Settings& settings, const ModelSource& model) {
   const bool fine_tuning = !model.folder.empty() && !settings.from_scratch;
+  if (is_adam(settings) && fine_tuning && settings.lora) {
+    return 2e-4;
+  }
   if (is_adam(settings) && fine_tuning && settings.conversations) {
     return 1e-4;  // Such a run often has only some tens of steps.
   }

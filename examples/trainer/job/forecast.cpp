@@ -166,6 +166,22 @@ std::vector<std::pair<std::string, Settings>> other_recipes(const Job& job) {
   return recipes;
 }
 
+/// For a fine-tune, which is where adapters make sense.
+std::string adapter_advice(const Job& job) {
+  if (job.model.folder.empty() || job.trainable == 0) {
+    return "";
+  }
+  if (job.settings.lora) {
+    return ". --base-type q8 or q4 holds the frozen weights in less";
+  }
+  Job adapted = job;
+  adapted.settings.lora = 16;
+  adapted.settings.freeze.clear();
+  adapted.model.weights.clear();  // A forecast reads none, and they may be those of a live run.
+  return concat(". Training only adapters, with --lora 16, needs ",
+                size_text(forecast_job(adapted).peak), ", and less with --base-type q8 or q4");
+}
+
 std::string advice(const Job& job, const Budget& budget, Forecaster& forecaster) {
   const Settings& given = job.settings;
   const MemoryChoices before = choices_of(given);
@@ -248,7 +264,8 @@ std::string misfit_text(const Job& job, const Budget& budget) {
   return concat("this run needs ", size_text(run.peak), " of memory",
                 is_mpi(job.settings) ? " in each process" : "",
                 run.peak > run.resident ? files : "", ", but ", budget.source, " is ",
-                size_text(budget.bytes), ". ", advice(job, budget, forecaster));
+                size_text(budget.bytes), ". ", advice(job, budget, forecaster),
+                adapter_advice(job));
 }
 
 void fit_into(Job& job, const Budget& budget) {

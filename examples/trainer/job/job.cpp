@@ -8,6 +8,7 @@
 #include "trainer/job/defaults.hpp"
 #include "trainer/job/options.hpp"
 #include "trainer/report/numbers.hpp"
+#include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
 namespace {
@@ -21,12 +22,43 @@ void count_parameters(Job& job) {
   }
 }
 
+/// A model that has adapters goes on with those, so the flags may only agree with them.
+void settle_adapters(Settings& settings, const ModelSource& model) {
+  if (model.adapter.empty()) {
+    for (const char* flag : {"lora-alpha", "lora-targets"}) {
+      if (!settings.lora && settings.gave(flag)) {
+        refuse_call("--", flag, " needs --lora, the rank of the adapters");
+      }
+    }
+    if (settings.lora && model.weights.empty()) {
+      note("Warning: --lora freezes weights that are random and are not saved, so nothing can ",
+           "load the adapter. Give a trained --model");
+    }
+    return;
+  }
+  const AdapterConfig own = read_adapter_config(model.adapter);
+  const double alpha = own.options.alpha_or_default();
+  if (settings.lora.value_or(own.options.rank) != own.options.rank ||
+      settings.lora_alpha.value_or(alpha) != alpha ||
+      (settings.gave("lora-targets") && !settings.resume)) {
+    refuse_call(settings.model, " has adapters of rank ", own.options.rank, " and alpha ", alpha,
+                ". To train those, leave out the --lora flags. For new ones, first merge them with "
+                "lockstep export");
+  }
+  if (own.dropout > 0 && settings.dropout != 0.0) {
+    refuse_call("lora_dropout is ", own.dropout, " in ", settings.model,
+                ", but adapters have no dropout here. To train without any, add --dropout 0");
+  }
+  settings.lora = own.options.rank;
+}
+
 }  // namespace
 
 Job make_job(Settings settings) {
   check_training_flags(settings);
   Job job;
   job.model = model_to_train(settings);
+  settle_adapters(settings, job.model);
   const std::string& name = settings.model;
   const std::size_t context = name == "small" || !is_preset(name) ? 256 : 64;
   default_batch(settings, job.model, context, name == "tiny" ? 12 : name == "small" ? 8 : 4);

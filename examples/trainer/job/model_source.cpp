@@ -32,9 +32,11 @@ ModelSource open_folder(const Settings& settings) {
   if (settings.dropout) {
     set_dropout(source.config, *settings.dropout);
   }
-  if (!source.weights.empty() && source.weights != source.folder) {
+  const bool adapts = !source.adapter.empty();
+  const Path& latest = adapts ? source.adapter_weights : source.weights;
+  if (!latest.empty() && latest != (adapts ? source.adapter : source.folder)) {
     note("The run in ", settings.model, " has not ended, so its weights are those in ",
-         source.weights.string());
+         latest.string());
   }
   // A run that began by reading bytes goes on so. Its checkpoint checks that the data is the same.
   if (settings.as_text ||

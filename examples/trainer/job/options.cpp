@@ -1,7 +1,9 @@
 #include "trainer/job/options.hpp"
 
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "lockstep/train/trace.hpp"
 
@@ -62,14 +64,22 @@ ExampleSampler::Options packing_options(const Settings& settings) {
 
 std::unique_ptr<LanguageModel> build_model(const ModelSource& source, const Settings& settings,
                                            Weights weights) {
+  std::optional<AdapterOptions> adapters;
+  if (settings.lora) {
+    adapters = {
+        .rank = *settings.lora, .alpha = settings.lora_alpha, .targets = settings.lora_targets};
+  }
   try {
     return source.build({.dtype = arithmetic_type(settings),
                          .seed = settings.seed,
                          .freeze = settings.freeze,
                          .recompute = settings.recompute,
-                         .read_weights = weights == Weights::pretrained});
+                         .read_weights = weights == Weights::pretrained,
+                         .adapters = adapters});
   } catch (const UnmatchedGlob& error) {
-    refuse_call("--freeze ", error.what());
+    const bool is_target =
+        std::string_view(error.what()).find("no linear layer") != std::string_view::npos;
+    refuse_call(is_target ? "--lora-targets " : "--freeze ", error.what());
   }
 }
 

@@ -39,15 +39,16 @@ bool is_taken(const Path& path) {
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
 
-Inputs inputs_of(const Settings& settings) {
-  Inputs inputs{.data = settings.data, .models = {settings.model}};
+Inputs inputs_of(const Settings& settings, const std::vector<Path>& more_models) {
+  Inputs inputs{.data = settings.data, .models = more_models};
+  inputs.models.emplace_back(settings.model);
   inputs.data.push_back(settings.val);
   inputs.data.push_back(settings.config);
   return inputs;
 }
 
-void check_output_file(const Settings& settings) {
-  protect_inputs(inputs_of(settings), {settings.out});
+void check_output_file(const Settings& settings, const std::vector<Path>& more_models) {
+  protect_inputs(inputs_of(settings, more_models), {settings.out});
   std::error_code ignored;
   const auto status = std::filesystem::status(settings.out, ignored);
   if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
@@ -59,12 +60,12 @@ void check_output_file(const Settings& settings) {
   }
 }
 
-void check_output_folder(const Settings& settings) {
+void check_output_folder(const Settings& settings, const std::vector<Path>& more_models) {
   std::vector<Path> files;
   for (const std::string& name : model_files(settings.out)) {
     files.push_back(settings.out / name);
   }
-  protect_inputs(inputs_of(settings), files);
+  protect_inputs(inputs_of(settings, more_models), files);
   if (!settings.overwrite && !files.empty()) {
     fail(settings.out.string(), " already holds a model (", files.front().filename().string(),
          "). Replace it with --overwrite, or give another --out");

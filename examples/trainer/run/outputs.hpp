@@ -3,6 +3,7 @@
 // The checks that a command makes of its outputs, before it does any work.
 
 #include <string_view>
+#include <vector>
 
 #include "lockstep/io/inputs.hpp"
 #include "trainer/cli/settings.hpp"
@@ -13,13 +14,13 @@ namespace lockstep::trainer {
 bool is_taken(const Path& path);
 
 /// The data, the config file and the model that the flags name.
-Inputs inputs_of(const Settings& settings);
+Inputs inputs_of(const Settings& settings, const std::vector<Path>& more_models = {});
 
 /// For an --out that is one file. Refuses an input, and without --overwrite anything that exists.
-void check_output_file(const Settings& settings);
+void check_output_file(const Settings& settings, const std::vector<Path>& more_models = {});
 
 /// The same for an --out that is a model's folder.
-void check_output_folder(const Settings& settings);
+void check_output_folder(const Settings& settings, const std::vector<Path>& more_models = {});
 
 /// Sets aside a file at `path`, unless it starts with `signature` as the command's own output does.
 void make_way_for(const Path& path, std::string_view signature);

@@ -44,6 +44,12 @@ Flags recipe_flags(const Settings& settings) {
               {"clip", {exact_text(settings.clip)}},
               {"precision", {settings.precision}},
               {"half-grads", {settings.half_grads ? "true" : "false"}}};
+  if (settings.lora) {
+    flags["lora"] = {whole(*settings.lora)};
+    if (!std::filesystem::is_directory(settings.model)) {
+      flags["model"] = {settings.model};  // A resume reads the base again, so a hub name stays one.
+    }
+  }
   if (settings.gave("min-lr")) {  // Otherwise it follows --lr.
     flags["min-lr"] = {exact_text(settings.min_lr)};
   }
@@ -62,9 +68,10 @@ Flags recipe_flags(const Settings& settings) {
   if (!settings.val.empty()) {
     flags["val"] = {absolute(settings.val)};
   }
-  for (const char* name : {"val-fraction", "layers", "heads", "width", "freeze", "save-every",
-                           "keep-checkpoints", "eval-every", "eval-batches", "encoding",
-                           "text-column", "prompt-column", "answer-column", "train-on"}) {
+  for (const char* name :
+       {"val-fraction", "layers", "heads", "width", "freeze", "save-every", "keep-checkpoints",
+        "eval-every", "eval-batches", "encoding", "text-column", "prompt-column", "answer-column",
+        "train-on", "lora-alpha", "lora-targets"}) {
     if (settings.gave(name)) {
       flags[name] = settings.given.at(name);
     }
@@ -121,7 +128,8 @@ Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
     saved.erase("val");
     saved.erase("val-fraction");
   }
-  if (!is_preset(saved["model"].front())) {
+  const bool adapts = saved.contains("lora");  // Then the checkpoint does not have the base.
+  if (!is_preset(saved["model"].front()) && !adapts) {
     if (!settings.gave("model") && !std::filesystem::exists(settings.out / "config.json")) {
       fail("cannot resume: ", (settings.out / "config.json").string(),
            " is gone. To write it again, add --model with the folder that the run started from");
@@ -140,8 +148,8 @@ Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
   merged.backend = settings.backend;
   merged.world = settings.world;
   std::error_code ignored;
-  merged.continues_own_model =
-      !is_preset(merged.model) && std::filesystem::equivalent(merged.model, settings.out, ignored);
+  merged.continues_own_model = !adapts && !is_preset(merged.model) &&
+                               std::filesystem::equivalent(merged.model, settings.out, ignored);
   return merged;
 }
 
@@ -165,9 +173,13 @@ Recipe continue_recipe(const Job& job, const Checkpoint& checkpoint) {
   if (differs("first weights")) {
     refuse("the model is different. The run did not start from --model ", job.settings.model);
   }
+  if (differs("--lora")) {
+    refuse("--lora was ", entry_of(before, "--lora"), ", but is now ", entry_of(now, "--lora"));
+  }
   if (differs("trainable")) {
-    refuse("--freeze is different. It left ", entry_of(before, "trainable"),
-           " parameters to train, but now leaves ", now["trainable"]);
+    refuse(job.settings.lora ? "--lora-targets or " : "", "--freeze is different. It left ",
+           entry_of(before, "trainable"), " parameters to train, but now leaves ",
+           now["trainable"]);
   }
   const bool reads_own_sources = !before.contains("--data") && !now.contains("--data");
   if (differs("data") && reads_own_sources && !differs("--val") && !differs("--val-fraction")) {

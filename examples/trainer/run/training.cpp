@@ -91,7 +91,8 @@ Summary train_rank(Run& run, Ranks& ranks) {
   const bool first = ranks.rank() == 0;
   Summary summary;
   Meter meter(ranks, {.activities = !out.empty(), .trace = !settings.trace.empty()});
-  const Replica replica(job, ranks, run.resuming ? Weights::unread : Weights::pretrained);
+  const bool checkpoint_has_all = run.resuming && !settings.lora;
+  const Replica replica(job, ranks, checkpoint_has_all ? Weights::unread : Weights::pretrained);
   LanguageModel& model = *replica.model;
 
   std::optional<Journal> journal;
@@ -108,7 +109,11 @@ Summary train_rank(Run& run, Ranks& ranks) {
   }
   journal.emplace(settings, summary.resumed_from, first);
   if (first && run.folder && run.folder->needs_config()) {
-    save_config(out, job.model.config, arithmetic_type(settings), job.model.folder);
+    if (settings.lora) {
+      save_adapter_config(out, model, job.model.folder);
+    } else {
+      save_config(out, job.model.config, arithmetic_type(settings), job.model.folder);
+    }
     if (!job.model.tokenizer && (settings.data.empty() || holds_text(settings.data))) {
       save_byte_tokenizer(out);
     }

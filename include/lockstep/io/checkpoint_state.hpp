@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -16,6 +17,7 @@
 #include "lockstep/io/checkpoint_manifest.hpp"
 #include "lockstep/io/checkpoint_parts.hpp"
 #include "lockstep/io/collective_io.hpp"
+#include "lockstep/nn/adapters.hpp"
 
 namespace lockstep::detail {
 
@@ -38,6 +40,10 @@ class TrainingState {
     }
     for (const Named<Parameter>& entry : model.named_parameters()) {
       const auto trained = unplaced.extract(&state_of(entry.value));
+      if (is_frozen_base(adapters_.get(), entry.value) &&
+          (trained.empty() || trained.mapped()->steps == 0)) {
+        continue;
+      }
       members_.push_back({entry.name, entry.value, trained.empty() ? nullptr : trained.mapped()});
     }
     if (!unplaced.empty()) {
@@ -50,6 +56,9 @@ class TrainingState {
   Manifest manifest(const CheckpointInfo& info) const {
     Manifest manifest;
     manifest.info = info;
+    if (const std::optional<std::string> note = adapter_note()) {
+      manifest.info.notes[adapter_key] = *note;
+    }
     manifest.random = context().random;
     if (const LossScale* scale = OptimizerAccess::placement(optimizer_).loss_scale()) {
       manifest.loss_scale = *scale;
@@ -85,6 +94,13 @@ class TrainingState {
   void check(const Manifest& manifest, const std::string& file) const {
     check_optimizer(manifest, file + " is of another optimizer: ");
     const std::string other = file + " is of another model: ";
+    const auto noted = manifest.info.notes.find(adapter_key);
+    if (const std::optional<std::string> note = adapter_note();
+        note && (noted == manifest.info.notes.end() || noted->second != *note)) {
+      fail(other, "it has ",
+           noted == manifest.info.notes.end() ? "no adapters" : excerpt(noted->second),
+           ", but this model has ", *note);
+    }
     std::map<std::string, const SavedArray*> unclaimed;
     for (const SavedArray& array : manifest.arrays) {
       if (!unclaimed.emplace(array.name, &array).second) {
@@ -166,6 +182,19 @@ class TrainingState {
   }
 
  private:
+  static constexpr const char* adapter_key = "adapters";
+
+  /// What stands for the base, which is not saved. Every rank started from rank 0's weights, so
+  /// only that rank reads them.
+  std::optional<std::string> adapter_note() const {
+    const Group* group = adapters_ ? group_of(members_.front().parameter) : nullptr;
+    if (!adapters_ || (group != nullptr && group->rank() != 0)) {
+      return std::nullopt;
+    }
+    return concat("base ", hex_digits(adapters_->base.hash()), " and scale ",
+                  shortest(adapters_->options.scale()));
+  }
+
   struct Member {
     std::string name;
     Parameter parameter;
@@ -249,6 +278,7 @@ class TrainingState {
 
   const Module& model_;
   Optimizer& optimizer_;
+  std::shared_ptr<AdapterSetup> adapters_ = adapter_setup(model_);  // Null if it has none.
   std::vector<Member> members_;
 };
 

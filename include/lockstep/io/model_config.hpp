@@ -10,6 +10,7 @@
 #include <string_view>
 #include <variant>
 
+#include "lockstep/io/adapter_config.hpp"
 #include "lockstep/io/families.hpp"
 
 namespace lockstep {
@@ -104,14 +105,6 @@ inline Json config_json(const ModelConfig& config, DType dtype, Json json) {
   return json;
 }
 
-/// transformers would apply an adapter, so the weights without it are another model.
-inline void refuse_adapter(const std::filesystem::path& folder) {
-  if (is_present(folder / "adapter_config.json")) {
-    fail(folder.string(), " has an adapter, in adapter_config.json, and adapters are not ",
-         "supported. Merge it into its base model first, with PEFT's merge_and_unload");
-  }
-}
-
 }  // namespace detail
 
 /// What the configs of all families have in common.
@@ -145,10 +138,10 @@ inline void set_dropout(ModelConfig& config, double rate) {
   }
 }
 
-/// The config.json of a Hugging Face folder, checked, with no size left at 0.
+/// The config.json of a Hugging Face folder, checked, with no size left at 0. For an adapter's
+/// folder, it is that of its base.
 inline ModelConfig read_config(const std::filesystem::path& folder) {
-  detail::refuse_adapter(folder);
-  const std::filesystem::path file = folder / "config.json";
+  const std::filesystem::path file = base_folder(folder) / "config.json";
   if (!detail::is_present(file)) {
     detail::fail(folder.string(), " is not a model folder: ",
                  detail::is_folder(folder)    ? "it has no config.json"

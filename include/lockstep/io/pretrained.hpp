@@ -9,6 +9,7 @@
 #include <string_view>
 #include <variant>
 
+#include "lockstep/io/adapters.hpp"
 #include "lockstep/io/model_config.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
@@ -49,7 +50,7 @@ inline void stage_config(OutputFolder& out, const ModelConfig& config, DType dty
     if (&family_of(read_config(source)) != &family_of(config)) {
       fail((source / "config.json").string(), " is of another architecture than the model to save");
     }
-    json = read_json(source / "config.json");
+    json = read_json(base_folder(source) / "config.json");
     out.copy_companions(source);
   }
   out.write("config.json", config_json(config, dtype, json).dump(2) + "\n");
@@ -70,17 +71,40 @@ inline std::unique_ptr<LanguageModel> make_model(const ModelConfig& config,
   return model;
 }
 
+namespace detail {
+
+/// Takes no notice of an adapter beside the weights.
+inline std::unique_ptr<LanguageModel> load_base(const std::filesystem::path& folder,
+                                                const ModelConfig& config, DType dtype) {
+  const std::string_view body = family_of(config).body;
+  WeightImport weights(folder,
+                       [&](const std::string& stored) { return name_in_model(stored, body); });
+  std::unique_ptr<LanguageModel> model = make_model(config, dtype);
+  weights.load_into(*model);
+  return model;
+}
+
+/// The options of the adapter in `folder`, with its base named so that a copy elsewhere finds it.
+inline AdapterOptions adapter_options_in(const std::filesystem::path& folder) {
+  AdapterOptions options = read_adapter_config(folder).options;
+  if (const std::filesystem::path base = base_folder(folder);
+      find_in_hub_cache(options.base) != base) {
+    options.base = name_as_base(base);
+  }
+  return options;
+}
+
+}  // namespace detail
+
 /// The model `config`, with the weights of `folder`, read as `load_weights` reads them. It is in
-/// training mode.
+/// training mode. If the folder has an adapter, the result is its frozen base with the adapter.
 inline std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
                                                       const ModelConfig& config,
                                                       DType dtype = DType::float32) {
-  detail::refuse_adapter(folder);
-  const std::string_view body = detail::family_of(config).body;
-  detail::WeightImport weights(
-      folder, [&](const std::string& stored) { return detail::name_in_model(stored, body); });
-  std::unique_ptr<LanguageModel> model = make_model(config, dtype);
-  weights.load_into(*model);
+  std::unique_ptr<LanguageModel> model = detail::load_base(base_folder(folder), config, dtype);
+  if (is_adapter_folder(folder)) {
+    detail::load_adapter_as(folder, *model, detail::adapter_options_in(folder));
+  }
   return model;
 }
 
@@ -100,9 +124,14 @@ inline void save_config(const std::filesystem::path& folder, const ModelConfig& 
 /// Writes a GPT2 or a Llama as a folder that transformers loads. Under DDP or ZeRO every rank calls
 /// it, and rank 0 writes. If `source` names the folder that the model came from, its tokenizer and
 /// the rest of its config.json are carried over. It may be `folder` itself. An earlier model's
-/// files are removed if Lockstep wrote them, and otherwise moved to `folder/set-aside-N`.
+/// files are removed if Lockstep wrote them, and otherwise moved to `folder/set-aside-N`. Of a
+/// model with adapters it writes only those, as `save_adapter` does.
 inline void save_pretrained(const std::filesystem::path& folder, const LanguageModel& model,
                             const std::filesystem::path& source = {}, detail::Where where = {}) {
+  if (has_adapters(model)) {
+    save_adapter(folder, model, source, where);
+    return;
+  }
   const detail::Caller caller(where);
   const ModelConfig config = detail::config_of(model);
   const detail::CollectiveIo io(model, "save_pretrained");
@@ -112,7 +141,7 @@ inline void save_pretrained(const std::filesystem::path& folder, const LanguageM
     detail::stage_config(out.emplace(folder), config, model.parameters().front().dtype(), source);
     weights = *out / "model.safetensors";
   });
-  detail::export_weights(weights, model, io, [] {});
+  detail::export_tensors(weights, detail::exported_tensors(model), io, [] {});
   io.first([&] {
     out->commit();
     out.reset();

@@ -85,11 +85,10 @@ inline std::vector<Exported> exported_tensors(const Module& model) {
   return tensors;
 }
 
-/// Streams the model to rank 0, a window at a time. Once all of it is written, rank 0 runs
+/// Streams the tensors to rank 0, a window at a time. Once all of it is written, rank 0 runs
 /// `before_commit` and publishes the file.
-inline void export_weights(const std::filesystem::path& file, const Module& model,
+inline void export_tensors(const std::filesystem::path& file, const std::vector<Exported>& tensors,
                            const CollectiveIo& io, const std::function<void()>& before_commit) {
-  const std::vector<Exported> tensors = exported_tensors(model);
   std::optional<SafetensorsWriter> writer;
   io.first([&] {
     std::vector<TensorSpec> specs;
@@ -234,7 +233,8 @@ class WeightImport {
 inline void save_weights(const std::filesystem::path& file, const Module& model,
                          detail::Where where = {}) {
   const detail::Caller caller(where);
-  detail::export_weights(file, model, detail::CollectiveIo(model, "save_weights"), [] {});
+  detail::export_tensors(file, detail::exported_tensors(model),
+                         detail::CollectiveIo(model, "save_weights"), [] {});
 }
 
 /// Gives `model` the tensors of a safetensors file, or of a folder with a sharded one. Call it

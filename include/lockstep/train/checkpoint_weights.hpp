@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/comm/call.hpp"
@@ -43,6 +45,17 @@ class CheckpointWeights : public std::enable_shared_from_this<CheckpointWeights>
   }
 
   const std::string& checksums() const { return checksums_; }
+
+  std::set<std::string> parameter_names() const {
+    constexpr std::string_view prefix = "parameter/";
+    std::set<std::string> names;
+    for (const auto& entry : arrays_) {
+      if (entry.first.starts_with(prefix)) {
+        names.insert(entry.first.substr(prefix.size()));
+      }
+    }
+    return names;
+  }
 
   /// Each parameter is read when it is first needed, as by `load_weights`.
   void load_into(const Module& model) const {

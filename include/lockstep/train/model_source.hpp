@@ -28,6 +28,8 @@ struct ModelOptions {
   std::vector<std::string> freeze{};  ///< Patterns for `freeze_matching`.
   bool recompute = false;             ///< Computes each block's activations again in backward.
   bool read_weights = true;           ///< Otherwise they are new, as for a plan or before a resume.
+  /// New adapters. A source that has some gives its own instead.
+  std::optional<AdapterOptions> adapters{};
 };
 
 /// Whether any of these files and folders holds more than token files.
@@ -40,12 +42,16 @@ inline bool holds_text(const std::vector<std::filesystem::path>& paths) {
 /// A model that is not built yet. Thread ranks can share one, and each build its own from it.
 struct ModelSource {
   ModelConfig config;
-  std::filesystem::path folder{};   ///< Has config.json and the tokenizer. Empty for a preset.
+  std::filesystem::path folder{};   ///< Has the tokenizer. Empty for a preset.
   std::filesystem::path weights{};  ///< The folder that has them. If it is empty, they are new.
   std::optional<Tokenizer> tokenizer{};  ///< With none, a token is a byte.
-  /// For the library: set if `weights` is a checkpoint.
+  /// For the library: set if `weights` is a checkpoint, or with an adapter if `adapter_weights` is.
   std::shared_ptr<const detail::CheckpointWeights> checkpoint{};
   bool reads_text = true;  ///< False if the weights were trained with a tokenizer that is missing.
+  /// The folder that has adapter_config.json, or empty. With one, `weights` are those of its base.
+  std::filesystem::path adapter{};
+  std::filesystem::path adapter_weights{};  ///< That folder, or a run's best/ or checkpoint.
+  std::string hub_name{};                   ///< Set if the model is from the Hugging Face cache.
 
   std::size_t vocabulary() const { return sizes_of(config).vocabulary; }
   std::size_t positions() const { return sizes_of(config).positions; }
@@ -94,11 +100,17 @@ struct ModelSource {
   std::unique_ptr<LanguageModel> build(const ModelOptions& options = {}) const {
     manual_seed(options.seed);
     const bool reads = options.read_weights && !weights.empty();
-    std::unique_ptr<LanguageModel> model = reads && !checkpoint
-                                               ? load_pretrained(weights, config, options.dtype)
+    const bool in_checkpoint = checkpoint && adapter.empty();
+    std::unique_ptr<LanguageModel> model = reads && !in_checkpoint
+                                               ? detail::load_base(weights, config, options.dtype)
                                                : make_model(config, options.dtype);
-    if (reads && checkpoint) {
+    if (reads && in_checkpoint) {
       checkpoint->load_into(*model);
+    }
+    if (!adapter.empty()) {
+      add_stored_adapters(*model);
+    } else if (options.adapters) {
+      add_new_adapters(*model, *options.adapters);
     }
     for (const std::string& glob : options.freeze) {
       freeze_matching(*model, glob);
@@ -110,11 +122,15 @@ struct ModelSource {
   /// A hash of config.json and of evenly spaced pieces of the weights, which may be many gigabytes.
   /// It is empty if the weights are new.
   std::string fingerprint() const {
-    if (weights.empty() || checkpoint) {
-      return checkpoint ? std::to_string(detail::hash_text(checkpoint->checksums())) : "";
+    if (weights.empty()) {
+      return "";
+    }
+    if (checkpoint && adapter.empty()) {
+      return std::to_string(detail::hash_text(checkpoint->checksums()));
     }
     constexpr std::size_t pieces = 256;
-    std::uint64_t sum = detail::hash_text(detail::read_json(folder / "config.json").dump());
+    std::uint64_t sum =
+        detail::hash_text(detail::read_json(base_folder(folder) / "config.json").dump());
     for (const auto& entry : std::filesystem::directory_iterator(weights)) {
       if (entry.path().extension() == ".safetensors" &&
           !entry.path().stem().string().starts_with('.')) {
@@ -129,6 +145,29 @@ struct ModelSource {
       }
     }
     return std::to_string(sum);
+  }
+
+ private:
+  void add_stored_adapters(LanguageModel& model) const {
+    const AdapterOptions options = detail::adapter_options_in(adapter);
+    if (checkpoint) {
+      detail::attach_stored(model, options, checkpoint->parameter_names(),
+                            adapter_weights.string());
+      checkpoint->load_into(detail::AdapterParameters(model));
+    } else {
+      detail::load_adapter_as(adapter_weights, model, options);
+    }
+  }
+
+  void add_new_adapters(LanguageModel& model, AdapterOptions options) const {
+    if (!weights.empty() && weights != folder) {
+      detail::fail("the run in ", folder.string(), " has not ended, so an adapter could not find ",
+                   "these weights again. Export them to a folder of their own first");
+    }
+    if (options.base.empty() && !weights.empty()) {
+      options.base = hub_name.empty() ? detail::name_as_base(weights) : hub_name;
+    }
+    add_adapters(model, options);
   }
 };
 

@@ -13,17 +13,12 @@
 #include "lockstep/data/run_files.hpp"
 #include "lockstep/io/byte_tokenizer.hpp"
 #include "lockstep/io/checkpoint.hpp"
+#include "lockstep/io/hub_cache.hpp"
 #include "lockstep/train/best_model.hpp"
-#include "lockstep/train/hub_cache.hpp"
 #include "lockstep/train/model_source.hpp"
 
 namespace lockstep {
 namespace detail {
-
-inline bool has_weights(const std::filesystem::path& folder) {
-  return is_present(folder / "model.safetensors") ||
-         is_present(folder / "model.safetensors.index.json");
-}
 
 inline std::string download_advice(const std::string& name) {
   return concat(" in the Hugging Face cache, ", hub_cache().string(),
@@ -33,29 +28,35 @@ inline std::string download_advice(const std::string& name) {
 /// A run writes its model when it ends. Until then, the latest weights are in its newest checkpoint
 /// or in best/.
 inline void find_latest_weights(ModelSource& source) {
-  const std::filesystem::path& run = source.folder;
+  const bool adapts = !source.adapter.empty();
+  const std::filesystem::path& run = adapts ? source.adapter : source.folder;
+  std::filesystem::path& latest = adapts ? source.adapter_weights : source.weights;
+  const char* const file = adapts ? adapter_weights_file : "model.safetensors";
+  const auto is_saved = [&](const std::filesystem::path& folder) {
+    return adapts ? is_present(folder / file) : has_weights(folder);
+  };
   std::optional<Checkpoint> saved;
   try {
     saved = find_checkpoint(run / run_files::checkpoints);
   } catch (const Error&) {
-    if (!has_weights(run)) {
+    if (!is_saved(run)) {
       throw;
     }
   }
-  if (has_weights(run)) {
+  if (is_saved(run)) {
     std::error_code unknown;
-    const auto exported = std::filesystem::last_write_time(run / "model.safetensors", unknown);
+    const auto exported = std::filesystem::last_write_time(run / file, unknown);
     if (unknown || !saved ||
         std::filesystem::last_write_time(saved->path / "manifest.json", unknown) <= exported) {
       return;
     }
   }
   const std::optional<BestRecord> record = BestRecord::read(run / run_files::best);
-  if (record && has_weights(run / run_files::best) &&
+  if (record && is_saved(run / run_files::best) &&
       (!saved || record->best.step > saved->info.step)) {
-    source.weights = run / run_files::best;
+    latest = run / run_files::best;
   } else if (saved) {
-    source.weights = saved->path;
+    latest = saved->path;
     source.checkpoint = std::make_shared<const CheckpointWeights>(saved->path);
   } else if (is_present(run / run_files::log)) {
     fail("the run in ", run.string(), " has saved no weights yet. Wait for its first checkpoint");
@@ -63,8 +64,8 @@ inline void find_latest_weights(ModelSource& source) {
 }
 
 /// A live run may remove a checkpoint while it is being opened. It then has a newer one.
-inline void follow_run(ModelSource& source) {
-  const auto names = [&] { return checkpoint_names(source.folder / run_files::checkpoints); };
+inline void follow_run(ModelSource& source, const std::filesystem::path& run) {
+  const auto names = [&] { return checkpoint_names(run / run_files::checkpoints); };
   for (std::vector<std::string> before = names();;) {
     try {
       find_latest_weights(source);
@@ -100,23 +101,29 @@ struct OpenOptions {
 };
 
 /// Opens a Hugging Face folder, a model in the Hugging Face cache, or the folder of a run, which
-/// need not have ended.
+/// need not have ended. Any of them may hold an adapter, with or without its base.
 inline ModelSource open_model(const std::string& name, const OpenOptions& options = {}) {
   const std::filesystem::path folder = find_model_folder(name);
-  const bool whole = detail::is_present(folder / "config.json") &&
-                     (options.from_scratch || detail::has_weights(folder));
+  const std::filesystem::path base = base_folder(folder);
+  const bool whole = detail::is_present(base / "config.json") &&
+                     (options.from_scratch || detail::has_weights(base));
   if (!whole && !detail::is_folder(name)) {
     detail::fail(name, " lacks config.json or safetensors weights", detail::download_advice(name));
   }
-  ModelSource source{.config = read_config(folder), .folder = folder};
-  if (Tokenizer::exists_in(folder)) {
-    source.tokenizer.emplace(folder);
+  ModelSource source{.config = read_config(base),
+                     .folder = Tokenizer::exists_in(folder) ? folder : base,
+                     .hub_name = detail::is_folder(name) ? "" : name};
+  if (Tokenizer::exists_in(source.folder)) {
+    source.tokenizer.emplace(source.folder);
   }
   if (!options.from_scratch) {
-    source.weights = folder;
-    source.reads_text = source.tokenizer || reads_bytes(folder);
-    if (detail::is_present(folder / run_files::log) || !detail::has_weights(folder)) {
-      detail::follow_run(source);
+    source.weights = base;
+    source.reads_text = source.tokenizer || reads_bytes(source.folder);
+    if (is_adapter_folder(folder)) {
+      source.adapter = source.adapter_weights = folder;
+    }
+    if (detail::is_present(folder / run_files::log) || !detail::has_weights(base)) {
+      detail::follow_run(source, folder);
     }
   }
   return source;

@@ -1,0 +1,19 @@
+#include "trainer/cli/flag_values.hpp"
+
+namespace lockstep::trainer {
+
+std::vector<Flag> adapter_flags() {
+  using namespace values;
+  constexpr Interval scale{"a number above 0 and at most 3e38",
+                           [](double value) { return value > 0 && value <= 3e38; }};
+  return {
+      {"lora", count(&Settings::lora, 1, 4096),
+       "Freeze the model and train adapters of this rank; --out becomes a PEFT folder"},
+      {"lora-alpha", real(&Settings::lora_alpha, scale),
+       "An adapter's output is multiplied by this over the rank (twice the rank)"},
+      {"lora-targets", names(&Settings::lora_targets, "GLOB"),
+       "The linear layers to adapt, such as q_proj v_proj (all those of the blocks)"},
+  };
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,154 @@
+#pragma once
+
+// adapter_config.json, as PEFT reads and writes it, and the way from an adapter to its base model.
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/io/config_fields.hpp"
+#include "lockstep/io/hub_cache.hpp"
+#include "lockstep/nn/adapters.hpp"
+
+namespace lockstep {
+namespace detail {
+
+inline constexpr const char* adapter_config_file = "adapter_config.json";
+inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
+
+inline bool has_weights(const std::filesystem::path& folder) {
+  return is_present(folder / "model.safetensors") ||
+         is_present(folder / "model.safetensors.index.json");
+}
+
+/// Each feature of PEFT's is off while its field is null, false or empty. So any other value of a
+/// field that is not listed here is refused, which covers the features of later versions too.
+inline void refuse_other_features(const Json& json, const ConfigFields& fields) {
+  constexpr auto known = std::to_array<std::string_view>(
+      {"peft_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "base_model_name_or_path",
+       "target_modules", "bias", "init_lora_weights", "revision",
+       // The file of weights says which layers have an adapter, and each layer knows its layout.
+       "exclude_modules", "layers_to_transform", "layers_pattern", "fan_in_fan_out",
+       // These change nothing that the model computes.
+       "task_type", "auto_mapping", "inference_mode", "peft_version", "megatron_core",
+       "qalora_group_size", "eva_config", "runtime_config"});
+  if (fields["peft_type"] != "LORA") {
+    fields.refuse("peft_type", "only LORA is supported");
+  }
+  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
+    const bool off = value.empty() || value == false;
+    if (!off && std::find(known.begin(), known.end(), key) == known.end()) {
+      fields.refuse(
+          key.c_str(),
+          "that option is not supported. PEFT's merge_and_unload gives a model that needs none");
+    }
+  }
+  fields.require("bias", {"none"}, "only adapters that leave the biases frozen are supported");
+  fields.require("init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"},
+                 "a start that changes the base's weights is not supported");
+  fields.require("revision", {"main"}, "only the main revision of a base is supported");
+}
+
+/// Whether `name` is `end`, or ends with a dot and `end`. This is how PEFT reads a list of targets.
+inline bool ends_with_part(const std::string& name, const std::string& end) {
+  return name == end || name.ends_with("." + end);
+}
+
+/// The last parts of the adapted layers' names, where those select no other module.
+inline std::vector<std::string> target_modules(const Module& model) {
+  const std::vector<Named<Linear*>> layers = adapted_layers(model);
+  const std::vector<Named<Parameter>> parameters = model.named_parameters();
+  std::vector<std::string> targets;
+  for (const Named<Linear*>& layer : layers) {
+    const std::string last = layer.name.substr(layer.name.rfind('.') + 1);
+    if (std::find(targets.begin(), targets.end(), last) != targets.end()) {
+      continue;
+    }
+    const auto inside_another = [&](const Named<Parameter>& entry) {
+      return ("." + entry.name).find("." + last + ".") != std::string::npos &&
+             std::none_of(layers.begin(), layers.end(), [&](const Named<Linear*>& adapted) {
+               return ends_with_part(adapted.name, last) &&
+                      entry.name.starts_with(adapted.name + ".");
+             });
+    };
+    targets.push_back(std::any_of(parameters.begin(), parameters.end(), inside_another) ? layer.name
+                                                                                        : last);
+  }
+  return targets;
+}
+
+}  // namespace detail
+
+inline bool is_adapter_folder(const std::filesystem::path& folder) {
+  return detail::is_present(folder / detail::adapter_config_file);
+}
+
+struct AdapterConfig {
+  AdapterOptions options;  ///< `targets` is empty if the file gives a regular expression.
+  double dropout = 0;      ///< Of the adapters' inputs, in PEFT's training. Lockstep has none.
+};
+
+/// An option that Lockstep lacks is an error that names it.
+inline AdapterConfig read_adapter_config(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / detail::adapter_config_file;
+  const detail::Json json = detail::read_json(file);
+  const detail::ConfigFields fields(json, file.string() + ": ");
+  detail::refuse_other_features(json, fields);
+  AdapterConfig config{.options = {.rank = 8}};  // PEFT's defaults.
+  double alpha = 8;
+  fields.read("r", config.options.rank);
+  fields.read("lora_alpha", alpha);
+  fields.read("use_rslora", config.options.rank_stabilized);
+  fields.read("lora_dropout", config.dropout);
+  if (config.options.rank > AdapterOptions::most_rank) {
+    fields.refuse("r", detail::concat("it must be at most ", AdapterOptions::most_rank));
+  }
+  if (alpha == 0) {
+    fields.refuse("lora_alpha", "it must be above 0");
+  }
+  config.options.alpha = alpha;
+  if (const detail::Json& base = fields["base_model_name_or_path"]; base.is_string()) {
+    config.options.base = base.get<std::string>();
+  }
+  if (const detail::Json& targets = fields["target_modules"]; targets.is_array()) {
+    for (const detail::Json& target : targets) {
+      if (!target.is_string()) {
+        fields.refuse("target_modules", "it must be a list of names");
+      }
+      config.options.targets.push_back(target.get<std::string>());
+    }
+  }
+  return config;
+}
+
+/// The folder that has a model's config.json and weights. That is `folder` itself, unless it holds
+/// only an adapter. A relative path to the base is tried from the working directory, in the Hugging
+/// Face cache, and then from the adapter's folder and the two above it.
+inline std::filesystem::path base_folder(const std::filesystem::path& folder) {
+  if (!is_adapter_folder(folder) ||
+      (detail::has_weights(folder) && detail::is_present(folder / "config.json"))) {
+    return folder;
+  }
+  const std::string name = read_adapter_config(folder).options.base;
+  const std::string file = (folder / detail::adapter_config_file).string();
+  if (name.empty()) {
+    detail::fail(file, " names no base model. Set base_model_name_or_path in it");
+  }
+  for (const std::filesystem::path& place :
+       {std::filesystem::path(name), find_in_hub_cache(name).value_or(name), folder / name,
+        folder / ".." / name, folder / "../.." / name}) {
+    if (detail::is_present(place / "config.json") && detail::has_weights(place)) {
+      return place;
+    }
+  }
+  detail::fail(file, " is an adapter for ", detail::excerpt(name),
+               ", but no folder of that name has config.json and safetensors weights. Correct "
+               "base_model_name_or_path",
+               is_hub_name(name) ? ", or fetch the model with: hf download " + name : "");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,159 @@
+#pragma once
+
+// Adapter folders in PEFT's format: adapter_config.json and adapter_model.safetensors.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/io/adapter_config.hpp"
+#include "lockstep/io/output.hpp"
+#include "lockstep/io/weights.hpp"
+
+namespace lockstep {
+namespace detail {
+
+inline constexpr std::string_view peft_prefix = "base_model.model.";
+
+/// Adds adapters to the layers for which `stored`, the names of saved parameters, has one.
+inline void attach_stored(Module& model, const AdapterOptions& options,
+                          const std::set<std::string>& stored, const std::string& file) {
+  std::vector<Named<Linear*>> layers = linear_layers(model);
+  std::erase_if(layers, [&](const Named<Linear*>& layer) {
+    return !stored.contains(layer.name + (layer.name.empty() ? "" : ".") + "lora_A.weight");
+  });
+  if (layers.empty()) {
+    fail(file, " has no adapter for any linear layer of this model",
+         stored.empty() ? "" : ". Its first tensor is " + excerpt(*stored.begin()));
+  }
+  for (const Named<Linear*>& layer : layers) {
+    const auto selects = [&](const std::string& end) { return ends_with_part(layer.name, end); };
+    if (!options.targets.empty() &&
+        std::none_of(options.targets.begin(), options.targets.end(), selects)) {
+      fail(file, " has an adapter for ", layer.name, ", which target_modules does not list");
+    }
+  }
+  attach_adapters(model, layers, options);
+}
+
+inline void load_adapter_as(const std::filesystem::path& folder, Module& model,
+                            const AdapterOptions& options) {
+  const std::filesystem::path file = folder / adapter_weights_file;
+  if (!is_present(file) && is_present(folder / "adapter_model.bin")) {
+    fail(folder.string(), " has no ", adapter_weights_file,
+         ". To convert its adapter_model.bin, load it in PEFT and save it again");
+  }
+  const auto rename = [](const std::string& stored) {
+    return stored.starts_with(peft_prefix) ? stored.substr(peft_prefix.size()) : stored;
+  };
+  const SafetensorsReader reader(file);
+  std::set<std::string> names;
+  for (const auto& entry : reader.tensors()) {
+    names.insert(rename(entry.first));
+  }
+  attach_stored(model, options, names, file.string());
+  AdapterParameters adapters(model);
+  WeightImport(file, rename).load_into(adapters);
+}
+
+/// What an adapter records of the model in `folder`, so that it is found from anywhere.
+inline std::string name_as_base(const std::filesystem::path& folder) {
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(folder)).string();
+}
+
+/// Adds to `out`, which is `folder`, all of an adapter's files but the weights.
+inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path& folder,
+                                 const Module& model, const std::filesystem::path& source) {
+  const std::vector<Named<Linear*>> layers = adapted_layers(model);
+  if (layers.empty()) {
+    fail("this model has no adapters to save. Give it some with add_adapters");
+  }
+  AdapterOptions options = AdapterAccess::setup(*layers.front().value)->options;
+  if (options.base.empty() && !source.empty() && has_weights(source)) {
+    options.base = name_as_base(source);
+  }
+  std::vector<std::filesystem::path> displaced;
+  for (const std::string& name : model_files(folder)) {
+    displaced.push_back(folder / name);
+  }
+  if (!options.base.empty()) {
+    protect_inputs({.models = {options.base}}, displaced);
+  }
+  if (!source.empty()) {
+    out.copy_companions(source);
+  }
+  const double alpha = options.alpha_or_default();
+  const bool is_whole = alpha == std::floor(alpha) && alpha < 1e15;
+  const bool predicts_tokens = dynamic_cast<const LanguageModel*>(&model) != nullptr;
+  const Json json{
+      {"peft_type", "LORA"},
+      {"task_type", predicts_tokens ? Json("CAUSAL_LM") : Json()},
+      {"base_model_name_or_path", options.base.empty() ? Json() : Json(options.base)},
+      {"r", options.rank},
+      {"lora_alpha", is_whole ? Json(static_cast<std::int64_t>(alpha)) : Json(alpha)},
+      {"use_rslora", options.rank_stabilized},
+      {"lora_dropout", 0.0},
+      {"bias", "none"},
+      {"fan_in_fan_out", layers.front().value->operands().layout == WeightLayout::in_out},
+      {"target_modules", target_modules(model)},
+      {"inference_mode", true}};
+  out.write(adapter_config_file, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace detail
+
+/// Freezes `model`, which has its base weights, and gives it the adapters of a PEFT folder. They
+/// can be trained further. Call it before sharding.
+inline void load_adapter(const std::filesystem::path& folder, Module& model) {
+  detail::load_adapter_as(folder, model, read_adapter_config(folder).options);
+}
+
+/// All of `save_adapter` but the weights. One thread calls it.
+inline void save_adapter_config(const std::filesystem::path& folder, const Module& model,
+                                const std::filesystem::path& source = {}) {
+  OutputFolder out(folder);
+  detail::stage_adapter_config(out, folder, model, source);
+  out.commit();
+}
+
+/// Writes the adapters of any module as a folder that PEFT loads. Under DDP or ZeRO every rank
+/// calls it, and rank 0 writes. If `source` names a model's folder, its tokenizer is carried over,
+/// and it is recorded as the base unless `AdapterOptions::base` was set.
+inline void save_adapter(const std::filesystem::path& folder, const Module& model,
+                         const std::filesystem::path& source = {}, detail::Where where = {}) {
+  using namespace detail;
+  const Caller caller(where);
+  if (const auto setup = adapter_setup(model)) {
+    for (const Parameter& parameter : model.parameters()) {
+      if (!parameter.frozen() && setup->base.contains(parameter)) {
+        fail("an adapter's folder has no place for ", parameter.name(),
+             ", which is trained too. Save the whole model with save_weights");
+      }
+    }
+  }
+  const CollectiveIo io(model, "save_adapter");
+  std::vector<Exported> tensors = exported_tensors(AdapterParameters(model));
+  for (Exported& tensor : tensors) {
+    tensor.spec.name.insert(0, peft_prefix);
+  }
+  std::optional<OutputFolder> out;
+  std::filesystem::path weights;  // Only rank 0 needs it.
+  io.first([&] {
+    stage_adapter_config(out.emplace(folder), folder, model, source);
+    weights = *out / adapter_weights_file;
+  });
+  export_tensors(weights, tensors, io, [] {});
+  io.first([&] {
+    out->commit();
+    out.reset();
+  });
+}
+
+}  // namespace lockstep

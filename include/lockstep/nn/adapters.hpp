@@ -1,0 +1,181 @@
+#pragma once
+
+// LoRA (Hu et al., 2021). The model is frozen, and each chosen linear layer computes
+// x W^T + (alpha / rank) x A^T B^T, of which only the thin matrices A and B are trained.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "lockstep/nn/adapter_base.hpp"
+#include "lockstep/nn/glob.hpp"
+#include "lockstep/nn/layers.hpp"
+
+namespace lockstep {
+
+struct AdapterOptions {
+  static constexpr std::size_t most_rank = 4096;
+
+  std::size_t rank = 16;
+  std::optional<double> alpha{};  ///< Twice the rank by default.
+  /// Patterns for `matches_glob`. With none, every `Linear` but one named lm_head gets an adapter.
+  std::vector<std::string> targets{};
+  bool rank_stabilized = false;  ///< Divides alpha by the square root of the rank (rsLoRA).
+  std::string base{};  ///< The base model's folder or hub name, which a saved adapter records.
+
+  double alpha_or_default() const { return alpha.value_or(2 * static_cast<double>(rank)); }
+  double scale() const {
+    const auto size = static_cast<double>(rank);
+    return alpha_or_default() / (rank_stabilized ? std::sqrt(size) : size);
+  }
+};
+
+namespace detail {
+
+/// What the adapters of one model share.
+struct AdapterSetup {
+  AdapterOptions options;
+  AdapterBase base;
+};
+
+struct AdapterAccess {
+  static const std::shared_ptr<AdapterSetup>& setup(const Linear& layer) {
+    return layer.adapter_setup_;
+  }
+  static const Parameter& a(const Linear& layer) { return layer.adapter_a_; }
+  static const Parameter& b(const Linear& layer) { return layer.adapter_b_; }
+
+  /// B starts at zero, so the layer computes what it did. A starts as PEFT's does.
+  static void attach(Linear& layer, const std::shared_ptr<AdapterSetup>& setup) {
+    const bool out_in = layer.layout_ == WeightLayout::out_in;
+    const std::size_t in = layer.weight.size(out_in ? 1 : 0);
+    const std::size_t rank = setup->options.rank;
+    layer.adapter_a_ = scaled_by_fan_in({rank, in}, in);
+    layer.adapter_b_ = Parameter({layer.weight.size(out_in ? 0 : 1), rank}, Init::constant(0));
+    layer.adapter_a_.to(layer.weight.dtype());
+    layer.adapter_b_.to(layer.weight.dtype());
+    layer.adapter_scale_ = setup->options.scale();
+    layer.adapter_setup_ = setup;
+  }
+};
+
+inline void collect_linear_layers(const Module& module, const std::string& name,
+                                  std::unordered_set<const Module*>& seen,
+                                  std::vector<Named<Linear*>>& found) {
+  if (!seen.insert(&module).second) {
+    return;
+  }
+  // A module's children are mutable through it, and so is the root for those who may change it.
+  if (auto* layer = dynamic_cast<Linear*>(const_cast<Module*>(&module))) {
+    found.push_back({name, layer});
+  }
+  for (const auto& child : ModuleAccess::children(module)) {
+    const char* dot = name.empty() || child.name.empty() ? "" : ".";
+    collect_linear_layers(*child.value, name + dot + child.name, seen, found);
+  }
+}
+
+/// Each once, in the order of `named_parameters`.
+inline std::vector<Named<Linear*>> linear_layers(const Module& model) {
+  std::vector<Named<Linear*>> found;
+  std::unordered_set<const Module*> seen;
+  collect_linear_layers(model, "", seen, found);
+  return found;
+}
+
+inline std::vector<Named<Linear*>> adapted_layers(const Module& model) {
+  std::vector<Named<Linear*>> found = linear_layers(model);
+  std::erase_if(found,
+                [](const Named<Linear*>& layer) { return !AdapterAccess::setup(*layer.value); });
+  return found;
+}
+
+/// Null if the model has no adapters.
+inline std::shared_ptr<AdapterSetup> adapter_setup(const Module& model) {
+  const std::vector<Named<Linear*>> layers = adapted_layers(model);
+  return layers.empty() ? nullptr : AdapterAccess::setup(*layers.front().value);
+}
+
+/// Whether `parameter` is one that adapters rest on, and that no checkpoint needs to hold.
+inline bool is_frozen_base(const AdapterSetup* setup, const Parameter& parameter) {
+  return setup != nullptr && parameter.frozen() && setup->base.contains(parameter);
+}
+
+/// The adapters alone, under the names that they have in the model.
+class AdapterParameters : public Module {
+ public:
+  explicit AdapterParameters(const Module& model) {
+    for (const Named<Linear*>& layer : adapted_layers(model)) {
+      const std::string prefix = layer.name.empty() ? "" : layer.name + ".";
+      add_parameter(prefix + "lora_A.weight", AdapterAccess::a(*layer.value));
+      add_parameter(prefix + "lora_B.weight", AdapterAccess::b(*layer.value));
+    }
+  }
+};
+
+inline void attach_adapters(Module& model, const std::vector<Named<Linear*>>& layers,
+                            const AdapterOptions& options) {
+  if (options.rank == 0 || options.rank > AdapterOptions::most_rank ||
+      !(options.alpha_or_default() > 0 && options.alpha_or_default() <= 3e38)) {
+    fail("an adapter needs a rank from 1 to ", AdapterOptions::most_rank,
+         " and an alpha above 0 that is finite in float32, but they are ", options.rank, " and ",
+         options.alpha_or_default());
+  }
+  if (adapter_setup(model)) {
+    fail("this model has adapters already. Train those, or merge them with export_model first");
+  }
+  if (layers.empty()) {
+    fail("this model has no Linear layer that could take an adapter");
+  }
+  const std::vector<Parameter> base = model.parameters();
+  for (const Parameter& parameter : base) {
+    if (state_of(parameter).slice) {
+      fail("cannot add adapters: ", parameter.name(), " is split for tensor parallelism");
+    }
+    if (!state_of(parameter).owner.expired()) {
+      fail("cannot add adapters now: ", parameter.name(), " is sharded. Add them before sharding");
+    }
+  }
+  const auto setup = std::make_shared<AdapterSetup>(AdapterSetup{options, AdapterBase(base)});
+  model.freeze();
+  for (const Named<Linear*>& layer : layers) {
+    AdapterAccess::attach(*layer.value, setup);
+  }
+}
+
+}  // namespace detail
+
+/// Freezes `model`, and gives its linear layers adapters, which change nothing until they are
+/// trained. Call it after loading the weights, and before sharding or making an optimizer. A target
+/// that matches no linear layer throws `UnmatchedGlob`.
+inline void add_adapters(Module& model, const AdapterOptions& options = {}) {
+  const std::vector<Named<Linear*>> all = detail::linear_layers(model);
+  for (const std::string& glob : options.targets) {
+    if (std::none_of(all.begin(), all.end(),
+                     [&](const Named<Linear*>& layer) { return matches_glob(glob, layer.name); })) {
+      throw UnmatchedGlob(glob + " matches no linear layer. " +
+                          (all.empty() ? "The model has none"
+                                       : "They have names such as " + all.front().name + " and " +
+                                             all[all.size() / 2].name));
+    }
+  }
+  std::vector<Named<Linear*>> chosen = all;
+  std::erase_if(chosen, [&](const Named<Linear*>& layer) {
+    const auto matches = [&](const std::string& glob) { return matches_glob(glob, layer.name); };
+    return options.targets.empty()
+               ? matches("lm_head")
+               : std::none_of(options.targets.begin(), options.targets.end(), matches);
+  });
+  detail::attach_adapters(model, chosen, options);
+}
+
+inline bool has_adapters(const Module& model) {
+  return detail::adapter_setup(model) != nullptr;
+}
+
+}  // namespace lockstep
