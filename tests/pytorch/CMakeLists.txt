@@ -11,7 +11,7 @@ endif()
 add_executable(render_template render_template.cpp)
 target_link_libraries(render_template PRIVATE lockstep::io lockstep_flags)
 
-foreach(subject models tokenizers templates conversations)
+foreach(subject adapters models tokenizers templates conversations)
   add_test(NAME "pytorch: ${subject} agree with transformers"
     COMMAND ${LOCKSTEP_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${subject}.py --verbose)
   set_tests_properties("pytorch: ${subject} agree with transformers" PROPERTIES

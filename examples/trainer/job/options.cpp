@@ -66,7 +66,7 @@ std::unique_ptr<LanguageModel> build_model(const ModelSource& source, const Sett
                                            Weights weights) {
   std::optional<AdapterOptions> adapters;
   if (settings.lora) {
-    adapters = {
+    adapters = AdapterOptions{
         .rank = *settings.lora, .alpha = settings.lora_alpha, .targets = settings.lora_targets};
   }
   try {

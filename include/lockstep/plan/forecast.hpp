@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "lockstep/nn/adapters.hpp"
 #include "lockstep/plan/plan.hpp"
 
 namespace lockstep {
@@ -39,8 +40,11 @@ inline Forecast forecast(Module& model, const PlanOptions& options, const Groups
   const Planner planner(model, options, rule);
   Forecast run{.ranks = planner.ranks()};
   const std::vector<Parameter> parameters = model.parameters();
+  const auto adapters = detail::adapter_setup(model);
   for (const Parameter& parameter : parameters) {
-    run.weights += parameter.numel() * size_of(parameter.dtype());
+    if (!detail::is_frozen_base(adapters.get(), parameter)) {
+      run.weights += parameter.numel() * size_of(parameter.dtype());
+    }
   }
   run.checkpoint = run.weights + planner.state_bytes();
   double resident = 0;  // A sum that whole numbers might not hold.

@@ -1,0 +1,66 @@
+#include <cmath>
+#include <filesystem>
+#include <string>
+
+#include "program.hpp"
+
+namespace {
+
+/// Has a trained model in base/.
+struct AdapterWorkspace : Workspace {
+  AdapterWorkspace() { json(small_run + "--out base"); }
+
+  std::string adapter(const std::string& out) const {
+    return read(out + "/adapter_model.safetensors");
+  }
+  double loss(const std::string& model) const {
+    return json("eval --data text.txt --model " + model).at("loss");
+  }
+
+  const std::string lora =
+      "train --model base --data text.txt --lora 3 --batch 5 --micro-batch 1 --steps 4 --lr 0.01 ";
+};
+
+TEST_CASE("adapters train to the same bits on any layout, and across a resume") {
+  const AdapterWorkspace work;
+  const std::string run =
+      work.lora + GENERATE(as<std::string>(), "", "--optimizer adafactor --precision bf16 ");
+  work.json(run + "--out one --threads 1");
+  int number = 0;
+  for (const std::string& layout : {placed(2, 1) + "--threads 2", placed(3, 2) + "--recompute",
+                                    placed(2, 3) + "--offload disk"}) {
+    const std::string out = "other" + to_string(++number);
+    work.json(words(run, layout, "--out", out));
+    CHECK((work.adapter(out) == work.adapter("one")));
+  }
+  work.json(run + placed(3, 3) + "--out resumed --stop-after 2");
+  work.json("train --resume --out resumed" + placed(2, 0));
+  CHECK((work.adapter("resumed") == work.adapter("one")));
+  CHECK(work.log("resumed") == work.log("one"));
+}
+
+TEST_CASE("a run with --lora leaves adapter folders, which every command takes") {
+  const AdapterWorkspace work;
+  work.json(work.lora + "--out tuned");
+  CHECK((work.has("tuned/best/adapter_config.json") && !work.has("tuned/model.safetensors")));
+  const double tuned = work.loss("tuned");
+  CHECK(tuned < work.loss("base") - 0.01);
+  work.json("sample --model tuned/best --prompt 1 --tokens 2");
+  work.json("export --model tuned --out merged");
+  CHECK(std::abs(work.loss("merged") - tuned) < 1e-5);
+  work.json("train --model tuned --data text.txt --steps 4 --lr 0.01 --out further");
+  CHECK(work.loss("further") < tuned);
+
+  std::filesystem::remove(work / "tuned/adapter_model.safetensors");  // As while the run lasts.
+  CHECK(work.loss("tuned") == tuned);
+
+  work.refuses("export --model tuned --out base --overwrite", 1, {"would be lost"});
+  work.refuses("train --model tuned --data text.txt --lora 4", 2, {"rank 3"});
+  work.refuses(work.lora + "--lora-targets wte", 2, {"--lora-targets wte"});
+  work.refuses("train --model base --data text.txt --lora-alpha 4", 2, {"needs --lora"});
+  work.refuses("train --model base --data text.txt --memory 1M", 1, {"--lora", "--base-type"});
+  work.json(small_run + "--seed 1 --out base --overwrite");
+  work.refuses("train --resume --out tuned --steps 5", 1, {"the model is different"});
+}
+
+}  // namespace
