@@ -232,6 +232,10 @@ TEST_CASE("a wrong argument of a new op or layer is named") {
        [&] {
          TransformerEncoderLayer(3, 1, {.dim_feedforward = 1})(steps, {zeros({4, 2})});
        }},
+      {"attention_mask == 0",
+       [&] {
+         attention(steps, steps, steps, {}, {ones({4, 2}, DType::int64)});
+       }},
       {"attn_mask of shape [2, 3]", [&] { attention(steps, steps, steps, {}, {.attn_mask = x}); }}};
   for (const auto& mistake : mistakes) {
     CHECK_THROWS_WITH(mistake.second(), contains(mistake.first));

@@ -16,7 +16,7 @@
 
 namespace lockstep {
 
-/// As in torch.nn.MultiheadAttention, a mask of integers is true where attending is forbidden, and
+/// As in torch.nn.MultiheadAttention, a mask of uint8 is true where attending is forbidden, and
 /// one of floats is added to the scores. Whichever are given apply together.
 struct AttentionMasks {
   Tensor key_padding_mask{};  ///< [batch, keys]
@@ -35,11 +35,15 @@ inline constexpr double forbidden_score = -std::numeric_limits<double>::infinity
 inline Tensor score_offsets(const AttentionMasks& masks, const Shape& scores, DType dtype) {
   Tensor total;
   const auto include = [&](const Tensor& mask, const Shape& shape) {
-    if (!is_integer(mask.dtype()) && mask.dtype() != dtype) {
-      fail("attention: a mask must hold integers or ", dtype, ", but it holds ", mask.dtype());
+    // Wider integers are most likely a tokenizer's attention_mask, whose 1 means the opposite.
+    const bool forbids = mask.dtype() == DType::uint8;
+    if (!forbids && mask.dtype() != dtype) {
+      fail("attention: a mask must hold uint8 or ", dtype, ", but it holds ", mask.dtype(),
+           ". Give a comparison that is true where attending is forbidden, such as ",
+           "attention_mask == 0");
     }
-    const Tensor offsets = reshape(
-        is_integer(mask.dtype()) ? where(mask, forbidden_score, zeros({}, dtype)) : mask, shape);
+    const Tensor offsets =
+        reshape(forbids ? where(mask, forbidden_score, zeros({}, dtype)) : mask, shape);
     total = total.defined() ? total + offsets : offsets;
   };
   if (const Tensor& mask = masks.key_padding_mask; mask.defined()) {
