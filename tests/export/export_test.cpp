@@ -119,6 +119,21 @@ TEST_CASE("an export that fails says why, and leaves nothing") {
   CHECK(names_in(folder.path()) == std::set<std::string>{"diverged", "erf", "large"});
 }
 
+TEST_CASE("GGUF refuses a SentencePiece vocabulary that llama.cpp would apply differently") {
+  const TempFolder folder;
+  save_counting(folder / "in", llama);
+  const auto attempt = [&](samples::TokenizerJson json) {
+    json.pre_tokenizer = R"({"type":"Metaspace","replacement":"▁"})";
+    folder.write("in/tokenizer.json", json.text());
+    export_model(open_model(folder / "in"), folder / "out.gguf", as_gguf);
+  };
+  CHECK_THROWS_WITH(attempt({.model = R"("ignore_merges":true)"}), contains("has ignore_merges"));
+  if (detail::has_normal_forms) {
+    CHECK_THROWS_WITH(attempt({.outer = R"("normalizer":{"type":"NFKC"})"}),
+                      contains("no such normalizer"));
+  }
+}
+
 TEST_CASE("only a model whose tokens are bytes reads text with no tokenizer") {
   const TempFolder folder;
   save_config(folder / "bytes", GPT2Config{.vocabulary = 256}, DType::float32);

@@ -58,6 +58,16 @@ class GgufTokenizer {
 
   void add_to(GgufHeader& header) const {
     const TokenizerModel& model = loader_.model();
+    const Normalizer& normalizer = model.normalizer;
+    if ((!normalizer.form().empty() && normalizer.form() != "NFC") ||
+        (model.pre_tokenizer && (normalizer.prepends() || normalizer.marks_spaces()))) {
+      refuse("it has no such normalizer");
+    }
+    if (!model.bpe.whole_words.empty() &&
+        !(model.pre_tokenizer &&
+          model.pre_tokenizer->rules() == std::vector{PreTokenizer::Rule::llama3})) {
+      refuse("it has ignore_merges only with Llama 3's pattern");
+    }
     tokens_.add_to(header);
     if (model.pre_tokenizer) {
       header.add_text("tokenizer.ggml.model", "gpt2");
@@ -70,7 +80,7 @@ class GgufTokenizer {
       header.add_text("tokenizer.ggml.model", "llama");
       header.add_list("tokenizer.ggml.scores", scores());
       header.add_flag("tokenizer.ggml.add_space_prefix",
-                      model.normalizer.prepends() || model.metaspace->prepends());
+                      normalizer.prepends() || model.metaspace->prepends());
     }
     add_special_tokens(header);
   }
@@ -101,20 +111,12 @@ class GgufTokenizer {
   /// llama.cpp knows each way of cutting words by the name of a model that has it.
   const char* name_of(const PreTokenizer& words) const {
     using Rule = PreTokenizer::Rule;
-    const bool whole_words = !loader_.model().bpe.whole_words.empty();
-    const Normalizer& normalizer = loader_.model().normalizer;
     const auto is = [&](const std::vector<Rule>& rules) { return words.rules() == rules; };
     if (words.prepends()) {
       refuse("it has no add_prefix_space for byte-level tokens");
     }
-    if (!normalizer.empty() && normalizer.form() != "NFC") {
-      refuse("it has no such normalizer");
-    }
     if (is({Rule::llama3})) {
-      return whole_words ? "llama-bpe" : "smaug-bpe";
-    }
-    if (whole_words) {
-      refuse("it has ignore_merges only with Llama 3's pattern");
+      return loader_.model().bpe.whole_words.empty() ? "smaug-bpe" : "llama-bpe";
     }
     if (is({Rule::qwen2})) {
       return "qwen2";
