@@ -1,6 +1,7 @@
 #include "lockstep/chat/chat_format.hpp"
 
 #include "chat/chat_model.hpp"
+#include "lockstep/chat/json_value.hpp"
 #include "support/catch.hpp"
 
 namespace chat_format_test {
@@ -33,6 +34,38 @@ TEST_CASE("each answer counts through the token that ends its turn, and nothing 
     ChatFormat format = format_for("{% for m in messages %}" + turn + "{% endfor %}");
     CHECK(chat_model::shown(format.encode(two_turns)) == expected);
   }
+}
+
+TEST_CASE("an answer's thoughts and calls of tools count, however the template places them") {
+  const lockstep::detail::Conversation conversation{
+      lockstep::detail::ValueBuilder::parse(
+          R"([{"role": "user", "content": "q"},)"
+          R"({"role": "assistant", "content": "", "tool_calls": ["f"]},)"
+          R"({"role": "tool", "content": "r"},)"
+          R"({"role": "assistant", "content": "b", "reasoning_content": "hm"}])")
+          .items()};
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"{{ m.content }}{{ m.tool_calls | join }}", "q<end>[f<end>]r<end>[b<end>]"},
+      {"{{ m.tool_calls | join if 'tool_calls' in m else m.content }}",
+       "q<end>[f<end>]r<end>[b<end>]"},
+      {"{{ '(' ~ m.reasoning_content ~ ')' if loop.last }}{{ m.content }}{{ m.tool_calls | join }}",
+       "q<end>[f<end>]r<end>([hm)b<end>]"},
+  };
+  for (const auto& [turn, expected] : cases) {
+    ChatFormat format = format_for("{% for m in messages %}" + turn + "<end>{% endfor %}");
+    CHECK(chat_model::shown(format.encode(conversation)) == expected);
+  }
+}
+
+TEST_CASE("the search for answers ends with the first that starts past the context") {
+  lockstep::detail::Conversation conversation;
+  for (int turn = 0; turn < 4; ++turn) {
+    conversation.add("user", "q");
+    conversation.add("assistant", "b");
+  }
+  ChatFormat format = format_for("{% for m in messages %}{{ m.content | upper }}<end>{% endfor %}");
+  CHECK(chat_model::shown(format.encode(conversation, 6)) ==
+        "Q<end>[B<end>]Q<end>[B<end>]Q<end>[B<end>]Q<end>B<end>");
 }
 
 TEST_CASE("answers are found where the tokens do not spell the text") {

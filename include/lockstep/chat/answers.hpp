@@ -29,27 +29,37 @@ class AnswerFinder {
   using Render = std::function<std::string(const Conversation&)>;
 
   /// The bytes of each answer in `text`, which is `render(conversation)`, in order. An answer that
-  /// the template leaves out has none.
+  /// the template leaves out has none, nor has one whose `weight` is 0.
   static std::vector<Range> find(const Conversation& conversation, std::string_view text,
                                  const Render& render) {
-    const AnswerFinder finder(conversation, text, render);
-    if (std::optional<std::vector<Range>> answers = finder.all_at_once()) {
-      return std::move(*answers);
-    }
     std::vector<Range> answers;
-    for (const std::size_t turn : finder.turns_) {
-      if (const std::optional<Range> answer = finder.alone(turn)) {
-        answers.push_back(*answer);
+    for_each(conversation, text, render, [&](Range answer) {
+      answers.push_back(answer);
+      return true;
+    });
+    return answers;
+  }
+
+  /// Visits the same, until `visit` returns false. Each may cost a rendering of the whole.
+  static void for_each(const Conversation& conversation, std::string_view text,
+                       const Render& render, const std::function<bool(Range)>& visit) {
+    const AnswerFinder finder(conversation, text, render);
+    const std::optional<std::vector<Range>> all = finder.all_at_once();
+    for (std::size_t index = 0; index < finder.turns_.size(); ++index) {
+      const std::optional<Range> answer =
+          all ? std::optional((*all)[index]) : finder.alone(finder.turns_[index]);
+      if (answer && !visit(*answer)) {
+        return;
       }
     }
-    return answers;
   }
 
  private:
   AnswerFinder(const Conversation& conversation, std::string_view text, const Render& render)
       : conversation_(conversation), text_(text), render_(render) {
     for (std::size_t turn = 0; turn < conversation.messages.size(); ++turn) {
-      if (field(turn, "role") == "assistant") {
+      const jinja::Value* weight = conversation.messages[turn].find("weight");
+      if (field(turn, "role") == "assistant" && (weight == nullptr || weight->truthy())) {
         turns_.push_back(turn);
       }
     }
@@ -60,11 +70,19 @@ class AnswerFinder {
     return value == nullptr ? std::string_view() : value->text();
   }
 
-  std::string with_placeholders(std::span<const std::size_t> turns) const {
+  /// Thoughts are part of an answer, so they go too. Without `calls`, so do its calls of tools.
+  std::string with_placeholders(std::span<const std::size_t> turns, bool calls = true) const {
     using jinja::Value;
     Conversation marked = conversation_;
     for (const std::size_t turn : turns) {
-      jinja::Values entries = marked.messages[turn].items();
+      const jinja::Values& fields = conversation_.messages[turn].items();
+      jinja::Values entries;
+      for (std::size_t index = 0; index < fields.size(); index += 2) {
+        const std::string& name = fields[index].text();
+        if (name != "reasoning_content" && (calls || name != "tool_calls")) {
+          entries.insert(entries.end(), {fields[index], fields[index + 1]});
+        }
+      }
       jinja::Budget budget(marked.messages[turn].bytes());
       jinja::set_entry(entries, Value::string("content"), Value::string(std::string(placeholder)),
                        budget);
@@ -108,7 +126,7 @@ class AnswerFinder {
   std::optional<Range> alone(std::size_t turn) const {
     const std::string marked = with_placeholders({&turn, 1});
     if (marked == text_) {
-      return std::nullopt;
+      return start_of_calls(turn);
     }
     const auto shared = [](const auto& ours, const auto& our_end, const auto& theirs,
                            const auto& their_end) {
@@ -130,6 +148,27 @@ class AnswerFinder {
       begin = std::min(begin, jinja::strip_right(text_.substr(0, end)).size() - content.size());
     }
     return Range{begin, end};
+  }
+
+  /// Llama 3's template writes a turn's calls of tools in place of its content. Only their start is
+  /// given, since dropping them may also change how the tool's reply is written.
+  std::optional<Range> start_of_calls(std::size_t turn) const {
+    if (conversation_.messages[turn].find("tool_calls") == nullptr) {
+      return std::nullopt;
+    }
+    std::string marked;
+    try {
+      marked = with_placeholders({&turn, 1}, false);
+    } catch (const Error&) {
+      return std::nullopt;  // The template refuses a reply that has no call.
+    }
+    const auto [ours, theirs] =
+        std::mismatch(text_.begin(), text_.end(), marked.begin(), marked.end());
+    if (theirs == marked.end() || *theirs != placeholder[0]) {
+      return std::nullopt;
+    }
+    const auto begin = static_cast<std::size_t>(ours - text_.begin());
+    return Range{begin, begin};
   }
 
   const Conversation& conversation_;

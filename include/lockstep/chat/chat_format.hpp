@@ -52,15 +52,16 @@ class ChatFormat {
     return encode(detail::Conversation::of(messages));
   }
 
-  /// For the library's readers.
-  Example encode(const detail::Conversation& conversation) {
+  /// For the library's readers. Of the answers that start past a `context` other than 0, only the
+  /// first is marked, since each may take time in proportion to the whole conversation.
+  Example encode(const detail::Conversation& conversation, std::size_t context = 0) {
     if (!template_) {
       return encode_pair(conversation);
     }
     const std::string text = template_->render(conversation, false, now_);
     Example example{.ids = ids_of(text)};
     example.trained.resize(example.ids.size());
-    const std::vector<Range> answers = tokens_of(answers_in(conversation, text), text, example.ids);
+    const std::vector<Range> answers = answers_in(conversation, text, example.ids, context);
     for (std::size_t turn = 0; turn < answers.size(); ++turn) {
       const std::size_t next =
           turn + 1 < answers.size() ? answers[turn + 1].begin : example.ids.size();
@@ -135,13 +136,6 @@ class ChatFormat {
     return example;
   }
 
-  std::vector<Range> answers_in(const detail::Conversation& conversation,
-                                std::string_view text) const {
-    return detail::AnswerFinder::find(conversation, text, [&](const detail::Conversation& other) {
-      return template_->render(other, false, now_);
-    });
-  }
-
   /// The special token that the template writes after an answer. A base model's files often name
   /// only the end of a text.
   std::optional<std::int32_t> end_of_turn() const {
@@ -169,9 +163,9 @@ class ChatFormat {
     return added ? std::optional(added->id) : std::nullopt;
   }
 
-  /// The tokens that overlap each of `spans`, which are bytes of `text`.
-  std::vector<Range> tokens_of(std::vector<Range> spans, std::string_view text,
-                               const std::vector<std::int32_t>& ids) {
+  /// The tokens that overlap each answer, up to the first that starts past `context`.
+  std::vector<Range> answers_in(const detail::Conversation& conversation, std::string_view text,
+                                const std::vector<std::int32_t>& ids, std::size_t context) {
     std::vector<std::size_t> starts{0};
     bool spelled = true;  // Whether the tokens spell the text. A normalizer may have changed it.
     for (std::size_t index = 0; spelled && index < ids.size(); ++index) {
@@ -192,10 +186,15 @@ class ChatFormat {
       return static_cast<std::size_t>(ours - head.begin()) +
              (rounded_up && ours != head.end() && theirs != ids.end() ? 1 : 0);
     };
-    for (Range& span : spans) {
-      span = {tokens_before(span.begin, false), tokens_before(span.end, true)};
-    }
-    return spans;
+    const auto render = [&](const detail::Conversation& other) {
+      return template_->render(other, false, now_);
+    };
+    std::vector<Range> answers;
+    detail::AnswerFinder::for_each(conversation, text, render, [&](Range bytes) {
+      answers.push_back({tokens_before(bytes.begin, false), tokens_before(bytes.end, true)});
+      return context == 0 || answers.back().begin <= context;
+    });
+    return answers;
   }
 
   std::optional<Tokenizer> tokenizer_;

@@ -166,6 +166,11 @@ class RecordContents {
         content.is(Kind::none) && (calls == nullptr || !calls->truthy())) {
       set_flaw("with a message that has no content");
     }
+    if (const Value* weight = message.find("weight");
+        role == "assistant" && weight != nullptr && !weight->is(Kind::none) &&
+        !(weight->is_number() && (weight->number() == 0 || weight->number() == 1))) {
+      fail("an answer's \"weight\" must be the number 1 to learn it, or 0 not to");
+    }
     jinja::Values entries{Value::string("role"), Value::string(role), Value::string("content"),
                           Value::string(content_of(content))};
     for (std::size_t index = 0; index < message.items().size(); index += 2) {

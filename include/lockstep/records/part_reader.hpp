@@ -130,7 +130,7 @@ class PartReader {
            " has no chat template. Use a model that has one, often named Instruct; or put a ",
            "chat_template.jinja in its folder; or give pairs of \"prompt\" and \"completion\"");
     }
-    Example example = format_->encode(conversation);
+    Example example = format_->encode(conversation, options_.context);
     check_vocabulary(example.ids, id_limit(corpus_), "it", 0);
     const auto count = [&](std::string_view verb, const std::string& reason) {
       notes_.count(verb, "conversation", reason, file.path.string(), line);
