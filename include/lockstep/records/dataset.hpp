@@ -2,9 +2,14 @@
 
 // From the files that people have to what a model trains on. Needs the target lockstep::records.
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
 #include <filesystem>
+#include <optional>
+#include <set>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -26,13 +31,18 @@ inline SplitFiles choose_files(const std::vector<std::filesystem::path>& paths,
   }
   SplitFiles files = list_splits(paths);
   if (!options.validation.empty()) {
-    const std::vector<CorpusFile> held = list_corpus({&options.validation, 1});
-    const auto is_held = [&](const CorpusFile& file) {
-      std::error_code ignored;
-      return std::any_of(held.begin(), held.end(), [&](const CorpusFile& other) {
-        return std::filesystem::equivalent(file.path, other.path, ignored);
-      });
+    const auto identity = [](const CorpusFile& file) {
+      struct stat status {};
+      if (::stat(file.path.c_str(), &status) != 0) {
+        fail("cannot open ", file.path.string(), ": ", std::generic_category().message(errno));
+      }
+      return std::pair(status.st_dev, status.st_ino);
     };
+    std::set<std::pair<dev_t, ino_t>> held;
+    for (const CorpusFile& file : list_corpus({&options.validation, 1})) {
+      held.insert(identity(file));
+    }
+    const auto is_held = [&](const CorpusFile& file) { return held.contains(identity(file)); };
     // To validate on all of the training data can only be meant.
     if (!std::all_of(files.train.begin(), files.train.end(), is_held)) {
       std::erase_if(files.train, is_held);
