@@ -15,6 +15,7 @@
 #include "lockstep/models/sampling.hpp"
 #include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/layers.hpp"
+#include "lockstep/nn/quantize.hpp"
 #include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/adamw8.hpp"

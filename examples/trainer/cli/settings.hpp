@@ -48,6 +48,7 @@ struct Settings {
   std::optional<std::size_t> width;
   std::optional<double> dropout;
   std::vector<std::string> freeze;
+  std::string base_type = "f32";
   std::optional<std::size_t> lora;  ///< `make_job` also sets it for a model that has adapters.
   std::optional<double> lora_alpha;
   std::vector<std::string> lora_targets;

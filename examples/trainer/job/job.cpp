@@ -13,6 +13,20 @@
 namespace lockstep::trainer {
 namespace {
 
+/// `frozen` says whether all of the model's own weights are, as under adapters.
+void choose_base_type(Settings& settings, const ModelSource& model, bool frozen) {
+  if (!settings.gave("base-type")) {
+    const bool narrows = frozen && settings.precision == "fp32";
+    settings.base_type = name_of(narrows ? model.exact_base_type() : BaseType::f32);
+  } else if (settings.base_type != "f32" && !frozen) {
+    refuse_call("--base-type ", settings.base_type,
+                " is for weights that do not train. Add --lora 16 to train adapters on them");
+  } else if (settings.base_type != "f32" && settings.precision != "fp32") {
+    refuse_call("--base-type ", settings.base_type, " needs --precision fp32, but that is ",
+                settings.precision);
+  }
+}
+
 /// Building a model allocates nothing, so this also checks --freeze before the data is read.
 void count_parameters(Job& job) {
   const auto model = build_model(job.model, job.settings, Weights::unread);
@@ -62,6 +76,7 @@ Job make_job(Settings settings) {
   const std::string& name = settings.model;
   const std::size_t context = name == "small" || !is_preset(name) ? 256 : 64;
   default_batch(settings, job.model, context, name == "tiny" ? 12 : name == "small" ? 8 : 4);
+  choose_base_type(settings, job.model, settings.lora.has_value());
   job.settings = std::move(settings);
   count_parameters(job);
   if (job.trainable == 0) {
@@ -84,6 +99,7 @@ Job make_inference_job(Settings settings) {
     settings.micro_batch = std::min(settings.micro_batch, ceil_div(1024, settings.context));
   }
   settings.freeze = {"*"};
+  choose_base_type(settings, job.model, true);
   settings.optimizer = "sgd";
   settings.recompute = true;  // With no backward it does nothing, but a plan then counts one block.
   job.settings = std::move(settings);

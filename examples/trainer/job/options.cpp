@@ -9,6 +9,12 @@
 
 namespace lockstep::trainer {
 
+BaseType base_type(const Settings& settings) {
+  const std::map<std::string, BaseType> types{
+      {"f32", BaseType::f32}, {"bf16", BaseType::bf16}, {"q8", BaseType::q8}, {"q4", BaseType::q4}};
+  return types.at(settings.base_type);
+}
+
 DType arithmetic_type(const Settings& settings) {
   return settings.precision == "fp64" ? DType::float64 : DType::float32;
 }
@@ -75,7 +81,8 @@ std::unique_ptr<LanguageModel> build_model(const ModelSource& source, const Sett
                          .freeze = settings.freeze,
                          .recompute = settings.recompute,
                          .read_weights = weights == Weights::pretrained,
-                         .adapters = adapters});
+                         .adapters = adapters,
+                         .base_type = base_type(settings)});
   } catch (const UnmatchedGlob& error) {
     const bool is_target =
         std::string_view(error.what()).find("no linear layer") != std::string_view::npos;

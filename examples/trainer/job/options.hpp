@@ -16,6 +16,7 @@
 namespace lockstep::trainer {
 
 DType arithmetic_type(const Settings& settings);
+BaseType base_type(const Settings& settings);
 OptimizerOptions optimizer_options(const Settings& settings);
 ShardOptions shard_options(const Settings& settings);
 WindowOptions window_options(const Settings& settings);

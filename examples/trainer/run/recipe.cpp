@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "trainer/cli/flags.hpp"
+#include "trainer/job/options.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/system/console.hpp"
 
@@ -14,9 +15,9 @@ namespace lockstep::trainer {
 namespace {
 
 /// These set the order of the data, or the meaning of the optimizer's state.
-constexpr std::array fixed_flags{"context",   "batch",      "seed",         "no-shuffle",
-                                 "optimizer", "beta1",      "beta2",        "momentum",
-                                 "precision", "half-grads", "weight-decay", "from-scratch"};
+constexpr std::array fixed_flags{
+    "base-type", "context",  "batch",     "seed",       "no-shuffle",   "optimizer",   "beta1",
+    "beta2",     "momentum", "precision", "half-grads", "weight-decay", "from-scratch"};
 /// These change the result, but the run can go on.
 constexpr std::array free_flags{"steps",    "lr",   "min-lr",      "warmup",
                                 "schedule", "clip", "micro-batch", "dropout"};
@@ -92,6 +93,11 @@ Recipe recipe_of(const Job& job) {
                 {"trainable", std::to_string(job.trainable)}};
   if (!job.model.weights.empty()) {
     recipe["first weights"] = job.model.fingerprint();
+  }
+  // The types that lose nothing all give the same bits, so a run may change between those.
+  if (const BaseType type = base_type(job.settings);
+      type != BaseType::f32 && type != job.model.exact_base_type()) {
+    recipe["--base-type"] = job.settings.base_type;
   }
   for (const auto& [name, texts] : recipe_flags(job.settings)) {
     std::string& joined = recipe["--" + name];

@@ -203,7 +203,8 @@ class TrainingState {
     SavedArray weights() const {
       return {.name = "parameter/" + name,
               .dtype = parameter.dtype(),
-              .shape = parameter.shape(),
+              .shape = packing_of(parameter).packed() ? Shape{stored_size(parameter)}
+                                                      : parameter.shape(),
               .frozen = parameter.frozen(),
               .group = trained != nullptr ? std::optional(trained->group) : std::nullopt,
               .steps = trained != nullptr ? trained->steps : 0};

@@ -45,7 +45,7 @@ inline void join_slices(const std::vector<Parameter>& slices, Range range, std::
     }
     const std::size_t width = size_of(slice.dtype());
     const Scratch<std::byte> values(needed.size() * width);
-    placement_of(slice)->assemble(slice, needed, values.data());
+    assemble_elements(slice, needed, values.data());
     place.for_each_run(needed, [&](Range in_slice, Range in_whole) {
       std::memcpy(out + (in_whole.begin - range.begin) * width,
                   values.data() + (in_slice.begin - needed.begin) * width, in_slice.size() * width);
@@ -65,7 +65,7 @@ inline std::vector<Exported> exported_tensors(const Module& model) {
       continue;
     }
     const auto fill = [parameter = entry.value](Range range, std::byte* out) {
-      placement_of(parameter)->assemble(parameter, range, out);
+      assemble_elements(parameter, range, out);
     };
     tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()}, fill});
   }

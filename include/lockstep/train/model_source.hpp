@@ -17,6 +17,7 @@
 #include "lockstep/data/corpus.hpp"
 #include "lockstep/data/tokenizer.hpp"
 #include "lockstep/io/pretrained.hpp"
+#include "lockstep/nn/quantize.hpp"
 #include "lockstep/train/checkpoint_weights.hpp"
 #include "lockstep/train/freeze.hpp"
 
@@ -30,6 +31,7 @@ struct ModelOptions {
   bool read_weights = true;           ///< Otherwise they are new, as for a plan or before a resume.
   /// New adapters. A source that has some gives its own instead.
   std::optional<AdapterOptions> adapters{};
+  BaseType base_type = BaseType::f32;  ///< How the frozen weights are held; see `quantize_frozen`.
 };
 
 /// Whether any of these files and folders holds more than token files.
@@ -115,8 +117,22 @@ struct ModelSource {
     for (const std::string& glob : options.freeze) {
       freeze_matching(*model, glob);
     }
+    quantize_frozen(*model, options.base_type);
     model->recompute_blocks(options.recompute);
     return model;
+  }
+
+  /// The narrowest type that holds the weights with no loss.
+  BaseType exact_base_type() const {
+    if (weights.empty() || (checkpoint && adapter.empty())) {
+      return BaseType::f32;
+    }
+    const SafetensorsReader reader(weights);
+    const bool narrow =
+        std::all_of(reader.tensors().begin(), reader.tensors().end(), [](const auto& entry) {
+          return entry.second.shape.size() != 2 || entry.second.dtype == DType::bfloat16;
+        });
+    return narrow ? BaseType::bf16 : BaseType::f32;
   }
 
   /// A hash of config.json and of evenly spaced pieces of the weights, which may be many gigabytes.

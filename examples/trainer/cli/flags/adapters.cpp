@@ -13,6 +13,8 @@ std::vector<Flag> adapter_flags() {
        "An adapter's output is multiplied by this over the rank (twice the rank)"},
       {"lora-targets", names(&Settings::lora_targets, "GLOB"),
        "The linear layers to adapt, such as q_proj v_proj (all those of the blocks)"},
+      {"base-type", one_of(&Settings::base_type, {"f32", "bf16", "q8", "q4"}),
+       "How the frozen weights are held (the narrowest that loses nothing)"},
   };
 }
 
