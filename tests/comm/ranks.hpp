@@ -21,12 +21,13 @@
 #endif
 
 #ifdef LOCKSTEP_TEST_MPI
-using TestComm = lockstep::Comm<lockstep::Mpi>;
+using TestBackend = lockstep::Mpi;
 inline constexpr int most_ranks = 4;
 #else
-using TestComm = lockstep::Comm<lockstep::Threads>;
+using TestBackend = lockstep::Threads;
 inline constexpr int most_ranks = 64;
 #endif
+using TestComm = lockstep::Comm<TestBackend>;
 
 template <class Result>
 struct Outcome {

@@ -2,6 +2,8 @@
 
 // A training program that is written once, and run both with its models sharded and on one thread.
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -23,6 +25,14 @@ struct Ranked {
     return comm != nullptr ? std::make_unique<ShardedModel>(model, *comm, sharding) : nullptr;
   }
 };
+
+/// Rank 0's `folder`. Under MPI each process has made its own.
+inline std::filesystem::path rank_0s(const TempFolder& folder, TestComm& comm) {
+  std::array<std::uint8_t, 4096> text{};
+  std::ranges::copy(folder.path().string(), text.begin());
+  comm.broadcast(std::span(text));
+  return reinterpret_cast<const char*>(text.data());
+}
 
 inline Numbers joined(Numbers first, const Numbers& second) {
   first.insert(first.end(), second.begin(), second.end());

@@ -6,17 +6,6 @@
 #include "lockstep/io/weights.hpp"
 
 namespace lockstep::testing {
-namespace {
-
-/// Rank 0's `folder`. Under MPI each process has made its own.
-std::filesystem::path rank_0s(const TempFolder& folder, TestComm& comm) {
-  std::array<std::uint8_t, 4096> text{};
-  std::ranges::copy(folder.path().string(), text.begin());
-  comm.broadcast(std::span(text));
-  return reinterpret_cast<const char*>(text.data());
-}
-
-}  // namespace
 
 TEST_CASE("ranks that load different files all start from rank 0's") {
   const TempFolder folder;

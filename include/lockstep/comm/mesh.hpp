@@ -39,6 +39,7 @@ class Mesh {
   Mesh(Comm<Backend>& world, const MeshShape& shape, detail::Where where = {})
       : Mesh(world, shape, checked_data_ranks(world, shape, where), where) {}
 
+  Comm<Backend> all;       ///< The whole world.
   Comm<Backend> tensor;    ///< Holds the slices of the same layers, and reads the same samples.
   Comm<Backend> data;      ///< Holds the same weights, and reads different samples.
   Comm<Backend> pipeline;  ///< Holds the layers in order, and reads the same samples.
@@ -47,7 +48,8 @@ class Mesh {
 
  private:
   Mesh(Comm<Backend>& world, const MeshShape& shape, int data_ranks, detail::Where where)
-      : tensor(world.split(world.rank() / shape.tensor, 0, where)),
+      : all(world.group()),
+        tensor(world.split(world.rank() / shape.tensor, 0, where)),
         data(world.split(world.rank() / (data_ranks * shape.tensor) * shape.tensor + tensor.rank(),
                          0, where)),
         pipeline(world.split(world.rank() % (data_ranks * shape.tensor), 0, where)),

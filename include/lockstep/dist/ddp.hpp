@@ -12,7 +12,7 @@ class DDP : public ShardedModel {
   template <class Backend>
   DDP(Module& model, Comm<Backend>& comm, const ShardOptions& options = {},
       detail::Where where = {})
-      : ShardedModel(model, comm.group(), {.stage = 0, .options = options, .ddp = true}, where) {}
+      : ShardedModel({.stage = 0, .options = options, .ddp = true}, model, comm, where) {}
 };
 
 }  // namespace lockstep

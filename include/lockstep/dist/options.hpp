@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace lockstep {
 
@@ -26,6 +27,9 @@ struct ShardOptions {
   /// For slow links: reduces once a step, not once a round. Each rank then holds all gradients,
   /// and the bits depend on the world size.
   bool no_sync = false;
+  /// For a pipeline: each layer's share of the time, by which the stages are balanced. By default
+  /// it is the number of the layer's weights, without those of embeddings.
+  std::vector<double> layer_costs{};
 };
 
 /// How `shard` divides a model between the ranks.

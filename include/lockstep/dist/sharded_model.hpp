@@ -16,11 +16,10 @@ namespace lockstep {
 class ShardedModel : public Module {
  public:
   /// Gives every rank its share of rank 0's model. `model` must outlive this and its optimizers.
-  template <class Backend>
-  ShardedModel(Module& model, Comm<Backend>& comm, const Sharding& sharding = {},
+  /// `ranks` is a `Comm`, or a `Mesh` for a pipeline, tensor parallelism or hybrid sharding.
+  ShardedModel(Module& model, const detail::MeshGroups& ranks, const Sharding& sharding = {},
                detail::Where where = {})
-      : ShardedModel(model, comm.group(), {.stage = sharding.stage, .options = sharding.options},
-                     where) {}
+      : ShardedModel({.stage = sharding.stage, .options = sharding.options}, model, ranks, where) {}
 
   Tensor forward(const Tensor& input) override { return model_(input); }
 
@@ -54,16 +53,16 @@ class ShardedModel : public Module {
   /// Ends the sharding now, and leaves every rank with the whole model.
   void unshard(detail::Where where = {}) {
     const detail::Caller caller(where);
-    detail::Registry::of(state().group()).unshard(*state_);
+    detail::Registry::of(*state().groups().all).unshard(*state_);
   }
 
  protected:
-  ShardedModel(Module& model, detail::Group& group, const detail::Policy& policy,
+  ShardedModel(const detail::Policy& policy, Module& model, const detail::MeshGroups& ranks,
                detail::Where where)
       : model_(model) {
     add_module("", std::shared_ptr<Module>(std::shared_ptr<Module>(), &model));  // Not owned.
     const detail::Caller caller(where);
-    state_ = detail::shard_units(detail::find_units(model), group, policy);
+    state_ = detail::shard_units(detail::find_units(model), ranks, policy);
   }
 
  private:
@@ -81,10 +80,9 @@ class ShardedModel : public Module {
 
 ///     ShardedModel sharded = shard(model, comm, {.stage = 3});
 ///     AdamW optimizer(sharded, {.lr = 3e-4});
-template <class Backend>
-[[nodiscard]] ShardedModel shard(Module& model, Comm<Backend>& comm, const Sharding& sharding = {},
-                                 detail::Where where = {}) {
-  return ShardedModel(model, comm, sharding, where);
+[[nodiscard]] inline ShardedModel shard(Module& model, const detail::MeshGroups& ranks,
+                                        const Sharding& sharding = {}, detail::Where where = {}) {
+  return ShardedModel(model, ranks, sharding, where);
 }
 
 }  // namespace lockstep

@@ -15,30 +15,31 @@ class ShardedOptimizer : public detail::OptimizerOf<typename Opt::Rule> {
  public:
   using Options = typename Opt::Options;
 
-  /// Shards `model` layer by layer, and gathers each layer only while it runs.
-  template <class Backend>
-  ShardedOptimizer(int stage, Module& model, Comm<Backend>& comm, const Options& options = {},
-                   const ShardOptions& sharding = {}, detail::Where where = {})
-      : detail::OptimizerOf<typename Opt::Rule>(options) {
-    shard(detail::find_units(model), model.parameters(), comm.group(), stage, sharding, where);
-  }
-
-  /// Shards `parameters` as one unit, all of which `gather()` assembles.
-  template <class Backend>
-  ShardedOptimizer(int stage, const std::vector<Parameter>& parameters, Comm<Backend>& comm,
+  /// Shards `model` layer by layer, and gathers each layer only while it runs. `ranks` is a `Comm`
+  /// or a `Mesh`.
+  ShardedOptimizer(int stage, Module& model, const detail::MeshGroups& ranks,
                    const Options& options = {}, const ShardOptions& sharding = {},
                    detail::Where where = {})
       : detail::OptimizerOf<typename Opt::Rule>(options) {
-    shard(detail::find_units(parameters), parameters, comm.group(), stage, sharding, where);
+    shard(detail::find_units(model), model.parameters(), ranks, stage, sharding, where);
+  }
+
+  /// Shards `parameters` as one unit, all of which `gather()` assembles.
+  ShardedOptimizer(int stage, const std::vector<Parameter>& parameters,
+                   const detail::MeshGroups& ranks, const Options& options = {},
+                   const ShardOptions& sharding = {}, detail::Where where = {})
+      : detail::OptimizerOf<typename Opt::Rule>(options) {
+    shard(detail::find_units(parameters), parameters, ranks, stage, sharding, where);
   }
 
  private:
   void shard(const std::vector<detail::UnitSpec>& specs, const std::vector<Parameter>& parameters,
-             detail::Group& group, int stage, const ShardOptions& sharding, detail::Where where) {
+             const detail::MeshGroups& ranks, int stage, const ShardOptions& sharding,
+             detail::Where where) {
     const detail::Caller caller(where);
     const auto granule = [this](const Shape& shape) { return this->groups().granule(shape); };
     const auto sharded =
-        detail::shard_units(specs, group, {.stage = stage, .options = sharding}, granule);
+        detail::shard_units(specs, ranks, {.stage = stage, .options = sharding}, granule);
     this->start(parameters);  // From here on, the optimizer keeps the model sharded.
   }
 };
@@ -59,16 +60,14 @@ class ZeroOptimizer : public ShardedOptimizer<Opt> {
  public:
   using Options = typename Opt::Options;
 
-  template <class Backend>
-  ZeroOptimizer(Module& model, Comm<Backend>& comm, const Options& options = {},
+  ZeroOptimizer(Module& model, const detail::MeshGroups& ranks, const Options& options = {},
                 const ShardOptions& sharding = {}, detail::Where where = {})
-      : ShardedOptimizer<Opt>(Stage, model, comm, options, sharding, where) {}
+      : ShardedOptimizer<Opt>(Stage, model, ranks, options, sharding, where) {}
 
-  template <class Backend>
-  ZeroOptimizer(const std::vector<Parameter>& parameters, Comm<Backend>& comm,
+  ZeroOptimizer(const std::vector<Parameter>& parameters, const detail::MeshGroups& ranks,
                 const Options& options = {}, const ShardOptions& sharding = {},
                 detail::Where where = {})
-      : ShardedOptimizer<Opt>(Stage, parameters, comm, options, sharding, where) {}
+      : ShardedOptimizer<Opt>(Stage, parameters, ranks, options, sharding, where) {}
 };
 
 }  // namespace lockstep

@@ -32,24 +32,27 @@ struct CheckpointOptions {
 
 namespace detail {
 
-/// What this rank writes of each array. Those that all ranks have are laid end to end and cut
-/// evenly, so that the ranks share that work too.
+/// What this rank writes of each array. Those that all ranks of its group have are laid end to end
+/// and cut evenly, so that the ranks share that work too.
 inline std::vector<Held> share_of(const std::vector<TrainingState::Array>& arrays,
                                   const CollectiveIo& io) {
-  using Distribution = TrainingState::Distribution;
+  using Spread = TrainingState::Distribution;
   std::size_t replicated = 0;
   for (const TrainingState::Array& array : arrays) {
-    replicated += array.distribution == Distribution::replicated ? array.held.range.size() : 0;
+    const bool shared = array.counted && array.distribution == Spread::replicated;
+    replicated += shared ? array.held.range.size() : 0;
   }
-  const Range mine = chunk_at(replicated, io.size(), io.rank());
+  const Range mine = io.share_of(replicated);
   std::vector<Held> share;
   Range place;
   for (const TrainingState::Array& array : arrays) {
-    if (array.distribution == Distribution::replicated) {
+    if (!array.counted) {
+      share.emplace_back();
+    } else if (array.distribution == Spread::replicated) {
       place = {place.end, place.end + array.held.range.size()};
       share.push_back(array.held.only(within(mine, place)));
     } else {
-      const bool writes = array.distribution == Distribution::sharded || io.rank() == 0;
+      const bool writes = array.distribution == Spread::sharded || io.rank() == 0;
       share.push_back(writes ? array.held : Held{});
     }
   }

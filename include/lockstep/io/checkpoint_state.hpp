@@ -31,6 +31,7 @@ class TrainingState {
     SavedArray saved;
     Held held;
     Distribution distribution;
+    bool counted = true;  ///< Otherwise another group of the mesh saves it.
   };
 
   TrainingState(const Module& model, Optimizer& optimizer) : model_(model), optimizer_(optimizer) {
@@ -74,12 +75,13 @@ class TrainingState {
       const Piece piece = piece_of(member.parameter);
       const Distribution distribution =
           piece.replicated ? Distribution::replicated : Distribution::sharded;
-      all.push_back({member.weights(), {piece.range, piece.weights}, distribution});
+      all.push_back({member.weights(), {piece.range, piece.weights}, distribution, piece.counted});
       for (std::size_t index = 0; member.trained && index < member.trained->slots.size(); ++index) {
         const SlotState& state = member.trained->slots[index];
         all.push_back({member.state(state.slot),
                        {state.held, state.entries.at(0)},
-                       state.slot.shared != 0 ? Distribution::replicated : distribution});
+                       state.slot.shared != 0 ? Distribution::replicated : distribution,
+                       piece.counted});
       }
     }
     for (const Named<Tensor>& entry : model_.named_buffers()) {

@@ -31,13 +31,20 @@ class CollectiveIo {
     }
     for (const Placed& part : group_by_placement(parameters_)) {
       if (const std::shared_ptr<ShardState> sharded = shard_state_of(part.parameters.front())) {
-        sharded->buffers().synchronise();
+        sharded->synchronise_buffers();
+        shards_ = shards_ != nullptr ? shards_ : sharded->groups().shards;
       }
     }
   }
 
   std::size_t rank() const { return group_ != nullptr ? group_->rank() : 0; }
   std::size_t size() const { return group_ != nullptr ? group_->size() : 1; }
+
+  /// This rank's part of `count` things that all the ranks which shard the same weights have.
+  Range share_of(std::size_t count) const {
+    return shards_ != nullptr ? chunk_at(count, shards_->size(), shards_->rank())
+                              : chunk_at(count, size(), rank());
+  }
 
   /// The `text` of rank `root`.
   std::string share(std::string text, std::size_t root = 0) const {
@@ -95,6 +102,7 @@ class CollectiveIo {
   std::string label_;
   std::vector<Parameter> parameters_;
   Group* group_ = nullptr;
+  Group* shards_ = nullptr;
 };
 
 }  // namespace lockstep::detail

@@ -151,6 +151,8 @@ class Transformer : public Module {
 
   TokenTable& token_table() const { return wte_; }
   const ModuleList& blocks() const { return h_; }
+  std::vector<Module*> embeddings() const { return {&wte_, &wpe_}; }
+  Module& last_norm() const { return ln_f_; }
 
   void split_blocks(const TensorParallel& parallel) {
     for (Block* block : blocks_) {
@@ -158,14 +160,16 @@ class Transformer : public Module {
     }
   }
 
-  Tensor apply(const Tensor& ids, const TokenPlaces& places) {
-    return call([this, ids, places] {
+  Tensor apply(const Tensor& ids, const TokenPlaces& places, const Chain& chain) {
+    return call([this, ids, places, &chain] {
       const Tensor first_keys = places.first_keys(ids, 0);
-      Tensor x = embed(ids, places);
-      for (Block* block : blocks_) {
-        x = block->apply(x, places.cache, first_keys);
-      }
-      return ln_f_(x);
+      return chain.run_links(ids, blocks_.size() + 2, [&](std::size_t link, const Tensor& x) {
+        if (link == 0) {
+          return embed(x, places);
+        }
+        return link > blocks_.size() ? ln_f_(x)
+                                     : blocks_[link - 1]->apply(x, places.cache, first_keys);
+      });
     });
   }
 
@@ -209,15 +213,16 @@ class GPT2 final : public LanguageModel {
 
  private:
   Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
-    return body_.apply(ids, {.cache = cache});
+    return body_.apply(ids, {.cache = cache}, *this);
   }
   Tensor packed_hidden_states(const Tensor& ids, const Tensor& places) override {
-    return body_.apply(ids, {.positions = places});
+    return body_.apply(ids, {.positions = places}, *this);
   }
   Linear& head() override { return head_; }
   const ModuleList& blocks() const override { return body_.blocks(); }
   detail::TokenTable& token_table() override { return body_.token_table(); }
   void split_blocks(const TensorParallel& parallel) override { body_.split_blocks(parallel); }
+  Links chain_links() override { return decoder_links(body_.embeddings(), body_.last_norm()); }
 
   Config config_;
   detail::gpt2::Transformer& body_ = add_module<detail::gpt2::Transformer>("transformer", config_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <optional>
@@ -11,12 +12,13 @@
 #include "lockstep/models/key_value_cache.hpp"
 #include "lockstep/models/split_vocabulary.hpp"
 #include "lockstep/models/token_places.hpp"
+#include "lockstep/nn/chain.hpp"
 #include "lockstep/nn/layers.hpp"
 
 namespace lockstep {
 
 /// A model that predicts each token from those before it. Ids are integers of shape [batch, time].
-class LanguageModel : public Module {
+class LanguageModel : public Module, public detail::Chain {
  public:
   virtual std::size_t vocabulary() const = 0;
   /// The longest sequence that it reads.
@@ -45,7 +47,7 @@ class LanguageModel : public Module {
   /// The logits, [batch, time, vocabulary].
   Tensor forward(const Tensor& ids) final {
     check(ids, 0);
-    return logits_of(hidden_states(ids, nullptr));
+    return through_stages([&] { return logits_of(hidden_states(ids, nullptr)); });
   }
 
   /// `cross_entropy(model(ids), targets)`, without ever holding all the logits.
@@ -65,7 +67,7 @@ class LanguageModel : public Module {
       detail::fail("loss: the ids have shape ", detail::describe(ids.shape()),
                    ", but the targets have ", detail::describe(targets.shape()));
     }
-    return call([this, ids, targets, packed] {
+    const auto body = [this, ids, targets, packed] {
       const Tensor hidden =
           packed.defined() ? packed_hidden_states(ids, packed) : hidden_states(ids, nullptr);
       return head().call([this, targets, hidden] {
@@ -73,7 +75,8 @@ class LanguageModel : public Module {
                                                       hidden, targets)
                             : detail::head_loss(hidden, head().operands(), targets);
       });
-    });
+    };
+    return through_stages([&] { return call(body); });
   }
 
   /// Reads `ids` after the tokens in `cache`, and adds them to it. Returns the logits of the token
@@ -83,9 +86,11 @@ class LanguageModel : public Module {
     check(ids, before);
     const NoGrad no_grad;
     const std::size_t time = ids.size(1);
-    Tensor logits = call([&] {
+    const auto body = [&] {
       return logits_of(flatten(slice(hidden_states(ids, &cache), 1, time - 1, time), 1));
-    });
+    };
+    Tensor logits = through_stages([&] { return call(body); }, /*on_every_stage=*/true);
+    cache.layers_.resize(std::max<std::size_t>(cache.layers_.size(), 1));  // A stage may have none.
     cache.size_ = before + time;
     return logits;
   }
@@ -103,6 +108,19 @@ class LanguageModel : public Module {
   /// A model that can be `split` overrides these two.
   virtual detail::TokenTable& token_table() { cannot_split(); }
   virtual void split_blocks(const TensorParallel& /*parallel*/) { cannot_split(); }
+  /// One that can be cut into pipeline stages overrides this, and goes through `run_links`.
+  Links chain_links() override { detail::fail("this model cannot be cut into pipeline stages"); }
+
+  /// A link for the `embeddings`, one for each block, and one for the last norm and the head.
+  Links decoder_links(const std::vector<Module*>& embeddings, Module& norm) {
+    Links links{embeddings};
+    links.reserve(blocks().size() + 2);
+    for (Module& block : blocks()) {
+      links.push_back({&block});
+    }
+    links.push_back({&norm, &head()});
+    return links;
+  }
 
  private:
   [[noreturn]] static void cannot_split() {

@@ -242,6 +242,8 @@ class Transformer : public Module {
 
   TokenTable& token_table() const { return embed_tokens_; }
   const ModuleList& blocks() const { return layers_; }
+  std::vector<Module*> embeddings() const { return {&embed_tokens_}; }
+  Module& last_norm() const { return norm_; }
 
   void split_blocks(const TensorParallel& parallel) {
     for (Block* block : blocks_) {
@@ -249,16 +251,18 @@ class Transformer : public Module {
     }
   }
 
-  Tensor apply(const Tensor& ids, const TokenPlaces& places) {
-    return call([this, ids, places] {
+  Tensor apply(const Tensor& ids, const TokenPlaces& places, const Chain& chain) {
+    return call([this, ids, places, &chain] {
       const Tensor whole = places.first_keys(ids, 0);
       const Tensor windowed =
           config_.windowed_layers.any() ? places.first_keys(ids, config_.window) : whole;
-      Tensor x = embed_tokens_(ids);
-      for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
-        x = blocks_[layer]->apply(x, places, config_.windowed_layers[layer] ? windowed : whole);
-      }
-      return norm_(x);
+      return chain.run_links(ids, blocks_.size() + 2, [&](std::size_t link, const Tensor& x) {
+        if (link == 0 || link > blocks_.size()) {
+          return link == 0 ? embed_tokens_(x) : norm_(x);
+        }
+        const std::size_t layer = link - 1;
+        return blocks_[layer]->apply(x, places, config_.windowed_layers[layer] ? windowed : whole);
+      });
     });
   }
 
@@ -290,15 +294,16 @@ class Llama final : public LanguageModel {
 
  private:
   Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
-    return body_.apply(ids, {.cache = cache});
+    return body_.apply(ids, {.cache = cache}, *this);
   }
   Tensor packed_hidden_states(const Tensor& ids, const Tensor& places) override {
-    return body_.apply(ids, {.positions = places});
+    return body_.apply(ids, {.positions = places}, *this);
   }
   Linear& head() override { return head_; }
   const ModuleList& blocks() const override { return body_.blocks(); }
   detail::TokenTable& token_table() override { return body_.token_table(); }
   void split_blocks(const TensorParallel& parallel) override { body_.split_blocks(parallel); }
+  Links chain_links() override { return decoder_links(body_.embeddings(), body_.last_norm()); }
 
   Config config_;
   detail::llama::Transformer& body_ = add_module<detail::llama::Transformer>("model", config_);

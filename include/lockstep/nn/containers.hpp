@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/nn/chain.hpp"
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep {
@@ -46,15 +47,24 @@ class ModuleList : public Module {
   std::vector<std::reference_wrapper<Module>> layers_;
 };
 
-/// A list that calls its layers one after the other.
-class Sequential : public ModuleList {
+/// A list that calls its layers one after the other. A pipeline can cut it between any two.
+class Sequential : public ModuleList, public detail::Chain {
  public:
   Tensor forward(const Tensor& input) override {
-    Tensor x = input;
+    return through_stages([&] {
+      return run_links(input, size(),
+                       [this](std::size_t layer, const Tensor& x) { return (*this)[layer](x); });
+    });
+  }
+
+ private:
+  Links chain_links() override {
+    Links links;
+    links.reserve(size());
     for (Module& layer : *this) {
-      x = layer(x);
+      links.push_back({&layer});
     }
-    return x;
+    return links;
   }
 };
 

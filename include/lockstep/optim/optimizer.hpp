@@ -183,12 +183,15 @@ class Optimizer {
   void update(detail::Trained& trained) const {
     const std::shared_ptr<detail::Placement> placement = detail::placement_of(trained.parameter);
     const detail::Piece piece = placement->piece(trained.parameter);
-    if (!piece.grads) {
+    if (!piece.grads && !piece.stepped_elsewhere) {
       return;
     }
     make_slots(trained, piece);
     ++trained.steps;
     detail::Access::values(trained.parameter).version.bump();
+    if (piece.absent) {  // Only the count and the names of the slots are kept, for checkpoints.
+      return;
+    }
     dispatch(trained.parameter.dtype(), [&]<class T>(T) {
       detail::PieceUpdate<T> piece_update(trained, piece, granule(trained), *placement);
       groups_->update(trained.group, piece_update);
@@ -210,8 +213,11 @@ class Optimizer {
   /// Allocates the slots that the rule asks for and the parameter does not have yet.
   void make_slots(detail::Trained& trained, const detail::Piece& piece) const {
     const Parameter& parameter = trained.parameter;
+    const auto entries_here = [&](const Slot& slot) {
+      return piece.absent ? Range{} : detail::entries_of(slot, piece.range);
+    };
     for (const detail::SlotState& state : trained.slots) {
-      if (state.held != detail::entries_of(state.slot, piece.range)) {
+      if (state.held != entries_here(state.slot)) {
         detail::fail(groups_->rule_name(), " has state for another part of parameter ",
                      parameter.name(), " than this rank has now. Construct optimizers after ",
                      "sharding, and all of them before the first step");
@@ -226,7 +232,7 @@ class Optimizer {
         detail::fail(groups_->rule_name(), ": the stride of slot ", slot.name, " is ", slot.stride,
                      ", which does not divide the granule, ", granule(trained));
       }
-      const Range held = detail::entries_of(slot, piece.range);
+      const Range held = entries_here(slot);
       trained.slots.push_back({slot, detail::entries_of(slot, {0, parameter.numel()}).size(), held,
                                detail::Buffer(held.size(), slot.dtype, detail::Category::optimizer,
                                               slot.shared != 0 ? nullptr : disk)});

@@ -29,6 +29,10 @@ struct Piece {
   Address grads;            ///< Unset if the parameter has no gradient this step.
   double grad_factor = 1;   ///< What turns `grads` into the mean.
   double clip_factor = 1;   ///< Applied after that, with a rounding of its own.
+  /// Whether this rank speaks for these elements. On a mesh, other groups may have them too.
+  bool counted = true;
+  bool absent = false;  ///< Another pipeline stage or tensor rank holds it, so `range` is empty.
+  bool stepped_elsewhere = false;  ///< It is absent, and its holder has a gradient for it.
 };
 
 /// The multiple at which an optimizer lets a parameter of this shape be cut between ranks.

@@ -84,14 +84,16 @@ inline std::optional<HeldOutLoss> held_out_loss(LanguageModel& model, const Rank
 }
 
 /// `generate` for a model that may be sharded. Rank 0 computes, and calls `options.on_token`; the
-/// others lend it their shards. Every rank gets the new tokens.
+/// others lend it their shards, or run their part of the model. Every rank gets the new tokens.
 inline std::vector<std::int32_t> generate_sharded(LanguageModel& model, Ranks ranks,
                                                   std::span<const std::int32_t> prompt,
                                                   const SamplingOptions& options = {},
                                                   detail::Where where = {}) {
   std::vector<std::int32_t> tokens;
   const auto only_micro_batch = [&](const MicroBatch&) {
-    tokens = generate(model, prompt, options);
+    SamplingOptions own = options;
+    own.on_token = ranks.rank() == 0 ? options.on_token : nullptr;
+    tokens = generate(model, prompt, own);
     return Tensor::zeros({});
   };
   evaluate(model, {{0, 1}}, only_micro_batch, where);

@@ -47,14 +47,17 @@ auto visit_optimizer(const OptimizerOptions& options, const Use& use) {
                                                : use(std::type_identity<AdamW>{}, adam);
 }
 
-/// Shards `model` at `stage`, and returns the optimizer that steps it.
-inline std::unique_ptr<Optimizer> make_optimizer(int stage, Module& model, Ranks ranks,
+/// Shards `model` at `stage` over a `Comm` or a `Mesh`, and returns the optimizer that steps it.
+inline std::unique_ptr<Optimizer> make_optimizer(int stage, Module& model,
+                                                 const detail::MeshGroups& ranks,
                                                  const OptimizerOptions& options,
-                                                 const ShardOptions& sharding = {}) {
+                                                 const ShardOptions& sharding = {},
+                                                 detail::Where where = {}) {
   std::vector<Parameter> biases_and_norms = model.parameters();
   std::erase_if(biases_and_norms, [](const Parameter& each) { return each.shape().size() >= 2; });
   return visit_optimizer(options, [&]<class Opt>(std::type_identity<Opt>, auto own) {
-    auto optimizer = std::make_unique<ShardedOptimizer<Opt>>(stage, model, ranks, own, sharding);
+    auto optimizer =
+        std::make_unique<ShardedOptimizer<Opt>>(stage, model, ranks, own, sharding, where);
     own.weight_decay = 0;
     optimizer->add_group(biases_and_norms, own);
     return std::unique_ptr<Optimizer>(std::move(optimizer));

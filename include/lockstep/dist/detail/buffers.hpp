@@ -22,13 +22,14 @@ namespace lockstep::detail {
 
 class ReplicatedBuffers {
  public:
-  /// Gives every rank rank 0's buffers of `modules`.
-  ReplicatedBuffers(const std::vector<Named<Module*>>& modules, Group& group) : group_(group) {
+  /// Gives every rank the buffers of `modules` that rank 0 of `all` has.
+  ReplicatedBuffers(const std::vector<Named<Module*>>& modules, Group& group, Group& all)
+      : group_(group) {
     for (const auto& [path, module] : modules) {
       for (auto& [name, tensor] : ModuleAccess::own_buffers(*module)) {
         const std::string full_name = path.empty() ? name : concat(path, '.', name);
-        group.broadcast(Access::bytes(tensor), tensor.numel(), tensor.dtype(), 0, full_name,
-                        caller());
+        all.broadcast(Access::bytes(tensor), tensor.numel(), tensor.dtype(), 0, full_name,
+                      caller());
         entries_.push_back({full_name, &tensor, tensor.detach(), tensor.detach()});
       }
     }

@@ -50,9 +50,11 @@ class CallLog {
     return marks;
   }
 
-  /// Forgets the calls that began when the next node's number was `first` or more.
-  void forget_from(std::size_t first) {
-    std::erase_if(calls_, [&](const Call& call) { return call.nodes().begin >= first; });
+  /// Forgets the calls of the pass that made `nodes`.
+  void forget(Range nodes) {
+    std::erase_if(calls_, [&](const Call& call) {
+      return call.nodes().begin >= nodes.begin && call.nodes().end <= nodes.end;
+    });
   }
 
   /// Forgets the calls that made no node.

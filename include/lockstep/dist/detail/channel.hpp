@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/group.hpp"
+#include "lockstep/dist/detail/mesh_groups.hpp"
 
 namespace lockstep::detail {
 
@@ -42,10 +42,14 @@ inline Where caller() {
 
 class Channel {
  public:
-  Channel(Group& group, std::size_t model, bool overlaps)
-      : group_(group), model_(model), overlaps_(overlaps) {}
+  Channel(const MeshGroups& groups, std::size_t model, bool overlaps)
+      : groups_(groups), group_(*groups.data), model_(model), overlaps_(overlaps) {}
 
+  const MeshGroups& groups() const { return groups_; }
+  /// The data-parallel ranks, whose gradients are added.
   Group& group() const { return group_; }
+  /// Those among them that hold one copy of the weights. Sharding is hybrid if they are not all.
+  Group& shards() const { return *groups_.shards; }
   /// The number of its model, among those that have been sharded on the group.
   std::size_t model() const { return model_; }
   bool overlaps() const { return overlaps_; }
@@ -101,6 +105,7 @@ class Channel {
             static_cast<std::size_t>(words[5])};
   }
 
+  MeshGroups groups_;
   Group& group_;
   std::size_t model_;
   bool overlaps_;

@@ -6,6 +6,10 @@
 //   sum        this rank's chunk, added over the step's micro-batches in their order
 //   whole      stages 0 and 1 only: the mean, on every rank. At stage 0, `sum` is a part of it.
 //
+// In hybrid sharding, several replicas have the same chunk. Adding within each group and then
+// across them would change the order, so the chunk is cut again: each replica adds up one part,
+// from every data-parallel rank, and at the end of the step they share their parts.
+//
 // A lone rank has nothing to send, so it forms a step's first gradient in `sum` itself.
 
 #include <algorithm>
@@ -14,6 +18,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -21,12 +26,26 @@
 #include "lockstep/core/windowed_pass.hpp"
 #include "lockstep/dist/detail/gradient_scale.hpp"
 #include "lockstep/dist/detail/layout.hpp"
+#include "lockstep/dist/detail/mesh_groups.hpp"
 #include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/kernels/exact_sum.hpp"
 #include "lockstep/kernels/fold.hpp"
 #include "lockstep/kernels/matrix.hpp"
 
 namespace lockstep::detail {
+
+/// For each data-parallel rank, the elements whose gradients it adds up.
+inline std::vector<Range> summed_parts(const Layout& layout, std::size_t replicas) {
+  std::vector<Range> parts;
+  parts.reserve(replicas * layout.chunks.size());
+  for (std::size_t replica = 0; replica < replicas; ++replica) {
+    for (const Range chunk : layout.chunks) {
+      const Range part = chunk_at(chunk.size(), replicas, replica);
+      parts.push_back({chunk.begin + part.begin, chunk.begin + part.end});
+    }
+  }
+  return parts;
+}
 
 class FlatGradients {
  public:
@@ -38,12 +57,14 @@ class FlatGradients {
 
   /// Has backward form the parameters' gradients in `unreduced`, for as long as this exists.
   FlatGradients(const Layout& layout, const Policy& policy, const GradientScale& scale,
-                std::size_t rank, const std::shared_ptr<Disk>& disk)
+                const MeshGroups& groups, const std::shared_ptr<Disk>& disk)
       : layout_(layout),
         policy_(policy),
         scale_(scale),
         type_(policy.gradient_type()),
-        chunk_(layout.chunks[rank]),
+        chunk_(layout.chunks[groups.shards->rank()]),
+        parts_(summed_parts(layout, MeshGroups::size_of(groups.replicas))),
+        summed_(parts_[groups.data->rank()]),
         unreduced_(
             std::make_shared<Storage>(layout.size() * size_of(policy.compute), Category::grads)),
         states_(layout.segments.size()) {
@@ -118,8 +139,9 @@ class FlatGradients {
     if (type_ != policy_.compute) {
       scale_values(data, policy_.compute, scale_.cast(), data, type_, layout_.size());
     }
-    return {data, layout_.chunks};
+    return {data, parts_};
   }
+  Group::Offered offer_nothing() const { return {nullptr, parts_}; }
 
   void release_unreduced() {
     unreduced_->release();
@@ -168,6 +190,26 @@ class FlatGradients {
     }
   }
 
+  /// Gives the `replicas` of this chunk each other's parts of the sum.
+  void share_sum(Group& replicas, const std::string& label, Where where) const {
+    const auto share = [&](Range window, std::byte* sum) {
+      std::vector<Range> bounds = chunk_bounds(chunk_.size(), replicas.size());
+      for (Range& part : bounds) {
+        part = within({chunk_.begin + part.begin, chunk_.begin + part.end}, window);
+      }
+      const void* mine = element_at(sum, bounds[replicas.rank()].begin, type_);
+      replicas.all_gather(std::array{Group::Gathered{mine, sum, bounds}}, type_, label, where);
+    };
+    if (const Address sum = sum_at(chunk_.begin); sum.disk == nullptr) {
+      share(chunk_, sum.memory);
+    } else {
+      WindowedPass(chunk_, {{.start = sum}})
+          .run([&](Range window, std::span<std::byte* const> entries) {
+            share(window, entries[0]);
+          });
+    }
+  }
+
   /// Stages 0 and 1: puts this rank's chunk of the mean in `whole`, ready for an all-gather.
   Group::Gathered averaged_chunks() {
     std::byte* mine = whole_.at(chunk_.begin).memory;
@@ -193,9 +235,10 @@ class FlatGradients {
   /// Adds the squares of this rank's part of one parameter's mean gradient, times `clip`.
   void measure(std::size_t index, double clip, ExactSum& squares) const {
     ThreadSquares parts(num_threads());
-    each_window(own_part(index), true, false, [&](Range part, std::byte* sum, Task task) {
-      add_squares(sum, part.size(), to_mean(), clip, task, parts);
-    });
+    each_window(overlap(summed_, layout_.segments[index].range), true, false,
+                [&](Range part, std::byte* sum, Task task) {
+                  add_squares(sum, part.size(), to_mean(), clip, task, parts);
+                });
     for (const ExactDigits& part : parts) {
       squares.add(part);
     }
@@ -282,6 +325,8 @@ class FlatGradients {
   const GradientScale& scale_;
   DType type_;
   Range chunk_;
+  std::vector<Range> parts_;
+  Range summed_;  // This rank's among `parts_`.
   std::shared_ptr<Storage> unreduced_;
   std::shared_ptr<Storage> destination_;  // Null between a reduction and the next backward.
   Buffer chunk_sum_;

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "lockstep/dist/detail/flat_weights.hpp"
@@ -14,19 +15,23 @@ namespace lockstep::detail {
 
 class InitialWeights {
  public:
-  InitialWeights(Group& group, const Policy& policy) : group_(group), policy_(policy) {}
+  /// If the ranks keep only `parts` of the model, each reads no more than those from a file.
+  InitialWeights(Group& group, const Policy& policy, bool parts)
+      : group_(group), policy_(policy), parts_(parts) {}
 
-  /// Fills this rank's pieces of `flat`, and makes the parameters views of it.
-  void move_into(const FlatWeights& flat) {
-    const std::vector<Segment>& segments = flat.layout().segments;
+  /// Fills this rank's piece of each parameter, and then calls `done`, which may free its old
+  /// values.
+  void fill(const std::vector<Parameter>& parameters,
+            const std::function<Piece(const Parameter&)>& piece_here,
+            const std::function<void(const Parameter&)>& done) {
     std::vector<Source::Recipe> recipes;
     // For each parameter: whether rank 0 has only a recipe, and the ranks' lowest and, negated,
     // highest origin.
     std::vector<std::int64_t> sources;
-    for (const Segment& segment : segments) {
-      const Source& source = state_of(segment.parameter).source;
-      const bool unset = !Access::values(segment.parameter).storage;
-      const bool sliced = unset && source.loader && policy_.shards_optimizer();
+    for (const Parameter& parameter : parameters) {
+      const Source& source = state_of(parameter).source;
+      const bool unset = !Access::values(parameter).storage;
+      const bool sliced = unset && source.loader && parts_;
       const auto origin = static_cast<std::int64_t>(sliced ? source.origin >> 1U : 0);
       recipes.push_back(source.recipe);
       sources.insert(sources.end(),
@@ -35,9 +40,9 @@ class InitialWeights {
     group_.all_reduce_control(sources, Op::min, "the source of the first weights", caller());
     group_.broadcast(recipes.data(), recipes.size() * sizeof(Source::Recipe), DType::uint8, 0,
                      "the recipes for the first weights", caller());
-    for (std::size_t index = 0; index < segments.size(); ++index) {
-      const Parameter& parameter = segments[index].parameter;
-      const Piece piece = flat.piece(segments[index]);
+    for (std::size_t index = 0; index < parameters.size(); ++index) {
+      const Parameter& parameter = parameters[index];
+      const Piece piece = piece_here(parameter);
       const std::int64_t lowest_origin = sources[3 * index + 1];
       if (sources[3 * index] != 0) {
         make(Source{recipes[index], nullptr}, packing_of(parameter), piece);
@@ -46,10 +51,9 @@ class InitialWeights {
       } else {
         receive(parameter, piece);
       }
-      flat.bind(segments[index]);
       state_of(parameter).source.forget_loader();
+      done(parameter);
     }
-    flat.copy_from_master();
   }
 
  private:
@@ -79,6 +83,7 @@ class InitialWeights {
 
   Group& group_;
   const Policy& policy_;
+  bool parts_;
   Scratch<std::byte> window_{transfer_window * sizeof(double)};
 };
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -17,34 +18,47 @@
 
 namespace lockstep::detail {
 
+/// Gives every rank some elements of a parameter, at full precision. The label is for errors.
+using Assemble = std::function<void(Range range, void* out, const std::string& label)>;
+
+/// For the parameter that starts at element `first` of a flat buffer.
+inline Assemble assembler(const WeightShard& shard, std::size_t first, Group& shards) {
+  return [shard, first, &shards](Range range, void* out, const std::string& label) {
+    shard.all_gather(shards, {first + range.begin, first + range.end}, out, label);
+  };
+}
+
 class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
  public:
   explicit LeftoverShards(Group& group) : group_(group) {}
 
   Group& group() const { return group_; }
 
-  /// Keeps a flat buffer's full-precision shard, and has its parameters load from the shards.
-  void keep(const FlatWeights& flat, const std::shared_ptr<Disk>& disk) {
-    const auto shard = std::make_shared<const WeightShard>(flat.full_precision());
-    const bool whole = shard->chunks.empty() || group_.size() == 1;
-    disk_ = disk;
+  /// Keeps a flat buffer's full-precision shard, and has its parameters load from the shards, which
+  /// are spread over `shards`.
+  void keep(const FlatWeights& flat, Group& shards, const std::shared_ptr<Disk>& disk) {
+    const WeightShard shard = flat.full_precision();
     for (const auto& [parameter, range] : flat.layout().segments) {
-      const auto reader =
-          std::make_shared<Reader>(Reader{parameter.name(), shard->buffer.at(0).dtype});
-      if (whole) {
-        reader->buffer = shard->buffer;
-        reader->first = range.begin;
+      if (shard.chunks.empty() || shards.size() == 1) {
+        disk_ = disk;
+        load_from(parameter,
+                  std::make_shared<Reader>(Reader{parameter.name(), shard.buffer.at(0).dtype,
+                                                  shard.buffer, range.begin}));
       } else {
-        reader->shards = weak_from_this();
-        reader->entry = entries_.size();
-        entries_.push_back({parameter.name(), shard, range, reader});
+        keep(parameter, assembler(shard, range.begin, shards), disk);
       }
-      load_lazily(parameter, [reader](Range part, DType dtype, void* out) {
-        reader->read(part, dtype, static_cast<std::byte*>(out));
-      });
-      state_of(parameter).source.shards = reader->shards;
-      state_of(parameter).source.gives_words = packing_of(parameter).packed();
     }
+  }
+
+  /// Has a parameter load through `assemble`, which all ranks must call together.
+  void keep(const Parameter& parameter, Assemble assemble, const std::shared_ptr<Disk>& disk) {
+    disk_ = disk;
+    const auto reader = std::make_shared<Reader>(Reader{parameter.name(), parameter.dtype()});
+    reader->shards = weak_from_this();
+    reader->entry = entries_.size();
+    entries_.push_back(
+        {parameter.name(), parameter.dtype(), stored_size(parameter), std::move(assemble), reader});
+    load_from(parameter, reader);
   }
 
   /// Whether a parameter on this rank has yet to be read.
@@ -91,7 +105,7 @@ class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
         if (buffer) {
           buffer.at(first + window.begin).read(values.data(), window.size());
         } else {
-          alive->all_gather(alive->entries_.at(entry), window, values.data());
+          all_gather(alive->entries_.at(entry), window, values.data());
         }
         convert(values.data(), dtype, out + (window.begin - range.begin) * size_of(to), to,
                 window.size());
@@ -101,24 +115,33 @@ class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
 
   struct Entry {
     std::string name;
-    std::shared_ptr<const WeightShard> shard;
-    Range place;  ///< Within the flat buffer.
+    DType dtype;
+    std::size_t size;
+    Assemble assemble;
     std::weak_ptr<Reader> reader;
   };
 
+  static void load_from(const Parameter& parameter, const std::shared_ptr<Reader>& reader) {
+    load_lazily(parameter, [reader](Range part, DType dtype, void* out) {
+      reader->read(part, dtype, static_cast<std::byte*>(out));
+    });
+    state_of(parameter).source.shards = reader->shards;
+    state_of(parameter).source.gives_words = packing_of(parameter).packed();
+  }
+
   /// The label is what a rank that reads alone will see in its error.
-  void all_gather(const Entry& entry, Range window, void* out) const {
-    entry.shard->all_gather(
-        group_, {entry.place.begin + window.begin, entry.place.begin + window.end}, out,
+  static void all_gather(const Entry& entry, Range window, void* out) {
+    entry.assemble(
+        window, out,
         "parameter " + entry.name + ", which is in shards: read it on every rank, or after launch");
   }
 
   void gather_whole(const Entry& entry) const {
-    const DType dtype = entry.shard->buffer.at(0).dtype;
+    const DType dtype = entry.dtype;
     const std::shared_ptr<Reader> reader = entry.reader.lock();
-    const Buffer whole(reader ? entry.place.size() : 0, dtype, Category::params, disk_);
+    const Buffer whole(reader ? entry.size : 0, dtype, Category::params, disk_);
     const Scratch<std::byte> values(transfer_window * size_of(dtype));
-    for_each_window({0, entry.place.size()}, transfer_window, [&](Range window) {
+    for_each_window({0, entry.size}, transfer_window, [&](Range window) {
       all_gather(entry, window, values.data());
       if (reader) {
         whole.at(window.begin).write(values.data(), window.size());

@@ -64,7 +64,7 @@ class Reducer {
           unit.wait();
           flat.weights.make_trainable();
           flat.gradients = std::make_unique<FlatGradients>(flat.weights.layout(), policy_, scale_,
-                                                           channel_.group().rank(), disk_);
+                                                           channel_.groups(), disk_);
           changed = true;
         } else if (!flat.trainable() && flat.gradients && phase_ != Phase::accumulating &&
                    !flat.gradients->any_used()) {
@@ -108,10 +108,10 @@ class Reducer {
     const Bucket& bucket = buckets_.at(next_++);
     channel_.send({.kind = Command::Kind::reduce_bucket});
     std::vector<Group::Offered> parts;
+    parts.reserve(bucket.flats.size());
     for (FlatGradients* flat : bucket.flats) {
-      parts.push_back(channel_.group().rank() < round_.senders
-                          ? flat->offer()
-                          : Group::Offered{nullptr, flat->layout().chunks});
+      parts.push_back(channel_.group().rank() < round_.senders ? flat->offer()
+                                                               : flat->offer_nothing());
     }
     wait();  // One bucket travels while backward forms the next, and no more.
     travelling_ = &bucket;
@@ -126,7 +126,7 @@ class Reducer {
         flat->mark_folded(round_.last);
       }
       if (round_.last) {
-        all_gather_mean(bucket, group, where);
+        share_mean(bucket, where);
       }
     });
     if (!channel_.overlaps()) {
@@ -138,7 +138,7 @@ class Reducer {
   void finish() {
     wait();
     for (std::size_t index = 0; !round_.last && index < buckets_.size(); ++index) {
-      all_gather_mean(buckets_[index], channel_.group(), caller());
+      share_mean(buckets_[index], caller());
     }
     std::vector<std::int64_t> used;
     for (FlatGradients* flat : flats_) {
@@ -254,13 +254,21 @@ class Reducer {
   }
 
   /// Stages 0 and 1 give every rank the whole mean. With the reduce-scatter, that is an all-reduce.
-  void all_gather_mean(const Bucket& bucket, Group& group, Where where) const {
+  /// In hybrid sharding, the replicas of each chunk complete it first.
+  void share_mean(const Bucket& bucket, Where where) const {
+    if (Group* replicas = channel_.groups().replicas) {
+      for (const FlatGradients* flat : bucket.flats) {
+        flat->share_sum(*replicas, "the gradients of " + bucket.name, where);
+      }
+    }
     if (!policy_.shards_gradients()) {
       std::vector<Group::Gathered> parts;
+      parts.reserve(bucket.flats.size());
       for (FlatGradients* flat : bucket.flats) {
         parts.push_back(flat->averaged_chunks());
       }
-      group.all_gather(parts, policy_.gradient_type(), "the gradients of " + bucket.name, where);
+      channel_.shards().all_gather(parts, policy_.gradient_type(),
+                                   "the gradients of " + bucket.name, where);
     }
   }
 

@@ -39,11 +39,12 @@ class Registry final : public GroupExtension {
   }
 
   /// Shards a model. Every rank must call it.
-  std::shared_ptr<ShardState> add(const std::vector<UnitSpec>& specs, const Policy& policy,
-                                  const Granule& granule) {
+  std::shared_ptr<ShardState> add(const std::vector<UnitSpec>& specs, const MeshGroups& groups,
+                                  const Policy& policy, const Granule& granule) {
     free_unneeded();
     const auto leftovers = std::make_shared<LeftoverShards>(group_);
-    auto model = std::make_shared<ShardedPlacement>(specs, policy, granule, added_++, leftovers);
+    auto model =
+        std::make_shared<ShardedPlacement>(specs, groups, policy, granule, added_++, leftovers);
     free_unneeded();  // The new model may have been made from an old one's shards.
     entries_.push_back({model, leftovers});
     return model;
@@ -90,6 +91,7 @@ class Registry final : public GroupExtension {
       return;
     }
     std::vector<std::int64_t> needed;
+    needed.reserve(entries_.size());
     for (const Entry& entry : entries_) {
       needed.push_back(entry.sharded() || entry.leftovers->needed() ? 1 : 0);
     }
@@ -116,7 +118,7 @@ inline std::shared_ptr<ShardState> shard_state_of(const Parameter& parameter) {
 /// own.
 inline Group* group_of(const Parameter& parameter) {
   if (const std::shared_ptr<ShardState> model = shard_state_of(parameter)) {
-    return &model->group();
+    return model->groups().all;
   }
   const auto shards =
       std::static_pointer_cast<LeftoverShards>(state_of(parameter).source.shards.lock());

@@ -110,8 +110,14 @@ inline std::size_t any_cut(const Shape& /*shape*/) {
 
 /// Checks that all ranks have the same model and policy, and starts them all from rank 0's weights,
 /// buffers and seed. The policy's `compute` is taken from the parameters.
-inline std::shared_ptr<ShardState> shard_units(const std::vector<UnitSpec>& specs, Group& group,
-                                               Policy policy, const Granule& granule = any_cut) {
+inline std::shared_ptr<ShardState> shard_units(const std::vector<UnitSpec>& specs,
+                                               MeshGroups groups, Policy policy,
+                                               const Granule& granule = any_cut) {
+  Group& group = *groups.all;
+  if (!policy.shards_optimizer()) {  // With nothing to shard, every rank is a replica already.
+    groups.shards = groups.data;
+    groups.replicas = nullptr;
+  }
   policy.compute = common_dtype(specs);
   policy.validate();
   Claim claim;
@@ -122,7 +128,7 @@ inline std::shared_ptr<ShardState> shard_units(const std::vector<UnitSpec>& spec
                  caller());
   share_random_state(group);
 
-  std::shared_ptr<ShardState> model = Registry::of(group).add(specs, policy, granule);
+  std::shared_ptr<ShardState> model = Registry::of(group).add(specs, groups, policy, granule);
   for (const UnitSpec& spec : specs) {
     for (const Parameter& parameter : spec.parameters) {
       state_of(parameter).owner = model;

@@ -18,6 +18,7 @@
 #include "lockstep/dist/detail/buffers.hpp"
 #include "lockstep/dist/detail/initial_weights.hpp"
 #include "lockstep/dist/detail/leftover_shards.hpp"
+#include "lockstep/dist/detail/model_parts.hpp"
 #include "lockstep/dist/detail/scheduler.hpp"
 
 namespace lockstep::detail {
@@ -26,23 +27,19 @@ class ShardState : public Placement {
  public:
   /// Use `shard_units`, which first checks that the ranks agree. `number` tells the models of one
   /// group apart.
-  ShardState(const std::vector<UnitSpec>& specs, Policy policy, const Granule& granule,
-             std::size_t number, std::shared_ptr<LeftoverShards> leftovers)
+  ShardState(const std::vector<UnitSpec>& specs, const MeshGroups& groups, Policy policy,
+             const Granule& granule, std::size_t number, std::shared_ptr<LeftoverShards> leftovers)
       : policy_(std::move(policy)),
         leftovers_(std::move(leftovers)),
         disk_(policy_.offloads() ? std::make_shared<Disk>(policy_.options.offload) : nullptr),
-        channel_(leftovers_->group(), number, policy_.overlaps(leftovers_->group().remote())),
+        channel_(groups, number, policy_.overlaps(groups.all->remote())),
         modules_(specs.front().module != nullptr ? named_modules(*specs.front().module)
                                                  : std::vector<Named<Module*>>{}),
-        buffers_(modules_, channel_.group()) {
-    make_units(specs, granule);
+        buffers_(modules_, *groups.data, *groups.all),
+        parts_(specs, groups, policy_.options.layer_costs) {
+    make_units(parts_.own_units(specs), granule);
     reducer_.follow_freezing();
-    InitialWeights initial(group(), policy_);
-    for (Unit& unit : units_) {
-      for (Flat& flat : unit.flats()) {
-        initial.move_into(flat.weights);
-      }
-    }
+    take_initial_weights();
     all_gather_all_weights();
   }
   ShardState(const ShardState&) = delete;
@@ -50,6 +47,10 @@ class ShardState : public Placement {
   ~ShardState() override { detach(); }
 
   Group& group() const { return channel_.group(); }
+  const MeshGroups& groups() const { return channel_.groups(); }
+  const Policy& policy() const { return policy_; }
+  const ModelParts& parts() const { return parts_; }
+  Reducer& reducer() { return reducer_; }
   Channel& channel() { return channel_; }
   Scheduler& scheduler() { return scheduler_; }
   ReplicatedBuffers& buffers() { return buffers_; }
@@ -73,6 +74,12 @@ class ShardState : public Placement {
     scheduler_.log().end_step();
   }
 
+  /// Gives every rank the same buffers, with all the updates that are due.
+  void synchronise_buffers() {
+    buffers_.synchronise();
+    parts_.share_buffers();
+  }
+
   /// Ends a step that was written by hand: all ranks get the same gradients and buffers.
   void sync_grads() {
     if (phase() != Phase::reduced) {
@@ -92,19 +99,14 @@ class ShardState : public Placement {
     scheduler_.detach();
     buffers_.detach();
     hooks_.clear();
-    for (const Unit& unit : units_) {
-      unit.each_parameter([](const Parameter& parameter) {
-        const std::lock_guard lock(state_of(parameter).mutex);
-        state_of(parameter).owner.reset();
-        state_of(parameter).rank_thread = {};
-        Access::values(parameter).sharded = false;
-      });
-      for (const Flat& flat : unit.flats()) {
-        if (policy_.mixed() || (policy_.shards_parameters() && !unit.in_use())) {
-          leftovers_->keep(flat.weights, disk_);
-        }
-      }
+    for (const Parameter& parameter : parts_.parameters()) {
+      const std::lock_guard lock(state_of(parameter).mutex);
+      state_of(parameter).owner.reset();
+      state_of(parameter).rank_thread = {};
+      Access::values(parameter).sharded = false;
     }
+    leave_shards();
+    parts_.detach();
     homes_.clear();
     units_.clear();
     leftovers_ = nullptr;
@@ -120,11 +122,37 @@ class ShardState : public Placement {
     std::uint64_t version = 0;  ///< When it was last known to be the same on all ranks.
   };
 
-  const Policy& policy() const { return policy_; }
   Units& units() { return units_; }
   const Units& units() const { return units_; }
-  Reducer& reducer() { return reducer_; }
   Home& home_of(const Parameter& parameter) { return homes_.at(&state_of(parameter)); }
+
+  /// How all ranks get a copy of a parameter, from whichever hold it. It outlasts this object.
+  Assemble assembler_of(const Parameter& parameter) {
+    Assemble from_shards;
+    if (parts_.holds(parameter)) {
+      const Home& home = home_of(parameter);
+      from_shards = assembler(home.flat->weights.full_precision(),
+                              home.flat->segments()[home.segment].range.begin, channel_.shards());
+    }
+    return [from_shards, holder = parts_.holder(parameter), mesh = groups(),
+            dtype = parameter.dtype()](Range range, void* out, const std::string& label) {
+      if (from_shards) {
+        from_shards(range, out, label);
+      }
+      broadcast_from(holder, mesh, out, range.size(), dtype, label);
+    };
+  }
+
+  /// Gives the stages that borrow this parameter its new values.
+  void lend(const Parameter& parameter) {
+    if (parts_.borrows(parameter)) {
+      parts_.lend(parameter);
+    } else if (parts_.holds(parameter) && parts_.holder(parameter).stages.size() > 1) {
+      home_of(parameter).unit->unshard();
+      parts_.lend(parameter);
+      home_of(parameter).unit->reshard();
+    }
+  }
 
   /// Stages 1 and 2: gives every rank the others' chunks of these units, or of `only` some buffers.
   void all_gather_weights(const std::vector<std::size_t>& units, const std::string& name,
@@ -142,8 +170,9 @@ class ShardState : public Placement {
       return;
     }
     const auto arrival = std::make_shared<Request>(
-        channel_.start([parts, name, type = policy_.weight_type()](Group& group, Where where) {
-          group.all_gather(parts, type, "the new weights of " + name, where);
+        channel_.start([parts, name, type = policy_.weight_type(), &shards = channel_.shards()](
+                           Group& /*data*/, Where where) {
+          shards.all_gather(parts, type, "the new weights of " + name, where);
         }));
     for (const std::size_t unit : units) {
       units_[unit].expect(arrival);
@@ -156,6 +185,9 @@ class ShardState : public Placement {
     all_gather_weights(all, "the model", nullptr);
     for (auto& entry : homes_) {
       entry.second.version = Version::now();
+    }
+    for (const Parameter& parameter : parts_.parameters()) {
+      lend(parameter);
     }
   }
 
@@ -172,7 +204,7 @@ class ShardState : public Placement {
   };
 
   void make_units(const std::vector<UnitSpec>& specs, const Granule& granule) {
-    Sharder sharder(group().size(), granule);
+    Sharder sharder(channel_.shards().size(), granule);
     // Ranks compare the names, so they cannot take one model's collective for another's.
     const std::string suffix =
         channel_.model() == 0 ? "" : concat(" of model ", channel_.model() + 1);
@@ -183,11 +215,62 @@ class ShardState : public Placement {
       hooks_.push_back(std::make_shared<Hook>(scheduler_, number));
       if (spec.module != nullptr) {
         ModuleAccess::hook(*spec.module) = hooks_.back();
+        hook_slices(*spec.module);
       }
       for (Flat& flat : unit.flats()) {
         for (std::size_t index = 0; index < flat.segments().size(); ++index) {
           const Parameter& parameter = flat.segments()[index].parameter;
           homes_[&state_of(parameter)] = {&unit, &flat, index, granule(parameter.shape())};
+        }
+      }
+    }
+  }
+
+  /// A layer that has been split is never called itself, so its slices stand for it.
+  void hook_slices(const Module& layer) {
+    for (const auto& child : ModuleAccess::children(layer)) {
+      const auto& own = ModuleAccess::own_parameters(*child.value);
+      if (!own.empty() && own.front().value.defined() && state_of(own.front().value).slice) {
+        ModuleAccess::hook(*child.value) = hooks_.back();
+      }
+    }
+  }
+
+  void take_initial_weights() {
+    const auto piece_here = [&](const Parameter& parameter) {
+      if (!parts_.holds(parameter)) {
+        return Piece{};
+      }
+      const Home& home = home_of(parameter);
+      return home.flat->weights.piece(home.flat->segments()[home.segment]);
+    };
+    InitialWeights(*groups().all, policy_, policy_.shards_optimizer() || groups().divides_model())
+        .fill(parts_.parameters(), piece_here, [&](const Parameter& parameter) {
+          if (parts_.holds(parameter)) {
+            const Home& home = home_of(parameter);
+            home.flat->weights.bind(home.flat->segments()[home.segment]);
+          } else {
+            parts_.make_absent(parameter);
+          }
+        });
+    for (const Unit& unit : units_) {
+      for (const Flat& flat : unit.flats()) {
+        flat.weights.copy_from_master();
+      }
+    }
+  }
+
+  void leave_shards() {
+    if (groups().divides_model()) {
+      for (const Parameter& parameter : parts_.parameters()) {
+        leftovers_->keep(parameter, assembler_of(parameter), disk_);
+      }
+      return;
+    }
+    for (const Unit& unit : units_) {
+      for (const Flat& flat : unit.flats()) {
+        if (policy_.mixed() || (policy_.shards_parameters() && !unit.in_use())) {
+          leftovers_->keep(flat.weights, channel_.shards(), disk_);
         }
       }
     }
@@ -199,6 +282,7 @@ class ShardState : public Placement {
   Channel channel_;
   std::vector<Named<Module*>> modules_;
   ReplicatedBuffers buffers_;
+  ModelParts parts_;
   Units units_;
   Reducer reducer_{units_, policy_, channel_, disk_};
   Scheduler scheduler_{units_, reducer_, policy_, channel_};

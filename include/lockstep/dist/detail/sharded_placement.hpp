@@ -24,6 +24,10 @@ class ShardedPlacement final : public ShardState {
   using ShardState::ShardState;
 
   void zero_grad(const Parameter& parameter) override {
+    if (!parts().holds(parameter)) {
+      reducer().zero(nullptr, 0);
+      return;
+    }
     const Home& home = home_of(parameter);
     reducer().zero(home.flat->gradients.get(), home.segment);
   }
@@ -31,7 +35,7 @@ class ShardedPlacement final : public ShardState {
   /// Moves the cuts between the ranks, if they lie where the optimizer allows none.
   bool admit(const Parameters& parameters, const Granule& granule) override {
     bool coarser = false;
-    for (const Parameter& parameter : parameters) {
+    for (const Parameter& parameter : held(parameters)) {
       std::size_t& known = home_of(parameter).granule;
       coarser =
           std::exchange(known, std::lcm(known, granule(parameter.shape()))) != known || coarser;
@@ -50,8 +54,17 @@ class ShardedPlacement final : public ShardState {
     if (policy().ddp) {
       return Placement::piece(parameter);
     }
+    if (!parts().holds(parameter)) {
+      Piece piece;
+      piece.weights.dtype = parameter.dtype();
+      piece.counted = false;
+      piece.absent = true;
+      piece.stepped_elsewhere = with_gradient_.contains(&state_of(parameter));
+      return piece;
+    }
     const Home& home = home_of(parameter);
     Piece piece = home.flat->weights.piece(home.flat->segments()[home.segment]);
+    piece.counted = parts().counts(parameter) && MeshGroups::rank_in(groups().replicas) == 0;
     if (has_gradient(parameter)) {
       home.flat->gradients->attach(home.segment, piece);
     }
@@ -75,8 +88,12 @@ class ShardedPlacement final : public ShardState {
 
   bool begin_update(const Parameters& parameters, const std::string& settings) override {
     require_gradients();
-    group().agree_on("the optimizer's step", settings + describe_local_changes(parameters),
+    group().agree_on("the optimizer's step", settings + describe_local_changes(held(parameters)),
                      caller());
+    if (groups().divides_model()) {
+      groups().all->agree_on("the optimizer's step", settings, caller());
+      find_gradients(parameters);
+    }
     reshard_all();
     if (!policy().mixed()) {
       return true;
@@ -90,7 +107,7 @@ class ShardedPlacement final : public ShardState {
   /// so with overlap the next forward pass starts while the later ones are still on their way.
   void end_update(const Parameters& parameters) override {
     std::unordered_set<const Flat*> updated;
-    for (const Parameter& parameter : parameters) {
+    for (const Parameter& parameter : held(parameters)) {
       Home& home = home_of(parameter);
       home.version = Access::values(parameter).version.value();
       updated.insert(home.flat->gradients ? home.flat : nullptr);
@@ -98,6 +115,11 @@ class ShardedPlacement final : public ShardState {
     for (auto bucket = reducer().buckets().rbegin(); bucket != reducer().buckets().rend();
          ++bucket) {
       all_gather_weights(bucket->units, bucket->name, &updated);
+    }
+    for (const Parameter& parameter : parameters) {
+      if (with_gradient_.contains(&state_of(parameter))) {
+        lend(parameter);
+      }
     }
   }
 
@@ -119,11 +141,10 @@ class ShardedPlacement final : public ShardState {
   }
 
   void assemble(const Parameter& parameter, Range range, void* out) override {
-    const Home& home = home_of(parameter);
-    const std::size_t first = home.flat->segments()[home.segment].range.begin;
-    home.unit->wait();
-    home.flat->weights.full_precision().all_gather(
-        group(), {first + range.begin, first + range.end}, out, "a copy of " + parameter.name());
+    if (parts().holds(parameter)) {
+      home_of(parameter).unit->wait();
+    }
+    assembler_of(parameter)(range, out, "a copy of " + parameter.name());
   }
 
   /// Counts the whole model, whichever of its parameters the optimizer has.
@@ -135,20 +156,47 @@ class ShardedPlacement final : public ShardState {
     for (const Unit& unit : units()) {
       unit.count(total);
     }
+    for (const Parameter& parameter : parts().parameters()) {
+      if (parts().borrows(parameter)) {
+        Access::values(parameter).storage->count(total);
+      }
+    }
   }
 
   void sum_across(std::span<std::int64_t> values) override {
-    group().all_reduce_control(values, Op::sum, "the optimizer's sums", caller());
+    groups().shards->all_reduce_control(values, Op::sum, "the optimizer's sums", caller());
   }
   void max_across(std::span<std::int64_t> values) override {
-    group().all_reduce_control(values, Op::max, "the optimizer's maxima", caller());
+    groups().shards->all_reduce_control(values, Op::max, "the optimizer's maxima", caller());
   }
   LossScale* loss_scale() override {
     return policy().mixed() ? &reducer().scale().loss_scale() : nullptr;
   }
 
  private:
+  Parameters held(Parameters parameters) const {
+    std::erase_if(parameters, [&](const Parameter& one) { return !parts().holds(one); });
+    return parameters;
+  }
+
+  /// Learns which of `parameters` have a gradient, wherever they are held.
+  void find_gradients(const Parameters& parameters) {
+    std::vector<std::int64_t> found;
+    found.reserve(parameters.size());
+    for (const Parameter& parameter : parameters) {
+      found.push_back(has_gradient(parameter) ? 1 : 0);
+    }
+    groups().all_reduce_over_model(found, Op::max, "which parameters have gradients", caller());
+    with_gradient_.clear();
+    for (std::size_t index = 0; index < found.size(); ++index) {
+      with_gradient_.insert(found[index] != 0 ? &state_of(parameters[index]) : nullptr);
+    }
+  }
+
   bool has_gradient(const Parameter& parameter) {
+    if (!parts().holds(parameter)) {
+      return false;
+    }
     const Home& home = home_of(parameter);
     return !parameter.frozen() && home.flat->gradients &&
            home.flat->gradients->states()[home.segment].used;
@@ -164,8 +212,17 @@ class ShardedPlacement final : public ShardState {
 
   /// The sum over all ranks of the squares of these parameters' mean gradients.
   ExactSum squares(const Parameters& parameters, bool clipped) {
+    ExactSum sum = squares_held(parameters, clipped);
+    groups().all_reduce_over_model(sum.words(), Op::sum, "the gradients' norm", caller());
+    return sum;
+  }
+
+  /// The same for those that this rank's data-parallel group speaks for.
+  ExactSum squares_held(const Parameters& parameters, bool clipped) {
     Parameters used = parameters;
-    std::erase_if(used, [&](const Parameter& parameter) { return !has_gradient(parameter); });
+    std::erase_if(used, [&](const Parameter& parameter) {
+      return !has_gradient(parameter) || !parts().counts(parameter);
+    });
     const auto clip_of = [&](const Parameter& parameter) {
       return clipped ? reducer().scale().clip(parameter) : 1;
     };
@@ -217,7 +274,7 @@ class ShardedPlacement final : public ShardState {
     }
     reshard_all();
     reducer().drop_gradients(flat);
-    flat.weights.move_cuts(std::move(chunks), group(), "the new shards of " + unit.name());
+    flat.weights.move_cuts(std::move(chunks), *groups().shards, "the new shards of " + unit.name());
     reducer().follow_freezing();
   }
 
@@ -229,6 +286,7 @@ class ShardedPlacement final : public ShardState {
   }
 
   bool root_gathered_ = false;
+  std::unordered_set<const ParameterState*> with_gradient_;  // In this update, on any rank.
 };
 
 }  // namespace lockstep::detail

@@ -5,11 +5,15 @@
 // A step's micro-batches are cut without regard to the world size W. Round k gives number k * W + r
 // to rank r, and gradients are added in the order of those numbers. That is why any W, or a single
 // thread, gives the same bits.
+//
+// A pipeline stage runs ahead by one forward pass for each stage after it, and from then on runs
+// one forward and one backward pass in turn (1F1B). Backward passes keep their order, and the bits.
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <list>
 #include <memory>
@@ -72,15 +76,24 @@ class Step {
         parameter.zero_grad();
       }
     }
-    for (std::size_t first = 0; first < parts_.size(); first += models_.world()) {
+    const std::size_t ahead = training_ && stage_ != nullptr ? stage_->later_stages() : 0;
+    std::deque<Pass> in_flight;
+    for (std::size_t first = 0; first < parts_.size() || !in_flight.empty();
+         first += models_.world()) {
       // Each unit's weights are all-gathered just before its layer runs, and freed after.
-      const Pass pass = forward(first);
+      if (first < parts_.size()) {
+        in_flight.push_back(forward(first));
+      }
+      if (first < parts_.size() && in_flight.size() <= ahead) {
+        continue;
+      }
       // They are all-gathered again, and each bucket of gradients is reduce-scattered once
       // complete.
       if (training_) {
-        backward(first, pass);
+        backward(in_flight.front());
       }
-      models_.end_round(pass.first_node);
+      models_.end_round(in_flight.front().nodes);
+      in_flight.pop_front();
     }
     // Each rank now has the sum of its chunk of the gradients, which is all that its update needs.
     if (training_) {
@@ -96,9 +109,11 @@ class Step {
  private:
   /// A forward pass that is waiting for its backward pass. An idle rank's has no loss.
   struct Pass {
-    std::size_t first_node = 0;
+    std::size_t first = 0;  ///< The first micro-batch of its round.
+    Range nodes{};
     Tensor loss{};
     double value = 0;
+    std::shared_ptr<PipelineStage::Ends> ends{};
   };
 
   static std::string describe_part(std::size_t index, const MicroBatch& part) {
@@ -143,7 +158,7 @@ class Step {
   Pass forward(std::size_t first) {
     const std::size_t mine = first + models_.rank();
     const std::vector<std::size_t> busy = busy_ranks(first);
-    Pass pass{graph().next_number};
+    Pass pass{first, {graph().next_number, graph().next_number}};
     const auto work = [&] { run_loss(mine, pass); };
     const bool at_once = !models_.takes_turns();
     if (at_once) {
@@ -154,7 +169,7 @@ class Step {
       // that has only now come to light, the first rank's pass stands, and the others' are redone.
       if (at_once && runs(mine) && models_.rank() != busy.front()) {
         pass.loss = {};
-        models_.forget_pass(pass.first_node, mine);
+        models_.forget_pass(pass.nodes.begin, mine);
       }
       for (const std::size_t rank : busy) {
         if (!at_once || rank != busy.front()) {
@@ -166,6 +181,7 @@ class Step {
     if (runs(mine)) {
       losses_.add(parts_[mine].weight * pass.value);
     }
+    pass.nodes.end = graph().next_number;
     return pass;
   }
 
@@ -184,34 +200,63 @@ class Step {
     const Sampling sampling(index, parts_[index]);
     const std::list<CallBracket> roots = models_.enter_models();
     const Timed timed(Activity::compute, "forward");
-    pass.loss = loss_(parts_[index]);
-    pass.value = pass.loss.item();
+    if (stage_ != nullptr) {
+      pass.ends = std::make_shared<PipelineStage::Ends>();
+      pass.loss = stage_->forward([&] { return loss_(parts_[index]); }, pass.ends);
+    } else {
+      pass.loss = loss_(parts_[index]);
+    }
+    if (stage_ == nullptr || stage_->later_stages() == 0) {
+      if (pass.loss.defined() && pass.loss.numel() != 1) {
+        fail("the loss function must return one number, the micro-batch's mean, but its shape is ",
+             describe(pass.loss.shape()));
+      }
+      pass.value = pass.loss.item();
+    }
     drew_masks_ = drew_masks_ || context().random.site > 0;
   }
 
-  void backward(std::size_t first, const Pass& pass) {
-    const std::size_t mine = first + models_.rank();
-    const std::vector<std::size_t> busy = busy_ranks(first);
+  /// Whether any of the micro-batches `first`, `first + stride` and so on is to be run.
+  bool any_runs(std::size_t first, std::size_t stride) const {
+    while (first < parts_.size() && !runs(first)) {
+      first += stride;
+    }
+    return runs(first);
+  }
+
+  void backward(const Pass& pass) {
+    const std::size_t world = models_.world();
+    const std::size_t mine = pass.first + models_.rank();
+    const std::vector<std::size_t> busy = busy_ranks(pass.first);
     models_.run_on(busy, [&] {
-      std::size_t next = first + models_.world();
-      while (next < parts_.size() && !runs(next)) {
-        ++next;
-      }
-      const Round round{
-          .senders = busy.back() + 1, .last = !runs(next), .total_weight = total_weight_};
-      if (!pass.loss.requires_grad()) {
-        models_.reduce_without_backward(round);
-        return;
-      }
+      const Round round{.senders = busy.back() + 1,
+                        .last = !any_runs(pass.first + world, 1),
+                        .total_weight = total_weight_};
       const Sampling sampling(mine, parts_[mine]);
-      const Timed timed(Activity::compute, "backward");
-      BackwardPass backward_pass(pass.loss, parts_[mine].weight);
-      backward_pass.require_history();
-      if (models_.alone()) {
-        local_mean_.include(backward_pass);
+      const bool with_ties = models_.reduces_every_round() || !any_runs(mine + world, world);
+      if (stage_ != nullptr) {
+        models_.follow_freezing();
+        stage_->receive_gradients(*pass.ends, with_ties);
       }
-      backward_pass.run(models_.begin_round(backward_pass, round));
+      run_backward(pass.loss, parts_[mine].weight, round);
+      if (stage_ != nullptr) {
+        stage_->send_gradients(*pass.ends, with_ties);
+      }
     });
+  }
+
+  void run_backward(const Tensor& loss, double weight, Round round) {
+    if (!loss.requires_grad()) {
+      models_.reduce_without_backward(round);
+      return;
+    }
+    const Timed timed(Activity::compute, "backward");
+    BackwardPass pass(loss, weight);
+    pass.require_history();
+    if (models_.alone()) {
+      local_mean_.include(pass);
+    }
+    pass.run(models_.begin_round(pass, round));
   }
 
   double mean_loss() {
@@ -224,6 +269,7 @@ class Step {
   const Loss& loss_;
   bool training_;
   StepModels models_;
+  PipelineStage* stage_ = models_.stage();
   double total_weight_;
   LocalMean local_mean_;
   ExactSum losses_;

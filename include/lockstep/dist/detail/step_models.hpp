@@ -39,12 +39,24 @@ class StepModels {
       fail("parameter ", unsharded->name(), " is not sharded, as the others are, so its gradient ",
            "would not be averaged over the ranks. Shard it too, or freeze it");
     }
-    all_ = alone() ? Models{} : Registry::of(group()).models();
+    all_ = alone() ? Models{} : Registry::of(*groups().all).models();
+    std::erase_if(all_, [&](const auto& model) { return &model->group() != &group(); });
+    for (const auto& model : own_) {
+      if (own_.size() > 1 && model->parts().stage() != nullptr) {
+        fail("a step can train one pipelined model and no other. Join them in one Sequential");
+      }
+    }
   }
 
   bool alone() const { return own_.empty(); }
   std::size_t world() const { return alone() ? 1 : group().size(); }
   std::size_t rank() const { return alone() ? 0 : group().rank(); }
+
+  /// Null unless the model is pipelined.
+  PipelineStage* stage() const { return alone() ? nullptr : own_.front()->parts().stage(); }
+  bool reduces_every_round() const { return alone() || !own_.front()->policy().options.no_sync; }
+  /// Gives every parameter that is not frozen a place for its gradient.
+  void follow_freezing() const { own_.front()->reducer().follow_freezing(); }
 
   /// Ends whatever was being done by hand, and checks that all ranks have these micro-batches.
   void begin_step(std::string micro_batches, bool training) {
@@ -59,10 +71,10 @@ class StepModels {
       takes_turns_ = takes_turns_ || (training && model->buffers().written_by_forward());
     }
     if (!alone()) {
-      own_.front()->channel().post(
-          [lines = std::move(micro_batches) + describe_modes()](Group& group, Where where) {
-            group.agree_on("the step's micro-batches and modes", lines, where);
-          });
+      own_.front()->channel().post([lines = std::move(micro_batches) + describe_modes(),
+                                    all = groups().all](Group& /*data*/, Where where) {
+        all->agree_on("the step's micro-batches and modes", lines, where);
+      });
     }
   }
 
@@ -119,6 +131,10 @@ class StepModels {
   bool notice_written_buffers() {
     for (const auto& model : all_) {
       if (!model->buffers().written().empty()) {
+        if (stage() != nullptr) {
+          fail("forward writes to a buffer, which a pipeline with data-parallel ranks cannot pass ",
+               "on between micro-batches. Change it with update_buffer");
+        }
         takes_turns_ = true;
         model->buffers().written_by_forward() |= training_;
       }
@@ -140,15 +156,15 @@ class StepModels {
   /// Undoes the bookkeeping of a forward pass that is to be run again.
   void forget_pass(std::size_t first_node, std::size_t micro_batch) const {
     for (const auto& model : all_) {
-      model->scheduler().log().forget_from(first_node);
+      model->scheduler().log().forget({first_node, never});
     }
     std::erase_if(buffer_queue().updates,
                   [&](const BufferUpdate& update) { return update.micro_batch == micro_batch; });
   }
 
-  void end_round(std::size_t first_node) const {
+  void end_round(Range nodes) const {
     for (const auto& model : all_) {
-      model->scheduler().log().forget_from(first_node);
+      model->scheduler().log().forget(nodes);
       model->buffers().settle();
     }
   }
@@ -165,7 +181,7 @@ class StepModels {
   /// thread's.
   void fold_buffers() const {
     for (const auto& model : all_) {
-      model->buffers().synchronise();
+      model->synchronise_buffers();
     }
     for (const BufferUpdate& update : std::exchange(buffer_queue().updates, {})) {
       update.apply();
@@ -183,10 +199,13 @@ class StepModels {
     std::vector<std::int64_t> words(losses.words().begin(), losses.words().end());
     words.push_back(drew_masks ? 1 : 0);
     group().all_reduce_control(words, Op::sum, "the mean loss", caller());
+    if (Group* pipeline = groups().pipeline) {  // Only its last stage has any.
+      pipeline->all_reduce_control(words, Op::sum, "the mean loss", caller());
+    }
     std::copy(words.begin(), words.end() - 1, losses.words().begin());
     if (words.back() != 0) {
       const RandomState& random = context().random;
-      group().agree_on(
+      groups().all->agree_on(
           "dropout's seed (call manual_seed alike on all ranks, or before sharding)",
           "seed " + std::to_string(random.seed) + ", step " + std::to_string(random.step),
           caller());
@@ -195,6 +214,7 @@ class StepModels {
 
  private:
   Group& group() const { return own_.front()->group(); }
+  const MeshGroups& groups() const { return own_.front()->groups(); }
 
   bool is_own(const std::shared_ptr<ShardState>& model) const {
     return std::find(own_.begin(), own_.end(), model) != own_.end();

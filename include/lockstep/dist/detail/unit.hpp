@@ -38,7 +38,7 @@ class Unit {
        const Policy& policy, Channel& channel, const std::shared_ptr<Disk>& disk)
       : name_(std::move(name)), number_(number), policy_(policy), channel_(channel) {
     for (const Layout& layout : layouts) {
-      flats_.emplace_back(FlatWeights(layout, policy, channel.group().rank(), disk));
+      flats_.emplace_back(FlatWeights(layout, policy, channel.shards().rank(), disk));
     }
   }
   Unit(const Unit&) = delete;
@@ -81,12 +81,12 @@ class Unit {
       return;
     }
     channel_.send({.kind = Command::Kind::unshard, .unit = number_});
-    expect(std::make_shared<Request>(channel_.start([this](Group& group, Where where) {
+    expect(std::make_shared<Request>(channel_.start([this](Group& /*data*/, Where where) {
       std::vector<Group::Gathered> parts;
       for (const Flat& flat : flats_) {
         parts.push_back(flat.weights.shards());
       }
-      group.all_gather(parts, policy_.weight_type(), "the weights of " + name_, where);
+      channel_.shards().all_gather(parts, policy_.weight_type(), "the weights of " + name_, where);
       widen();
     })));
   }

@@ -1,0 +1,138 @@
+#include <optional>
+#include <stdexcept>
+
+#include "dist/programs.hpp"
+#include "lockstep/models/sampling.hpp"
+
+namespace lockstep::testing::pipelines {
+
+/// Runs a step of a `Perceptron` on a pipeline of two, with `loss`.
+Outcome<std::string> step_with(
+    const std::function<Tensor(Perceptron&, const MicroBatch&, int rank)>& loss) {
+  return outcome_of(2, [&](TestComm& comm) {
+    Perceptron model;
+    const ShardedModel sharded = shard(model, Mesh(comm, {.pipeline = 2}));
+    accumulate(model, split_batch(6, 2),
+               [&](const MicroBatch& part) { return loss(model, part, comm.rank()); });
+  });
+}
+
+TEST_CASE("stages are cut so that the dearest is as cheap as it can be") {
+  using Runs = std::vector<Range>;
+  CHECK(detail::balanced_runs({0, 1, 1, 1, 1, 4}, 2) == Runs{{0, 5}, {5, 6}});
+  CHECK(detail::balanced_runs({5, 1, 1, 1, 1}, 3) == Runs{{0, 1}, {1, 3}, {3, 5}});
+  CHECK(detail::balanced_runs({0, 0}, 2) == Runs{{0, 1}, {1, 2}});
+}
+
+TEST_CASE("a stage holds only its own layers, and runs one forward and one backward in turn") {
+  struct Logging : Module {
+    explicit Logging(std::string& to) : log(to) {}
+    Tensor forward(const Tensor& x) override {
+      log += 'F';
+      return record(x * scale, {x, scale}, [this](const Tensor& gradient, Gradients& inputs) {
+        log += 'B';
+        inputs.add(0, gradient);
+      });
+    }
+    std::string& log;
+    Parameter& scale = add_parameter("scale", Parameter({4}, Init::constant(1)));
+  };
+  const auto seen = results_of(3, [](TestComm& comm) {
+    std::string log;
+    Sequential model;
+    for (int layer = 0; layer < 3; ++layer) {
+      model.add<Logging>(log);
+    }
+    const ShardedModel sharded = shard(model, Mesh(comm, {.pipeline = 3}), {.stage = 0});
+    accumulate(model, split_batch(4, 1),
+               [&](const MicroBatch&) { return sum(model(Tensor::zeros({4}))); });
+    return log + std::to_string(memory_usage().live.params);
+  });
+  CHECK(seen == std::vector<std::string>{"FFFBFBBB16", "FFBFBFBB16", "FBFBFBFB16"});
+}
+
+TEST_CASE("a pipelined model generates as one thread does, and is whole again afterwards") {
+  const auto program = [](TestComm* comm) {
+    manual_seed(1);
+    GPT2 model(dropping_gpt);
+    model.eval();
+    std::optional<ShardedModel> sharded;
+    if (comm != nullptr) {
+      sharded.emplace(model, Mesh(*comm, {.pipeline = comm->size()}));
+    }
+    const auto tokens = generate(model, std::vector<std::int32_t>{1, 2}, {.tokens = 9});
+    sharded.reset();
+    return bits_of(
+        joined(Numbers(tokens.begin(), tokens.end()), model(integers({1, 2}, {3, 4})).to_vector()));
+  };
+  CHECK(results_of(4, [&](TestComm& comm) { return program(&comm); }) ==
+        std::vector(4, program(nullptr)));
+}
+
+TEST_CASE("with no_sync a tied weight's gradient crosses the pipeline once a step") {
+  const Problem problem = gpt_problem();
+  const auto run = [&](bool no_sync) {
+    return results_of(2, [&](TestComm& comm) {
+      manual_seed(0);
+      const auto model = problem.model();
+      ShardedOptimizer<SGD> optimizer(0, *model, Mesh(comm, {.pipeline = 2}), {.lr = 0.1},
+                                      {.no_sync = no_sync});
+      const Numbers result = solve(problem, *model, optimizer);
+      return joined(result, {static_cast<double>(comm.bytes_sent())});
+    })[1];
+  };
+  Numbers each = run(false);
+  Numbers once = run(true);
+  const std::size_t message = sizeof(float) * 19 * 12 + sizeof(detail::TensorHeader);
+  CHECK(each.back() - once.back() == static_cast<double>(message * 3 * 5));
+  each.pop_back();
+  once.pop_back();
+  CHECK(distance(each, once) < 1e-5);
+}
+
+TEST_CASE("a mistake in a pipeline is an error on every rank") {
+  const auto plain = [](Perceptron& model, const MicroBatch& part) {
+    return regression_loss(model, 0, part);
+  };
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int) {
+                     return mse_loss(model(rows_of(0, part, 3)), rows_of(0, part, 5));
+                   }),
+                   {"mse_loss"});
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int rank) {
+                     return rank == 0 && part.begin == 4 ? throw std::runtime_error("no disk")
+                                                         : plain(model, part);
+                   }),
+                   {"no disk"});
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int rank) {
+                     return rank == 0 && part.begin == 0 ? Tensor::zeros({}) : plain(model, part);
+                   }),
+                   {"the activations of micro-batch"});
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int) {
+                     return plain(model, part) + plain(model, part);
+                   }),
+                   {"called twice"});
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int) {
+                     return plain(model, part) + sum(model.parameters().front());
+                   }),
+                   {"0.weight is held by pipeline stage 0"});
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int) {
+                     model.set_recompute();
+                     return plain(model, part);
+                   }),
+                   {"recomputed as a whole"});
+}
+
+TEST_CASE("what cannot be pipelined is refused by name") {
+  const auto refusal = [](int stages, const std::function<std::unique_ptr<Module>()>& make) {
+    return outcome_of(stages, [&](TestComm& comm) {
+      const std::unique_ptr<Module> model = make();
+      const ShardedModel sharded = shard(*model, Mesh(comm, {.pipeline = stages}));
+      regression_loss(*model, 0, {0, 2}).backward();
+    });
+  };
+  check_all_failed(refusal(2, [] { return std::make_unique<Linear>(3, 2); }), {"a Sequential"});
+  check_all_failed(refusal(4, make_model<Perceptron>), {"4 stages", "the model has 3"});
+  check_all_failed(refusal(2, make_model<Perceptron>), {"through accumulate"});
+}
+
+}  // namespace lockstep::testing::pipelines
