@@ -1,0 +1,82 @@
+// The plan of a mesh against what its ranks' ledgers and Comms count.
+
+#include "lockstep/plan/layouts.hpp"
+
+#include "dist/problem.hpp"
+#include "lockstep/dist/tensor_parallel.hpp"
+#include "lockstep/plan/plan.hpp"
+
+namespace lockstep::testing::planned_layouts {
+
+void check_plan(PlanOptions options, bool tied) {
+  const GPT2Config config{
+      .vocabulary = 51, .positions = 16, .width = 32, .layers = 4, .heads = 2, .tied_head = tied};
+  const auto tensor = static_cast<std::size_t>(options.mesh.tensor);
+  const auto loss = [](GPT2& model) {
+    const Tensor ids = Tensor::zeros({2, 16}, DType::int32);
+    return model.loss(ids, ids);
+  };
+  GPT2 unbuilt(config);
+  unbuilt.split(planned_tensor_parallel(tensor, tensor));
+  options.stages = stage_footprints(
+      unbuilt, [&] { return loss(unbuilt); }, static_cast<std::size_t>(options.mesh.pipeline),
+      static_cast<std::size_t>(options.world));
+  const std::vector<RankPlan> planned = plan<AdamW>(unbuilt, options);
+
+  const auto measured = results_of(options.world, [&](TestComm& comm) {
+    Mesh mesh(comm, options.mesh);
+    GPT2 model(config);
+    model.split(tensor_parallel(mesh.tensor));
+    ShardedOptimizer<AdamW> optimizer(options.stage, model, mesh);
+    std::size_t before = 0;
+    for (int step = 0; step < 2; ++step) {
+      comm.barrier();
+      before = comm.bytes_sent();
+      reset_peak_memory();
+      accumulate(model, split_batch(options.micro_batches, 1),
+                 [&](const MicroBatch&) { return loss(model); });
+      optimizer.step();
+    }
+    return std::vector{comm.bytes_sent() - before, optimizer.memory_bytes().total(),
+                       memory_usage().peak};
+  });
+  for (std::size_t rank = 0; rank < planned.size(); ++rank) {
+    const std::size_t peak = planned[rank].at_peak.total();
+    CAPTURE(options.world, options.stage, rank, peak, measured[rank][2]);
+    CHECK(planned[rank].sent == measured[rank][0]);
+    CHECK(planned[rank].held.total() == measured[rank][1]);
+    CHECK(std::abs(static_cast<double>(peak) / static_cast<double>(measured[rank][2]) - 1) < 0.05);
+  }
+}
+
+TEST_CASE("a layout's planned traffic is exact, and its peak is within 5%") {
+  check_plan({.world = 2, .stage = 0, .micro_batches = 4, .mesh = {.pipeline = 2}}, true);
+  check_plan({.world = 6, .stage = 3, .micro_batches = 5, .mesh = {.pipeline = 3}}, true);
+  check_plan({.world = 4, .stage = 1, .micro_batches = 3, .mesh = {.tensor = 2}}, false);
+  check_plan({.world = 8, .stage = 2, .micro_batches = 4, .mesh = {.pipeline = 2, .tensor = 2}},
+             true);
+  check_plan({.world = 6, .stage = 3, .micro_batches = 7, .mesh = {.shard_size = 2}}, false);
+}
+
+TEST_CASE("the schedule is idle for (P - 1) / (M + P - 1) of a step") {
+  CHECK(pipeline_bubble(4, 9) == 0.25);
+  for (const std::size_t count : {1U, 2U, 9U}) {
+    const std::vector<ScheduledPass> passes = pipeline_schedule(4, count);
+    CHECK(passes.size() == 8 * count);
+    CHECK(passes.back().time.end == 3 * (count + 3));
+  }
+}
+
+TEST_CASE("a step's time counts the bubble, idle ranks and sending") {
+  const StepCosts costs{.world = 2,
+                        .mesh = {.pipeline = 2},
+                        .micro_batches = 8,
+                        .compute_seconds = 8,
+                        .dearest_stage = 0.5,
+                        .send_seconds = 0.25};
+  CHECK(costs.seconds() == 9.25);
+  CHECK(StepCosts{.world = 2, .micro_batches = 3, .compute_seconds = 3}.seconds() == 4);
+  CHECK(mesh_shapes(12, 4, 2).size() == 7);
+}
+
+}  // namespace lockstep::testing::planned_layouts
