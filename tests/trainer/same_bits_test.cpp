@@ -19,6 +19,45 @@ TEST_CASE("the model and the log are the same at every world size and stage") {
   }
 }
 
+TEST_CASE("every layout gives the model of one rank, sends what was planned, and resumes") {
+  const Workspace here;
+  const std::string even =
+      "train" + small_model + "--batch 18 --micro-batch 2 --dropout 0.1 --clip 0.5 --steps 6 ";
+  const std::string run = even + "--slices 2 ";
+  const Json first = here.json(run + "--out first");
+  for (const std::string& flags :
+       {placed(2, 0) + "--pipeline 2", placed(2, 1) + "--tensor 2",
+        placed(8, 3) + "--pipeline 2 --tensor 2", placed(4, 2) + "--shard-size 2"}) {
+    INFO(flags);
+    const Json summary = here.json(run + flags + " --out next --overwrite");
+    CHECK(here.same_weights("next", "first"));
+    CHECK(here.log("next") == here.log("first"));
+    CHECK(summary["val_loss"] == first["val_loss"]);
+    CHECK(summary["sample"] == first["sample"]);
+    const Json planned = here.json("plan" + run.substr(5) + flags);
+    CHECK(planned["ranks"][1]["sent"] == summary["ranks"][1]["sent"]);
+  }
+  here.json(even + "--world 2 --tensor 2 --stop-after 3 --out half");
+  here.refuses("train --resume --out half --slices 1", 1, {"--slices was 2"});
+  here.json("train --resume --out half --world 3 --pipeline 3");
+  CHECK(here.same_weights("half", "first"));
+  CHECK_THAT(here.read("half/report.html"), contains("idle for 18.2%"));
+}
+
+TEST_CASE("a layout that cannot be is refused, and plan recommends one for a slow link") {
+  const Workspace here;
+  here.refuses(small_run + "--world 3 --pipeline 2", 2, {"--pipeline 2", "--world is 3"});
+  here.refuses(small_run + "--world 5 --pipeline 5", 2, {"at most 4 stages"});
+  here.refuses(small_run + "--world 2 --tensor 2 --slices 3", 2, {"must divide --slices"});
+  here.refuses(small_run + "--world 4 --tensor 4", 2, {"--tensor 4", "the heads"});
+  here.refuses(small_run + "--world 4 --shard-size 3", 2, {"--shard-size 3"});
+  const std::string plan =
+      "plan --data text.txt --context 8 --batch 8 --micro-batch 1 --world 2 --compute-seconds 1 "
+      "--bandwidth ";
+  CHECK(here.json(plan + "1000000")["recommended"] == "--pipeline 2 --zero 0");
+  CHECK(here.json(plan + "1000000000000")["recommended"] == "--pipeline 1 --zero 0");
+}
+
 TEST_CASE("no default depends on the world size") {
   const Workspace here;
   here.json("train" + small_model + "--steps 3 --out one");

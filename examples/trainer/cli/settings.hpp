@@ -75,7 +75,11 @@ struct Settings {
   bool half_grads = false;
 
   std::size_t world = 1;
-  std::size_t threads = 0;  ///< 0 shares the cores among the ranks.
+  std::size_t pipeline = 1;
+  std::size_t tensor = 1;
+  std::optional<std::size_t> slices;
+  std::size_t shard_size = 0;  ///< 0 is all the data-parallel ranks.
+  std::size_t threads = 0;     ///< 0 shares the cores among the ranks.
   std::string zero = "0";
   int stage = 0;  ///< What `zero` comes to.
   std::string backend;

@@ -71,6 +71,13 @@ std::string paper_text(const Json& answer, const Settings& settings) {
 }
 
 void plan_paper(const Settings& settings, std::size_t parameters) {
+  for (const char* flag : {"pipeline", "tensor", "slices", "shard-size"}) {
+    if (settings.gave(flag)) {
+      refuse_call(
+          "--", flag,
+          " needs a --model. --parameters gives the ZeRO paper's table, which has no such layout");
+    }
+  }
   if (settings.gave("model")) {
     refuse_call("--parameters and --model both say what to plan for. Give one of them");
   }
@@ -92,6 +99,55 @@ void plan_paper(const Settings& settings, std::size_t parameters) {
   print(settings.json ? json_text(answer) + '\n' : paper_text(answer, settings));
 }
 
+std::string layout_flags(const Settings& settings) {
+  return concat("--pipeline ", settings.pipeline,
+                settings.tensor > 1 ? concat(" --tensor ", settings.tensor) : "",
+                settings.shard_size > 0 ? concat(" --shard-size ", settings.shard_size) : "",
+                " --zero ", settings.stage);
+}
+
+/// Adds each layout and the quickest that fits to `answer`, and returns the same as text.
+std::string compare_layouts(const Job& job, const Budget& budget, Json& answer) {
+  constexpr double assumed_flops = 1e11;  // Of one rank.
+  const Settings& settings = job.settings;
+  const double flops =
+      6 * static_cast<double>(job.parameters) * static_cast<double>(job.batches->tokens(0));
+  const double compute = settings.compute_seconds.value_or(flops / assumed_flops /
+                                                           static_cast<double>(settings.world));
+  Table rows{{"layout", "memory", "sent/step", "bubble", "step"}};
+  std::optional<double> quickest;
+  answer["recommended"] = Json();
+  for (LayoutForecast& layout : forecast_layouts(job, budget)) {
+    JobForecast& run = layout.run;
+    run.costs.compute_seconds = compute;
+    run.costs.send_seconds =
+        static_cast<double>(run.sent) / static_cast<double>(settings.bandwidth.value_or(1));
+    const double seconds = run.costs.seconds();
+    const double bubble = pipeline_bubble(layout.settings.pipeline, run.costs.rounds());
+    const bool fits = run.peak <= budget.bytes;
+    const std::string flags = layout_flags(layout.settings);
+    answer["layouts"].push_back({{"flags", flags},
+                                 {"peak_bytes", run.peak},
+                                 {"fits", fits},
+                                 {"sent", run.sent},
+                                 {"bubble", bubble},
+                                 {"step_seconds", seconds}});
+    rows.push_back({flags, size_text(run.peak), size_text(run.sent),
+                    fixed_text(100 * bubble, 1) + "%",
+                    fits ? fixed_text(seconds, 3) + " s" : "does not fit"});
+    if (fits && (!quickest || seconds < *quickest)) {
+      quickest = seconds;
+      answer["recommended"] = flags;
+    }
+  }
+  return concat(
+      "\nLayouts that give the same bits, without overlap",
+      settings.compute_seconds ? "" : ", if a rank computes 100 GFLOP/s (see --compute-seconds)",
+      ":\n\n", table_text(rows),
+      quickest ? "\nThe quickest that fits is " + answer["recommended"].get<std::string>() + '\n'
+               : "\nNone fits\n");
+}
+
 void plan_run(const Settings& given) {
   if (given.gave("activations")) {
     refuse_call("--activations needs --parameters. For a --model, they are worked out");
@@ -103,15 +159,14 @@ void plan_run(const Settings& given) {
   choose_stage(job, budget);
   const Settings& settings = job.settings;
   const JobForecast run = forecast_job(job);
-  std::size_t sent = 0;
-  for (const RankBytes& rank : run.ranks) {
-    sent = std::max(sent, rank.sent);
-  }
+  const std::size_t sent = run.sent;
+  const double bubble = pipeline_bubble(settings.pipeline, run.costs.rounds());
   Json answer{{"parameters", job.parameters},     {"world", settings.world},
               {"stage", settings.stage},          {"recompute", settings.recompute},
               {"peak_bytes", run.peak},           {"budget_bytes", budget.bytes},
               {"fits", run.peak <= budget.bytes}, {"sent", sent}};
   add_network(answer, settings, static_cast<double>(sent));
+  answer["bubble"] = bubble;
   answer["resident_bytes"] = run.resident;
   answer["offload_bytes"] = run.offload_disk;
   answer["checkpoint_bytes"] = run.checkpoint;
@@ -130,6 +185,9 @@ void plan_run(const Settings& given) {
       "Disk: at most ", size_text(run.out_disk), " in --out, where a checkpoint is ",
       size_text(run.checkpoint),
       settings.offload.empty() ? "" : "; " + size_text(run.offload_disk) + " in --offload", "\n");
+  if (settings.pipeline > 1) {
+    text += "The pipeline's bubble is " + fixed_text(100 * bubble, 1) + "% of a step\n";
+  }
   if (answer.contains("send_seconds")) {
     text += "Sending takes " + fixed_text(answer["send_seconds"], 3) + " s a step\n";
   }
@@ -138,6 +196,9 @@ void plan_run(const Settings& given) {
   }
   if (answer.contains("bandwidth_needed")) {
     text += "75% efficiency needs " + size_text(answer["bandwidth_needed"], 1000) + "/s\n";
+  }
+  if (settings.bandwidth && settings.world > 1) {
+    text += compare_layouts(job, budget, answer);
   }
   if (this_process().rank == 0) {
     print(settings.json ? json_text(answer) + '\n' : text);

@@ -5,9 +5,11 @@
 #include <system_error>
 #include <utility>
 
+#include "lockstep/plan/layouts.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/data.hpp"
 #include "trainer/job/forecast.hpp"
+#include "trainer/job/layout.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/report/report.hpp"
 #include "trainer/run/outputs.hpp"
@@ -42,8 +44,15 @@ void announce(const Job& job) {
          " times, so the model may learn it by heart. --epochs 3 is usually enough");
   }
   const std::size_t parts = job.batches->micro_batches(0).size();
-  if (parts < settings.world) {
-    note("Only ", parts, " of the ranks will compute, as a step has no more micro-batches. ",
+  if (const std::size_t rounds = ceil_div(parts, data_parallel_ranks(settings));
+      rounds < 3 * (settings.pipeline - 1)) {
+    note("Each stage will be idle for ",
+         fixed_text(100 * pipeline_bubble(settings.pipeline, rounds), 0),
+         "% of a step. More micro-batches shrink that: lower --micro-batch or raise --batch");
+  }
+  if (parts < data_parallel_ranks(settings)) {
+    note("Only ", parts * settings.pipeline * settings.tensor,
+         " of the ranks will compute, as a step has no more micro-batches. ",
          "Lower --micro-batch or raise --batch");
   }
 }
@@ -91,6 +100,8 @@ void conclude(Run& run, Summary& summary) {
   summary.model = run.job.model.description();
   summary.parameters = run.job.parameters;
   summary.trainable = run.job.trainable;
+  summary.rounds =
+      ceil_div(run.job.batches->micro_batches(0).size(), data_parallel_ranks(settings));
   if (run.folder) {
     write_report(summary, settings);
     run.folder->report_set_aside();

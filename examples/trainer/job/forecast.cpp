@@ -13,6 +13,7 @@
 
 #include "lockstep/plan/fit.hpp"
 #include "lockstep/plan/forecast.hpp"
+#include "trainer/job/layout.hpp"
 #include "trainer/job/options.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/system/processes.hpp"
@@ -30,12 +31,18 @@ bool is_mpi(const Settings& settings) {
   return settings.backend == "mpi";
 }
 
+/// Whether advice must leave --world alone.
+bool world_is_fixed(const Settings& settings) {
+  return is_mpi(settings) || settings.pipeline > 1 || settings.tensor > 1 ||
+         settings.shard_size > 1;
+}
+
 MemoryChoices choices_of(const Settings& settings) {
   return {.stage = settings.stage,
           .recompute = settings.recompute,
           .micro_batch = settings.micro_batch,
           .offload = !settings.offload.empty() && !is_in_memory(settings.offload),
-          .thread_ranks = is_mpi(settings) ? 1 : settings.world};
+          .thread_ranks = world_is_fixed(settings) ? 1 : settings.world};
 }
 
 Settings with_choices(Settings settings, const MemoryChoices& choices) {
@@ -45,7 +52,7 @@ Settings with_choices(Settings settings, const MemoryChoices& choices) {
   settings.stage = choices.stage;
   settings.recompute = choices.recompute;
   settings.micro_batch = choices.micro_batch;
-  settings.world = is_mpi(settings) ? settings.world : choices.thread_ranks;
+  settings.world = world_is_fixed(settings) ? settings.world : choices.thread_ranks;
   return settings;
 }
 
@@ -63,7 +70,9 @@ std::string flags_for(const MemoryChoices& choices, const Settings& given) {
 class Forecaster {
  public:
   explicit Forecaster(const Job& job)
-      : job_(job), model_(build_model(job.model, job.settings, Weights::unread)) {}
+      : job_(job), model_(build_model(job.model, job.settings, Weights::unread)) {
+    model_->split(planned_tensor_parallel(job.settings.tensor, slices_of(job.settings)));
+  }
 
   JobForecast operator()(const Settings& settings) {
     const PlanOptions options{.world = static_cast<int>(settings.world),
@@ -71,7 +80,8 @@ class Forecaster {
                               .micro_batches = micro_batches(settings),
                               .sharding = shard_options(settings),
                               .remote = is_mpi(settings),
-                              .activations = activations(settings)};
+                              .mesh = mesh_shape(settings),
+                              .stages = activations(settings)};
     const Forecast run =
         visit_optimizer(optimizer_options(settings),
                         [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
@@ -82,7 +92,15 @@ class Forecaster {
                        .offload_disk = run.offloaded,
                        .checkpoint = run.checkpoint,
                        .out_disk = out_bytes(run, settings)};
+    result.costs = {.world = options.world,
+                    .mesh = options.mesh,
+                    .micro_batches = options.micro_batches,
+                    .dearest_stage = 0};
+    for (const StageFootprint& stage : options.stages) {
+      result.costs.dearest_stage = std::max(result.costs.dearest_stage, stage.share);
+    }
     for (const RankPlan& plan : run.ranks) {
+      result.sent = std::max(result.sent, plan.sent);
       RankBytes rank{.memory = plan.held, .peak = plan.at_peak.total(), .sent = plan.sent};
       rank.memory.activations = plan.at_peak.activations;
       rank.memory.buffers = plan.at_peak.buffers;
@@ -114,10 +132,11 @@ class Forecaster {
                                   : ceil_div(settings.batch, settings.micro_batch);
   }
 
-  const Footprint& activations(const Settings& settings) {
-    const std::size_t thread_ranks = choices_of(settings).thread_ranks;
-    Footprint& seen = footprints_[{settings.recompute, settings.micro_batch, thread_ranks}];
-    if (!seen.record) {
+  const std::vector<StageFootprint>& activations(const Settings& settings) {
+    const std::size_t thread_ranks = is_mpi(settings) ? 1 : settings.world;
+    std::vector<StageFootprint>& seen =
+        footprints_[{settings.recompute, settings.micro_batch, thread_ranks}];
+    if (seen.empty()) {
       const Shape shape = settings.conversations ? Shape{1, sampler(settings).longest_row()}
                                                  : Shape{settings.micro_batch, settings.context};
       const auto loss = [&] {
@@ -125,7 +144,7 @@ class Forecaster {
         return batch_loss(*model_, {zeros(), zeros(), settings.conversations ? zeros() : Tensor()});
       };
       model_->recompute_blocks(settings.recompute);
-      seen = footprint(*model_, loss, thread_ranks);
+      seen = stage_footprints(*model_, loss, settings.pipeline, thread_ranks);
     }
     return seen;
   }
@@ -148,7 +167,7 @@ class Forecaster {
 
   const Job& job_;
   std::unique_ptr<LanguageModel> model_;
-  std::map<std::tuple<bool, std::size_t, std::size_t>, Footprint> footprints_;
+  std::map<std::tuple<bool, std::size_t, std::size_t>, std::vector<StageFootprint>> footprints_;
 };
 
 /// Flags that change what is learned, and may need less memory. With 16-bit weights a rank also
@@ -168,7 +187,7 @@ std::vector<std::pair<std::string, Settings>> other_recipes(const Job& job) {
 
 /// For a fine-tune, which is where adapters make sense.
 std::string adapter_advice(const Job& job) {
-  if (job.model.folder.empty() || job.trainable == 0) {
+  if (job.model.folder.empty() || job.trainable == 0 || slices_of(job.settings) > 1) {
     return "";
   }
   if (job.settings.lora) {
@@ -224,6 +243,34 @@ void check_disk(const Settings& settings, const JobForecast& run) {
 
 JobForecast forecast_job(const Job& job) {
   return Forecaster(job)(job.settings);
+}
+
+std::vector<LayoutForecast> forecast_layouts(const Job& job, const Budget& budget) {
+  std::vector<LayoutForecast> layouts;
+  Job other = job;
+  Settings& settings = other.settings;
+  settings.slices = slices_of(settings);
+  for (const MeshShape& shape : mesh_shapes(static_cast<int>(settings.world),
+                                            static_cast<int>(sizes_of(job.model.config).layers),
+                                            static_cast<int>(slices_of(settings)))) {
+    settings.pipeline = static_cast<std::size_t>(shape.pipeline);
+    settings.tensor = static_cast<std::size_t>(shape.tensor);
+    const std::size_t given = job.settings.shard_size;
+    settings.shard_size = given > 0 && data_parallel_ranks(settings) % given == 0 ? given : 0;
+    Forecaster forecaster(other);
+    const auto cost = [&](const JobForecast& run) {
+      return std::pair(std::max(run.peak, budget.bytes), run.sent);
+    };
+    for (settings.stage = 0; settings.stage <= 3; ++settings.stage) {
+      JobForecast run = forecaster(settings);
+      if (settings.stage == 0) {
+        layouts.push_back({settings, std::move(run)});
+      } else if (cost(run) < cost(layouts.back().run)) {
+        layouts.back() = {settings, std::move(run)};
+      }
+    }
+  }
+  return layouts;
 }
 
 Budget process_budget(const Settings& settings, Ranks& processes) {

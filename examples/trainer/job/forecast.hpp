@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/plan/layouts.hpp"
 #include "lockstep/plan/machine.hpp"
 #include "trainer/job/job.hpp"
 #include "trainer/report/summary.hpp"
@@ -22,9 +23,20 @@ struct JobForecast {
   std::size_t offload_disk = 0;
   std::size_t checkpoint = 0;
   std::size_t out_disk = 0;  ///< The most that --out holds at any moment.
+  std::size_t sent = 0;      ///< In a step, by the rank that sends the most.
+  StepCosts costs{};         ///< Without the seconds.
 };
 
 JobForecast forecast_job(const Job& job);
+
+/// One way to lay out the job's ranks, at the ZeRO stage that sends least among those that fit.
+struct LayoutForecast {
+  Settings settings;
+  JobForecast run;
+};
+
+/// Each layout that gives the job's bits. One that fits at no stage is shown at its smallest.
+std::vector<LayoutForecast> forecast_layouts(const Job& job, const Budget& budget);
 
 /// The lesser of --memory and this process's share of its machine, on whichever process that is
 /// least. Each process must call it, before it reads the data.

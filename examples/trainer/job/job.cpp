@@ -6,6 +6,7 @@
 
 #include "trainer/job/data.hpp"
 #include "trainer/job/defaults.hpp"
+#include "trainer/job/layout.hpp"
 #include "trainer/job/options.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/system/console.hpp"
@@ -66,10 +67,36 @@ void settle_adapters(Settings& settings, const ModelSource& model) {
   settings.lora = own.options.rank;
 }
 
+/// Whether this model can be divided as the layout's flags say.
+void check_division(const Job& job) {
+  const Settings& settings = job.settings;
+  const std::size_t layers = sizes_of(job.model.config).layers;
+  if (settings.pipeline > layers + 2) {
+    refuse_call("--pipeline is ", settings.pipeline, ", but a model of ", layers,
+                " layers makes at most ", layers + 2, " stages");
+  }
+  if (slices_of(settings) == 1) {
+    return;
+  }
+  const std::string flag = concat(settings.slices ? "--slices " : "--tensor ", slices_of(settings));
+  if (settings.lora) {
+    refuse_call(flag,
+                " cannot be used with --lora, since a layer with an adapter cannot be split. "
+                "--pipeline can");
+  }
+  const auto model = build_model(job.model, settings, Weights::unread);
+  try {
+    model->split(TensorParallel(slices_of(settings)));
+  } catch (const Error& error) {
+    refuse_call(flag, " does not suit this model: ", error.what());
+  }
+}
+
 }  // namespace
 
 Job make_job(Settings settings) {
   check_training_flags(settings);
+  check_layout(settings);
   Job job;
   job.model = model_to_train(settings);
   settle_adapters(settings, job.model);
@@ -82,6 +109,7 @@ Job make_job(Settings settings) {
   if (job.trainable == 0) {
     refuse_call("--freeze matches every parameter, so there is nothing to train");
   }
+  check_division(job);
   read_training_data(job);
   default_length(job.settings, *job.batches);
   default_optimizer(job.settings, job.model);

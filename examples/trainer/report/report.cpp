@@ -7,6 +7,7 @@
 #include "lockstep/io/output.hpp"
 #include "trainer/report/charts.hpp"
 #include "trainer/report/numbers.hpp"
+#include "trainer/report/schedule.hpp"
 #include "trainer/run/journal.hpp"
 
 namespace lockstep::trainer {
@@ -151,6 +152,7 @@ std::string time_html(const Summary& summary) {
     whole.parts.push_back(seconds);
   }
   std::vector<Bar> bars;
+  bars.reserve(summary.rank_seconds.size());
   for (const std::array<double, 4>& seconds : summary.rank_seconds) {
     bars.push_back({concat("rank ", bars.size()), {seconds.begin(), seconds.end()}});
   }
@@ -200,6 +202,9 @@ void write_report(const Summary& summary, const Settings& settings) {
              escaped(summary.model), " with ", count_text(summary.parameters), " parameters, on ",
              placement_text(settings), "</p>\n", tiles_html(summary, settings),
              curves_html(summary, settings), memory_html(summary), time_html(summary));
+  if (settings.pipeline > 1) {
+    page += schedule_html(settings.pipeline, summary.rounds);
+  }
   if (!summary.continuation.empty()) {
     page += concat("<h2>A sample</h2>\n<p>The prompt is in bold.</p>\n<pre><b>",
                    escaped(summary.prompt), "</b>", escaped(summary.continuation), "</pre>\n");

@@ -92,8 +92,13 @@ std::string placement_text(const Settings& settings) {
   const char* processes = many ? " MPI processes, " : " MPI process, ";
   const char* threads = many ? " threads, " : " thread, ";
   return concat(settings.world, settings.backend == "mpi" ? processes : threads,
-                settings.stage == 0 ? "DDP" : concat("ZeRO stage ", settings.stage), ", ",
-                settings.precision, settings.recompute ? ", recomputing" : "",
+                settings.pipeline > 1 ? concat(settings.pipeline, " pipeline stages, ") : "",
+                settings.tensor > 1 ? concat(settings.tensor, " tensor ranks, ") : "",
+                settings.stage == 0 ? "DDP" : concat("ZeRO stage ", settings.stage),
+                settings.shard_size > 0 && settings.stage > 0
+                    ? concat(" in groups of ", settings.shard_size)
+                    : "",
+                ", ", settings.precision, settings.recompute ? ", recomputing" : "",
                 settings.offload.empty() ? "" : ", offloading");
 }
 

@@ -31,6 +31,7 @@ struct Summary {
   double step_ms = unknown;
   std::size_t step_tokens = 0;    ///< The mean.
   std::size_t threads = 1;        ///< Of the first rank.
+  std::size_t rounds = 1;         ///< The micro-batches of the first rank, in the first step.
   std::size_t peak_resident = 0;  ///< Of the largest process.
   std::vector<RankBytes> ranks;
   std::vector<std::array<double, 4>> rank_seconds;  ///< During the steps, by `Activity`.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "trainer/cli/flags.hpp"
+#include "trainer/job/layout.hpp"
 #include "trainer/job/options.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/system/console.hpp"
@@ -53,6 +54,9 @@ Flags recipe_flags(const Settings& settings) {
   }
   if (settings.gave("min-lr")) {  // Otherwise it follows --lr.
     flags["min-lr"] = {exact_text(settings.min_lr)};
+  }
+  if (slices_of(settings) > 1) {
+    flags["slices"] = {whole(slices_of(settings))};
   }
   if (settings.from_scratch) {
     flags["from-scratch"] = {"true"};
@@ -181,6 +185,11 @@ Recipe continue_recipe(const Job& job, const Checkpoint& checkpoint) {
   }
   if (differs("--lora")) {
     refuse("--lora was ", entry_of(before, "--lora"), ", but is now ", entry_of(now, "--lora"));
+  }
+  if (differs("--slices")) {
+    refuse("--slices was ", before.contains("--slices") ? before.at("--slices") : "1",
+           ", but is now ", slices_of(job.settings),
+           ". --tensor may be any divisor of the run's --slices");
   }
   if (differs("trainable")) {
     refuse(job.settings.lora ? "--lora-targets or " : "", "--freeze is different. It left ",
