@@ -48,6 +48,15 @@ TEST_CASE("a new group inherits the options that it does not name") {
   CHECK(optimizer.options(optimizer.add_group({w}, SGD::Options{.lr = 1})).momentum == 0);
 }
 
+TEST_CASE("a group that is added while the schedule is at 0 follows it afterwards") {
+  const Parameter w(doubles({1}, {0}));
+  SGD optimizer({w}, {.lr = 1});
+  optimizer.set_lr(0);
+  optimizer.add_group({w}, {.weight_decay = 0});
+  optimizer.set_lr(0.5);
+  CHECK(optimizer.options(1).lr == 0.5);
+}
+
 TEST_CASE("a parameter that is listed twice is stepped once") {
   const Parameter w(doubles({1}, {0}));
   SGD optimizer({w, w}, {.lr = 1});

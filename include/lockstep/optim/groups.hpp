@@ -69,7 +69,9 @@ class GroupsOf final : public Groups {
 
   std::size_t add(const Options& options) {
     describe(groups_.size(), options);
-    groups_.push_back({options, 1, 1, std::nullopt});
+    // With the first group's rate its ratio is 1, even while a schedule holds that rate at 0.
+    const bool follows = !groups_.empty() && options.lr == groups_.front().options.lr;
+    groups_.push_back({options, 1, 1, follows ? std::optional<double>(options.lr) : std::nullopt});
     update_ratios();
     groups_.back().first_ratio = groups_.back().lr_ratio;
     return groups_.size() - 1;
