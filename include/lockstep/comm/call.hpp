@@ -23,10 +23,10 @@
 
 namespace lockstep::detail {
 
-using Ranks = std::vector<std::size_t>;
+using RankList = std::vector<std::size_t>;
 
-inline Ranks all_ranks(std::size_t size) {
-  Ranks ranks(size);
+inline RankList all_ranks(std::size_t size) {
+  RankList ranks(size);
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
 }
@@ -183,7 +183,7 @@ inline std::string name_call(const Call& call) {
 }
 
 /// "rank 2", "ranks 0 and 3" or "ranks 0, 2 to 6 and 9".
-inline std::string name_ranks(Ranks ranks) {
+inline std::string name_ranks(RankList ranks) {
   std::sort(ranks.begin(), ranks.end());
   std::vector<std::string> runs;
   for (std::size_t first = 0; first < ranks.size();) {
@@ -206,7 +206,7 @@ inline std::string name_ranks(Ranks ranks) {
 }
 
 /// "rank 0 did this, ranks 1 to 3 did that", where `deeds[i]` is what `members[i]` did.
-inline std::string name_sides(const std::vector<std::string_view>& deeds, const Ranks& members) {
+inline std::string name_sides(const std::vector<std::string_view>& deeds, const RankList& members) {
   constexpr std::size_t most_sides = 8;
   std::vector<std::pair<std::string_view, std::vector<std::size_t>>> sides;
   std::vector<std::size_t> others;

@@ -237,7 +237,7 @@ class Group {
         by_key.emplace(theirs[1], transport_.members()[peer]);
       }
     }
-    Ranks members;
+    RankList members;
     members.reserve(by_key.size());
     for (const auto& member : by_key) {
       members.push_back(member.second);
@@ -290,7 +290,7 @@ class Group {
 
   CallQueue& queue() const { return job_.queue_; }
 
-  Group& group_of(const Ranks& members) {
+  Group& group_of(const RankList& members) {
     if (members == transport_.members()) {
       return *this;
     }

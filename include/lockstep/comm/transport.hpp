@@ -117,7 +117,7 @@ class Transport {
       std::function<void(std::size_t part, Range window, std::span<const void* const> copies)>;
 
   /// `members` are ranks of the job, in the group's order. `job_rank` is one of them.
-  Transport(Ranks members, std::size_t job_rank)
+  Transport(RankList members, std::size_t job_rank)
       : members_(std::move(members)),
         rank_(static_cast<std::size_t>(std::find(members_.begin(), members_.end(), job_rank) -
                                        members_.begin())) {
@@ -131,7 +131,7 @@ class Transport {
 
   std::size_t rank() const { return rank_; }
   std::size_t size() const { return members_.size(); }
-  const Ranks& members() const { return members_; }
+  const RankList& members() const { return members_; }
   std::size_t job_rank() const { return members_[rank_]; }
   /// Tells groups apart, and is the same on all their members.
   std::uint64_t id() const { return id_; }
@@ -147,7 +147,7 @@ class Transport {
   virtual bool all_reduce(const Call& call, void* data) = 0;
 
   /// The connection to another group of this job. Each of its members asks once.
-  virtual std::unique_ptr<Transport> subgroup(Ranks members) = 0;
+  virtual std::unique_ptr<Transport> subgroup(RankList members) = 0;
 
   /// Posts a copy of `data` to `call.peer`, and waits for nothing.
   virtual void send(const Call& call, const void* data) = 0;
@@ -164,7 +164,7 @@ class Transport {
   virtual void hurry(bool /*idle*/) {}
 
  private:
-  Ranks members_;
+  RankList members_;
   std::size_t rank_;
   std::uint64_t id_ = 0;
 };

@@ -15,7 +15,7 @@ class StepClock {
  public:
   using Clock = Timeline::Clock;
 
-  explicit StepClock(const lockstep::Ranks& ranks) : ranks_(ranks) { restart(); }
+  explicit StepClock(const Ranks& ranks) : ranks_(ranks) { restart(); }
 
   /// Starts a step again, after something that is no part of it.
   void restart() {
@@ -50,7 +50,7 @@ class StepClock {
     return ranks_.bytes_sent();
   }
 
-  lockstep::Ranks ranks_;
+  Ranks ranks_;
   Clock::time_point start_;
   std::size_t steps_counted_ = 0;
   std::size_t sent_before_ = 0;

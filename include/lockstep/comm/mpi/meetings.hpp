@@ -28,7 +28,7 @@ namespace lockstep::detail {
 /// The half of the MPI transport that works by letters: meetings, and messages between two ranks.
 class MpiMeetings : public Transport {
  public:
-  MpiMeetings(MpiJob& job, Ranks members, double timeout)
+  MpiMeetings(MpiJob& job, RankList members, double timeout)
       : Transport(std::move(members), job.mailbox().rank()),
         job_(job),
         whole_job_(this->members() == all_ranks(job.mailbox().size())),
@@ -131,7 +131,7 @@ class MpiMeetings : public Transport {
       return all_here;
     };
     const Wait wait{call, job_rank(), !whole_job_, [this] {
-                      const Ranks ranks = missing();
+                      const RankList ranks = missing();
                       return ranks.empty() ? std::nullopt : std::optional(ranks.front());
                     }};
     // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
@@ -182,8 +182,8 @@ class MpiMeetings : public Transport {
   }
 
   /// The ranks of the job that have not come to this meeting.
-  Ranks missing() const {
-    Ranks ranks;
+  RankList missing() const {
+    RankList ranks;
     for (std::size_t peer = 0; peer < size(); ++peer) {
       if (letters(peer).empty()) {
         ranks.push_back(members()[peer]);
@@ -193,7 +193,7 @@ class MpiMeetings : public Transport {
   }
 
   std::string too_late(const Call& call) const {
-    const Ranks ranks = missing();
+    const RankList ranks = missing();
     return ranks.empty() ? concat(name_call(call), " timed out after ", timeout_, " s: rank ",
                                   job_rank(), " could not send to the others.")
                          : describe_timeout(call, job_rank(), timeout_, ranks);

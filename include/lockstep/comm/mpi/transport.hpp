@@ -26,12 +26,12 @@ inline constexpr std::size_t mpi_message_bytes = std::size_t{1} << 20U;
 
 class MpiTransport final : public MpiMeetings {
  public:
-  MpiTransport(MpiJob& job, Ranks members, double timeout, std::size_t message_bytes)
+  MpiTransport(MpiJob& job, RankList members, double timeout, std::size_t message_bytes)
       : MpiMeetings(job, std::move(members), timeout),
         message_bytes_(message_bytes),
         copies_(size()) {}
 
-  std::unique_ptr<Transport> subgroup(Ranks members) override {
+  std::unique_ptr<Transport> subgroup(RankList members) override {
     return std::make_unique<MpiTransport>(job(), std::move(members), timeout(), message_bytes_);
   }
 

@@ -22,7 +22,7 @@ namespace lockstep::detail {
 
 class ThreadTransport final : public Transport {
  public:
-  ThreadTransport(ThreadWorld& world, Ranks members, std::size_t job_rank, double timeout)
+  ThreadTransport(ThreadWorld& world, RankList members, std::size_t job_rank, double timeout)
       : Transport(std::move(members), job_rank),
         world_(world),
         slots_(world.slots_of(*this)),
@@ -82,7 +82,7 @@ class ThreadTransport final : public Transport {
     });
   }
 
-  std::unique_ptr<Transport> subgroup(Ranks members) override {
+  std::unique_ptr<Transport> subgroup(RankList members) override {
     return std::make_unique<ThreadTransport>(world_, std::move(members), job_rank(), timeout_);
   }
 
@@ -157,12 +157,12 @@ class ThreadTransport final : public Transport {
     // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
     const double seconds = call.kind == Collective::finish ? forever : timeout_;
     const Wait wait{call, job_rank(), !whole_job_, [this] {
-                      const Ranks ranks = missing();
+                      const RankList ranks = missing();
                       return ranks.empty() ? std::nullopt : std::optional(ranks.front());
                     }};
     if (!world_.arrive_and_wait([&] { return all_present() || world_.failure().happened(); },
                                 seconds, yielder_, &wait)) {
-      if (const Ranks ranks = missing(); !ranks.empty()) {
+      if (const RankList ranks = missing(); !ranks.empty()) {
         poison(describe_timeout(call, job_rank(), timeout_, ranks));
       }
     }
@@ -176,8 +176,8 @@ class ThreadTransport final : public Transport {
   }
 
   /// The ranks of the job that have not come to this meeting.
-  Ranks missing() const {
-    Ranks ranks;
+  RankList missing() const {
+    RankList ranks;
     for (std::size_t peer = 0; peer < size(); ++peer) {
       if (!arrived(peer)) {
         ranks.push_back(members()[peer]);
