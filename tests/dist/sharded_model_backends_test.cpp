@@ -191,6 +191,45 @@ TEST_CASE("a parameter that accumulate was not given has the mean added to its g
   CHECK(other.w.grad().item() == 15);
 }
 
+TEST_CASE("a gradient from a step that is sharded otherwise than its model cannot be stepped") {
+  const bool step_is_sharded = GENERATE(true, false);
+  const auto outcome = outcome_of(2, [&](TestComm& comm) {
+    Weights given({0});
+    Weights other({0});
+    const ShardedModel sharded = shard(step_is_sharded ? given : other, comm);
+    accumulate(given, split_batch(2, 1), [&](const MicroBatch&) {
+      return given(doubles({1}, {1})) + other(doubles({1}, {1}));
+    });
+    SGD(other).step();
+  });
+  check_all_failed(outcome, {step_is_sharded ? "w is not sharded, but" : "w is sharded, but",
+                             "Shard both models"});
+}
+
+TEST_CASE("an unsharded model in a sharded step is fine once zeroed, or averaged by hand") {
+  const bool by_hand = GENERATE(true, false);
+  const auto seen = results_of(2, [&](TestComm& comm) {
+    Weights given({0});
+    Weights other({0});
+    const ShardedModel sharded = shard(given, comm);
+    accumulate(given, split_batch(2, 1), [&](const MicroBatch& part) {
+      const Tensor x = doubles({1}, {part.begin == 0 ? 2.0 : 6.0});
+      return given(x) + other(x);
+    });
+    SGD(given, {.lr = 1}).step();
+    if (by_hand) {
+      comm.all_reduce(other.w.grad().mutable_values<double>());
+      other.w.grad().mutable_values<double>()[0] /= 2;
+    } else {
+      other.zero_grad();
+      other(doubles({1}, {4})).backward();
+    }
+    SGD(other, {.lr = 1}).step();
+    return Numbers{sharded.weights(given.w).item(), other.w.item()};
+  });
+  CHECK(seen == std::vector(2, Numbers{-4, -4}));
+}
+
 TEST_CASE("one accumulate and one optimizer train two sharded models together") {
   check_program({3}, [](Ranked& ranked) {
     Perceptron body;

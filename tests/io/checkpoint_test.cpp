@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "io/runs.hpp"
+#include "lockstep/dist/sharded_model.hpp"
 
 namespace checkpoint_test {
 
@@ -47,6 +48,33 @@ TEST_CASE("a mixed-precision run resumes with its master weights and its loss sc
   CHECK(live(folder / "stopped", {2, 1, half}, 12) == live(folder / "straight", {1, 0, half}, 12));
   const Path saved = find_checkpoint(folder / "stopped").value().path;
   CHECK(detail::read_manifest(saved).loss_scale.value().scale < 65536);
+}
+
+TEST_CASE("two 16-bit models under one optimizer each resume with their own loss scale") {
+  const TempFolder folder;
+  const auto scales_after = [&](bool resuming) {
+    return results_of(2, [&](TestComm& comm) {
+      const Sharding half{.options = {.precision = Precision::fp16, .half_grads = true}};
+      Sequential both;
+      Linear& calm = both.add<Linear>(1, 1);
+      Linear& steep = both.add<Linear>(1, 1);
+      const ShardedModel first = shard(calm, comm, half);
+      const ShardedModel second = shard(steep, comm, half);
+      SGD optimizer(both);
+      if (resuming) {
+        load_checkpoint(folder.path(), both, optimizer);
+      } else {
+        const Tensor one = Tensor::full({1, 1}, 1);
+        (sum(calm(one)) * 0.001 + sum(steep(one)) * 100).backward();
+        optimizer.step();
+        save_checkpoint(folder.path(), both, optimizer);
+      }
+      return Numbers{SGD(calm).loss_scale(), SGD(steep).loss_scale()};
+    });
+  };
+  for (const bool resuming : {false, true}) {
+    CHECK(scales_after(resuming) == std::vector(2, Numbers{65536, 32768}));
+  }
 }
 
 TEST_CASE("frozen weights are saved and restored too") {

@@ -53,7 +53,7 @@ TEST_CASE("the kept checkpoint of version 1 opens whole") {
         Seen mine;
         mine.checkpoint = load_checkpoint(folder.path(), model, *optimizer).value();
         mine.random = detail::context().random;
-        mine.scale = *detail::OptimizerAccess::placement(*optimizer).loss_scale();
+        mine.scale = *detail::OptimizerAccess::loss_scales(*optimizer).at(0);
         for (const detail::Trained& trained : detail::OptimizerAccess::trained(*optimizer)) {
           mine.steps.push_back(static_cast<double>(trained.steps));
         }

@@ -61,7 +61,8 @@ struct SavedPart {
 struct Manifest {
   CheckpointInfo info;
   RandomState random;
-  std::optional<LossScale> loss_scale;
+  std::optional<LossScale> loss_scale;       ///< Of the optimizer's first 16-bit model.
+  std::vector<LossScale> later_loss_scales;  ///< Of any others.
   std::string rule;
   std::vector<std::map<std::string, double>> groups;  ///< Each one's options.
   std::vector<SavedArray> arrays;                     ///< In the order that the parts have them.
@@ -130,9 +131,13 @@ inline std::string manifest_text(const Manifest& manifest) {
                  {"parameters", random.parameters},
                  {"step", random.step},
                  {"site", random.site}});
-  const std::optional<LossScale>& scale = manifest.loss_scale;
-  put("loss_scale",
-      scale ? Json{{"scale", scale->scale}, {"clean_steps", scale->clean_steps}} : Json());
+  const auto scale_json = [](const LossScale& scale) {
+    return Json{{"scale", scale.scale}, {"clean_steps", scale.clean_steps}};
+  };
+  put("loss_scale", manifest.loss_scale ? scale_json(*manifest.loss_scale) : Json());
+  if (!manifest.later_loss_scales.empty()) {
+    put_list("later_loss_scales", manifest.later_loss_scales, scale_json);
+  }
   put("optimizer", manifest.rule);
   put("groups", manifest.groups);
   put_list("parts", manifest.parts, [](const SavedPart& part) {
@@ -170,9 +175,12 @@ class ManifestParser {
     manifest.random = {whole(random, "seed"), whole(random, "parameters"), whole(random, "step"),
                        whole(random, "site")};
     if (const Json& scale = member(json, "loss_scale"); !scale.is_null()) {
-      const Json& value = member(scale, "scale");
-      check(value.is_number() && value.get<double>() > 0, "the loss scale", value);
-      manifest.loss_scale = LossScale{value.get<double>(), counter(scale, "clean_steps")};
+      manifest.loss_scale = loss_scale(scale);
+    }
+    if (json.contains("later_loss_scales")) {
+      for (const Json& scale : list(json, "later_loss_scales")) {
+        manifest.later_loss_scales.push_back(loss_scale(scale));
+      }
     }
     manifest.rule = bytes(member(json, "optimizer"), "optimizer");
     for (const Json& group : list(json, "groups")) {
@@ -208,6 +216,12 @@ class ManifestParser {
   std::int64_t counter(const Json& object, const char* key) const {
     check(whole(object, key) < std::uint64_t{1} << 62U, key, member(object, key));
     return static_cast<std::int64_t>(whole(object, key));
+  }
+
+  LossScale loss_scale(const Json& json) const {
+    const Json& value = member(json, "scale");
+    check(value.is_number() && value.get<double>() > 0, "the loss scale", value);
+    return {value.get<double>(), counter(json, "clean_steps")};
   }
 
   const Json::array_t& list(const Json& object, const char* key) const {

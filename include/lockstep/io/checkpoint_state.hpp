@@ -61,8 +61,9 @@ class TrainingState {
       manifest.info.notes[adapter_key] = *note;
     }
     manifest.random = context().random;
-    if (const LossScale* scale = OptimizerAccess::placement(optimizer_).loss_scale()) {
-      manifest.loss_scale = *scale;
+    for (const LossScale* scale : OptimizerAccess::loss_scales(optimizer_)) {
+      (manifest.loss_scale ? manifest.later_loss_scales.emplace_back()
+                           : manifest.loss_scale.emplace()) = *scale;
     }
     manifest.rule = OptimizerAccess::groups(optimizer_).rule_name();
     manifest.groups = options();
@@ -171,8 +172,11 @@ class TrainingState {
           .restore_lr(group, saved.at("lr"),
                       ratio != saved.end() ? std::optional(ratio->second) : std::nullopt);
     }
-    if (LossScale* scale = OptimizerAccess::placement(optimizer_).loss_scale()) {
-      *scale = manifest.loss_scale.value_or(LossScale{});
+    const std::vector<LossScale*> scales = OptimizerAccess::loss_scales(optimizer_);
+    const std::vector<LossScale>& later = manifest.later_loss_scales;
+    for (std::size_t model = 0; model < scales.size(); ++model) {
+      const bool has_own = model > 0 && model <= later.size();
+      *scales[model] = has_own ? later[model - 1] : manifest.loss_scale.value_or(LossScale{});
     }
     context().random = manifest.random;
   }

@@ -67,6 +67,9 @@ class Optimizer {
     const detail::Timed timed(detail::Activity::compute, "update");
     const std::vector<detail::Placed> parts = placed();
     admit(parts, false);
+    for (const detail::Trained& trained : trained_) {
+      require_averaged(trained.parameter);
+    }
     const std::string agreed = settings() + std::exchange(clipping_, {});
     bool finite = true;
     for (const detail::Placed& part : parts) {
@@ -93,10 +96,10 @@ class Optimizer {
     return detail::whole_copy(parameter);
   }
 
-  /// The present loss scale, or 1 outside mixed precision.
+  /// The present loss scale, or 1 outside mixed precision. Of several models, it is the first's.
   double loss_scale() const {
-    const detail::LossScale* scale = main_placement()->loss_scale();
-    return scale != nullptr ? scale->scale : 1;
+    const std::vector<detail::LossScale*> scales = loss_scales();
+    return scales.empty() ? 1 : scales.front()->scale;
   }
 
   /// The `params`, `grads` and `optimizer` bytes that this rank has allocated for it at this
@@ -153,9 +156,34 @@ class Optimizer {
     return detail::group_by_placement(parameters);
   }
 
-  /// The first sharded model that it steps, if there is one.
-  std::shared_ptr<detail::Placement> main_placement() const {
-    return sharded_.empty() ? detail::placement_of(trained_.front().parameter) : sharded_.front();
+  /// One for each sharded model in 16 bits that it steps.
+  std::vector<detail::LossScale*> loss_scales() const {
+    std::vector<detail::LossScale*> scales;
+    for (const detail::Placed& part : placed()) {
+      if (detail::LossScale* scale = part.placement->loss_scale()) {
+        scales.push_back(scale);
+      }
+    }
+    return scales;
+  }
+
+  /// A gradient that the user has since written to is taken to have been averaged by hand.
+  static void require_averaged(const Parameter& parameter) {
+    const detail::Leaf& leaf = detail::leaf_of(parameter);
+    if (leaf.unaveraged == 0 || parameter.frozen()) {
+      return;
+    }
+    if (leaf.place) {
+      detail::fail("parameter ", parameter.name(), " is sharded, but got its gradient in the ",
+                   "accumulate of a model that is not, so that is no mean. Shard both models, or ",
+                   "call zero_grad() before this one's own backward");
+    }
+    if (detail::state_of(parameter).owner.expired() && leaf.gradient.defined() &&
+        detail::Access::values(leaf.gradient).version.value() < leaf.unaveraged) {
+      detail::fail("parameter ", parameter.name(), " is not sharded, but got its gradient in the ",
+                   "accumulate of a model that is, so that has only this rank's micro-batches. ",
+                   "Shard both models, or call zero_grad() before this one's own backward");
+    }
   }
 
   /// Tells each placement of its parameters: `again`, or only if the model was sharded since.
@@ -291,7 +319,9 @@ class OptimizerOf : public Optimizer {
 /// How checkpoints see an optimizer.
 struct OptimizerAccess {
   static Groups& groups(const Optimizer& optimizer) { return *optimizer.groups_; }
-  static Placement& placement(const Optimizer& optimizer) { return *optimizer.main_placement(); }
+  static std::vector<LossScale*> loss_scales(const Optimizer& optimizer) {
+    return optimizer.loss_scales();
+  }
   static std::vector<Trained>& trained(Optimizer& optimizer) { return optimizer.trained_; }
   static void make_slots(const Optimizer& optimizer, Trained& trained) {
     optimizer.make_slots(trained, piece_of(trained.parameter));

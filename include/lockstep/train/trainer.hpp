@@ -150,7 +150,7 @@ class Trainer {
 
   /// In 16 bits an overflow of the gradients is routine, and the optimizer skips that step.
   void require_finite(const StepRecord& record) const {
-    const bool scales_loss = detail::OptimizerAccess::placement(optimizer_).loss_scale() != nullptr;
+    const bool scales_loss = !detail::OptimizerAccess::loss_scales(optimizer_).empty();
     const bool bad_loss = !std::isfinite(record.loss);
     if (bad_loss || (!std::isfinite(record.grad_norm) && !scales_loss)) {
       throw Diverged(detail::concat(bad_loss ? "the loss" : "the gradient of the loss",

@@ -114,6 +114,7 @@ class StepModels {
         following.push_back(std::move(observer));
       }
     }
+    mark_unaveraged(pass, round.total_weight);
     return following;
   }
 
@@ -218,6 +219,17 @@ class StepModels {
 
   bool is_own(const std::shared_ptr<ShardState>& model) const {
     return std::find(own_.begin(), own_.end(), model) != own_.end();
+  }
+
+  /// A sharded step averages only sharded gradients, and one thread's step only the others. The
+  /// rest are no fault unless an optimizer uses them: they may be an unfrozen teacher's.
+  void mark_unaveraged(const BackwardPass& pass, double total_weight) const {
+    const bool sum_is_mean = world() == 1 && total_weight == 1;
+    for (const std::shared_ptr<Node>& node : pass.leaves()) {
+      if (!sum_is_mean && static_cast<bool>(node->leaf->place) == alone()) {
+        node->leaf->unaveraged = Version::now() + 1;
+      }
+    }
   }
 
   std::string describe_modes() const {
