@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "dist/programs.hpp"
+#include "lockstep/dist/tensor_parallel.hpp"
 #include "lockstep/models/sampling.hpp"
 
 namespace lockstep::testing::pipelines {
@@ -133,6 +134,16 @@ TEST_CASE("what cannot be pipelined is refused by name") {
   check_all_failed(refusal(2, [] { return std::make_unique<Linear>(3, 2); }), {"a Sequential"});
   check_all_failed(refusal(4, make_model<Perceptron>), {"4 stages", "the model has 3"});
   check_all_failed(refusal(2, make_model<Perceptron>), {"through accumulate"});
+}
+
+TEST_CASE("a split model is refused on other ranks than the mesh that split it") {
+  const auto program = [](TestComm& comm) {
+    Mesh mesh(comm, {.tensor = 2});
+    GPT2 model(dropping_gpt);
+    model.split(tensor_parallel(mesh.tensor));
+    const ShardedModel sharded = shard(model, mesh.data);
+  };
+  check_all_failed(outcome_of(2, program), {"split over 2 tensor ranks"});
 }
 
 }  // namespace lockstep::testing::pipelines

@@ -7,6 +7,7 @@
 #include "lockstep/dist/tensor_parallel.hpp"
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/weights.hpp"
+#include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/normalization.hpp"
 #include "models/small_models.hpp"
 
@@ -38,6 +39,7 @@ struct Recipe {
   int optimizer = 0;
   int frozen = 0;  ///< Freezes this many of the first parameters.
   bool half = false;
+  bool adapters = false;
   std::vector<MicroBatch> parts{};
 };
 
@@ -56,6 +58,7 @@ Recipe draw_recipe(Dice& dice) {
   recipe.optimizer = dice.below(4);
   recipe.frozen = dice.below(3) == 0 ? 1 + dice.below(6) : 0;
   recipe.half = dice.below(5) == 0;
+  recipe.adapters = recipe.slices == 1 && dice.below(3) == 0;
   for (int left = 1 + dice.below(7); left > 0; --left) {
     const std::size_t begin = recipe.parts.empty() ? 0 : recipe.parts.back().end;
     recipe.parts.push_back({begin, begin + 2 + static_cast<std::size_t>(dice.below(2))});
@@ -140,6 +143,9 @@ Numbers train(const Recipe& recipe, Layout layout, TestComm* comm, Range steps,
       comm != nullptr ? tensor_parallel(mesh.emplace(*comm, layout.shape).tensor, slices)
                       : TensorParallel(slices);
   const std::unique_ptr<Module> model = make(recipe, parallel, layout.recompute);
+  if (recipe.adapters) {
+    add_adapters(*model, {.rank = 2});
+  }
   for (int index = 0; index < recipe.frozen; ++index) {
     model->parameters().at(static_cast<std::size_t>(index)).freeze();
   }

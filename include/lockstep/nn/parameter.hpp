@@ -79,6 +79,7 @@ struct SliceOf {
   Shape whole;
   std::size_t stretch = 1;
   Range part;
+  std::size_t ranks = 1;  ///< That share the slices.
 
   /// How many of the slice's elements come before element `place` of the whole.
   std::size_t count_before(std::size_t place) const {

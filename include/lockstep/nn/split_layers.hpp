@@ -92,16 +92,17 @@ class LinearSlices {
   /// Each slice reads all the inputs and gives some of the outputs, or some of each of `blocks`
   /// equal runs of them.
   void split_by_column(const TensorParallel& parallel, std::size_t blocks = 1) {
-    split(parallel.slices(), true, blocks);
+    split(parallel, true, blocks);
   }
 
   /// Each slice reads some of the inputs, and gives a term of every output. The first has the bias.
-  void split_by_row(const TensorParallel& parallel) { split(parallel.slices(), false, 1); }
+  void split_by_row(const TensorParallel& parallel) { split(parallel, false, 1); }
 
   Linear& operator[](std::size_t slice) const { return *slices_.at(slice); }
 
  private:
-  void split(std::size_t count, bool by_column, std::size_t blocks) {
+  void split(const TensorParallel& parallel, bool by_column, std::size_t blocks) {
+    const std::size_t count = parallel.slices();
     if (count == 1) {
       return;
     }
@@ -115,9 +116,11 @@ class LinearSlices {
     std::vector<std::shared_ptr<Linear>> made;
     for (std::size_t index = 0; index < count; ++index) {
       const Parameter weight = detail::slice_parameter(layer.weight, dim, index, count, blocks);
+      detail::state_of(weight).slice->ranks = parallel.ranks();
       Parameter bias;
       if (layer.bias.defined() && (by_column || index == 0)) {
         bias = detail::slice_parameter(layer.bias, 0, index, by_column ? count : 1, blocks);
+        detail::state_of(bias).slice->ranks = parallel.ranks();
       }
       made.push_back(std::make_shared<detail::LinearSlice>(weight, bias, layout));
     }

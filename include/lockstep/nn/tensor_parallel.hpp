@@ -91,9 +91,10 @@ class TensorParallel {
   using Slice = std::function<Tensor(std::size_t slice, const std::vector<Tensor>& inputs)>;
 
   /// This rank computes them all.
-  explicit TensorParallel(std::size_t slices = 1, std::shared_ptr<const detail::SliceRanks> ranks =
-                                                      std::make_shared<detail::SliceRanks>())
-      : slices_(slices), ranks_(std::move(ranks)) {
+  explicit TensorParallel(
+      std::size_t slices = 1,
+      std::shared_ptr<const detail::SliceRanks> sharers = std::make_shared<detail::SliceRanks>())
+      : slices_(slices), ranks_(std::move(sharers)) {
     if (slices == 0 || slices % ranks_->size != 0) {
       detail::fail("the number of slices (", slices, ") must be a positive multiple of the number ",
                    "of tensor-parallel ranks (", ranks_->size, ")");
@@ -101,6 +102,7 @@ class TensorParallel {
   }
 
   std::size_t slices() const { return slices_; }
+  std::size_t ranks() const { return ranks_->size; }
 
   /// The sum of `slice(k, inputs)` over all the slices. It may use its own slices of layers, and
   /// whatever else needs a gradient must be among `inputs`.

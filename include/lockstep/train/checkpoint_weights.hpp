@@ -59,6 +59,13 @@ class CheckpointWeights : public std::enable_shared_from_this<CheckpointWeights>
 
   /// Each parameter is read when it is first needed, as by `load_weights`.
   void load_into(const Module& model) const {
+    for (const auto& stored : arrays_) {
+      if (stored.first.find(".slice_0.") != std::string::npos) {
+        fail(name_,
+             " holds a model in slices, which only resuming its run can read. A run exports the "
+             "whole model when it ends or is stopped");
+      }
+    }
     for (const Named<Parameter>& entry : model.named_parameters()) {
       const auto found = arrays_.find("parameter/" + entry.name);
       if (found == arrays_.end() || found->second.shape != entry.value.shape()) {

@@ -4,8 +4,10 @@
 // pipeline stages, and the slices of other tensor ranks. Such a parameter is absent here. It takes
 // no memory, reading it is an error, and a copy of it comes from its holder.
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +36,15 @@ class ModelParts {
         rank_{MeshGroups::rank_in(groups.pipeline), MeshGroups::rank_in(groups.tensor)},
         partition_(specs, MeshGroups::size_of(groups.pipeline), MeshGroups::size_of(groups.tensor),
                    layer_costs) {
+    std::size_t split_over = 0;
+    for (const Parameter& parameter : parameters()) {
+      const std::optional<SliceOf>& slice = state_of(parameter).slice;
+      split_over = std::max(split_over, slice ? slice->ranks : 0);
+    }
+    if (split_over != 0 && split_over != MeshGroups::size_of(groups.tensor)) {
+      fail("the model is split over ", split_over, " tensor ranks, but is being sharded with ",
+           MeshGroups::size_of(groups.tensor), ". Shard it on the Mesh whose `tensor` split it");
+    }
     if (groups.pipeline != nullptr) {
       std::string cuts;
       for (const Range links : partition_.links()) {
