@@ -67,7 +67,7 @@ TEST_CASE("a run that repeats its data many times is warned of") {
   const Workspace here;  // An epoch is 224 windows.
   const std::string run = small_run + "--batch 112 --micro-batch 112 --stop-after 1 --steps ";
   CHECK_THAT(here.run(run + "40").err,
-             contains("reads its data 20 times") && contains("--steps 6 "));
+             contains("reads its data 20 times") && contains("--epochs 3 "));
   CHECK_THAT(here.run(run + "6").err, !contains("reads its data"));
 }
 

@@ -50,7 +50,7 @@ TEST_CASE("no control character reaches a terminal, in a message or in JSON") {
   CHECK_THAT(ended.out, contains("\\u009b") && !contains(csi));
 }
 
-TEST_CASE("--encoding reads a spreadsheet's text, and a resume remembers it") {
+TEST_CASE("a named encoding reads a spreadsheet's text, and a resume remembers it") {
   const Workspace here;
   here.write("ansi.txt", "caf\xE9 \x80" + here.text);
   here.write("utf8.txt", "café €" + here.text);

@@ -60,11 +60,18 @@ inline bool mpi_finalized() {
   return flag != 0;
 }
 
+/// Asked before MPI starts, since a process that finds itself alone rewrites those variables.
+inline const std::optional<Launcher>& first_launcher() {
+  static const std::optional<Launcher> launcher = find_launcher();
+  return launcher;
+}
+
 /// MPI cannot be started twice, so if it is started here it lasts until the process exits.
 inline void start_mpi() {
   if (mpi_initialized()) {
     return;
   }
+  first_launcher();
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
   std::atexit([] {
@@ -79,7 +86,7 @@ inline void start_mpi() {
 inline void check_launcher() {
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  const std::optional<Launcher> launcher = find_launcher();
+  const std::optional<Launcher>& launcher = first_launcher();
   if (launcher && launcher->processes > static_cast<std::size_t>(size)) {
     fail("the launcher started ", launcher->exact ? "" : "at least ", launcher->processes,
          " processes (by ", launcher->variable, "), but MPI has a world of ", size,
