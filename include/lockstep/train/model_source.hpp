@@ -127,7 +127,7 @@ struct ModelSource {
     if (weights.empty() || (checkpoint && adapter.empty())) {
       return BaseType::f32;
     }
-    const SafetensorsReader reader(weights);
+    const detail::SafetensorsReader reader(weights);
     const bool narrow =
         std::all_of(reader.tensors().begin(), reader.tensors().end(), [](const auto& entry) {
           return entry.second.shape.size() != 2 || entry.second.dtype == DType::bfloat16;
