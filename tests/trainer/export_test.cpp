@@ -16,6 +16,7 @@ TEST_CASE("export writes a folder or GGUF, and replaces nothing unasked") {
 
   CHECK(here.json("export --model run --out run.gguf --type q8_0")["format"] == "gguf");
   CHECK(here.read("run.gguf").starts_with("GGUF"));
+  CHECK(here.json("export --model run --out LOUD.GGUF")["format"] == "gguf");
   here.refuses("export --model run --out run.gguf", 1, {"--overwrite"});
   here.refuses("export --model run --out other --type q8_0", 2, {"--format gguf"});
   here.refuses("export --model run", 2, {"--out is missing"});

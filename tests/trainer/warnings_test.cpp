@@ -80,3 +80,10 @@ TEST_CASE("a token file that is rewritten during a run stops it, with its progre
   here.json(words(run, "--out whole --steps", done + 2));
   CHECK(here.same_weights("run", "whole"));
 }
+
+TEST_CASE("one step and one conversation are counted in the singular") {
+  const Workspace here;
+  here.write("one.csv", "question,answer\nb,c\n");
+  CHECK_THAT(here.run(small_run + "--steps 1").err, contains("1 step of"));
+  CHECK_THAT(here.run("tokenize --data one.csv").out, contains("1 conversation,"));
+}

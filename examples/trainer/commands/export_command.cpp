@@ -1,5 +1,7 @@
 // `lockstep export`: a model in another type, or as GGUF for llama.cpp.
 
+#include <strings.h>
+
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -17,8 +19,9 @@ void export_command(Settings& settings) {
   if (settings.out.empty()) {
     refuse_call("--out is missing. Give the folder or the GGUF file to write");
   }
-  const bool gguf =
-      settings.format.empty() ? settings.out.extension() == ".gguf" : settings.format == "gguf";
+  const bool gguf = settings.format.empty()
+                        ? ::strcasecmp(settings.out.extension().c_str(), ".gguf") == 0
+                        : settings.format == "gguf";
   ExportOptions options{.format = gguf ? ExportFormat::gguf : ExportFormat::hf};
   for (const auto type : {ExportType::f32, ExportType::f16, ExportType::bf16, ExportType::q8_0}) {
     options.type = settings.type == name_of(type) ? type : options.type;

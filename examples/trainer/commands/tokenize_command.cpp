@@ -64,7 +64,8 @@ void print_data(const DatasetPart& data, const Settings& settings) {
   } else if (examples.empty()) {
     print(count_text(data.tokens.size()) + " tokens\n");
   } else {
-    print(concat(count_text(examples.size()), " conversations, ",
+    print(concat(count_text(examples.size()),
+                 examples.size() == 1 ? " conversation, " : " conversations, ",
                  count_text(examples.trained_on_all().total().inputs + examples.size()),
                  " tokens, of which ", count_text(examples.total().targets), " count\n"));
   }

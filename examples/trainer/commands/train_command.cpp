@@ -37,7 +37,7 @@ void announce(const Job& job) {
        job.trainable < job.parameters ? ", " + count_text(job.trainable) + " of them trained" : "");
   describe_data(job);
   const double epochs = static_cast<double>(settings.steps) / job.batches->steps_per_epoch();
-  note(settings.steps, " steps of ", batch_text(settings), " (",
+  note(settings.steps, settings.steps == 1 ? " step of " : " steps of ", batch_text(settings), " (",
        fixed_text(epochs, epochs < 1 ? 2 : 1), " epochs), on ", placement_text(settings));
   if (constexpr double many_epochs = 5; epochs > many_epochs) {
     note("Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
