@@ -44,6 +44,9 @@ TEST_CASE("a model trained on a table says what it read, and answers in a chat")
         "B");
   here.write("typed", "xb\r\n\n/new\nxc\n/exit\nxb\n");
   CHECK(here.run("chat --model tuned <typed").out == "B\nCé\n");
+  here.write("typed", "xb\\\n");
+  CHECK(here.run("chat --model tuned --json <typed").out ==
+        here.run("chat --model tuned --json --prompt 'xb\\'").out);
   here.write("typed", "xxxxxxxxxxb\nxxxxxxxxxxb\nxxxxxxxxxxb\n");
   CHECK_THAT(here.run("chat --model tuned <typed").err, contains("exchanges were dropped"));
   here.refuses("chat --model tuned --prompt " + std::string(50, 'x'), 1, {"has 48 positions"});

@@ -65,7 +65,8 @@ void converse(Chat& chat, const Settings& settings) {
   std::string message;
   for (std::string line; std::cerr << (terminal ? "\n> " : ""), std::getline(std::cin, line);) {
     message += line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0));
-    if (message.ends_with('\\')) {
+    if (message.ends_with('\\') &&
+        (terminal || std::cin.peek() != std::istream::traits_type::eof())) {
       message.back() = '\n';
       continue;
     }
