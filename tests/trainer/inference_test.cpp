@@ -56,7 +56,9 @@ TEST_CASE("a token file trains as its text does") {
 TEST_CASE("a folder's tokenizer cuts the text, and goes into the fine-tuned folder") {
   const Workspace here;
   here.json(small_run + "--out base");
-  std::filesystem::remove(here / "base/tokenizer.json");  // The preset's, which would win.
+  for (const char* name : {"base/tokenizer.json", "base/tokenizer_config.json"}) {
+    std::filesystem::remove(here / name);  // The preset's, which would win.
+  }
   here.write("base/vocab.json", R"({"a": 0, "b": 1, "ab": 2, "<|endoftext|>": 3})");
   here.write("base/merges.txt", "#version: 0.2\na b\n");
   here.write("notes/1.txt", "abba");
