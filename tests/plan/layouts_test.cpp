@@ -9,11 +9,12 @@
 namespace lockstep::testing::planned_layouts {
 
 void check_plan(PlanOptions options, bool tied) {
+  // Messages are small beside the weights, since how long one is held depends on timing.
   const GPT2Config config{
-      .vocabulary = 51, .positions = 16, .width = 32, .layers = 4, .heads = 2, .tied_head = tied};
+      .vocabulary = 11, .positions = 16, .width = 64, .layers = 4, .heads = 2, .tied_head = tied};
   const auto tensor = static_cast<std::size_t>(options.mesh.tensor);
   const auto loss = [](GPT2& model) {
-    const Tensor ids = Tensor::zeros({2, 16}, DType::int32);
+    const Tensor ids = Tensor::zeros({1, 16}, DType::int32);
     return model.loss(ids, ids);
   };
   GPT2 unbuilt(config);
