@@ -272,7 +272,7 @@ class FlatGradients {
     if (!destination_) {
       const bool first =
           std::none_of(states_.begin(), states_.end(), std::mem_fn(&State::holds_sum));
-      const bool in_place = first && policy_.forms_in_place(layout_.chunks.size());
+      const bool in_place = first && policy_.forms_in_place(parts_.size());
       destination_ = in_place ? (chunk_sum_ ? chunk_sum_ : whole_).storage() : unreduced_;
       destination_->acquire();
     }
