@@ -28,7 +28,7 @@ CASES = {
             num_attention_heads=4,
             num_key_value_heads=2,
         ),
-        LoraConfig(r=4, lora_alpha=8, target_modules=r".*(v_proj|1\.mlp\..*)", use_rslora=True),
+        LoraConfig(r=4, lora_alpha=8, target_modules=r".*(v|1\.mlp\.\w+)_proj", use_rslora=True),
     ),
 }
 
