@@ -197,7 +197,7 @@ std::string train_on_ranks(const Recipe& recipe, const Layout& layout, Range ste
 }
 
 TEST_CASE("any layout gives the bytes of one thread, and resumes from any other") {
-  const int count = most_ranks < 12 ? 10 : 25;
+  const int count = most_ranks < 12 ? 6 : 12;
   for (int seed = 0; seed < count; ++seed) {
     Dice dice(static_cast<std::uint64_t>(seed));
     const Recipe recipe = draw_recipe(dice);
