@@ -70,7 +70,8 @@ def decode(folder: Path) -> None:
     """Greedy decoding on two threads. Timing two lengths takes out the loading of the model."""
     model = f"--model {SMOLLM2.preset}"
     lockstep(f"export {model} --format gguf --type q8_0 --out {folder}/q8.gguf")
-    bench = ["llama-bench", "-m", f"{folder}/q8.gguf", *"-t 2 -p 0 -n 128 -r 2 -o json".split()]
+    bench = ["llama-bench", "-m", f"{folder}/q8.gguf", "-t", "2", "-p", "0", "-n", "128"]
+    bench += ["-r", "2", "-o", "json"]
     theirs = json.loads(subprocess.check_output(bench, stderr=subprocess.DEVNULL))[0]["avg_ts"]
     print(f"  llama.cpp q8_0{theirs:7.1f} tokens/s")
     for base in TYPES:

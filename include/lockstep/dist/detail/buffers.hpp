@@ -37,6 +37,7 @@ class ReplicatedBuffers {
   }
   ReplicatedBuffers(const ReplicatedBuffers&) = delete;
   ReplicatedBuffers& operator=(const ReplicatedBuffers&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only undefined tensors throw, and it holds none.
   ~ReplicatedBuffers() { detach(); }
 
   /// Whether a forward pass in training has been seen to write to one of them.

@@ -117,7 +117,7 @@ class PipelineStage final : public Stage {
 
   Tensor receive() override {
     TensorHeader header;
-    const Tensor input = receive_tensor(stage_ - 1, label("the activations"), nullptr, &header);
+    Tensor input = receive_tensor(stage_ - 1, label("the activations"), nullptr, &header);
     context().random.site = header.site;
     if (!ends_ || !header.needs_gradient) {
       return input;

@@ -25,6 +25,7 @@ class Registry final : public GroupExtension {
   explicit Registry(Group& group) : group_(group) {}
   Registry(const Registry&) = delete;
   Registry& operator=(const Registry&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only undefined tensors throw, and it holds none.
   ~Registry() override { detach_all(); }
 
   /// Those that are still sharded, oldest first.

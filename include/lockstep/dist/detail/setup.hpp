@@ -20,6 +20,7 @@ class Claim {
   Claim() = default;
   Claim(const Claim&) = delete;
   Claim& operator=(const Claim&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only undefined tensors throw, and it holds none.
   ~Claim() {
     for (const Parameter& parameter : claimed_) {
       const std::lock_guard lock(state_of(parameter).mutex);

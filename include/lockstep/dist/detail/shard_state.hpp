@@ -44,6 +44,7 @@ class ShardState : public Placement {
   }
   ShardState(const ShardState&) = delete;
   ShardState& operator=(const ShardState&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only undefined tensors throw, and it holds none.
   ~ShardState() override { detach(); }
 
   Group& group() const { return channel_.group(); }

@@ -44,6 +44,7 @@ class Unit {
   Unit(const Unit&) = delete;
   Unit& operator=(const Unit&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only undefined tensors throw, and it holds none.
   ~Unit() {
     if (arrival_) {
       *arrival_ = {};  // Waits, without throwing, until nothing is writing to the buffers.
