@@ -195,7 +195,9 @@ TEST_CASE("attention's bits do not depend on how threads cut it") {
 TEST_CASE("attention's working space is linear in the context") {
   const Override threads(context().threads, std::size_t{1});
   const auto bytes = [](std::size_t length) {
-    return peak_bytes([&] { const AttentionRun<float> run({{1, length, length, 1, 1, 8}}); });
+    return peak_bytes([&] {
+      const AttentionRun<float> run(PackedLayout{{1, length, length, 1, 1, 8}});
+    });
   };
   CHECK(bytes(1200) <= 4 * bytes(300));
 }
