@@ -75,13 +75,14 @@ class Forecaster {
   }
 
   JobForecast operator()(const Settings& settings) {
-    const PlanOptions options{.world = static_cast<int>(settings.world),
-                              .stage = settings.stage,
-                              .micro_batches = micro_batches(settings),
-                              .sharding = shard_options(settings),
-                              .remote = is_mpi(settings),
-                              .mesh = mesh_shape(settings),
-                              .stages = activations(settings)};
+    PlanOptions options;
+    options.world = static_cast<int>(settings.world);
+    options.stage = settings.stage;
+    options.micro_batches = micro_batches(settings);
+    options.sharding = shard_options(settings);
+    options.remote = is_mpi(settings);
+    options.mesh = mesh_shape(settings);
+    options.stages = activations(settings);
     const Forecast run =
         visit_optimizer(optimizer_options(settings),
                         [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {

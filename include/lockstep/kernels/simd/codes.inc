@@ -81,8 +81,10 @@ inline std::uint8_t code_group_of_q4(const float* group, std::uint8_t* nibbles) 
   std::size_t best = 0;
   float least = infinity<float>;
   for (const float stretch : {0.92F, 0.98F, 1.04F, 1.1F}) {
+    // NOLINTBEGIN(bugprone-incorrect-roundings): it is not negative, and lround is not inlined.
     const std::size_t size =
         std::min<std::size_t>(static_cast<std::size_t>(unfused(reach * stretch) + 0.5F), 127);
+    // NOLINTEND(bugprone-incorrect-roundings)
     Sum<float> squares{};
     for (Place<float> at(code_group); at; ++at) {
       const Vec<float> x = at.read(group) * sign;
