@@ -112,8 +112,9 @@ TEST_CASE("a mistake in a pipeline is an error on every rank") {
                      return plain(model, part) + plain(model, part);
                    }),
                    {"called twice"});
-  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int) {
-                     return plain(model, part) + sum(model.parameters().front());
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int rank) {
+                     const Tensor loss = plain(model, part);
+                     return rank == 0 ? loss : loss + sum(model.parameters().front());
                    }),
                    {"0.weight is held by pipeline stage 0"});
   check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int) {
