@@ -11,7 +11,7 @@ TEST_CASE("a bf16 model is held in bf16 unasked, and trains to the bits of float
   here.json(tune + "--base-type f32 --out wide");
   CHECK(here.read("usual/adapter_model.safetensors") ==
         here.read("wide/adapter_model.safetensors"));
-  const std::string plan = "plan --data text.txt --context 8 --lora 2 --model ";
+  const std::string plan = "plan --memory 1GB --data text.txt --context 8 --lora 2 --model ";
   CHECK(here.json(plan + "narrow") == here.json(plan + "narrow --base-type bf16"));
   CHECK(here.json(plan + "narrow") != here.json(plan + "narrow --base-type f32"));
   CHECK(here.json(plan + "run") == here.json(plan + "run --base-type f32"));
