@@ -67,5 +67,7 @@ def summary_of(command: Sequence[str | Path]) -> dict[str, Any]:
     return summary
 
 
-def lockstep(arguments: str, launcher: Sequence[str] = ()) -> dict[str, Any]:
-    return summary_of([*launcher, BUILD / "lockstep", *arguments.split(), "--json"])
+def lockstep(
+    arguments: str, launcher: Sequence[str] = (), program: Path = BUILD / "lockstep"
+) -> dict[str, Any]:
+    return summary_of([*launcher, program, *arguments.split(), "--json"])
