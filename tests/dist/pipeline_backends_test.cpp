@@ -38,18 +38,22 @@ TEST_CASE("a stage holds only its own layers, and runs one forward and one backw
     std::string& log;
     Parameter& scale = add_parameter("scale", Parameter({4}, Init::constant(1)));
   };
-  const auto seen = results_of(3, [](TestComm& comm) {
+  const Overlap overlap = GENERATE(Overlap::off, Overlap::on);
+  const auto seen = results_of(3, [&](TestComm& comm) {
     std::string log;
     Sequential model;
     for (int layer = 0; layer < 3; ++layer) {
       model.add<Logging>(log);
     }
-    const ShardedModel sharded = shard(model, Mesh(comm, {.pipeline = 3}), {.stage = 0});
-    accumulate(model, split_batch(4, 1),
+    const ShardedModel sharded =
+        shard(model, Mesh(comm, {.pipeline = 3}), {.stage = 0, .options = {.overlap = overlap}});
+    accumulate(model, split_batch(6, 1),
                [&](const MicroBatch&) { return sum(model(Tensor::zeros({4}))); });
     return log + std::to_string(memory_usage().live.params);
   });
-  CHECK(seen == std::vector<std::string>{"FFFBFBBB16", "FFBFBFBB16", "FBFBFBFB16"});
+  const std::vector<std::string> plain{"FFFBFBFBFBBB16", "FFBFBFBFBFBB16", "FBFBFBFBFBFB16"};
+  const std::vector<std::string> ahead{"FFFFFBFBBBBB16", "FFFBFBFBFBBB16", "FBFBFBFBFBFB16"};
+  CHECK(seen == (overlap == Overlap::on ? ahead : plain));
 }
 
 TEST_CASE("a pipelined model generates as one thread does, and is whole again afterwards") {

@@ -28,7 +28,7 @@ void check_plan(PlanOptions options, bool tied) {
     Mesh mesh(comm, options.mesh);
     GPT2 model(config);
     model.split(tensor_parallel(mesh.tensor));
-    ShardedOptimizer<AdamW> optimizer(options.stage, model, mesh);
+    ShardedOptimizer<AdamW> optimizer(options.stage, model, mesh, {}, options.sharding);
     std::size_t before = 0;
     for (int step = 0; step < 2; ++step) {
       comm.barrier();
@@ -52,6 +52,12 @@ void check_plan(PlanOptions options, bool tied) {
 
 TEST_CASE("a layout's planned traffic is exact, and its peak is within 5%") {
   check_plan({.world = 2, .stage = 0, .micro_batches = 4, .mesh = {.pipeline = 2}}, true);
+  check_plan({.world = 2,
+              .stage = 0,
+              .micro_batches = 4,
+              .sharding = {.overlap = Overlap::on},
+              .mesh = {.pipeline = 2}},
+             false);
   check_plan({.world = 6, .stage = 3, .micro_batches = 5, .mesh = {.pipeline = 3}}, true);
   check_plan({.world = 4, .stage = 1, .micro_batches = 3, .mesh = {.tensor = 2}}, false);
   check_plan({.world = 8, .stage = 2, .micro_batches = 4, .mesh = {.pipeline = 2, .tensor = 2}},
@@ -65,6 +71,7 @@ TEST_CASE("the schedule is idle for (P - 1) / (M + P - 1) of a step") {
     const std::vector<ScheduledPass> passes = pipeline_schedule(4, count);
     CHECK(passes.size() == 8 * count);
     CHECK(passes.back().time.end == 3 * (count + 3));
+    CHECK(pipeline_schedule(4, count, true).back().time.end == 3 * (count + 3));
   }
 }
 

@@ -203,7 +203,8 @@ void write_report(const Summary& summary, const Settings& settings) {
              placement_text(settings), "</p>\n", tiles_html(summary, settings),
              curves_html(summary, settings), memory_html(summary), time_html(summary));
   if (settings.pipeline > 1) {
-    page += schedule_html(settings.pipeline, summary.rounds);
+    page += schedule_html(settings.pipeline, summary.rounds,
+                          settings.backend == "mpi" && !settings.no_overlap);
   }
   if (!summary.continuation.empty()) {
     page += concat("<h2>A sample</h2>\n<p>The prompt is in bold.</p>\n<pre><b>",

@@ -11,14 +11,14 @@
 namespace lockstep::trainer {
 
 /// The report's drawing of a pipeline's step, in which each stage runs `rounds` micro-batches.
-inline std::string schedule_html(std::size_t stages, std::size_t rounds) {
+inline std::string schedule_html(std::size_t stages, std::size_t rounds, bool overlap) {
   constexpr std::size_t unit = 16;
   constexpr std::size_t row = 24;
   constexpr std::size_t margin = 60;
   const std::size_t drawn = std::min<std::size_t>(rounds, 32);
   std::string shapes;
   std::size_t end = 0;
-  for (const ScheduledPass& pass : pipeline_schedule(stages, drawn)) {
+  for (const ScheduledPass& pass : pipeline_schedule(stages, drawn, overlap)) {
     const std::size_t left = margin + unit * pass.time.begin;
     const std::size_t top = row * pass.stage;
     end = std::max(end, pass.time.end);

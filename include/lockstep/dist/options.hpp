@@ -11,7 +11,8 @@ namespace lockstep {
 enum class Precision : std::uint8_t { full, bf16, fp16 };
 
 /// Whether a helper thread communicates while the rank computes. That pays when there is a network
-/// or a disk to wait for, which is when `automatic` does it.
+/// or a disk to wait for, which is when `automatic` does it. A pipeline overlaps its messages by
+/// keeping more micro-batches in flight, which `automatic` does between processes.
 enum class Overlap : std::uint8_t { automatic, on, off };
 
 /// Only `precision`, `half_grads` and `no_sync` can change the bits of the result.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lockstep/comm/mesh.hpp"
+#include "lockstep/dist/detail/policy.hpp"
 
 namespace lockstep {
 
@@ -27,8 +28,10 @@ struct ScheduledPass {
   Range time{};
 };
 
-/// When each pass of a step runs, if the stages are even and messages take no time.
-inline std::vector<ScheduledPass> pipeline_schedule(std::size_t stages, std::size_t micro_batches) {
+/// When each pass of a step runs, if the stages are even and messages take no time. With
+/// `overlap`, stages run further ahead, as they do between processes.
+inline std::vector<ScheduledPass> pipeline_schedule(std::size_t stages, std::size_t micro_batches,
+                                                    bool overlap = false) {
   std::vector<ScheduledPass> passes;
   // For each stage, when each of its forward and backward passes so far has ended.
   std::vector<std::vector<std::size_t>> forwards(stages);
@@ -37,8 +40,8 @@ inline std::vector<ScheduledPass> pipeline_schedule(std::size_t stages, std::siz
   while (passes.size() < 2 * stages * micro_batches) {
     for (std::size_t stage = 0; stage < stages; ++stage) {
       const std::size_t started = forwards[stage].size();
-      const bool backward =
-          started == micro_batches || started - backwards[stage].size() == stages - stage;
+      const std::size_t ahead = detail::forwards_ahead(stages - 1 - stage, overlap);
+      const bool backward = started == micro_batches || started - backwards[stage].size() > ahead;
       std::vector<std::vector<std::size_t>>& ends = backward ? backwards : forwards;
       const std::size_t next = ends[stage].size();
       const std::size_t from = backward ? stage + 1 : stage - 1;

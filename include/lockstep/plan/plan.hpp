@@ -126,12 +126,13 @@ class Planner {
       plan.at_peak.params += ties.borrowed;
       plan.sent += ties.lent;
       if (turns > 0 && !options_.stages.empty()) {
-        add_passes(place, turns, ties, plan);
+        add_passes(place, turns, ties, policy, plan);
       }
     }
   }
 
-  void add_passes(ModelRank place, std::size_t turns, const Ties& ties, RankPlan& plan) const {
+  void add_passes(ModelRank place, std::size_t turns, const Ties& ties, const Policy& policy,
+                  RankPlan& plan) const {
     const StageFootprint& stage = options_.stages[place.stage];
     const std::vector<std::size_t>& sums = stage.to_tensor_ranks;
     plan.sent +=
@@ -141,7 +142,9 @@ class Planner {
     const std::size_t in_pass = plan.at_peak.total() - plan.held.total();
     plan.at_peak.buffers += ties.borrowed_gradients - std::min(ties.borrowed_gradients, in_pass);
     plan.at_peak.grads += ties.borrowed_gradients;
-    plan.at_peak.activations += (std::min(turns, stages_ - place.stage) - 1) * stage.pass.kept;
+    const std::size_t ahead =
+        forwards_ahead(stages_ - 1 - place.stage, policy.overlaps_messages(options_.remote));
+    plan.at_peak.activations += std::min(turns - 1, ahead) * stage.pass.kept;
   }
 
   const PlanOptions& options_;

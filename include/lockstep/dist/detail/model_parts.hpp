@@ -30,12 +30,11 @@ inline void broadcast_from(const Holder& holder, const MeshGroups& groups, void*
 
 class ModelParts {
  public:
-  ModelParts(const std::vector<UnitSpec>& specs, const MeshGroups& groups,
-             const std::vector<double>& layer_costs)
+  ModelParts(const std::vector<UnitSpec>& specs, const MeshGroups& groups, const Policy& policy)
       : groups_(groups),
         rank_{MeshGroups::rank_in(groups.pipeline), MeshGroups::rank_in(groups.tensor)},
         partition_(specs, MeshGroups::size_of(groups.pipeline), MeshGroups::size_of(groups.tensor),
-                   layer_costs) {
+                   policy.options.layer_costs) {
     std::size_t split_over = 0;
     for (const Parameter& parameter : parameters()) {
       const std::optional<SliceOf>& slice = state_of(parameter).slice;
@@ -46,12 +45,13 @@ class ModelParts {
            MeshGroups::size_of(groups.tensor), ". Shard it on the Mesh whose `tensor` split it");
     }
     if (groups.pipeline != nullptr) {
-      std::string cuts;
+      const bool overlaps = policy.overlaps_messages(groups.all->remote());
+      std::string cuts = concat("overlap is ", overlaps ? "on" : "off", '\n');
       for (const Range links : partition_.links()) {
         cuts += concat("a stage starts at layer ", links.begin, '\n');
       }
       groups.all->agree_on("the pipeline's stages", cuts, caller());
-      stage_ = std::make_shared<PipelineStage>(*groups.pipeline, partition_, rank_);
+      stage_ = std::make_shared<PipelineStage>(*groups.pipeline, partition_, rank_, overlaps);
       dynamic_cast<Chain&>(*specs.front().module).pipeline_stage = stage_;
     }
   }

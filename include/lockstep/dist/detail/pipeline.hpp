@@ -19,6 +19,7 @@
 
 #include "lockstep/dist/detail/channel.hpp"
 #include "lockstep/dist/detail/partition.hpp"
+#include "lockstep/dist/detail/policy.hpp"
 
 namespace lockstep::detail {
 
@@ -56,8 +57,11 @@ class PipelineStage final : public Stage {
     Tensor output_gradient{};
   };
 
-  PipelineStage(Group& group, const Partition& partition, ModelRank rank)
-      : Stage(partition.links()[rank.stage]), group_(group), stage_(rank.stage) {
+  PipelineStage(Group& group, const Partition& partition, ModelRank rank, bool overlaps)
+      : Stage(partition.links()[rank.stage]),
+        group_(group),
+        stage_(rank.stage),
+        overlaps_(overlaps) {
     for (const Parameter& parameter : partition.parameters()) {
       const Holder& holder = partition.holder(parameter);
       if (holder.stages.size() > 1 && holder.used_by(rank)) {
@@ -68,8 +72,9 @@ class PipelineStage final : public Stage {
     }
   }
 
-  /// How many stages come after this one.
-  std::size_t later_stages() const { return group_.size() - 1 - stage_; }
+  bool is_last() const { return stage_ + 1 == group_.size(); }
+  /// By how many micro-batches its forward passes lead its backward passes.
+  std::size_t ahead() const { return forwards_ahead(group_.size() - 1 - stage_, overlaps_); }
 
   /// Runs this stage's part of `loss`. Returns the scalar from which its backward pass starts,
   /// which on the last stage is the loss.
@@ -77,7 +82,7 @@ class PipelineStage final : public Stage {
     const Override running(ends_, ends);
     try {
       const Tensor result = loss();
-      return later_stages() == 0 ? result : Tensor();
+      return is_last() ? result : Tensor();
     } catch (const StageEnd& end) {
       return end.root;
     }
@@ -227,6 +232,7 @@ class PipelineStage final : public Stage {
 
   Group& group_;
   std::size_t stage_;
+  bool overlaps_;
   std::vector<Tie> ties_;
   std::shared_ptr<Ends> ends_;  // Those of the micro-batch whose forward pass is running.
 };

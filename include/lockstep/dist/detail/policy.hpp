@@ -8,6 +8,13 @@
 
 namespace lockstep::detail {
 
+/// How many forward passes a pipeline stage runs before it takes one forward and one backward pass
+/// in turn. With one for each later stage, it waits for every message to cross the link. A second
+/// gives it work meanwhile, and costs the activations of those micro-batches.
+inline std::size_t forwards_ahead(std::size_t later_stages, bool overlaps_messages) {
+  return later_stages * (overlaps_messages ? 2 : 1);
+}
+
 /// All that differs between DDP (stage 0) and the stages of ZeRO.
 struct Policy {
   int stage = 0;
@@ -50,6 +57,11 @@ struct Policy {
       return remote || (offloads() && shards_parameters());
     }
     return options.overlap == Overlap::on;
+  }
+
+  /// Whether a pipeline's messages travel while its stages compute. See `forwards_ahead`.
+  bool overlaps_messages(bool remote) const {
+    return options.overlap == Overlap::automatic ? remote : options.overlap == Overlap::on;
   }
 
   void validate() const {

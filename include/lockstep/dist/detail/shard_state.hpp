@@ -36,7 +36,7 @@ class ShardState : public Placement {
         modules_(specs.front().module != nullptr ? named_modules(*specs.front().module)
                                                  : std::vector<Named<Module*>>{}),
         buffers_(modules_, *groups.data, *groups.all),
-        parts_(specs, groups, policy_.options.layer_costs) {
+        parts_(specs, groups, policy_) {
     make_units(parts_.own_units(specs), granule);
     reducer_.follow_freezing();
     take_initial_weights();

@@ -6,7 +6,7 @@
 // to rank r, and gradients are added in the order of those numbers. That is why any W, or a single
 // thread, gives the same bits.
 //
-// A pipeline stage runs ahead by one forward pass for each stage after it, and from then on runs
+// A pipeline stage runs enough forward passes ahead to fill the stages after it, and from then on
 // one forward and one backward pass in turn (1F1B). Backward passes keep their order, and the bits.
 
 #include <algorithm>
@@ -76,7 +76,7 @@ class Step {
         parameter.zero_grad();
       }
     }
-    const std::size_t ahead = training_ && stage_ != nullptr ? stage_->later_stages() : 0;
+    const std::size_t ahead = training_ && stage_ != nullptr ? stage_->ahead() : 0;
     std::deque<Pass> in_flight;
     for (std::size_t first = 0; first < parts_.size() || !in_flight.empty();
          first += models_.world()) {
@@ -206,7 +206,7 @@ class Step {
     } else {
       pass.loss = loss_(parts_[index]);
     }
-    if (stage_ == nullptr || stage_->later_stages() == 0) {
+    if (stage_ == nullptr || stage_->is_last()) {
       if (pass.loss.defined() && pass.loss.numel() != 1) {
         fail("the loss function must return one number, the micro-batch's mean, but its shape is ",
              describe(pass.loss.shape()));
