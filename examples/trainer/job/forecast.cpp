@@ -270,6 +270,18 @@ std::vector<LayoutForecast> forecast_layouts(const Job& job, const Budget& budge
         layouts.back() = {settings, std::move(run)};
       }
     }
+    // Stage 3 gathers the less, the smaller its groups are. Other stages send the same in any.
+    LayoutForecast& best = layouts.back();
+    const std::size_t data = data_parallel_ranks(settings);
+    const bool searches = given == 0 && best.settings.stage == 3 && best.run.peak <= budget.bytes;
+    for (Settings hybrid = best.settings;
+         searches && best.settings.shard_size == 0 && ++hybrid.shard_size < data;) {
+      if (data % hybrid.shard_size == 0) {
+        if (JobForecast run = forecaster(hybrid); cost(run) < cost(best.run)) {
+          best = {hybrid, std::move(run)};
+        }
+      }
+    }
   }
   return layouts;
 }

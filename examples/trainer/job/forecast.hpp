@@ -29,7 +29,8 @@ struct JobForecast {
 
 JobForecast forecast_job(const Job& job);
 
-/// One way to lay out the job's ranks, at the ZeRO stage that sends least among those that fit.
+/// One way to lay out the job's ranks, at the ZeRO stage and shard size that send least among those
+/// that fit.
 struct LayoutForecast {
   Settings settings;
   JobForecast run;
