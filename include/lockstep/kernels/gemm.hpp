@@ -71,8 +71,10 @@ void gemm(const Product<T>& product, T* scratch) {
   }
 }
 
-template <class T>
-void gemm(const Product<T>& product) {
+/// Shares out `product`, to a kernel for one row or a kernel for many.
+template <class T, class B>
+void parallel_gemm(const Product<T, B>& product, void (*multiply_row)(const Product<T, B>&),
+                   void (*multiply)(const Product<T, B>&, T*)) {
   if (product.m == 0 || product.n == 0) {
     return;
   }
@@ -89,14 +91,19 @@ void gemm(const Product<T>& product) {
   parallel_for(work, [&](Task task) {
     const std::size_t row = task.index / across * grid.rows;
     const std::size_t column = task.index % across * grid.columns;
-    const Product<T> piece = product.part({row, std::min(row + grid.rows, product.m)},
-                                          {column, std::min(column + grid.columns, product.n)});
+    const Product<T, B> piece = product.part({row, std::min(row + grid.rows, product.m)},
+                                             {column, std::min(column + grid.columns, product.n)});
     if (one_row) {
-      kernels<T>().multiply_row(piece);
+      multiply_row(piece);
     } else {
-      kernels<T>().multiply(piece, task.scratch<T>());
+      multiply(piece, task.scratch<T>());
     }
   });
+}
+
+template <class T>
+void gemm(const Product<T>& product) {
+  parallel_gemm(product, kernels<T>().multiply_row, kernels<T>().multiply);
 }
 
 }  // namespace lockstep::detail

@@ -46,63 +46,19 @@ inline void unpack_row(const PackedMatrix& matrix, std::size_t row, float* value
   }
 }
 
-/// Widens b a block at a time, and hands each to the float32 product. The blocks have that
-/// product's own depth, so the bits are those of widening all of b first.
-inline void widening_gemm(const PackedProduct& packed) {
-  const std::size_t n = packed.n();
-  const std::size_t k = packed.k();
-  const Product<float> product{.m = packed.m,
-                               .n = n,
-                               .k = k,
-                               .a = {packed.a.data, packed.a.stride},
-                               .b = {packed.a.data, 0, true},  // Set for each block.
-                               .c = packed.c,
-                               .bias = packed.bias,
-                               .scale = packed.scale};
-  const ProductGrid grid(product.m, n, k, false);
-  std::size_t depth = Blocking<float>(product.m, n, k).depth;
-  std::size_t width = Blocking<float>::even_step(grid.columns, 192, widest_panel);
-  if (product.m == 1) {  // A few whole stored rows, which stay in the first-level cache.
-    depth = packed.transposed ? k : 4;
-    width = packed.transposed ? round_up(ceil_div(4096, k), 4) : grid.columns;
-  }
-  const std::size_t block_size = round_up(depth * width, 16);
-  const std::size_t across = ceil_div(n, grid.columns);
-  const std::size_t row_bytes = packed.b.packing.row_bytes();
-  const Kernels<float>& table = kernels<float>();
-  const Work work{
-      .name = "product",
-      .tasks = ceil_div(product.m, grid.rows) * across,
-      .cost = gemm_cost(product.m, n, k),
-      .scratch_bytes = block_size * sizeof(float) +
-                       (product.m == 1 ? 0 : gemm_scratch_bytes<float>(1, width, depth, false))};
-  parallel_for(work, [&](Task task) {
-    const std::size_t top = task.index / across * grid.rows;
-    const std::size_t left = task.index % across * grid.columns;
-    auto* const block = task.scratch<float>();
-    for_each_window({left, std::min(left + grid.columns, n)}, width, [&](Range columns) {
-      for_each_window({0, k}, depth, [&](Range terms) {
-        const Range rows = packed.transposed ? columns : terms;
-        const Range along = packed.transposed ? terms : columns;
-        const std::size_t length = along.size();
-        const std::uint8_t* from = packed.b.data + rows.begin * row_bytes + 2 * along.begin;
-        for (std::size_t row = rows.begin; row < rows.end; ++row, from += row_bytes) {
-          table.widen(Half::bfloat16, from, block + (row - rows.begin) * length, length);
-        }
-        Product<float> piece = product.part({top, std::min(top + grid.rows, product.m)}, columns);
-        piece.k = terms.size();
-        piece.a = piece.a.from(0, terms.begin);
-        piece.b = {block, length, packed.transposed};
-        piece.accumulate = packed.accumulate || terms.begin != 0;
-        piece.bias = terms.begin == 0 ? piece.bias : nullptr;
-        if (product.m == 1) {
-          table.multiply_row(piece);
-        } else {
-          table.multiply(piece, block + block_size);
-        }
-      });
-    });
-  });
+inline void widening_gemm(const PackedProduct& product) {
+  parallel_gemm<float, BFloat16Bits>(
+      {.m = product.m,
+       .n = product.n(),
+       .k = product.k(),
+       .a = {product.a.data, product.a.stride},
+       .b = {reinterpret_cast<const BFloat16Bits*>(product.b.data),
+             product.b.packing.row_bytes() / sizeof(BFloat16Bits), product.transposed},
+       .c = product.c,
+       .accumulate = product.accumulate,
+       .bias = product.bias,
+       .scale = product.scale},
+      kernels<float>().multiply_bf16_row, kernels<float>().multiply_bf16);
 }
 
 /// Codes a, by strip, block and row. Rows past the last are zeros.

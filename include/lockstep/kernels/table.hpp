@@ -25,6 +25,8 @@ struct Kernels {
   // simd/product.inc
   void (*multiply)(const Product<T>&, T* scratch);
   void (*multiply_row)(const Product<T>&);
+  void (*multiply_bf16)(const Product<float, BFloat16Bits>&, float* scratch);
+  void (*multiply_bf16_row)(const Product<float, BFloat16Bits>&);
 
   // simd/codes.inc
   void (*code_activations)(const float* row, const float* factors, std::size_t count, CodedBlock*);

@@ -44,24 +44,25 @@ namespace detail {
 /// likelier.
 inline std::int32_t draw_token(const std::vector<double>& logits, const SamplingOptions& options,
                                double chance) {
-  const double top = *std::max_element(logits.begin(), logits.end());
+  const auto likeliest = std::max_element(logits.begin(), logits.end());
+  const double top = *likeliest;
   if (!std::isfinite(top) ||
       std::any_of(logits.begin(), logits.end(), [](double logit) { return std::isnan(logit); })) {
     fail("generate: the model's logits are not finite. Its weights have diverged or are damaged");
   }
+  if (options.temperature == 0 || options.top_k == 1) {
+    return static_cast<std::int32_t>(likeliest - logits.begin());
+  }
   std::vector<std::size_t> tokens(logits.size());
   std::iota(tokens.begin(), tokens.end(), 0);
-  const std::size_t asked = options.temperature == 0 ? 1 : options.top_k;
-  const std::size_t most = asked == 0 ? tokens.size() : std::min(asked, tokens.size());
+  const std::size_t most =
+      options.top_k == 0 ? tokens.size() : std::min(options.top_k, tokens.size());
   if (most < tokens.size() || options.top_p < 1) {
     std::partial_sort(tokens.begin(), tokens.begin() + static_cast<std::ptrdiff_t>(most),
                       tokens.end(), [&](std::size_t left, std::size_t right) {
                         return std::pair(-logits[left], left) < std::pair(-logits[right], right);
                       });
     tokens.resize(most);
-  }
-  if (tokens.size() == 1) {
-    return static_cast<std::int32_t>(tokens.front());
   }
   std::vector<double> bounds;
   bounds.reserve(tokens.size());

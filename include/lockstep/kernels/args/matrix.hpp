@@ -3,8 +3,12 @@
 // How kernels are told where their operands and results lie.
 
 #include <cstddef>
+#include <cstdint>
 
 namespace lockstep::detail {
+
+/// The upper half of a float.
+enum class BFloat16Bits : std::uint16_t {};
 
 /// A row-major matrix whose rows start `stride` elements apart.
 template <class T>

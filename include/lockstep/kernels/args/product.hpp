@@ -10,14 +10,14 @@
 namespace lockstep::detail {
 
 /// c[m, n] = scale * a[m, k] b[k, n] + bias[n], plus c if it accumulates. The shapes are those
-/// after any transposing, and c overlaps no other operand.
-template <class T>
+/// after any transposing, and c overlaps no other operand. b is held as `B`.
+template <class T, class B = T>
 struct Product {
   std::size_t m = 0;
   std::size_t n = 0;
   std::size_t k = 0;
   Factor<T> a{};
-  Factor<T> b{};
+  Factor<B> b{};
   Strided<T> c{};
   bool accumulate = false;
   const T* bias = nullptr;

@@ -8,6 +8,7 @@
 //   fuse, root                      a * b + c rounded once, and the square root
 //   lesser, greater                 b if it is less (greater) than a, and otherwise a
 //   load_first, store_first         move at most `count` lanes, and touch no memory after them
+//   widen_lanes, low_bytes          from a byte or 16 bits for each lane to 32 bits, and to a byte
 //   look_up                         the bytes of a table of 16, at 16 indices
 //   add_products                    adds to each lane the products of its four weights, which are
 //                                   stored plus 128, and its four activations of a `CodedBlock`
@@ -32,8 +33,10 @@
 
 template <class T>
 inline constexpr Kernels<T> table{
-    .multiply = multiply<T>,
-    .multiply_row = multiply_row<T>,
+    .multiply = multiply<T, T>,
+    .multiply_row = multiply_row<T, T>,
+    .multiply_bf16 = multiply<float, BFloat16Bits>,
+    .multiply_bf16_row = multiply_row<float, BFloat16Bits>,
     .code_activations = code_activations,
     .encode_row = encode_row,
     .decode_row = decode_row,

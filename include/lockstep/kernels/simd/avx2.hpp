@@ -77,6 +77,23 @@ LOCKSTEP_DETAIL_INLINE void store_first(T* to, std::size_t count, Raw x) {
   }
 }
 
+using Ints = VectorOf<std::int32_t, 8>::Type;
+
+LOCKSTEP_DETAIL_INLINE Ints widen_lanes(VectorOf<std::uint8_t, 8>::Type bytes) {
+  return __builtin_bit_cast(
+      Ints, _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(__builtin_bit_cast(std::int64_t, bytes))));
+}
+LOCKSTEP_DETAIL_INLINE Ints widen_lanes(VectorOf<std::uint16_t, 8>::Type halves) {
+  return __builtin_bit_cast(Ints, _mm256_cvtepu16_epi32(__builtin_bit_cast(__m128i, halves)));
+}
+LOCKSTEP_DETAIL_INLINE VectorOf<std::uint8_t, 8>::Type low_bytes(Ints x) {
+  const __m256i halves =
+      _mm256_shuffle_epi8(__builtin_bit_cast(__m256i, x), _mm256_set1_epi32(0x0c080400));
+  const __m128i both =
+      _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+  return __builtin_bit_cast(VectorOf<std::uint8_t, 8>::Type, _mm_cvtsi128_si64(both));
+}
+
 inline constexpr bool keeps_offset = true;
 
 template <class Raw>

@@ -73,6 +73,21 @@ LOCKSTEP_DETAIL_INLINE void store_first(double* to, std::size_t count, Doubles x
   _mm512_mask_storeu_pd(to, static_cast<std::uint8_t>(first_lanes(count)), x);
 }
 
+using Ints = VectorOf<std::int32_t, 16>::Type;
+
+LOCKSTEP_DETAIL_INLINE Ints widen_lanes(VectorOf<std::uint8_t, 16>::Type bytes) {
+  return __builtin_bit_cast(Ints,
+                            _mm512_maskz_cvtepu8_epi32(0xffff, __builtin_bit_cast(__m128i, bytes)));
+}
+LOCKSTEP_DETAIL_INLINE Ints widen_lanes(VectorOf<std::uint16_t, 16>::Type halves) {
+  return __builtin_bit_cast(
+      Ints, _mm512_maskz_cvtepu16_epi32(0xffff, __builtin_bit_cast(__m256i, halves)));
+}
+LOCKSTEP_DETAIL_INLINE VectorOf<std::uint8_t, 16>::Type low_bytes(Ints x) {
+  return __builtin_bit_cast(VectorOf<std::uint8_t, 16>::Type,
+                            _mm512_maskz_cvtepi32_epi8(0xffff, __builtin_bit_cast(__m512i, x)));
+}
+
 inline constexpr bool keeps_offset = true;
 
 template <class Raw>

@@ -17,14 +17,14 @@ LOCKSTEP_DETAIL_INLINE float row_scale(const std::uint8_t* row) {
 }
 
 LOCKSTEP_DETAIL_INLINE void store_low_bytes(void* to, Quads values) {
-  const LaneBytes bytes = __builtin_convertvector(values, LaneBytes);
+  const LaneBytes bytes = low_bytes(values);
   std::memcpy(to, &bytes, sizeof bytes);
 }
 
 LOCKSTEP_DETAIL_INLINE Quads load_bytes(const std::uint8_t* from) {
   LaneBytes bytes;
   std::memcpy(&bytes, from, sizeof bytes);
-  return __builtin_convertvector(bytes, Quads);
+  return widen_lanes(bytes);
 }
 
 /// The vector at `index` of a row of `count`, with zeros past its end.

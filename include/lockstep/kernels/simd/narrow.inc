@@ -49,3 +49,13 @@ inline void store_first(T* to, std::size_t count, Raw x) {
     std::memcpy(to, &x, sizeof x);
   }
 }
+
+template <class Narrow>
+LOCKSTEP_DETAIL_INLINE VectorOf<std::int32_t, 4>::Type widen_lanes(Narrow x) {
+  return __builtin_convertvector(x, VectorOf<std::int32_t, 4>::Type);
+}
+
+LOCKSTEP_DETAIL_INLINE VectorOf<std::uint8_t, 4>::Type low_bytes(
+    VectorOf<std::int32_t, 4>::Type x) {
+  return __builtin_convertvector(x, VectorOf<std::uint8_t, 4>::Type);
+}

@@ -1,5 +1,21 @@
-// Copies the factors of a product into the order in which tiles read them. A product of more than
-// one row reads b nowhere else, so this is where another storage format would be decoded.
+// Copies the factors of a product into the order in which tiles read them. A b that is held in
+// bfloat16 is widened on the way, so it gives the bits that the same values give as floats.
+
+template <class T>
+LOCKSTEP_DETAIL_INLINE Vec<T> read_factor(Place<T> at, const T* row) {
+  return at.read(row);
+}
+
+LOCKSTEP_DETAIL_INLINE Vec<float> read_factor(Place<float> at, const BFloat16Bits* row) {
+  if (__builtin_expect(at.end - at.index >= lanes<float>, 1)) {
+    HalfWords halves;
+    std::memcpy(&halves, row + at.index, sizeof halves);
+    return from_bits<float>(widen_lanes(halves) << 16U);
+  }
+  HalfWords last{};
+  std::memcpy(&last, row + at.index, (at.end - at.index) * sizeof *row);
+  return from_bits<float>(widen_lanes(last) << 16U);
+}
 
 template <class T, std::size_t Run = lanes<T> / 2>
 LOCKSTEP_DETAIL_INLINE void transpose(Vec<T> (&square)[lanes<T>]) {
@@ -17,8 +33,8 @@ LOCKSTEP_DETAIL_INLINE void transpose(Vec<T> (&square)[lanes<T>]) {
 
 /// Packs b[depth, columns] at `to`, filling the last vector of columns with zeros. It reads along
 /// the stored rows.
-template <class T>
-[[gnu::noinline]] Panels<T> pack_panels(Factor<T> b, std::size_t depth, std::size_t columns,
+template <class T, class B = T>
+[[gnu::noinline]] Panels<T> pack_panels(Factor<B> b, std::size_t depth, std::size_t columns,
                                         T* to) {
   constexpr std::size_t width = panel_width<T>;
   if (!b.transposed) {
@@ -28,7 +44,7 @@ template <class T>
       for (Place<T> at(columns); at; ++at) {
         T* const into = to + at.index / width * width * depth + at.index % width;
         for (std::size_t row = first; row < end; ++row) {
-          store(into + row * width, at.read(b.data + row * b.stride));
+          store(into + row * width, read_factor(at, b.data + row * b.stride));
         }
       }
     }
@@ -36,13 +52,13 @@ template <class T>
   }
   for (std::size_t column = 0; column < columns; column += lanes<T>) {
     T* const into = to + column / width * width * depth + column % width;
-    const Strided<const T> from{b.data + column * b.stride, b.stride};
+    const Strided<const B> from{b.data + column * b.stride, b.stride};
     std::size_t row = 0;
     for (; column + lanes<T> <= columns && row + lanes<T> <= depth; row += lanes<T>) {
       Vec<T> square[lanes<T>];
 #pragma GCC unroll 16
       for (std::size_t line = 0; line < lanes<T>; ++line) {
-        square[line] = load(from.row(line) + row);
+        square[line] = read_factor(Place<T>(lanes<T>), from.row(line) + row);
       }
       transpose(square);
 #pragma GCC unroll 16
@@ -55,7 +71,7 @@ template <class T>
       store(into + row * width, Vec<T>(0));
 #pragma GCC unroll 1
       for (std::size_t line = 0; line < lines; ++line) {
-        into[row * width + line] = from.row(line)[row];
+        into[row * width + line] = read_factor(Place<T>(1), from.row(line) + row).raw[0];
       }
     }
   }

@@ -3,8 +3,8 @@
 // memory.
 
 /// Sets c to the part of the result that does not come from a and b.
-template <class T>
-[[gnu::noinline]] void start_from_bias(const Product<T>& product) {
+template <class T, class B>
+[[gnu::noinline]] void start_from_bias(const Product<T, B>& product) {
   for (std::size_t row = 0; row < product.m; ++row) {
     T* const c = product.c.row(row);
     for (Place<T> at(product.n); at; ++at) {
@@ -16,17 +16,17 @@ template <class T>
 
 /// With one row, as in decoding, each element of b is used once, so packing it would not pay.
 /// Four stored rows of b are read side by side; past the last, it is read again to no effect.
-template <class T>
-void multiply_row(const Product<T>& shared) {
+template <class T, class B>
+void multiply_row(const Product<T, B>& shared) {
   constexpr std::size_t together = 4;
   start_from_bias(shared);
-  const Product<T> product = shared;
+  const Product<T, B> product = shared;
   const T* const a = product.a.data;
   T* const c = product.c.data;
   const std::size_t stored = product.b.transposed ? product.n : product.k;
   for (std::size_t first = 0; first < stored; first += together) {
     const std::size_t rows = std::min(together, stored - first);
-    const T* b[together];
+    const B* b[together];
     for (std::size_t row = 0; row < together; ++row) {
       b[row] = product.b.data + (first + std::min(row, rows - 1)) * product.b.stride;
     }
@@ -37,7 +37,7 @@ void multiply_row(const Product<T>& shared) {
         const Vec<T> left = at.read(a);
 #pragma GCC unroll 4
         for (std::size_t row = 0; row < together; ++row) {
-          sums[row].add(left, at.read(b[row]));
+          sums[row].add(left, read_factor(at, b[row]));
         }
       }
 #pragma GCC unroll 4
@@ -56,7 +56,7 @@ void multiply_row(const Product<T>& shared) {
       Vec<T> total = at.read(c);
 #pragma GCC unroll 4
       for (std::size_t row = 0; row < together; ++row) {
-        total = row < rows ? fma(at.read(b[row]), terms[row], total) : total;
+        total = row < rows ? fma(read_factor(at, b[row]), terms[row], total) : total;
       }
       at.write(c, total);
     }
@@ -79,9 +79,15 @@ Lookahead lookahead(Factor<T> factor, Range rows, Range columns) {
                            : Lookahead(stored, rows.size(), columns.size());
 }
 
+/// A strip that meets only one panel is read where it lies.
+template <class T, class B>
+bool packs_strips(const Product<T, B>& product) {
+  return product.a.transposed && product.n > panel_width<T>;
+}
+
 /// Adds what `block` contributes to c, and fetches `next` meanwhile.
-template <class T>
-void multiply_block(const Product<T>& product, Block block, Block next, T* panels,
+template <class T, class B>
+void multiply_block(const Product<T, B>& product, Block block, Block next, T* panels,
                     const T* strips) {
   const std::size_t depth = block.depth.size();
   const bool first = block.depth.begin == 0;
@@ -97,15 +103,15 @@ void multiply_block(const Product<T>& product, Block block, Block next, T* panel
       .ahead = &ahead};
   for (std::size_t row = 0; row < product.m; row += tile_rows) {
     strip.rows = std::min(tile_rows, product.m - row);
-    strip.a = product.a.transposed ? packed_strip(strips, row, depth)
-                                   : product.a.from(row, block.depth.begin);
+    strip.a = packs_strips(product) ? packed_strip(strips, row, depth)
+                                    : product.a.from(row, block.depth.begin);
     strip.c = product.c.from(row, block.columns.begin);
     multiply_strip(strip);
   }
 }
 
-template <class T>
-void multiply_band(const Product<T>& product, const Blocking<T>& blocking, T* scratch) {
+template <class T, class B>
+void multiply_band(const Product<T, B>& product, const Blocking<T>& blocking, T* scratch) {
   T* const strips = scratch + blocking.depth * blocking.columns;
   const std::size_t down = ceil_div(product.k, blocking.depth);
   const std::size_t across = ceil_div(product.n, blocking.columns);
@@ -121,7 +127,7 @@ void multiply_band(const Product<T>& product, const Blocking<T>& blocking, T* sc
               {column, std::min(column + blocking.columns, product.n)}};
     }
     if (index != 0) {
-      if (product.a.transposed && block.columns.begin == 0) {
+      if (packs_strips(product) && block.columns.begin == 0) {
         pack_strips(product.a.from(0, block.depth.begin), product.m, block.depth.size(), strips);
       }
       multiply_block(product, block, next, scratch, strips);
@@ -130,8 +136,8 @@ void multiply_band(const Product<T>& product, const Blocking<T>& blocking, T* sc
   }
 }
 
-template <class T>
-void multiply(const Product<T>& product, T* scratch) {
+template <class T, class B>
+void multiply(const Product<T, B>& product, T* scratch) {
   if (product.k == 0) {
     start_from_bias(product);
     return;

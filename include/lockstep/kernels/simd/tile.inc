@@ -40,25 +40,23 @@ template <class T, std::size_t Vectors>
     const T* const end = b + strip.depth * panel_width<T>;
     std::size_t offset = 0;
     Raw<T> sums[tile_rows][Vectors] = {};
-    if constexpr (Vectors > 1) {
-      for (std::size_t row = 0; strip.ahead != nullptr && row < strip.rows; ++row) {
+    for (std::size_t row = 0; strip.ahead != nullptr && row < strip.rows; ++row) {
 #pragma GCC unroll 4
-        for (std::size_t line = 0; line < Vectors * lanes<T>; line += 64 / sizeof(T)) {
-          __builtin_prefetch(strip.c.row(row) + column + line, 1);
-        }
+      for (std::size_t line = 0; line < Vectors * lanes<T>; line += 64 / sizeof(T)) {
+        __builtin_prefetch(strip.c.row(row) + column + line, 1);
       }
-      for (std::size_t left = strip.depth / stretch; left != 0; --left) {
-        if (strip.ahead != nullptr) {
-          strip.ahead->step();
-        }
+    }
+    // A core that is shared is short of instruction slots, so the loop's own must be few.
+    for (std::size_t left = tile_vectors > 1 ? strip.depth / stretch : 0; left != 0; --left) {
+      if (strip.ahead != nullptr) {
+        strip.ahead->step();
+      }
 #pragma GCC unroll 1
-        for (const T* const until = b + stretch * panel_width<T>; b != until;) {
-#pragma GCC unroll 2
-          for (std::size_t step = 0; step < 2; ++step) {
-            tile_step(a, offset, b, sums);
-            b += panel_width<T>;
-            offset += depth_step;
-          }
+      for (const T* const until = b + stretch * panel_width<T>; b != until;
+           b += 4 * panel_width<T>) {
+#pragma GCC unroll 4
+        for (std::size_t step = 0; step < 4; ++step, offset += depth_step) {
+          tile_step(a, offset, b + step * panel_width<T>, sums);
         }
       }
     }
