@@ -74,22 +74,31 @@ class ExportSource {
   }
 
  private:
+  /// A stored row gains a sum of the rows of one factor: of A, or for [in, out] of B transposed.
   static void merge(const LinearOperands& layer, Range elements, std::vector<float>& values) {
     const LowRank& adapter = layer.adapter;
     const float* const a = detail::read<float>(adapter.a);
     const float* const b = detail::read<float>(adapter.b);
     const std::size_t rank = adapter.rank();
-    const std::size_t inputs = adapter.in();
-    const std::size_t columns = layer.weight.size(1);
+    const std::size_t length = layer.weight.size(1);
     const bool out_in = layer.layout == WeightLayout::out_in;
-    for (std::size_t at = elements.begin; at < elements.end; ++at) {
-      const std::size_t out = out_in ? at / columns : at % columns;
-      const std::size_t in = out_in ? at % columns : at / columns;
-      double sum = 0;
+    const std::size_t stride = out_in ? 1 : rank;
+    std::vector<double> sums;
+    for (std::size_t row = elements.begin / length; row * length < elements.end; ++row) {
+      const Range whole{row * length, (row + 1) * length};
+      const Range columns = within(elements, whole);
+      sums.assign(columns.size(), 0);
       for (std::size_t k = 0; k < rank; ++k) {
-        sum += double{b[out * rank + k]} * a[k * inputs + in];
+        const double factor = out_in ? b[row * rank + k] : a[k * adapter.in() + row];
+        const float* const terms = (out_in ? a + k * length : b + k) + columns.begin * stride;
+        for (std::size_t at = 0; at < sums.size(); ++at) {
+          sums[at] += factor * terms[at * stride];  // The product of two floats is exact.
+        }
       }
-      values[at - elements.begin] += static_cast<float>(adapter.scale * sum);
+      float* const to = values.data() + within(whole, elements).begin;
+      for (std::size_t at = 0; at < sums.size(); ++at) {
+        to[at] += static_cast<float>(adapter.scale * sums[at]);
+      }
     }
   }
 
