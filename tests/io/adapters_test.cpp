@@ -9,6 +9,7 @@
 
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/pretrained.hpp"
+#include "lockstep/nn/quantize.hpp"
 #include "lockstep/optim/sgd.hpp"
 #include "models/small_models.hpp"
 #include "support/catch.hpp"
@@ -45,7 +46,9 @@ TEST_CASE("an adapter adds alpha over rank times B A x to its layer") {
 TEST_CASE("adapters get the gradients of central differences, through every fused op") {
   const int kind = GENERATE(0, 1);
   const std::unique_ptr<LanguageModel> model = small_model(kind);
-  add_adapters(*model, {.rank = 1, .targets = {"0.mlp", "1.*attn.*_proj", "lm_head"}});
+  add_adapters(*model, {.rank = 1,
+                        .targets = {"0.mlp", "1.*attn.*_proj", "lm_head"},
+                        .dropout = GENERATE(0.0, 0.3)});
   model->recompute_blocks(kind == 1);
   const Tensor ids = random_ids(1, 3, 11);
   const Tensor targets = random_ids(1, 3, 11, 1);
@@ -56,29 +59,91 @@ TEST_CASE("adapters get the gradients of central differences, through every fuse
 TEST_CASE("a head's adapter has the same gradients in one block of tokens or many") {
   Linear head(3, 19, false);
   head.to(DType::float64);
-  add_adapters(head, {.rank = 2});
+  add_adapters(head, {.rank = 2, .dropout = GENERATE(0.0, 0.3)});
   std::vector<Parameter> trained = scramble_adapters(head);
   const Parameter x = trained.emplace_back(noise({5, 3}, 1));
   const Tensor targets = integers({5}, {0, 18, 4, 4, 17});
   CHECK(slope_error(trained, [&] { return detail::head_loss(x, head.operands(), targets, 2); }) <
         slope_tolerance);
+  manual_seed(3);
+  const double in_blocks = detail::head_loss(x, head.operands(), targets, 2).item();
+  manual_seed(3);
+  CHECK(in_blocks == Approx(cross_entropy(head(x), targets).item()).epsilon(1e-12));
+}
+
+TEST_CASE("an adapter's dropout masks its own input, in training mode only") {
+  Linear layer(6, 4, false);
+  layer.to(DType::float64);
+  add_adapters(layer, {.rank = 2, .alpha = 6, .dropout = 0.5});
+  const std::vector<Parameter> factors = scramble_adapters(layer);
+  const Tensor x = noise({5, 6}, 1);
+  const auto gap_at = [&](double probability) {
+    manual_seed(2);
+    const Tensor narrow = linear(dropout(x, probability), factors[0]);
+    manual_seed(2);
+    return gap(layer(x), linear(x, layer.weight) + linear(narrow, factors[1]) * 3);
+  };
+  CHECK((gap_at(0.5) < 1e-12 && gap_at(0) > 0.01));
+  set_adapter_dropout(layer, 0.25);
+  CHECK(gap_at(0.25) < 1e-12);
+  layer.eval();
+  CHECK(gap_at(0) < 1e-12);
+  CHECK_THROWS_WITH(set_adapter_dropout(layer, 2), contains("probability"));
 }
 
 TEST_CASE("an adapter's folder loads as its base with that adapter") {
   const TempFolder folder;
   const std::unique_ptr<LanguageModel> model = small_model(GENERATE(0, 1));
   save_pretrained(folder / "base", *model);
-  add_adapters(*model, {.rank = 3, .alpha = 2.5, .targets = {"1.mlp"}, .rank_stabilized = true});
+  add_adapters(
+      *model,
+      {.rank = 3, .alpha = 2.5, .targets = {"1.mlp"}, .rank_stabilized = true, .dropout = 0.5});
   scramble_adapters(*model);
   save_pretrained(folder / "adapter", *model, folder / "base");
   const Tensor ids = random_ids(2, 5, 11);
-  CHECK(gap((*load_pretrained(folder / "adapter", DType::float64))(ids), (*model)(ids)) == 0);
-  CHECK(gap((*load_pretrained(folder / "base", DType::float64))(ids), (*model)(ids)) > 0.01);
+  const auto logits = [&](LanguageModel& of) {
+    manual_seed(1);
+    return of(ids);
+  };
+  const Tensor expected = logits(*model);
+  CHECK(gap(logits(*load_pretrained(folder / "adapter", DType::float64)), expected) == 0);
+  CHECK(gap(logits(*load_pretrained(folder / "base", DType::float64)), expected) > 0.01);
 
   CHECK_THROWS_WITH(save_pretrained(folder / "base", *model, folder / "base"),
                     contains("would be lost"));
   model->parameters().front().freeze(false);
   CHECK_THROWS_WITH(save_adapter(folder / "adapter", *model), contains("save_weights"));
+}
+
+TEST_CASE("an adapter's folder is refused if it would leave out what was learned") {
+  const TempFolder folder;
+  Sequential model;
+  add_adapters(model.add<Linear>(2, 2), {.rank = 1});
+  Linear& second = model.add<Linear>(2, 2);
+  CHECK_THROWS_WITH(save_adapter(folder.path(), model), contains("no place for 1.weight"));
+  add_adapters(second, {.rank = 1, .alpha = 7});
+  CHECK_THROWS_WITH(save_adapter(folder.path(), model), contains("added apart"));
+}
+
+TEST_CASE("the copy of a layer's weight that PEFT saves must be the base's") {
+  struct Saved : Module {
+    explicit Saved(double last) {
+      add_parameter("base_model.model.0.base_layer.weight", Parameter(doubles({1, 2}, {1, last})));
+      add_parameter("base_model.model.0.lora_A.weight", Parameter(doubles({1, 2}, {1, 1})));
+      add_parameter("base_model.model.0.lora_B.weight", Parameter(doubles({1, 1}, {10})));
+    }
+  };
+  const TempFolder folder;
+  folder.write("adapter_config.json", R"({"peft_type": "LORA", "r": 1, "lora_alpha": 1})");
+  const auto output = [&](double last) {
+    save_weights(folder / "adapter_model.safetensors", Saved(last));
+    Sequential model;
+    model.add<Linear>(2, 1, false).weight.assign(doubles({1, 2}, {1, 2}));
+    load_adapter(folder.path(), model);
+    return model(Tensor::full({1, 2}, 1)).item();
+  };
+  CHECK(output(2) == 3 + 20);
+  CHECK_THROWS_WITH(output(2.5), contains("base_layer.weight, which differs"));
 }
 
 TEST_CASE("each option of PEFT's that is lacking is refused by name") {
@@ -90,6 +155,7 @@ TEST_CASE("each option of PEFT's that is lacking is refused by name") {
                                                         {"rank_pattern", R"({"q_proj": 2})"},
                                                         {"init_lora_weights", R"("pissa")"},
                                                         {"some_later_option", "1"},
+                                                        {"lora_dropout", "1.5"},
                                                         {"r", "0"}}) {
     folder.write("adapter_config.json",
                  detail::concat(R"({"peft_type": "LORA", ")", key, "\": ", value, "}"));
@@ -118,6 +184,37 @@ TEST_CASE("a checkpoint holds only adapters, and refuses a base that differs in 
   CHECK(load(adapted(4, 2)) == saved->parameters().at(1).to_vector());
   CHECK_THROWS_WITH(load(adapted(4.000001, 2)), contains("another model: it has base"));
   CHECK_THROWS_WITH(load(adapted(4, 3)), contains("scale 3"));
+
+  // Weights that are loaded after the adapters were added are the base from then on.
+  save_weights(folder / "whole", *adapted(5, 2));
+  const std::unique_ptr<Linear> reloaded = adapted(4, 2);
+  load_weights(folder / "whole", *reloaded);
+  CHECK_THROWS_WITH(load(reloaded), contains("another model: it has base"));
+
+  const auto held_as = [&](BaseType type, double last) {
+    std::unique_ptr<Linear> layer = adapted(last, 2);
+    quantize_frozen(*layer, type);
+    return layer;
+  };
+  CHECK_NOTHROW(load(held_as(BaseType::bf16, 4)));  // It holds these values exactly.
+  CHECK_THROWS_WITH(load(held_as(BaseType::bf16, 4.001)), contains(" in bf16"));
+  CHECK_THROWS_WITH(load(held_as(BaseType::q8, 4)), contains(" in q8"));
+}
+
+TEST_CASE("under q4, embeddings and the head are held in q8") {
+  for (const bool tied : {true, false}) {
+    LlamaConfig config = small_llama;
+    config.tied_head = tied;
+    Llama model(config);
+    model.freeze();
+    quantize_frozen(model, BaseType::q4);
+    add_adapters(model, {.rank = 1});
+    for (const auto& [name, parameter] : model.named_parameters()) {
+      const bool is_table = name == "model.embed_tokens.weight" || name == "lm_head.weight";
+      const BaseType others = name.ends_with("proj.weight") ? BaseType::q4 : BaseType::f32;
+      CHECK(detail::packing_of(parameter).type == (is_table ? BaseType::q8 : others));
+    }
+  }
 }
 
 TEST_CASE("adapters are refused on a split model, twice, or on no layer") {

@@ -23,8 +23,8 @@ struct AdapterWorkspace : Workspace {
 
 TEST_CASE("adapters train to the same bits on any layout, and across a resume") {
   const AdapterWorkspace work;
-  const std::string run =
-      work.lora + GENERATE(as<std::string>(), "", "--optimizer adafactor --precision bf16 ");
+  const std::string run = work.lora + GENERATE(as<std::string>(), "--lora-dropout 0.2 ",
+                                               "--optimizer adafactor --precision bf16 ");
   work.json(run + "--out one --threads 1");
   int number = 0;
   for (const std::string& layout : {placed(2, 1) + "--threads 2", placed(3, 2) + "--recompute",
@@ -37,6 +37,19 @@ TEST_CASE("adapters train to the same bits on any layout, and across a resume") 
   work.json("train --resume --out resumed" + placed(2, 0));
   CHECK((work.adapter("resumed") == work.adapter("one")));
   CHECK(work.log("resumed") == work.log("one"));
+}
+
+TEST_CASE("an adapter is trained further with its own dropout, and scored without") {
+  const AdapterWorkspace work;
+  work.json(work.lora + "--lora-dropout 0.25 --out tuned");
+  work.json("export --model tuned --out merged");
+  CHECK(std::abs(work.loss("merged") - work.loss("tuned")) < 1e-5);
+  const auto loss_with = [&](const std::string& flags) -> double {
+    return work.json("train --model tuned --data text.txt --batch 2 --steps 1 " + flags).at("loss");
+  };
+  const double own = loss_with("");
+  CHECK(own == loss_with("--dropout 0 --lora-dropout 0.25"));
+  CHECK(own != loss_with("--dropout 0"));
 }
 
 TEST_CASE("a run with --lora leaves adapter folders, which every command takes") {

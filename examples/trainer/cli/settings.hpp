@@ -51,6 +51,7 @@ struct Settings {
   std::string base_type = "f32";
   std::optional<std::size_t> lora;  ///< `make_job` also sets it for a model that has adapters.
   std::optional<double> lora_alpha;
+  std::optional<double> lora_dropout;
   std::vector<std::string> lora_targets;
 
   std::size_t context = 0;

@@ -40,7 +40,7 @@ void count_parameters(Job& job) {
 /// A model that has adapters goes on with those, so the flags may only agree with them.
 void settle_adapters(Settings& settings, const ModelSource& model) {
   if (model.adapter.empty()) {
-    for (const char* flag : {"lora-alpha", "lora-targets"}) {
+    for (const char* flag : {"lora-alpha", "lora-dropout", "lora-targets"}) {
       if (!settings.lora && settings.gave(flag)) {
         refuse_call("--", flag, " needs --lora, the rank of the adapters");
       }
@@ -51,20 +51,16 @@ void settle_adapters(Settings& settings, const ModelSource& model) {
     }
     return;
   }
-  const AdapterConfig own = read_adapter_config(model.adapter);
-  const double alpha = own.options.alpha_or_default();
-  if (settings.lora.value_or(own.options.rank) != own.options.rank ||
+  const AdapterOptions own = read_adapter_config(model.adapter);
+  const double alpha = own.alpha_or_default();
+  if (settings.lora.value_or(own.rank) != own.rank ||
       settings.lora_alpha.value_or(alpha) != alpha ||
       (settings.gave("lora-targets") && !settings.resume)) {
-    refuse_call(settings.model, " has adapters of rank ", own.options.rank, " and alpha ", alpha,
+    refuse_call(settings.model, " has adapters of rank ", own.rank, " and alpha ", alpha,
                 ". To train those, leave out the --lora flags. For new ones, first merge them with "
                 "lockstep export");
   }
-  if (own.dropout > 0 && settings.dropout != 0.0) {
-    refuse_call("lora_dropout is ", own.dropout, " in ", settings.model,
-                ", but adapters have no dropout here. To train without any, add --dropout 0");
-  }
-  settings.lora = own.options.rank;
+  settings.lora = own.rank;
 }
 
 /// Whether this model can be divided as the layout's flags say.

@@ -76,13 +76,18 @@ std::unique_ptr<LanguageModel> build_model(const ModelSource& source, const Sett
         .rank = *settings.lora, .alpha = settings.lora_alpha, .targets = settings.lora_targets};
   }
   try {
-    return source.build({.dtype = arithmetic_type(settings),
-                         .seed = settings.seed,
-                         .freeze = settings.freeze,
-                         .recompute = settings.recompute,
-                         .read_weights = weights == Weights::pretrained,
-                         .adapters = adapters,
-                         .base_type = base_type(settings)});
+    std::unique_ptr<LanguageModel> model =
+        source.build({.dtype = arithmetic_type(settings),
+                      .seed = settings.seed,
+                      .freeze = settings.freeze,
+                      .recompute = settings.recompute,
+                      .read_weights = weights == Weights::pretrained,
+                      .adapters = adapters,
+                      .base_type = base_type(settings)});
+    if (const auto dropout = settings.lora_dropout ? settings.lora_dropout : settings.dropout) {
+      set_adapter_dropout(*model, *dropout);
+    }
+    return model;
   } catch (const UnmatchedGlob& error) {
     const bool is_target =
         std::string_view(error.what()).find("no linear layer") != std::string_view::npos;

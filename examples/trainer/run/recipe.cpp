@@ -20,8 +20,8 @@ constexpr std::array fixed_flags{
     "base-type", "context",  "batch",     "seed",       "no-shuffle",   "optimizer",   "beta1",
     "beta2",     "momentum", "precision", "half-grads", "weight-decay", "from-scratch"};
 /// These change the result, but the run can go on.
-constexpr std::array free_flags{"steps",    "lr",   "min-lr",      "warmup",
-                                "schedule", "clip", "micro-batch", "dropout"};
+constexpr std::array free_flags{"steps", "lr",          "min-lr",  "warmup",      "schedule",
+                                "clip",  "micro-batch", "dropout", "lora-dropout"};
 
 /// Defaults are kept too, so that a longer --steps does not move the warmup.
 Flags recipe_flags(const Settings& settings) {
@@ -76,7 +76,7 @@ Flags recipe_flags(const Settings& settings) {
   for (const char* name :
        {"val-fraction", "layers", "heads", "width", "freeze", "save-every", "keep-checkpoints",
         "eval-every", "eval-batches", "encoding", "text-column", "prompt-column", "answer-column",
-        "train-on", "lora-alpha", "lora-targets"}) {
+        "train-on", "lora-alpha", "lora-dropout", "lora-targets"}) {
     if (settings.gave(name)) {
       flags[name] = settings.given.at(name);
     }
@@ -207,12 +207,13 @@ Recipe continue_recipe(const Job& job, const Checkpoint& checkpoint) {
   }
   for (const std::string name : fixed_flags) {
     if (const std::string flag = "--" + name; differs(flag)) {
-      refuse(flag, " was ", entry_of(before, flag), ", but is now ", now[flag]);
+      refuse(flag, " was ", entry_of(before, flag), ", but is now ", entry_of(now, flag));
     }
   }
   for (const std::string name : free_flags) {
     if (const std::string flag = "--" + name; differs(flag)) {
-      note(flag, " was ", entry_of(before, flag), ", and is ", now[flag], " from here on");
+      note(flag, " was ", entry_of(before, flag), ", and is ", entry_of(now, flag),
+           " from here on");
     }
   }
   return now;

@@ -87,42 +87,41 @@ inline bool is_adapter_folder(const std::filesystem::path& folder) {
   return detail::is_present(folder / detail::adapter_config_file);
 }
 
-struct AdapterConfig {
-  AdapterOptions options;  ///< `targets` is empty if the file gives a regular expression.
-  double dropout = 0;      ///< Of the adapters' inputs, in PEFT's training. Lockstep has none.
-};
-
-/// An option that Lockstep lacks is an error that names it.
-inline AdapterConfig read_adapter_config(const std::filesystem::path& folder) {
+/// An option that Lockstep lacks is an error that names it. `targets` is empty if the file gives a
+/// regular expression.
+inline AdapterOptions read_adapter_config(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / detail::adapter_config_file;
   const detail::Json json = detail::read_json(file);
   const detail::ConfigFields fields(json, file.string() + ": ");
   detail::refuse_other_features(json, fields);
-  AdapterConfig config{.options = {.rank = 8}};  // PEFT's defaults.
+  AdapterOptions options{.rank = 8};  // PEFT's defaults.
   double alpha = 8;
-  fields.read("r", config.options.rank);
+  fields.read("r", options.rank);
   fields.read("lora_alpha", alpha);
-  fields.read("use_rslora", config.options.rank_stabilized);
-  fields.read("lora_dropout", config.dropout);
-  if (config.options.rank > AdapterOptions::most_rank) {
+  fields.read("use_rslora", options.rank_stabilized);
+  fields.read("lora_dropout", options.dropout);
+  if (options.dropout > 1) {
+    fields.refuse("lora_dropout", "it must be a probability from 0 to 1");
+  }
+  if (options.rank > AdapterOptions::most_rank) {
     fields.refuse("r", detail::concat("it must be at most ", AdapterOptions::most_rank));
   }
   if (alpha == 0) {
     fields.refuse("lora_alpha", "it must be above 0");
   }
-  config.options.alpha = alpha;
+  options.alpha = alpha;
   if (const detail::Json& base = fields["base_model_name_or_path"]; base.is_string()) {
-    config.options.base = base.get<std::string>();
+    options.base = base.get<std::string>();
   }
   if (const detail::Json& targets = fields["target_modules"]; targets.is_array()) {
     for (const detail::Json& target : targets) {
       if (!target.is_string()) {
         fields.refuse("target_modules", "it must be a list of names");
       }
-      config.options.targets.push_back(target.get<std::string>());
+      options.targets.push_back(target.get<std::string>());
     }
   }
-  return config;
+  return options;
 }
 
 /// The folder that has a model's config.json and weights. That is `folder` itself, unless it holds
@@ -133,7 +132,7 @@ inline std::filesystem::path base_folder(const std::filesystem::path& folder) {
       (detail::has_weights(folder) && detail::is_present(folder / "config.json"))) {
     return folder;
   }
-  const std::string name = read_adapter_config(folder).options.base;
+  const std::string name = read_adapter_config(folder).base;
   const std::string file = (folder / detail::adapter_config_file).string();
   if (name.empty()) {
     detail::fail(file, " names no base model. Set base_model_name_or_path in it");

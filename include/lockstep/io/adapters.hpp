@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <optional>
 #include <set>
@@ -43,6 +44,27 @@ inline void attach_stored(Module& model, const AdapterOptions& options,
   attach_adapters(model, layers, options);
 }
 
+/// With an adapter on the head, PEFT saves the head's own weight too, as `stored`. It is skipped,
+/// so it must be what the model has. One that is yet to be drawn, as for a plan, is not compared.
+inline void require_same_weight(const SafetensorsReader& reader, const std::string& stored,
+                                const Parameter& weight) {
+  bool same = reader.at(stored).shape == weight.shape();
+  if (same && (Access::values(weight).storage || state_of(weight).source.loader)) {
+    const std::size_t width = size_of(weight.dtype());
+    for_each_window({0, weight.numel()}, file_window_bytes / width, [&](Range window) {
+      std::vector<std::byte> ours(window.size() * width);
+      std::vector<std::byte> theirs(ours.size());
+      assemble_elements(weight, window, ours.data());
+      reader.read(stored, window, weight.dtype(), theirs);
+      same = same && std::memcmp(ours.data(), theirs.data(), ours.size()) == 0;
+    });
+  }
+  if (!same) {
+    fail(reader.name(), " has its own ", stored, ", which differs from the base's. Adapters that ",
+         "change the base are not supported: merge this one with PEFT's merge_and_unload");
+  }
+}
+
 inline void load_adapter_as(const std::filesystem::path& folder, Module& model,
                             const AdapterOptions& options) {
   const std::filesystem::path file = folder / adapter_weights_file;
@@ -50,22 +72,52 @@ inline void load_adapter_as(const std::filesystem::path& folder, Module& model,
     fail(folder.string(), " has no ", adapter_weights_file,
          ". To convert its adapter_model.bin, load it in PEFT and save it again");
   }
-  const auto rename = [](const std::string& stored) {
+  const SafetensorsReader reader(file);
+  std::set<std::string> copies;
+  for (const Named<Linear*>& layer : linear_layers(model)) {
+    if (const std::string copy = concat(peft_prefix, layer.name, ".base_layer.weight");
+        reader.find(copy) != nullptr) {
+      require_same_weight(reader, copy, layer.value->weight);
+      copies.insert(copy);
+    }
+  }
+  const auto in_model = [](const std::string& stored) {
     return stored.starts_with(peft_prefix) ? stored.substr(peft_prefix.size()) : stored;
   };
-  const SafetensorsReader reader(file);
   std::set<std::string> names;
   for (const auto& entry : reader.tensors()) {
-    names.insert(rename(entry.first));
+    names.insert(in_model(entry.first));
   }
   attach_stored(model, options, names, file.string());
   AdapterParameters adapters(model);
-  WeightImport(file, rename).load_into(adapters);
+  WeightImport(file, [&](const std::string& stored) {
+    return copies.contains(stored) ? std::nullopt : std::optional(in_model(stored));
+  }).load_into(adapters);
 }
 
 /// What an adapter records of the model in `folder`, so that it is found from anywhere.
 inline std::string name_as_base(const std::filesystem::path& folder) {
   return std::filesystem::weakly_canonical(std::filesystem::absolute(folder)).string();
+}
+
+/// Throws if an adapter's folder would leave out something that `model` has learned.
+inline void require_only_adapters(const Module& model) {
+  const std::vector<Named<Linear*>> layers = adapted_layers(model);
+  std::set<const ParameterState*> adapters;
+  for (const Named<Linear*>& layer : layers) {
+    if (AdapterAccess::setup(*layer.value) != AdapterAccess::setup(*layers.front().value)) {
+      fail("an adapter's folder holds one set of adapters, but those of ", layers.front().name,
+           " and ", layer.name, " were added apart. Save each module's in a folder of its own");
+    }
+    adapters.insert(
+        {&state_of(AdapterAccess::a(*layer.value)), &state_of(AdapterAccess::b(*layer.value))});
+  }
+  for (const Parameter& parameter : model.parameters()) {
+    if (!layers.empty() && !parameter.frozen() && !adapters.contains(&state_of(parameter))) {
+      fail("an adapter's folder has no place for ", parameter.name(),
+           ", which is trained too. Save the whole model with save_weights");
+    }
+  }
 }
 
 /// Adds to `out`, which is `folder`, all of an adapter's files but the weights.
@@ -99,7 +151,7 @@ inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path&
       {"r", options.rank},
       {"lora_alpha", is_whole ? Json(static_cast<std::int64_t>(alpha)) : Json(alpha)},
       {"use_rslora", options.rank_stabilized},
-      {"lora_dropout", 0.0},
+      {"lora_dropout", options.dropout},
       {"bias", "none"},
       {"fan_in_fan_out", layers.front().value->operands().layout == WeightLayout::in_out},
       {"target_modules", target_modules(model)},
@@ -112,7 +164,7 @@ inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path&
 /// Freezes `model`, which has its base weights, and gives it the adapters of a PEFT folder. They
 /// can be trained further. Call it before sharding.
 inline void load_adapter(const std::filesystem::path& folder, Module& model) {
-  detail::load_adapter_as(folder, model, read_adapter_config(folder).options);
+  detail::load_adapter_as(folder, model, read_adapter_config(folder));
 }
 
 /// All of `save_adapter` but the weights. One thread calls it.
@@ -130,14 +182,7 @@ inline void save_adapter(const std::filesystem::path& folder, const Module& mode
                          const std::filesystem::path& source = {}, detail::Where where = {}) {
   using namespace detail;
   const Caller caller(where);
-  if (const auto setup = adapter_setup(model)) {
-    for (const Parameter& parameter : model.parameters()) {
-      if (!parameter.frozen() && setup->base.contains(parameter)) {
-        fail("an adapter's folder has no place for ", parameter.name(),
-             ", which is trained too. Save the whole model with save_weights");
-      }
-    }
-  }
+  require_only_adapters(model);
   const CollectiveIo io(model, "save_adapter");
   std::vector<Exported> tensors = exported_tensors(AdapterParameters(model));
   for (Exported& tensor : tensors) {

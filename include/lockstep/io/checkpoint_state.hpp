@@ -197,8 +197,10 @@ class TrainingState {
     if (!adapters_ || (group != nullptr && group->rank() != 0)) {
       return std::nullopt;
     }
-    return concat("base ", hex_digits(adapters_->base.hash()), " and scale ",
-                  shortest(adapters_->options.scale()));
+    const AdapterBase::Identity base = adapters_->base.identity();
+    return concat("base ", hex_digits(base.hash),
+                  base.rounded_to == BaseType::f32 ? "" : concat(" in ", name_of(base.rounded_to)),
+                  " and scale ", shortest(adapters_->options.scale()));
   }
 
   struct Member {

@@ -86,7 +86,7 @@ inline std::unique_ptr<LanguageModel> load_base(const std::filesystem::path& fol
 
 /// The options of the adapter in `folder`, with its base named so that a copy elsewhere finds it.
 inline AdapterOptions adapter_options_in(const std::filesystem::path& folder) {
-  AdapterOptions options = read_adapter_config(folder).options;
+  AdapterOptions options = read_adapter_config(folder);
   if (const std::filesystem::path base = base_folder(folder);
       find_in_hub_cache(options.base) != base) {
     options.base = name_as_base(base);

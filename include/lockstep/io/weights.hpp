@@ -22,6 +22,7 @@
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/safetensors_reader.hpp"
 #include "lockstep/io/safetensors_writer.hpp"
+#include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep {
@@ -242,6 +243,9 @@ inline void save_weights(const std::filesystem::path& file, const Module& model,
 /// rank that shards it reads only its own slice.
 inline void load_weights(const std::filesystem::path& path, Module& model) {
   detail::WeightImport(path, [](const std::string& name) { return name; }).load_into(model);
+  if (const auto adapters = detail::adapter_setup(model)) {
+    adapters->base.note_new_values();
+  }
 }
 
 }  // namespace lockstep

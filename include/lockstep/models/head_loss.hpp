@@ -59,8 +59,9 @@ struct HeadLoss {
     const Scratch<T> scratch(scratch_size<T>());
     T* const logits = kept.defined() ? write<T>(kept) : scratch.data();
     double loss = 0;
-    for_each_window({0, shape.tokens}, shape.block_tokens<T>(),
-                    [&](Range tokens) { loss += block_loss(map, tokens, logits, kept.defined()); });
+    for_each_window({0, shape.tokens}, shape.block_tokens<T>(), [&](Range tokens) {
+      loss += block_loss(map_of(tokens), tokens, logits, kept.defined());
+    });
     return loss;
   }
 
@@ -89,7 +90,7 @@ struct HeadLoss {
     }
     for_each_window({0, shape.tokens}, shape.block_tokens<T>(), [&](Range tokens) {
       const std::size_t first = tokens.begin * shape.width;
-      const Affine block = kept.defined() ? map : map.for_block(tokens.size());
+      const Affine block = map_of(tokens);
       if (!kept.defined()) {
         block_loss(block, tokens, again.data(), true);
       }
@@ -101,6 +102,8 @@ struct HeadLoss {
   }
 
  private:
+  Affine map_of(Range tokens) const { return kept.defined() ? map : map.for_block(tokens); }
+
   template <class T>
   std::size_t scratch_size() const {
     return kept.defined() ? 0 : shape.block_tokens<T>() * shape.stride();

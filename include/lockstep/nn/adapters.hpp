@@ -27,6 +27,7 @@ struct AdapterOptions {
   std::vector<std::string> targets{};
   bool rank_stabilized = false;  ///< Divides alpha by the square root of the rank (rsLoRA).
   std::string base{};  ///< The base model's folder or hub name, which a saved adapter records.
+  double dropout = 0;  ///< Of each adapter's input, in training mode.
 
   double alpha_or_default() const { return alpha.value_or(2 * static_cast<double>(rank)); }
   double scale() const {
@@ -60,7 +61,12 @@ struct AdapterAccess {
     layer.adapter_a_.to(layer.weight.dtype());
     layer.adapter_b_.to(layer.weight.dtype());
     layer.adapter_scale_ = setup->options.scale();
+    layer.adapter_dropout_ = setup->options.dropout;
     layer.adapter_setup_ = setup;
+  }
+
+  static void set_dropout(Linear& layer, double probability) {
+    layer.adapter_dropout_ = layer.adapter_setup_->options.dropout = probability;
   }
 };
 
@@ -126,6 +132,7 @@ inline void attach_adapters(Module& model, const std::vector<Named<Linear*>>& la
          " and an alpha above 0 that is finite in float32, but they are ", options.rank, " and ",
          options.alpha_or_default());
   }
+  checked_probability("an adapter's dropout", options.dropout);
   if (adapter_setup(model)) {
     fail("this model has adapters already. Train those, or merge them with export_model first");
   }
@@ -172,6 +179,14 @@ inline void add_adapters(Module& model, const AdapterOptions& options = {}) {
                : std::none_of(options.targets.begin(), options.targets.end(), matches);
   });
   detail::attach_adapters(model, chosen, options);
+}
+
+/// Changes the dropout of the adapters that `model` has, such as those loaded from a folder.
+inline void set_adapter_dropout(Module& model, double probability) {
+  detail::checked_probability("an adapter's dropout", probability);
+  for (const Named<Linear*>& layer : detail::adapted_layers(model)) {
+    detail::AdapterAccess::set_dropout(*layer.value, probability);
+  }
 }
 
 inline bool has_adapters(const Module& model) {

@@ -54,7 +54,8 @@ class Linear : public Module {
 
   /// For the library's ops that fuse this layer with another step.
   detail::LinearOperands operands() const {
-    return {weight, bias, layout_, {adapter_a_, adapter_b_, adapter_scale_}};
+    const double dropout = training() ? adapter_dropout_ : 0;
+    return {weight, bias, layout_, {adapter_a_, adapter_b_, adapter_scale_, dropout}};
   }
 
   Parameter& weight;  ///< [out, in]
@@ -75,6 +76,7 @@ class Linear : public Module {
   Parameter& adapter_a_ = add_parameter("lora_A.weight", {});
   Parameter& adapter_b_ = add_parameter("lora_B.weight", {});
   double adapter_scale_ = 1;
+  double adapter_dropout_ = 0;
   std::shared_ptr<detail::AdapterSetup> adapter_setup_;  // One for the whole model.
 };
 

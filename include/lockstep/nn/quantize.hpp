@@ -2,6 +2,10 @@
 
 // Holding a model's frozen weights in bf16, 8 bits or 4 bits.
 
+#include <algorithm>
+#include <vector>
+
+#include "lockstep/nn/glob.hpp"
 #include "lockstep/nn/layers.hpp"
 
 namespace lockstep {
@@ -45,13 +49,25 @@ inline void quantize_weight(const Parameter& weight, BaseType type) {
 ///
 /// bf16 gives the bits that float32 gives on the same values. q8 and q4 multiply in integers. Such
 /// a weight cannot be unfrozen, and only its layer can use it; `save_weights` writes its values.
+/// Under q4, embeddings and a layer named lm_head take q8, as rounding those costs the most loss.
 inline void quantize_frozen(Module& model, BaseType type) {
   model.parameters();  // Names them, for errors.
+  std::vector<Parameter> sensitive;
+  std::vector<Parameter> others;
   for (const Named<Module*>& module : detail::named_modules(model)) {
     if (const auto* layer = dynamic_cast<const Linear*>(module.value)) {
-      detail::quantize_weight(layer->weight, type);
+      (matches_glob("lm_head", module.name) ? sensitive : others).push_back(layer->weight);
     } else if (const auto* table = dynamic_cast<const Embedding*>(module.value)) {
-      detail::quantize_weight(table->weight, type);
+      sensitive.push_back(table->weight);
+    }
+  }
+  for (const Parameter& weight : sensitive) {
+    detail::quantize_weight(weight, type == BaseType::q4 ? BaseType::q8 : type);
+  }
+  for (const Parameter& weight : others) {
+    const auto is_tied = [&](const Parameter& other) { return other.is(weight); };
+    if (std::none_of(sensitive.begin(), sensitive.end(), is_tied)) {
+      detail::quantize_weight(weight, type);
     }
   }
 }

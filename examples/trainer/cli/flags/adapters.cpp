@@ -11,6 +11,8 @@ std::vector<Flag> adapter_flags() {
        "Freeze the model and train adapters of this rank; --out becomes a PEFT folder"},
       {"lora-alpha", real(&Settings::lora_alpha, scale),
        "An adapter's output is multiplied by this over the rank (twice the rank)"},
+      {"lora-dropout", real(&Settings::lora_dropout, fraction),
+       "Of each adapter's input (--dropout, or else the adapter's own, or 0)"},
       {"lora-targets", names(&Settings::lora_targets, "GLOB"),
        "The linear layers to adapt, such as q_proj v_proj (all those of the blocks)"},
       {"base-type", one_of(&Settings::base_type, {"f32", "bf16", "q8", "q4"}),

@@ -96,11 +96,12 @@ class Affine {
     return y;
   }
 
-  /// A copy whose forward leaves this one's state alone, for computing a block again in backward.
-  Affine for_block(std::size_t rows) const {
+  /// A copy for some of the rows, whose forward leaves this one's state alone.
+  Affine for_block(Range rows) const {
     Affine copy = *this;
     if (adapter_.defined()) {
-      copy.narrow_ = Tensor::empty({rows, adapter_.rank()}, narrow_.dtype());
+      copy.narrow_ = Tensor::empty({rows.size(), adapter_.rank()}, narrow_.dtype());
+      copy.adapter_.mask = adapter_.mask.from(rows.begin * in_);
     }
     return copy;
   }

@@ -1,11 +1,13 @@
 #pragma once
 
 // The products of a LoRA adapter, which adds `scale * (x a^T) b^T` to a linear layer's output. The
-// [rows, rank] matrix between the two factors is called `narrow` here.
+// [rows, rank] matrix between the two factors is called `narrow` here. With dropout,
+// the adapter reads a masked x, which backward makes again.
 
 #include <cstddef>
 #include <string_view>
 
+#include "lockstep/autograd/ops/random.hpp"
 #include "lockstep/autograd/ops/support.hpp"
 #include "lockstep/kernels/gemm.hpp"
 
@@ -15,6 +17,8 @@ struct LowRank {
   Tensor a{};  ///< [rank, in]. Undefined if the layer has no adapter.
   Tensor b{};  ///< [out, rank]
   double scale = 1;
+  double dropout = 0;
+  DropoutMask mask{};  ///< `checked` draws it.
 
   bool defined() const { return a.defined(); }
   std::size_t rank() const { return a.size(0); }
@@ -29,16 +33,17 @@ struct LowRank {
       fail(op, ": an adapter of shapes ", describe(a.shape()), " and ", describe(b.shape()),
            " does not fit a layer from ", x.size(-1), " to ", outputs, " features");
     }
-    return {a.detach(), b.detach(), scale};
+    return {a.detach(), b.detach(), scale, dropout, next_dropout_mask(dropout, x.numel())};
   }
 
   /// narrow = scale * x a^T
   template <class T>
   void project(std::size_t rows, const T* x, T* narrow) const {
+    const Scratch<T> spare(masked_size(rows));
     gemm<T>({.m = rows,
              .n = rank(),
              .k = in(),
-             .a = {x, in()},
+             .a = {masked(rows, x, spare.data()), in()},
              .b = {read<T>(a), in(), true},
              .c = {narrow, rank()},
              .scale = static_cast<T>(scale)});
@@ -71,24 +76,30 @@ struct LowRank {
   /// x_gradient += back a
   template <class T>
   void add_input_gradient(std::size_t rows, const T* back, T* x_gradient) const {
+    const Scratch<T> spare(masked_size(rows));
     gemm<T>({.m = rows,
              .n = in(),
              .k = rank(),
              .a = {back, rank()},
              .b = {read<T>(a), in()},
-             .c = {x_gradient, in()},
-             .accumulate = true});
+             .c = {dropout == 0 ? x_gradient : spare.data(), in()},
+             .accumulate = dropout == 0});
+    if (dropout != 0) {
+      add_values(x_gradient, masked<T>(rows, spare.data(), spare.data()), x_gradient, dtype_of<T>,
+                 rows * in());
+    }
   }
 
   /// to = back^T x
   template <class T>
   void a_gradient(std::size_t rows, const T* back, const T* x, GradientOut<T> to) const {
     if (to.wanted()) {
+      const Scratch<T> spare(masked_size(rows));
       gemm<T>({.m = rank(),
                .n = in(),
                .k = rows,
                .a = {back, rank(), true},
-               .b = {x, in()},
+               .b = {masked(rows, x, spare.data()), in()},
                .c = {to.data, in()},
                .accumulate = to.accumulate});
     }
@@ -108,6 +119,19 @@ struct LowRank {
                .accumulate = to.accumulate,
                .scale = factor});
     }
+  }
+
+ private:
+  std::size_t masked_size(std::size_t rows) const { return dropout == 0 ? 0 : rows * in(); }
+
+  /// `x` after dropout: itself if there is none, and otherwise written to `spare`.
+  template <class T>
+  const T* masked(std::size_t rows, const T* x, T* spare) const {
+    if (dropout == 0) {
+      return x;
+    }
+    apply_dropout(mask, rows * in(), x, spare);
+    return spare;
   }
 };
 
