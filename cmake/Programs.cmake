@@ -38,6 +38,8 @@ if(LOCKSTEP_SANITIZE)
   target_link_options(lockstep_flags INTERFACE -fsanitize=${LOCKSTEP_SANITIZE})
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/Precompiled.cmake)
+
 # The start of a command that runs a job. The number of processes follows it.
 set(lockstep_mpirun ${MPIEXEC_EXECUTABLE} ${MPIEXEC_PREFLAGS} ${MPIEXEC_NUMPROC_FLAG})
 

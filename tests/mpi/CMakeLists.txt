@@ -31,6 +31,7 @@ lockstep_mpi_test("collectives and faults over TCP"
 
 add_executable(mpi_endings endings.cpp)
 target_link_libraries(mpi_endings PRIVATE lockstep::mpi lockstep_flags)
+lockstep_use_precompiled(test_mpi mpi_endings)
 
 function(lockstep_ending name scenario status times pattern)
   list(JOIN lockstep_mpirun "$<SEMICOLON>" job)

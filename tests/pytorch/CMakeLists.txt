@@ -10,15 +10,18 @@ endif()
 
 add_executable(render_template render_template.cpp)
 target_link_libraries(render_template PRIVATE lockstep::io lockstep_flags)
+lockstep_use_precompiled(render_template)
 
-foreach(subject adapters models tokenizers templates conversations)
-  add_test(NAME "pytorch: ${subject} agree with transformers"
-    COMMAND ${LOCKSTEP_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${subject}.py --verbose)
-  set_tests_properties("pytorch: ${subject} agree with transformers" PROPERTIES
-    LABELS pytorch TIMEOUT 1200 RESOURCE_LOCK hub_cache
-    ENVIRONMENT
-    "LOCKSTEP=$<TARGET_FILE:lockstep_program>;LOCKSTEP_RENDER=$<TARGET_FILE:render_template>")
-endforeach()
+# One process runs them all, since importing PyTorch and transformers takes longer than most do.
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+list(REMOVE_ITEM files test_llama_cpp.py)
+set(name "pytorch: results agree with PyTorch, transformers and PEFT")
+set(programs LOCKSTEP=$<TARGET_FILE:lockstep_program> LOCKSTEP_RENDER=$<TARGET_FILE:render_template>
+  LOCKSTEP_NETWORKS=$<TARGET_FILE_DIR:resnet>)
+add_test(NAME ${name} COMMAND ${LOCKSTEP_PYTHON} -B -m unittest --verbose ${files}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(${name} PROPERTIES
+  LABELS pytorch TIMEOUT 2400 RESOURCE_LOCK hub_cache ENVIRONMENT "${programs}")
 
 set(LOCKSTEP_LLAMA_CPP "" CACHE PATH
   "The folder of llama.cpp's programs. With LOCKSTEP_PYTHON, it adds the test labelled llama_cpp")
@@ -30,9 +33,3 @@ if(LOCKSTEP_LLAMA_CPP)
     LABELS llama_cpp TIMEOUT 1200 RESOURCE_LOCK hub_cache
     ENVIRONMENT "LOCKSTEP=$<TARGET_FILE:lockstep_program>;LLAMA_CPP=${LOCKSTEP_LLAMA_CPP}")
 endif()
-
-add_test(NAME "pytorch: a ResNet and an encoder fine-tune as in PyTorch"
-  COMMAND ${LOCKSTEP_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_networks.py --verbose)
-set_tests_properties("pytorch: a ResNet and an encoder fine-tune as in PyTorch" PROPERTIES
-  LABELS pytorch TIMEOUT 1200 RESOURCE_LOCK hub_cache
-  ENVIRONMENT LOCKSTEP_NETWORKS=$<TARGET_FILE_DIR:resnet>)
