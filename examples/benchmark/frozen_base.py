@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures adapters on each type of frozen base: speed, memory, quality and decoding.
 
-Build the target lockstep_program first. `peft` needs a Python that has PEFT, and `decode` needs
-llama.cpp's llama-bench on the PATH.
+Build the target lockstep_program first. `peft` and `losses` need a Python that has PEFT, `decode`
+needs llama.cpp's llama-bench on the PATH, and `8b` needs 22 GB of disk in the build folder.
 """
 
 import argparse
@@ -12,82 +12,136 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from random_llama import LLAMA_1B, LLAMA_8B, Llama
 from workloads import BUILD, SMOLLM2, lockstep, summary_of
 
-TYPES = ("bf16", "q8", "q4")
+HERE = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Setup:
+    folder: Path  # Empty, and on a disk.
+    model: str | None
+    steps: int | None
+    types: list[str]
 
 
 def report(name: str, tokens: int, run: dict[str, Any]) -> None:
     speed = 1000 * tokens / run["step_ms"]
     resident = run["peak_resident_bytes"] / 2**20
-    print(f"  {name:6}{speed:9.1f} tokens/s{resident:7.0f} MiB", flush=True)
+    print(f"  {name:6}{speed:9.1f} tokens/s{resident:7.0f} MiB", end="")
 
 
-def against_peft(_: Path) -> None:
+def write_prose(folder: Path) -> tuple[Path, Path]:
+    """The manual's paragraphs, as text to train on and 10,000 characters to hold out."""
+    paragraphs = [
+        " ".join(paragraph.split())
+        for page in sorted((HERE.parents[1] / "docs").glob("*.md"))
+        for paragraph in page.read_text(encoding="utf-8").split("\n\n")
+        if paragraph[:1].isupper()
+    ]
+    held_out = "\n\n".join(paragraphs[::4])[:10_000]
+    del paragraphs[::4]
+    (folder / "train.txt").write_text("\n\n".join(paragraphs), encoding="utf-8")
+    (folder / "val.txt").write_text(held_out, encoding="utf-8")
+    return folder / "train.txt", folder / "val.txt"
+
+
+def against_peft(setup: Setup) -> None:
     """SmolLM2-135M at rank 16, on two rows of 256 tokens."""
-    tokens = SMOLLM2.context * SMOLLM2.batch
-    shape = map(str, (SMOLLM2.context, SMOLLM2.batch, SMOLLM2.steps))
-    script = Path(__file__).with_name("peft_step.py")
-    report("PEFT", tokens, summary_of([sys.executable, "-B", script, SMOLLM2.preset, *shape]))
-    for base in TYPES:
-        report(base, tokens, lockstep(f"train {SMOLLM2.flags()} --lora 16 --base-type {base}"))
+    work = replace(SMOLLM2, preset=setup.model or SMOLLM2.preset, steps=setup.steps or 4)
+    tokens = work.context * work.batch
+    shape = map(str, (work.context, work.batch, work.steps))
+    theirs = summary_of([sys.executable, "-B", HERE / "peft_step.py", work.preset, *shape])
+    report("PEFT", tokens, theirs)
+    print(flush=True)
+    text, _ = write_prose(setup.folder)
+    for base in setup.types:
+        ours = lockstep(f"train {work.flags()} --data {text} --lora 16 --base-type {base}")
+        report(base, tokens, ours)
+        speed = theirs["step_ms"] / ours["step_ms"]
+        memory = ours["peak_resident_bytes"] / theirs["peak_resident_bytes"]
+        print(f"{speed:7.2f}x as fast, in {memory:.2f} of the memory", flush=True)
 
 
-def llama_shape(width: int, inner: int, layers: int, offload: bool, folder: Path) -> None:
-    """One step of 512 tokens on random weights in q4. Llama 3.2 1B ties its head."""
-    config = {
-        "model_type": "llama",
-        "vocab_size": 128256,
-        "hidden_size": width,
-        "intermediate_size": inner,
-        "num_hidden_layers": layers,
-        "num_attention_heads": 32,
-        "num_key_value_heads": 8,
-        "tie_word_embeddings": width == 2048,
-    }
-    (folder / "config.json").write_text(json.dumps(config))
+def losses(setup: Setup) -> None:
+    """Ten steps of the same, on an exact base, from the adapter that PEFT starts with."""
+    text, _ = write_prose(setup.folder)
+    model = setup.model or SMOLLM2.preset
+    both = summary_of([sys.executable, "-B", HERE / "peft_losses.py", model, text, setup.folder])
+    pairs = list(zip(both["peft"], both["lockstep"], strict=True))
+    for theirs, ours in pairs:
+        print(f"  PEFT {theirs:.6f}  Lockstep {ours:.6f}")
+    print(f"  largest gap {max(abs(theirs - ours) for theirs, ours in pairs):.1e}")
+
+
+def large_model(shape: Llama, offload: bool, setup: Setup) -> None:
+    """Steps of 512 tokens in q4, on random weights that are read from a bf16 file."""
+    folder = setup.folder
+    shape.save(folder / "model")
     lockstep(f"tokenize --data {__file__} --out {folder}/ids.bin")
     flags = (
-        f"train --model {folder} --from-scratch --data {folder}/ids.bin --val-fraction 0 --lora 16 "
-        "--base-type q4 --context 512 --batch 1 --steps 1 --recompute"
+        f"train --model {folder}/model --data {folder}/ids.bin --val-fraction 0 --lora 16 "
+        f"--base-type q4 --context 512 --batch 1 --steps {setup.steps or 2} --recompute"
     )
     report("q4", 512, lockstep(flags + (f" --zero 3 --offload {folder}" if offload else "")))
+    print()
 
 
-def quality(_: Path) -> None:
-    """The loss on held-out text after the same short fine-tune on the library's sources."""
-    flags = "--model HuggingFaceTB/SmolLM2-360M --lora 16 --context 256 --batch 1 --steps 8"
-    for base in TYPES:
-        run = lockstep(f"train {flags} --base-type {base} --eval-every 8 --eval-batches 8")
-        print(f"  {base:6}{run['val_loss']:9.4f}", flush=True)
+def quality(setup: Setup) -> None:
+    """SmolLM2-360M's loss on held-out text, before and after the same short fine-tune."""
+    text, held_out = write_prose(setup.folder)
+    first = None
+    for base in setup.types:
+        steps = setup.steps or 30
+        out = setup.folder / base
+        after = lockstep(
+            f"train --model {setup.model or 'HuggingFaceTB/SmolLM2-360M'} --base-type {base} "
+            f"--data {text} --val {held_out} --lora 16 --context 256 --batch 1 --steps {steps} "
+            f"--eval-every {steps} --out {out}"
+        )["val_loss"]
+        log = (out / "log.jsonl").read_text(encoding="utf-8").splitlines()
+        before = json.loads(log[0])["val_loss"]
+        first = first or after
+        print(f"  {base:6}{before:9.4f} to{after:7.4f}{after / first - 1:+8.2%}", flush=True)
 
 
-def decode(folder: Path) -> None:
+def timed_sample(flags: str, tokens: int) -> tuple[float, int]:
+    """The seconds of the quickest of three runs, and the tokens that it made."""
+    runs = []
+    for _ in range(3):
+        start = time.perf_counter()
+        made = len(lockstep(f"sample {flags} --tokens {tokens}")["ids"])
+        runs.append((time.perf_counter() - start, made))
+    return min(runs)
+
+
+def decode(setup: Setup) -> None:
     """Greedy decoding on two threads. Timing two lengths takes out the loading of the model."""
-    model = f"--model {SMOLLM2.preset}"
-    lockstep(f"export {model} --format gguf --type q8_0 --out {folder}/q8.gguf")
-    bench = ["llama-bench", "-m", f"{folder}/q8.gguf", "-t", "2", "-p", "0", "-n", "128"]
-    bench += ["-r", "2", "-o", "json"]
-    theirs = json.loads(subprocess.check_output(bench, stderr=subprocess.DEVNULL))[0]["avg_ts"]
-    print(f"  llama.cpp q8_0{theirs:7.1f} tokens/s")
-    for base in TYPES:
-        flags = f"sample {model} --base-type {base} --threads 2 --temperature 0 --prompt Once"
-        runs = []
-        for tokens in (1, 129):
-            start = time.perf_counter()
-            made = len(lockstep(f"{flags} --tokens {tokens}")["ids"])
-            runs.append((made, time.perf_counter() - start))
-        print(f"  {base:14}{(runs[1][0] - runs[0][0]) / (runs[1][1] - runs[0][1]):7.1f} tokens/s")
+    model = f"--model {setup.model or SMOLLM2.preset}"
+    gguf = f"{setup.folder}/q8.gguf"
+    lockstep(f"export {model} --format gguf --type q8_0 --out {gguf}")
+    bench = ["llama-bench", "-m", gguf, "-t", "2", "-p", "0", "-n", "128", "-r", "3", "-o", "json"]
+    result = json.loads(subprocess.check_output(bench, stderr=subprocess.DEVNULL))
+    theirs = max(result[0]["samples_ts"])
+    print(f"  llama.cpp q8_0{theirs:7.1f} tokens/s", flush=True)
+    for base in setup.types:
+        flags = f"{model} --base-type {base} --threads 2 --temperature 0 --prompt Once"
+        (short, few), (long, many) = timed_sample(flags, 1), timed_sample(flags, 129)
+        speed = (many - few) / (long - short)
+        print(f"  {base:14}{speed:7.1f} tokens/s{speed / theirs:7.2f}x", flush=True)
 
 
-MEASURES: dict[str, Callable[[Path], None]] = {
+MEASURES: dict[str, Callable[[Setup], None]] = {
     "peft": against_peft,
-    "1b": partial(llama_shape, 2048, 8192, 16, False),
-    "8b": partial(llama_shape, 4096, 14336, 32, True),
+    "losses": losses,
+    "1b": partial(large_model, LLAMA_1B, False),
+    "8b": partial(large_model, LLAMA_8B, True),
     "quality": quality,
     "decode": decode,
 }
@@ -96,10 +150,14 @@ MEASURES: dict[str, Callable[[Path], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=MEASURES)
-    for name in parser.parse_args().names:
-        print(name)
+    parser.add_argument("--model", help="a folder or a hub name, in place of SmolLM2")
+    parser.add_argument("--steps", type=int, help="for peft, quality, 1b and 8b")
+    parser.add_argument("--types", nargs="+", default=["bf16", "q8", "q4"], help="of the base")
+    args = parser.parse_args()
+    for name in args.names:
+        print(name, flush=True)
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:  # /tmp may be memory, not a disk.
-            MEASURES[name](Path(folder))
+            MEASURES[name](Setup(Path(folder), args.model, args.steps, args.types))
 
 
 if __name__ == "__main__":
