@@ -129,6 +129,49 @@ TEST_CASE("an output may not be an input, by any path or link") {
   CHECK_THROWS_WITH(publish(folder / "out/best", model, folder / "linked"), contains("lost"));
 }
 
+TEST_CASE("one file is replaced only if that loses nothing of anyone else's") {
+  const TempFolder folder;
+  const fs::path path = folder / " out";
+  int writes = 0;
+  const auto replaces = [&](const std::string& bytes) {
+    const std::string before = fs::exists(path) ? file_bytes(path) : "";
+    try {
+      write_owned_file(path, [&](const fs::path& staged) {
+        ++writes;
+        write_file(staged, bytes);
+      });
+    } catch (const Error& error) {
+      CHECK_THAT(error.what(), contains("nothing proves that Lockstep wrote it"));
+      CHECK(file_bytes(path) == before);
+      return false;
+    }
+    CHECK(file_bytes(path) == bytes);
+    return true;
+  };
+  CHECK(replaces("GGUF, first"));
+  CHECK(replaces("GGUF, second"));
+  for (const char* foreign : {"GGUF, edited", "GGUF, first"}) {
+    folder.write(" out", foreign);
+    CHECK_FALSE(replaces("GGUF, third"));
+  }
+  fs::rename(path, folder / "blob");
+  fs::create_symlink("blob", path);
+  folder.write("blob", "GGUF, second");
+  CHECK_FALSE(replaces("GGUF, second"));
+  CHECK(writes == 2);  // Each was refused before any work.
+  fs::remove(path);
+  folder.write(" out", "");
+  CHECK(replaces("GGUF, third"));
+
+  const std::string llm_c = "\x88\xD8\x34\x01";
+  folder.write(" out", llm_c + "unlisted");
+  CHECK_FALSE(replaces(llm_c + "other"));
+  CHECK(replaces(llm_c + "unlisted"));
+  CHECK(replaces(llm_c + "other"));
+  CHECK(detail::names_in_folder(folder.path()) ==
+        std::vector<std::string>{" out", ". out.lockstep", "blob"});
+}
+
 TEST_CASE("an output file follows its folder, and not the folder's old name") {
   const TempFolder folder;
   fs::create_directory(folder / "run");

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <random>
+#include <utility>
 
 #include "trainer/program.hpp"
 
@@ -99,6 +100,30 @@ TEST_CASE("an input is never an output, by whatever path or link") {
   CHECK((snapshot(here / "run/checkpoints/best") == model));
 }
 
+TEST_CASE("a GGUF, token file or trace is not Lockstep's own for being of that format") {
+  const Workspace here;
+  here.json(quick + "--out run --trace trace.json");
+  here.json(quick + "--trace trace.json");
+  here.write("other.json", R"({"displayTimeUnit":"ms","traceEvents":[{"name":"mine"}]})");
+  refuses_untouched(here, quick + "--trace other.json", "not a trace");
+
+  here.write("short.txt", "abc");
+  const std::string gguf = "export --model run --format gguf --overwrite --out ";
+  const std::string tokens = "tokenize --overwrite --out ";
+  for (const auto& [command, other_way] :
+       {std::pair(gguf, " --type f16"), std::pair(tokens, " --data short.txt")}) {
+    const std::string one_way = command == gguf ? "" : " --data text.txt";
+    here.json(command + "own" + one_way);
+    const std::string first = here.read("own");
+    here.json(command + "own" + other_way);
+    CHECK((here.read("own") != first));
+    here.write("theirs", first);
+    refuses_untouched(here, command + "theirs" + other_way, "nothing proves");
+    fs::remove(here / "own");
+  }
+  here.json(tokens + "theirs --data text.txt");  // As a script of version 0.1 that is run again.
+}
+
 TEST_CASE("a finished run whose checkpoints were removed is not started again by a resume") {
   const Workspace here;
   here.json(quick + "--out run");
@@ -187,7 +212,8 @@ class Garden : public Workspace {
     if (planted_.contains(name)) {
       return name;
     }
-    const std::string bytes = name + to_string(random_()) + text;
+    const std::string signature = any_of({"", "GGUF", "\x88\xD8\x34\x01"});
+    const std::string bytes = signature + name + to_string(random_()) + text;
     fs::create_directories((*this / name).parent_path());
     fs::remove(*this / name);  // The user may also replace a file of the run's.
     if (one_in(3)) {

@@ -36,7 +36,6 @@ void export_command(Settings& settings) {
       model.adapter.empty() ? std::vector<Path>() : std::vector{model.adapter, model.weights};
   if (gguf) {
     check_output_file(settings, more);
-    options.before_commit = [&] { make_way_for(settings.out, "GGUF"); };
   } else {
     check_output_folder(settings, more);
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "lockstep/io/output.hpp"
 #include "lockstep/records/dataset.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/data.hpp"
@@ -84,11 +85,10 @@ void tokenize_command(Settings& settings) {
   const DatasetOptions options =
       dataset_options(settings, {.tokenizer = tokenizer ? &*tokenizer : nullptr}, folder);
   if (!settings.out.empty()) {
-    // llm.c's magic numbers, for 32-bit and for 16-bit tokens.
-    if (!file_starts_with(settings.out, "\xA1\xD9\x34\x01")) {
-      make_way_for(settings.out, "\x88\xD8\x34\x01");
-    }
-    const WrittenTokens written = write_dataset(settings.data, settings.out, options);
+    WrittenTokens written;
+    write_owned_file(settings.out, [&](const Path& staged) {
+      written = write_dataset(settings.data, staged, options);
+    });
     show_notes(written.notes);
     note("Wrote ", count_text(written.count), " tokens to ", settings.out.string());
     if (settings.json) {

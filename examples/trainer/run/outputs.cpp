@@ -6,7 +6,7 @@
 #include <system_error>
 #include <vector>
 
-#include "lockstep/io/owned_files.hpp"
+#include "lockstep/data/run_files.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -69,14 +69,6 @@ void check_output_folder(const Settings& settings, const std::vector<Path>& more
   if (!settings.overwrite && !files.empty()) {
     fail(settings.out.string(), " already holds a model (", files.front().filename().string(),
          "). Replace it with --overwrite, or give another --out");
-  }
-}
-
-void make_way_for(const Path& path, std::string_view signature) {
-  if (is_taken(path) && !is_own_or_empty(path, signature)) {
-    OwnedFiles beside(path.has_parent_path() ? path.parent_path() : ".");
-    beside.set_aside(path.filename());
-    note_set_aside(beside.aside());
   }
 }
 

@@ -2,7 +2,6 @@
 
 // The checks that a command makes of its outputs, before it does any work.
 
-#include <string_view>
 #include <vector>
 
 #include "lockstep/io/inputs.hpp"
@@ -21,9 +20,6 @@ void check_output_file(const Settings& settings, const std::vector<Path>& more_m
 
 /// The same for an --out that is a model's folder.
 void check_output_folder(const Settings& settings, const std::vector<Path>& more_models = {});
-
-/// Sets aside a file at `path`, unless it starts with `signature` as the command's own output does.
-void make_way_for(const Path& path, std::string_view signature);
 
 /// Says where files were set aside, unless `aside` is empty.
 void note_set_aside(const Path& aside);

@@ -25,8 +25,11 @@ inline constexpr const char* best = "best";
 
 }  // namespace run_files
 
-/// How every trace that Lockstep writes begins.
-inline constexpr std::string_view trace_signature = R"({"displayTimeUnit":"ms","traceEvents":[)";
+/// How every trace that Lockstep has ever written begins. Other tools' may share the first line.
+inline constexpr std::string_view trace_signature = R"({"displayTimeUnit":"ms","traceEvents":[
+{"name":"process_name","ph":"M","pid":0,"tid":1,"args":{"name":"rank 0"}},
+{"name":"thread_name","ph":"M","pid":0,"tid":1,"args":{"name":"main"}},
+{"name":"thread_name","ph":"M","pid":0,"tid":2,"args":{"name":"network"}})";
 
 /// Whether `path` is a file, and not a link to one, whose first bytes are `signature`.
 inline bool file_starts_with(const std::filesystem::path& path, std::string_view signature) {

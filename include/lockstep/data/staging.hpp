@@ -48,6 +48,12 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
   ~Staging() { remove(); }
 
+  /// `.TARGET.lockstep`
+  static std::string hidden_name(const std::filesystem::path& target) {
+    constexpr std::size_t most_bytes = 200;  // Leaves room for the rest within a name's 255.
+    return "." + target.filename().string().substr(0, most_bytes) + ".lockstep";
+  }
+
   std::filesystem::path path() const { return folder_ / name_; }
   const File& file() const { return entry_; }
 
@@ -63,8 +69,7 @@ class Staging {
   static constexpr std::size_t digits = 16;
 
   static std::string prefix_for(const std::filesystem::path& target) {
-    constexpr std::size_t most_bytes = 200;  // Leaves room for the rest within a name's 255.
-    return "." + target.filename().string().substr(0, most_bytes) + ".lockstep-";
+    return hidden_name(target) + "-";
   }
 
   static std::string random_digits() {
@@ -120,6 +125,18 @@ class Staging {
   File entry_;
 };
 
+/// Returns `path`, unless it is no place for a regular file.
+inline const std::filesystem::path& replaceable(const std::filesystem::path& path) {
+  std::error_code ignored;
+  // A rename would replace a device, or a link such as /dev/stdout, instead of writing to it.
+  if ((std::filesystem::exists(path, ignored) && !is_regular(path)) ||
+      path.parent_path() == "/dev" || !path.has_filename()) {
+    fail("cannot write ", path.string(), ": it is ", is_folder(path) ? "a folder, " : "",
+         "not a regular file");
+  }
+  return path;
+}
+
 /// A file that appears at its path whole or not at all.
 class AtomicFile {
  public:
@@ -134,17 +151,6 @@ class AtomicFile {
   }
 
  private:
-  static const std::filesystem::path& replaceable(const std::filesystem::path& path) {
-    std::error_code ignored;
-    // A rename would replace a device, or a link such as /dev/stdout, instead of writing to it.
-    if ((std::filesystem::exists(path, ignored) && !is_regular(path)) ||
-        path.parent_path() == "/dev" || !path.has_filename()) {
-      fail("cannot write ", path.string(), ": it is ", is_folder(path) ? "a folder, " : "",
-           "not a regular file");
-    }
-    return path;
-  }
-
   std::string name_;
   Staging staging_;
 };

@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
-#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
@@ -33,8 +32,7 @@ enum class ExportFormat : std::uint8_t { hf, gguf };
 
 struct ExportOptions {
   ExportFormat format = ExportFormat::hf;
-  std::optional<ExportType> type{};       ///< By default, the type that the weights are stored in.
-  std::function<void()> before_commit{};  ///< Runs once a GGUF file is whole, before it appears.
+  std::optional<ExportType> type{};  ///< By default, the type that the weights are stored in.
 };
 
 /// What an export wrote.
@@ -155,7 +153,7 @@ inline ExportType gguf_type(const GgufTensor& tensor, ExportType wanted) {
 }
 
 inline ExportSummary export_gguf(const ExportSource& source, const std::filesystem::path& path,
-                                 ExportType type, const std::function<void()>& before_commit) {
+                                 ExportType type) {
   GgufHeader header = gguf_metadata(source, type);
   const std::vector<float> rotary_table = gguf_rotary_table(source.config());
   if (!rotary_table.empty()) {
@@ -186,9 +184,6 @@ inline ExportSummary export_gguf(const ExportSource& source, const std::filesyst
     });
     align();
   }
-  if (before_commit) {
-    before_commit();
-  }
   out.commit();
   return summary;
 }
@@ -197,7 +192,7 @@ inline ExportSummary export_gguf(const ExportSource& source, const std::filesyst
 
 /// Writes a model that `open_model` gave, with its tokenizer, chat template and end tokens, to
 /// `out`: a Hugging Face folder, or a GGUF file for llama.cpp. It streams the weights, and `out`
-/// appears whole or not at all.
+/// appears whole or not at all. A GGUF file replaces only what `write_owned_file` allows.
 inline ExportSummary export_model(const ModelSource& model, const std::filesystem::path& out,
                                   const ExportOptions& options = {}) {
   const detail::ExportSource source(model);
@@ -205,9 +200,14 @@ inline ExportSummary export_model(const ModelSource& model, const std::filesyste
   const ExportType type = options.type.value_or(stored == DType::bfloat16  ? ExportType::bf16
                                                 : stored == DType::float16 ? ExportType::f16
                                                                            : ExportType::f32);
-  return options.format == ExportFormat::gguf
-             ? detail::export_gguf(source, out, type, options.before_commit)
-             : detail::export_folder(source, out, type);
+  if (options.format == ExportFormat::hf) {
+    return detail::export_folder(source, out, type);
+  }
+  ExportSummary summary;
+  write_owned_file(out, [&](const std::filesystem::path& staged) {
+    summary = detail::export_gguf(source, staged, type);
+  });
+  return summary;
 }
 
 }  // namespace lockstep

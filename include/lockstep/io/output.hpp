@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
-#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +13,7 @@
 
 #include "lockstep/data/run_files.hpp"
 #include "lockstep/data/staging.hpp"
+#include "lockstep/data/token_file.hpp"
 #include "lockstep/io/inputs.hpp"
 #include "lockstep/io/owned_files.hpp"
 
@@ -42,6 +42,34 @@ class OutputFile {
 };
 
 using detail::write_file;
+
+/// Has `write` make a file under a hidden name, which then becomes `path`. It replaces only an
+/// empty file, one with the same bytes, or what an earlier call wrote and nobody has changed since.
+/// Each file has a list of its own as proof, `.NAME.lockstep`, so that writers of neighbours never
+/// meet.
+inline void write_owned_file(const std::filesystem::path& path, const WriteTo& write) {
+  using namespace detail;
+  const std::string name = replaceable(path).filename();
+  const Staging staging(path, Staging::Kind::folder);
+  OwnedFiles owned(staging.path().parent_path(), Staging::hidden_name(path));
+  const auto check = [&](const std::string& same_bytes) {
+    const std::string now = owned.checksum_now(name);
+    if (is_present(path) && !owned.is_listed(name, now) && now != Checksum().text() &&
+        now != same_bytes) {
+      fail("cannot replace ", path.string(), ": nothing proves that Lockstep wrote it as it is ",
+           "now. Move or remove it yourself, or write to another name");
+    }
+  };
+  // Version 0.1 kept no list, so a token file of its can be known only by coming out the same.
+  if (is_link(path) || !is_regular(path) ||
+      !has_token_magic(token_header(read_head(open_regular(path), 4)))) {
+    check(Checksum().text());
+  }
+  write(staging.path() / name);
+  const std::string checksum = checksum_of(open_regular(staging.path() / name));
+  check(checksum);
+  owned.move_in(staging.path(), {name}, {{name, checksum}});
+}
 
 /// Files for a model's or an adapter's folder. They are written in a hidden folder, and nothing
 /// else changes until `commit`.
@@ -105,7 +133,7 @@ class OutputFolder {
   }
 
  private:
-  using Checksums = std::map<std::string, std::string>;  // By name.
+  using Checksums = OwnedFiles::Checksums;
 
   /// A new folder is staged beside its place, and files for an existing one inside that.
   std::filesystem::path staging_target() const {
@@ -174,17 +202,7 @@ class OutputFolder {
     for (const std::string& name : leaving) {
       owned.discard(name);
     }
-    for (const std::string& name : arriving) {
-      owned.checksums_.emplace(name, incoming.at(name));
-    }
-    owned.save();  // With both checksums, so that a file is owned on either side of its rename.
-    for (const std::string& name : arriving) {
-      detail::make_folder((folder_ / name).parent_path());
-      detail::rename_file(*this / name, folder_ / name);
-      owned.checksums_.erase(name);
-      owned.checksums_.emplace(name, incoming.at(name));
-    }
-    owned.save();
+    owned.move_in(staging_.path(), arriving, incoming);
     return owned.aside();
   }
 

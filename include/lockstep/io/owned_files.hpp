@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <sstream>
 #include <string>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "lockstep/data/run_files.hpp"
 #include "lockstep/data/staging.hpp"
@@ -19,19 +21,14 @@ namespace lockstep {
 
 class OutputFolder;
 
+/// Writes a file at the path that it is given.
+using WriteTo = std::function<void(const std::filesystem::path&)>;
+
 /// The files that Lockstep wrote in one folder. Names are relative to it.
 class OwnedFiles {
  public:
-  explicit OwnedFiles(std::filesystem::path folder) : folder_(std::move(folder)) {
-    constexpr std::size_t most_bytes = std::size_t{1} << 20U;
-    if (detail::is_regular(folder_ / list_name)) {
-      std::istringstream lines(
-          detail::read_head(detail::open_regular(folder_ / list_name), most_bytes));
-      for (std::string checksum, name; lines >> checksum >> std::ws && std::getline(lines, name);) {
-        checksums_.emplace(name, checksum);
-      }
-    }
-  }
+  explicit OwnedFiles(std::filesystem::path folder)
+      : OwnedFiles(std::move(folder), ".lockstep-files") {}
 
   /// Whether `name` is a file that Lockstep wrote, and that nobody has changed since.
   bool owns(const std::string& name) const {
@@ -114,7 +111,37 @@ class OwnedFiles {
 
  private:
   friend class OutputFolder;
-  static constexpr const char* list_name = ".lockstep-files";
+  friend void write_owned_file(const std::filesystem::path& path, const WriteTo& write);
+
+  using Checksums = std::map<std::string, std::string>;  // By name.
+
+  OwnedFiles(std::filesystem::path folder, const std::string& list_name)
+      : folder_(std::move(folder)), list_(folder_ / list_name) {
+    constexpr std::size_t most_bytes = std::size_t{1} << 20U;
+    if (detail::is_regular(list_)) {
+      std::istringstream lines(detail::read_head(detail::open_regular(list_), most_bytes));
+      for (std::string checksum, name;
+           lines >> checksum && lines.ignore(2) && std::getline(lines, name);) {
+        checksums_.emplace(name, checksum);
+      }
+    }
+  }
+
+  /// Moves the files `names`, in that order, from the folder `staging` into this one.
+  void move_in(const std::filesystem::path& staging, const std::vector<std::string>& names,
+               const Checksums& incoming) {
+    for (const std::string& name : names) {
+      checksums_.emplace(name, incoming.at(name));
+    }
+    save();  // With both checksums, so that a file is owned on either side of its rename.
+    for (const std::string& name : names) {
+      detail::make_folder((folder_ / name).parent_path());
+      detail::rename_file(staging / name, folder_ / name);
+      checksums_.erase(name);
+      checksums_.emplace(name, incoming.at(name));
+    }
+    save();
+  }
 
   /// Empty for a link, a folder or a missing file.
   std::string checksum_now(const std::string& name) const {
@@ -131,17 +158,18 @@ class OwnedFiles {
 
   void save() const {
     if (checksums_.empty()) {
-      ::unlink((folder_ / list_name).c_str());
+      ::unlink(list_.c_str());
       return;
     }
     std::string text;
     for (const auto& [name, checksum] : checksums_) {
       text += detail::concat(checksum, "  ", name, '\n');
     }
-    detail::write_file(folder_ / list_name, text);
+    detail::write_file(list_, text);
   }
 
   std::filesystem::path folder_;
+  std::filesystem::path list_;
   std::multimap<std::string, std::string> checksums_;  // Two for a file that is being replaced.
   std::filesystem::path aside_;
 };

@@ -63,7 +63,7 @@ class TraceFile {
         file->file_.append(text);
       }
     };
-    append(std::string(trace_signature));
+    append(std::string(trace_signature.substr(0, trace_signature.find('\n'))));
     std::span<const Event> unsent = events;
     std::size_t pool_threads = 0;
     for (const Event& event : events) {
@@ -100,16 +100,22 @@ class TraceFile {
     return shared + TimePoint::duration(earliest[0]);
   }
 
+  static std::size_t thread_id(std::size_t rank, std::size_t lane) {
+    return lane < lane_names.size() ? rank * lane_names.size() + lane + 1
+                                    : (rank + 1) * pool_ids + lane;
+  }
+
   static std::string line(detail::Json event, std::size_t rank, std::size_t lane) {
     event["pid"] = rank;
-    event["tid"] = lane < lane_names.size() ? rank * lane_names.size() + lane + 1
-                                            : (rank + 1) * pool_ids + lane;
+    event["tid"] = thread_id(rank, lane);
     return event.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
   }
 
+  /// Rank 0's are the rest of `trace_signature`, to the byte.
   static std::string name_lines(std::size_t rank, std::size_t pool_threads) {
-    const auto naming = [&](const char* kind, std::size_t lane, const std::string& name) {
-      return line({{"name", kind}, {"ph", "M"}, {"args", {{"name", name}}}}, rank, lane);
+    const auto naming = [&](const std::string& kind, std::size_t lane, const std::string& name) {
+      return R"({"name":")" + kind + R"(","ph":"M","pid":)" + std::to_string(rank) + R"(,"tid":)" +
+             std::to_string(thread_id(rank, lane)) + R"(,"args":{"name":")" + name + R"("}})";
     };
     std::string text = naming("process_name", 0, "rank " + std::to_string(rank));
     for (std::size_t lane = 0; lane < lane_names.size(); ++lane) {
