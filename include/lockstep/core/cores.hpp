@@ -16,6 +16,8 @@
 #include <string>
 #include <thread>
 
+#include "lockstep/core/cgroups.hpp"
+
 namespace lockstep::detail {
 
 using Cores = std::bitset<1024>;
@@ -38,14 +40,14 @@ inline Cores allowed_cores() {
 
 /// The whole cores' worth of time that one cgroup allows. A cgroup with no quota says "max" in
 /// version 2, and -1 in version 1.
-inline std::size_t cgroup_quota(const std::string& folder, bool version_2) {
+inline std::size_t cgroup_quota(const Cgroup& group) {
   std::int64_t quota = 0;
   std::int64_t period = 0;
-  if (version_2) {
-    std::ifstream(folder + "/cpu.max") >> quota >> period;
+  if (group.version_2) {
+    std::ifstream(group.folder + "/cpu.max") >> quota >> period;
   } else {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+    std::ifstream(group.folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(group.folder + "/cpu.cfs_period_us") >> period;
   }
   return quota > 0 && period > 0
              ? static_cast<std::size_t>(std::max<std::int64_t>(quota / period, 1))
@@ -56,23 +58,8 @@ inline std::size_t cgroup_quota(const std::string& folder, bool version_2) {
 /// for proc and sys.
 inline std::size_t core_quota(const std::string& root = "") {
   std::size_t least = std::numeric_limits<std::size_t>::max();
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {  // "number:controllers:/path"
-    const std::size_t first = line.find(':');
-    const std::size_t second = line.find(":/", first + 1);
-    if (second == std::string::npos) {
-      continue;
-    }
-    const std::string controllers = "," + line.substr(first + 1, second - first - 1) + ",";
-    const bool version_2 = controllers == ",,";
-    if (!version_2 && controllers.find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    const std::string mount = root + (version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    for (std::string group = line.substr(second + 1) + "/"; !group.empty();) {
-      group.erase(group.rfind('/'));
-      least = std::min(least, cgroup_quota(mount + group, version_2));
-    }
+  for (const Cgroup& group : enclosing_cgroups("cpu", root)) {
+    least = std::min(least, cgroup_quota(group));
   }
   return least;
 }

@@ -15,6 +15,7 @@
 #include <string>
 #include <system_error>
 
+#include "lockstep/core/cgroups.hpp"
 #include "lockstep/core/storage.hpp"
 
 namespace lockstep {
@@ -100,27 +101,8 @@ inline MemoryLimit memory_limit(const std::filesystem::path& root = "/") {
     limit = {*kibibytes * 1024, "the machine's available memory"};
   }
   const std::size_t own = detail::status_bytes(root, "RssAnon:");
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {  // "number:controllers:path"
-    const std::size_t first = line.find(':');
-    const std::size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) {
-      continue;
-    }
-    const std::string controllers = "," + line.substr(first + 1, second - first - 1) + ",";
-    const bool version_2 = controllers == ",,";
-    if (!version_2 && controllers.find(",memory,") == std::string::npos) {
-      continue;
-    }
-    const std::filesystem::path mount =
-        root / (version_2 ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
-    for (auto group = std::filesystem::path(line.substr(second + 1)).relative_path();;
-         group = group.parent_path()) {
-      detail::apply_cgroup(mount / group, version_2, own, limit);
-      if (group.empty()) {
-        break;
-      }
-    }
+  for (const detail::Cgroup& group : detail::enclosing_cgroups("memory", root.string())) {
+    detail::apply_cgroup(group.folder, group.version_2, own, limit);
   }
   return limit;
 }
