@@ -2,6 +2,8 @@
 //
 // Usage: benchmark_saving NEW_FOLDER
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <ctime>
 #include <exception>
@@ -16,23 +18,25 @@
 
 namespace {
 
-/// The mean of a few saves, summed over all ranks.
+/// The median of a few saves, each summed over all ranks. No checkpoint is removed meanwhile, since
+/// some file systems are slow to make a file soon after many were removed.
 double seconds_to_save(const std::filesystem::path& folder, int world) {
-  constexpr int saves = 3;
-  double seconds = 0;
+  std::array<double, 5> seconds{};
   lockstep::launch(world, [&](auto& comm) {
     lockstep::Linear model(128, 128);
     lockstep::ZeroOptimizer<lockstep::SGD, 3> optimizer(model, comm);
-    comm.barrier();
-    const std::clock_t start = std::clock();
-    for (int save = 0; save < saves; ++save) {
-      lockstep::save_checkpoint(folder, model, optimizer);
-    }
-    if (comm.rank() == 0) {
-      seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / saves;
+    for (double& taken : seconds) {
+      comm.barrier();
+      const std::clock_t start = comm.rank() == 0 ? std::clock() : 0;
+      lockstep::save_checkpoint(folder, model, optimizer, {}, {.keep = seconds.size()});
+      comm.barrier();
+      if (comm.rank() == 0) {
+        taken = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+      }
     }
   });
-  return seconds;
+  std::sort(seconds.begin(), seconds.end());
+  return seconds[seconds.size() / 2];
 }
 
 }  // namespace
@@ -43,12 +47,12 @@ int main(int count, char** arguments) try {
     return 2;
   }
   std::puts("world  CPU seconds  ms a rank");
+  const std::filesystem::path folder = arguments[1];
   for (int world = 128; world <= 1024; world *= 2) {
-    const double seconds = seconds_to_save(arguments[1], world);
+    const double seconds = seconds_to_save(folder / std::to_string(world), world);
     std::printf("%5d  %11.3f  %9.2f\n", world, seconds, 1000 * seconds / world);
-    lockstep::remove_checkpoints(arguments[1]);
   }
-  std::filesystem::remove(arguments[1]);
+  std::filesystem::remove_all(folder);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

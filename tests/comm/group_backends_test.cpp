@@ -118,6 +118,19 @@ TEST_CASE("broadcast_control carries text of any length") {
   CHECK(heard == std::vector(3, news));
 }
 
+TEST_CASE("gather_control gives rank 0 texts of any lengths") {
+  const std::array<std::string, 4> texts{"short", std::string(9000, 'a') + "z", "",
+                                         std::string(3968, 'b')};
+  const auto heard = results_of(4, [&](TestComm& comm) {
+    std::string all;
+    for (const std::string& text : comm.group().gather_control(texts.at(comm.rank()), "texts")) {
+      all += text + '|';
+    }
+    return all;
+  });
+  CHECK(heard == std::vector<std::string>{"short|" + texts[1] + "||" + texts[3] + '|', "", "", ""});
+}
+
 TEST_CASE("a finished task lets go of what it captured") {
   const auto owners = results_of(1, [](TestComm& comm) {
     const auto buffer = std::make_shared<int>();

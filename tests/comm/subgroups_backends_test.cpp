@@ -1,10 +1,13 @@
 #include <array>
 #include <chrono>
 #include <cstddef>
+#include <future>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "comm/ranks.hpp"
@@ -93,6 +96,37 @@ TEST_CASE("messages arrive in the order sent, apart for each group, and are coun
   CHECK(seen[2] == std::vector{1, 11, 21, 4 * 300'003, 4});
 }
 
+TEST_CASE("a request outlives the handle of its group") {
+  const auto sums = results_of(4, [](TestComm& comm) {
+    std::vector values{comm.rank()};
+    std::optional<TestComm> handle(std::in_place, comm.split(comm.rank() / 2).group());
+    std::promise<void> replaced;
+    const Request gate = comm.group().submit([&] { replaced.get_future().wait(); });
+    Request request = handle->all_reduce_async(std::span{values});
+    handle.emplace(comm.group());
+    replaced.set_value();
+    request.wait();
+    return values;
+  });
+  CHECK(sums == std::vector<std::vector<int>>{{1}, {1}, {5}, {5}});
+}
+
+TEST_CASE("two threads of one rank that call at once fail every rank") {
+  const auto outcome = outcome_of(2, [](TestComm& comm) {
+    TestComm alone = comm.split(comm.rank());
+    if (comm.rank() == 0) {
+      auto other = std::async(std::launch::async, [&] { receive_one(comm, 1); });
+      receive_one(comm, 1);
+      other.get();
+    }
+    while (true) {  // It waits for nobody, so there is no deadlock to find.
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      alone.barrier();
+    }
+  });
+  check_all_failed(outcome, {"a second thread called receive(", "one call at a time"});
+}
+
 TEST_CASE("a message of the wrong size, or one never received, fails every rank") {
   const auto sent_to = [](bool receives) {
     return outcome_of(3, [=](TestComm& comm) {
@@ -157,6 +191,22 @@ TEST_CASE("a failure in one group ends the others, and names ranks of the job") 
   check_all_failed(with_fault(true), {"the disk is full"});
   check_all_failed(with_fault(false),
                    {"rank 2 called all_reduce(sum, 50000", "rank 3 called all_reduce(sum, 2"});
+}
+
+TEST_CASE("a rank that waits in vain in one group names the failure of another") {
+  const auto outcome =
+      outcome_of(3,
+                 [](TestComm& comm) {
+                   TestComm pair = comm.split(comm.rank() / 2);
+                   const std::array naps{0, 800, 50};
+                   std::this_thread::sleep_for(std::chrono::milliseconds(naps.at(comm.rank())));
+                   if (comm.rank() == 2) {
+                     throw std::runtime_error("the disk is full");
+                   }
+                   pair.barrier();
+                 },
+                 {.timeout = 0.5});
+  check_all_failed(outcome, {"the disk is full"});
 }
 
 }  // namespace subgroups

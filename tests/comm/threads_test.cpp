@@ -46,6 +46,29 @@ TEST_CASE("the largest world works") {
   CHECK(sums == std::vector(world, world * (world - 1) / 2));
 }
 
+TEST_CASE("in a large group, every rank learns that any one of them differs") {
+  constexpr int world = 12;
+  for (int odd = 0; odd < world; ++odd) {
+    for (const bool in_text : {false, true}) {
+      std::atomic<int> told = 0;
+      const auto program = [&](auto& comm) {
+        const bool differs = comm.rank() == odd;
+        comm.group().agree_on("the seed", "1");
+        try {
+          in_text ? comm.group().agree_on("the seed", differs ? "2" : "1")
+                  : comm.group().barrier(differs ? "2" : "1");
+        } catch (const Error&) {
+          ++told;
+        }
+      };
+      CHECK_THROWS_WITH(launch(world, program),
+                        contains("rank " + std::to_string(odd) +
+                                 (in_text ? " had \"2\"" : " called barrier() for 2")));
+      CHECK(told == world);
+    }
+  }
+}
+
 TEST_CASE("no rank leaves a barrier before all have come") {
   std::atomic<int> arrivals = 0;
   std::atomic<int> early = 0;

@@ -44,6 +44,8 @@ lockstep_ending("processes exit normally after one throws"
   throws success 2 "error: rank 1 failed: the disk is full")
 lockstep_ending("processes exit normally after one returns early"
   returns success 3 "rank 1 returned early")
+lockstep_ending("a process that calls exit fails the others"
+  exits success 2 "error: rank 1 failed: it called exit")
 lockstep_ending("a killed process ends the job" killed failure 0 "")
 lockstep_ending("a stuck process ends the job" stuck failure 2 "rank 1 never arrived")
 lockstep_ending("a stuck process cannot hang the host's MPI_Finalize"

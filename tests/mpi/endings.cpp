@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <exception>
 #include <iostream>
 #include <span>
@@ -20,6 +21,9 @@ namespace {
 void misbehave(std::string_view scenario) {
   if (scenario == "throws") {
     throw std::runtime_error("the disk is full");
+  }
+  if (scenario == "exits") {
+    std::exit(EXIT_SUCCESS);
   }
   if (scenario == "killed") {
     std::raise(SIGKILL);

@@ -17,6 +17,8 @@ namespace {
 
 /// The bytes of each message of data that this thread sends, while it is set.
 thread_local std::vector<int>* sent_messages = nullptr;
+/// The same for their tags.
+thread_local std::vector<int>* sent_tags = nullptr;
 
 }  // namespace
 
@@ -27,6 +29,9 @@ extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int pee
     int size = 0;
     MPI_Type_size(type, &size);
     sent_messages->push_back(count * size);
+  }
+  if (sent_tags != nullptr && tag != detail::Mailbox::letter_tag) {
+    sent_tags->push_back(tag);
   }
   return PMPI_Isend(data, count, type, peer, tag, comm, request);
 }
@@ -41,6 +46,24 @@ TEST_CASE("an all_reduce sends what a ring would, and bytes_sent says so") {
                        static_cast<int>(comm.bytes_sent())};
   });
   CHECK(counts == std::vector(4, std::vector(2, 2 * 4'000'000 * 3 / 4)));
+}
+
+// Tags that counted messages would come round again, and a message would then be given the contents
+// of one that it had overtaken.
+TEST_CASE("each group's messages keep one tag, which no other group has") {
+  const auto tags = results_of(2, [](TestComm& comm) {
+    TestComm reversed = comm.split(0, -comm.rank());
+    std::vector<int> seen;
+    const detail::Override recording(sent_tags, &seen);
+    std::array value{0};
+    for (TestComm* group : {&comm, &reversed, &reversed, &comm}) {
+      group->send(std::span{value}, 1 - group->rank());
+      group->receive(std::span{value}, 1 - group->rank());
+    }
+    return seen;
+  })[0];
+  CHECK(tags == std::vector{tags.at(0), tags.at(1), tags.at(1), tags.at(0)});
+  CHECK(tags[0] != tags[1]);
 }
 
 TEST_CASE("a buffer past the message limit goes in parcels") {

@@ -40,6 +40,7 @@ enum class Collective : std::uint8_t {
   exchange,
   all_reduce_control,
   broadcast_control,
+  gather_control,
   agree_on,
   split,
   send,
@@ -48,7 +49,7 @@ enum class Collective : std::uint8_t {
 };
 
 constexpr std::string_view collective_name(Collective kind) {
-  constexpr std::array<std::string_view, 13> names{"barrier",
+  constexpr std::array<std::string_view, 14> names{"barrier",
                                                    "broadcast",
                                                    "all_reduce",
                                                    "reduce_scatter",
@@ -56,6 +57,7 @@ constexpr std::string_view collective_name(Collective kind) {
                                                    "reduce_scatter",
                                                    "all_reduce_control",
                                                    "broadcast_control",
+                                                   "gather_control",
                                                    "agree_on",
                                                    "split",
                                                    "send",

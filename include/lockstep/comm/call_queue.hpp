@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <functional>
 #include <future>
@@ -28,6 +29,23 @@ inline std::string current_cause() {
 /// on its helper thread.
 class CallQueue {
  public:
+  /// Marks a call as under way. Two at once would have no order for the ranks to agree on.
+  class Entry {
+   public:
+    Entry(CallQueue& queue, const Call& call) : queue_(queue) {
+      if (queue_.in_call_.exchange(true, std::memory_order_acquire)) {
+        fail("a second thread ", describe_call(call), " during another call. A rank makes one ",
+             "call at a time; the _async calls overlap one with other work.");
+      }
+    }
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    ~Entry() { queue_.in_call_.store(false, std::memory_order_release); }
+
+   private:
+    CallQueue& queue_;
+  };
+
   explicit CallQueue(Transport& transport) : transport_(transport) {}
 
   /// Runs `task`, which makes collective calls, on the rank's helper thread. Tasks run in order,
@@ -59,6 +77,7 @@ class CallQueue {
 
  private:
   Transport& transport_;
+  std::atomic<bool> in_call_ = false;
   std::shared_future<void> last_task_;
   Worker helper_{Lane::network};
 };

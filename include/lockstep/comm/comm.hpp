@@ -99,35 +99,44 @@ class Comm {
   // take effect in the order they were made, and the two kinds match each other between ranks.
 
   Request barrier_async(detail::Where where = {}) {
-    return group_.submit([=, this] { barrier(where); });
+    return submit([=](Comm& comm) { comm.barrier(where); });
   }
 
   template <class T, std::size_t Extent>
   Request broadcast_async(std::span<T, Extent> values, int root = 0, detail::Where where = {}) {
-    return group_.submit([=, this] { broadcast(values, root, where); });
+    return submit([=](Comm& comm) { comm.broadcast(values, root, where); });
   }
 
   template <class T, std::size_t Extent>
   Request all_reduce_async(std::span<T, Extent> values, Op op = Op::sum, detail::Where where = {}) {
-    return group_.submit([=, this] { all_reduce(values, op, where); });
+    return submit([=](Comm& comm) { comm.all_reduce(values, op, where); });
   }
 
   template <class In, std::size_t Whole, class T, std::size_t Chunk>
   Request reduce_scatter_async(std::span<In, Whole> whole, std::span<T, Chunk> chunk,
                                Op op = Op::sum, detail::Where where = {}) {
-    return group_.submit([=, this] { reduce_scatter(whole, chunk, op, where); });
+    return submit([=](Comm& comm) { comm.reduce_scatter(whole, chunk, op, where); });
   }
 
   template <class In, std::size_t Chunk, class T, std::size_t Whole>
   Request all_gather_async(std::span<In, Chunk> chunk, std::span<T, Whole> whole,
                            detail::Where where = {}) {
-    return group_.submit([=, this] { all_gather(chunk, whole, where); });
+    return submit([=](Comm& comm) { comm.all_gather(chunk, whole, where); });
   }
 
   /// For the library's own layers.
   detail::Group& group() const { return group_; }
 
  private:
+  /// The task gets a handle of its own, since this one may be a temporary from `split`.
+  template <class Task>
+  Request submit(Task task) {
+    return group_.submit([task, &group = group_] {
+      Comm comm(group);
+      task(comm);
+    });
+  }
+
   template <class T>
   void check_chunk(std::string_view name, std::span<const T> whole, std::span<const T> chunk,
                    detail::Where where) const {

@@ -37,6 +37,19 @@ class GroupExtension {
   virtual void finish() = 0;
 };
 
+class Group;
+
+/// What a group needs of the job that it is part of. See `JobGroups`.
+class GroupOwner {
+ public:
+  virtual ~GroupOwner() = default;
+  virtual CallQueue& queue() = 0;
+  /// The group of all the job's ranks, in order.
+  virtual Group& whole() = 0;
+  /// The one group that has these ranks of the job, in this order.
+  virtual Group& group_of(const RankList& members) = 0;
+};
+
 /// One rank's view of the ranks that work together. A `label` says what a call is for: it is
 /// compared between ranks and printed in errors. A call never ends, even by throwing, while a peer
 /// may still use its buffers. Once any group of the job has failed, every call throws.
@@ -46,15 +59,12 @@ class Group {
   using Offered = Transport::Offered;
   using Visit = Transport::Visit;
 
-  /// A subgroup is given the group of the whole `job`.
-  Group(Transport& transport, const CommOptions& options, Group* job = nullptr)
-      : job_(job != nullptr ? *job : *this),
+  Group(GroupOwner& job, Transport& transport, const CommOptions& options)
+      : job_(job),
         transport_(transport),
         rank_(transport.rank()),
         size_(transport.size()),
-        check_agreement_(options.check_agreement),
-        notes_(size_),
-        queue_(transport) {}
+        check_agreement_(options.check_agreement) {}
 
   std::size_t rank() const { return rank_; }
   std::size_t size() const { return size_; }
@@ -65,32 +75,17 @@ class Group {
   /// The whole job's group counts its subgroups' too.
   std::size_t bytes_sent() const { return bytes_sent_.load(std::memory_order_relaxed); }
 
-  /// Runs the rank's whole program, and then waits for the other ranks to end theirs.
-  void run(const std::function<void(Group&)>& program) {
-    try {
-      program(*this);
-      meet_at_end();
-      if (const auto message = transport_.unreceived()) {
-        fail_together(transport_,
-                      concat(*message, ", but rank ", rank_, " returned without receiving it."));
-      }
-      finish_extension();
-      for (const Subgroup& subgroup : subgroups_) {
-        subgroup.group->finish_extension();
-      }
-      meet_at_end();
-    } catch (...) {
-      abort(current_cause());
-      queue().drain();
-      throw;
-    }
-  }
-
   /// Null until `dist` puts its list of sharded models here.
   std::shared_ptr<GroupExtension>& extension() { return extension_; }
 
   void barrier(std::string_view label, Where where = {}) {
     Call call{.kind = Collective::barrier, .label = label, .where = where};
+    perform(call, [&] { return transport_.meet(call, {}); });
+  }
+
+  /// Waits, with no timeout, for the other ranks to return from their programs.
+  void meet_at_end() {
+    Call call{.kind = Collective::finish};
     perform(call, [&] { return transport_.meet(call, {}); });
   }
 
@@ -204,22 +199,44 @@ class Group {
     });
   }
 
+  /// Gives rank 0 every rank's text, of any length, and gives the others nothing.
+  std::vector<std::string> gather_control(std::string_view text, std::string_view label,
+                                          Where where = {}) {
+    std::array longest{static_cast<std::int64_t>(text.size())};
+    all_reduce_control(longest, Op::max, label, where);
+    std::vector<std::string> texts(rank_ == 0 ? size_ : 0);
+    for_each_window({0, static_cast<std::size_t>(longest[0])}, note_limit, [&](Range piece) {
+      Call call{.kind = Collective::gather_control, .label = label, .where = where};
+      const std::string_view mine = text.substr(std::min(piece.begin, text.size()), piece.size());
+      perform(call, [&] { return transport_.meet(call, std::as_bytes(std::span{mine})); });
+      for (std::size_t peer = 0; peer < texts.size(); ++peer) {
+        texts[peer] += note_text(transport_.note(peer));
+      }
+    });
+    return texts;
+  }
+
   /// Fails the group unless all ranks give the same lines, naming the first line that differs.
   void agree_on(std::string_view what, const std::string& text, Where where = {}) {
     if (!check_agreement_) {
       return;
     }
-    Call call{.kind = Collective::agree_on, .label = what, .where = where};
-    const std::string hash = std::to_string(hash_text(text));
-    perform(call, [&] { return transport_.meet(call, std::as_bytes(std::span{hash})); });
-    for (std::size_t peer = 0; peer < size_; ++peer) {
-      if (note_text(transport_.note(peer)) != hash) {
-        std::string first_ranks = text;
-        broadcast_control(first_ranks, 0, what, where);
-        std::array line_start{first_different_line(text, first_ranks)};
-        all_reduce_control(line_start, Op::min, what, where);
-        report_different_lines(transport_, call, text, static_cast<std::size_t>(line_start[0]));
-      }
+    Call call{.kind = Collective::agree_on,
+              .dtype = DType::int64,
+              .op = Op::min,
+              .count = 2,
+              .label = what,
+              .where = where};
+    // The least complement is the complement of the greatest hash.
+    const std::uint64_t hash = hash_text(text);
+    std::array least{hash, ~hash};
+    reduce(call, least.data(), true);
+    if (least[0] != ~least[1]) {
+      std::string first_ranks = text;
+      broadcast_control(first_ranks, 0, what, where);
+      std::array line_start{first_different_line(text, first_ranks)};
+      all_reduce_control(line_start, Op::min, what, where);
+      report_different_lines(transport_, call, text, static_cast<std::size_t>(line_start[0]));
     }
   }
 
@@ -272,38 +289,16 @@ class Group {
   }
 
   /// Runs `task`, which makes calls on any group, on the rank's helper thread. See `CallQueue`.
-  Request submit(std::function<void()> task) { return queue().submit(std::move(task)); }
+  Request submit(std::function<void()> task) { return job_.queue().submit(std::move(task)); }
 
   /// Ends every rank of the job with an error that names this one and `cause`.
-  void abort(const std::string& cause) noexcept { queue().abort(cause); }
+  void abort(const std::string& cause) noexcept { job_.queue().abort(cause); }
 
  private:
   struct Layout {
     std::vector<Range> bounds;
     std::size_t mine = 0;  // Elements in this rank's chunks.
   };
-
-  struct Subgroup {
-    std::unique_ptr<Transport> transport;
-    std::unique_ptr<Group> group;
-  };
-
-  CallQueue& queue() const { return job_.queue_; }
-
-  Group& group_of(const RankList& members) {
-    if (members == transport_.members()) {
-      return *this;
-    }
-    for (const Subgroup& subgroup : subgroups_) {
-      if (members == subgroup.transport->members()) {
-        return *subgroup.group;
-      }
-    }
-    auto transport = transport_.subgroup(members);
-    auto group =
-        std::make_unique<Group>(*transport, CommOptions{.check_agreement = check_agreement_}, this);
-    return *subgroups_.emplace_back(Subgroup{std::move(transport), std::move(group)}).group;
-  }
 
   Call message(Collective kind, std::size_t count, DType dtype, std::size_t peer,
                std::string_view label, Where where) const {
@@ -320,23 +315,10 @@ class Group {
             .where = where};
   }
 
-  void finish_extension() {
-    if (extension_) {
-      extension_->finish();
-    }
-  }
-
-  void meet_at_end() {
-    Call call{.kind = Collective::finish};
-    perform(call, [&] { return transport_.meet(call, {}); });
-  }
-
   /// `communicate` returns whether the ranks' calls agreed.
   template <class Communicate>
   void perform(Call& call, const Communicate& communicate) {
-    queue().drain();
-    call.number = call.kind == Collective::send || call.kind == Collective::receive ? 0 : ++calls_;
-    call.fingerprint = fingerprint_of(call, check_agreement_);
+    job_.queue().drain();
     std::string name;
     if (context().timeline != nullptr) {
       name = collective_name(call.kind);
@@ -344,12 +326,16 @@ class Group {
     }
     const Timed timed(Activity::collective, name);
     try {
+      const CallQueue::Entry entry(job_.queue(), call);
+      const bool is_message = call.kind == Collective::send || call.kind == Collective::receive;
+      call.number = is_message ? 0 : ++calls_;
+      call.fingerprint = fingerprint_of(call, check_agreement_);
       if (!communicate()) {
         report_different_calls(transport_, call);
       }
     } catch (...) {
-      abort(
-          current_cause());  // If it was this rank's alone, say out of memory, the rest must know.
+      // If it was this rank's alone, say out of memory, the rest must know.
+      abort(current_cause());
       throw;
     }
   }
@@ -392,10 +378,7 @@ class Group {
                            {static_cast<std::byte*>(data), call.count * size_of(call.dtype)})) {
         return false;
       }
-      for (std::size_t peer = 0; peer < size_; ++peer) {
-        notes_[peer] = peer == rank_ ? data : transport_.note(peer).data();
-      }
-      fold_ranks(notes_, std::array{data}, {0, call.count}, call.dtype, call.op);
+      transport_.fold_notes(call, data);
       return true;
     });
   }
@@ -425,22 +408,19 @@ class Group {
 
   void count_sent(std::size_t count, DType dtype) {
     bytes_sent_.fetch_add(count * size_of(dtype), std::memory_order_relaxed);
-    if (&job_ != this) {
-      job_.count_sent(count, dtype);
+    if (&job_.whole() != this) {
+      job_.whole().count_sent(count, dtype);
     }
   }
 
-  Group& job_;
+  GroupOwner& job_;
   Transport& transport_;
   std::size_t rank_;
   std::size_t size_;
   bool check_agreement_;
   std::uint64_t calls_ = 0;
   std::atomic<std::size_t> bytes_sent_ = 0;
-  std::vector<const void*> notes_;
   std::shared_ptr<GroupExtension> extension_;
-  std::vector<Subgroup> subgroups_;  // These two are used only in the group of the whole job.
-  CallQueue queue_;
 };
 
 }  // namespace lockstep::detail

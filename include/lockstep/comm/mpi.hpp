@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "lockstep/comm/comm.hpp"
+#include "lockstep/comm/job_groups.hpp"
 #include "lockstep/comm/launcher.hpp"
 #include "lockstep/comm/mpi/mailbox.hpp"
 #include "lockstep/comm/mpi/polling.hpp"
@@ -35,8 +36,8 @@ struct MpiProcess {
 namespace detail {
 
 /// Has `MPI_Finalize` run `task` first, whoever calls it. The standard provides for this: it begins
-/// by deleting the attributes of `MPI_COMM_SELF`.
-inline void before_mpi_finalize(std::function<void()> task) {
+/// by deleting the attributes of `MPI_COMM_SELF`. Returns the attribute's key.
+inline int before_mpi_finalize(std::function<void()> task) {
   const auto run = [](MPI_Comm, int, void* attribute, void*) {
     const std::unique_ptr<std::function<void()>> stored(
         static_cast<std::function<void()>*>(attribute));
@@ -46,6 +47,7 @@ inline void before_mpi_finalize(std::function<void()> task) {
   int key = 0;
   MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run, &key, nullptr);
   MPI_Comm_set_attr(MPI_COMM_SELF, key, new std::function<void()>(std::move(task)));
+  return key;
 }
 
 inline bool mpi_initialized() {
@@ -130,25 +132,65 @@ inline MPI_Comm duplicate(MPI_Comm host, double seconds) {
   return comm;
 }
 
-/// Waits for the peers' farewells. Those that are slow must not hold up this rank's error, so they
-/// get their `seconds` when MPI is finalised, which would otherwise wait for them for ever.
-inline void close_mailbox(const std::shared_ptr<Mailbox>& mailbox, double seconds) {
-  const auto closed = [mailbox] {
-    mailbox->poll();
-    return mailbox->closed();
-  };
-  if (poll_until(closed, 0.1)) {
-    return;
-  }
-  before_mpi_finalize([=] {
-    if (!poll_until(closed, seconds)) {
-      const auto missing = mailbox->remaining();
-      end_mpi_job(concat("rank ", mailbox->rank(), " has stopped, but ",
-                         missing.empty() ? "its peers" : name_ranks(missing),
-                         " did not within another ", seconds, " s. Ending the job."));
-    }
-  });
+/// Waits for the peers' farewells, and returns whether they all came.
+inline bool await_farewells(Mailbox& mailbox, double seconds) {
+  return poll_until(
+      [&] {
+        mailbox.poll();
+        return mailbox.closed();
+      },
+      seconds);
 }
+
+/// The same within `MPI_Finalize`, which would otherwise wait for a stuck peer for ever.
+inline void require_farewells(Mailbox& mailbox, double seconds) {
+  if (!await_farewells(mailbox, seconds)) {
+    const auto missing = mailbox.remaining();
+    end_mpi_job(concat("rank ", mailbox.rank(), " has stopped, but ",
+                       missing.empty() ? "its peers" : name_ranks(missing),
+                       " did not within another ", seconds, " s. Ending the job."));
+  }
+}
+
+/// Peers that are slow must not hold up this rank's error, so they get their `seconds` later.
+inline void close_mailbox(const std::shared_ptr<Mailbox>& mailbox, double seconds) {
+  if (!await_farewells(*mailbox, 0.1)) {
+    before_mpi_finalize([=] { require_farewells(*mailbox, seconds); });
+  }
+}
+
+/// While it lasts, a program that calls `exit` fails the job. Its process would otherwise wait in
+/// `MPI_Finalize` for the other ranks, while they wait for it.
+class ExitWatch {
+ public:
+  ExitWatch(MpiJob& job, double seconds)
+      : key_(before_mpi_finalize([this, &job, seconds] {
+          if (watching_) {
+            leave(job, seconds);
+          }
+        })) {}
+  ExitWatch(const ExitWatch&) = delete;
+  ExitWatch& operator=(const ExitWatch&) = delete;
+  ~ExitWatch() {
+    watching_ = false;
+    MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+    MPI_Comm_free_keyval(&key_);
+  }
+
+ private:
+  static void leave(MpiJob& job, double seconds) {
+    const std::string message = concat("rank ", job.mailbox().rank(),
+                                       " failed: it called exit or MPI_Finalize inside launch_mpi");
+    job.poison(message);
+    if (!poll_until([&] { return !job.in_call(); }, seconds)) {
+      end_mpi_job(message + ", in the middle of a call. Ending the job.");
+    }
+    require_farewells(job.mailbox(), seconds);
+  }
+
+  bool watching_ = true;
+  int key_;
+};
 
 inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& program,
                              const CommOptions& options,
@@ -162,8 +204,9 @@ inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& p
   MpiTransport transport(job, all_ranks(mailbox->size()), options.timeout, message_bytes);
   std::exception_ptr thrown;
   try {
+    const ExitWatch watch(job, std::max(options.timeout, 1.0));
     transport.introduce(time_to_start);
-    Group(transport, options).run(program);
+    JobGroups(transport, options).run(program);
   } catch (...) {
     thrown = std::current_exception();
   }

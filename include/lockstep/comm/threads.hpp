@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "lockstep/comm/comm.hpp"
+#include "lockstep/comm/job_groups.hpp"
 #include "lockstep/comm/threads/transport.hpp"
 #include "lockstep/comm/threads/world.hpp"
 #include "lockstep/core/pool.hpp"
@@ -68,7 +69,7 @@ inline void launch_threads(int size, const std::function<void(Group&)>& program,
       context().cores = cores;
       ThreadTransport transport(world, all_ranks(world.size()), rank, options.timeout);
       try {
-        Group(transport, options).run(program);
+        JobGroups(transport, options).run(program);
       } catch (...) {
         if (world.failed_first(rank)) {
           first_thrown = std::current_exception();

@@ -5,12 +5,14 @@
 // and agree, and a small collective needs nothing more: its data is the note.
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -20,6 +22,8 @@
 #include <vector>
 
 #include "lockstep/comm/call.hpp"
+#include "lockstep/comm/deadlock.hpp"
+#include "lockstep/comm/fold.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/range.hpp"
 
@@ -117,10 +121,12 @@ class Transport {
       std::function<void(std::size_t part, Range window, std::span<const void* const> copies)>;
 
   /// `members` are ranks of the job, in the group's order. `job_rank` is one of them.
-  Transport(RankList members, std::size_t job_rank)
+  Transport(RankList members, std::size_t job_rank, std::size_t job_size, double timeout)
       : members_(std::move(members)),
         rank_(static_cast<std::size_t>(std::find(members_.begin(), members_.end(), job_rank) -
-                                       members_.begin())) {
+                                       members_.begin())),
+        whole_job_(members_ == all_ranks(job_size)),
+        timeout_(timeout) {
     for (const std::size_t member : members_) {
       id_ = scramble(id_ + 1) ^ member;
     }
@@ -140,6 +146,15 @@ class Transport {
   virtual bool meet(const Call& call, Bytes note) = 0;
   /// What `peer` brought to the last meeting, aligned for any element.
   virtual Bytes note(std::size_t peer) const = 0;
+
+  /// Reduces the notes of the last meeting, which were the ranks' elements, into `data`.
+  virtual void fold_notes(const Call& call, void* data) {
+    notes_.resize(size());
+    for (std::size_t peer = 0; peer < size(); ++peer) {
+      notes_[peer] = note(peer).data();
+    }
+    fold_ranks(notes_, std::array{data}, {0, call.count}, call.dtype, call.op);
+  }
 
   virtual bool all_gather(const Call& call, std::span<const Gathered> parts) = 0;
   /// `visit` must not throw.
@@ -163,10 +178,46 @@ class Transport {
   /// Says that the rank's own thread is idle until its helper thread is done.
   virtual void hurry(bool /*idle*/) {}
 
+ protected:
+  static constexpr double forever = std::numeric_limits<double>::infinity();
+
+  double timeout() const { return timeout_; }
+  void set_timeout(double seconds) { timeout_ = seconds; }
+
+  /// A rank may go on working for any time after the others have returned.
+  double timeout_of(const Call& call) const {
+    // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
+    return call.kind == Collective::finish ? forever : timeout_;
+  }
+
+  /// Whether `peer` has come to the meeting that this rank is at.
+  virtual bool arrived(std::size_t peer) const = 0;
+
+  /// The ranks of the job that have not.
+  RankList missing() const {
+    RankList ranks;
+    for (std::size_t peer = 0; peer < size(); ++peer) {
+      if (!arrived(peer)) {
+        ranks.push_back(members_[peer]);
+      }
+    }
+    return ranks;
+  }
+
+  Wait meeting_wait(const Call& call) const {
+    return {call, job_rank(), !whole_job_, [this] {
+              const RankList ranks = missing();
+              return ranks.empty() ? std::nullopt : std::optional(ranks.front());
+            }};
+  }
+
  private:
   RankList members_;
   std::size_t rank_;
+  bool whole_job_;
+  double timeout_;
   std::uint64_t id_ = 0;
+  std::vector<const void*> notes_;
 };
 
 }  // namespace detail

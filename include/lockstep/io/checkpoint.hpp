@@ -8,7 +8,6 @@
 #include <functional>
 #include <iterator>
 #include <optional>
-#include <span>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -59,15 +58,10 @@ inline std::vector<Held> share_of(const std::vector<TrainingState::Array>& array
   return share;
 }
 
-/// A rank's account of its part: the bytes, the checksum, and its elements of each array.
-inline std::filesystem::path report_path(const std::filesystem::path& staging, std::size_t rank) {
-  return part_path(staging, rank).replace_extension("txt");
-}
-
-/// Writes this rank's part. Its report goes through the folder too: only rank 0 needs it, and a
-/// collective for each rank would make every rank's work grow with the world.
-inline void write_share(const std::filesystem::path& staging, std::size_t rank,
-                        const std::vector<Held>& share) {
+/// Writes this rank's part, and returns its report: the bytes, the checksum, and its elements of
+/// each array.
+inline std::string write_share(const std::filesystem::path& staging, std::size_t rank,
+                               const std::vector<Held>& share) {
   if (!is_folder(staging)) {
     fail("rank ", rank, " cannot see ", staging.string(),
          ", which rank 0 made. Checkpoints need a folder that all ranks share");
@@ -77,16 +71,13 @@ inline void write_share(const std::filesystem::path& staging, std::size_t rank,
   for (const Held& held : share) {
     report += " " + std::to_string(held.range.size());
   }
-  File(report_path(staging, rank).string(), O_WRONLY | O_CREAT | O_EXCL)
-      .write(0, std::as_bytes(std::span{report}));
+  return report;
 }
 
-/// Enters the parts of all `ranks` in the manifest, and removes their reports.
-inline void collect_reports(const std::filesystem::path& staging, std::size_t ranks,
-                            Manifest& manifest) {
-  for (std::size_t rank = 0; rank < ranks; ++rank) {
-    std::istringstream words(read_head(open_regular(report_path(staging, rank)), max_json_bytes));
-    remove_file(report_path(staging, rank));
+/// Enters each rank's part in the manifest.
+inline void enter_reports(const std::vector<std::string>& reports, Manifest& manifest) {
+  for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+    std::istringstream words(reports[rank]);
     SavedPart& part = manifest.parts.emplace_back();
     words >> part.bytes >> part.checksum;
     for (SavedArray& array : manifest.arrays) {
@@ -171,9 +162,11 @@ inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder
   std::string name;
   io.first([&] { name = draft.emplace(folder).staging().filename(); });
   const std::filesystem::path staging = folder / io.share(name);
-  io.each([&] { write_share(staging, io.rank(), share_of(arrays, io)); });
+  std::string report;
+  io.each([&] { report = write_share(staging, io.rank(), share_of(arrays, io)); });
+  const std::vector<std::string> reports = io.gather(report);
   io.first([&] {
-    collect_reports(staging, io.size(), manifest);
+    enter_reports(reports, manifest);
     write_file(staging / "manifest.json", manifest_text(manifest));
     // An older checkpoint is about to go, so first see that this one can be opened.
     const std::vector<SavedPart> parts = read_manifest(staging).parts;

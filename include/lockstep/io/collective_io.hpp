@@ -54,6 +54,11 @@ class CollectiveIo {
     return text;
   }
 
+  /// Every rank's `text` on rank 0, and nothing on the others.
+  std::vector<std::string> gather(const std::string& text) const {
+    return group_ != nullptr ? group_->gather_control(text, label_, caller()) : std::vector{text};
+  }
+
   void agree_on(const std::string& what, const std::string& lines) const {
     if (group_ != nullptr) {
       group_->agree_on(what, lines, caller());

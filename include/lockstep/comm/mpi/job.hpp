@@ -57,6 +57,12 @@ class MpiJob {
     }
   }
 
+  /// Whether a thread has its turn. After a failure, no new turn begins.
+  bool in_call() {
+    const std::lock_guard lock(mutex_);
+    return in_call_;
+  }
+
   void say_farewell() { mailbox_.send_farewell(failure_.message()); }
 
   /// Throws this rank's failure, or one that it has heard of.
@@ -97,7 +103,9 @@ class MpiJob {
   bool stay_awake() { return (context().lane == Lane::main || rank_is_idle_) && yielder_.yield(); }
 
  private:
+  /// A failure that the rank has heard of, in any group, came first and may be the cause.
   [[noreturn]] void fail_with(const std::string& message) {
+    throw_if_failed();
     failure_.record(message);
     throw Error(failure_.message());
   }

@@ -31,11 +31,11 @@ namespace lockstep::detail {
 /// One for each rank of a job, and shared by its groups. Ranks are those of the job.
 class Mailbox {
  public:
-  enum class Kind : std::uint32_t { meeting, message, probe, farewell };
+  enum class Kind : std::uint8_t { meeting, message, probe, farewell };
 
   struct Letter {
     std::size_t sender = 0;
-    std::uint64_t serial = 0;  ///< The sender's `written` for this rank, this letter included.
+    std::uint16_t tag = 0;     ///< Under which a message's contents follow.
     std::uint64_t number = 0;  ///< A call's fingerprint, or the `heard` of a probe's sender.
     std::vector<std::byte> note;
   };
@@ -104,12 +104,13 @@ class Mailbox {
 
   /// A `note` past the limit is cut.
   void write(std::span<const std::size_t> ranks, Kind kind, std::uint64_t group,
-             std::uint64_t number, Bytes note) {
+             std::uint64_t number, Bytes note, std::uint16_t tag = 0) {
     Outgoing& outgoing = outgoing_.emplace_back();
     Envelope& envelope = outgoing.envelope;
     envelope.group = group;
     envelope.number = number;
     envelope.kind = kind;
+    envelope.tag = tag;
     envelope.length = static_cast<std::uint32_t>(std::min(note.size(), note_limit));
     copy_elements(envelope.contents.data(), note.data(), envelope.length, DType::uint8);
     const auto bytes = static_cast<int>(offsetof(Envelope, contents) + envelope.length);
@@ -172,6 +173,7 @@ class Mailbox {
     std::uint64_t group = 0;
     std::uint64_t number = 0;
     Kind kind = Kind::meeting;
+    std::uint16_t tag = 0;
     std::uint32_t length = 0;
     std::array<std::byte, note_limit> contents = {};
   };
@@ -196,8 +198,9 @@ class Mailbox {
     } else if (envelope.kind == Kind::probe) {
       probes_.push_back({rank, 0, envelope.number, {note.begin(), note.end()}});
     } else {
+      ++peers_[rank].heard;
       letters(rank, envelope.kind, envelope.group)
-          .push_back({rank, ++peers_[rank].heard, envelope.number, {note.begin(), note.end()}});
+          .push_back({rank, envelope.tag, envelope.number, {note.begin(), note.end()}});
     }
   }
 

@@ -12,7 +12,6 @@
 #include <cstdint>
 #include <cstring>
 #include <deque>
-#include <limits>
 #include <optional>
 #include <string>
 #include <utility>
@@ -29,10 +28,8 @@ namespace lockstep::detail {
 class MpiMeetings : public Transport {
  public:
   MpiMeetings(MpiJob& job, RankList members, double timeout)
-      : Transport(std::move(members), job.mailbox().rank()),
+      : Transport(std::move(members), job.mailbox().rank(), job.mailbox().size(), timeout),
         job_(job),
-        whole_job_(this->members() == all_ranks(job.mailbox().size())),
-        timeout_(timeout),
         notes_(size()) {}
 
   bool remote() const final { return true; }
@@ -47,10 +44,12 @@ class MpiMeetings : public Transport {
   void send(const Call& call, const void* data) final {
     const Turn turn(job_);
     const std::string description = describe_deed(job_rank(), call);
-    mailbox().payloads().stage(data, call.count * size_of(call.dtype));
+    Payloads& payloads = mailbox().payloads();
+    const std::uint16_t tag = payloads.tag_of(id());
+    payloads.stage(data, call.count * size_of(call.dtype));
     mailbox().write({&call.peer, 1}, Kind::message, id(), call.fingerprint,
-                    std::as_bytes(std::span{description}));
-    mailbox().payloads().send(call.peer, mailbox().peer(call.peer).written);
+                    std::as_bytes(std::span{description}), tag);
+    payloads.send(call.peer, tag);
     mailbox().poll();
   }
 
@@ -63,15 +62,15 @@ class MpiMeetings : public Transport {
       job_.throw_if_failed();
       return !inbox.empty();
     };
-    job_.await(wait, timeout_, came,
-               [&] { return describe_timeout(call, job_rank(), timeout_, {call.peer}); });
+    job_.await(wait, timeout(), came,
+               [&] { return describe_timeout(call, job_rank(), timeout(), {call.peer}); });
     const Mailbox::Letter letter = std::move(inbox.front());
     inbox.pop_front();
     if (letter.number != call.fingerprint) {
       return std::string(note_text(letter.note));
     }
     const std::size_t bytes = call.count * size_of(call.dtype);
-    for (MPI_Request& piece : mailbox().payloads().receive(call.peer, letter.serial, data, bytes)) {
+    for (MPI_Request& piece : mailbox().payloads().receive(call.peer, letter.tag, data, bytes)) {
       finish_transfer(call, call.peer, [&] { return all_complete({&piece, 1}); });
     }
     return {};
@@ -100,8 +99,10 @@ class MpiMeetings : public Transport {
     };
     Seat mine;
     gethostname(mine.host.data(), mine.host.size() - 1);
-    const Override patience(timeout_, seconds);
+    const double usual = timeout();
+    set_timeout(seconds);
     meet({.label = "launch_mpi"}, std::as_bytes(std::span{&mine, 1}));
+    set_timeout(usual);
     std::size_t on_host = 0;
     std::size_t neighbours = 0;  // Ranks that may run on one of this rank's cores, itself included.
     Seat theirs = mine;
@@ -126,17 +127,11 @@ class MpiMeetings : public Transport {
         if (left_before(peer, 1)) {
           job_.throw_if_failed();
         }
-        all_here = all_here && !letters(peer).empty();
+        all_here = all_here && arrived(peer);
       }
       return all_here;
     };
-    const Wait wait{call, job_rank(), !whole_job_, [this] {
-                      const RankList ranks = missing();
-                      return ranks.empty() ? std::nullopt : std::optional(ranks.front());
-                    }};
-    // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
-    const double seconds = call.kind == Collective::finish ? forever : timeout_;
-    job_.await(wait, seconds, complete, [&] { return too_late(call); });
+    job_.await(meeting_wait(call), timeout_of(call), complete, [&] { return too_late(call); });
     bool agreed = true;
     for (std::size_t peer = 0; peer < size(); ++peer) {
       ++mailbox().peer(members()[peer]).meetings;
@@ -155,7 +150,7 @@ class MpiMeetings : public Transport {
   /// nothing can be thrown, and the job must end.
   template <class Over>
   void finish_transfer(const Call& call, std::size_t job_peer, const Over& over) {
-    const double seconds = std::max(timeout_, 2.0);  // Time for word of a withdrawal to come.
+    const double seconds = std::max(timeout(), 2.0);  // Time for word of a withdrawal to come.
     if (!poll_until(over, seconds, [&] { return job_.stay_awake(); })) {
       end_mpi_job(concat(name_call(call), " timed out after ", seconds,
                          " s: ", describe_deed(job_rank(), call), ", but rank ", job_peer,
@@ -165,11 +160,9 @@ class MpiMeetings : public Transport {
 
   MpiJob& job() const { return job_; }
   Mailbox& mailbox() const { return job_.mailbox(); }
-  double timeout() const { return timeout_; }
 
  private:
   using Kind = Mailbox::Kind;
-  static constexpr double forever = std::numeric_limits<double>::infinity();
 
   std::deque<Mailbox::Letter>& letters(std::size_t peer) const {
     return mailbox().letters(members()[peer], Kind::meeting, id());
@@ -181,27 +174,16 @@ class MpiMeetings : public Transport {
     return known.farewell && known.farewell->meetings < known.meetings + meetings_ahead;
   }
 
-  /// The ranks of the job that have not come to this meeting.
-  RankList missing() const {
-    RankList ranks;
-    for (std::size_t peer = 0; peer < size(); ++peer) {
-      if (letters(peer).empty()) {
-        ranks.push_back(members()[peer]);
-      }
-    }
-    return ranks;
-  }
+  bool arrived(std::size_t peer) const final { return !letters(peer).empty(); }
 
   std::string too_late(const Call& call) const {
     const RankList ranks = missing();
-    return ranks.empty() ? concat(name_call(call), " timed out after ", timeout_, " s: rank ",
+    return ranks.empty() ? concat(name_call(call), " timed out after ", timeout(), " s: rank ",
                                   job_rank(), " could not send to the others.")
-                         : describe_timeout(call, job_rank(), timeout_, ranks);
+                         : describe_timeout(call, job_rank(), timeout(), ranks);
   }
 
   MpiJob& job_;
-  bool whole_job_;
-  double timeout_;
   std::vector<std::vector<std::byte>> notes_;
 };
 

@@ -1,13 +1,14 @@
 #pragma once
 
-// The contents of messages between processes. A letter announces each, and its serial number gives
-// the tag, so that messages of different groups can be received in any order.
+// The contents of messages between processes. A letter announces each, and gives its tag. A sender
+// has one tag for each group, so that groups can be received in any order, and each in its own.
 
 #include <mpi.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <vector>
 
 #include "lockstep/comm/mpi/polling.hpp"
@@ -21,26 +22,34 @@ class Payloads {
  public:
   explicit Payloads(MPI_Comm comm) : comm_(comm) {}
 
+  std::uint16_t tag_of(std::uint64_t group) {
+    // Letters and collectives have the tags below 2, and every MPI has tags up to 32,767.
+    const std::size_t tag = tags_.try_emplace(group, 2 + tags_.size()).first->second;
+    if (tag > 32767) {
+      fail("a rank can send messages on at most 32,766 groups");
+    }
+    return static_cast<std::uint16_t>(tag);
+  }
+
   /// A copy of `data`, which is made first because it can fail.
   void stage(const void* data, std::size_t bytes) {
     copy_elements(outgoing_.emplace_back(bytes).copy.data(), data, bytes, DType::uint8);
   }
 
   /// Sends what was last staged.
-  void send(std::size_t peer, std::uint64_t serial) {
+  void send(std::size_t peer, int tag) {
     Outgoing& outgoing = outgoing_.back();
     for_each_window({0, outgoing.copy.span().size()}, piece_bytes, [&](Range piece) {
       MPI_Isend(outgoing.copy.data() + piece.begin, static_cast<int>(piece.size()), MPI_BYTE,
-                static_cast<int>(peer), tag(serial), comm_, &outgoing.sends.emplace_back());
+                static_cast<int>(peer), tag, comm_, &outgoing.sends.emplace_back());
     });
   }
 
-  std::vector<MPI_Request> receive(std::size_t peer, std::uint64_t serial, void* data,
-                                   std::size_t bytes) const {
+  std::vector<MPI_Request> receive(std::size_t peer, int tag, void* data, std::size_t bytes) const {
     std::vector<MPI_Request> requests;
     for_each_window({0, bytes}, piece_bytes, [&](Range piece) {
       MPI_Irecv(element_at(data, piece.begin, DType::uint8), static_cast<int>(piece.size()),
-                MPI_BYTE, static_cast<int>(peer), tag(serial), comm_, &requests.emplace_back());
+                MPI_BYTE, static_cast<int>(peer), tag, comm_, &requests.emplace_back());
     });
     return requests;
   }
@@ -73,10 +82,8 @@ class Payloads {
     std::vector<MPI_Request> sends;
   };
 
-  /// Letters and collectives have the tags below, and every MPI has tags up to 32,767.
-  static int tag(std::uint64_t serial) { return 2 + static_cast<int>(serial % 32766); }
-
   MPI_Comm comm_;
+  std::map<std::uint64_t, std::size_t> tags_;  // By group.
   std::list<Outgoing> outgoing_;
 };
 

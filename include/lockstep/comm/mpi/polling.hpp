@@ -5,6 +5,9 @@
 // between.
 
 #include <mpi.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -61,10 +64,20 @@ bool poll_until(const Ready& ready, double seconds) {
   return poll_until(ready, seconds, [] { return false; });
 }
 
+/// False if `descriptor` is a pipe that still holds bytes.
+inline bool all_read(int descriptor) {
+  struct stat status {};
+  int waiting = 0;
+  return ::fstat(descriptor, &status) != 0 || !S_ISFIFO(status.st_mode) ||
+         ::ioctl(descriptor, FIONREAD, &waiting) != 0 || waiting == 0;
+}
+
 /// The last resort, for when a peer is silent and MPI cannot go on without it.
 [[noreturn]] inline void end_mpi_job(const std::string& reason) {
   std::fprintf(stderr, "lockstep: %s\n", reason.c_str());
   std::fflush(nullptr);
+  // At an abort, MPICH's launcher drops the output that it has not yet read from its pipes.
+  poll_until([] { return all_read(STDOUT_FILENO) && all_read(STDERR_FILENO); }, 5);
   MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
   std::_Exit(EXIT_FAILURE);
 }

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <limits>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -23,11 +23,9 @@ namespace lockstep::detail {
 class ThreadTransport final : public Transport {
  public:
   ThreadTransport(ThreadWorld& world, RankList members, std::size_t job_rank, double timeout)
-      : Transport(std::move(members), job_rank),
+      : Transport(std::move(members), job_rank, world.size(), timeout),
         world_(world),
-        slots_(world.slots_of(*this)),
-        whole_job_(this->members() == all_ranks(world.size())),
-        timeout_(timeout),
+        board_(world.board_of(*this)),
         copies_(size()),
         results_(size()) {}
 
@@ -37,6 +35,20 @@ class ThreadTransport final : public Transport {
 
   Bytes note(std::size_t peer) const override {
     return {slot(peer).note.data(), slot(peer).note_size};
+  }
+
+  /// In a large group, the first rank to get here does it for all.
+  void fold_notes(const Call& call, void* data) override {
+    if (!large()) {
+      Transport::fold_notes(call, data);
+      return;
+    }
+    ThreadWorld::Findings& shared = findings();
+    if (const std::lock_guard lock(shared.folding); shared.folded != meeting_) {
+      Transport::fold_notes(call, shared.result.data());
+      shared.folded = meeting_;
+    }
+    copy_elements(data, shared.result.data(), call.count, call.dtype);
   }
 
   bool all_gather(const Call& call, std::span<const Gathered> parts) override {
@@ -83,7 +95,7 @@ class ThreadTransport final : public Transport {
   }
 
   std::unique_ptr<Transport> subgroup(RankList members) override {
-    return std::make_unique<ThreadTransport>(world_, std::move(members), job_rank(), timeout_);
+    return std::make_unique<ThreadTransport>(world_, std::move(members), job_rank(), timeout());
   }
 
   void send(const Call& call, const void* data) override {
@@ -94,7 +106,7 @@ class ThreadTransport final : public Transport {
                                       call.fingerprint,
                                       describe_deed(job_rank(), call),
                                       std::move(contents)});
-    world_.wake_sleepers();
+    world_.ring(world_.inbox_bell(call.peer));
   }
 
   std::optional<std::string> receive(const Call& call, void* data) override {
@@ -102,9 +114,10 @@ class ThreadTransport final : public Transport {
     const auto came = [&] { return world_.inboxes().has(job_rank(), route); };
     const Wait wait{call, job_rank(), true,
                     [&] { return came() ? std::nullopt : std::optional(call.peer); }};
-    if (!world_.arrive_and_wait([&] { return came() || world_.failure().happened(); }, timeout_,
-                                yielder_, &wait)) {
-      poison(describe_timeout(call, job_rank(), timeout_, {call.peer}));
+    if (!world_.arrive_and_wait(
+            world_.inbox_bell(job_rank()), [&] { return came() || world_.failure().happened(); },
+            timeout(), yielder_, &wait)) {
+      poison(describe_timeout(call, job_rank(), timeout(), {call.peer}));
     }
     world_.failure().throw_if_happened();
     const Inboxes::Message message = world_.inboxes().take(job_rank(), route);
@@ -124,11 +137,22 @@ class ThreadTransport final : public Transport {
  private:
   /// How far a rank is in a meeting. Only while `borrowing` may it touch another's buffer.
   enum class Stage : std::uint8_t { borrowing, done, gave_up };
-  static constexpr double forever = std::numeric_limits<double>::infinity();
+
+  /// The first `present` ranks have come to the meeting.
+  struct Roll {
+    std::size_t present = 0;
+    bool agreed = true;  ///< Whether those all make the same call.
+  };
+
+  /// A few ranks do better to read each other's slots than to contend for shared findings.
+  bool large() const { return size() > 8; }
 
   std::uint64_t state(Stage stage) const { return 4 * meeting_ + static_cast<unsigned>(stage); }
-  ThreadWorld::Slot& slot(std::size_t peer) const { return slots_[2 * peer + meeting_ % 2]; }
-  bool arrived(std::size_t peer) const { return slot(peer).state >= state(Stage::borrowing); }
+  ThreadWorld::Slot& slot(std::size_t peer) const { return board_.slots[2 * peer + meeting_ % 2]; }
+  ThreadWorld::Findings& findings() const { return board_.findings[meeting_ % 2]; }
+  bool arrived(std::size_t peer) const override {
+    return slot(peer).state >= state(Stage::borrowing);
+  }
 
   template <class T>
   T* lent_by(std::size_t peer) const {
@@ -146,24 +170,14 @@ class ThreadTransport final : public Transport {
     mine.fingerprint = call.fingerprint;
     mine.state = state(stage);
 
-    std::size_t present = 0;
-    bool agreed = true;
-    const auto all_present = [&] {
-      for (; present < size() && (present == rank() || arrived(present)); ++present) {
-        agreed = agreed && (present == rank() || slot(present).fingerprint == call.fingerprint);
-      }
-      return present == size();
-    };
-    // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
-    const double seconds = call.kind == Collective::finish ? forever : timeout_;
-    const Wait wait{call, job_rank(), !whole_job_, [this] {
-                      const RankList ranks = missing();
-                      return ranks.empty() ? std::nullopt : std::optional(ranks.front());
-                    }};
-    if (!world_.arrive_and_wait([&] { return all_present() || world_.failure().happened(); },
-                                seconds, yielder_, &wait)) {
+    Roll roll;
+    const auto all_present = [&] { return call_roll(roll); };
+    const Wait wait = meeting_wait(call);
+    if (!world_.arrive_and_wait(
+            board_.bell, [&] { return all_present() || world_.failure().happened(); },
+            timeout_of(call), yielder_, &wait)) {
       if (const RankList ranks = missing(); !ranks.empty()) {
-        poison(describe_timeout(call, job_rank(), timeout_, ranks));
+        poison(describe_timeout(call, job_rank(), timeout(), ranks));
       }
     }
     // A rank that gives up records a failure first, then waits for those that are borrowing. One
@@ -172,18 +186,29 @@ class ThreadTransport final : public Transport {
       let_go(Stage::gave_up);
       world_.failure().throw_if_happened();
     }
-    return agreed;
+    return roll.agreed;
   }
 
-  /// The ranks of the job that have not come to this meeting.
-  RankList missing() const {
-    RankList ranks;
-    for (std::size_t peer = 0; peer < size(); ++peer) {
-      if (!arrived(peer)) {
-        ranks.push_back(members()[peer]);
+  /// Extends `roll` up to the first rank that is missing, and returns whether none is. A large
+  /// group takes it up where another rank left off, so that each slot is read about once in all.
+  /// A shorter roll may overwrite a longer one, which costs time but is still true.
+  bool call_roll(Roll& roll) const {
+    // In one word: the meeting, then 15 bits for `present`, then one for `agreed`.
+    const std::uint64_t this_meeting = meeting_ << 16U;
+    if (large()) {
+      const std::uint64_t shared = findings().roll;
+      if (shared >= this_meeting && (shared - this_meeting) / 2 > roll.present) {
+        roll = {(shared - this_meeting) / 2, shared % 2 == 1};
       }
     }
-    return ranks;
+    const std::size_t known = roll.present;
+    for (; roll.present < size() && arrived(roll.present); ++roll.present) {
+      roll.agreed = roll.agreed && slot(roll.present).fingerprint == slot(0).fingerprint;
+    }
+    if (large() && roll.present > known) {
+      findings().roll = this_meeting + 2 * roll.present + (roll.agreed ? 1 : 0);
+    }
+    return roll.present == size();
   }
 
   /// Waits until no rank is borrowing, and returns whether all did their share. Neither a failure
@@ -202,7 +227,7 @@ class ThreadTransport final : public Transport {
       }
       return true;
     };
-    world_.arrive_and_wait(all_let_go, forever, yielder_);
+    world_.arrive_and_wait(board_.bell, all_let_go, forever, yielder_);
     return complete;
   }
 
@@ -219,9 +244,7 @@ class ThreadTransport final : public Transport {
   }
 
   ThreadWorld& world_;
-  ThreadWorld::Slot* slots_;
-  bool whole_job_;
-  double timeout_;
+  ThreadWorld::Board& board_;
   std::uint64_t meeting_ = 0;
   Yielder yielder_;
   std::vector<const void*> copies_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the threads of one `launch` share: slots to post in, inboxes, a failure, and a place to
+// What the threads of one `launch` share: slots to post in, inboxes, a failure, and places to
 // sleep. Every atomic here is sequentially consistent, and the arguments below rely on it.
 
 #include <array>
@@ -34,18 +34,44 @@ class ThreadWorld {
     alignas(std::uint64_t) std::array<std::byte, note_limit> note;
   };
 
+  /// Where ranks sleep that wait for the same thing: a group's meeting, or one rank's messages.
+  struct Bell {
+    std::atomic<std::size_t> sleepers = 0;
+    std::condition_variable rung;
+  };
+
+  /// What a large group has found out about a meeting, so that each rank need not read every slot.
+  struct alignas(2 * cache_line) Findings {
+    std::atomic<std::uint64_t> roll = 0;  ///< See `ThreadTransport::call_roll`.
+    std::mutex folding;
+    std::uint64_t folded = 0;  ///< The meeting whose reduced notes are in `result`.
+    alignas(std::uint64_t) std::array<std::byte, note_limit> result;
+  };
+
+  /// A group's meetings use two sets of slots and findings in turn. A rank can only come back to a
+  /// set after the meeting between, which proves that every peer has finished with it.
+  struct Board {
+    explicit Board(std::size_t members) : slots(2 * members) {}
+    std::array<Findings, 2> findings;
+    std::vector<Slot> slots;
+    Bell bell;
+  };
+
   explicit ThreadWorld(std::size_t size)
-      : size_(size), core_each_(size <= usable_cores()), inboxes_(size), waits_(size) {}
+      : size_(size),
+        core_each_(size <= usable_cores()),
+        inboxes_(size),
+        inbox_bells_(size),
+        waits_(size) {}
 
   std::size_t size() const { return size_; }
 
-  /// Two slots for each member of a group, which its meetings use in turn. A rank can only come
-  /// back to one after the meeting between, which proves that every peer has finished with it.
-  Slot* slots_of(const Transport& group) {
+  Board& board_of(const Transport& group) {
     const std::lock_guard lock(mutex_);
-    return slots_.try_emplace(group.id(), 2 * group.size()).first->second.data();
+    return boards_.try_emplace(group.id(), group.size()).first->second;
   }
 
+  Bell& inbox_bell(std::size_t rank) { return inbox_bells_[rank]; }
   Inboxes& inboxes() { return inboxes_; }
   const Failure& failure() const { return failure_; }
 
@@ -55,14 +81,18 @@ class ThreadWorld {
   void poison(std::size_t rank, const std::string& message) {
     if (failure_.record(message)) {
       failed_first_ = rank;
+      const std::lock_guard lock(mutex_);
+      wake_all();
     }
-    wake();
   }
 
   /// Call it after posting anything that another rank may be waiting for.
-  void wake_sleepers() {
-    if (sleepers_ > 0) {
-      wake();
+  void ring(Bell& bell) {
+    if (bell.sleepers > 0) {
+      // Taking the lock waits out a sleeper that has tested its condition but is not yet asleep.
+      mutex_.lock();
+      mutex_.unlock();
+      bell.rung.notify_all();
     }
   }
 
@@ -70,10 +100,10 @@ class ThreadWorld {
   /// part of that condition, so it may be the last, and then it wakes the rest. A `wait` that
   /// is part of a deadlock fails the job.
   template <class Ready>
-  bool arrive_and_wait(const Ready& ready, double seconds, Yielder& yielder,
+  bool arrive_and_wait(Bell& bell, const Ready& ready, double seconds, Yielder& yielder,
                        const Wait* wait = nullptr) {
     if (ready()) {
-      wake_sleepers();
+      ring(bell);
       return true;
     }
     const Timed timed(Activity::waiting, "wait for ranks");
@@ -81,27 +111,27 @@ class ThreadWorld {
     if (core_each_ && context().lane == Lane::main && spin(ready, yielder)) {
       return true;
     }
-    return sleep(ready, seconds, wait);
+    return sleep(bell, ready, seconds, wait);
   }
 
  private:
-  bool sleep(const std::function<bool()>& ready, double seconds, const Wait* wait) {
+  bool sleep(Bell& bell, const std::function<bool()>& ready, double seconds, const Wait* wait) {
     const auto deadline = WaitClock::now() + wait_duration(seconds);
     std::unique_lock lock(mutex_);
     std::optional<Override<const Wait*>> listed;
     if (wait != nullptr) {
       listed.emplace(waits_[wait->rank], wait);
     }
-    ++sleepers_;
+    ++bell.sleepers;
     CycleTimer timer;
     while (wait != nullptr && wait->suspicious && timer.next() < deadline &&
-           !changed_.wait_until(lock, timer.next(), ready)) {
+           !bell.rung.wait_until(lock, timer.next(), ready)) {
       if (timer.due()) {
         fail_if_deadlocked(wait->rank);
       }
     }
-    const bool in_time = changed_.wait_until(lock, deadline, ready);
-    --sleepers_;
+    const bool in_time = bell.rung.wait_until(lock, deadline, ready);
+    --bell.sleepers;
     return in_time;
   }
 
@@ -118,7 +148,7 @@ class ThreadWorld {
       rank = *peer;
       if (rank == first) {
         failure_.record(describe_deadlock(chain));
-        changed_.notify_all();
+        wake_all();
         return;
       }
     }
@@ -141,23 +171,25 @@ class ThreadWorld {
     return false;
   }
 
-  void wake() {
-    // Taking the lock waits out a sleeper that has tested its condition but is not yet asleep.
-    mutex_.lock();
-    mutex_.unlock();
-    changed_.notify_all();
+  /// The caller holds the lock.
+  void wake_all() {
+    for (auto& board : boards_) {
+      board.second.bell.rung.notify_all();
+    }
+    for (Bell& bell : inbox_bells_) {
+      bell.rung.notify_all();
+    }
   }
 
   std::size_t size_;
   bool core_each_;
-  std::map<std::uint64_t, std::vector<Slot>> slots_;
+  std::map<std::uint64_t, Board> boards_;
   Inboxes inboxes_;
+  std::vector<Bell> inbox_bells_;
   std::vector<const Wait*> waits_;  // Of the ranks that are asleep.
   Failure failure_;
   std::atomic<std::size_t> failed_first_ = SIZE_MAX;
-  std::atomic<std::size_t> sleepers_ = 0;
   std::mutex mutex_;
-  std::condition_variable changed_;
 };
 
 }  // namespace lockstep::detail
