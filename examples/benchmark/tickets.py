@@ -3,7 +3,8 @@
 
   write FOLDER          writes tickets.csv, of 100 tickets, and unseen.csv, of 20 others
   score FOLDER MODEL    asks `lockstep chat` each unseen ticket, and counts the right answers
-  time FOLDER MODEL     times an epoch of tickets.csv in transformers, with padded batches
+  time FOLDER MODEL     times an epoch of tickets.csv here and in transformers, with padded batches
+  load FOLDER MODEL     times the reading of up to a million tickets, and measures its memory
 
 The tickets are generated from a few phrases. Only `time` needs PyTorch and transformers.
 """
@@ -12,7 +13,9 @@ import argparse
 import csv
 import itertools
 import json
+import os
 import random
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -36,13 +39,18 @@ CLOSINGS = [
 ]
 
 
-def write(folder: Path) -> None:
+def generate() -> list[tuple[str, str]]:
     tickets = [
         (f"{opening} {problem}.{closing}", f"Route to: {team}")
         for team, problems in PROBLEMS.items()
         for opening, problem, closing in itertools.product(OPENINGS, problems, CLOSINGS)
     ]
     random.Random(0).shuffle(tickets)
+    return tickets
+
+
+def write(folder: Path) -> None:
+    tickets = generate()
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in (("tickets.csv", tickets[:100]), ("unseen.csv", tickets[100:120])):
         with (folder / name).open("w", newline="", encoding="utf-8") as file:
@@ -87,7 +95,8 @@ def padded_batch(tokenizer: Any, rows: list[dict[str, str]]) -> dict[str, Any]:
     return {name: torch.tensor(values) for name, values in fields.items()}
 
 
-def time_epoch(folder: Path, name: str, batch: int) -> None:
+def epoch_in_transformers(folder: Path, name: str, batch: int) -> float:
+    """In seconds, as the median step times the steps, which leaves out the warming up."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -104,26 +113,58 @@ def time_epoch(folder: Path, name: str, batch: int) -> None:
         model(**inputs, use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
-        seconds.append(round(time.perf_counter() - start, 2))
-    print(json.dumps({"epoch_seconds": round(sum(seconds), 1), "step_seconds": seconds}))
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds) * len(seconds)
+
+
+def time_epoch(folder: Path, name: str, batch: int, program: str) -> None:
+    theirs = epoch_in_transformers(folder, name, batch)
+    flags = f"--epochs 1 --batch {batch} --val-fraction 0 --json".split()
+    command = [program, "train", "--model", name, "--data", f"{folder}/tickets.csv", *flags]
+    run = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+    ours = run["steps"] * run["step_ms"] / 1000
+    print(f"transformers {theirs:.1f} s, Lockstep {ours:.1f} s: {theirs / ours:.2f}x")
+
+
+def load(folder: Path, name: str, program: str) -> None:
+    """`plan` reads all of the data, and no weights."""
+    path = folder / "many.jsonl"
+    for count in (1_000, 100_000, 1_000_000):
+        with path.open("w", encoding="utf-8") as file:
+            for number, (question, answer) in zip(range(count), itertools.cycle(generate())):
+                record = {"question": f"Ticket {number}: {question}", "answer": answer}
+                print(json.dumps(record), file=file)
+        command = [program, "plan", "--model", name, "--data", str(path), "--memory", "4GB"]
+        quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+        _, status, used = os.wait4(
+            os.posix_spawn(program, command, os.environ, file_actions=quiet), 0
+        )
+        if status != 0:
+            raise SystemExit(f"{' '.join(command)} failed")
+        print(
+            f"{count:9}{used.ru_utime + used.ru_stime:8.1f} CPU s{used.ru_maxrss / 1024:6.0f} MiB"
+        )
+    path.unlink()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("action", choices=["write", "score", "time"])
+    parser.add_argument("action", choices=["write", "score", "time", "load"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--program", default="build/lockstep")
-    parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--batch", type=int, default=4)
     args = parser.parse_args()
     if args.action == "write":
         write(args.folder)
     elif args.action == "score":
         score(args.folder, args.model, args.program)
+    elif args.action == "time":
+        time_epoch(args.folder, args.model, args.batch, args.program)
     else:
-        time_epoch(args.folder, args.model, args.batch)
+        load(args.folder, args.model, args.program)
 
 
 if __name__ == "__main__":
