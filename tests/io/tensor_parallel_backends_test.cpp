@@ -127,4 +127,28 @@ TEST_CASE("any number of ranks that divides the slices gives the same bits") {
                    {"slices (3) must be a positive multiple"});
 }
 
+TEST_CASE("an input that only some slices use gets their gradient") {
+  const auto gradient = [](const TensorParallel& parallel) {
+    const Parameter x({1}, Init::constant(3));
+    const Tensor y = recompute([=] {
+      return parallel.sum({x}, [](std::size_t slice, const std::vector<Tensor>& inputs) {
+        return slice == 1 ? inputs[0] * inputs[0] : Tensor::zeros({1});
+      });
+    });
+    sum(y).backward();
+    return x.grad().defined() ? x.grad().item() : 0;
+  };
+  CHECK(gradient(TensorParallel(2)) == 6);
+  CHECK(results_of(2, [&](TestComm& comm) { return gradient(tensor_parallel(comm)); }) ==
+        std::vector<double>{6, 6});
+}
+
+TEST_CASE("a slice may not take a tensor that needs a gradient from outside its inputs") {
+  const Parameter weight({1}, Init::constant(3));
+  for (const Tensor& outside : {Tensor(weight), weight * 2}) {
+    const auto slice = [&](std::size_t, const std::vector<Tensor>&) { return outside + 1; };
+    CHECK_THROWS_WITH(TensorParallel(2).sum({outside}, slice), contains("among the inputs"));
+  }
+}
+
 }  // namespace split_models

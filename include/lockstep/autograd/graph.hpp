@@ -38,6 +38,7 @@ struct Leaf {
   /// Nonzero if `accumulate` added to the gradient but could not make it the step's mean: the least
   /// version that a later write to the gradient would have.
   std::uint64_t unaveraged = 0;
+  std::size_t slice = never;  ///< Under tensor parallelism, the one slice that may use it.
 };
 
 struct Graph;

@@ -17,7 +17,9 @@ namespace detail {
 /// running sum, and one all-gather at the end.
 class GroupSliceRanks final : public SliceRanks {
  public:
-  explicit GroupSliceRanks(Group& group) : SliceRanks(group.size(), group.rank()), group_(group) {}
+  explicit GroupSliceRanks(Group& group)
+      : SliceRanks(group.size(), group.rank(), group.size() > 1 ? &group : nullptr),
+        group_(group) {}
 
   void add(const Tensor& term, void* sum, bool first, bool in_reverse) const override {
     const DType dtype = term.dtype();

@@ -63,9 +63,10 @@ class TokenTable : public Embedding {
     for (std::size_t index = 0; index < parallel.slices(); ++index) {
       const Override same_counters(context().random, context().random);
       slices_.push_back(&add_module<Embedding>(slice_name(index), 1, 1));
-      slices_.back()->weight = tied_head != nullptr
-                                   ? (*tied_head)[index].weight
-                                   : slice_parameter(weight, 0, index, parallel.slices());
+      slices_.back()->weight =
+          tied_head != nullptr
+              ? (*tied_head)[index].weight
+              : slice_parameter(weight, 0, index, parallel.slices(), parallel.sharers());
     }
     weight = Parameter();
   }

@@ -79,7 +79,8 @@ struct SliceOf {
   Shape whole;
   std::size_t stretch = 1;
   Range part;
-  std::size_t ranks = 1;  ///< That share the slices.
+  std::size_t ranks = 1;        ///< That share the slices.
+  const void* group = nullptr;  ///< Theirs, if there are several.
 
   /// How many of the slice's elements come before element `place` of the whole.
   std::size_t count_before(std::size_t place) const {

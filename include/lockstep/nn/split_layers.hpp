@@ -4,9 +4,11 @@
 // parameters of its own, inside the one that it came from. Every rank has all of them in its tree
 // of modules, and only those that it uses ever take memory.
 
+#include <charconv>
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -29,6 +31,7 @@ inline Parameter slice_parameter(const Parameter& whole, Shape shape, const Slic
     Access::values(slice).packing = {type, slice.size(0), slice.size(1)};
   }
   state_of(slice).slice = place;
+  leaf_of(slice).slice = place.index;
   const auto load = [whole, place](Range range, DType dtype, void* out) {
     place.for_each_run(range, [&](Range in_slice, Range in_whole) {
       void* const to =
@@ -48,7 +51,8 @@ inline Parameter slice_parameter(const Parameter& whole, Shape shape, const Slic
 /// Slice `index` of `count` along `dim`. If that dimension joins several `blocks`, such as queries,
 /// keys and values, the slice has its part of each.
 inline Parameter slice_parameter(const Parameter& whole, std::size_t dim, std::size_t index,
-                                 std::size_t count, std::size_t blocks = 1) {
+                                 std::size_t count, const SliceRanks& ranks,
+                                 std::size_t blocks = 1) {
   const Around around(whole.shape(), dim);
   if (blocks == 0 || around.length % blocks != 0 || around.length / blocks < count) {
     fail("cannot cut parameter ", whole.name(), " of shape ", describe(whole.shape()), " into ",
@@ -62,7 +66,9 @@ inline Parameter slice_parameter(const Parameter& whole, std::size_t dim, std::s
                          {index,
                           whole.shape(),
                           length * around.inner,
-                          {part.begin * around.inner, part.end * around.inner}});
+                          {part.begin * around.inner, part.end * around.inner},
+                          ranks.size,
+                          ranks.group});
 }
 
 inline std::string slice_name(std::size_t index) {
@@ -73,6 +79,16 @@ inline std::string slice_name(std::size_t index) {
 inline std::string name_of_whole(std::string name, const SliceOf& slice) {
   const std::string level = slice_name(slice.index) + '.';
   return name.erase(name.rfind(level), level.size());
+}
+
+/// The fewest slices that a model with a parameter of this name can have.
+inline std::size_t slices_named(std::string_view name) {
+  constexpr std::string_view level = ".slice_";
+  std::size_t index = 0;
+  if (const std::size_t at = name.rfind(level); at != std::string_view::npos) {
+    std::from_chars(name.data() + at + level.size(), name.data() + name.size(), index);
+  }
+  return index + 1;
 }
 
 struct LinearSlice : Linear {
@@ -115,12 +131,12 @@ class LinearSlices {
     const std::size_t dim = by_column == (layout == detail::WeightLayout::out_in) ? 0 : 1;
     std::vector<std::shared_ptr<Linear>> made;
     for (std::size_t index = 0; index < count; ++index) {
-      const Parameter weight = detail::slice_parameter(layer.weight, dim, index, count, blocks);
-      detail::state_of(weight).slice->ranks = parallel.ranks();
+      const Parameter weight =
+          detail::slice_parameter(layer.weight, dim, index, count, parallel.sharers(), blocks);
       Parameter bias;
       if (layer.bias.defined() && (by_column || index == 0)) {
-        bias = detail::slice_parameter(layer.bias, 0, index, by_column ? count : 1, blocks);
-        detail::state_of(bias).slice->ranks = parallel.ranks();
+        bias = detail::slice_parameter(layer.bias, 0, index, by_column ? count : 1,
+                                       parallel.sharers(), blocks);
       }
       made.push_back(std::make_shared<detail::LinearSlice>(weight, bias, layout));
     }

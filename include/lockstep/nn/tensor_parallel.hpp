@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/history.hpp"
 #include "lockstep/autograd/ops.hpp"
 
 namespace lockstep {
@@ -24,7 +25,8 @@ namespace detail {
 /// rank, and for a dry run of the first of several.
 class SliceRanks {
  public:
-  explicit SliceRanks(std::size_t ranks = 1, std::size_t mine = 0) : size(ranks), rank(mine) {}
+  explicit SliceRanks(std::size_t ranks = 1, std::size_t mine = 0, const void* identity = nullptr)
+      : size(ranks), rank(mine), group(identity) {}
   virtual ~SliceRanks() = default;
 
   /// Adds every rank's `term` to this rank's chunk of `sum`, or starts it if this is the `first`.
@@ -36,6 +38,7 @@ class SliceRanks {
 
   const std::size_t size;
   const std::size_t rank;
+  const void* const group;  ///< Tells one set of several ranks from another.
 
  protected:
   static void fold_term(const void* term, void* sum, DType dtype, std::size_t count, bool first) {
@@ -103,6 +106,8 @@ class TensorParallel {
 
   std::size_t slices() const { return slices_; }
   std::size_t ranks() const { return ranks_->size; }
+  /// For the library's functions that cut parameters.
+  const detail::SliceRanks& sharers() const { return *ranks_; }
 
   /// The sum of `slice(k, inputs)` over all the slices. It may use its own slices of layers, and
   /// whatever else needs a gradient must be among `inputs`.
@@ -117,6 +122,7 @@ class TensorParallel {
     const std::uint64_t site = detail::context().random.site++;
     detail::SliceSum output(ranks_, false);
     std::vector<Tensor> terms;
+    std::vector<Tensor> ignored;
     for (std::size_t index = ranks_->rank; index < slices_; index += ranks_->size) {
       std::vector<Tensor> copies(inputs.size());
       for (std::size_t input = 0; input < inputs.size(); ++input) {
@@ -125,14 +131,13 @@ class TensorParallel {
       // A slice's dropout must not depend on which other slices this rank has computed.
       const detail::Override own_sites(detail::context().random.site,
                                        detail::scramble(detail::scramble(site + 1) + index));
+      const std::size_t first_node = detail::graph().next_number;
       output.add(terms.emplace_back(slice(index, copies)));
+      for (const Tensor& copy : unused_copies(copies, terms.back(), index, first_node)) {
+        ignored.push_back(copy);
+      }
     }
-    return record(output.total(), terms,
-                  [count = terms.size()](const Tensor& gradient, Gradients& to) {
-                    for (std::size_t term = 0; term < count; ++term) {
-                      to.add(term, gradient);
-                    }
-                  });
+    return sum_of_terms(output.total(), std::move(terms), ignored);
   }
 
   /// The slices' results side by side, `width` wide in all and cut as by `chunk_bounds`.
@@ -148,6 +153,57 @@ class TensorParallel {
   }
 
  private:
+  /// Those of `copies` that need a gradient and would get none from `term`, which slice
+  /// `index` made from node `first_node` on. Anything else that the term depends on must be the
+  /// slice's own: another tensor would get only the gradients of this rank's slices.
+  static std::vector<Tensor> unused_copies(const std::vector<Tensor>& copies, const Tensor& term,
+                                           std::size_t index, std::size_t first_node) {
+    std::vector<bool> used(copies.size());
+    const auto visit = [&](const std::shared_ptr<detail::Node>& node) {
+      for (std::size_t input = 0; input < copies.size(); ++input) {
+        if (node == detail::Access::node(copies[input])) {
+          used[input] = true;
+          return false;
+        }
+      }
+      if (node->leaf ? node->leaf->slice != index
+                     : node->number < first_node && !detail::graph().replaying) {
+        detail::fail("slice ", index, " of a split layer uses a ",
+                     node->leaf ? "parameter" : "tensor", " of shape ",
+                     detail::describe(node->shape), " that needs a gradient, and is ",
+                     "not its own. Give it to TensorParallel::sum among the inputs, and use the ",
+                     "copy that the slice is handed");
+      }
+      return true;
+    };
+    if (detail::graph().recording) {
+      detail::walk_history(term, visit);
+    }
+    std::vector<Tensor> unused;
+    for (std::size_t input = 0; input < copies.size(); ++input) {
+      if (!used[input] && copies[input].requires_grad()) {
+        unused.push_back(copies[input]);
+      }
+    }
+    return unused;
+  }
+
+  /// Each term gets the gradient of `total`. Every slice must take part in the sum of each input's
+  /// gradient, so the copies that one `ignored` get -0, whose addition changes no bit.
+  static Tensor sum_of_terms(const Tensor& total, std::vector<Tensor> terms,
+                             const std::vector<Tensor>& ignored) {
+    const std::size_t count = terms.size();
+    terms.insert(terms.end(), ignored.begin(), ignored.end());
+    return record(total, terms, [count, ignored](const Tensor& gradient, Gradients& to) {
+      for (std::size_t term = 0; term < count; ++term) {
+        to.add(term, gradient);
+      }
+      for (std::size_t copy = 0; copy < ignored.size(); ++copy) {
+        to.add(count + copy, Tensor::full(ignored[copy].shape(), -0.0, ignored[copy].dtype()));
+      }
+    });
+  }
+
   /// `x` again, but its gradient goes into the sum of all the slices' gradients. The copy that
   /// forward made `first` is the last that backward reaches, and hands that sum on to `x`.
   static Tensor copy_for_slice(const Tensor& x, const std::shared_ptr<detail::SliceSum>& sum,

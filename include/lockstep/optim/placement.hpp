@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -82,7 +83,14 @@ class Placement : public Owner {
 
   /// Makes the gradients final, and checks that all ranks have these `settings`. Returns false if
   /// the gradients overflowed, so that the update is to be skipped.
-  virtual bool begin_update(const Parameters& /*parameters*/, const std::string& /*settings*/) {
+  virtual bool begin_update(const Parameters& parameters, const std::string& /*settings*/) {
+    for (const Parameter& parameter : parameters) {
+      if (const std::optional<SliceOf>& slice = state_of(parameter).slice;
+          slice && slice->ranks > 1) {
+        fail("parameter ", parameter.name(), " is split over ", slice->ranks, " ranks, but not ",
+             "sharded, so each would update only its own slices. Shard the model on its Mesh");
+      }
+    }
     return true;
   }
   /// Gives every rank's model the weights that the update wrote to the pieces.

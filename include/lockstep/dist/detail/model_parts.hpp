@@ -4,7 +4,6 @@
 // pipeline stages, and the slices of other tensor ranks. Such a parameter is absent here. It takes
 // no memory, reading it is an error, and a copy of it comes from its holder.
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -35,14 +34,14 @@ class ModelParts {
         rank_{MeshGroups::rank_in(groups.pipeline), MeshGroups::rank_in(groups.tensor)},
         partition_(specs, MeshGroups::size_of(groups.pipeline), MeshGroups::size_of(groups.tensor),
                    policy.options.layer_costs) {
-    std::size_t split_over = 0;
     for (const Parameter& parameter : parameters()) {
       const std::optional<SliceOf>& slice = state_of(parameter).slice;
-      split_over = std::max(split_over, slice ? slice->ranks : 0);
-    }
-    if (split_over != 0 && split_over != MeshGroups::size_of(groups.tensor)) {
-      fail("the model is split over ", split_over, " tensor ranks, but is being sharded with ",
-           MeshGroups::size_of(groups.tensor), ". Shard it on the Mesh whose `tensor` split it");
+      const std::size_t ranks = MeshGroups::size_of(groups.tensor);
+      if (slice && (slice->ranks != ranks || slice->group != groups.tensor)) {
+        fail("the model is split over ", slice->ranks, " tensor ranks, but is being sharded with ",
+             ranks, slice->ranks == ranks ? " others" : "",
+             ". Shard it on the Mesh whose `tensor` split it");
+      }
     }
     if (groups.pipeline != nullptr) {
       const bool overlaps = policy.overlaps_messages(groups.all->remote());
