@@ -1,5 +1,6 @@
 #include <optional>
 #include <stdexcept>
+#include <utility>
 
 #include "dist/programs.hpp"
 #include "lockstep/dist/tensor_parallel.hpp"
@@ -74,8 +75,44 @@ TEST_CASE("a pipelined model generates as one thread does, and is whole again af
         std::vector(4, program(nullptr)));
 }
 
+TEST_CASE("a tied embedding's gradient never crosses the pipeline, and keeps its bits") {
+  const auto program = [](TestComm* comm, std::size_t vocabulary) {
+    manual_seed(2);
+    GPT2Config config = dropping_gpt;
+    config.vocabulary = vocabulary;
+    GPT2 model(config);
+    std::optional<ShardedModel> sharded;
+    if (comm != nullptr) {
+      sharded.emplace(model, Mesh(*comm, {.pipeline = 3}), Sharding{.stage = 3});
+    }
+    const auto sent = [&] { return comm != nullptr ? static_cast<double>(comm->bytes_sent()) : 0; };
+    SGD optimizer(model, {.lr = 0.1});
+    const double before = sent();
+    accumulate(model, split_batch(4, 1), [&](const MicroBatch& part) {
+      // Only the last stage need know the targets, and the loss may be changed, or left unused.
+      const int target = comm == nullptr || comm->rank() == 2 ? 7 : 0;
+      const Tensor loss = model.loss(integers({1, 3}, {1, 7, static_cast<int>(part.begin)}),
+                                     integers({1, 3}, {target, ignored_index, 2}));
+      return part.begin == 1 ? loss.detach() : loss * loss * 0.3;
+    });
+    const double in_passes = sent() - before;
+    optimizer.step();
+    return joined(weights_of(model.parameters(), optimizer), {in_passes});
+  };
+  Numbers traffic;
+  for (const std::size_t vocabulary : {19U, 90U}) {
+    Numbers seen = results_of(3, [&](TestComm& comm) { return program(&comm, vocabulary); })[2];
+    traffic.push_back(std::exchange(seen.back(), 0));
+    CHECK(bits_of(seen) == bits_of(program(nullptr, vocabulary)));
+  }
+  CHECK(traffic[0] == traffic[1]);
+}
+
 TEST_CASE("with no_sync a tied weight's gradient crosses the pipeline once a step") {
-  const Problem problem = gpt_problem();
+  Problem problem = gpt_problem();
+  problem.loss = [](Module& model, std::size_t, const MicroBatch&) {
+    return cross_entropy(model(integers({1, 2}, {3, 4})), integers({1, 2}, {4, 5}));
+  };
   const auto run = [&](bool no_sync) {
     return results_of(2, [&](TestComm& comm) {
       manual_seed(0);
@@ -126,6 +163,14 @@ TEST_CASE("a mistake in a pipeline is an error on every rank") {
                      return plain(model, part);
                    }),
                    {"recomputed as a whole"});
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int) {
+                     try {
+                       return plain(model, part);
+                     } catch (...) {
+                       return Tensor::zeros({});
+                     }
+                   }),
+                   {"catch (...)"});
 }
 
 TEST_CASE("what cannot be pipelined is refused by name") {
@@ -142,13 +187,25 @@ TEST_CASE("what cannot be pipelined is refused by name") {
 }
 
 TEST_CASE("a split model is refused on other ranks than the mesh that split it") {
-  const auto program = [](TestComm& comm) {
-    Mesh mesh(comm, {.tensor = 2});
-    GPT2 model(dropping_gpt);
-    model.split(tensor_parallel(mesh.tensor));
-    const ShardedModel sharded = shard(model, mesh.data);
+  const auto split_then = [](bool over_data,
+                             const std::function<void(GPT2&, Mesh<TestBackend>&)>& use) {
+    return outcome_of(4, [&](TestComm& comm) {
+      Mesh mesh(comm, {.tensor = 2});
+      GPT2 model(dropping_gpt);
+      model.split(tensor_parallel(over_data ? mesh.data : mesh.tensor));
+      use(model, mesh);
+    });
   };
-  check_all_failed(outcome_of(2, program), {"split over 2 tensor ranks"});
+  check_all_failed(
+      split_then(false, [](GPT2& model,
+                           auto& mesh) { const ShardedModel sharded = shard(model, mesh.data); }),
+      {"split over 2 tensor ranks"});
+  check_all_failed(
+      split_then(true,
+                 [](GPT2& model, auto& mesh) { const ShardedModel sharded = shard(model, mesh); }),
+      {"with 2 others"});
+  check_all_failed(split_then(false, [](GPT2& model, auto&) { SGD(model).step(); }),
+                   {"but not sharded"});
 }
 
 }  // namespace lockstep::testing::pipelines

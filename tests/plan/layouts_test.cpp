@@ -8,10 +8,14 @@
 
 namespace lockstep::testing::planned_layouts {
 
-void check_plan(PlanOptions options, bool tied) {
+void check_plan(PlanOptions options, bool tied, std::size_t vocabulary = 11) {
   // Messages are small beside the weights, since how long one is held depends on timing.
-  const GPT2Config config{
-      .vocabulary = 11, .positions = 16, .width = 64, .layers = 4, .heads = 2, .tied_head = tied};
+  const GPT2Config config{.vocabulary = vocabulary,
+                          .positions = 16,
+                          .width = 64,
+                          .layers = 4,
+                          .heads = 2,
+                          .tied_head = tied};
   const auto tensor = static_cast<std::size_t>(options.mesh.tensor);
   const auto loss = [](GPT2& model) {
     const Tensor ids = Tensor::zeros({1, 16}, DType::int32);
@@ -58,6 +62,7 @@ TEST_CASE("a layout's planned traffic is exact, and its peak is within 5%") {
               .sharding = {.overlap = Overlap::on},
               .mesh = {.pipeline = 2}},
              false);
+  check_plan({.world = 2, .stage = 2, .micro_batches = 3, .mesh = {.pipeline = 2}}, true, 2000);
   check_plan({.world = 6, .stage = 3, .micro_batches = 5, .mesh = {.pipeline = 3}}, true);
   check_plan({.world = 4, .stage = 1, .micro_batches = 3, .mesh = {.tensor = 2}}, false);
   check_plan({.world = 8, .stage = 2, .micro_batches = 4, .mesh = {.pipeline = 2, .tensor = 2}},

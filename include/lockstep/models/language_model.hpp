@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -11,6 +13,7 @@
 #include "lockstep/models/head_loss.hpp"
 #include "lockstep/models/key_value_cache.hpp"
 #include "lockstep/models/split_vocabulary.hpp"
+#include "lockstep/models/tied_head.hpp"
 #include "lockstep/models/token_places.hpp"
 #include "lockstep/nn/chain.hpp"
 #include "lockstep/nn/layers.hpp"
@@ -67,14 +70,16 @@ class LanguageModel : public Module, public detail::Chain {
       detail::fail("loss: the ids have shape ", detail::describe(ids.shape()),
                    ", but the targets have ", detail::describe(targets.shape()));
     }
-    const auto body = [this, ids, targets, packed] {
-      const Tensor hidden =
-          packed.defined() ? packed_hidden_states(ids, packed) : hidden_states(ids, nullptr);
-      return head().call([this, targets, hidden] {
-        return head_slices_ ? detail::split_head_loss(parallel_, *head_slices_, vocabulary(),
-                                                      hidden, targets)
-                            : detail::head_loss(hidden, head().operands(), targets);
-      });
+    const auto hidden = [this, ids, packed] {
+      return packed.defined() ? packed_hidden_states(ids, packed) : hidden_states(ids, nullptr);
+    };
+    const auto body = [this, hidden, targets] {
+      const std::shared_ptr<detail::Stage> stage = pipeline_stage.lock();
+      if (stage && detail::will_record({stage->tied_head.begin(), stage->tied_head.end()})) {
+        return detail::tied_head_loss(*stage, hidden, targets,
+                                      std::bind_front(&LanguageModel::loss_of, this));
+      }
+      return loss_of(hidden(), targets);
     };
     return through_stages([&] { return call(body); });
   }
@@ -125,6 +130,16 @@ class LanguageModel : public Module, public detail::Chain {
  private:
   [[noreturn]] static void cannot_split() {
     detail::fail("this model cannot be split for tensor parallelism");
+  }
+
+  Module* chain_head() final { return &head(); }
+
+  Tensor loss_of(const Tensor& hidden, const Tensor& targets) {
+    return head().call([this, targets, hidden] {
+      return head_slices_
+                 ? detail::split_head_loss(parallel_, *head_slices_, vocabulary(), hidden, targets)
+                 : detail::head_loss(hidden, head().operands(), targets);
+    });
   }
 
   Tensor logits_of(const Tensor& hidden) {

@@ -6,16 +6,25 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep::detail {
 
+/// All that is needed to form one micro-batch's gradient of a language model's head.
+struct HeadPass {
+  Tensor input{};
+  Tensor targets{};
+  Tensor loss_gradient{};
+};
+
 /// The links that one rank of a pipeline runs, and its way to its neighbours.
 class Stage {
  public:
-  explicit Stage(Range own_links) : links(own_links) {}
+  Stage(Range own_links, std::vector<Parameter> tied)
+      : links(own_links), tied_head(std::move(tied)) {}
   virtual ~Stage() = default;
 
   /// The output of the stage before.
@@ -24,8 +33,13 @@ class Stage {
   [[noreturn]] virtual void send(const Tensor& output) = 0;
   /// Runs `body`, which goes through the chain once. See `Chain::through_stages`.
   virtual Tensor call(const std::function<Tensor()>& body, bool on_every_stage) = 0;
+  /// Has `pass` go from the last stage, after this micro-batch's backward pass, to the first stage,
+  /// before its own. Every stage calls it.
+  virtual void send_back(std::shared_ptr<HeadPass> pass) = 0;
 
   const Range links;
+  /// The parameters of the chain's head, if the first link has them all and no other link has any.
+  const std::vector<Parameter> tied_head;
 };
 
 /// Leaves the loss function on every stage but the last, since the rest of it is that stage's work.
@@ -42,6 +56,8 @@ class Chain {
 
   /// The modules that each link calls. Whatever follows the last link belongs to it.
   virtual Links chain_links() = 0;
+  /// The layer in the last link whose loss the first stage can run again; see models/tied_head.hpp.
+  virtual Module* chain_head() { return nullptr; }
 
   /// Passes `x` through `link(0, x)` to `link(count - 1, x)`, or through this stage's share of
   /// them.

@@ -71,7 +71,15 @@ class Planner {
     return !parameter.frozen() && partition_.holder(parameter).stages.size() > 1;
   }
 
-  /// The gradient of a lent weight arrives before backward begins.
+  /// Whether the stages that borrow it form its gradient, and send that back.
+  bool is_returned(const Parameter& parameter) const {
+    const std::vector<Parameter>& head = partition_.tied_head();
+    const auto is_it = [&](const Parameter& other) { return other.is(parameter); };
+    return is_lent(parameter) &&
+           !(options_.stages.back().redoes_head && std::any_of(head.begin(), head.end(), is_it));
+  }
+
+  /// A gradient that is returned arrives before backward begins.
   std::vector<PassEvent> events_of(Module& model, std::size_t stage,
                                    const std::vector<UnitSpec>& units) const {
     const Footprint& pass = pass_of(stage);
@@ -82,8 +90,9 @@ class Planner {
       const auto start = std::find_if(events.begin(), events.end(), [](const PassEvent& event) {
         return event.kind == PassEvent::Kind::backward;
       });
-      if (start != events.end() &&
-          std::any_of(own.begin(), own.end(), [&](const Parameter& one) { return is_lent(one); })) {
+      if (start != events.end() && std::any_of(own.begin(), own.end(), [&](const Parameter& one) {
+            return is_returned(one);
+          })) {
         events.insert(start + 1,
                       PassEvent{PassEvent::Kind::gradient, unit, start->live, start->most});
       }
@@ -98,8 +107,9 @@ class Planner {
       const std::size_t bytes = stored_size(parameter) * size_of(parameter.dtype());
       ties.borrowed += holder.borrowed_by(place) ? bytes : 0;
       if (is_lent(parameter) && holder.borrowed_by(place)) {
-        ties.borrowed_gradients += bytes;
-        ties.returned += sizeof(TensorHeader) + bytes;
+        const std::size_t gradient = is_returned(parameter) ? bytes : 0;
+        ties.borrowed_gradients += gradient;
+        ties.returned += sizeof(TensorHeader) + gradient;
       } else if (is_lent(parameter) && holder.held_by(place)) {
         ties.lent += (holder.stages.size() - 1) * bytes;
       }

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "lockstep/dist/detail/pipeline.hpp"
@@ -20,6 +20,7 @@ struct StageFootprint {
   Footprint pass{};
   double share = 1;  ///< Of the model's arithmetic, by the costs that balanced the stages.
   std::size_t to_neighbours = 0;  ///< The bytes of its output, and of its input's gradient.
+  bool redoes_head = false;  ///< Whether a tied head's input goes back in place of its gradient.
   std::vector<std::size_t> to_tensor_ranks{};  ///< The bytes that each of those sends the others.
 };
 
@@ -64,8 +65,8 @@ class PlannedStage final : public Stage {
     }
   };
 
-  PlannedStage(Range own_links, Message& message, std::size_t& sent)
-      : Stage(own_links), message_(message), sent_(sent) {}
+  PlannedStage(const Partition& partition, std::size_t stage, Message& message, std::size_t& sent)
+      : Stage(partition.links()[stage], partition.tied_head()), message_(message), sent_(sent) {}
 
   Tensor receive() override {
     Tensor input = Tensor::zeros(message_.shape, message_.dtype);
@@ -86,7 +87,12 @@ class PlannedStage final : public Stage {
     return body();
   }
 
+  void send_back(std::shared_ptr<HeadPass> pass) override { head_ = std::move(pass); }
+  /// Null unless the pass has called `send_back`.
+  HeadPass* head() const { return head_.get(); }
+
  private:
+  std::shared_ptr<HeadPass> head_;
   Message& message_;
   std::size_t& sent_;
 };
@@ -116,20 +122,26 @@ inline std::vector<StageFootprint> stage_footprints(Module& model,
     }
   };
   std::vector<StageFootprint> found(stages);
-  const std::vector<double>& costs = partition.stage_costs();
-  const double total = std::accumulate(costs.begin(), costs.end(), 0.0);
   detail::PlannedStage::Message message;
   for (std::size_t index = 0; index < stages; ++index) {
-    std::shared_ptr<detail::Stage> stage;
+    std::shared_ptr<detail::PlannedStage> stage;
     if (stages > 1) {
-      stage = std::make_shared<detail::PlannedStage>(partition.links()[index], message,
+      stage = std::make_shared<detail::PlannedStage>(partition, index, message,
                                                      found[index].to_neighbours);
       dynamic_cast<detail::Chain&>(model).pipeline_stage = stage;
-      found[index].share = total > 0 ? costs[index] / total : 1;
+      found[index].share = partition.shares()[index];
     }
     detail::PlannedSliceRanks::sent().clear();
     found[index].pass = footprint(model, own_part, thread_ranks);
     found[index].to_tensor_ranks = detail::PlannedSliceRanks::sent();
+    found[index].redoes_head = stage && stage->head() != nullptr;
+    if (found[index].redoes_head && index + 1 == stages) {
+      for (const Tensor* part : detail::parts_of(*stage->head())) {
+        found[index].to_neighbours +=
+            sizeof(detail::TensorHeader) +
+            (part->defined() ? part->numel() * size_of(part->dtype()) : 0);
+      }
+    }
   }
   return found;
 }

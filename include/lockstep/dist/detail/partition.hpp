@@ -7,9 +7,11 @@
 #include <cmath>
 #include <cstddef>
 #include <limits>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -67,6 +69,25 @@ inline std::vector<double> link_costs(const Chain::Links& links) {
   return costs;
 }
 
+/// See `Stage::tied_head`.
+inline std::vector<Parameter> find_tied_head(const Module* head, const Chain::Links& links) {
+  std::vector<Parameter> tied = head != nullptr ? head->parameters() : std::vector<Parameter>{};
+  for (std::size_t link = 0; link + 1 < links.size(); ++link) {
+    std::unordered_set<const ParameterState*> used;
+    for (const Module* module : links[link]) {
+      for (const Parameter& parameter : module->parameters()) {
+        used.insert(&state_of(parameter));
+      }
+    }
+    for (const Parameter& parameter : tied) {
+      if (used.contains(&state_of(parameter)) != (link == 0)) {
+        return {};
+      }
+    }
+  }
+  return tied;
+}
+
 /// A rank's place in the model, whichever samples it reads.
 struct ModelRank {
   std::size_t stage = 0;
@@ -121,7 +142,9 @@ class Partition {
   }
   /// By stage. Empty unless there are several.
   const std::vector<Range>& links() const { return links_; }
-  const std::vector<double>& stage_costs() const { return stage_costs_; }
+  /// By stage: its cost, as a share of that of the whole model on one rank.
+  const std::vector<double>& shares() const { return shares_; }
+  const std::vector<Parameter>& tied_head() const { return tied_head_; }
   /// The modules that have buffers, and the stage that runs each.
   const std::vector<std::pair<Module*, std::size_t>>& buffered() const { return buffered_; }
 
@@ -147,17 +170,27 @@ class Partition {
       fail("a pipeline of ", stages, " stages needs as many layers, but the model has ",
            links.size());
     }
-    costs = costs.empty() ? link_costs(links) : costs;
+    const bool by_weights = costs.empty();
+    costs = by_weights ? link_costs(links) : costs;
     const auto sound = [](double cost) { return cost >= 0 && std::isfinite(cost * cost); };
     if (costs.size() != links.size() || !std::all_of(costs.begin(), costs.end(), sound)) {
       fail("layer_costs must have a finite cost of at least 0 for each of the model's ",
            links.size(), " layers");
     }
+    const double total = std::accumulate(costs.begin(), costs.end(), 0.0);
+    tied_head_ = find_tied_head(chain->chain_head(), links);
+    for (const Parameter& parameter : tied_head_) {
+      // Of a tied head's three products, the first stage takes one over and repeats another.
+      const double product =
+          by_weights && !parameter.frozen() ? static_cast<double>(parameter.numel()) / 3 : 0;
+      costs.front() += 2 * product;
+      costs.back() -= product;
+    }
     links_ = balanced_runs(costs, stages);
-    stage_costs_.resize(stages);
+    shares_.resize(stages);
     for (std::size_t stage = 0; stage < stages; ++stage) {
       for (std::size_t link = links_[stage].begin; link < links_[stage].end; ++link) {
-        stage_costs_[stage] += costs[link];
+        shares_[stage] += total > 0 ? costs[link] / total : 1 / static_cast<double>(links.size());
         for (Module* module : links[link]) {
           place(*module, stage);
         }
@@ -189,7 +222,8 @@ class Partition {
   std::vector<Parameter> parameters_;
   std::unordered_map<const ParameterState*, Holder> holders_;
   std::vector<Range> links_;
-  std::vector<double> stage_costs_;
+  std::vector<double> shares_;
+  std::vector<Parameter> tied_head_;
   std::vector<std::pair<Module*, std::size_t>> buffered_;
 };
 

@@ -5,7 +5,8 @@
 //
 // A weight that several stages use is held by the first, and lent to the others. On one thread its
 // last user starts a micro-batch's gradient, and earlier users add to that. So here the unfinished
-// gradient travels back from user to user, and is added to in the same order.
+// gradient travels back from user to user, and is added to in the same order. A language model's
+// loss has a cheaper way for its tied embedding, which is in models/tied_head.hpp.
 
 #include <algorithm>
 #include <array>
@@ -34,6 +35,10 @@ struct TensorHeader {
   std::array<std::uint64_t, 8> sizes{};
 };
 
+inline std::array<Tensor*, 3> parts_of(HeadPass& pass) {
+  return {&pass.input, &pass.targets, &pass.loss_gradient};
+}
+
 /// `values` as the start of a history. Backward ends by calling `backward`.
 inline Tensor with_backward(const Tensor& values, Backward backward) {
   Tensor result = values.detach();
@@ -55,10 +60,11 @@ class PipelineStage final : public Stage {
     bool output_needs_gradient = false;
     Tensor input_gradient{};
     Tensor output_gradient{};
+    std::shared_ptr<HeadPass> head{};  ///< Null unless the first stage is to run the head again.
   };
 
   PipelineStage(Group& group, const Partition& partition, ModelRank rank, bool overlaps)
-      : Stage(partition.links()[rank.stage]),
+      : Stage(partition.links()[rank.stage], partition.tied_head()),
         group_(group),
         stage_(rank.stage),
         overlaps_(overlaps) {
@@ -82,6 +88,10 @@ class PipelineStage final : public Stage {
     const Override running(ends_, ends);
     try {
       const Tensor result = loss();
+      if (!is_last() && ends->called) {
+        fail("the loss function went on after calling the model on pipeline stage ", stage_,
+             ", where that call ends it by an exception. Let `catch (...)` throw it again");
+      }
       return is_last() ? result : Tensor();
     } catch (const StageEnd& end) {
       return end.root;
@@ -92,6 +102,11 @@ class PipelineStage final : public Stage {
   void receive_gradients(Ends& ends, bool with_ties) {
     if (ends.output_needs_gradient) {
       ends.output_gradient = receive_tensor(stage_ + 1, label("the gradient"));
+    }
+    if (ends.head && stage_ == 0) {
+      for (Tensor* part : parts_of(*ends.head)) {
+        *part = receive_tensor(group_.size() - 1, label("the tied head's input"));
+      }
     }
     for (const Tie& tie : ties_) {
       if (with_ties && tie.later != never && !tie.parameter.frozen()) {
@@ -111,6 +126,11 @@ class PipelineStage final : public Stage {
   void send_gradients(Ends& ends, bool with_ties) {
     if (ends.input_needs_gradient) {
       send_tensor(std::exchange(ends.input_gradient, {}), stage_ - 1, label("the gradient"));
+    }
+    if (ends.head && is_last()) {
+      for (Tensor* part : parts_of(*ends.head)) {
+        send_tensor(std::exchange(*part, {}), 0, label("the tied head's input"));
+      }
     }
     for (const Tie& tie : ties_) {
       if (with_ties && tie.earlier != never && !tie.parameter.frozen()) {
@@ -146,6 +166,8 @@ class PipelineStage final : public Stage {
           }
         })};
   }
+
+  void send_back(std::shared_ptr<HeadPass> pass) override { ends_->head = std::move(pass); }
 
   Tensor call(const std::function<Tensor()>& body, bool on_every_stage) override {
     if (!ends_ && !context().samples.empty()) {
