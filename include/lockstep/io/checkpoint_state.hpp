@@ -2,6 +2,7 @@
 
 // A model and its optimizer as a checkpoint sees them: named arrays, and a few numbers.
 
+#include <algorithm>
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +19,7 @@
 #include "lockstep/io/checkpoint_parts.hpp"
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/nn/adapters.hpp"
+#include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep::detail {
 
@@ -96,6 +98,7 @@ class TrainingState {
   /// Throws unless `manifest`, which is `file`, is of this model and this optimizer.
   void check(const Manifest& manifest, const std::string& file) const {
     check_optimizer(manifest, file + " is of another optimizer: ");
+    check_slices(manifest, file);
     const std::string other = file + " is of another model: ";
     const auto noted = manifest.info.notes.find(adapter_key);
     if (const std::optional<std::string> note = adapter_note();
@@ -262,6 +265,22 @@ class TrainingState {
       }
     }
     return groups;
+  }
+
+  void check_slices(const Manifest& manifest, const std::string& file) const {
+    std::size_t saved = 1;
+    for (const SavedArray& array : manifest.arrays) {
+      saved = std::max(saved, slices_named(array.name));
+    }
+    std::size_t here = 1;
+    for (const Member& member : members_) {
+      here = std::max(here, slices_named(member.name));
+    }
+    if (saved != here) {
+      fail(file, " is of another model: the number of its slices is ", saved,
+           ", but this one's is ", here,
+           ". A run keeps its slices, which any number of ranks that divides them can share");
+    }
   }
 
   void check_optimizer(const Manifest& manifest, const std::string& other) const {

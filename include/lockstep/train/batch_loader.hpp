@@ -1,10 +1,15 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "lockstep/dist/detail/registry.hpp"
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/train/batches.hpp"
 
@@ -22,7 +27,12 @@ class DataFault : public Error {
 class BatchLoader {
  public:
   BatchLoader(LanguageModel& model, const Batches& data, std::size_t step)
-      : model_(model), data_(data), step_(step) {}
+      : model_(model), data_(data), step_(step) {
+    const std::shared_ptr<ShardState> sharded = shard_state_of(model.parameters().front());
+    if (sharded && sharded->groups().divides_model()) {
+      try_together(sharded->groups());
+    }
+  }
 
   Tensor loss(const MicroBatch& part) { return batch_loss(model_, load(part)); }
 
@@ -40,20 +50,38 @@ class BatchLoader {
   }
 
  private:
+  /// Ranks that share a model's layers work on the same micro-batches, so if one needs a stand-in,
+  /// all do. They read them once beforehand to find out.
+  void try_together(const MeshGroups& groups) {
+    const std::vector<MicroBatch> parts = data_.micro_batches(step_);
+    for (std::size_t index = groups.data->rank(); index < parts.size();
+         index += groups.data->size()) {
+      if (parts[index].weight > 0) {
+        load(parts[index]);
+      }
+    }
+    std::array<std::int64_t, 1> faults{failed() ? 1 : 0};
+    groups.all_reduce_over_model(faults, Op::max, "whether the data can be read", caller());
+    stands_in_ = faults[0] != 0;
+  }
+
   TokenBatch load(const MicroBatch& part) {
     try {
-      return data_.load(step_, part);
+      if (!stands_in_) {
+        return data_.load(step_, part);
+      }
     } catch (const Error&) {
       fault_ = fault_ ? fault_ : std::current_exception();
-      const Tensor one_token = Tensor::zeros({1, 1}, DType::int32);
-      return {one_token, one_token};
     }
+    const Tensor one_token = Tensor::zeros({1, 1}, DType::int32);
+    return {one_token, one_token};
   }
 
   LanguageModel& model_;
   const Batches& data_;
   std::size_t step_;
   std::exception_ptr fault_;
+  bool stands_in_ = false;  // For every micro-batch.
 };
 
 }  // namespace lockstep::detail

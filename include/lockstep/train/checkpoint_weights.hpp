@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -12,6 +14,7 @@
 
 #include "lockstep/comm/call.hpp"
 #include "lockstep/io/checkpoint_parts.hpp"
+#include "lockstep/io/pretrained.hpp"
 #include "lockstep/kernels/convert.hpp"
 #include "lockstep/nn/module.hpp"
 
@@ -59,13 +62,6 @@ class CheckpointWeights : public std::enable_shared_from_this<CheckpointWeights>
 
   /// Each parameter is read when it is first needed, as by `load_weights`.
   void load_into(const Module& model) const {
-    for (const auto& stored : arrays_) {
-      if (stored.first.find(".slice_0.") != std::string::npos) {
-        fail(name_,
-             " holds a model in slices, which only resuming its run can read. A run exports the "
-             "whole model when it ends or is stopped");
-      }
-    }
     for (const Named<Parameter>& entry : model.named_parameters()) {
       const auto found = arrays_.find("parameter/" + entry.name);
       if (found == arrays_.end() || found->second.shape != entry.value.shape()) {
@@ -81,6 +77,32 @@ class CheckpointWeights : public std::enable_shared_from_this<CheckpointWeights>
     }
   }
 
+  /// The same for a whole `model` of this `config`, even if the run had split it into slices.
+  void load_into(const Module& model, const ModelConfig& config) const {
+    std::size_t slices = 1;
+    for (const auto& stored : arrays_) {
+      slices = std::max(slices, slices_named(stored.first));
+    }
+    if (slices == 1) {
+      load_into(model);
+      return;
+    }
+    // A second model, split as the run's was, knows where each slice belongs. It takes no memory.
+    const Override same_counters(context().random, context().random);
+    const std::unique_ptr<LanguageModel> split =
+        make_model(config, model.parameters().front().dtype());
+    split->split(TensorParallel(slices));
+    load_into(*split);
+    std::map<std::string, Exported> joined;
+    for (const Exported& tensor : exported_tensors(*split)) {
+      joined.emplace(tensor.spec.name, tensor);
+    }
+    for (const Named<Parameter>& entry : model.named_parameters()) {
+      load_lazily(entry.value, std::bind_front(read_joined, joined.at(entry.name)),
+                  hash_text(checksums_));
+    }
+  }
+
  private:
   struct Run {
     Range elements;
@@ -93,6 +115,17 @@ class CheckpointWeights : public std::enable_shared_from_this<CheckpointWeights>
     Shape shape;
     std::vector<Run> runs;
   };
+
+  static void read_joined(const Exported& tensor, Range wanted, DType dtype, void* out) {
+    const std::size_t width = size_of(tensor.spec.dtype);
+    std::vector<std::byte> values;
+    for_each_window(wanted, part_window_bytes / width, [&](Range window) {
+      values.resize(window.size() * width);
+      tensor.fill(window, values.data());
+      convert(values.data(), tensor.spec.dtype, element_at(out, window.begin - wanted.begin, dtype),
+              dtype, window.size());
+    });
+  }
 
   void read(const Array& array, Range wanted, DType dtype, std::byte* out) const {
     const std::size_t width = size_of(array.dtype);

@@ -1,0 +1,100 @@
+// The Trainer, and the readers of its checkpoints, when ranks divide the model.
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "lockstep/comm/threads.hpp"
+#include "lockstep/dist/sharded_model.hpp"
+#include "lockstep/dist/tensor_parallel.hpp"
+#include "lockstep/optim/adamw.hpp"
+#include "lockstep/train/checkpoint_weights.hpp"
+#include "lockstep/train/trainer.hpp"
+#include "lockstep/train/windows.hpp"
+#include "support/catch.hpp"
+#include "support/temp_folder.hpp"
+
+namespace trained_layouts {
+
+using namespace lockstep;
+
+const GPT2Config gpt{.vocabulary = 127, .positions = 4, .width = 4, .layers = 1, .heads = 2};
+const LlamaConfig llama{.vocabulary = 127,
+                        .positions = 4,
+                        .width = 4,
+                        .layers = 1,
+                        .heads = 2,
+                        .key_value_heads = 2,
+                        .inner = 5};
+const Tokens text = Tokens::from_bytes("the heron waits, the heron wades, the heron dives");
+
+/// Its second step cannot be read if it `fails`.
+struct Data : TrainingWindows {
+  explicit Data(bool is_faulty)
+      : TrainingWindows(text, {.context = 4, .batch = 3, .micro_batch = 1}), fails(is_faulty) {}
+
+  TokenBatch load(std::size_t step, const MicroBatch& part) const override {
+    if (fails && step == 1 && part.begin == 1) {
+      throw Error("the disk is gone");
+    }
+    return TrainingWindows::load(step, part);
+  }
+
+  bool fails;
+};
+
+/// Two steps on two ranks, with a fault in the data of `faulty_rank`.
+void train(const std::filesystem::path& folder, const ModelConfig& config, const MeshShape& shape,
+           int faulty_rank = -1) {
+  launch(2, [&](Comm<Threads>& comm) {
+    Mesh mesh(comm, shape);
+    const std::unique_ptr<LanguageModel> model = make_model(config);
+    model->split(tensor_parallel(mesh.tensor));
+    ShardedModel sharded = shard(*model, mesh);
+    AdamW optimizer(sharded);
+    const Data data(comm.rank() == faulty_rank);
+    TrainOptions options{.steps = 2};
+    options.checkpoints = folder / "checkpoints";
+    Trainer(*model, optimizer, comm, data, options).run();
+    save_weights(folder / "exported", *model);
+  });
+}
+
+Checkpoint saved_in(const std::filesystem::path& folder) {
+  return find_checkpoint(folder / "checkpoints").value_or(Checkpoint{});
+}
+
+TEST_CASE("a whole model reads from a divided run's checkpoint what that run exports") {
+  for (const ModelConfig& config : {ModelConfig(gpt), ModelConfig(llama)}) {
+    for (const MeshShape& shape : {MeshShape{.pipeline = 2}, MeshShape{.tensor = 2}}) {
+      const TempFolder here;
+      train(here.path(), config, shape);
+      const std::unique_ptr<LanguageModel> model = make_model(config);
+      std::make_shared<detail::CheckpointWeights>(saved_in(here.path()).path)
+          ->load_into(*model, config);
+      save_weights(here / "read", *model);
+      CHECK((file_bytes(here / "read") == file_bytes(here / "exported")));
+    }
+  }
+}
+
+TEST_CASE("a checkpoint with other slices than the model's is refused by their number") {
+  const TempFolder here;
+  train(here.path(), gpt, {.tensor = 2});
+  GPT2 model(gpt);
+  AdamW optimizer(model);
+  CHECK_THROWS_WITH(load_checkpoint(here / "checkpoints", model, optimizer),
+                    contains("its slices is 2, but this one's is 1"));
+}
+
+TEST_CASE("data that fails on one of a model's ranks is named, and the steps before it are saved") {
+  for (const MeshShape& shape : {MeshShape{.pipeline = 2}, MeshShape{.tensor = 2}}) {
+    for (const int rank : {0, 1}) {
+      const TempFolder here;
+      CHECK_THROWS_WITH(train(here.path(), gpt, shape, rank), contains("the disk is gone"));
+      CHECK(saved_in(here.path()).info.step == 1);
+    }
+  }
+}
+
+}  // namespace trained_layouts
