@@ -6,6 +6,9 @@
 //   tile_vectors, block_bytes       the width of a product's tile, and the size of a block of b
 //   hide                            `unfused`, for a register
 //   fuse, root                      a * b + c rounded once, and the square root
+//   fuse_onto                       `fuse`, in the sum's own register. Left to choose, GCC moves
+//   the
+//                                   sums of an unrolled tile from one register to another.
 //   lesser, greater                 b if it is less (greater) than a, and otherwise a
 //   load_first, store_first         move at most `count` lanes, and touch no memory after them
 //   widen_lanes, low_bytes          from a byte or 16 bits for each lane to 32 bits, and to a byte

@@ -34,6 +34,14 @@ LOCKSTEP_DETAIL_INLINE Floats fuse(Floats a, Floats b, Floats c) {
 LOCKSTEP_DETAIL_INLINE Doubles fuse(Doubles a, Doubles b, Doubles c) {
   return _mm512_fmadd_pd(a, b, c);
 }
+LOCKSTEP_DETAIL_INLINE Floats fuse_onto(Floats sum, Floats a, Floats b) {
+  asm("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+LOCKSTEP_DETAIL_INLINE Doubles fuse_onto(Doubles sum, Doubles a, Doubles b) {
+  asm("vfmadd231pd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
 LOCKSTEP_DETAIL_INLINE Floats root(Floats x) {
   return _mm512_maskz_sqrt_ps(0xffff, x);
 }

@@ -44,6 +44,11 @@ template <class Raw>
   return x;
 }
 
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw fuse_onto(Raw sum, Raw a, Raw b) {
+  return fuse(a, b, sum);
+}
+
 inline constexpr bool keeps_offset = true;
 
 template <class Raw>

@@ -84,7 +84,7 @@ LOCKSTEP_DETAIL_INLINE std::size_t quad_place(std::size_t column, Range blocks) 
         sums[row][vector] = Quads{} + (keeps_offset ? a[row].offset : 0);
       }
     }
-#pragma GCC unroll 2
+#pragma GCC unroll 1
     for (std::size_t byte = 0; byte < code_block; byte += 4, b += quad_panel) {
 #pragma GCC unroll 4
       for (std::size_t row = 0; row < code_strip; ++row) {

@@ -28,6 +28,11 @@ LOCKSTEP_DETAIL_INLINE Doubles root(Doubles x) {
   return vsqrtq_f64(x);
 }
 
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw fuse_onto(Raw sum, Raw a, Raw b) {
+  return fuse(a, b, sum);
+}
+
 inline constexpr bool keeps_offset = false;
 
 template <class Raw>

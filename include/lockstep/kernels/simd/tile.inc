@@ -19,7 +19,7 @@ LOCKSTEP_DETAIL_INLINE void tile_step(const T* const (&a)[tile_rows], std::size_
     const Vec<T> left = a[row][offset];
 #pragma GCC unroll 4
     for (std::size_t vector = 0; vector < Vectors; ++vector) {
-      sums[row][vector] = fuse(left.raw, load(b + vector * lanes<T>).raw, sums[row][vector]);
+      sums[row][vector] = fuse_onto(sums[row][vector], left.raw, load(b + vector * lanes<T>).raw);
     }
   }
 }
@@ -56,6 +56,7 @@ template <class T, std::size_t Vectors>
            b += 4 * panel_width<T>) {
 #pragma GCC unroll 4
         for (std::size_t step = 0; step < 4; ++step, offset += depth_step) {
+          asm("" : "+r"(offset));  // Or each step gets an index of its own, and registers run out.
           tile_step(a, offset, b + step * panel_width<T>, sums);
         }
       }
