@@ -3,10 +3,12 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/dist/sharded_model.hpp"
 #include "lockstep/dist/tensor_parallel.hpp"
+#include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/train/checkpoint_weights.hpp"
 #include "lockstep/train/trainer.hpp"
@@ -78,13 +80,49 @@ TEST_CASE("a whole model reads from a divided run's checkpoint what that run exp
   }
 }
 
-TEST_CASE("a checkpoint with other slices than the model's is refused by their number") {
+/// Resumes `folder` in float64 for one step of AdamW, and returns the loss after it.
+double one_more_step(const std::filesystem::path& folder, const MeshShape& shape, int world,
+                     std::size_t slices) {
+  std::vector<double> losses(static_cast<std::size_t>(world));
+  launch(world, [&](Comm<Threads>& comm) {
+    Mesh mesh(comm, shape);
+    GPT2 model(
+        {.vocabulary = 127, .positions = 4, .width = 6, .layers = 1, .heads = 6, .inner = 7});
+    model.to(DType::float64);
+    model.split(tensor_parallel(mesh.tensor, slices));
+    ShardedModel sharded = shard(model, mesh);
+    AdamW optimizer(sharded, {.lr = 0.05});
+    load_checkpoint(folder, model, optimizer);
+    const Data data(false);
+    const auto loss = [&](const MicroBatch& part) { return batch_loss(model, data.load(0, part)); };
+    accumulate(model, split_batch(2, 1), loss);
+    optimizer.step();
+    save_checkpoint(folder, model, optimizer, {});
+    losses[static_cast<std::size_t>(comm.rank())] = evaluate(model, split_batch(2, 1), loss);
+  });
+  return losses[0];
+}
+
+TEST_CASE("a run may change its slices, and goes on as before but for rounding") {
   const TempFolder here;
-  train(here.path(), gpt, {.tensor = 2});
-  GPT2 model(gpt);
-  AdamW optimizer(model);
-  CHECK_THROWS_WITH(load_checkpoint(here / "checkpoints", model, optimizer),
-                    contains("its slices is 2, but this one's is 1"));
+  const auto whole = [&] { return Approx(one_more_step(here / "whole", {}, 1, 1)).epsilon(1e-9); };
+  CHECK(one_more_step(here / "cut", {}, 2, 1) == whole());
+  CHECK(one_more_step(here / "cut", {.tensor = 2}, 4, 2) == whole());
+  CHECK(one_more_step(here / "cut", {.pipeline = 2}, 2, 3) == whole());
+  CHECK_THROWS_WITH(one_more_step(here / "cut", {}, 1, 1), contains("in 3 slices"));
+}
+
+TEST_CASE("state that is shared between weights cannot be cut into other slices") {
+  const TempFolder here;
+  GPT2 whole(gpt);
+  Adafactor first(whole);
+  batch_loss(whole, Data(false).load(0, {0, 1})).backward();
+  first.step();
+  save_checkpoint(here.path(), whole, first, {});
+  GPT2 split(gpt);
+  split.split(TensorParallel(2));
+  Adafactor second(split);
+  CHECK_THROWS_WITH(load_checkpoint(here.path(), split, second), contains("must keep its slices"));
 }
 
 TEST_CASE("data that fails on one of a model's ranks is named, and the steps before it are saved") {

@@ -69,10 +69,13 @@ inline void verify_part(const std::filesystem::path& path, const SavedPart& part
   }
 }
 
+/// By the name of a saved array.
+using PartTargets = std::multimap<std::string, Held>;
+
 /// Fills each of `targets` from the saved array of its name, which has its type and covers it. One
 /// file is open at a time, since a process may have a thousand ranks and as many parts.
 inline void read_parts(const std::filesystem::path& checkpoint, const Manifest& manifest,
-                       const std::map<std::string, Held>& targets) {
+                       const PartTargets& targets) {
   struct Read {
     std::size_t offset;
     Held into;
@@ -80,15 +83,16 @@ inline void read_parts(const std::filesystem::path& checkpoint, const Manifest& 
   std::map<std::size_t, std::vector<Read>> reads;  // By part.
   std::vector<std::size_t> offsets(manifest.parts.size());
   for (const SavedArray& array : manifest.arrays) {
-    const auto target = targets.find(array.name);
+    const auto [first, last] = targets.equal_range(array.name);
     const std::size_t width = size_of(array.dtype);
     Range elements;
     for (const SavedArray::Run& run : array.runs) {
       elements = {elements.end, elements.end + run.count};
-      const Held into = target != targets.end() ? target->second.only(elements) : Held{};
-      if (!into.range.empty()) {
-        reads[run.part].push_back(
-            {offsets[run.part] + (into.range.begin - elements.begin) * width, into});
+      for (auto target = first; target != last; ++target) {
+        if (const Held into = target->second.only(elements); !into.range.empty()) {
+          reads[run.part].push_back(
+              {offsets[run.part] + (into.range.begin - elements.begin) * width, into});
+        }
       }
       offsets[run.part] += run.count * width;
     }

@@ -17,9 +17,9 @@
 
 #include "lockstep/io/checkpoint_manifest.hpp"
 #include "lockstep/io/checkpoint_parts.hpp"
+#include "lockstep/io/checkpoint_slices.hpp"
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/nn/adapters.hpp"
-#include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep::detail {
 
@@ -107,8 +107,9 @@ class TrainingState {
            noted == manifest.info.notes.end() ? "no adapters" : excerpt(noted->second),
            ", but this model has ", *note);
     }
+    const Reslicing resliced(manifest, model_, file);
     std::map<std::string, const SavedArray*> unclaimed;
-    for (const SavedArray& array : manifest.arrays) {
+    for (const SavedArray& array : resliced.arrays()) {
       if (!unclaimed.emplace(array.name, &array).second) {
         fail(file, " is corrupt: it has ", excerpt(array.name), " twice");
       }
@@ -144,8 +145,9 @@ class TrainingState {
 
   /// Takes on a checkpoint that has passed `check`.
   void restore(const std::filesystem::path& checkpoint, const Manifest& manifest) const {
+    const Reslicing resliced(manifest, model_, checkpoint.string());
     std::map<std::string, std::int64_t> steps;
-    for (const SavedArray& array : manifest.arrays) {
+    for (const SavedArray& array : resliced.arrays()) {
       steps[array.name] = array.steps;
     }
     for (const Member& member : members_) {
@@ -162,9 +164,9 @@ class TrainingState {
         member.trained->slots.resize(saved);
       }
     }
-    std::map<std::string, Held> targets;
+    PartTargets targets;
     for (const Array& array : arrays()) {
-      targets[array.saved.name] = array.held;
+      resliced.add_target(array.saved.name, array.held, targets);
     }
     read_parts(checkpoint, manifest, targets);
 
@@ -267,19 +269,16 @@ class TrainingState {
     return groups;
   }
 
+  /// A whole model does not know where the elements of a slice belong.
   void check_slices(const Manifest& manifest, const std::string& file) const {
     std::size_t saved = 1;
     for (const SavedArray& array : manifest.arrays) {
       saved = std::max(saved, slices_named(array.name));
     }
-    std::size_t here = 1;
-    for (const Member& member : members_) {
-      here = std::max(here, slices_named(member.name));
-    }
-    if (saved != here) {
-      fail(file, " is of another model: the number of its slices is ", saved,
-           ", but this one's is ", here,
-           ". A run keeps its slices, which any number of ranks that divides them can share");
+    const auto is_slice = [](const Member& member) { return slices_named(member.name) > 1; };
+    if (saved > 1 && std::none_of(members_.begin(), members_.end(), is_slice)) {
+      fail(file, " is of a model in ", saved, " slices, but this one is whole. Split it too, ",
+           "which one rank alone can do");
     }
   }
 
