@@ -28,6 +28,7 @@ file(CONFIGURE OUTPUT ${source} CONTENT "")
 set_source_files_properties(${source} PROPERTIES
   COMPILE_FLAGS "-O1 -Xclang -building-pch-with-obj -Xclang -fno-validate-pch")
 
+set(CMAKE_PCH_PROLOGUE "") # By default it marks the headers as the system's, which hides warnings.
 add_library(lockstep_precompiled STATIC ${source})
 target_compile_options(lockstep_precompiled PUBLIC -O0 -pthread PRIVATE -fpch-codegen)
 target_link_libraries(lockstep_precompiled PUBLIC
@@ -37,6 +38,8 @@ target_precompile_headers(lockstep_precompiled PRIVATE
   <lockstep/lockstep.hpp> <lockstep/io.hpp> <lockstep/train.hpp> <lockstep/export/export.hpp>
   <lockstep/records/dataset.hpp>)
 
+# The object holds functions that nothing calls, and some of those need symbols that libstdc++ hides.
+target_link_options(lockstep_precompiled INTERFACE LINKER:--gc-sections)
 # Every program links that one large object, which takes the default linker seconds.
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=mold LOCKSTEP_MOLD)

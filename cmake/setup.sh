@@ -9,6 +9,8 @@ program_packages=(g++ cmake ninja-build libeigen3-dev nlohmann-json3-dev libpcre
   libxxhash-dev libtomlplusplus-dev libutf8proc-dev libcsv-dev zlib1g-dev)
 # Without one of these, some tests and examples are left out.
 optional_packages=(git libopenmpi-dev openmpi-bin dataset-fashion-mnist)
+# Settings that `configure` gives CMake, as NAME:TYPE=VALUE.
+cache_entries=()
 
 say() {
   echo "lockstep: $*" >&2
@@ -32,7 +34,8 @@ has_file() {
 has_package() {
   case $1 in
     g++) has_command "${CXX:-c++}" ;;
-    cmake | git) has_command "$1" ;;
+    cmake | git | mold) has_command "$1" ;;
+    clang-19) has_command clang++-19 ;;
     ninja-build) has_command ninja ;;
     libeigen3-dev) has_file include/eigen3/Eigen/Core ;;
     nlohmann-json3-dev) has_file include/nlohmann/json.hpp ;;
@@ -72,8 +75,21 @@ install_packages() {
   return 1
 }
 
+# Runs a command that compiles. Compilers are about a tenth faster when malloc asks for huge pages,
+# but a test that measures memory must not run so.
+with_huge_pages() {
+  GLIBC_TUNABLES=glibc.malloc.hugetlb=1 "$@"
+}
+
+has_cache_entries() {
+  local entry
+  for entry in "${cache_entries[@]}"; do
+    grep -qxF "$entry" "$build/CMakeCache.txt" || return 1
+  done
+}
+
 # Configures again only when the packages at hand have changed, as when MPI has been installed,
-# or when CMake's cache lacks $cache_entry.
+# or when CMake's cache lacks one of `cache_entries`.
 configure() {
   local package found=$root tests=OFF options=() stamp=$build/packages.txt
   for package in "${program_packages[@]}" "${optional_packages[@]}" catch2 libopenblas-dev; do
@@ -81,8 +97,7 @@ configure() {
       found+=" $package"
     fi
   done
-  if [[ -e $build/CMakeCache.txt && -e $stamp && $(<"$stamp") == "$found" ]] &&
-    grep -q "^${cache_entry:-}" "$build/CMakeCache.txt"; then
+  if [[ -e $build/CMakeCache.txt && -e $stamp && $(<"$stamp") == "$found" ]] && has_cache_entries; then
     return 0
   fi
 
@@ -96,7 +111,7 @@ configure() {
   fi
   say "configuring $build"
   cmake -S "$root" -B "$build" "${options[@]}" --log-level=WARNING -U 'MPI*' \
-    -DLOCKSTEP_BUILD_EXAMPLES=ON "-DLOCKSTEP_BUILD_TESTS=$tests" ${cache_entry:+"-D$cache_entry"}
+    -DLOCKSTEP_BUILD_EXAMPLES=ON "-DLOCKSTEP_BUILD_TESTS=$tests" "${cache_entries[@]/#/-D}"
   echo "$found" >"$stamp"
 }
 
@@ -122,6 +137,7 @@ prepare() (
     say "going on without them"
   fi
   configure 9<&-
-  { cmake --build "$build" --target "$target" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" |
+  { with_huge_pages cmake --build "$build" --target "$target" \
+    --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" |
     sed -u -e '/Re-checking globbed directories/d' -e '/^ninja: no work to do/d'; } 9<&-
 )

@@ -17,7 +17,7 @@ set(check_plan ${CMAKE_CURRENT_SOURCE_DIR}/check_plan $<TARGET_FILE:lockstep_pro
 if(NOT LOCKSTEP_SANITIZE)
   add_test(NAME "trainer: plan predicts the peak and the traffic" COMMAND ${check_plan} quick)
   set_tests_properties("trainer: plan predicts the peak and the traffic" PROPERTIES
-    LABELS trainer TIMEOUT 300)
+    LABELS trainer TIMEOUT 300 COST 100) # A long test should start first.
 endif()
 
 function(lockstep_trainer_mpi_test name)
