@@ -1,12 +1,14 @@
 #include "lockstep/io/adapters.hpp"
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "lockstep/io/byte_tokenizer.hpp"
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/pretrained.hpp"
 #include "lockstep/nn/quantize.hpp"
@@ -146,6 +148,28 @@ TEST_CASE("the copy of a layer's weight that PEFT saves must be the base's") {
   CHECK_THROWS_WITH(output(2.5), contains("base_layer.weight, which differs"));
 }
 
+TEST_CASE("an adapter refuses a base with more layers, and takes its base's generation settings") {
+  const TempFolder folder;
+  const std::unique_ptr<LanguageModel> model = small_model(1);
+  save_pretrained(folder / "base", *model);
+  add_adapters(*model, {.rank = 1, .targets = {"q_proj,v_proj"}});
+  save_adapter(folder / "adapter", *model, folder / "base");
+
+  LlamaConfig config = small_llama;
+  config.layers = 3;
+  Llama deeper(config);
+  CHECK_THROWS_WITH(load_adapter(folder / "adapter", deeper),
+                    contains("no adapter for model.layers.2.self_attn.q_proj"));
+
+  const std::string settings = R"({"eos_token_id": [1, 2]})";
+  folder.write("base/generation_config.json", settings);
+  save_adapter(folder / "again", *model, folder / "adapter");
+  CHECK(file_bytes(folder / "again/generation_config.json") == settings);
+  save_byte_tokenizer(folder / "adapter");
+  const Tokenizer tokenizer(folder / "adapter", {.base = folder / "base"});
+  CHECK(tokenizer.end_tokens() == std::vector<std::int32_t>{1, 2});
+}
+
 TEST_CASE("each option of PEFT's that is lacking is refused by name") {
   const TempFolder folder;
   for (const auto& [key, value] :
@@ -221,11 +245,13 @@ TEST_CASE("adapters are refused on a split model, twice, or on no layer") {
   const std::unique_ptr<LanguageModel> model = small_model(1);
   CHECK_THROWS_AS(add_adapters(*model, {.targets = {"norm"}}), UnmatchedGlob);
   CHECK_THROWS_WITH(add_adapters(*model, {.rank = 0}), contains("rank"));
-  add_adapters(*model);
+  CHECK_THROWS_WITH(add_adapters(*model, {.targets = {"q_porj"}}), contains("q_proj, k_proj"));
+  add_adapters(*model, {.targets = {"all-linear"}});
+  CHECK(detail::adapted_layers(*model).size() == 14);
   CHECK_THROWS_WITH(add_adapters(*model), contains("already"));
 
   Linear sliced(2, 2);
-  sliced.weight = detail::slice_parameter(sliced.weight, 0, 0, 2);
+  LinearSlices{sliced}.split_by_column(TensorParallel(2));
   CHECK_THROWS_WITH(add_adapters(sliced), contains("tensor parallelism"));
 }
 

@@ -32,6 +32,8 @@ struct TokenizerOptions {
   /// Gives the ids that Lockstep's first release did, for resuming its runs: it takes no notice of
   /// config.json, generation_config.json or the tokenizer's class.
   bool as_first_release = false;
+  /// For an adapter's folder: that of its base, which has those two files if the adapter does not.
+  std::filesystem::path base{};
 };
 
 /// The BPE tokenizer of a Hugging Face folder. Copies share it, and any number of threads may use
@@ -39,9 +41,9 @@ struct TokenizerOptions {
 class Tokenizer {
  public:
   /// Reads tokenizer.json, or else vocab.json and merges.txt.
-  explicit Tokenizer(const std::filesystem::path& folder, TokenizerOptions options = {})
+  explicit Tokenizer(const std::filesystem::path& folder, const TokenizerOptions& options = {})
       : model_(std::make_shared<const detail::TokenizerModel>(
-            detail::TokenizerLoader::load(folder, options.as_first_release))) {}
+            detail::TokenizerLoader::load(folder, options.as_first_release, options.base))) {}
 
   /// Whether the folder has a tokenizer of any kind, even one that the constructor will refuse.
   static bool exists_in(const std::filesystem::path& folder) {

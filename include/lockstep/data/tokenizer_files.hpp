@@ -23,15 +23,17 @@ namespace lockstep::detail {
 
 class TokenizerLoader : public VocabularyBuilder {
  public:
-  static TokenizerModel load(const std::filesystem::path& folder, bool as_first_release = false) {
-    TokenizerLoader loader(folder, as_first_release);
+  static TokenizerModel load(const std::filesystem::path& folder, bool as_first_release = false,
+                             const std::filesystem::path& base = {}) {
+    TokenizerLoader loader(folder, as_first_release, base);
     return std::move(loader.model_);
   }
 
   const TokenizerModel& model() const { return model_; }
 
-  explicit TokenizerLoader(const std::filesystem::path& folder, bool as_first_release = false)
-      : folder_(folder), as_first_release_(as_first_release) {
+  explicit TokenizerLoader(const std::filesystem::path& folder, bool as_first_release = false,
+                           std::filesystem::path base = {})
+      : folder_(folder), base_(std::move(base)), as_first_release_(as_first_release) {
     for (const char* name :
          {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json",
           "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
@@ -93,12 +95,12 @@ class TokenizerLoader : public VocabularyBuilder {
   }
 
   Json read(const char* name) {
-    source_ = (folder_ / name).string();
-    return read_json(folder_ / name);
+    source_ = path_of(name).string();
+    return read_json(path_of(name));
   }
 
   Json read_if_present(const char* name) {
-    return is_present(folder_ / name) ? read(name) : Json::object();
+    return is_present(path_of(name)) ? read(name) : Json::object();
   }
 
   void read_tokenizer_json(const Json& config, const std::string& kind) {
@@ -297,7 +299,7 @@ class TokenizerLoader : public VocabularyBuilder {
     std::vector<std::int32_t>& ends = model_.end_tokens;
     for (const Json& id : named) {  // One id iterates as a list of itself, and null as none.
       if (!id.is_number_integer()) {
-        fail((folder_ / file).string(), ": eos_token_id is ", brief(named),
+        fail(path_of(file).string(), ": eos_token_id is ", brief(named),
              ", but it must be an id or a list of ids");
       }
       if (is_token(id) && std::count(ends.begin(), ends.end(), id.get<std::int32_t>()) == 0) {
@@ -306,7 +308,14 @@ class TokenizerLoader : public VocabularyBuilder {
     }
   }
 
+  /// The model's own settings come from the base if the folder lacks them.
+  std::filesystem::path path_of(std::string_view name) const {
+    const bool of_model = name == "config.json" || name == "generation_config.json";
+    return (of_model && !base_.empty() && !is_present(folder_ / name) ? base_ : folder_) / name;
+  }
+
   std::filesystem::path folder_;
+  std::filesystem::path base_;
   bool as_first_release_;
 };
 

@@ -135,7 +135,7 @@ inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type) {
   } else if (!Tokenizer::exists_in(folder)) {
     fail(folder.string(), " has no tokenizer, and GGUF needs one. Copy its tokenizer.json there");
   } else {
-    GgufTokenizer(folder, vocabulary).add_to(header);
+    GgufTokenizer(folder, vocabulary, base_folder(folder)).add_to(header);
   }
   if (const std::optional<ChatTemplate> chat = ChatTemplate::find(folder)) {
     header.add_text("tokenizer.chat_template", chat->source());

@@ -49,8 +49,9 @@ struct GgufTokens {
 
 class GgufTokenizer {
  public:
-  GgufTokenizer(const std::filesystem::path& folder, std::size_t vocabulary)
-      : name_(folder.string()), loader_(folder), tokens_(vocabulary) {
+  GgufTokenizer(const std::filesystem::path& folder, std::size_t vocabulary,
+                const std::filesystem::path& base = {})
+      : name_(folder.string()), loader_(folder, false, base), tokens_(vocabulary) {
     for (const auto& [spelling, id] : loader_.ids()) {
       tokens_.set(id, spelling, type_of(spelling, id));
     }

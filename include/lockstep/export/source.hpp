@@ -34,7 +34,9 @@ class ExportSource {
     }
     for (const auto& entry : adapted_) {
       if (!parameters_.contains(entry.first)) {
-        fail("cannot merge the adapter of ", entry.first, ": that weight is tied to another");
+        fail("cannot merge the adapter of ", entry.first,
+             ": that weight is tied to another. Use the adapter unmerged, or train one that leaves "
+             "this layer out");
       }
     }
   }

@@ -20,6 +20,8 @@ namespace detail {
 inline constexpr const char* adapter_config_file = "adapter_config.json";
 inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 
+inline constexpr const char* merge_advice = "PEFT's merge_and_unload gives a model that needs none";
+
 inline bool has_weights(const std::filesystem::path& folder) {
   return is_present(folder / "model.safetensors") ||
          is_present(folder / "model.safetensors.index.json");
@@ -42,15 +44,31 @@ inline void refuse_other_features(const Json& json, const ConfigFields& fields) 
   for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
     const bool off = value.empty() || value == false;
     if (!off && std::find(known.begin(), known.end(), key) == known.end()) {
-      fields.refuse(
-          key.c_str(),
-          "that option is not supported. PEFT's merge_and_unload gives a model that needs none");
+      fields.refuse(key.c_str(), concat("that option is not supported. ", merge_advice));
     }
   }
-  fields.require("bias", {"none"}, "only adapters that leave the biases frozen are supported");
-  fields.require("init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"},
-                 "a start that changes the base's weights is not supported");
-  fields.require("revision", {"main"}, "only the main revision of a base is supported");
+  fields.require("bias", {"none"},
+                 concat("adapters that train biases are not supported. ", merge_advice));
+  fields.require(
+      "init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"},
+      concat("a start that changes the base's weights is not supported. ", merge_advice));
+}
+
+/// What to add to the complaint that `folder` has no config.json.
+inline std::string adapter_hint(const std::filesystem::path& folder) {
+  if (is_present(folder / adapter_weights_file)) {
+    return concat(", and its ", adapter_weights_file, " has no ", adapter_config_file,
+                  " beside it");
+  }
+  if (is_present(folder / "manifest.json")) {
+    return ". If it is a checkpoint, give the folder of its run";
+  }
+  for (const std::string& name : names_in_folder(folder)) {
+    if (is_present(folder / name / adapter_config_file)) {
+      return ". There is an adapter in " + (folder / name).string();
+    }
+  }
+  return "";
 }
 
 /// Whether `name` is `end`, or ends with a dot and `end`. This is how PEFT reads a list of targets.
@@ -124,30 +142,77 @@ inline AdapterOptions read_adapter_config(const std::filesystem::path& folder) {
   return options;
 }
 
+namespace detail {
+
+inline bool is_whole_model(const std::filesystem::path& folder) {
+  return is_present(folder / "config.json") && has_weights(folder);
+}
+
+/// The snapshot of the model `name` that the adapter's config asks for, if it is in the cache.
+inline std::optional<std::filesystem::path> cached_base(const std::filesystem::path& file,
+                                                        const std::string& name) {
+  const std::optional<std::filesystem::path> newest = find_in_hub_cache(name);
+  const Json json = read_json(file);
+  const ConfigFields fields(json, file.string() + ": ");
+  const Json& revision = fields["revision"];
+  if (!newest || revision.is_null() || revision == "main") {
+    return newest;
+  }
+  const std::string commit = revision.is_string() ? revision.get<std::string>() : "";
+  if (!is_hub_name(commit) || !is_whole_model(newest->parent_path() / commit)) {
+    fields.refuse("revision", concat("the Hugging Face cache has no such commit of ", name,
+                                     ". Download it, or set revision to null for the main one"));
+  }
+  return newest->parent_path() / commit;
+}
+
+/// The base of the adapter in `folder`, if it can be found.
+inline std::optional<std::filesystem::path> find_base(const std::filesystem::path& folder) {
+  if (is_whole_model(folder)) {
+    return folder;
+  }
+  const std::string name = read_adapter_config(folder).base;
+  if (name.empty()) {
+    return std::nullopt;
+  }
+  if (is_whole_model(name)) {
+    return name;
+  }
+  for (const std::filesystem::path& place :
+       {cached_base(folder / adapter_config_file, name).value_or(name), folder / name,
+        folder / ".." / name, folder / "../.." / name}) {
+    if (is_whole_model(place)) {
+      return place;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace detail
+
 /// The folder that has a model's config.json and weights. That is `folder` itself, unless it holds
 /// only an adapter. A relative path to the base is tried from the working directory, in the Hugging
 /// Face cache, and then from the adapter's folder and the two above it.
 inline std::filesystem::path base_folder(const std::filesystem::path& folder) {
-  if (!is_adapter_folder(folder) ||
-      (detail::has_weights(folder) && detail::is_present(folder / "config.json"))) {
+  if (!is_adapter_folder(folder)) {
     return folder;
+  }
+  if (const std::optional<std::filesystem::path> base = detail::find_base(folder)) {
+    return *base;
   }
   const std::string name = read_adapter_config(folder).base;
   const std::string file = (folder / detail::adapter_config_file).string();
   if (name.empty()) {
-    detail::fail(file, " names no base model. Set base_model_name_or_path in it");
+    detail::fail(file, " names no base model. Set base_model_name_or_path in it. If the adapter ",
+                 "was trained on new, random weights, those were not saved");
   }
-  for (const std::filesystem::path& place :
-       {std::filesystem::path(name), find_in_hub_cache(name).value_or(name), folder / name,
-        folder / ".." / name, folder / "../.." / name}) {
-    if (detail::is_present(place / "config.json") && detail::has_weights(place)) {
-      return place;
-    }
-  }
-  detail::fail(file, " is an adapter for ", detail::excerpt(name),
-               ", but no folder of that name has config.json and safetensors weights. Correct "
-               "base_model_name_or_path",
-               is_hub_name(name) ? ", or fetch the model with: hf download " + name : "");
+  const std::filesystem::path beside = folder / ".." / std::filesystem::path(name).filename();
+  detail::fail(
+      file, " is an adapter for ", detail::excerpt(name),
+      ", but no folder of that name has config.json and safetensors weights. Correct "
+      "base_model_name_or_path",
+      detail::is_whole_model(beside) ? ", perhaps to " + beside.lexically_normal().string() : "",
+      is_hub_name(name) ? ", or fetch the model with: hf download " + name : "");
 }
 
 }  // namespace lockstep

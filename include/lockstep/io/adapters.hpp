@@ -23,6 +23,15 @@ namespace detail {
 
 inline constexpr std::string_view peft_prefix = "base_model.model.";
 
+inline std::string doubt_of_base(const AdapterOptions& options) {
+  return options.base.empty() ? "" : concat(". Check that its base is ", excerpt(options.base));
+}
+
+inline bool is_target(const AdapterOptions& options, const std::string& layer) {
+  return std::any_of(options.targets.begin(), options.targets.end(),
+                     [&](const std::string& end) { return ends_with_part(layer, end); });
+}
+
 /// Adds adapters to the layers for which `stored`, the names of saved parameters, has one.
 inline void attach_stored(Module& model, const AdapterOptions& options,
                           const std::set<std::string>& stored, const std::string& file) {
@@ -32,12 +41,11 @@ inline void attach_stored(Module& model, const AdapterOptions& options,
   });
   if (layers.empty()) {
     fail(file, " has no adapter for any linear layer of this model",
-         stored.empty() ? "" : ". Its first tensor is " + excerpt(*stored.begin()));
+         stored.empty() ? "" : ". Its first tensor is " + excerpt(*stored.begin()),
+         doubt_of_base(options));
   }
   for (const Named<Linear*>& layer : layers) {
-    const auto selects = [&](const std::string& end) { return ends_with_part(layer.name, end); };
-    if (!options.targets.empty() &&
-        std::none_of(options.targets.begin(), options.targets.end(), selects)) {
+    if (!options.targets.empty() && !is_target(options, layer.name)) {
       fail(file, " has an adapter for ", layer.name, ", which target_modules does not list");
     }
   }
@@ -65,6 +73,21 @@ inline void require_same_weight(const SafetensorsReader& reader, const std::stri
   }
 }
 
+/// A base with more layers than the adapter's own would otherwise load.
+inline void require_every_target(const std::filesystem::path& folder, const Module& model,
+                                 const AdapterOptions& options) {
+  const Json json = read_json(folder / adapter_config_file);
+  if (!member(json, "layers_to_transform").is_null() || !member(json, "exclude_modules").empty()) {
+    return;
+  }
+  for (const Named<Linear*>& layer : linear_layers(model)) {
+    if (is_target(options, layer.name) && !AdapterAccess::setup(*layer.value)) {
+      fail((folder / adapter_weights_file).string(), " has no adapter for ", layer.name,
+           ", which target_modules lists", doubt_of_base(options));
+    }
+  }
+}
+
 inline void load_adapter_as(const std::filesystem::path& folder, Module& model,
                             const AdapterOptions& options) {
   const std::filesystem::path file = folder / adapter_weights_file;
@@ -86,18 +109,44 @@ inline void load_adapter_as(const std::filesystem::path& folder, Module& model,
   };
   std::set<std::string> names;
   for (const auto& entry : reader.tensors()) {
-    names.insert(in_model(entry.first));
+    const std::string& name = entry.first;
+    if (!name.ends_with("lora_A.weight") && !name.ends_with("lora_B.weight") &&
+        !copies.contains(name)) {
+      fail(file.string(), " has the unexpected tensor ", excerpt(name),
+           ". Adapters on embeddings, ",
+           "and those that bring whole weights, as for added tokens, are not supported. ",
+           merge_advice);
+    }
+    names.insert(in_model(name));
   }
   attach_stored(model, options, names, file.string());
+  require_every_target(folder, model, options);
   AdapterParameters adapters(model);
-  WeightImport(file, [&](const std::string& stored) {
-    return copies.contains(stored) ? std::nullopt : std::optional(in_model(stored));
-  }).load_into(adapters);
+  try {
+    WeightImport(file, [&](const std::string& stored) {
+      return copies.contains(stored) ? std::nullopt : std::optional(in_model(stored));
+    }).load_into(adapters);
+  } catch (const Error& error) {
+    fail(error.what(), doubt_of_base(options));
+  }
 }
 
 /// What an adapter records of the model in `folder`, so that it is found from anywhere.
 inline std::string name_as_base(const std::filesystem::path& folder) {
   return std::filesystem::weakly_canonical(std::filesystem::absolute(folder)).string();
+}
+
+/// Copies the tokenizer and generation settings of `source`. An adapter that PEFT saved has no such
+/// settings, and then its base's hold.
+inline void stage_companions(OutputFolder& out, const std::filesystem::path& source) {
+  constexpr const char* settings = "generation_config.json";
+  out.copy_companions(source);
+  if (is_adapter_folder(source) && !is_present(source / settings)) {
+    if (const auto base = find_base(source); base && is_present(*base / settings)) {
+      const File file = open_regular(*base / settings);
+      out.write(settings, read_head(file, file.size()));
+    }
+  }
 }
 
 /// Throws if an adapter's folder would leave out something that `model` has learned.
@@ -139,7 +188,7 @@ inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path&
     protect_inputs({.models = {options.base}}, displaced);
   }
   if (!source.empty()) {
-    out.copy_companions(source);
+    stage_companions(out, source);
   }
   const double alpha = options.alpha_or_default();
   const bool is_whole = alpha == std::floor(alpha) && alpha < 1e15;

@@ -51,7 +51,7 @@ inline void stage_config(OutputFolder& out, const ModelConfig& config, DType dty
       fail((source / "config.json").string(), " is of another architecture than the model to save");
     }
     json = read_json(base_folder(source) / "config.json");
-    out.copy_companions(source);
+    stage_companions(out, source);
   }
   out.write("config.json", config_json(config, dtype, json).dump(2) + "\n");
 }

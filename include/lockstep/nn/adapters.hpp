@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <unordered_set>
 #include <vector>
@@ -23,7 +24,7 @@ struct AdapterOptions {
 
   std::size_t rank = 16;
   std::optional<double> alpha{};  ///< Twice the rank by default.
-  /// Patterns for `matches_glob`. With none, every `Linear` but one named lm_head gets an adapter.
+  /// Patterns for `matches_glob`. None, or "all-linear", is every `Linear` but one named lm_head.
   std::vector<std::string> targets{};
   bool rank_stabilized = false;  ///< Divides alpha by the square root of the rank (rsLoRA).
   std::string base{};  ///< The base model's folder or hub name, which a saved adapter records.
@@ -124,6 +125,40 @@ class AdapterParameters : public Module {
   }
 };
 
+inline constexpr const char* usual_targets = "all-linear";  // PEFT's name for them.
+
+/// A target may list several, with commas between them.
+inline std::vector<std::string> split_targets(const std::vector<std::string>& given) {
+  std::vector<std::string> targets;
+  for (const std::string& list : given) {
+    std::istringstream parts(list + ',');
+    for (std::string part; std::getline(parts, part, ',');) {
+      targets.push_back(part);
+    }
+  }
+  return given.empty() ? std::vector<std::string>{usual_targets} : targets;
+}
+
+inline bool selects(const std::string& target, const std::string& layer) {
+  return target == usual_targets ? !matches_glob("lm_head", layer) : matches_glob(target, layer);
+}
+
+inline std::string describe_names(const std::vector<Named<Linear*>>& layers) {
+  if (layers.empty()) {
+    return "The model has none";
+  }
+  std::vector<std::string> ends;
+  std::string text = "They have names such as " + layers.front().name + ", which end in";
+  for (const Named<Linear*>& layer : layers) {
+    const std::string end = layer.name.substr(layer.name.rfind('.') + 1);
+    if (ends.size() < 16 && std::find(ends.begin(), ends.end(), end) == ends.end()) {
+      text += (ends.empty() ? " " : ", ") + end;
+      ends.push_back(end);
+    }
+  }
+  return text;
+}
+
 inline void attach_adapters(Module& model, const std::vector<Named<Linear*>>& layers,
                             const AdapterOptions& options) {
   if (options.rank == 0 || options.rank > AdapterOptions::most_rank ||
@@ -162,21 +197,20 @@ inline void attach_adapters(Module& model, const std::vector<Named<Linear*>>& la
 /// that matches no linear layer throws `UnmatchedGlob`.
 inline void add_adapters(Module& model, const AdapterOptions& options = {}) {
   const std::vector<Named<Linear*>> all = detail::linear_layers(model);
-  for (const std::string& glob : options.targets) {
-    if (std::none_of(all.begin(), all.end(),
-                     [&](const Named<Linear*>& layer) { return matches_glob(glob, layer.name); })) {
-      throw UnmatchedGlob(glob + " matches no linear layer. " +
-                          (all.empty() ? "The model has none"
-                                       : "They have names such as " + all.front().name + " and " +
-                                             all[all.size() / 2].name));
+  const std::vector<std::string> targets = detail::split_targets(options.targets);
+  for (const std::string& target : targets) {
+    if (std::none_of(
+            all.begin(), all.end(),
+            [&](const Named<Linear*>& layer) { return detail::selects(target, layer.name); }) &&
+        !options.targets.empty()) {
+      throw UnmatchedGlob(target + " matches no linear layer. " + detail::describe_names(all));
     }
   }
   std::vector<Named<Linear*>> chosen = all;
   std::erase_if(chosen, [&](const Named<Linear*>& layer) {
-    const auto matches = [&](const std::string& glob) { return matches_glob(glob, layer.name); };
-    return options.targets.empty()
-               ? matches("lm_head")
-               : std::none_of(options.targets.begin(), options.targets.end(), matches);
+    return std::none_of(targets.begin(), targets.end(), [&](const std::string& target) {
+      return detail::selects(target, layer.name);
+    });
   });
   detail::attach_adapters(model, chosen, options);
 }
