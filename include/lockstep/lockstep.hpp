@@ -1,7 +1,8 @@
 #pragma once
 
-// Everything that needs only Eigen and threads. Files are in lockstep/io.hpp, with the target
-// lockstep::io, and MPI is in lockstep/comm/mpi.hpp, with lockstep::mpi.
+// The core, which needs only Eigen and threads. More layers, such as batch norm and convolutions,
+// are in lockstep/nn.hpp. Files are in lockstep/io.hpp, with the target lockstep::io, and MPI is in
+// lockstep/comm/mpi.hpp, with lockstep::mpi.
 
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/data/batches.hpp"

@@ -1,3 +1,4 @@
+#include <array>
 #include <optional>
 #include <stdexcept>
 #include <utility>
@@ -171,6 +172,14 @@ TEST_CASE("a mistake in a pipeline is an error on every rank") {
                      }
                    }),
                    {"catch (...)"});
+  std::array<std::size_t, 2> cursors{};
+  check_all_failed(step_with([&](Perceptron& model, const MicroBatch&, int rank) {
+                     std::size_t& cursor = cursors.at(static_cast<std::size_t>(rank));
+                     Tensor loss = plain(model, {cursor, cursor + 1});
+                     ++cursor;
+                     return loss;
+                   }),
+                   {"different inputs for micro-batch 1"});
 }
 
 TEST_CASE("what cannot be pipelined is refused by name") {

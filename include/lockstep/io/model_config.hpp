@@ -115,9 +115,12 @@ struct ModelSizes {
   std::size_t width = 0;
   std::size_t layers = 0;
   std::size_t heads = 0;
+  std::size_t key_value_heads = 0;  ///< The slices of tensor parallelism must divide them.
 };
 
 inline ModelSizes sizes_of(const ModelConfig& config) {
+  const auto* llama = std::get_if<LlamaConfig>(&config);
+  const std::size_t shared_heads = llama != nullptr ? llama->key_value_heads : 0;
   return std::visit(
       [&](const auto& sizes) {
         return ModelSizes{std::string(detail::family_of(config).name),
@@ -125,7 +128,8 @@ inline ModelSizes sizes_of(const ModelConfig& config) {
                           sizes.positions,
                           sizes.width,
                           sizes.layers,
-                          sizes.heads};
+                          sizes.heads,
+                          shared_heads != 0 ? shared_heads : sizes.heads};
       },
       config);
 }

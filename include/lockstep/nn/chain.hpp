@@ -27,6 +27,8 @@ class Stage {
       : links(own_links), tied_head(std::move(tied)) {}
   virtual ~Stage() = default;
 
+  /// Precedes a pass, with what this stage's caller gave the model.
+  virtual void begin(const Tensor& /*input*/) {}
   /// The output of the stage before.
   virtual Tensor receive() = 0;
   /// Hands `output` to the next stage, and throws `StageEnd`.
@@ -67,6 +69,9 @@ class Chain {
     const Range mine = stage ? stage->links : Range{0, count};
     if (stage && graph().intercept) {
       fail("a pipelined model cannot be recomputed as a whole. Call set_recompute on its layers");
+    }
+    if (stage) {
+      stage->begin(x);
     }
     if (mine.begin > 0) {
       x = stage->receive();

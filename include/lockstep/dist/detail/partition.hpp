@@ -163,7 +163,8 @@ class Partition {
   void cut(Module* model, std::size_t stages, std::vector<double> costs) {
     auto* const chain = dynamic_cast<Chain*>(model);
     if (chain == nullptr) {
-      fail("a pipeline needs a Sequential or a language model, which it can cut between layers");
+      fail("a pipeline needs a Sequential or a language model, which it can cut between layers. ",
+           "A model that holds a Sequential can derive from it instead");
     }
     const Chain::Links links = chain->chain_links();
     if (links.size() < stages) {

@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -31,7 +32,8 @@ struct TensorHeader {
   DType dtype = DType::float32;
   std::uint8_t dimensions = 0;
   std::uint32_t padding = 0;
-  std::uint64_t site = 0;  ///< Dropout goes on counting its masks from here.
+  std::uint64_t site = 0;        ///< Dropout goes on counting its masks from here.
+  std::uint64_t input_hash = 0;  ///< Of what the first stage gave the model.
   std::array<std::uint64_t, 8> sizes{};
 };
 
@@ -56,6 +58,7 @@ class PipelineStage final : public Stage {
   /// The two ends of one micro-batch's pass through this stage.
   struct Ends {
     bool called = false;
+    std::optional<std::uint64_t> input_hash{};  ///< Unset if a later stage gave the model no input.
     bool input_needs_gradient = false;
     bool output_needs_gradient = false;
     Tensor input_gradient{};
@@ -140,10 +143,26 @@ class PipelineStage final : public Stage {
     }
   }
 
+  void begin(const Tensor& input) override {
+    if (ends_ && input.defined()) {
+      ends_->input_hash = hash_text({reinterpret_cast<const char*>(Access::bytes(input)),
+                                     input.numel() * size_of(input.dtype())});
+    }
+  }
+
   Tensor receive() override {
     TensorHeader header;
     Tensor input = receive_tensor(stage_ - 1, label("the activations"), nullptr, &header);
     context().random.site = header.site;
+    // Otherwise the first stage's samples would be trained towards the last stage's other targets.
+    if (ends_ && std::exchange(ends_->input_hash, header.input_hash).value_or(header.input_hash) !=
+                     header.input_hash) {
+      fail(
+          "pipeline stages 0 and ", stage_, " gave the model different inputs for micro-batch ",
+          context().micro_batch,
+          ". Only the last stage runs what follows the model's call, so choose the samples by the ",
+          "MicroBatch, and not by state that the loss function changes");
+    }
     if (!ends_ || !header.needs_gradient) {
       return input;
     }
@@ -218,7 +237,8 @@ class PipelineStage final : public Stage {
   }
 
   void send_tensor(const Tensor& tensor, std::size_t to, const std::string& what) {
-    TensorHeader header{.site = context().random.site};
+    TensorHeader header{.site = context().random.site,
+                        .input_hash = ends_ ? ends_->input_hash.value_or(0) : 0};
     if (tensor.defined()) {
       if (tensor.shape().size() > header.sizes.size()) {
         fail("a tensor between pipeline stages can have ", header.sizes.size(),
