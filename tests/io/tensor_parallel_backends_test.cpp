@@ -136,11 +136,12 @@ TEST_CASE("an input that only some slices use gets their gradient") {
       });
     });
     sum(y).backward();
-    return x.grad().defined() ? x.grad().item() : 0;
+    return x.grad().defined() ? x.grad().to_vector() : std::vector<double>{};
   };
-  CHECK(gradient(TensorParallel(2)) == 6);
+  const std::vector<double> expected{6};
+  CHECK(gradient(TensorParallel(2)) == expected);
   CHECK(results_of(2, [&](TestComm& comm) { return gradient(tensor_parallel(comm)); }) ==
-        std::vector<double>{6, 6});
+        std::vector(2, expected));
 }
 
 TEST_CASE("a slice may not take a tensor that needs a gradient from outside its inputs") {
