@@ -104,6 +104,14 @@ TEST_CASE("passing the memory budget is never silent") {
   CHECK_THAT(over.err, contains("more than the") && contains("of --memory"));
 }
 
+TEST_CASE("one JSON line of half the memory budget is refused within that budget") {
+  const Workspace here;
+  here.write("long.jsonl", R"({"text": ")" + std::string(50'000'000, 'a') + "\"}\n");
+  // Past the data limit, in KiB, an allocation fails, and the message would be another.
+  here.refuses("train" + small_model + "--data long.jsonl --memory 100MB --threads 1", 1,
+               {"long.jsonl", "limit of"}, "ulimit -d 97656; exec");
+}
+
 #endif
 
 TEST_CASE("files on tmpfs count as memory") {

@@ -68,6 +68,25 @@ TEST_CASE("overwriting keeps what the user added, and leaves no other model besi
   }
 }
 
+TEST_CASE("an export leaves no other weights beside its own, and keeps the chat templates") {
+  const Workspace here;
+  here.json(quick + "--out run");
+  here.write("run/additional_chat_templates/tools.jinja", "tools");
+  const std::vector<std::string> stale{"model-00001-of-00002.safetensors",
+                                       "model.safetensors.index.json", "adapter_config.json",
+                                       "adapter_model.safetensors"};
+  for (const std::string& name : stale) {
+    here.write("old/" + name, "mine");
+  }
+  refuses_untouched(here, "export --model run --out old", "--overwrite");
+  here.json("export --model run --out old --overwrite");
+  CHECK(here.read("old/additional_chat_templates/tools.jinja") == "tools");
+  for (const std::string& name : stale) {
+    CHECK_FALSE(here.has("old/" + name));
+    CHECK(here.read("old/set-aside-1/" + name) == "mine");
+  }
+}
+
 TEST_CASE("an input is never an output, by whatever path or link") {
   const Workspace here;
   here.json(quick + "--out run");
