@@ -157,6 +157,12 @@ TEST_CASE("a cycle of waits fails every rank, and names each link") {
     (comm.rank() == 1 ? comm : pair).barrier();
   });
   check_all_failed(crossed, {"deadlock", "rank 1 called barrier()", "rank 2 called barrier()"});
+  const auto wrong_group = outcome_of(2, [](TestComm& comm) {
+    TestComm reversed = comm.split(0, -comm.rank());
+    comm.rank() == 0 ? send_one(reversed, 7, 0) : (void)receive_one(comm, 0);
+  });
+  check_all_failed(wrong_group,
+                   {"deadlock", "another group or rank is waiting: rank 0 called send("});
 }
 
 TEST_CASE("a chain of waits on a slow rank is no deadlock, until it times out") {

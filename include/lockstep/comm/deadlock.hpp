@@ -25,10 +25,14 @@ struct Wait {
   bool suspicious;
   /// The first rank that has not done its part, if there is one.
   std::function<std::optional<std::size_t>()> awaited;
+  /// For a `receive`: a `send` to this rank that it is not waiting for, which may be the mistake.
+  std::function<std::optional<std::string>()> unreceived = {};
 
   /// One link of the chain.
   std::string describe(std::size_t peer) const {
-    return concat(describe_deed(rank, call), " and waits for rank ", peer);
+    const std::optional<std::string> other = unreceived ? unreceived() : std::nullopt;
+    return concat(describe_deed(rank, call), " and waits for rank ", peer,
+                  other ? " (a message of another group or rank is waiting: " + *other + ")" : "");
   }
 };
 

@@ -211,6 +211,14 @@ class Transport {
             }};
   }
 
+  /// `came` says whether the message is there, and must outlive the result.
+  template <class Came>
+  Wait message_wait(const Call& call, const Came& came) {
+    return {call, job_rank(), true,
+            [&call, &came] { return came() ? std::nullopt : std::optional(call.peer); },
+            [this] { return unreceived(); }};
+  }
+
  private:
   RankList members_;
   std::size_t rank_;

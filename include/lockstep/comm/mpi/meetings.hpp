@@ -56,13 +56,11 @@ class MpiMeetings : public Transport {
   std::optional<std::string> receive(const Call& call, void* data) final {
     const Turn turn(job_);
     std::deque<Mailbox::Letter>& inbox = mailbox().letters(call.peer, Kind::message, id());
-    const Wait wait{call, job_rank(), true,
-                    [&] { return inbox.empty() ? std::optional(call.peer) : std::nullopt; }};
     const auto came = [&] {
       job_.throw_if_failed();
       return !inbox.empty();
     };
-    job_.await(wait, timeout(), came,
+    job_.await(message_wait(call, came), timeout(), came,
                [&] { return describe_timeout(call, job_rank(), timeout(), {call.peer}); });
     const Mailbox::Letter letter = std::move(inbox.front());
     inbox.pop_front();

@@ -112,8 +112,7 @@ class ThreadTransport final : public Transport {
   std::optional<std::string> receive(const Call& call, void* data) override {
     const Inboxes::Route route{call.peer, id()};
     const auto came = [&] { return world_.inboxes().has(job_rank(), route); };
-    const Wait wait{call, job_rank(), true,
-                    [&] { return came() ? std::nullopt : std::optional(call.peer); }};
+    const Wait wait = message_wait(call, came);
     if (!world_.arrive_and_wait(
             world_.inbox_bell(job_rank()), [&] { return came() || world_.failure().happened(); },
             timeout(), yielder_, &wait)) {
