@@ -31,6 +31,20 @@ TEST_CASE("different frozen parameters or stages are an error on every rank") {
                    {"stage = 1", "stage = 2"});
 }
 
+TEST_CASE("backward inside the loss function of accumulate is an error that says so") {
+  const int stage = GENERATE(0, 1, 2, 3);
+  const auto outcome = outcome_of(2, [&](TestComm& comm) {
+    Perceptron model;
+    const ShardedOptimizer<SGD> optimizer(stage, model, comm);
+    accumulate(model, split_batch(3, 1), [&](const MicroBatch& part) {
+      Tensor loss = Problem{}.loss(model, 0, part);
+      loss.backward();
+      return loss;
+    });
+  });
+  check_all_failed(outcome, {"inside the loss function", "Return the loss"});
+}
+
 TEST_CASE("different learning rates are an error on every rank") {
   const int stage = GENERATE(0, 1, 2, 3);
   const auto outcome = outcome_of(3, [&](TestComm& comm) {

@@ -32,6 +32,9 @@ class CallLog {
     }
   }
 
+  /// Whether a call has begun and not ended.
+  bool in_call() const { return depth_ > 0; }
+
   /// Removes and returns the marks of the outermost calls that made any of the nodes with these
   /// sorted `numbers`, or that made no node and lie among them.
   std::vector<Mark> take(std::span<const std::size_t> numbers) {

@@ -16,6 +16,7 @@
 
 #include "lockstep/dist/detail/call_log.hpp"
 #include "lockstep/dist/detail/reducer.hpp"
+#include "lockstep/nn/buffer_updates.hpp"
 
 namespace lockstep::detail {
 
@@ -80,6 +81,11 @@ class Scheduler final : public Observer {
   /// A `backward` outside `accumulate` is a round in which each rank has a micro-batch of weight 1.
   bool begin_backward(std::span<const std::size_t> numbers) override {
     const bool concerned = load_calls(numbers);
+    if (concerned && buffer_queue().in_step && log_.in_call()) {
+      fail(
+          "backward was called inside the loss function of accumulate, which calls backward "
+          "itself. Return the loss instead");
+    }
     if (concerned) {
       begin_round(round_of_all(false));
     }
