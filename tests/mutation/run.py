@@ -88,8 +88,8 @@ MISTAKES = [
     (
         "the optimizer's settings dropped",
         "zero.hpp",
-        "(Stage, model, comm, options",
-        "(Stage, model, comm, FAULT ? Options{} : options",
+        "(Stage, model, ranks, options",
+        "(Stage, model, ranks, FAULT ? Options{} : options",
     ),
 ]
 
@@ -172,14 +172,14 @@ def count_caught(suite: Path, faults: list[Fault], jobs: int) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sample", type=int, help="try only this many mutations, drawn at random")
+    parser.add_argument("--sample", type=int, help="try only this many random mutations, or 0")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         shutil.copytree(ROOT / "include", work / "include")
         mistakes, mutations = plant(work / "include/lockstep/dist")
-        if arguments.sample:
+        if arguments.sample is not None:
             mutations = random.Random(0).sample(mutations, min(arguments.sample, len(mutations)))
         suite = build(work)
         if fails(suite, 0):
