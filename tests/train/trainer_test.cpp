@@ -153,6 +153,23 @@ TEST_CASE("held-out windows have every token but the first as a target, once") {
   }
 }
 
+TEST_CASE("with every parameter frozen a step changes nothing, so a Trainer refuses to run") {
+  const TempFolder here;
+  const TrainingWindows batches(text, windows);
+  launch(1, [&](auto& comm) {
+    const auto model = source.build({.freeze = {"*"}});
+    save_weights(here / "before", *model);
+    AdamW optimizer(*model);
+    accumulate(*model, split_batch(3, 1),
+               [&](const MicroBatch& part) { return batch_loss(*model, batches.load(0, part)); });
+    optimizer.step();
+    save_weights(here / "after", *model);
+    CHECK_THROWS_WITH(Trainer(*model, optimizer, comm, batches, {.steps = 1}).run(),
+                      contains("nothing to train"));
+  });
+  CHECK(file_bytes(here / "before") == file_bytes(here / "after"));
+}
+
 TEST_CASE("a glob matches whole parts of a name, and a hub name cannot leave the cache") {
   const std::string name = "transformer.h.10.ln_1.weight";
   for (const char* glob : {"h.10", "ln_1.weight", "h.1?", "transformer", "*"}) {

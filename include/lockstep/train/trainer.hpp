@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <limits>
 #include <map>
 #include <optional>
@@ -113,11 +114,15 @@ class Trainer {
   bool every(std::size_t steps) const { return steps != 0 && result_.step % steps == 0; }
 
   StepRecord step() {
+    const std::vector<Parameter> parameters = model_.parameters();
+    if (std::all_of(parameters.begin(), parameters.end(), std::mem_fn(&Parameter::frozen))) {
+      detail::fail("Trainer: every parameter is frozen, so there is nothing to train");
+    }
     const std::size_t index = result_.step;
     StepRecord record{.number = index + 1, .tokens = batches_.tokens(index)};
     const detail::RandomState random = detail::context().random;
     detail::BatchLoader loader(model_, batches_, index);
-    record.loss = accumulate(model_, batches_.micro_batches(index),
+    record.loss = accumulate(parameters, batches_.micro_batches(index),
                              [&](const MicroBatch& part) { return loader.loss(part); });
     record.grad_norm = optimizer_.clip_grad_norm(
         options_.clip > 0 ? options_.clip : std::numeric_limits<double>::infinity());
