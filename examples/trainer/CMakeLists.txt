@@ -8,14 +8,15 @@ add_custom_command(OUTPUT library_sources.cpp
 include_directories(..) # Headers are named from examples/, as "trainer/cli/flags.hpp".
 
 # Each group is one translation unit, so the models and optimizers are parsed and compiled once.
-file(GLOB with_models CONFIGURE_DEPENDS commands/*.cpp job/*.cpp run/*.cpp)
-file(GLOB with_ranks CONFIGURE_DEPENDS main.cpp system/*.cpp)
+file(GLOB with_models CONFIGURE_DEPENDS commands/*.cpp job/*.cpp)
+file(GLOB with_ranks CONFIGURE_DEPENDS main.cpp system/processes.cpp system/ranks.cpp)
 foreach(group with_models with_ranks)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
 # What runs once, before or after the work, would only be slow to optimise.
-file(GLOB_RECURSE with_text CONFIGURE_DEPENDS cli/*.cpp report/*.cpp)
+file(GLOB_RECURSE with_text CONFIGURE_DEPENDS cli/*.cpp)
+list(APPEND with_text system/console.cpp)
 add_library(lockstep_program_text STATIC ${with_text})
 set_target_properties(lockstep_program_text PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(lockstep_program_text PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")

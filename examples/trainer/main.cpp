@@ -1,4 +1,4 @@
-// The lockstep program. To see how it trains, start at run/training.cpp.
+// The lockstep program. To see how it trains, start at commands/train_command.cpp.
 
 #include <csignal>
 #include <exception>
@@ -13,8 +13,8 @@
 #include "trainer/cli/command_line.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/cli/config_file.hpp"
-#include "trainer/job/forecast.hpp"
 #include "trainer/system/console.hpp"
+#include "trainer/system/memory.hpp"
 #include "trainer/system/processes.hpp"
 
 namespace lockstep::trainer {
@@ -86,7 +86,7 @@ int main(int count, char** arguments) {
   try {
     run_program({arguments + 1, arguments + count});
     return 0;
-  } catch (const UsageError& error) {
+  } catch (const lockstep::OptionError& error) {
     note("lockstep: ", error.what());
     return 2;
   } catch (const std::bad_alloc&) {

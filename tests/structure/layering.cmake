@@ -27,6 +27,8 @@ layer(io dist models data)
 layer(plan dist)
 layer(train io plan chat)
 layer(export train)
+layer(report data)
+layer(job train records report)
 
 foreach(header IN LISTS headers)
   if(NOT header MATCHES "^lockstep/([^/]+)/")
@@ -57,6 +59,7 @@ endfunction()
 
 forbid(lockstep/lockstep.hpp "^(nlohmann/|pcre2|mpi\\.h)")
 forbid(lockstep/io.hpp "^mpi\\.h")
+forbid(lockstep/job.hpp "^mpi\\.h")
 forbid(lockstep/comm/mpi.hpp "^(nlohmann/|pcre2)")
 
 # Programs may have their own layers and ops under the names that nn.hpp adds.

@@ -16,6 +16,11 @@ TEST_CASE("a hub name is looked up in the Hugging Face cache, or says how to fet
   CHECK(here.json(tune + "someone/otter-1.5", home)["resumed_from"] == 1);
 
   here.refuses(eval + "someone/else", 1, {"home/hub", "hf download someone/else"}, home);
+  for (const std::string& command : {eval, std::string("train --model ")}) {
+    const int status = command == eval ? 1 : 2;
+    here.refuses(command + "otter-1.5", status, {"Did you mean someone/otter-1.5?"}, home);
+    here.refuses(command + "otter", status, {"its owner", "hf download OWNER/otter"}, home);
+  }
   here.refuses(eval + "gpt2", 2, {"hf download gpt2"}, home);
   CHECK_THAT(here.run(eval + "'a/b; rm c'", home).err, !contains("hf download"));
   std::filesystem::remove(here / (snapshot + "/model.safetensors"));

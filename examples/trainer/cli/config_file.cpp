@@ -146,7 +146,7 @@ class ConfigFile {
     }
     try {
       read_settings({{key, texts}});
-    } catch (const UsageError& error) {
+    } catch (const OptionError& error) {
       refuse(node, error.what());
     }
     if (!flags.emplace(key, texts).second) {

@@ -2,32 +2,36 @@
 
 // The kinds of value that flags take. Each checks the text, and stores it in a member of Settings.
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "trainer/cli/flags.hpp"
-#include "trainer/report/numbers.hpp"
+#include "trainer/cli/numbers.hpp"
 
 namespace lockstep::trainer::values {
 
 inline constexpr std::uint64_t most_steps = 1'000'000'000'000;
 inline constexpr std::uint64_t most_size = std::uint64_t{1} << 20U;
 
-inline FlagValue on_or_off(bool Settings::*member) {
+/// With the switch, the member is `on`.
+inline FlagValue on_or_off(bool Settings::*member, bool on = true) {
   return {"", "true or false", [=](Settings& settings, const std::string& text) {
-            settings.*member = text == "true" || text == "1";
-            return settings.*member || text == "false" || text == "0";
+            const bool given = text == "true" || text == "1";
+            settings.*member = given == on;
+            return given || text == "false" || text == "0";
           }};
 }
 
 template <class Member>
-FlagValue count(Member Settings::*member, std::uint64_t least, std::uint64_t most) {
+FlagValue count(Member member, std::uint64_t least, std::uint64_t most) {
   return {"N", concat("a whole number from ", least, " to ", most),
           [=](Settings& settings, const std::string& text) {
             const auto value = parse_count(text);
@@ -49,7 +53,7 @@ inline constexpr Interval fraction{"a number of at least 0 and below 1",
                                    [](double value) { return value >= 0 && value < 1; }};
 
 template <class Member>
-FlagValue real(Member Settings::*member, Interval interval, const char* placeholder = "X") {
+FlagValue real(Member member, Interval interval, const char* placeholder = "X") {
   return {placeholder, interval.words, [=](Settings& settings, const std::string& text) {
             const auto value = parse_real(text);
             settings.*member = value.value_or(0) + 0.0;  // Turns -0 into 0.
@@ -59,7 +63,7 @@ FlagValue real(Member Settings::*member, Interval interval, const char* placehol
 
 /// `per` is a suffix that may follow, as in 25GB/s.
 template <class Member>
-FlagValue size(Member Settings::*member, std::uint64_t least, std::string_view per = "") {
+FlagValue size(Member member, std::uint64_t least, std::string_view per = "") {
   return {"SIZE",
           concat("a size", least > 0 ? " above 0" : "", ", such as 80GB, 1.3GiB, 512M or 1e9"),
           [=](Settings& settings, std::string_view text) {
@@ -70,17 +74,37 @@ FlagValue size(Member Settings::*member, std::uint64_t least, std::string_view p
           }};
 }
 
-inline FlagValue one_of(std::string Settings::*member, const std::vector<std::string>& choices) {
-  std::string bars = choices.front();
-  std::string words = choices.front();
+template <class Value, class Member>
+FlagValue choice(Member member, const std::vector<std::pair<std::string, Value>>& choices) {
+  std::string bars = choices.front().first;
+  std::string words = bars;
   for (std::size_t index = 1; index < choices.size(); ++index) {
-    bars += "|" + choices[index];
-    words += (index + 1 == choices.size() ? " or " : ", ") + choices[index];
+    bars += "|" + choices[index].first;
+    words += (index + 1 == choices.size() ? " or " : ", ") + choices[index].first;
   }
   return {bars, words, [=](Settings& settings, const std::string& text) {
-            settings.*member = text;
-            return std::find(choices.begin(), choices.end(), text) != choices.end();
+            for (const auto& [word, value] : choices) {
+              if (word == text) {
+                settings.*member = value;
+                return true;
+              }
+            }
+            return false;
           }};
+}
+
+/// Words that are kept as they are, or enumerators that go by their `name_of`.
+template <class Member, class Value>
+FlagValue one_of(Member member, std::initializer_list<Value> values) {
+  std::vector<std::pair<std::string, Value>> choices;
+  for (const Value& value : values) {
+    if constexpr (std::is_enum_v<Value>) {
+      choices.emplace_back(name_of(value), value);
+    } else {
+      choices.emplace_back(value, value);
+    }
+  }
+  return choice(member, choices);
 }
 
 inline FlagValue any_text(std::string Settings::*member) {
@@ -102,15 +126,15 @@ inline std::string with_home(const std::string& text) {
 
 /// An empty one is most likely a shell variable that was never set.
 template <class Member>
-FlagValue name(Member Settings::*member, const char* placeholder) {
+FlagValue name(Member member, const char* placeholder) {
   return {placeholder, "a name", [=](Settings& settings, const std::string& text) {
             settings.*member = with_home(text);
             return !text.empty();
           }};
 }
 
-template <class Element>
-FlagValue names(std::vector<Element> Settings::*member, const char* placeholder) {
+template <class Member>
+FlagValue names(Member member, const char* placeholder) {
   return {placeholder, "a name",
           [=](Settings& settings, const std::string& text) {
             (settings.*member).emplace_back(with_home(text));

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "trainer/cli/commands.hpp"
+#include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
 namespace {
@@ -128,7 +129,8 @@ Settings read_settings(const Flags& flags) {
       }
     }
   }
-  settings.stage = settings.zero == "auto" ? 0 : std::stoi(settings.zero);
+  settings.remote = settings.backend == "mpi";
+  settings.on_note = write_note;
   settings.given = flags;
   return settings;
 }

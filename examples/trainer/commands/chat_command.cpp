@@ -8,11 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/job/replica.hpp"
 #include "lockstep/train/chat.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/forecast.hpp"
-#include "trainer/job/replica.hpp"
+#include "trainer/job/job.hpp"
 #include "trainer/system/console.hpp"
+#include "trainer/system/ranks.hpp"
 
 namespace lockstep::trainer {
 namespace {
@@ -27,8 +28,7 @@ void default_answers(Settings& settings) {
   }
 }
 
-ChatFormat chat_format(const Job& job) {
-  const Settings& settings = job.settings;
+ChatFormat chat_format(const Job& job, const Settings& settings) {
   ChatFormat format(job.model.tokenizer, ChatTemplate::find(job.model.folder), settings.date);
   if (!format.has_template()) {
     if (settings.gave("system")) {
@@ -94,20 +94,19 @@ void converse(Chat& chat, const Settings& settings) {
 
 void chat_command(Settings& settings) {
   default_answers(settings);
-  const Job job = make_inference_job(settings);
-  const Settings& flags = job.settings;
+  const Job job = inference_job(settings);
   require_room(job);
-  ChatFormat format = chat_format(job);
-  on_each_rank(flags, [&](Ranks& ranks) {
-    const Replica replica(job, ranks, Weights::pretrained);
-    Chat chat(*replica.model, std::move(format), ranks);
-    if (flags.gave("system")) {
-      chat.restart({{"system", flags.system}});
+  ChatFormat format = chat_format(job, settings);
+  on_each_rank(settings, [&](Ranks& ranks) {
+    const Replica replica(job, ranks);
+    Chat chat(replica.model(), std::move(format), ranks);
+    if (settings.gave("system")) {
+      chat.restart({{"system", settings.system}});
     }
-    if (flags.gave("prompt")) {
-      answer_message(chat, flags.prompt, flags);
+    if (settings.gave("prompt")) {
+      answer_message(chat, settings.prompt, settings);
     } else {
-      converse(chat, flags);
+      converse(chat, settings);
     }
   });
 }

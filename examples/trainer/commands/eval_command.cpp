@@ -1,31 +1,34 @@
 // `lockstep eval`: a model's loss on some data.
 
 #include <cmath>
+#include <optional>
 
+#include "lockstep/job/replica.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/forecast.hpp"
-#include "trainer/job/replica.hpp"
-#include "trainer/job/validation.hpp"
-#include "trainer/report/numbers.hpp"
+#include "trainer/job/job.hpp"
+#include "trainer/system/console.hpp"
+#include "trainer/system/memory.hpp"
+#include "trainer/system/processes.hpp"
+#include "trainer/system/ranks.hpp"
 
 namespace lockstep::trainer {
 namespace {
 
-void print_loss(double loss, std::size_t tokens, const Settings& settings) {
+void print_loss(double loss, std::size_t tokens, const Job& job, bool json) {
   if (!std::isfinite(loss)) {
-    fail("the loss is not finite: the weights in ", settings.model,
+    fail("the loss is not finite: the weights in ", job.model.name,
          " have diverged or are damaged");
   }
-  if (settings.json) {
+  if (json) {
     print_json({{"loss", loss},
                 {"perplexity", std::exp(loss)},
                 {"tokens", tokens},
-                {"context", settings.context}});
+                {"context", job.options.context}});
   } else {
     print(concat("loss ", fixed_text(loss, 4), ", perplexity ", fixed_text(std::exp(loss), 2),
                  ", over ", count_text(tokens),
-                 settings.conversations ? " tokens that count"
-                                        : concat(" tokens in windows of ", settings.context),
+                 job.conversations() ? " tokens that count"
+                                     : concat(" tokens in windows of ", job.options.context),
                  "\n"));
   }
 }
@@ -39,16 +42,16 @@ void eval_command(Settings& settings) {
   }
   Job job;
   on_each_process(settings, [&](Ranks& processes) {
-    const Budget budget = process_budget(settings, processes);
-    job = make_inference_job(settings);
-    fit_into(job, budget);
+    const MemoryLimit budget = memory_budget(settings, this_process().on_this_machine, processes);
+    job = inference_job(settings);
+    const JobForecast expected = fit_into(job, budget);
+    watch_memory(settings, expected.peak - expected.resident);
   });
-  on_each_rank(job.settings, [&](Ranks& ranks) {
-    const Replica replica(job, ranks, Weights::pretrained);
-    const std::optional<HeldOutLoss> whole =
-        held_out_loss(*replica.model, ranks, *job.validation, watched(*job.validation, ranks));
+  on_each_rank(settings, [&](Ranks& ranks) {
+    const Replica replica(job, ranks);
+    const std::optional<HeldOutLoss> whole = evaluate_job(job, replica.model(), ranks);
     if (whole && ranks.rank() == 0) {
-      print_loss(whole->loss, whole->tokens, job.settings);
+      print_loss(whole->loss, whole->tokens, job, settings.json);
     }
   });
 }

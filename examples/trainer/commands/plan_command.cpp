@@ -4,16 +4,20 @@
 #include <cmath>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "lockstep/plan/paper.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/forecast.hpp"
-#include "trainer/report/numbers.hpp"
-#include "trainer/run/recipe.hpp"
+#include "trainer/job/job.hpp"
+#include "trainer/job/recipe.hpp"
+#include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
+#include "trainer/system/ranks.hpp"
 
 namespace lockstep::trainer {
 namespace {
+
+using Table = std::vector<std::vector<std::string>>;
 
 constexpr double wanted_efficiency = 0.75;
 
@@ -99,17 +103,17 @@ void plan_paper(const Settings& settings, std::size_t parameters) {
   print(settings.json ? json_text(answer) + '\n' : paper_text(answer, settings));
 }
 
-std::string layout_flags(const Settings& settings) {
+std::string layout_flags(const JobOptions& settings) {
   return concat("--pipeline ", settings.pipeline,
                 settings.tensor > 1 ? concat(" --tensor ", settings.tensor) : "",
                 settings.shard_size > 0 ? concat(" --shard-size ", settings.shard_size) : "",
-                " --zero ", settings.stage);
+                " --zero ", settings.zero);
 }
 
 /// Adds each layout and the quickest that fits to `answer`, and returns the same as text.
-std::string compare_layouts(const Job& job, const Budget& budget, Json& answer) {
+std::string compare_layouts(const Job& job, const Settings& settings, const MemoryLimit& budget,
+                            Json& answer) {
   constexpr double assumed_flops = 1e11;  // Of one rank.
-  const Settings& settings = job.settings;
   const double flops =
       6 * static_cast<double>(job.parameters) * static_cast<double>(job.batches->tokens(0));
   const double compute = settings.compute_seconds.value_or(flops / assumed_flops /
@@ -123,9 +127,9 @@ std::string compare_layouts(const Job& job, const Budget& budget, Json& answer) 
     run.costs.send_seconds =
         static_cast<double>(run.sent) / static_cast<double>(settings.bandwidth.value_or(1));
     const double seconds = run.costs.seconds();
-    const double bubble = pipeline_bubble(layout.settings.pipeline, run.costs.rounds());
+    const double bubble = pipeline_bubble(layout.options.pipeline, run.costs.rounds());
     const bool fits = run.peak <= budget.bytes;
-    const std::string flags = layout_flags(layout.settings);
+    const std::string flags = layout_flags(layout.options);
     answer["layouts"].push_back({{"flags", flags},
                                  {"peak_bytes", run.peak},
                                  {"fits", fits},
@@ -153,16 +157,16 @@ void plan_run(const Settings& given) {
     refuse_call("--activations needs --parameters. For a --model, they are worked out");
   }
   // Here --memory may be that of another machine, so this one's does not limit it.
-  const Budget budget = given.memory ? Budget{*given.memory, "--memory"} : memory_limit();
+  const MemoryLimit budget = given.memory ? MemoryLimit{*given.memory, "--memory"} : memory_limit();
   const std::optional<Checkpoint> checkpoint = checkpoint_to_resume(given);
-  Job job = make_job(checkpoint ? inherit_flags(given, *checkpoint) : given);
+  Settings settings = checkpoint ? inherit_flags(given, *checkpoint) : given;
+  Job job = training_job(settings);
   choose_stage(job, budget);
-  const Settings& settings = job.settings;
   const JobForecast run = forecast_job(job);
   const std::size_t sent = run.sent;
   const double bubble = pipeline_bubble(settings.pipeline, run.costs.rounds());
   Json answer{{"parameters", job.parameters},     {"world", settings.world},
-              {"stage", settings.stage},          {"recompute", settings.recompute},
+              {"stage", job.options.zero},        {"recompute", job.options.recompute},
               {"peak_bytes", run.peak},           {"budget_bytes", budget.bytes},
               {"fits", run.peak <= budget.bytes}, {"sent", sent}};
   add_network(answer, settings, static_cast<double>(sent));
@@ -173,11 +177,11 @@ void plan_run(const Settings& given) {
   answer["out_bytes"] = run.out_disk;
   answer["ranks"] = ranks_json(run.ranks);
 
-  std::string text =
-      concat(job.model.description(), ": ", count_text(job.parameters), " parameters\n",
-             batch_text(settings), " a step, on ", placement_text(settings), "\n\n",
-             ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.resident),
-             settings.backend == "mpi" ? " in each process\n" : "\n");
+  std::string text = concat(
+      job.model.description(), ": ", count_text(job.parameters), " parameters\n",
+      batch_text(job.options, job.conversations()), " a step, on ", placement_text(job.options),
+      "\n\n", ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.resident),
+      settings.remote ? " in each process\n" : "\n");
   if (run.peak > run.resident) {
     text += "With the files that it keeps in memory, on tmpfs: " + size_text(run.peak) + '\n';
   }
@@ -198,7 +202,7 @@ void plan_run(const Settings& given) {
     text += "75% efficiency needs " + size_text(answer["bandwidth_needed"], 1000) + "/s\n";
   }
   if (settings.bandwidth && settings.world > 1) {
-    text += compare_layouts(job, budget, answer);
+    text += compare_layouts(job, settings, budget, answer);
   }
   if (this_process().rank == 0) {
     print(settings.json ? json_text(answer) + '\n' : text);

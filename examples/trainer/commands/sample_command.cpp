@@ -4,20 +4,19 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/train/inference.hpp"
+#include "lockstep/job/replica.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/forecast.hpp"
-#include "trainer/job/replica.hpp"
-#include "trainer/report/numbers.hpp"
+#include "trainer/job/job.hpp"
 #include "trainer/system/console.hpp"
+#include "trainer/system/ranks.hpp"
 
 namespace lockstep::trainer {
 namespace {
 
 /// With no prompt, the model starts as it would at or after a document, or else after a line.
-std::vector<std::int32_t> prompt_ids(const Job& job) {
+std::vector<std::int32_t> prompt_ids(const Job& job, const std::string& prompt) {
   const std::optional<Tokenizer>& tokenizer = job.model.tokenizer;
-  std::vector<std::int32_t> ids = job.model.encode(job.settings.prompt, "--prompt").to_vector();
+  std::vector<std::int32_t> ids = job.model.encode(prompt, "--prompt").to_vector();
   if (const auto first = tokenizer ? tokenizer->first_token() : std::nullopt) {
     ids.insert(ids.begin(), *first);
   }
@@ -31,31 +30,31 @@ std::vector<std::int32_t> prompt_ids(const Job& job) {
 }  // namespace
 
 void sample_command(Settings& settings) {
-  const Job job = make_inference_job(settings);
-  const Settings& flags = job.settings;
+  const Job job = inference_job(settings);
   require_room(job);
-  SamplingOptions options = sampling_options(flags);
+  SamplingOptions options = sampling_options(settings);
   if (job.model.tokenizer) {
     options.stop_tokens = job.model.tokenizer->end_tokens();
   }
-  const std::vector<std::int32_t> prompt = prompt_ids(job);
+  const std::vector<std::int32_t> prompt = prompt_ids(job, settings.prompt);
 
   Utf8Stream stream;
   const auto show = [&](const std::string& text) {
-    if (!flags.json) {
+    if (!settings.json) {
       print_generated(text);
     }
   };
   options.on_token = [&](std::int32_t id) { show(stream.push(job.model.decode({&id, 1}))); };
 
-  on_each_rank(flags, [&](Ranks& ranks) {
-    const Replica replica(job, ranks, Weights::pretrained);
-    show(stream.push(flags.prompt));
-    const std::vector<std::int32_t> ids = generate_sharded(*replica.model, ranks, prompt, options);
+  on_each_rank(settings, [&](Ranks& ranks) {
+    const Replica replica(job, ranks);
+    show(stream.push(settings.prompt));
+    const std::vector<std::int32_t> ids = generate_sharded(replica.model(), ranks, prompt, options);
     show(stream.finish() + '\n');
-    if (flags.json) {
+    if (settings.json) {
       const std::string completion = job.model.decode(ids);
-      print_json({{"text", flags.prompt + completion}, {"completion", completion}, {"ids", ids}});
+      print_json(
+          {{"text", settings.prompt + completion}, {"completion", completion}, {"ids", ids}});
     }
   });
 }

@@ -9,10 +9,9 @@
 #include "lockstep/io/output.hpp"
 #include "lockstep/records/dataset.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/data.hpp"
+#include "trainer/job/job.hpp"
 #include "trainer/job/model_source.hpp"
-#include "trainer/report/numbers.hpp"
-#include "trainer/run/outputs.hpp"
+#include "trainer/job/outputs.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -82,14 +81,16 @@ void tokenize_command(Settings& settings) {
   const Path folder =
       is_preset(settings.model) ? Path(settings.model) : find_model_folder(settings.model);
   const std::optional<Tokenizer> tokenizer = find_tokenizer(settings, folder);
-  const DatasetOptions options =
-      dataset_options(settings, {.tokenizer = tokenizer ? &*tokenizer : nullptr}, folder);
+  DatasetOptions options = reading_options(settings);
+  options.model = folder;
+  options.corpus.tokenizer = tokenizer ? &*tokenizer : nullptr;
+  options.corpus.memory = memory_for_data();
   if (!settings.out.empty()) {
     WrittenTokens written;
     write_owned_file(settings.out, [&](const Path& staged) {
       written = write_dataset(settings.data, staged, options);
     });
-    show_notes(written.notes);
+    std::for_each(written.notes.begin(), written.notes.end(), write_note);
     note("Wrote ", count_text(written.count), " tokens to ", settings.out.string());
     if (settings.json) {
       print_ids(map_token_file(settings.out));
@@ -97,7 +98,7 @@ void tokenize_command(Settings& settings) {
     return;
   }
   const Dataset data = read_dataset(settings.data, options);
-  show_notes(data.notes);
+  std::for_each(data.notes.begin(), data.notes.end(), write_note);
   print_data(data.train, settings);
 }
 

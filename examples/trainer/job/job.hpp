@@ -1,31 +1,23 @@
 #pragma once
 
-// All that is known before any rank starts. The ranks of a process share it, and only read it.
+// From flags to the library's `Job`.
 
-#include <cstddef>
-#include <memory>
-
-#include "lockstep/data/dataset_parts.hpp"
-#include "lockstep/train/batches.hpp"
+#include "lockstep/job/job_data.hpp"
+#include "lockstep/job/job_memory.hpp"
+#include "lockstep/models/sampling.hpp"
 #include "trainer/cli/settings.hpp"
-#include "trainer/job/model_source.hpp"
 
 namespace lockstep::trainer {
 
-struct Job {
-  Settings settings;  ///< With every default filled in.
-  ModelSource model;
-  Dataset data;
-  std::shared_ptr<const Batches> batches;     ///< Of `data.train`.
-  std::shared_ptr<const Batches> validation;  ///< Of `data.held_out`, or null if that is empty.
-  std::size_t parameters = 0;
-  std::size_t trainable = 0;
-};
+/// For `train` and `plan`. It reads the data, and fills in `settings.date`.
+Job training_job(Settings& settings);
 
-/// For `train` and `plan`: checks the flags against each other, and reads the data.
-Job make_job(Settings settings);
+/// For `eval`, `sample` and `chat`. Any data is held out.
+Job inference_job(const Settings& settings);
 
-/// For `eval`, `sample` and `chat`: every weight is frozen, and any data is held out.
-Job make_inference_job(Settings settings);
+/// How the flags say that files are to be read.
+DatasetOptions reading_options(const Settings& settings);
+
+SamplingOptions sampling_options(const Settings& settings);
 
 }  // namespace lockstep::trainer

@@ -18,8 +18,8 @@ ModelSource edited_preset(GPT2Config config, const Settings& settings) {
     refuse_call("--width is ", config.width, ", but must be a multiple of --heads, which is ",
                 config.heads);
   }
-  ModelSource source{.config = config};
-  set_dropout(source.config, settings.dropout.value_or(0));
+  ModelSource source{.config = config, .name = settings.model};
+  set_dropout(source.config, 0);
   return source;
 }
 
@@ -28,9 +28,6 @@ ModelSource open_folder(const Settings& settings) {
       settings.model, {.from_scratch = settings.from_scratch || settings.continues_own_model});
   if (settings.as_text && source.tokenizer) {
     source.tokenizer.emplace(source.folder, TokenizerOptions{.as_first_release = true});
-  }
-  if (settings.dropout) {
-    set_dropout(source.config, *settings.dropout);
   }
   const bool adapts = !source.adapter.empty();
   const Path& latest = adapts ? source.adapter_weights : source.weights;
@@ -80,8 +77,8 @@ ModelSource model_to_train(const Settings& settings) {
   }
   if (is_hub_name(name) && name.find('/') == std::string::npos && !names_files(name)) {
     refuse_call("--model is ", name,
-                ", but must be a folder, or tiny, small, gpt2, gpt2-medium or ",
-                "gpt2-large. If it is on the Hugging Face Hub, run: hf download ", name);
+                ", but must be a folder, or tiny, small, gpt2, gpt2-medium or ", "gpt2-large. ",
+                hub_advice(name));
   }
   for (const char* flag : {"layers", "heads", "width"}) {
     if (settings.gave(flag)) {

@@ -16,7 +16,8 @@ void choose_backend(Settings& settings) {
   if (settings.backend.empty()) {
     settings.backend = started_by_mpirun() ? "mpi" : "threads";
   }
-  if (settings.backend == "mpi") {
+  settings.remote = settings.backend == "mpi";
+  if (settings.remote) {
     join_mpi_job();
     const std::size_t count = this_process().count;
     if (settings.gave("world") && settings.world != count) {
@@ -40,7 +41,7 @@ void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& p
     program(ranks);
   };
 #ifdef LOCKSTEP_WITH_MPI
-  if (settings.backend == "mpi") {
+  if (settings.remote) {
     launch_mpi(run, {.timeout = settings.timeout});
     return;
   }

@@ -9,7 +9,7 @@
 
 namespace lockstep::trainer {
 
-/// Settles `backend` and `world`, and starts MPI if that is the backend.
+/// Settles `backend`, `remote` and `world`, and starts MPI if that is the backend.
 void choose_backend(Settings& settings);
 
 /// Runs `task` once in each process. If it fails in one, it throws in all.

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "lockstep/core/error.hpp"
 #include "lockstep/data/utf8.hpp"
+#include "lockstep/job/job_options.hpp"
 
 namespace lockstep::trainer {
 
@@ -27,14 +27,9 @@ template <class... Parts>
 }
 
 /// A wrong call, which ends the program with status 2.
-class UsageError : public Error {
- public:
-  using Error::Error;
-};
-
 template <class... Parts>
 [[noreturn]] void refuse_call(const Parts&... parts) {
-  throw UsageError(trainer::concat(parts...));
+  throw OptionError(trainer::concat(parts...));
 }
 
 /// The start of something that the user wrote, short enough to quote in a message.

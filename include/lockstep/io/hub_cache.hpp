@@ -64,4 +64,27 @@ inline std::optional<std::filesystem::path> find_in_hub_cache(
   return !commit.empty() && detail::is_folder(snapshot) ? std::optional(snapshot) : std::nullopt;
 }
 
+/// A sentence that says how to get the model `name`, which is not in the cache. The Hub knows
+/// nearly every model only together with its owner.
+inline std::string hub_advice(const std::string& name,
+                              const std::filesystem::path& cache = hub_cache()) {
+  if (name.find('/') != std::string::npos) {
+    return "To fetch it, run: hf download " + name;
+  }
+  constexpr std::string_view prefix = "models--";
+  std::string cached;
+  for (const std::string& entry : detail::names_in_folder(cache)) {
+    const std::size_t owner_end = entry.find("--", prefix.size());
+    if (entry.starts_with(prefix) && owner_end != std::string::npos &&
+        entry.substr(owner_end + 2) == name) {
+      const std::string whole = entry.substr(prefix.size(), owner_end - prefix.size()) + '/' + name;
+      cached += !find_in_hub_cache(whole, cache) ? "" : cached.empty() ? whole : " or " + whole;
+    }
+  }
+  return cached.empty() ? "A name on the Hugging Face Hub starts with its owner. To fetch it, run: "
+                          "hf download OWNER/" +
+                              name
+                        : "Did you mean " + cached + "?";
+}
+
 }  // namespace lockstep

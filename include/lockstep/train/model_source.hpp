@@ -54,6 +54,7 @@ struct ModelSource {
   std::filesystem::path adapter{};
   std::filesystem::path adapter_weights{};  ///< That folder, or a run's best/ or checkpoint.
   std::string hub_name{};                   ///< Set if the model is from the Hugging Face cache.
+  std::string name{};                       ///< As it was asked for, or that of a preset.
 
   std::size_t vocabulary() const { return sizes_of(config).vocabulary; }
   std::size_t positions() const { return sizes_of(config).positions; }
@@ -71,18 +72,18 @@ struct ModelSource {
     return {.tokenizer = tokenizer ? &*tokenizer : nullptr, .vocabulary = vocabulary()};
   }
 
-  /// Throws if the model cannot read text, which the error calls `name`.
-  void require_text(const std::string& name) const {
+  /// Throws if the model cannot read text, which the error calls `what`.
+  void require_text(const std::string& what) const {
     if (!reads_text) {
-      detail::fail(folder.string(), " has no tokenizer, so its model cannot read ", name,
+      detail::fail(folder.string(), " has no tokenizer, so its model cannot read ", what,
                    ". Copy the model's tokenizer.json into it, or give token files");
     }
   }
 
-  /// An id that the model lacks is an error, which calls the text `name`.
-  Tokens encode(std::string_view text, const std::string& name = "the text") const {
-    require_text(name);
-    return (tokenizer ? Tokens(tokenizer->encode(text), name) : Tokens::from_bytes(text, name))
+  /// An id that the model lacks is an error, which calls the text `what`.
+  Tokens encode(std::string_view text, const std::string& what = "the text") const {
+    require_text(what);
+    return (tokenizer ? Tokens(tokenizer->encode(text), what) : Tokens::from_bytes(text, what))
         .limited_to(vocabulary());
   }
 
@@ -107,7 +108,7 @@ struct ModelSource {
                                                ? detail::load_base(weights, config, options.dtype)
                                                : make_model(config, options.dtype);
     if (reads && in_checkpoint) {
-      checkpoint->load_into(*model);
+      checkpoint->load_into(*model, config);
     }
     if (!adapter.empty()) {
       add_stored_adapters(*model);

@@ -20,11 +20,6 @@
 namespace lockstep {
 namespace detail {
 
-inline std::string download_advice(const std::string& name) {
-  return concat(" in the Hugging Face cache, ", hub_cache().string(),
-                ". To fetch it, run: hf download ", name);
-}
-
 /// A run writes its model when it ends. Until then, the latest weights are in its newest checkpoint
 /// or in best/.
 inline void find_latest_weights(ModelSource& source) {
@@ -90,7 +85,8 @@ inline std::filesystem::path find_model_folder(const std::string& name) {
     return *cached;
   }
   if (!detail::is_present(name) && is_hub_name(name)) {
-    detail::fail(name, " does not exist as a folder, and is not", detail::download_advice(name));
+    detail::fail(name, " does not exist as a folder, and is not in the Hugging Face cache, ",
+                 hub_cache().string(), ". ", hub_advice(name));
   }
   detail::fail(name, detail::is_present(name) ? " is not a folder" : " does not exist",
                ". Give the folder that holds config.json and the weights");
@@ -108,11 +104,13 @@ inline ModelSource open_model(const std::string& name, const OpenOptions& option
   const bool whole = detail::is_present(base / "config.json") &&
                      (options.from_scratch || detail::has_weights(base));
   if (!whole && !detail::is_folder(name)) {
-    detail::fail(name, " lacks config.json or safetensors weights", detail::download_advice(name));
+    detail::fail(name, " lacks config.json or safetensors weights in the Hugging Face cache, ",
+                 hub_cache().string(), ". To fetch it, run: hf download ", name);
   }
   ModelSource source{.config = read_config(base),
                      .folder = Tokenizer::exists_in(folder) ? folder : base,
-                     .hub_name = detail::is_folder(name) ? "" : name};
+                     .hub_name = detail::is_folder(name) ? "" : name,
+                     .name = name};
   if (Tokenizer::exists_in(source.folder)) {
     source.tokenizer.emplace(source.folder);
   }

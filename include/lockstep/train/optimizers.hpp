@@ -2,7 +2,6 @@
 
 // An optimizer that is chosen at run time.
 
-#include <cstdint>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -13,11 +12,10 @@
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/adamw8.hpp"
 #include "lockstep/optim/sgd.hpp"
+#include "lockstep/train/optimizer_kind.hpp"
 #include "lockstep/train/ranks.hpp"
 
 namespace lockstep {
-
-enum class OptimizerKind : std::uint8_t { adamw, adamw8, adafactor, sgd };
 
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::adamw;

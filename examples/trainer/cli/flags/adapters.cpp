@@ -4,6 +4,7 @@ namespace lockstep::trainer {
 
 std::vector<Flag> adapter_flags() {
   using namespace values;
+  using enum BaseType;
   constexpr Interval scale{"a number above 0 and at most 3e38",
                            [](double value) { return value > 0 && value <= 3e38; }};
   return {
@@ -15,7 +16,9 @@ std::vector<Flag> adapter_flags() {
        "Of each adapter's input (--dropout, or else the adapter's own, or 0)"},
       {"lora-targets", names(&Settings::lora_targets, "GLOB"),
        "The linear layers to adapt, such as q_proj v_proj (all those of the blocks)"},
-      {"base-type", one_of(&Settings::base_type, {"f32", "bf16", "q8", "q4"}),
+      {"base-type",
+       choice<BaseType>(&Settings::base_type,
+                        {{"f32", f32}, {"bf16", bf16}, {"q8", q8}, {"q4", q4}}),
        "How the frozen weights are held (the narrowest that loses nothing)"},
   };
 }

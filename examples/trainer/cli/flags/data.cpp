@@ -21,7 +21,7 @@ std::vector<Flag> data_flags() {
       {"micro-batch", count(&Settings::micro_batch, 1, most_size),
        "The most in a forward pass (a quarter of the batch, or more of a small one; of "
        "conversations, all)"},
-      {"no-shuffle", on_or_off(&Settings::no_shuffle), "Read the sequences in order"},
+      {"no-shuffle", on_or_off(&Settings::shuffle, false), "Read the sequences in order"},
   };
 }
 

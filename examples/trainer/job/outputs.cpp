@@ -1,0 +1,61 @@
+#include "trainer/job/outputs.hpp"
+
+#include <filesystem>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "lockstep/job/run_folder.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+/// Also true of a link that leads nowhere.
+bool is_taken(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+}  // namespace
+
+Inputs inputs_of(const Settings& settings, const std::vector<Path>& more_models) {
+  Inputs inputs{.data = settings.data, .models = more_models};
+  inputs.models.emplace_back(settings.model);
+  inputs.data.push_back(settings.val);
+  inputs.data.push_back(settings.config);
+  return inputs;
+}
+
+void check_output_file(const Settings& settings, const std::vector<Path>& more_models) {
+  protect_inputs(inputs_of(settings, more_models), {settings.out});
+  std::error_code ignored;
+  const auto status = std::filesystem::status(settings.out, ignored);
+  if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
+    fail("cannot write ", settings.out.string(), ": it is ",
+         std::filesystem::is_directory(status) ? "a folder, " : "", "not a regular file");
+  }
+  if (!settings.overwrite && is_taken(settings.out)) {
+    fail(settings.out.string(), " already exists. Replace it with --overwrite");
+  }
+}
+
+void check_output_folder(const Settings& settings, const std::vector<Path>& more_models) {
+  std::vector<Path> files;
+  for (const std::string& name : model_files(settings.out)) {
+    files.push_back(settings.out / name);
+  }
+  protect_inputs(inputs_of(settings, more_models), files);
+  if (!settings.overwrite && !files.empty()) {
+    fail(settings.out.string(), " already holds a model (", files.front().filename().string(),
+         "). Replace it with --overwrite, or give another --out");
+  }
+}
+
+void note_set_aside(const Path& aside) {
+  if (!aside.empty()) {
+    note(set_aside_text(aside));
+  }
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,24 @@
+#pragma once
+
+// The checks that a command makes of its outputs, before it does any work.
+
+#include <vector>
+
+#include "lockstep/io/inputs.hpp"
+#include "trainer/cli/settings.hpp"
+
+namespace lockstep::trainer {
+
+/// The data, the config file and the model that the flags name.
+Inputs inputs_of(const Settings& settings, const std::vector<Path>& more_models = {});
+
+/// For an --out that is one file. Refuses an input, and without --overwrite anything that exists.
+void check_output_file(const Settings& settings, const std::vector<Path>& more_models = {});
+
+/// The same for an --out that is a model's folder.
+void check_output_folder(const Settings& settings, const std::vector<Path>& more_models = {});
+
+/// Says where files were set aside, unless `aside` is empty.
+void note_set_aside(const Path& aside);
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,87 @@
+#pragma once
+
+// What a run says before it starts: the model, the data as the model gets it, and what looks amiss.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "lockstep/job/job.hpp"
+#include "lockstep/job/run_summary.hpp"
+#include "lockstep/plan/layouts.hpp"
+
+namespace lockstep::detail {
+
+/// Of a long stretch, its two ends.
+inline std::string ends_of(const ModelSource& model, std::span<const std::int32_t> ids) {
+  constexpr std::size_t most = 120;
+  return ids.size() <= most
+             ? model.decode(ids)
+             : model.decode(ids.first(most / 2)) + " ... " + model.decode(ids.last(most / 2));
+}
+
+inline std::string marked_text(const ModelSource& model, const Example& example) {
+  constexpr std::size_t most_stretches = 8;
+  std::string text;
+  std::size_t begin = 0;
+  for (std::size_t shown = 0; begin < example.ids.size() && shown < most_stretches; ++shown) {
+    std::size_t end = begin;
+    while (end < example.ids.size() && example.trained[end] == example.trained[begin]) {
+      ++end;
+    }
+    const std::string stretch = ends_of(model, std::span(example.ids).subspan(begin, end - begin));
+    text += example.trained[begin] != 0 ? "[[" + stretch + "]]" : stretch;
+    begin = end;
+  }
+  return printable(begin < example.ids.size() ? text + " ..." : text);
+}
+
+inline void describe_data(const Job& job) {
+  const DatasetPart& train = job.data.train;
+  const DatasetPart& held_out = job.data.held_out;
+  if (!job.conversations()) {
+    note(job.options, "Data: ", count_text(train.tokens.size()), " tokens in ", train.name(),
+         ", and ", count_text(held_out.tokens.size()), " held out");
+    return;
+  }
+  const Examples::Size size = train.examples.total();
+  note(job.options, "Data: ", count_text(train.examples.size()), " to train on, and ",
+       count_text(held_out.examples.size()), " held out. An epoch reads ", count_text(size.inputs),
+       " tokens, and learns ", count_text(size.targets));
+  note(job.options, "The first, with what it learns in double brackets:\n\n",
+       marked_text(job.model, train.examples[0]), "\n");
+}
+
+inline void announce_run(const Job& job) {
+  const JobOptions& options = job.options;
+  note(options, job.model.description(), ": ", count_text(job.parameters), " parameters",
+       job.trainable < job.parameters ? ", " + count_text(job.trainable) + " of them trained" : "");
+  describe_data(job);
+  const double epochs = static_cast<double>(options.steps) / job.batches->steps_per_epoch();
+  note(options, options.steps, options.steps == 1 ? " step of " : " steps of ",
+       batch_text(options, job.conversations()), " (", fixed_text(epochs, epochs < 1 ? 2 : 1),
+       " epochs), on ", placement_text(options));
+  if (constexpr double many_epochs = 5; epochs > many_epochs) {
+    note(options, "Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
+         " times, so the model may learn it by heart. JobOptions::epochs 3 is usually enough");
+  }
+  const std::size_t parts = job.batches->micro_batches(0).size();
+  if (const std::size_t rounds = ceil_div(parts, options.data_parallel_ranks());
+      rounds < 3 * (options.pipeline - 1)) {
+    note(options, "Each stage will be idle for ",
+         fixed_text(100 * pipeline_bubble(options.pipeline, rounds), 0),
+         "% of a step. More micro-batches shrink that: lower JobOptions::micro_batch or raise "
+         "JobOptions::batch");
+  }
+  if (parts < options.data_parallel_ranks()) {
+    note(options, "Only ", parts * options.pipeline * options.tensor,
+         " of the ranks will compute, as a step has no more micro-batches. ",
+         "Lower JobOptions::micro_batch or raise JobOptions::batch");
+  }
+  if (options.out.empty()) {
+    note(options, "Warning: there is no JobOptions::out, so the trained model will not be saved");
+  }
+}
+
+}  // namespace lockstep::detail

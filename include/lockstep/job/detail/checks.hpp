@@ -1,0 +1,150 @@
+#pragma once
+
+// Refuses options that clash or do not suit the model, and notes those that have no effect.
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "lockstep/io/adapters.hpp"
+#include "lockstep/job/detail/defaults.hpp"
+#include "lockstep/job/detail/parts.hpp"
+#include "lockstep/nn/tensor_parallel.hpp"
+
+namespace lockstep::detail {
+
+inline void check_training_options(const JobOptions& options) {
+  if (options.half_grads && !options.mixed()) {
+    refuse_options("JobOptions::half_grads needs JobOptions::precision bf16 or fp16, but it is ",
+                   name_of(options.precision));
+  }
+  if (options.epochs && !(*options.epochs > 0)) {
+    refuse_options("JobOptions::epochs is ", *options.epochs, ", but must be above 0");
+  }
+  if (options.steps != 0 && options.epochs) {
+    refuse_options(
+        "JobOptions::steps and JobOptions::epochs both say how long to train. Give one of them");
+  }
+  if (!options.val.empty() && options.val_fraction > 0.0) {
+    refuse_options(
+        "JobOptions::val and JobOptions::val_fraction both say what to hold out. Give one of them");
+  }
+  if (options.val_fraction == 0.0 && (options.eval_every != 0 || options.eval_batches)) {
+    note(options,
+         "JobOptions::val_fraction 0 turns validation off, so JobOptions::eval_every and "
+         "JobOptions::eval_batches have no effect");
+  }
+  const auto unused_unless = [&](bool used, const char* name, double value, double usual) {
+    if (!used && value != usual) {
+      note(options, "JobOptions::", name, " has no effect on JobOptions::optimizer ",
+           name_of(options.optimizer));
+    }
+  };
+  const JobOptions usual;
+  unused_unless(is_adam(options), "beta1", options.beta1, usual.beta1);
+  unused_unless(is_adam(options), "beta2", options.beta2, usual.beta2);
+  unused_unless(options.optimizer == OptimizerKind::sgd, "momentum", options.momentum,
+                usual.momentum);
+}
+
+/// Refuses options that make no layout of the world.
+inline void check_layout(const JobOptions& options) {
+  if (std::min({options.world, options.pipeline, options.tensor, options.slice_count()}) == 0) {
+    refuse_options("JobOptions::world, pipeline, tensor and slices must each be at least 1");
+  }
+  if (options.world % (options.pipeline * options.tensor) != 0) {
+    refuse_options("JobOptions::pipeline ", options.pipeline, " and JobOptions::tensor ",
+                   options.tensor, " need a multiple of ", options.pipeline * options.tensor,
+                   " ranks, but JobOptions::world is ", options.world);
+  }
+  if (options.slice_count() % options.tensor != 0) {
+    refuse_options("JobOptions::tensor ", options.tensor,
+                   " must divide JobOptions::slices, which is ", options.slice_count(),
+                   options.resume ? " for the whole of this run" : "");
+  }
+  if (options.shard_size != 0 && options.data_parallel_ranks() % options.shard_size != 0) {
+    refuse_options("JobOptions::shard_size ", options.shard_size,
+                   " must divide the number of data-parallel ranks, which is ",
+                   options.data_parallel_ranks());
+  }
+}
+
+inline void check_context(const JobOptions& options, const ModelSource& model) {
+  if (options.context > model.positions()) {
+    refuse_options("JobOptions::context is ", options.context, ", but the model in ",
+                   model.folder.string(), " has only ", model.positions(), " positions");
+  }
+}
+
+/// `frozen` says whether all of the model's own weights are, as under adapters.
+inline void choose_base_type(JobOptions& options, const ModelSource& model, bool frozen) {
+  if (!options.base_type) {
+    const bool narrows = frozen && options.precision == JobPrecision::fp32;
+    options.base_type = narrows ? model.exact_base_type() : BaseType::f32;
+  } else if (options.base_type != BaseType::f32 && !frozen) {
+    refuse_options(
+        "JobOptions::base_type ", name_of(*options.base_type),
+        " is for weights that do not train. Add JobOptions::lora 16 to train adapters on them");
+  } else if (options.base_type != BaseType::f32 && options.precision != JobPrecision::fp32) {
+    refuse_options("JobOptions::base_type ", name_of(*options.base_type),
+                   " needs JobOptions::precision fp32, but that is ", name_of(options.precision));
+  }
+}
+
+/// A model that has adapters goes on with those, so the options may only agree with them.
+inline void settle_adapters(JobOptions& options, const ModelSource& model) {
+  if (model.adapter.empty()) {
+    for (const auto& [name, given] : {std::pair{"alpha", options.lora_alpha.has_value()},
+                                      {"dropout", options.lora_dropout.has_value()},
+                                      {"targets", !options.lora_targets.empty()}}) {
+      if (given && !options.lora) {
+        refuse_options("JobOptions::lora_", name,
+                       " needs JobOptions::lora, the rank of the adapters");
+      }
+    }
+    if (options.lora && model.weights.empty()) {
+      note(options,
+           "Warning: JobOptions::lora freezes weights that are random and are not saved, so "
+           "nothing can load the adapter. Give a trained ModelSource");
+    }
+    return;
+  }
+  const AdapterOptions own = read_adapter_config(model.adapter);
+  const double alpha = own.alpha_or_default();
+  if (options.lora.value_or(own.rank) != own.rank || options.lora_alpha.value_or(alpha) != alpha ||
+      (!options.lora_targets.empty() && !options.resume)) {
+    refuse_options(model.name, " has adapters of rank ", own.rank, " and alpha ", alpha,
+                   ". To train those, leave out the JobOptions::lora flags. For new ones, first "
+                   "merge them with lockstep export");
+  }
+  options.lora = own.rank;
+}
+
+/// Whether this model can be divided as the options say.
+inline void check_division(const JobOptions& options, const ModelSource& source) {
+  const std::size_t layers = sizes_of(source.config).layers;
+  if (options.pipeline > layers + 2) {
+    refuse_options("JobOptions::pipeline is ", options.pipeline, ", but a model of ", layers,
+                   " layers makes at most ", layers + 2, " stages");
+  }
+  if (options.slice_count() == 1) {
+    return;
+  }
+  const std::string named =
+      concat(options.slices ? "JobOptions::slices " : "JobOptions::tensor ", options.slice_count());
+  if (options.lora) {
+    refuse_options(
+        named,
+        " cannot be used with JobOptions::lora, since a layer with an adapter cannot be split. "
+        "JobOptions::pipeline can");
+  }
+  const auto model = build_model(source, options);
+  try {
+    model->split(TensorParallel(options.slice_count()));
+  } catch (const Error& error) {
+    refuse_options(named, " does not suit this model: ", error.what());
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/io/output.hpp"
+#include "lockstep/job/job.hpp"
+#include "lockstep/job/run_log.hpp"
+#include "lockstep/job/run_summary.hpp"
+#include "lockstep/report/json_text.hpp"
+#include "lockstep/report/progress.hpp"
+
+namespace lockstep::detail {
+
+/// What the first rank tells of each step: a line of the log, and the progress.
+class Journal {
+ public:
+  /// Continues after step `done`, dropping the lines of later steps, which a killed run leaves.
+  Journal(const Job& job, const std::filesystem::path& folder, std::size_t done) : job_(job) {
+    start_progress(done);
+    if (folder.empty()) {
+      return;
+    }
+    const std::filesystem::path path = folder / run_files::log;
+    std::size_t kept = done == 0 ? 0 : read_log(path, done, [this](const StepRecord& step) {
+      count(step);
+      val_loss_ = step.val_loss ? step.val_loss : val_loss_;
+    });
+    if (last_.number != done) {
+      note(job.options, (job.options.out / run_files::log).string(), " lacks steps ",
+           last_.number + 1, " to ", done);
+      last_ = {};
+    }
+    // The log is replaced and not cut short, since a backup may be a hard link to it.
+    log_.emplace(path);
+    std::ifstream earlier(path, std::ios::binary);
+    for (std::string line; kept > 0 && std::getline(earlier, line);) {
+      log_->append(line + '\n');
+      kept -= std::min(kept, line.size() + 1);
+    }
+    log_->commit();
+  }
+
+  void record(const StepRecord& step) {
+    count(step);
+    if (log_ && (step.number > 0 || job_.logs_step_zero)) {
+      nlohmann::ordered_json line = log_line(step, job_.options.mixed());
+      if (step.number == 1 && val_loss_ && !job_.logs_step_zero) {
+        line[initial_loss_key] = *val_loss_;
+      }
+      log_->append(json_text(line) + '\n');
+    }
+    val_loss_ = step.val_loss ? step.val_loss : val_loss_;
+    if (step.number == 0) {
+      note(job_.options, "Validation loss before training: ",
+           fixed_text(val_loss_.value_or(StepRecord::unknown), 4));
+      start_progress(0);  // So that the pace is the steps' own.
+      return;
+    }
+    tokens_ += step.tokens;
+    if (++timed_ > warming_steps) {
+      times_.resize(std::min(timed_ - warming_steps, most_times));
+      times_[(timed_ - warming_steps - 1) % most_times] = step.ms;
+    }
+    if (step.skipped) {
+      note(job_.options, "step ", step.number,
+           " was skipped: its gradients overflowed. The loss scale is now ", step.loss_scale);
+    }
+    if (progress_) {
+      progress_->show(step.number, tokens_, step.loss,
+                      val_loss_ ? "  val " + fixed_text(*val_loss_, 4) : "",
+                      step.val_loss.has_value());
+    }
+  }
+
+  /// Returns once the log would survive a power cut.
+  void sync() const {
+    if (log_) {
+      log_->sync();
+    }
+  }
+
+  /// Ends the progress, and fills in the loss, the skipped steps and the time and size of a step.
+  void close(RunSummary& summary) {
+    progress_.reset();
+    summary.loss = last_.loss;
+    summary.skipped_steps = skipped_;
+    summary.step_ms = times_.empty() ? last_.ms : median(times_);
+    summary.step_tokens = timed_ > 0 ? tokens_ / timed_ : last_.tokens;
+  }
+
+ private:
+  static constexpr std::size_t warming_steps = 2;
+  static constexpr std::size_t most_times = 65536;
+
+  static double median(std::vector<double> values) {
+    std::sort(values.begin(), values.end());
+    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+  }
+
+  void start_progress(std::size_t done) {
+    const JobOptions& options = job_.options;
+    if (options.on_note) {
+      progress_.emplace("step", done,
+                        std::min(options.steps, options.stop_after.value_or(options.steps)));
+    }
+  }
+
+  void count(const StepRecord& step) {
+    last_ = step;
+    skipped_ += step.skipped ? 1 : 0;
+  }
+
+  const Job& job_;
+  std::optional<OutputFile> log_;
+  std::optional<Progress> progress_;
+  StepRecord last_;
+  std::size_t skipped_ = 0;
+  std::optional<double> val_loss_;  // The latest.
+  std::size_t timed_ = 0;
+  std::size_t tokens_ = 0;     // Of the timed steps.
+  std::vector<double> times_;  // Of the latest steps, as a ring.
+};
+
+}  // namespace lockstep::detail

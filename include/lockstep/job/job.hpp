@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "lockstep/data/dataset_parts.hpp"
+#include "lockstep/job/detail/checks.hpp"
+#include "lockstep/train/batches.hpp"
+
+namespace lockstep {
+
+/// All that is known before any rank starts. The ranks of a process share it, and only read it.
+struct Job {
+  JobOptions options;  ///< Once there is data, with the defaults filled in.
+  ModelSource model;
+  Dataset data{};
+  std::shared_ptr<const Batches> batches{};     ///< Of `data.train`.
+  std::shared_ptr<const Batches> validation{};  ///< Of `data.held_out`, or null if that is empty.
+  std::size_t parameters = 0;
+  std::size_t trainable = 0;
+  /// For the library: whether the first validation has a line of the log to itself.
+  bool logs_step_zero = false;
+
+  bool conversations() const {
+    return !data.train.examples.empty() || !data.held_out.examples.empty();
+  }
+};
+
+namespace detail {
+
+/// Building a model allocates nothing, so this checks the patterns before any data is read.
+inline Job counted_job(ModelSource source, JobOptions options) {
+  if (options.dropout) {
+    set_dropout(source.config, *options.dropout);
+  }
+  Job job{std::move(options), std::move(source)};
+  const auto model = build_model(job.model, job.options);
+  for (const Parameter& parameter : model->parameters()) {
+    job.parameters += parameter.numel();
+    job.trainable += parameter.frozen() ? 0 : parameter.numel();
+  }
+  return job;
+}
+
+inline const Batches& batches_of(const std::shared_ptr<const Batches>& batches) {
+  if (!batches) {
+    fail("the job has no such data yet. Call read_training_data or read_evaluation_data first");
+  }
+  return *batches;
+}
+
+}  // namespace detail
+
+/// A job that trains `model`. It checks the options against each other and against the model, and
+/// throws an `OptionError`. Next, call `read_training_data`.
+inline Job make_job(ModelSource model, JobOptions options) {
+  detail::check_training_options(options);
+  detail::check_layout(options);
+  detail::settle_adapters(options, model);
+  detail::check_context(options, model);
+  detail::choose_base_type(options, model, options.lora.has_value());
+  Job job = detail::counted_job(std::move(model), std::move(options));
+  if (job.trainable == 0) {
+    detail::refuse_options(
+        "JobOptions::freeze matches every parameter, so there is nothing to train");
+  }
+  detail::check_division(job.options, job.model);
+  return job;
+}
+
+/// A job in which every weight is frozen, for evaluating and generating.
+inline Job make_inference_job(ModelSource model, JobOptions options = {}) {
+  detail::check_layout(options);
+  detail::check_context(options, model);
+  detail::choose_base_type(options, model, true);
+  options.freeze = {"*"};
+  options.optimizer = OptimizerKind::sgd;
+  options.recompute = true;  // With no backward it does nothing, but a plan then counts one block.
+  return detail::counted_job(std::move(model), std::move(options));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,3 @@
+if(TARGET lockstep::records)
+  lockstep_suite(job lockstep::records)
+endif()

@@ -1,0 +1,3 @@
+if(TARGET lockstep::io)
+  lockstep_suite(report lockstep::io)
+endif()
