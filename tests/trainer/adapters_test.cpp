@@ -48,8 +48,9 @@ TEST_CASE("an adapter is trained further with its own dropout, and scored withou
     return work.json("train --model tuned --data text.txt --batch 2 --steps 1 " + flags).at("loss");
   };
   const double own = loss_with("");
-  CHECK(own == loss_with("--dropout 0 --lora-dropout 0.25"));
-  CHECK(own != loss_with("--dropout 0"));
+  CHECK(own == loss_with("--dropout 0.1 --lora-dropout 0.25"));
+  CHECK(own != loss_with("--lora-dropout 0"));
+  CHECK(loss_with("--dropout 0") == loss_with("--dropout 0 --lora-dropout 0"));
 }
 
 TEST_CASE("a run with --lora leaves adapter folders, which every command takes") {
@@ -74,6 +75,8 @@ TEST_CASE("a run with --lora leaves adapter folders, which every command takes")
   work.refuses("train --model base --data text.txt --memory 1M", 1, {"--lora", "--base-type"});
   work.json(small_run + "--seed 1 --out base --overwrite");
   work.refuses("train --resume --out tuned --steps 5", 1, {"the model is different"});
+  CHECK_THAT(work.run("eval --data text.txt --model tuned/best").err,
+             contains("is not the one that tuned/best was trained on"));
 }
 
 }  // namespace

@@ -45,6 +45,8 @@ const std::map<std::string_view, std::string_view> other_names{
     {"max-new-tokens", "tokens"},
     {"max-tokens", "tokens"},
     {"stage", "zero"},
+    {"adapter", "model"},
+    {"adapter-path", "model"},
     {"lora-r", "lora"},
     {"lora-rank", "lora"},
     {"target-modules", "lora-targets"},

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lockstep/export/export.hpp"
+#include "lockstep/job/adapter_notes.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/job/outputs.hpp"
@@ -29,6 +30,7 @@ void export_command(Settings& settings) {
     refuse_call("--type q8_0 is for --format gguf. A Hugging Face folder takes f32, f16 or bf16");
   }
   const ModelSource model = trained_model(settings);
+  note_adapter_changes(model, settings);
   // The folders, and not the name, so that a base or a model in the hub's cache is protected too.
   settings.model = model.folder.string();
   const std::vector<Path> more =

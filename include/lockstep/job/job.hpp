@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lockstep/data/dataset_parts.hpp"
+#include "lockstep/job/adapter_notes.hpp"
 #include "lockstep/job/detail/checks.hpp"
 #include "lockstep/train/batches.hpp"
 
@@ -40,6 +41,13 @@ inline Job counted_job(ModelSource source, JobOptions options) {
     job.parameters += parameter.numel();
     job.trainable += parameter.frozen() ? 0 : parameter.numel();
   }
+  for (const Named<Linear*>& layer : adapted_layers(*model)) {
+    // A tied parameter is named after its first user.
+    if (job.trainable != 0 && layer.value->weight.name() != layer.name + ".weight") {
+      note(job.options, "Warning: ", layer.name, " is tied to ", layer.value->weight.name(),
+           ", so export cannot merge its adapter. JobOptions::lora_targets can leave it out");
+    }
+  }
   return job;
 }
 
@@ -60,6 +68,7 @@ inline Job make_job(ModelSource model, JobOptions options) {
   detail::settle_adapters(options, model);
   detail::check_context(options, model);
   detail::choose_base_type(options, model, options.lora.has_value());
+  note_adapter_changes(model, options);
   Job job = detail::counted_job(std::move(model), std::move(options));
   if (job.trainable == 0) {
     detail::refuse_options(
@@ -74,6 +83,7 @@ inline Job make_inference_job(ModelSource model, JobOptions options = {}) {
   detail::check_layout(options);
   detail::check_context(options, model);
   detail::choose_base_type(options, model, true);
+  note_adapter_changes(model, options);
   options.freeze = {"*"};
   options.optimizer = OptimizerKind::sgd;
   options.recompute = true;  // With no backward it does nothing, but a plan then counts one block.

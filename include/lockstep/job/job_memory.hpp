@@ -48,16 +48,31 @@ inline std::string adapter_advice(const Job& job) {
   if (job.model.folder.empty() || job.trainable == 0 || job.options.slice_count() > 1) {
     return "";
   }
-  if (job.options.lora) {
-    return ". JobOptions::base_type q8 or q4 holds the frozen weights in less";
-  }
   Job adapted = job;
-  adapted.options.lora = 16;
-  adapted.options.freeze.clear();
-  adapted.model.weights.clear();  // A forecast reads none, and they may be those of a live run.
-  return concat(". Training only adapters, with JobOptions::lora 16, needs ",
-                size_text(forecast_job(adapted).peak),
-                ", and less with JobOptions::base_type q8 or q4");
+  std::string text;
+  if (!job.options.lora) {
+    adapted.options.lora = 16;
+    adapted.options.freeze.clear();
+    adapted.model.weights.clear();  // A forecast reads none, and they may be those of a live run.
+    if (job.options.precision == JobPrecision::fp32) {
+      adapted.options.base_type = job.model.exact_base_type();
+    }
+    text = ". Training only adapters, with JobOptions::lora 16, needs " +
+           size_text(forecast_job(adapted).peak);
+  }
+  const char* const precision =
+      job.options.precision == JobPrecision::fp32 ? "" : " and JobOptions::precision fp32";
+  adapted.options.precision = JobPrecision::fp32;
+  adapted.options.half_grads = false;
+  for (const BaseType type : {BaseType::q8, BaseType::q4}) {
+    if (type > job.options.base_type.value_or(BaseType::f32)) {
+      adapted.options.base_type = type;
+      text += concat(". With JobOptions::base_type ", name_of(type), precision,
+                     job.options.lora ? "" : " too", ", it needs ",
+                     size_text(forecast_job(adapted).peak));
+    }
+  }
+  return text;
 }
 
 inline std::string memory_advice(const Job& job, const MemoryLimit& budget,

@@ -112,7 +112,7 @@ inline ModelSource open_model(const std::string& name, const OpenOptions& option
                      .hub_name = detail::is_folder(name) ? "" : name,
                      .name = name};
   if (Tokenizer::exists_in(source.folder)) {
-    source.tokenizer.emplace(source.folder);
+    source.tokenizer.emplace(source.folder, TokenizerOptions{.base = base});
   }
   if (!options.from_scratch) {
     source.weights = base;

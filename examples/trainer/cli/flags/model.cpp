@@ -9,7 +9,8 @@ std::vector<Flag> model_flags() {
   using enum JobPrecision;
   return {
       {"model", name(&Settings::model, "NAME|FOLDER"),
-       "A folder, or a name in the Hugging Face cache; to train, also tiny, small, gpt2, "
+       "A model's or an adapter's folder, or a name in the Hugging Face cache; to train, also "
+       "tiny, small, gpt2, "
        "gpt2-medium, gpt2-large (tiny)"},
       {"from-scratch", on_or_off(&Settings::from_scratch),
        "Take the model's config and tokenizer, and draw new weights"},
