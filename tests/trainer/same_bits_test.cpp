@@ -39,9 +39,16 @@ TEST_CASE("every layout gives the model of one rank, sends what was planned, and
   }
   here.json(even + "--world 2 --tensor 2 --stop-after 3 --out half");
   here.refuses("train --resume --out half --slices 1", 1, {"--slices was 2"});
+  std::filesystem::remove(here / "half/model.safetensors");  // As if it had been killed.
+  std::filesystem::remove_all(here / "half/best");
+  CHECK(here.json("sample --model half --tokens 3")["ids"].size() == 3);
   here.json("train --resume --out half --world 3 --pipeline 3");
   CHECK(here.same_weights("half", "first"));
   CHECK_THAT(here.read("half/report.html"), contains("idle for 18.2%"));
+  here.json(even + "--stop-after 3 --out whole");
+  const Json split = here.json("train --resume --out whole --world 2 --tensor 2");
+  const Json whole = here.json(even + "--out never_split");
+  CHECK(split["val_loss"].get<double>() == Approx(whole["val_loss"].get<double>()).epsilon(1e-4));
 }
 
 TEST_CASE("a layout that cannot be is refused, and plan recommends one for a slow link") {
@@ -56,6 +63,16 @@ TEST_CASE("a layout that cannot be is refused, and plan recommends one for a slo
       "--bandwidth ";
   CHECK(here.json(plan + "1000000")["recommended"] == "--pipeline 2 --zero 0");
   CHECK(here.json(plan + "1000000000000")["recommended"] == "--pipeline 1 --zero 0");
+}
+
+TEST_CASE("plan recommends the smallest shard size that fits") {
+  const Workspace here;
+  const std::string plan =
+      "plan --data text.txt --layers 7 --context 8 --batch 16 --micro-batch 1 --backend mpi "
+      "--world 16 ";
+  const std::string budget = here.json(plan + "--zero 3 --shard-size 8")["peak_bytes"].dump();
+  CHECK(here.json(plan + "--bandwidth 1GB --memory " + budget)["layouts"][0]["flags"] ==
+        "--pipeline 1 --shard-size 8 --zero 3");
 }
 
 TEST_CASE("no default depends on the world size") {

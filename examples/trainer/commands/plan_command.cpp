@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -106,7 +107,9 @@ void plan_paper(const Settings& settings, std::size_t parameters) {
 std::string layout_flags(const JobOptions& settings) {
   return concat("--pipeline ", settings.pipeline,
                 settings.tensor > 1 ? concat(" --tensor ", settings.tensor) : "",
-                settings.shard_size > 0 ? concat(" --shard-size ", settings.shard_size) : "",
+                settings.shard_size > 0 && settings.zero > 0
+                    ? concat(" --shard-size ", settings.shard_size)
+                    : "",
                 " --zero ", settings.zero);
 }
 
@@ -144,12 +147,17 @@ std::string compare_layouts(const Job& job, const Settings& settings, const Memo
       answer["recommended"] = flags;
     }
   }
+  const std::size_t slices = std::gcd(sizes_of(job.model.config).key_value_heads, settings.world);
+  const bool could_split = settings.slice_count() == 1 && slices > 1 && !job.options.lora;
   return concat(
       "\nLayouts that give the same bits, without overlap",
       settings.compute_seconds ? "" : ", if a rank computes 100 GFLOP/s (see --compute-seconds)",
       ":\n\n", table_text(rows),
+      could_split ? concat("\nTo compare --tensor too, which changes the rounding, add --slices ",
+                           slices, '\n')
+                  : "",
       quickest ? "\nThe quickest that fits is " + answer["recommended"].get<std::string>() + '\n'
-               : "\nNone fits\n");
+               : "\nNone fits without saving memory in other ways\n");
 }
 
 void plan_run(const Settings& given) {
@@ -201,14 +209,22 @@ void plan_run(const Settings& given) {
   if (answer.contains("bandwidth_needed")) {
     text += "75% efficiency needs " + size_text(answer["bandwidth_needed"], 1000) + "/s\n";
   }
+  std::string misfit = run.peak > budget.bytes ? misfit_text(job, budget) : "";
   if (settings.bandwidth && settings.world > 1) {
-    text += compare_layouts(job, settings, budget, answer);
+    const std::string layouts = compare_layouts(job, settings, budget, answer);
+    if (!misfit.empty() && !answer["recommended"].is_null()) {  // One piece of advice is enough.
+      text += "As it stands, this run does not fit in " + size_text(budget.bytes) + '\n';
+      misfit.clear();
+    }
+    text += layouts;
+  } else if (settings.world > 1) {
+    text += "To compare pipelines and other layouts, add a link's --bandwidth\n";
   }
   if (this_process().rank == 0) {
     print(settings.json ? json_text(answer) + '\n' : text);
   }
-  if (run.peak > budget.bytes) {
-    note("train would refuse: ", misfit_text(job, budget));
+  if (!misfit.empty()) {
+    note("train would refuse: ", misfit);
   }
 }
 

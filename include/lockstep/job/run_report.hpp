@@ -96,10 +96,12 @@ inline std::string tiles_html(const RunSummary& summary) {
   return html + "</div>\n";
 }
 
-inline std::string memory_html(const RunSummary& summary) {
+inline std::string memory_html(const RunSummary& summary, const JobOptions& options) {
   std::vector<Bar> bars;
   for (const RankBytes& rank : summary.ranks) {
-    Bar& bar = bars.emplace_back(Bar{concat("rank ", bars.size()), {}});
+    const std::size_t stage = bars.size() * options.pipeline / summary.ranks.size();
+    Bar& bar = bars.emplace_back(Bar{
+        concat("rank ", bars.size(), options.pipeline > 1 ? concat(", stage ", stage) : ""), {}});
     const MemoryBytes& held = rank.memory;
     for (const std::size_t bytes :
          {held.params, held.grads, held.optimizer, held.activations, held.buffers}) {
@@ -177,7 +179,7 @@ inline std::string report_page(const RunSummary& summary, const std::filesystem:
       concat(page_head, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n<p>",
              escaped(summary.model), " with ", count_text(summary.parameters), " parameters, on ",
              placement_text(options), "</p>\n", tiles_html(summary), curves_html(summary, log),
-             memory_html(summary), time_html(summary));
+             memory_html(summary, options), time_html(summary));
   if (options.pipeline > 1) {
     page += schedule_html(options.pipeline, summary.rounds, options.remote && options.overlap);
   }

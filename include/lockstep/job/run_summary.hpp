@@ -66,6 +66,8 @@ inline std::string placement_text(const JobOptions& options) {
       options.world, options.remote ? processes : threads,
       options.pipeline > 1 ? detail::concat(options.pipeline, " pipeline stages, ") : "",
       options.tensor > 1 ? detail::concat(options.tensor, " tensor ranks, ") : "",
+      options.slice_count() != options.tensor ? detail::concat(options.slice_count(), " slices, ")
+                                              : "",
       options.zero == 0 ? "DDP" : detail::concat("ZeRO stage ", options.zero),
       options.shard_size > 0 && options.zero > 0
           ? detail::concat(" in groups of ", options.shard_size)

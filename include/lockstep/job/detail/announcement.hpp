@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "lockstep/dist/detail/partition.hpp"
 #include "lockstep/job/job.hpp"
 #include "lockstep/job/run_summary.hpp"
 #include "lockstep/plan/layouts.hpp"
@@ -53,6 +54,18 @@ inline void describe_data(const Job& job) {
        marked_text(job.model, train.examples[0]), "\n");
 }
 
+/// Where the pipeline cuts the model. Its links are the embedding, the blocks and the head.
+inline void describe_stages(const Job& job) {
+  const auto model = build_model(job.model, job.options);
+  const Partition partition(find_units(*model), job.options.pipeline, 1);
+  std::string counts;
+  for (const Range links : partition.links()) {
+    const Range blocks = overlap(links, {1, sizes_of(job.model.config).layers + 1});
+    counts += concat(counts.empty() ? "" : " + ", blocks.size());
+  }
+  note(job.options, "The stages have ", counts, " layers, between the embedding and the head");
+}
+
 inline void announce_run(const Job& job) {
   const JobOptions& options = job.options;
   note(options, job.model.description(), ": ", count_text(job.parameters), " parameters",
@@ -66,13 +79,16 @@ inline void announce_run(const Job& job) {
     note(options, "Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
          " times, so the model may learn it by heart. JobOptions::epochs 3 is usually enough");
   }
+  if (options.pipeline > 1) {
+    describe_stages(job);
+  }
   const std::size_t parts = job.batches->micro_batches(0).size();
   if (const std::size_t rounds = ceil_div(parts, options.data_parallel_ranks());
       rounds < 3 * (options.pipeline - 1)) {
     note(options, "Each stage will be idle for ",
          fixed_text(100 * pipeline_bubble(options.pipeline, rounds), 0),
-         "% of a step. More micro-batches shrink that: lower JobOptions::micro_batch or raise "
-         "JobOptions::batch");
+         "% of a step. More micro-batches shrink that: ",
+         options.micro_batch > 1 ? "give JobOptions::micro_batch 1" : "raise JobOptions::batch");
   }
   if (parts < options.data_parallel_ranks()) {
     note(options, "Only ", parts * options.pipeline * options.tensor,

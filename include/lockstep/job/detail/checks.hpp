@@ -54,19 +54,32 @@ inline void check_layout(const JobOptions& options) {
     refuse_options("JobOptions::world, pipeline, tensor and slices must each be at least 1");
   }
   if (options.world % (options.pipeline * options.tensor) != 0) {
-    refuse_options("JobOptions::pipeline ", options.pipeline, " and JobOptions::tensor ",
-                   options.tensor, " need a multiple of ", options.pipeline * options.tensor,
-                   " ranks, but JobOptions::world is ", options.world);
+    const std::size_t needed = options.pipeline * options.tensor;
+    refuse_options(
+        options.pipeline > 1 ? concat("JobOptions::pipeline ", options.pipeline, ' ') : "",
+        options.pipeline > 1 && options.tensor > 1 ? "with " : "",
+        options.tensor > 1 ? concat("JobOptions::tensor ", options.tensor, ' ') : "",
+        "needs a multiple of ", needed, " ranks, but JobOptions::world is ", options.world,
+        options.remote ? ". Start it with mpirun -n " : ". Give JobOptions::world ",
+        round_up(options.world, needed));
   }
   if (options.slice_count() % options.tensor != 0) {
-    refuse_options("JobOptions::tensor ", options.tensor,
-                   " must divide JobOptions::slices, which is ", options.slice_count(),
-                   options.resume ? " for the whole of this run" : "");
+    refuse_options(
+        "JobOptions::tensor ", options.tensor, " must divide JobOptions::slices, which is ",
+        options.slice_count(),
+        options.resume
+            ? concat(" so far in this run. To change that, add JobOptions::slices ", options.tensor)
+            : "");
   }
   if (options.shard_size != 0 && options.data_parallel_ranks() % options.shard_size != 0) {
     refuse_options("JobOptions::shard_size ", options.shard_size,
                    " must divide the number of data-parallel ranks, which is ",
                    options.data_parallel_ranks());
+  }
+  if (options.shard_size != 0 && options.zero == 0) {
+    note(options,
+         "JobOptions::shard_size has no effect at stage 0, which shards nothing. Add "
+         "JobOptions::zero 3");
   }
 }
 
@@ -134,10 +147,18 @@ inline void check_division(const JobOptions& options, const ModelSource& source)
   const std::string named =
       concat(options.slices ? "JobOptions::slices " : "JobOptions::tensor ", options.slice_count());
   if (options.lora) {
-    refuse_options(
-        named,
-        " cannot be used with JobOptions::lora, since a layer with an adapter cannot be split. "
-        "JobOptions::pipeline can");
+    refuse_options(named, " cannot be used with ",
+                   source.adapter.empty() ? "JobOptions::lora" : "the adapters in " + source.name,
+                   ", since a layer with an adapter cannot be split. JobOptions::pipeline can");
+  }
+  if (const std::size_t heads = sizes_of(source.config).key_value_heads;
+      heads % options.slice_count() != 0) {
+    std::string divisors = "1";
+    for (std::size_t count = 2; count <= heads; ++count) {
+      divisors += heads % count == 0 ? concat(count == heads ? " or " : ", ", count) : "";
+    }
+    refuse_options(named, " must divide the heads that this model has for keys and values. Use ",
+                   divisors);
   }
   const auto model = build_model(source, options);
   try {

@@ -107,10 +107,19 @@ inline Recipe continue_recipe(const Job& job, Recipe now, const Checkpoint& chec
     refuse("JobOptions::lora" + change("--lora"));
   }
   if (differs("--slices")) {
-    refuse(concat("JobOptions::slices was ",
-                  before.contains("--slices") ? before.at("--slices") : "1", ", but is now ",
-                  options.slice_count(),
-                  ". JobOptions::tensor may be any divisor of the run's JobOptions::slices"));
+    const std::string slices = before.contains("--slices") ? before.at("--slices") : "1";
+    const std::string was = concat("JobOptions::slices was ", slices,
+                                   ", and JobOptions::", options.slices ? "slices" : "tensor",
+                                   " makes it ", options.slice_count());
+    if (options.slice_count() == 1) {
+      refuse(was + ". A split model cannot be made whole, but one rank can run its slices");
+    }
+    if (options.optimizer == OptimizerKind::adafactor ||
+        options.optimizer == OptimizerKind::adamw8) {
+      refuse(concat(was, ". The state of ", name_of(options.optimizer),
+                    " cannot be cut anew, so use JobOptions::pipeline or JobOptions::zero"));
+    }
+    note(options, was, " from here on, which changes the rounding");
   }
   if (differs("trainable")) {
     refuse(concat(options.lora ? "JobOptions::lora_targets or " : "",
