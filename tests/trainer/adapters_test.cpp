@@ -74,9 +74,23 @@ TEST_CASE("a run with --lora leaves adapter folders, which every command takes")
   work.refuses("train --model base --data text.txt --lora-alpha 4", 2, {"needs --lora"});
   work.refuses("train --model base --data text.txt --memory 1M", 1, {"--lora", "--base-type"});
   work.json(small_run + "--seed 1 --out base --overwrite");
-  work.refuses("train --resume --out tuned --steps 5", 1, {"the model is different"});
+  work.refuses("train --resume --out tuned --steps 5", 1, {"the model is different", "changed"});
   CHECK_THAT(work.run("eval --data text.txt --model tuned/best").err,
              contains("is not the one that tuned/best was trained on"));
+}
+
+TEST_CASE("a run from an adapter that is gone resumes from its own folder") {
+  const AdapterWorkspace work;
+  const std::string first = work.run(work.lora + "--lora-alpha 5 --base-type q8 --out first").err;
+  CHECK_THAT(first, contains("rank 3 and alpha 5, on a frozen base in q8"));
+  const std::string more = "train --model first --data text.txt --batch 2 --steps 3 --out ";
+  const std::string whole = work.run(more + "whole").err;
+  CHECK_THAT(whole, contains("add --base-type q8") && !contains("is not the one"));
+  work.json(more + "parts --stop-after 1");
+  std::filesystem::remove_all(work / "first");
+  work.refuses("train --resume --out parts --model base --lora-alpha 6", 1, {"--lora-alpha was 5"});
+  work.json("train --resume --out parts");
+  CHECK((work.adapter("parts") == work.adapter("whole")));
 }
 
 }  // namespace

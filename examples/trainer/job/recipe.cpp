@@ -39,7 +39,7 @@ Flags flags_to_keep(const Settings& settings, const Job& job) {
   for (const char* name :
        {"val-fraction", "layers", "heads", "width", "freeze", "save-every", "keep-checkpoints",
         "eval-every", "eval-batches", "encoding", "text-column", "prompt-column", "answer-column",
-        "train-on", "lora-alpha", "lora-targets"}) {
+        "train-on", "lora-targets"}) {
     if (settings.gave(name)) {
       flags[name] = settings.given.at(name);
     }
@@ -106,6 +106,12 @@ Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint) {
            " is gone. To write it again, add --model with the folder that the run started from");
     }
     // It has the configuration and the tokenizer, so the first folder need not still exist.
+    saved["model"] = {std::filesystem::absolute(settings.out).string()};
+  }
+  if (const Path first = saved["model"].front(); adapts && first.is_absolute() &&
+                                                 !std::filesystem::exists(first) &&
+                                                 is_adapter_folder(settings.out)) {
+    // The run's own adapter names the base, and that name can be corrected.
     saved["model"] = {std::filesystem::absolute(settings.out).string()};
   }
   if (settings.gave("model") && !is_preset(settings.model)) {

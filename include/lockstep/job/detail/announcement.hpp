@@ -70,6 +70,11 @@ inline void announce_run(const Job& job) {
   const JobOptions& options = job.options;
   note(options, job.model.description(), ": ", count_text(job.parameters), " parameters",
        job.trainable < job.parameters ? ", " + count_text(job.trainable) + " of them trained" : "");
+  if (options.lora) {
+    const AdapterOptions adapters{.rank = *options.lora, .alpha = options.lora_alpha};
+    note(options, "Adapters of rank ", adapters.rank, " and alpha ", adapters.alpha_or_default(),
+         ", on a frozen base in ", name_of(options.base_type.value_or(BaseType::f32)));
+  }
   describe_data(job);
   const double epochs = static_cast<double>(options.steps) / job.batches->steps_per_epoch();
   note(options, options.steps, options.steps == 1 ? " step of " : " steps of ",

@@ -116,7 +116,7 @@ inline void settle_adapters(JobOptions& options, const ModelSource& model) {
                        " needs JobOptions::lora, the rank of the adapters");
       }
     }
-    if (options.lora && model.weights.empty()) {
+    if (options.lora && model.weights.empty() && !options.resume) {
       note(options,
            "Warning: JobOptions::lora freezes weights that are random and are not saved, so "
            "nothing can load the adapter. Give a trained ModelSource");
@@ -125,13 +125,17 @@ inline void settle_adapters(JobOptions& options, const ModelSource& model) {
   }
   const AdapterOptions own = read_adapter_config(model.adapter);
   const double alpha = own.alpha_or_default();
-  if (options.lora.value_or(own.rank) != own.rank || options.lora_alpha.value_or(alpha) != alpha ||
-      (!options.lora_targets.empty() && !options.resume)) {
+  if (options.lora.value_or(own.rank) != own.rank || options.lora_alpha.value_or(alpha) != alpha) {
     refuse_options(model.name, " has adapters of rank ", own.rank, " and alpha ", alpha,
                    ". To train those, leave out the JobOptions::lora flags. For new ones, first "
                    "merge them with lockstep export");
   }
+  if (!options.lora_targets.empty() && !options.resume) {
+    refuse_options(model.name, " has adapters already, so JobOptions::lora_targets cannot choose ",
+                   "their layers. For new ones, first merge them with lockstep export");
+  }
   options.lora = own.rank;
+  options.lora_alpha = alpha;
 }
 
 /// Whether this model can be divided as the options say.

@@ -51,6 +51,8 @@ inline Recipe recipe_of(const Job& job) {
   }
   if (options.lora) {
     recipe["--lora"] = std::to_string(*options.lora);
+    const AdapterOptions adapters{.rank = *options.lora, .alpha = options.lora_alpha};
+    recipe["--lora-alpha"] = exact_text(adapters.alpha_or_default());
   }
   if (options.slice_count() > 1) {
     recipe["--slices"] = std::to_string(options.slice_count());
@@ -100,6 +102,10 @@ inline Recipe continue_recipe(const Job& job, Recipe now, const Checkpoint& chec
   if (differs("model")) {
     refuse("the model is different. It" + change("model"));
   }
+  if (differs("first weights") && before.contains("--model") && !differs("--model")) {
+    refuse("the model is different. The files of " + job.model.name +
+           " have changed since the run began");
+  }
   if (differs("first weights")) {
     refuse("the model is different. The run did not start from the ModelSource " + job.model.name);
   }
@@ -130,8 +136,13 @@ inline Recipe continue_recipe(const Job& job, Recipe now, const Checkpoint& chec
     refuse(concat("the data is different. It was ", entry_of(before, "data"), ", but ",
                   job.data.train.name(), " has ", now["data"]));
   }
+  if (differs("--base-type")) {
+    refuse(concat("JobOptions::base_type was ",
+                  before.contains("--base-type") ? before.at("--base-type") : "exact",
+                  ", but is now ", name_of(options.base_type.value())));
+  }
   // These set the order of the data, or the meaning of the optimizer's state.
-  for (const char* key : {"--base-type", "--context", "--batch", "--seed", "--no-shuffle",
+  for (const char* key : {"--lora-alpha", "--context", "--batch", "--seed", "--no-shuffle",
                           "--optimizer", "--beta1", "--beta2", "--momentum", "--precision",
                           "--half-grads", "--weight-decay", "--from-scratch"}) {
     if (differs(key)) {
