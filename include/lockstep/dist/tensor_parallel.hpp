@@ -17,9 +17,9 @@ namespace detail {
 /// running sum, and one all-gather at the end.
 class GroupSliceRanks final : public SliceRanks {
  public:
-  explicit GroupSliceRanks(Group& group)
-      : SliceRanks(group.size(), group.rank(), group.size() > 1 ? &group : nullptr),
-        group_(group) {}
+  explicit GroupSliceRanks(Group& ranks)
+      : SliceRanks(ranks.size(), ranks.rank(), ranks.size() > 1 ? &ranks : nullptr),
+        group_(ranks) {}
 
   void add(const Tensor& term, void* sum, bool first, bool in_reverse) const override {
     const DType dtype = term.dtype();
