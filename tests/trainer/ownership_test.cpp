@@ -131,7 +131,7 @@ TEST_CASE("a GGUF, token file or trace is not Lockstep's own for being of that f
   const std::string tokens = "tokenize --overwrite --out ";
   for (const auto& [command, other_way] :
        {std::pair(gguf, " --type f16"), std::pair(tokens, " --data short.txt")}) {
-    const std::string one_way = command == gguf ? "" : " --data text.txt";
+    const char* const one_way = command == gguf ? "" : " --data text.txt";
     here.json(command + "own" + one_way);
     const std::string first = here.read("own");
     here.json(command + "own" + other_way);

@@ -151,7 +151,7 @@ inline bool is_whole_model(const std::filesystem::path& folder) {
 /// The snapshot of the model `name` that the adapter's config asks for, if it is in the cache.
 inline std::optional<std::filesystem::path> cached_base(const std::filesystem::path& file,
                                                         const std::string& name) {
-  const std::optional<std::filesystem::path> newest = find_in_hub_cache(name);
+  std::optional<std::filesystem::path> newest = find_in_hub_cache(name);
   const Json json = read_json(file);
   const ConfigFields fields(json, file.string() + ": ");
   const Json& revision = fields["revision"];
@@ -171,7 +171,7 @@ inline std::optional<std::filesystem::path> find_base(const std::filesystem::pat
   if (is_whole_model(folder)) {
     return folder;
   }
-  const std::string name = read_adapter_config(folder).base;
+  std::string name = read_adapter_config(folder).base;
   if (name.empty()) {
     return std::nullopt;
   }
