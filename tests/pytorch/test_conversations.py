@@ -92,6 +92,7 @@ class Conversations(unittest.TestCase):
             files = {"model": folder, "data": data, "out": out}
             lockstep("train", "--no-shuffle", epochs=1, val_fraction=0, **recipe, **layout, **files)
             log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
+        model.double()  # On some CPUs PyTorch's float32 drifts 5e-4 from its own float64 here.
         optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, weight_decay=0)
         gaps = []
         for step, line in zip(range(STEPS), log, strict=True):

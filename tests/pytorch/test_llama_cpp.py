@@ -31,17 +31,23 @@ EXACT = ["--threads", "2", "--flash-attn", "off", "-ctk", "f32", "-ctv", "f32", 
 
 def llama(tool: str, model: Path, *words: object) -> subprocess.CompletedProcess[str]:
     command = [f"{os.environ['LLAMA_CPP']}/llama-{tool}", "-m", str(model), *map(str, words)]
-    run = subprocess.run(
-        command,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        stdin=subprocess.DEVNULL,
-        timeout=300,
-        check=False,
-    )
-    if run.returncode != 0:
-        raise AssertionError(f"{command} ended with {run.returncode}:\n{run.stderr[-2000:]}")
+    # Its log is written by a thread that it does not wait for, so on a busy machine the end is
+    # sometimes lost. Only such a run is repeated.
+    last_line = {"perplexity": "PPL = ", "completion": "graphs reused"}.get(tool, "")
+    for _ in range(10):
+        run = subprocess.run(
+            command,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            stdin=subprocess.DEVNULL,
+            timeout=300,
+            check=False,
+        )
+        if run.returncode != 0:
+            raise AssertionError(f"{command} ended with {run.returncode}:\n{run.stderr[-2000:]}")
+        if last_line in run.stdout + run.stderr:
+            break
     return run
 
 

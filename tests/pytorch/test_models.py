@@ -60,7 +60,12 @@ def greedy(model: Any, prompt: list[int], stop: int | None) -> list[int]:
 
 
 def fine_tune(model: Any, windows: torch.Tensor, lr: float) -> list[float]:
-    """The trainer's recipe. The model stays in eval mode, which stands for --dropout 0."""
+    """The trainer's recipe. The model stays in eval mode, which stands for --dropout 0.
+
+    It trains in float64, since PyTorch's float32 drifts from that by an amount that depends on the
+    CPU.
+    """
+    model.double()
     groups = [
         {"params": [p for p in model.parameters() if p.dim() >= 2], "weight_decay": 0.1},
         {"params": [p for p in model.parameters() if p.dim() < 2], "weight_decay": 0.0},
@@ -74,6 +79,7 @@ def fine_tune(model: Any, windows: torch.Tensor, lr: float) -> list[float]:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         losses.append(loss.item())
+    model.float()
     return losses
 
 
