@@ -12,6 +12,19 @@ add_test(NAME "docs: the README's two loops give the same loss" COMMAND ${CMAKE_
 set_tests_properties("docs: the README's two loops give the same loss" PROPERTIES
   LABELS docs TIMEOUT 300)
 
+if(TARGET lockstep_program)
+  file(GLOB pages ${PROJECT_SOURCE_DIR}/docs/*.md)
+  foreach(page IN LISTS readme pages)
+    file(STRINGS ${page} commands REGEX "^(examples/run|lockstep) +[a-z]+ +--")
+    if(commands)
+      cmake_path(GET page FILENAME name)
+      set(name "docs: the commands of ${name} work")
+      add_test(NAME ${name} COMMAND ${here}/commands $<TARGET_FILE:lockstep_program> ${page})
+      set_tests_properties(${name} PROPERTIES LABELS docs TIMEOUT 600)
+    endif()
+  endforeach()
+endif()
+
 if(NOT TARGET lockstep::io OR NOT TARGET lockstep::mpi)
   message(STATUS "The manual's code needs lockstep::io and lockstep::mpi, so its test is skipped")
   return()
