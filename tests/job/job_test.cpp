@@ -65,7 +65,7 @@ TEST_CASE("a run that stops, and resumes on other ranks, ends with the bytes of 
   read_log(here / "parts/log.jsonl", 4,
            [&](const StepRecord& step) { logged.push_back(step.number); });
   CHECK(logged == std::vector<std::size_t>{0, 1, 2, 3, 4});
-  CHECK_THAT(file_bytes(here / "parts/report.html"), contains("2 threads, ZeRO stage 3"));
+  CHECK_THAT(file_bytes(here / "parts/report.html"), contains("2 ranks, ZeRO stage 3"));
 }
 
 TEST_CASE("a run's folder is locked while it is held, and goes if the run never starts") {

@@ -57,13 +57,13 @@ inline std::string batch_text(const JobOptions& options, bool conversations) {
                        : detail::concat(options.batch, " x ", options.context, " tokens");
 }
 
-/// Such as "4 threads, ZeRO stage 2, fp32".
+/// Such as "4 ranks, ZeRO stage 2, fp32".
 inline std::string placement_text(const JobOptions& options) {
   const bool many = options.world > 1;
   const char* processes = many ? " MPI processes, " : " MPI process, ";
-  const char* threads = many ? " threads, " : " thread, ";
+  const char* ranks = many ? " ranks, " : " rank, ";
   return detail::concat(
-      options.world, options.remote ? processes : threads,
+      options.world, options.remote ? processes : ranks,
       options.pipeline > 1 ? detail::concat(options.pipeline, " pipeline stages, ") : "",
       options.tensor > 1 ? detail::concat(options.tensor, " tensor ranks, ") : "",
       options.slice_count() != options.tensor ? detail::concat(options.slice_count(), " slices, ")
