@@ -44,6 +44,12 @@ inline std::size_t record_limit(const CorpusOptions& options) {
   return options.memory == 0 ? max_json_bytes : std::min(options.memory / 64, max_json_bytes);
 }
 
+/// Each thread has a cache of words, of up to a few megabytes.
+inline std::size_t tokenizing_threads(const CorpusOptions& options) {
+  const std::size_t affordable = options.memory == 0 ? num_threads() : options.memory >> 26U;
+  return std::clamp<std::size_t>(affordable, 1, num_threads());
+}
+
 inline void check_data_memory(std::size_t bytes, const CorpusOptions& options,
                               const std::string& name) {
   if (options.memory != 0 && bytes > options.memory) {
@@ -63,9 +69,7 @@ class CorpusReader {
   CorpusReader(const CorpusOptions& options, Sink sink)
       : sink_(std::move(sink)), options_(options) {
     if (options.tokenizer != nullptr) {
-      // Each thread has a cache of words, of up to a few megabytes.
-      const std::size_t affordable = options.memory == 0 ? num_threads() : options.memory >> 26U;
-      threads_ = std::clamp<std::size_t>(affordable, 1, num_threads());
+      threads_ = tokenizing_threads(options);
       encoders_.reserve(threads_);
       for (std::size_t thread = 0; thread < threads_; ++thread) {
         encoders_.emplace_back(*options.tokenizer->model_, thread == 0 ? threads_ : 1);

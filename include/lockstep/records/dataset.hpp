@@ -102,7 +102,7 @@ inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
   if (const std::string shapes = reader.shapes(); !shapes.empty()) {
     dataset.notes.push_back("Read " + shapes + " from " + dataset.train.name());
   }
-  if (const std::optional<ChatFormat>& format = reader.format()) {
+  if (const ChatFormat* format = reader.format()) {
     dataset.end_tokens = format->end_tokens();
     if (!format->has_template()) {
       dataset.notes.emplace_back(

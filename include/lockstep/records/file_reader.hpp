@@ -36,6 +36,8 @@ class RecordFile {
     reader_.append_to(text_);
   }
 
+  const std::string& name() const { return reader_.name(); }
+
   /// False if the file holds no records. Then `read_text` can still read it.
   bool read_records(const Use& use) {
     const VisitRecord visit = [&](const Record& record) { take(record, use); };
@@ -81,7 +83,6 @@ class RecordFile {
   /// So many records of no known shape, before any of one, are a file of no known shape.
   static constexpr std::size_t most_unknown = 1000;
 
-  const std::string& name() const { return reader_.name(); }
   bool is_lines() const { return extension_ == ".jsonl" || extension_ == ".ndjson"; }
   bool is_json() const { return is_lines() || extension_ == ".json"; }
   bool is_table() const { return extension_ == ".csv" || extension_ == ".tsv"; }
@@ -179,23 +180,20 @@ class RecordFile {
         notes_.unused_field(field);
       }
     }
-    try {
-      const RecordContents contents(record, *shape);
-      if (!contents.flaw.empty()) {
-        pass_over(contents.flaw, record.line);
-        return;
-      }
-      if (contents.has_lookalikes) {
-        notes_.count("Kept", "row",
-                     "with no-break spaces or separate accent marks, whose tokens differ from "
-                     "those of typed text",
-                     name(), record.line);
-      }
-      ++used_;
-      use(*shape, contents, record.line);
-    } catch (const Error& error) {
-      fail(name(), " line ", record.line, ": ", error.what());
+    const RecordContents contents =
+        at_line(name(), record.line, [&] { return RecordContents(record, *shape); });
+    if (!contents.flaw.empty()) {
+      pass_over(contents.flaw, record.line);
+      return;
     }
+    if (contents.has_lookalikes) {
+      notes_.count("Kept", "row",
+                   "with no-break spaces or separate accent marks, whose tokens differ from "
+                   "those of typed text",
+                   name(), record.line);
+    }
+    ++used_;
+    use(*shape, contents, record.line);
   }
 
   const CorpusFile& file_;

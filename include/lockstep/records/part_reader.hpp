@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/chat/chat_format.hpp"
 #include "lockstep/data/dataset_parts.hpp"
+#include "lockstep/records/conversation_queue.hpp"
 #include "lockstep/records/dataset_options.hpp"
 #include "lockstep/records/file_reader.hpp"
 
@@ -27,7 +27,7 @@ class PartReader {
 
   DatasetPart read(const std::vector<CorpusFile>& files) {
     const Tokens tokens = collect_tokens(files, name_, corpus_, read_file(true));
-    if (!format_) {
+    if (!conversations_) {
       if (tokens.empty()) {
         fail(name_, " is empty: it has 0 tokens");
       }
@@ -84,8 +84,8 @@ class PartReader {
     return text;
   }
 
-  /// Present if there were conversations.
-  const std::optional<ChatFormat>& format() const { return format_; }
+  /// Null unless there were conversations.
+  const ChatFormat* format() const { return conversations_ ? &conversations_->format() : nullptr; }
 
  private:
   ReadFile read_file(bool in_memory) {
@@ -96,14 +96,19 @@ class PartReader {
       const auto use = [&](const RecordShape& shape, const RecordContents& contents,
                            std::size_t line) {
         ++counts_[static_cast<std::size_t>(&shape - shapes_.data())];
-        if (shape.kind == RecordShape::Kind::document) {
-          documents.add_document(contents.document, in_memory ? &record_starts_ : nullptr);
-          has_documents = true;
-        } else if (in_memory) {
-          add_conversation(shape, contents.conversation, file, line);
-        } else {
-          fail("a token file cannot hold conversations, since it does not say which tokens count. ",
-               "Train on the file itself");
+        at_line(records.name(), line, [&] {
+          if (shape.kind == RecordShape::Kind::document) {
+            documents.add_document(contents.document, in_memory ? &record_starts_ : nullptr);
+            has_documents = true;
+          } else if (in_memory) {
+            queue_for(shape).add(contents.conversation, line);
+          } else {
+            fail("a token file cannot hold conversations, since it does not say which tokens ",
+                 "count. Train on the file itself");
+          }
+        });
+        if (conversations_ && conversations_->full()) {
+          encode_conversations(records.name());
         }
       };
       if (options_.as_text || !records.read_records(use)) {
@@ -113,27 +118,35 @@ class PartReader {
       if (has_documents) {
         record_end_ = documents.next_start();
       }
+      if (conversations_) {
+        encode_conversations(records.name());
+      }
     };
   }
 
-  void add_conversation(const RecordShape& shape, const Conversation& conversation,
-                        const CorpusFile& file, std::size_t line) {
-    if (!format_) {
-      format_.emplace(
-          corpus_.tokenizer == nullptr ? std::nullopt : std::optional(*corpus_.tokenizer),
-          options_.model.empty() ? std::nullopt : ChatTemplate::find(options_.model),
-          options_.date);
+  ConversationQueue& queue_for(const RecordShape& shape) {
+    if (!conversations_) {
+      conversations_.emplace(options_);
     }
-    if (shape.kind == RecordShape::Kind::messages && !format_->has_template()) {
+    if (shape.kind == RecordShape::Kind::messages && !format()->has_template()) {
       fail("this is a conversation, but ",
            options_.model.empty() ? "the model" : options_.model.string(),
            " has no chat template. Use a model that has one, often named Instruct; or put a ",
            "chat_template.jinja in its folder; or give pairs of \"prompt\" and \"completion\"");
     }
-    Example example = format_->encode(conversation, options_.context);
+    return *conversations_;
+  }
+
+  void encode_conversations(const std::string& file) {
+    for (ConversationQueue::Entry& entry : conversations_->encode(file)) {
+      at_line(file, entry.line, [&] { add_example(std::move(entry.example), file, entry.line); });
+    }
+  }
+
+  void add_example(Example example, const std::string& file, std::size_t line) {
     check_vocabulary(example.ids, id_limit(corpus_), "it", 0);
     const auto count = [&](std::string_view verb, const std::string& reason) {
-      notes_.count(verb, "conversation", reason, file.path.string(), line);
+      notes_.count(verb, "conversation", reason, file, line);
     };
     const auto last_trained = [&] {
       std::size_t last = std::max<std::size_t>(example.ids.size(), 1) - 1;
@@ -166,7 +179,7 @@ class PartReader {
   ReadingNotes& notes_;
   std::vector<RecordShape> shapes_ = shapes_for(options_.columns);
   std::vector<std::size_t> counts_ = std::vector<std::size_t>(shapes_.size());
-  std::optional<ChatFormat> format_;
+  std::optional<ConversationQueue> conversations_;
   Examples::Builder examples_;
   std::vector<const CorpusFile*> text_files_;
   std::deque<std::size_t> record_starts_;  // Where each record's document starts in the stream.

@@ -41,6 +41,16 @@ struct Columns {
 
 namespace detail {
 
+/// Returns `body()`, and puts the place in front of its error.
+template <class Body>
+auto at_line(const std::string& file, std::size_t line, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail(file, " line ", line, ": ", error.what());
+  }
+}
+
 struct Record {
   jinja::Value fields;  ///< A dict.
   std::size_t line = 0;
