@@ -58,7 +58,15 @@ endfunction()
 
 # FindMPI makes its target even when it finds nothing, so only the variable tells.
 function(_lockstep_find_mpi)
-  if(NOT MPI_CXX_FOUND)
+  # Debian's openmpi-bin has a compiler wrapper but no headers, and FindMPI then stops CMake.
+  find_program(_lockstep_wrapper NAMES ${MPI_CXX_COMPILER} mpicxx
+    HINTS ${MPI_HOME} ENV MPI_HOME PATH_SUFFIXES bin NO_CACHE)
+  set(broken OFF)
+  if(_lockstep_wrapper AND NOT MPI_CXX_FOUND)
+    execute_process(COMMAND ${_lockstep_wrapper} -E -include mpi.h -x c++ /dev/null
+      RESULT_VARIABLE broken OUTPUT_QUIET ERROR_QUIET)
+  endif()
+  if(NOT MPI_CXX_FOUND AND NOT broken)
     set(MPI_CXX_SKIP_MPICXX ON)
     find_package(MPI QUIET COMPONENTS CXX)
   endif()
@@ -67,21 +75,31 @@ function(_lockstep_find_mpi)
   endif()
 endfunction()
 
-# The kernels, built once and always optimised, in place of a copy in each file that uses them.
-function(_lockstep_add_compiled)
+function(_lockstep_compiled_library name)
   get_target_property(imported lockstep::lockstep IMPORTED)
   set(headers ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../include)
   if(imported)
     get_target_property(headers lockstep::lockstep INTERFACE_INCLUDE_DIRECTORIES)
   endif()
-  file(GLOB sources ${headers}/lockstep/kernels/compiled/*.cpp)
-  add_library(lockstep_compiled STATIC EXCLUDE_FROM_ALL ${sources})
-  add_library(lockstep::compiled ALIAS lockstep_compiled)
-  set_target_properties(lockstep_compiled PROPERTIES
+  list(TRANSFORM ARGN REPLACE "^.+$" "${headers}/lockstep/compiled/\\0.cpp")
+  add_library(${name} STATIC EXCLUDE_FROM_ALL ${ARGN})
+  set_target_properties(${name} PROPERTIES
     POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
-  target_link_libraries(lockstep_compiled PUBLIC lockstep::lockstep)
-  target_compile_options(lockstep_compiled PRIVATE -O2)
+  target_link_libraries(${name} PUBLIC lockstep::lockstep)
+  target_compile_options(${name} PRIVATE -O2)
+endfunction()
+
+# The kernels and the engine, built once and always optimised, in place of a copy in each file.
+function(_lockstep_add_compiled)
+  _lockstep_compiled_library(lockstep_kernels avx2 avx512 baseline neon)
+  target_compile_definitions(lockstep_kernels INTERFACE LOCKSTEP_COMPILED_KERNELS)
+  _lockstep_compiled_library(lockstep_compiled engine)
+  add_library(lockstep::compiled ALIAS lockstep_compiled)
+  target_link_libraries(lockstep_compiled PUBLIC lockstep_kernels)
   target_compile_definitions(lockstep_compiled INTERFACE LOCKSTEP_COMPILED)
+  # GCC would read every virtual function of the engine, in the hope of calling one directly.
+  target_compile_options(lockstep_compiled INTERFACE
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-devirtualize>)
 endfunction()
 
 if(NOT TARGET lockstep::compiled)

@@ -1,7 +1,7 @@
 # Flags for this project's own programs. None of them reaches a consumer of the library.
 
 option(LOCKSTEP_NATIVE "Build the project's programs for this CPU alone" OFF)
-option(LOCKSTEP_COMPILED "Link the project's programs to lockstep::compiled" ON)
+option(LOCKSTEP_COMPILED "Build the kernels once for all the project's programs" ON)
 option(LOCKSTEP_WERROR "Treat warnings in the project's programs as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers for the project's programs, as for -fsanitize=")
 # In this form the value can also stand inside a generator expression.
@@ -9,7 +9,7 @@ string(REPLACE "," "$<COMMA>" LOCKSTEP_SANITIZE "${LOCKSTEP_SANITIZE}")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# The arithmetic is in lockstep::compiled, which is always optimised. More than -O1 for the rest
+# The arithmetic is in lockstep_kernels, which is always optimised. More than -O1 for the rest
 # would lengthen the first build, and not shorten a step.
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O1)
@@ -20,20 +20,22 @@ add_library(lockstep_flags INTERFACE)
 target_compile_features(lockstep_flags INTERFACE cxx_std_20)
 target_compile_options(lockstep_flags INTERFACE -Wall -Wextra -Wpedantic -Wshadow)
 if(LOCKSTEP_COMPILED)
-  target_link_libraries(lockstep_flags INTERFACE lockstep::compiled)
+  target_link_libraries(lockstep_flags INTERFACE lockstep_kernels)
 endif()
 if(LOCKSTEP_NATIVE)
   target_compile_options(lockstep_flags INTERFACE -march=native)
 endif()
 if(LOCKSTEP_WERROR)
   target_compile_options(lockstep_flags INTERFACE -Werror)
-  target_compile_options(lockstep_compiled PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Werror)
+  foreach(library lockstep_kernels lockstep_compiled)
+    target_compile_options(${library} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Werror)
+  endforeach()
 endif()
 # Optimising code that is full of checks takes longer than it saves in a test run.
 if(LOCKSTEP_SANITIZE)
   target_compile_options(lockstep_flags INTERFACE
     -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O0 -g1 -UNDEBUG)
-  target_compile_options(lockstep_compiled PRIVATE
+  target_compile_options(lockstep_kernels PRIVATE
     -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   target_link_options(lockstep_flags INTERFACE -fsanitize=${LOCKSTEP_SANITIZE})
 endif()

@@ -15,6 +15,7 @@ endif()
 
 if(LOCKSTEP_INSTALL)
   package_test(archive "the archive works wherever it is unpacked")
+  package_test(compiled "with lockstep::compiled a program compiles no engine and no kernels")
   if(TARGET lockstep::io AND TARGET lockstep::mpi)
     package_test(find_package "find_package checks the version and gives io and mpi")
   endif()
@@ -23,7 +24,13 @@ if(LOCKSTEP_INSTALL)
   endif()
 endif()
 
-add_test(NAME "package: without MPI there is no mpi target" COMMAND ${CMAKE_COMMAND}
-  -S ${CMAKE_CURRENT_SOURCE_DIR}/no_mpi -B no_mpi -G${CMAKE_GENERATOR}
-  -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DEigen3_DIR=${Eigen3_DIR})
-set_tests_properties("package: without MPI there is no mpi target" PROPERTIES LABELS package)
+function(no_mpi_test folder name)
+  add_test(NAME "package: ${name}" COMMAND ${CMAKE_COMMAND}
+    -S ${CMAKE_CURRENT_SOURCE_DIR}/no_mpi -B ${folder} -G${CMAKE_GENERATOR}
+    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DEigen3_DIR=${Eigen3_DIR} ${ARGN})
+  set_tests_properties("package: ${name}" PROPERTIES LABELS package)
+endfunction()
+
+no_mpi_test(no_mpi "without MPI there is no mpi target" -DMPI_SKIP_COMPILER_WRAPPER=ON)
+no_mpi_test(no_headers "an MPI compiler without its headers is passed over"
+  -DMPI_CXX_COMPILER=${CMAKE_CURRENT_SOURCE_DIR}/no_mpi/mpicxx)

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/autograd/graph.hpp"
+#include "lockstep/core/entry_point.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -153,7 +154,7 @@ class BackwardPass {
 
 }  // namespace detail
 
-inline void Tensor::backward(double weight, detail::Where where) const {
+LOCKSTEP_ENTRY_POINT void Tensor::backward(double weight, detail::Where where) const {
   const detail::Caller caller(where);
   const detail::Timed timed(detail::Activity::compute, "backward");
   detail::BackwardPass pass(*this, weight);

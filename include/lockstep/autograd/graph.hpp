@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "lockstep/autograd/tensor.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/kernels/fold.hpp"
 
 namespace lockstep {
@@ -90,6 +91,7 @@ struct Graph {
   /// Recomputation sets this to take each new node, and say which one stands for it.
   std::function<std::shared_ptr<Node>(std::shared_ptr<Node>)> intercept;
   std::vector<std::weak_ptr<Observer>> observers;
+  std::vector<std::weak_ptr<Node>>* recorded = nullptr;  ///< If set, each new op's node is added.
 };
 
 inline Graph& graph() {
@@ -220,8 +222,8 @@ class Gradients {
 /// Makes an op: returns `output` with a history. `backward(gradient, inputs)` gets the gradient of
 /// the output and adds those of `inputs`, some of which may be undefined. It should capture, by
 /// value, the tensors that it reads.
-inline Tensor record(const Tensor& output, const std::vector<Tensor>& inputs,
-                     std::function<void(const Tensor&, Gradients&)> backward) {
+LOCKSTEP_ENTRY_POINT Tensor record(const Tensor& output, const std::vector<Tensor>& inputs,
+                                   std::function<void(const Tensor&, Gradients&)> backward) {
   Tensor result = output.detach();
   detail::Graph& graph = detail::graph();
   if (!graph.recording || std::none_of(inputs.begin(), inputs.end(),
@@ -237,6 +239,9 @@ inline Tensor record(const Tensor& output, const std::vector<Tensor>& inputs,
     node->inputs.push_back(input.requires_grad() ? detail::Access::node(input) : nullptr);
   }
   detail::number_node(*node);
+  if (graph.recorded != nullptr) {
+    graph.recorded->push_back(node);
+  }
   detail::Access::node(result) = graph.intercept ? graph.intercept(std::move(node)) : node;
   return result;
 }

@@ -14,6 +14,7 @@
 #include "lockstep/autograd/shape.hpp"
 #include "lockstep/autograd/version.hpp"
 #include "lockstep/core/dtype.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/storage.hpp"
 #include "lockstep/kernels/convert.hpp"
 #include "lockstep/kernels/packed.hpp"
@@ -92,7 +93,7 @@ class Tensor {
     detail::convert(elements.data(), dtype(), bytes(), dtype(), numel());
   }
 
-  static Tensor empty(Shape shape, DType dtype = DType::float32) {
+  LOCKSTEP_ENTRY_POINT static Tensor empty(Shape shape, DType dtype = DType::float32) {
     auto values = std::make_shared<detail::Values>();
     values->dtype = dtype;
     values->allocate(detail::element_count(shape), detail::Category::activations);
@@ -107,7 +108,7 @@ class Tensor {
     return tensor;
   }
 
-  static Tensor full(Shape shape, double value, DType dtype = DType::float32) {
+  LOCKSTEP_ENTRY_POINT static Tensor full(Shape shape, double value, DType dtype = DType::float32) {
     Tensor tensor = empty(std::move(shape), dtype);
     detail::dispatch_any(dtype, [&]<class T>(T element) {
       detail::convert<double, T>(&value, &element, 1);

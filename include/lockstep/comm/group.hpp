@@ -26,6 +26,7 @@
 #include "lockstep/comm/request.hpp"
 #include "lockstep/comm/transport.hpp"
 #include "lockstep/core/context.hpp"
+#include "lockstep/core/entry_point.hpp"
 
 namespace lockstep::detail {
 
@@ -78,7 +79,7 @@ class Group {
   /// Null until `dist` puts its list of sharded models here.
   std::shared_ptr<GroupExtension>& extension() { return extension_; }
 
-  void barrier(std::string_view label, Where where = {}) {
+  LOCKSTEP_ENTRY_POINT void barrier(std::string_view label, Where where = {}) {
     Call call{.kind = Collective::barrier, .label = label, .where = where};
     perform(call, [&] { return transport_.meet(call, {}); });
   }
@@ -89,8 +90,8 @@ class Group {
     perform(call, [&] { return transport_.meet(call, {}); });
   }
 
-  void broadcast(void* data, std::size_t count, DType dtype, std::size_t root,
-                 std::string_view label, Where where = {}) {
+  LOCKSTEP_ENTRY_POINT void broadcast(void* data, std::size_t count, DType dtype, std::size_t root,
+                                      std::string_view label, Where where = {}) {
     Call call{.kind = Collective::broadcast,
               .dtype = dtype,
               .count = count,
@@ -102,8 +103,8 @@ class Group {
     count_sent(rank_ == root ? count * (size_ - 1) : 0, dtype);
   }
 
-  void all_reduce(void* data, std::size_t count, DType dtype, Op op, std::string_view label,
-                  Where where = {}) {
+  LOCKSTEP_ENTRY_POINT void all_reduce(void* data, std::size_t count, DType dtype, Op op,
+                                       std::string_view label, Where where = {}) {
     Call call{.kind = Collective::all_reduce,
               .dtype = dtype,
               .op = op,
@@ -116,8 +117,9 @@ class Group {
   }
 
   /// Reduces this rank's chunk of the `count` elements. `chunk` may be its place in `whole`.
-  void reduce_scatter(const void* whole, void* chunk, std::size_t count, DType dtype, Op op,
-                      std::string_view label, Where where = {}) {
+  LOCKSTEP_ENTRY_POINT void reduce_scatter(const void* whole, void* chunk, std::size_t count,
+                                           DType dtype, Op op, std::string_view label,
+                                           Where where = {}) {
     Call call{.kind = Collective::reduce_scatter,
               .dtype = dtype,
               .op = op,
@@ -135,8 +137,8 @@ class Group {
   }
 
   /// Fills each part's `whole` from the ranks' chunks, which need not be even or cover it.
-  void all_gather(std::span<const Gathered> parts, DType dtype, std::string_view label,
-                  Where where = {}) {
+  LOCKSTEP_ENTRY_POINT void all_gather(std::span<const Gathered> parts, DType dtype,
+                                       std::string_view label, Where where = {}) {
     Call call{.kind = Collective::all_gather, .dtype = dtype, .label = label, .where = where};
     const Layout layout = lay_out(call, parts);
     perform(call, [&] { return transport_.all_gather(call, parts); });

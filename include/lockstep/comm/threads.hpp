@@ -17,6 +17,7 @@
 #include "lockstep/comm/job_groups.hpp"
 #include "lockstep/comm/threads/transport.hpp"
 #include "lockstep/comm/threads/world.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/pool.hpp"
 
 namespace lockstep {
@@ -45,8 +46,8 @@ inline void await_ranks(const std::vector<std::future<void>>& ranks, const Failu
   }
 }
 
-inline void launch_threads(int size, const std::function<void(Group&)>& program,
-                           const CommOptions& options) {
+LOCKSTEP_ENTRY_POINT void launch_threads(int size, const std::function<void(Group&)>& program,
+                                         const CommOptions& options) {
   if (size < 1 || size > largest_world) {
     fail("launch: the world must have 1 to ", largest_world, " ranks, but it has ", size);
   }

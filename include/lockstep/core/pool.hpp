@@ -13,6 +13,7 @@
 
 #include "lockstep/core/context.hpp"
 #include "lockstep/core/cores.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/core/storage.hpp"
@@ -31,7 +32,7 @@ inline void set_num_threads(std::size_t threads) {
 }
 
 /// How many threads compute for this rank, counting its own.
-inline std::size_t num_threads() {
+LOCKSTEP_ENTRY_POINT std::size_t num_threads() {
   detail::Context& now = detail::context();
   if (now.threads == 0 && now.cores == 0) {
     now.cores = detail::usable_cores();
@@ -104,7 +105,7 @@ inline void run_traced(const Work& work, std::size_t threads, const ThreadPool::
 
 /// Calls `body` for each task, in any order and on any of the rank's threads, and rethrows the
 /// error of the first task that fails. In a dry run it only takes the scratch.
-inline void parallel_for(const Work& work, FunctionRef<Task> body) {
+LOCKSTEP_ENTRY_POINT void parallel_for(const Work& work, FunctionRef<Task> body) {
   const std::size_t threads = std::min(threads_for(work.cost), work.tasks);
   const std::size_t stride = round_up(work.scratch_bytes, cache_line);
   std::optional<Scratch<std::byte>> scratch;

@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/dist/detail/step.hpp"
 #include "lockstep/dist/micro_batch.hpp"
 #include "lockstep/nn/evaluating.hpp"
@@ -16,9 +17,9 @@ using LossFunction = std::function<Tensor(const MicroBatch&)>;
 /// loss. It stands for `gather`, `zero_grad`, forward, `backward` and `sync_grads`. If the model is
 /// sharded, every rank passes the whole list, and `loss` is called for the rank's own share. Any
 /// other parameter that the loss depends on has the mean added to the gradient that it had.
-inline double accumulate(const std::vector<Parameter>& parameters,
-                         const std::vector<MicroBatch>& micro_batches, const LossFunction& loss,
-                         detail::Where where = {}) {
+LOCKSTEP_ENTRY_POINT double accumulate(const std::vector<Parameter>& parameters,
+                                       const std::vector<MicroBatch>& micro_batches,
+                                       const LossFunction& loss, detail::Where where = {}) {
   const detail::Caller caller(where);
   return detail::Step(parameters, micro_batches, loss, true).run();
 }
@@ -30,8 +31,8 @@ inline double accumulate(const Module& model, const std::vector<MicroBatch>& mic
 
 /// The same mean, in eval mode and with no gradients. `loss` may return any scalar, say an
 /// accuracy.
-inline double evaluate(Module& model, const std::vector<MicroBatch>& micro_batches,
-                       const LossFunction& loss, detail::Where where = {}) {
+LOCKSTEP_ENTRY_POINT double evaluate(Module& model, const std::vector<MicroBatch>& micro_batches,
+                                     const LossFunction& loss, detail::Where where = {}) {
   const detail::Caller caller(where);
   const detail::Evaluating mode(model);
   const NoGrad no_grad;

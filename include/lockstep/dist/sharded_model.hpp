@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "lockstep/comm/comm.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/dist/detail/setup.hpp"
 #include "lockstep/dist/options.hpp"
 
@@ -25,7 +26,7 @@ class ShardedModel : public Module {
 
   /// Ends a step that is written by hand: the gradients become the mean over the ranks. Most of the
   /// work has been done during backward. After `accumulate`, none is left.
-  void sync_grads(detail::Where where = {}) {
+  LOCKSTEP_ENTRY_POINT void sync_grads(detail::Where where = {}) {
     const detail::Caller caller(where);
     state().sync_grads();
   }
@@ -51,7 +52,7 @@ class ShardedModel : public Module {
   }
 
   /// Ends the sharding now, and leaves every rank with the whole model.
-  void unshard(detail::Where where = {}) {
+  LOCKSTEP_ENTRY_POINT void unshard(detail::Where where = {}) {
     const detail::Caller caller(where);
     detail::Registry::of(*state().groups().all).unshard(*state_);
   }

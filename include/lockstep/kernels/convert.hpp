@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "lockstep/core/dtype.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/pool.hpp"
 #include "lockstep/kernels/dispatch.hpp"
 
@@ -71,7 +72,8 @@ inline void parallel_front_to_back(std::string_view name, const void* from, DTyp
 }
 
 /// `to` may overlap `from` only if it does not start after it.
-inline void convert(const void* from, DType from_type, void* to, DType to_type, std::size_t count) {
+LOCKSTEP_ENTRY_POINT void convert(const void* from, DType from_type, void* to, DType to_type,
+                                  std::size_t count) {
   if (from_type != to_type) {
     using Convert = void (*)(const void*, void*, std::size_t);
     const Convert function = dispatch_any(from_type, [&]<class From>(From) {

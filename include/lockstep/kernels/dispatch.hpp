@@ -1,12 +1,12 @@
 #pragma once
 
-// Finds the table of kernels for this CPU. With `lockstep::compiled`, which defines
-// LOCKSTEP_COMPILED, the tables come from that library, and their code is not even parsed here.
+// Finds the table of kernels for this CPU. With `lockstep::compiled` the tables come from that
+// library, and their code is not even parsed here.
 
 #include "lockstep/kernels/cpu.hpp"
 #include "lockstep/kernels/table.hpp"
 
-#ifndef LOCKSTEP_COMPILED
+#if !defined(LOCKSTEP_COMPILED) && !defined(LOCKSTEP_COMPILED_KERNELS)
 #include "lockstep/kernels/simd/avx2.hpp"
 #include "lockstep/kernels/simd/avx512.hpp"
 #include "lockstep/kernels/simd/baseline.hpp"

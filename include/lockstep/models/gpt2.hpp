@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/models/gpt2_config.hpp"
 #include "lockstep/models/language_model.hpp"
 
@@ -199,7 +200,7 @@ class GPT2 final : public LanguageModel {
  public:
   using Config = GPT2Config;
 
-  explicit GPT2(const Config& config) : config_(detail::resolved(config)) {
+  LOCKSTEP_ENTRY_POINT explicit GPT2(const Config& config) : config_(detail::resolved(config)) {
     detail::start_normal(head_, config.init_deviation);
     if (config.tied_head) {
       head_.weight = body_.token_table().weight;
@@ -212,16 +213,19 @@ class GPT2 final : public LanguageModel {
   std::size_t positions() const override { return config_.positions; }
 
  private:
-  Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
+  LOCKSTEP_ENTRY_POINT Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
     return body_.apply(ids, {.cache = cache}, *this);
   }
-  Tensor packed_hidden_states(const Tensor& ids, const Tensor& places) override {
+  LOCKSTEP_ENTRY_POINT Tensor packed_hidden_states(const Tensor& ids,
+                                                   const Tensor& places) override {
     return body_.apply(ids, {.positions = places}, *this);
   }
   Linear& head() override { return head_; }
   const ModuleList& blocks() const override { return body_.blocks(); }
   detail::TokenTable& token_table() override { return body_.token_table(); }
-  void split_blocks(const TensorParallel& parallel) override { body_.split_blocks(parallel); }
+  LOCKSTEP_ENTRY_POINT void split_blocks(const TensorParallel& parallel) override {
+    body_.split_blocks(parallel);
+  }
   Links chain_links() override { return decoder_links(body_.embeddings(), body_.last_norm()); }
 
   Config config_;

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/models/fused_ops.hpp"
 #include "lockstep/models/head_loss.hpp"
 #include "lockstep/models/key_value_cache.hpp"
@@ -48,7 +49,7 @@ class LanguageModel : public Module, public detail::Chain {
   }
 
   /// The logits, [batch, time, vocabulary].
-  Tensor forward(const Tensor& ids) final {
+  LOCKSTEP_ENTRY_POINT Tensor forward(const Tensor& ids) final {
     check(ids, 0);
     return through_stages([&] { return logits_of(hidden_states(ids, nullptr)); });
   }
@@ -58,7 +59,8 @@ class LanguageModel : public Module, public detail::Chain {
 
   /// The same for rows of documents laid end to end, which do not attend to each other. `positions`
   /// has each token's place in its document, from 0. A row may be longer than `positions()`.
-  Tensor loss(const Tensor& ids, const Tensor& targets, const Tensor& positions) {
+  LOCKSTEP_ENTRY_POINT Tensor loss(const Tensor& ids, const Tensor& targets,
+                                   const Tensor& positions) {
     check_shape(ids);
     Tensor packed;
     if (positions.defined()) {
@@ -86,7 +88,7 @@ class LanguageModel : public Module, public detail::Chain {
 
   /// Reads `ids` after the tokens in `cache`, and adds them to it. Returns the logits of the token
   /// that follows, [batch, vocabulary], with no history.
-  Tensor next_logits(const Tensor& ids, KeyValueCache& cache) {
+  LOCKSTEP_ENTRY_POINT Tensor next_logits(const Tensor& ids, KeyValueCache& cache) {
     const std::size_t before = cache.size_ = cache.size();
     check(ids, before);
     const NoGrad no_grad;

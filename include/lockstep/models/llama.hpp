@@ -9,6 +9,7 @@
 #include <memory>
 #include <vector>
 
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/models/llama_config.hpp"
 
@@ -280,7 +281,7 @@ class Llama final : public LanguageModel {
  public:
   using Config = LlamaConfig;
 
-  explicit Llama(const Config& config) : config_(detail::resolved(config)) {
+  LOCKSTEP_ENTRY_POINT explicit Llama(const Config& config) : config_(detail::resolved(config)) {
     detail::start_normal(head_, config.init_deviation);
     if (config.tied_head) {
       head_.weight = body_.token_table().weight;
@@ -293,16 +294,19 @@ class Llama final : public LanguageModel {
   std::size_t positions() const override { return config_.positions; }
 
  private:
-  Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
+  LOCKSTEP_ENTRY_POINT Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
     return body_.apply(ids, {.cache = cache}, *this);
   }
-  Tensor packed_hidden_states(const Tensor& ids, const Tensor& places) override {
+  LOCKSTEP_ENTRY_POINT Tensor packed_hidden_states(const Tensor& ids,
+                                                   const Tensor& places) override {
     return body_.apply(ids, {.positions = places}, *this);
   }
   Linear& head() override { return head_; }
   const ModuleList& blocks() const override { return body_.blocks(); }
   detail::TokenTable& token_table() override { return body_.token_table(); }
-  void split_blocks(const TensorParallel& parallel) override { body_.split_blocks(parallel); }
+  LOCKSTEP_ENTRY_POINT void split_blocks(const TensorParallel& parallel) override {
+    body_.split_blocks(parallel);
+  }
   Links chain_links() override { return decoder_links(body_.embeddings(), body_.last_norm()); }
 
   Config config_;

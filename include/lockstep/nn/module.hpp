@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/autograd/recompute.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/nn/buffer_updates.hpp"
 #include "lockstep/nn/parameter.hpp"
 
@@ -80,7 +81,7 @@ class Module {
 
   /// Runs `body` as a call of this module, for a method with other arguments than `forward`'s.
   /// Recomputation runs `body` again during backward, so it must capture its tensors by value.
-  Tensor call(const std::function<Tensor()>& body, detail::Where where = {}) {
+  LOCKSTEP_ENTRY_POINT Tensor call(const std::function<Tensor()>& body, detail::Where where = {}) {
     const detail::Caller caller(where);
     const detail::CallBracket bracket(hook_.lock());
     return recompute_ && detail::graph().recording ? recompute(repeatable(body)) : body();
@@ -96,7 +97,7 @@ class Module {
   }
 
   /// The same, with dotted paths such as "blocks.0.weight".
-  std::vector<Named<Parameter>> named_parameters() const {
+  LOCKSTEP_ENTRY_POINT std::vector<Named<Parameter>> named_parameters() const {
     std::vector<Named<Parameter>> found;
     std::unordered_set<const detail::ParameterState*> seen;
     visit("", [&](const std::string& prefix, const Module& module) {
@@ -136,7 +137,7 @@ class Module {
   void set_recompute(bool on = true) { recompute_ = on; }
 
   /// Converts the parameters and the floating-point buffers to float32 or float64.
-  void to(DType dtype) {
+  LOCKSTEP_ENTRY_POINT void to(DType dtype) {
     for (const Named<Parameter>& entry : parameters_) {
       if (entry.value.defined()) {
         entry.value.to(dtype);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/autograd/backward.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/nn/init.hpp"
 #include "lockstep/nn/packed_words.hpp"
 
@@ -122,7 +123,7 @@ class Parameter : public Tensor {
   Parameter() = default;
 
   /// The values depend on the seed and on how many parameters were made since it was set.
-  Parameter(Shape shape, Init init, DType dtype = DType::float32)
+  LOCKSTEP_ENTRY_POINT Parameter(Shape shape, Init init, DType dtype = DType::float32)
       : Tensor(detail::Access::over(nullptr, 0, std::move(shape), dtype)),
         state_(std::make_shared<detail::ParameterState>()) {
     require_arithmetic(dtype);
@@ -184,7 +185,7 @@ class Parameter : public Tensor {
   }
 
   /// Changes the type of the values to float32 or float64, and forgets the gradient.
-  void to(DType dtype) const {
+  LOCKSTEP_ENTRY_POINT void to(DType dtype) const {
     require_arithmetic(dtype);
     detail::Values& values = detail::Access::values(*this);
     if (dtype == values.dtype) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/optim/groups.hpp"
 #include "lockstep/optim/update.hpp"
 
@@ -40,7 +41,7 @@ class Optimizer {
 
   /// Scales the gradients so that their joint norm is at most `limit`, and returns the norm they
   /// had. An infinite limit only measures.
-  double clip_grad_norm(double limit, detail::Where where = {}) {
+  LOCKSTEP_ENTRY_POINT double clip_grad_norm(double limit, detail::Where where = {}) {
     const detail::Caller caller(where);
     if (!(limit > 0)) {
       detail::fail("clip_grad_norm: the limit is ", limit, ", but must be above 0");
@@ -62,7 +63,7 @@ class Optimizer {
 
   /// Updates every parameter that has a gradient. Returns false if, in mixed precision, a gradient
   /// overflowed: then nothing changes but the loss scale.
-  bool step(detail::Where where = {}) {
+  LOCKSTEP_ENTRY_POINT bool step(detail::Where where = {}) {
     const detail::Caller caller(where);
     const detail::Timed timed(detail::Activity::compute, "update");
     const std::vector<detail::Placed> parts = placed();
@@ -127,7 +128,7 @@ class Optimizer {
     assign(all, 0);
   }
 
-  void assign(const std::vector<Parameter>& parameters, std::size_t group) {
+  LOCKSTEP_ENTRY_POINT void assign(const std::vector<Parameter>& parameters, std::size_t group) {
     for (const Parameter& parameter : parameters) {
       const auto known = std::find_if(trained_.begin(), trained_.end(), [&](const auto& trained) {
         return trained.parameter.is(parameter);

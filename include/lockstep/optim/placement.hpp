@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "lockstep/core/buffer.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/kernels/exact_sum.hpp"
 #include "lockstep/nn/parameter.hpp"
 #include "lockstep/optim/loss_scale.hpp"
@@ -163,7 +164,7 @@ inline void assemble_elements(const Parameter& parameter, Range range, void* out
 }
 
 /// A whole copy of a parameter at full precision, wherever it is held.
-inline Tensor whole_copy(const Parameter& parameter) {
+LOCKSTEP_ENTRY_POINT Tensor whole_copy(const Parameter& parameter) {
   Tensor whole = Tensor::empty(parameter.shape(), parameter.dtype());
   assemble_elements(parameter, {0, whole.numel()}, Access::bytes(whole));
   return whole;

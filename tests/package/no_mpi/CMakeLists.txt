@@ -3,7 +3,6 @@
 cmake_minimum_required(VERSION 3.21)
 project(no_mpi CXX)
 
-set(MPI_SKIP_COMPILER_WRAPPER ON)
 set(MPI_SKIP_GUESSING ON)
 set(ENV{PKG_CONFIG_PATH} "")
 set(ENV{PKG_CONFIG_LIBDIR} ${CMAKE_CURRENT_BINARY_DIR})

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "lockstep/autograd/ops/support.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/kernels/broadcast.hpp"
 
 namespace lockstep {
@@ -29,8 +30,8 @@ inline std::optional<Shape> broadcast_shape(const Shape& left, const Shape& righ
 }
 
 /// The result has no history.
-inline Tensor combined(std::string_view op, const Tensor& left, const Tensor& right,
-                       Arithmetic arithmetic) {
+LOCKSTEP_ENTRY_POINT Tensor combined(std::string_view op, const Tensor& left, const Tensor& right,
+                                     Arithmetic arithmetic) {
   require_alike(op, left, right);
   const std::optional<Shape> shape = broadcast_shape(left.shape(), right.shape());
   if (!shape) {
@@ -46,8 +47,8 @@ inline Tensor combined(std::string_view op, const Tensor& left, const Tensor& ri
 }
 
 /// Hands `gradient` to an input of `shape`, summed over whatever that was broadcast along.
-inline void add_unbroadcast(Gradients& inputs, std::size_t input, const Shape& shape,
-                            const Tensor& gradient) {
+LOCKSTEP_ENTRY_POINT void add_unbroadcast(Gradients& inputs, std::size_t input, const Shape& shape,
+                                          const Tensor& gradient) {
   if (gradient.numel() == element_count(shape)) {
     inputs.add(input, Access::view(gradient, 0, shape));
   } else if (inputs.wanted(input)) {

@@ -12,6 +12,7 @@
 
 #include "lockstep/autograd/ops/low_rank.hpp"
 #include "lockstep/autograd/ops/support.hpp"
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/kernels/gemm.hpp"
 #include "lockstep/kernels/packed.hpp"
 
@@ -254,7 +255,8 @@ class Affine {
   std::size_t out_ = 0;
 };
 
-inline Tensor affine(std::string_view op, const Tensor& x, const LinearOperands& layer) {
+LOCKSTEP_ENTRY_POINT Tensor affine(std::string_view op, const Tensor& x,
+                                   const LinearOperands& layer) {
   const Affine whole(op, x, layer);
   const Tensor& reads_input = layer.weight.requires_grad() ? layer.weight : layer.adapter.a;
   return record(whole.forward(x), layer.followed_by({x}),

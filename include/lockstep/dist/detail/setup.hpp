@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/dist/detail/registry.hpp"
 
 namespace lockstep::detail {
@@ -111,9 +112,9 @@ inline std::size_t any_cut(const Shape& /*shape*/) {
 
 /// Checks that all ranks have the same model and policy, and starts them all from rank 0's weights,
 /// buffers and seed. The policy's `compute` is taken from the parameters.
-inline std::shared_ptr<ShardState> shard_units(const std::vector<UnitSpec>& specs,
-                                               MeshGroups groups, Policy policy,
-                                               const Granule& granule = any_cut) {
+LOCKSTEP_ENTRY_POINT std::shared_ptr<ShardState> shard_units(const std::vector<UnitSpec>& specs,
+                                                             MeshGroups groups, Policy policy,
+                                                             const Granule& granule = any_cut) {
   Group& group = *groups.all;
   if (!policy.shards_optimizer()) {  // With nothing to shard, every rank is a replica already.
     groups.shards = groups.data;

@@ -12,6 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "lockstep/core/entry_point.hpp"
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep::detail {
@@ -92,7 +93,7 @@ class UnitFinder {
   std::unordered_map<const ParameterState*, std::size_t> homes_;
 };
 
-inline std::vector<UnitSpec> find_units(Module& model) {
+LOCKSTEP_ENTRY_POINT std::vector<UnitSpec> find_units(Module& model) {
   return UnitFinder(model).units();
 }
 
