@@ -1,4 +1,5 @@
 #include <array>
+#include <functional>
 #include <optional>
 #include <stdexcept>
 #include <utility>
@@ -180,6 +181,54 @@ TEST_CASE("a mistake in a pipeline is an error on every rank") {
                      return loss;
                    }),
                    {"different inputs for micro-batch 1"});
+}
+
+/// Adds a term to a list for the loss function, as a router's balancing loss is kept.
+struct Penalised : Module {
+  using Term = std::function<Tensor(const Tensor&)>;
+
+  Penalised(std::vector<Tensor>& list, Term how) : terms(list), term(std::move(how)) {}
+  Tensor forward(const Tensor& x) override {
+    Tensor y = inner(x);
+    terms.push_back(term(y));
+    return y;
+  }
+
+  std::vector<Tensor>& terms;
+  Term term;
+  Linear& inner = add_module<Linear>("inner", 3, 3);
+};
+
+TEST_CASE("a side result that cannot reach the loss is an error") {
+  const bool recomputing = GENERATE(false, true);
+  const auto step = [&](std::size_t place, const Penalised::Term& term) {
+    return outcome_of(2, [&](TestComm& comm) {
+      std::vector<Tensor> terms;
+      Sequential model;
+      for (std::size_t layer = 0; layer < 2; ++layer) {
+        if (layer == place) {
+          model.add<Penalised>(terms, term).set_recompute(recomputing);
+        } else {
+          model.add<Linear>(3, 3);
+        }
+      }
+      const ShardedModel sharded = shard(model, Mesh(comm, {.pipeline = 2}));
+      accumulate(model, split_batch(6, 2), [&](const MicroBatch& part) {
+        terms.clear();
+        Tensor loss = mean(model(rows_of(0, part, 3).copy(DType::float32)));
+        for (const Tensor& kept : terms) {
+          loss = loss + mean(kept);
+        }
+        return loss;
+      });
+    });
+  };
+  const auto penalty = [](const Tensor& y) { return mean(y * y); };
+  check_all_failed(step(0, penalty), {"stage 0 keeps a tensor of shape []"});
+  check_all_failed(step(0, std::identity()), {"stage 0 keeps a tensor of shape [2, 3]"});
+  const std::vector<std::string> none(2);
+  CHECK(step(0, std::mem_fn(&Tensor::detach)).errors == none);
+  CHECK(step(1, penalty).errors == none);
 }
 
 TEST_CASE("what cannot be pipelined is refused by name") {

@@ -81,6 +81,7 @@ class PipelineStage final : public Stage {
     }
   }
 
+  std::size_t index() const { return stage_; }
   bool is_last() const { return stage_ + 1 == group_.size(); }
   /// By how many micro-batches its forward passes lead its backward passes.
   std::size_t ahead() const { return forwards_ahead(group_.size() - 1 - stage_, overlaps_); }

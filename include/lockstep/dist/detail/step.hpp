@@ -17,11 +17,13 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "lockstep/dist/detail/side_results.hpp"
 #include "lockstep/dist/detail/step_models.hpp"
 #include "lockstep/dist/micro_batch.hpp"
 #include "lockstep/optim/groups.hpp"
@@ -65,7 +67,11 @@ class Step {
         training_(training),
         models_(parameters),
         total_weight_(checked_total(parts)),
-        local_mean_(total_weight_) {}
+        local_mean_(total_weight_) {
+    if (training && stage_ != nullptr && !stage_->is_last()) {
+      side_results_.emplace();
+    }
+  }
 
   /// The ZeRO paper's step, up to the update. Returns the weighted mean loss.
   double run() {
@@ -97,8 +103,7 @@ class Step {
     }
     // Each rank now has the sum of its chunk of the gradients, which is all that its update needs.
     if (training_) {
-      models_.finish_gradients();
-      local_mean_.divide();
+      finish_gradients();
     }
     models_.fold_buffers();
     const double mean = mean_loss();
@@ -243,6 +248,9 @@ class Step {
         stage_->send_gradients(*pass.ends, with_ties);
       }
     });
+    if (side_results_) {
+      side_results_->forget_freed();
+    }
   }
 
   void run_backward(const Tensor& loss, double weight, Round round) {
@@ -259,6 +267,14 @@ class Step {
     pass.run(models_.begin_round(pass, round));
   }
 
+  void finish_gradients() {
+    if (side_results_) {
+      side_results_->refuse_any(stage_->index());
+    }
+    models_.finish_gradients();
+    local_mean_.divide();
+  }
+
   double mean_loss() {
     models_.end_step(losses_, drew_masks_);
     return total_weight_ > 0 ? losses_.value() / total_weight_ : 0;
@@ -272,6 +288,7 @@ class Step {
   PipelineStage* stage_ = models_.stage();
   double total_weight_;
   LocalMean local_mean_;
+  std::optional<SideResults> side_results_;  // On a stage that does not compute the loss.
   ExactSum losses_;
   bool drew_masks_ = false;
 };
