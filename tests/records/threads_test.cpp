@@ -15,12 +15,12 @@ TEST_CASE("conversations keep their order and their first error on any number of
   const std::filesystem::path model = chat_model::write(folder, picky + chat_model::usual_template);
   const lockstep::Tokenizer tokenizer(model);
   constexpr std::size_t count = 1200;
-  const auto read = [&](std::size_t first_bad) {
+  const auto read = [&](std::size_t first_bad, const std::string& last_row = "") {
     std::string table = "question,answer\n";
     for (std::size_t row = 0; row < count; ++row) {
       table += (row < first_bad ? "q," : "bad,") + std::to_string(row) + "\n";
     }
-    folder.write("a.csv", table);
+    folder.write("a.csv", table + last_row);
     return lockstep::read_dataset(
         {folder / "a.csv"}, {.corpus = {.tokenizer = &tokenizer}, .model = model, .held_out = 0});
   };
@@ -30,6 +30,8 @@ TEST_CASE("conversations keep their order and their first error on any number of
     REQUIRE(chat_model::shown(examples[row]) == "u:q<end>|a:[" + std::to_string(row) + "<end>]|");
   }
   CHECK_THROWS_WITH(read(600), contains("a.csv line 602: ") && !contains("line 603"));
+  CHECK_THROWS_WITH(read(count, "too,many,cells\n"), contains("line 1202"));
+  CHECK_THROWS_WITH(read(count - 1, "too,many,cells\n"), contains("a.csv line 1201: "));
 }
 
 }  // namespace record_threads_test

@@ -2,9 +2,9 @@
 
 // Conversations wait here until there are enough to share among the threads.
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -18,11 +18,8 @@ namespace lockstep::detail {
 
 class ConversationQueue {
  public:
-  struct Entry {
-    Conversation conversation;
-    std::size_t line = 0;
-    Example example{};
-  };
+  /// Gets a conversation's example, and its line.
+  using Use = std::function<void(Example, std::size_t)>;
 
   explicit ConversationQueue(const DatasetOptions& options) : context_(options.context) {
     const Tokenizer* tokenizer = options.corpus.tokenizer;
@@ -46,46 +43,52 @@ class ConversationQueue {
     }
   }
 
-  /// It does not depend on the threads, so neither does the order of notes and errors. A template
-  /// may add any amount of text, so the examples so far tell how many fit.
-  bool full() const {
-    constexpr std::size_t most = std::size_t{1} << 19U;  // Bytes in, and tokens out.
-    return waiting_.size() >= 512 || bytes_ >= most || longest_ == 0 ||
-           waiting_.size() * longest_ >= most;
-  }
+  bool full() const { return waiting_.size() >= 512 || bytes_ >= most_held; }
 
-  /// Empties the queue, and gives each entry its example. They all come from `file`.
-  std::vector<Entry> encode(const std::string& file) {
+  /// Hands on the examples in order, up to the first error. They all come from `file`.
+  void drain(const std::string& file, const Use& use) {
     std::vector<Entry> entries = std::exchange(waiting_, {});
     bytes_ = 0;
-    std::atomic<std::size_t> failed = entries.size();
-    parallel_for(TextEncoder::work(entries.size(), formats_.size()), [&](Task task) {
-      if (task.index >
-          failed) {  // A template may be slow to fail, and only the first error counts.
-        return;
-      }
-      Entry& entry = entries[task.index];
-      try {
-        at_line(file, entry.line, [&] {
-          entry.example = formats_[task.thread].encode(entry.conversation, context_);
-        });
-      } catch (const Error&) {
-        failed = task.index;
-        throw;
-      }
-    });
-    for (const Entry& entry : entries) {
-      longest_ = std::max(longest_, entry.example.ids.size());
+    encode_ahead(entries);
+    for (Entry& entry : entries) {
+      at_line(file, entry.line, [&] {
+        use(entry.example ? std::move(*entry.example)
+                          : formats_.front().encode(entry.conversation, context_),
+            entry.line);
+      });
     }
-    return entries;
   }
 
  private:
+  static constexpr std::size_t most_held = std::size_t{1} << 19U;  // Bytes of text, and tokens.
+
+  struct Entry {
+    Conversation conversation;
+    std::size_t line = 0;
+    std::optional<Example> example{};
+  };
+
+  /// A template may add any amount of text, and be slow to fail. So the threads stop at `most_held`
+  /// tokens or at an error, and leave the other entries to be encoded one by one.
+  void encode_ahead(std::vector<Entry>& entries) {
+    std::atomic<std::size_t> tokens = 0;
+    parallel_for(TextEncoder::work(entries.size(), formats_.size()), [&](Task task) {
+      Entry& entry = entries[task.index];
+      try {
+        if (tokens < most_held) {
+          entry.example = formats_[task.thread].encode(entry.conversation, context_);
+          tokens += entry.example->ids.size();
+        }
+      } catch (const Error&) {
+        tokens = most_held;
+      }
+    });
+  }
+
   std::size_t context_;
   std::vector<ChatFormat> formats_;  // One for each thread.
   std::vector<Entry> waiting_;
   std::size_t bytes_ = 0;
-  std::size_t longest_ = 0;  // The most tokens in an example.
 };
 
 }  // namespace lockstep::detail

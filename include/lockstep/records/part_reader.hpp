@@ -108,18 +108,15 @@ class PartReader {
           }
         });
         if (conversations_ && conversations_->full()) {
-          encode_conversations(records.name());
+          drain_conversations(records.name());
         }
       };
-      if (options_.as_text || !records.read_records(use)) {
+      if (options_.as_text || !read_records(records, use)) {
         records.read_text(documents, options_.as_text);
         text_files_.push_back(&file);
       }
       if (has_documents) {
         record_end_ = documents.next_start();
-      }
-      if (conversations_) {
-        encode_conversations(records.name());
       }
     };
   }
@@ -137,10 +134,25 @@ class PartReader {
     return *conversations_;
   }
 
-  void encode_conversations(const std::string& file) {
-    for (ConversationQueue::Entry& entry : conversations_->encode(file)) {
-      at_line(file, entry.line, [&] { add_example(std::move(entry.example), file, entry.line); });
+  void drain_conversations(const std::string& file) {
+    if (conversations_) {
+      conversations_->drain(file, [&](Example example, std::size_t line) {
+        add_example(std::move(example), file, line);
+      });
     }
+  }
+
+  /// `RecordFile::read_records`, which leaves no conversation in the queue.
+  bool read_records(RecordFile& records, const RecordFile::Use& use) {
+    bool found = false;
+    try {
+      found = records.read_records(use);
+    } catch (const Error&) {
+      drain_conversations(records.name());  // One of them may hold an earlier error.
+      throw;
+    }
+    drain_conversations(records.name());
+    return found;
   }
 
   void add_example(Example example, const std::string& file, std::size_t line) {
