@@ -56,16 +56,24 @@ function(_lockstep_find_records)
   endif()
 endfunction()
 
+# Debian's openmpi-bin has a compiler wrapper but no headers, and FindMPI then stops CMake.
+function(_lockstep_mpi_lacks_headers result)
+  get_filename_component(beside_mpiexec "${MPIEXEC_EXECUTABLE}" DIRECTORY)
+  find_program(_lockstep_wrapper NAMES ${MPI_CXX_COMPILER} mpicxx${MPI_EXECUTABLE_SUFFIX}
+    HINTS ${beside_mpiexec} ${MPI_HOME} ENV MPI_HOME PATH_SUFFIXES bin NO_CACHE)
+  execute_process(COMMAND ${_lockstep_wrapper} -showme:incdirs
+    OUTPUT_VARIABLE folders OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  string(REGEX MATCH "^/[^ ]*" headers "${folders}")
+  set(${result} OFF PARENT_SCOPE)
+  if(headers AND NOT EXISTS "${headers}")
+    message(STATUS "lockstep::mpi is left out, since Open MPI's headers are not in ${headers}")
+    set(${result} ON PARENT_SCOPE)
+  endif()
+endfunction()
+
 # FindMPI makes its target even when it finds nothing, so only the variable tells.
 function(_lockstep_find_mpi)
-  # Debian's openmpi-bin has a compiler wrapper but no headers, and FindMPI then stops CMake.
-  find_program(_lockstep_wrapper NAMES ${MPI_CXX_COMPILER} mpicxx
-    HINTS ${MPI_HOME} ENV MPI_HOME PATH_SUFFIXES bin NO_CACHE)
-  set(broken OFF)
-  if(_lockstep_wrapper AND NOT MPI_CXX_FOUND)
-    execute_process(COMMAND ${_lockstep_wrapper} -E -include mpi.h -x c++ /dev/null
-      RESULT_VARIABLE broken OUTPUT_QUIET ERROR_QUIET)
-  endif()
+  _lockstep_mpi_lacks_headers(broken)
   if(NOT MPI_CXX_FOUND AND NOT broken)
     set(MPI_CXX_SKIP_MPICXX ON)
     find_package(MPI QUIET COMPONENTS CXX)
