@@ -201,7 +201,7 @@ struct Penalised : Module {
 
 TEST_CASE("a side result that cannot reach the loss is an error") {
   const bool recomputing = GENERATE(false, true);
-  const auto step = [&](std::size_t place, const Penalised::Term& term) {
+  const auto step = [&](std::size_t place, const Penalised::Term& term, bool at_once = false) {
     return outcome_of(2, [&](TestComm& comm) {
       std::vector<Tensor> terms;
       Sequential model;
@@ -215,6 +215,10 @@ TEST_CASE("a side result that cannot reach the loss is an error") {
       const ShardedModel sharded = shard(model, Mesh(comm, {.pipeline = 2}));
       accumulate(model, split_batch(6, 2), [&](const MicroBatch& part) {
         terms.clear();
+        const auto clear = [&](std::vector<Tensor>* list) {
+          list->resize(at_once ? 0 : list->size());
+        };
+        const std::unique_ptr<std::vector<Tensor>, decltype(clear)> on_leaving(&terms, clear);
         Tensor loss = mean(model(rows_of(0, part, 3).copy(DType::float32)));
         for (const Tensor& kept : terms) {
           loss = loss + mean(kept);
@@ -225,6 +229,7 @@ TEST_CASE("a side result that cannot reach the loss is an error") {
   };
   const auto penalty = [](const Tensor& y) { return mean(y * y); };
   check_all_failed(step(0, penalty), {"stage 0 keeps a tensor of shape []"});
+  check_all_failed(step(0, penalty, /*at_once=*/true), {"stage 0 keeps a tensor of shape []"});
   check_all_failed(step(0, std::identity()), {"stage 0 keeps a tensor of shape [2, 3]"});
   const std::vector<std::string> none(2);
   CHECK(step(0, std::mem_fn(&Tensor::detach)).errors == none);

@@ -123,6 +123,14 @@ inline void number_node(Node& node) {
   }
 }
 
+/// Makes a new op's node a part of its thread's forward pass.
+inline void enlist(const std::shared_ptr<Node>& node) {
+  number_node(*node);
+  if (graph().recorded != nullptr) {
+    graph().recorded->push_back(node);
+  }
+}
+
 /// `sum = left + right`
 inline void add_tensors(const Tensor& left, const Tensor& right, const Tensor& sum) {
   add_values(Access::bytes(left), Access::bytes(right), Access::bytes(sum), sum.dtype(),
@@ -238,10 +246,7 @@ LOCKSTEP_ENTRY_POINT Tensor record(const Tensor& output, const std::vector<Tenso
   for (const Tensor& input : inputs) {
     node->inputs.push_back(input.requires_grad() ? detail::Access::node(input) : nullptr);
   }
-  detail::number_node(*node);
-  if (graph.recorded != nullptr) {
-    graph.recorded->push_back(node);
-  }
+  detail::enlist(node);
   detail::Access::node(result) = graph.intercept ? graph.intercept(std::move(node)) : node;
   return result;
 }

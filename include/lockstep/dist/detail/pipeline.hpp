@@ -22,6 +22,7 @@
 #include "lockstep/dist/detail/channel.hpp"
 #include "lockstep/dist/detail/partition.hpp"
 #include "lockstep/dist/detail/policy.hpp"
+#include "lockstep/dist/detail/side_results.hpp"
 
 namespace lockstep::detail {
 
@@ -49,7 +50,7 @@ inline Tensor with_backward(const Tensor& values, Backward backward) {
   node->shape = values.shape();
   node->dtype = values.dtype();
   node->backward = std::move(backward);
-  number_node(*node);
+  enlist(node);
   return result;
 }
 
@@ -81,7 +82,6 @@ class PipelineStage final : public Stage {
     }
   }
 
-  std::size_t index() const { return stage_; }
   bool is_last() const { return stage_ + 1 == group_.size(); }
   /// By how many micro-batches its forward passes lead its backward passes.
   std::size_t ahead() const { return forwards_ahead(group_.size() - 1 - stage_, overlaps_); }
@@ -90,6 +90,7 @@ class PipelineStage final : public Stage {
   /// which on the last stage is the loss.
   Tensor forward(const std::function<Tensor()>& loss, const std::shared_ptr<Ends>& ends) {
     const Override running(ends_, ends);
+    const Override<SideResults::Nodes*> unwatched(graph().recorded, nullptr);  // Until `begin`.
     try {
       const Tensor result = loss();
       if (!is_last() && ends->called) {
@@ -144,7 +145,13 @@ class PipelineStage final : public Stage {
     }
   }
 
+  /// Follows a step's last backward pass.
+  void end_step() { side_results_.end_step(); }
+
   void begin(const Tensor& input) override {
+    if (ends_ && !is_last()) {
+      graph().recorded = &side_results_.this_pass();
+    }
     if (ends_ && input.defined()) {
       ends_->input_hash = hash_text({reinterpret_cast<const char*>(Access::bytes(input)),
                                      input.numel() * size_of(input.dtype())});
@@ -174,6 +181,8 @@ class PipelineStage final : public Stage {
   }
 
   [[noreturn]] void send(const Tensor& output) override {
+    graph().recorded = nullptr;
+    side_results_.end_forward(output);
     send_tensor(output, stage_ + 1, label("the activations"));
     if (!ends_ || !output.requires_grad()) {
       throw StageEnd{};
@@ -277,6 +286,7 @@ class PipelineStage final : public Stage {
   std::size_t stage_;
   bool overlaps_;
   std::vector<Tie> ties_;
+  SideResults side_results_{stage_};
   std::shared_ptr<Ends> ends_;  // Those of the micro-batch whose forward pass is running.
 };
 

@@ -17,13 +17,11 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <optional>
 #include <string>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
-#include "lockstep/dist/detail/side_results.hpp"
 #include "lockstep/dist/detail/step_models.hpp"
 #include "lockstep/dist/micro_batch.hpp"
 #include "lockstep/optim/groups.hpp"
@@ -67,11 +65,7 @@ class Step {
         training_(training),
         models_(parameters),
         total_weight_(checked_total(parts)),
-        local_mean_(total_weight_) {
-    if (training && stage_ != nullptr && !stage_->is_last()) {
-      side_results_.emplace();
-    }
-  }
+        local_mean_(total_weight_) {}
 
   /// The ZeRO paper's step, up to the update. Returns the weighted mean loss.
   double run() {
@@ -248,9 +242,6 @@ class Step {
         stage_->send_gradients(*pass.ends, with_ties);
       }
     });
-    if (side_results_) {
-      side_results_->forget_freed();
-    }
   }
 
   void run_backward(const Tensor& loss, double weight, Round round) {
@@ -268,8 +259,8 @@ class Step {
   }
 
   void finish_gradients() {
-    if (side_results_) {
-      side_results_->refuse_any(stage_->index());
+    if (stage_ != nullptr) {
+      stage_->end_step();
     }
     models_.finish_gradients();
     local_mean_.divide();
@@ -288,7 +279,6 @@ class Step {
   PipelineStage* stage_ = models_.stage();
   double total_weight_;
   LocalMean local_mean_;
-  std::optional<SideResults> side_results_;  // On a stage that does not compute the loss.
   ExactSum losses_;
   bool drew_masks_ = false;
 };
