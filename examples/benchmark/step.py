@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -65,9 +66,19 @@ def against_fsdp2(workload: Workload) -> Contest:
     return Contest(workload, rivals)
 
 
+def two_at_once(rival: Rival) -> dict[str, Any]:
+    """Two runs that share nothing but the machine, as one that takes both their steps."""
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(lambda _: rival(), range(2)))
+    return {
+        "step_ms": 1 / sum(1 / run["step_ms"] for run in runs),
+        "peak_resident_bytes": sum(run["peak_resident_bytes"] for run in runs),
+    }
+
+
 def one_thread_and_two(workload: Workload) -> Contest:
-    flags = ("--threads 1", "--threads 2")
-    return Contest(workload, {flag: by_default(workload, flag) for flag in flags})
+    rivals = {flag: by_default(workload, flag) for flag in ("--threads 1", "--threads 2")}
+    return Contest(workload, {**rivals, "two runs": partial(two_at_once, rivals["--threads 1"])})
 
 
 def stage_2_and_3(workload: Workload) -> Contest:
@@ -91,7 +102,7 @@ def all_contests(folder: str) -> dict[str, Contest]:
     return {
         **{name: against_pytorch(workload) for name, workload in WORKLOADS.items()},
         **{name: against_transformers(name) for name in FINE_TUNES},
-        "threads": one_thread_and_two(replace(FINE_TUNES["smollm2-256x2"], batch=1)),
+        "threads": one_thread_and_two(replace(FINE_TUNES["smollm2-256x2"], batch=1, steps=4)),
         **{f"{name}-sharded": against_fsdp2(workload) for name, workload in WORKLOADS.items()},
         **{f"{name}-3": stage_2_and_3(workload) for name, workload in WORKLOADS.items()},
         "scaling": scaling([1, 2], micro_batch=4),

@@ -42,13 +42,15 @@ struct ProductGrid {
       return;
     }
     const std::size_t pieces = threads * std::clamp<std::size_t>(cost / threads / long_task, 1, 8);
+    // Part of a panel fills the registers badly. One row uses no panels.
+    const std::size_t unit = m == 1 ? 32 : widest_panel;
     std::size_t least = std::numeric_limits<std::size_t>::max();
     for (std::size_t down = 1; down <= pieces; ++down) {
       if (pieces % down != 0) {
         continue;
       }
       const std::size_t height = round_up(ceil_div(m, down), tile_rows);
-      const std::size_t width = round_up(ceil_div(n, pieces / down), 32);
+      const std::size_t width = round_up(ceil_div(n, pieces / down), unit);
       const std::size_t turns = ceil_div(ceil_div(m, height) * ceil_div(n, width), threads);
       const std::size_t time =
           turns * (height * width + 24 * width + (a_transposed ? 32 : 16) * height);
