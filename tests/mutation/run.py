@@ -94,7 +94,7 @@ MISTAKES = [
 ]
 
 MUTATIONS = [
-    ("negate", r"^(\s*(?:\} else )?if \()((?!const )[^;]*)(\) \{.*)$", r"\1FAULT != bool(\2)\3"),
+    ("negate", r"^(\s*(?:\} else )?if \()((?!.* = )[^;]*)(\) \{.*)$", r"\1FAULT != bool(\2)\3"),
     ("drop", r"^( {4,})((?!fail\()[a-z][\w.\[\]>:-]*\(.*\);)(\s*//.*)?$", r"\1if (!FAULT) \2"),
 ]
 
