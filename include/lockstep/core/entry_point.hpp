@@ -3,6 +3,7 @@
 // LOCKSTEP_ENTRY_POINT stands for `inline` on the functions through which a program reaches most of
 // the engine. With `lockstep::compiled` they come from that library, so a program's files make no
 // code for them, nor for anything that only they call. lockstep.hpp must include all of them.
+// A constructor cannot be one, since Clang would put only one of its two symbols into the library.
 
 #if defined(LOCKSTEP_DEFINE_ENTRY_POINTS)
 #define LOCKSTEP_ENTRY_POINT [[gnu::used]] inline

@@ -200,7 +200,7 @@ class GPT2 final : public LanguageModel {
  public:
   using Config = GPT2Config;
 
-  LOCKSTEP_ENTRY_POINT explicit GPT2(const Config& config) : config_(detail::resolved(config)) {
+  explicit GPT2(const Config& config) : config_(detail::resolved(config)) {
     detail::start_normal(head_, config.init_deviation);
     if (config.tied_head) {
       head_.weight = body_.token_table().weight;

@@ -281,7 +281,7 @@ class Llama final : public LanguageModel {
  public:
   using Config = LlamaConfig;
 
-  LOCKSTEP_ENTRY_POINT explicit Llama(const Config& config) : config_(detail::resolved(config)) {
+  explicit Llama(const Config& config) : config_(detail::resolved(config)) {
     detail::start_normal(head_, config.init_deviation);
     if (config.tied_head) {
       head_.weight = body_.token_table().weight;

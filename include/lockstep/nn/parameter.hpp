@@ -123,7 +123,7 @@ class Parameter : public Tensor {
   Parameter() = default;
 
   /// The values depend on the seed and on how many parameters were made since it was set.
-  LOCKSTEP_ENTRY_POINT Parameter(Shape shape, Init init, DType dtype = DType::float32)
+  Parameter(Shape shape, Init init, DType dtype = DType::float32)
       : Tensor(detail::Access::over(nullptr, 0, std::move(shape), dtype)),
         state_(std::make_shared<detail::ParameterState>()) {
     require_arithmetic(dtype);
