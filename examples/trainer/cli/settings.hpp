@@ -41,6 +41,7 @@ struct Settings : JobOptions {
   std::string backend;
   double timeout = 600;
   Path config;
+  bool no_save = false;
   bool json = false;
 
   std::string prompt;
@@ -48,7 +49,6 @@ struct Settings : JobOptions {
   double temperature = 1;
   std::size_t top_k = 0;
   double top_p = 1;
-  std::string system;
 
   std::string format;
   std::string type;

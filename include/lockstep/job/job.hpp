@@ -51,6 +51,9 @@ inline Job counted_job(ModelSource source, JobOptions options) {
   return job;
 }
 
+/// Settles what depends on both the model and the data. Called once the data is read.
+inline void adapt_to_data(Job& /*job*/) {}
+
 inline const Batches& batches_of(const std::shared_ptr<const Batches>& batches) {
   if (!batches) {
     fail("the job has no such data yet. Call read_training_data or read_evaluation_data first");

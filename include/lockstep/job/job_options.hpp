@@ -51,6 +51,8 @@ struct JobOptions {
   std::size_t batch = 0;  ///< Sequences or conversations a step, over all ranks.
   std::size_t micro_batch = 0;
   bool shuffle = true;
+  std::string chat_template{};  ///< A file, or "chatml", in place of the model's own template.
+  std::string system{};         ///< The system message of conversations that have none.
 
   std::uint64_t seed = 0;
   std::optional<double> dropout{};
@@ -61,6 +63,9 @@ struct JobOptions {
   std::optional<double> lora_alpha{};
   std::optional<double> lora_dropout{};  ///< By default `dropout`, or else the adapter's own.
   std::vector<std::string> lora_targets{};
+  /// Tokens whose embeddings are trained beside the adapters. By default, those that the
+  /// conversations need and the base has not learned.
+  std::optional<std::vector<std::int32_t>> lora_tokens{};
   std::optional<BaseType> base_type{};  ///< By default the narrowest that loses nothing.
 
   std::size_t steps = 0;
