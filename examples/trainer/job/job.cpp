@@ -37,7 +37,9 @@ DatasetOptions reading_options(const Settings& settings) {
                          .columns = columns,
                          .as_text = settings.as_text,
                          .train_on_all = settings.train_on == "all",
-                         .held_out = 0};
+                         .held_out = 0,
+                         .chat_template = settings.chat_template,
+                         .system = settings.system};
   options.corpus.encoding = settings.encoding;
   return options;
 }

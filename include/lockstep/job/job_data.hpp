@@ -36,6 +36,8 @@ inline DatasetOptions reading_for(const Job& job, DatasetOptions reading) {
   reading.corpus.vocabulary = own.vocabulary;
   reading.corpus.memory = memory_for_data(job.options.memory);
   reading.held_out = 0;
+  reading.chat_template = job.options.chat_template;
+  reading.system = job.options.system;
   return reading;
 }
 

@@ -29,6 +29,9 @@ struct DatasetOptions {
   /// files; or else a tenth, but at most 500 conversations. With 0, nothing is held out.
   std::optional<double> held_out = {};
   bool whole_folders = false;  ///< Reads a folder's validation and test files like the others.
+
+  std::string chat_template = {};  ///< A file, or "chatml", in place of the model's own template.
+  std::string system = {};         ///< The system message of conversations that have none.
 };
 
 }  // namespace lockstep

@@ -33,6 +33,8 @@ std::vector<Flag> record_flags() {
       {"text-column", name(&Settings::text_column, "NAME"), "Or the field that holds a document"},
       {"train-on", one_of(&Settings::train_on, {"answers", "all"}),
        "The tokens of a conversation that count (answers)"},
+      {"chat-template", name(&Settings::chat_template, "FILE|chatml"),
+       "For a model with none, or in place of its own; saved with the result"},
       {"date", name(&Settings::date, "YYYY-MM-DD"), "For chat templates that tell it (today)"},
       {"encoding", name(&Settings::encoding, "NAME"),
        "Of the text files, as iconv names it (UTF-8 or UTF-16)"},
