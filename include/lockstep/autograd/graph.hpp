@@ -161,15 +161,19 @@ class Gradients {
     bool accumulate = false;  ///< Add to what is there; otherwise overwrite all of it.
   };
 
-  explicit Gradients(detail::Node& node) : node_(node) {}
+  explicit Gradients(detail::Node& node) : node_(node), answered_(node.inputs.size()) {}
 
   bool wanted(std::size_t input) const { return node_.inputs.at(input) != nullptr; }
+
+  /// Says that the op gives this input no gradient, on purpose.
+  void none(std::size_t input) { answered_.at(input) = true; }
 
   /// Adds `gradient`, which has the input's shape. It is ignored if not wanted.
   void add(std::size_t input, const Tensor& gradient) {
     if (!wanted(input)) {
       return;
     }
+    answered_[input] = true;
     detail::Node& to = *node_.inputs[input];
     if (gradient.shape() != to.shape || gradient.dtype() != to.dtype) {
       detail::fail("input ", input, " of an op is ", detail::describe(to.shape), " ", to.dtype,
@@ -192,6 +196,7 @@ class Gradients {
     if (!wanted(input)) {
       detail::fail("input ", input, " of an op needs no gradient; check wanted() before sink()");
     }
+    answered_[input] = true;
     detail::Node& to = *node_.inputs[input];
     const bool accumulate = to.pending.defined();
     if (!accumulate) {
@@ -225,6 +230,7 @@ class Gradients {
   }
 
   detail::Node& node_;
+  std::vector<bool> answered_;  // By input.
 };
 
 /// Makes an op: returns `output` with a history. `backward(gradient, inputs)` gets the gradient of
