@@ -215,6 +215,8 @@ class TensorParallel {
       sum->add(gradient);
       if (first) {
         to.add(0, sum->total());
+      } else {
+        to.none(0);
       }
     });
   }
