@@ -218,6 +218,35 @@ TEST_CASE("a save that fails is an error on every rank, and leaves the folder as
   CHECK(file_bytes(folder / "model.safetensors") == "old");
 }
 
+TEST_CASE("saved weights or adapters load back into a model that is sharded or split") {
+  const TempFolder folder;
+  const bool adapts = GENERATE(false, true);
+  const auto made = [&](std::uint64_t seed) {
+    manual_seed(seed);
+    std::unique_ptr<LanguageModel> model = make_model(read_config(gpt2));
+    if (adapts) {
+      add_adapters(*model, {.rank = 2});
+    }
+    return model;
+  };
+  const char* const file = adapts ? "adapter_model.safetensors" : "model.safetensors";
+  save_pretrained(folder / "saved", *made(1));
+  for (const Setup& setup :
+       {Setup{2, under_ddp}, Setup{3, 1},
+        Setup{2, 3, {.precision = Precision::bf16, .offload = folder.path()}}}) {
+    results_of(setup.world, [&](TestComm& comm) {
+      const std::unique_ptr<LanguageModel> model = made(2);
+      model->split(TensorParallel(adapts ? 1 : 2));
+      const Placed<SGD> optimizer(setup, *model, comm);
+      detail::reload_pretrained(folder / "saved", *model);
+      save_pretrained(folder / "again", *model);
+    });
+    CHECK((file_bytes(folder / "again" / file) == file_bytes(folder / "saved" / file)));
+    std::filesystem::remove_all(folder / "again");
+  }
+  CHECK_THROWS_WITH(detail::reload_pretrained(folder / "none", *made(2)), contains("none"));
+}
+
 TEST_CASE("any module's parameters and buffers go to a file and back") {
   const TempFolder folder;
   Net net;

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "lockstep/io/adapters.hpp"
 #include "lockstep/io/model_config.hpp"
@@ -148,4 +149,34 @@ inline void save_pretrained(const std::filesystem::path& folder, const LanguageM
   });
 }
 
+namespace detail {
+
+/// Loads what `save_pretrained` wrote of `model` back into it, however it is sharded or split by
+/// now. Every rank calls it, and every rank throws if one does. The weights are then undefined.
+inline void reload_pretrained(const std::filesystem::path& folder, LanguageModel& model) {
+  const bool adapts = has_adapters(model);
+  const std::vector<Named<Parameter>> saved =
+      adapts ? AdapterParameters(model).named_parameters() : model.named_parameters();
+  const CollectiveIo io(model, "reload_pretrained");
+  std::optional<SafetensorsReader> reader;
+  io.each([&] { reader.emplace(adapts ? folder / adapter_weights_file : folder); });
+  const auto read_pieces = [&] {
+    for (const auto& [name, parameter] : saved) {
+      const std::optional<SliceOf>& slice = state_of(parameter).slice;
+      if (!packing_of(parameter).packed()) {  // A packed weight cannot have changed.
+        read_piece(*reader,
+                   concat(adapts ? peft_prefix : "", slice ? name_of_whole(name, *slice) : name),
+                   parameter);
+      }
+    }
+  };
+  // A failure is thrown afterwards, so that the ranks' copies still agree with their shards.
+  std::optional<std::string> cause;
+  io.set_weights([&] { cause = io.attempt(read_pieces); });
+  if (cause) {
+    fail(*cause);
+  }
+}
+
+}  // namespace detail
 }  // namespace lockstep

@@ -114,6 +114,31 @@ inline void export_tensors(const std::filesystem::path& file, const std::vector<
   });
 }
 
+/// Overwrites this rank's piece of `parameter`, which may be a slice, from the tensor `stored`.
+inline void read_piece(const SafetensorsReader& reader, const std::string& stored,
+                       const Parameter& parameter) {
+  const std::optional<SliceOf>& slice = state_of(parameter).slice;
+  if (const Shape& shape = slice ? slice->whole : parameter.shape();
+      reader.at(stored).shape != shape) {
+    fail(reader.name(), ": tensor ", stored, " has shape ",
+         excerpt(describe(reader.at(stored).shape)), ", but the model needs ", describe(shape));
+  }
+  const Piece piece = piece_of(parameter);
+  const std::size_t width = size_of(piece.weights.dtype);
+  const Scratch<std::byte> buffer(file_window_bytes);
+  const auto copy = [&](Range here, Range in_file) {
+    reader.read(stored, in_file, piece.weights.dtype, buffer.span().first(here.size() * width));
+    (piece.weights + (here.begin - piece.range.begin)).write(buffer.data(), here.size());
+  };
+  for_each_window(piece.range, file_window_bytes / width, [&](Range window) {
+    if (slice) {
+      slice->for_each_run(window, copy);
+    } else {
+      copy(window, window);
+    }
+  });
+}
+
 /// Pairs a module's tensors with a file's. Nothing in the module changes unless all of them pair.
 class WeightImport {
  public:
