@@ -12,6 +12,7 @@
 #include <string_view>
 #include <utility>
 
+#include "lockstep/chat/template_source.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/json.hpp"
@@ -91,7 +92,8 @@ inline std::map<std::string, std::string> special_tokens_in(const std::filesyste
   };
   read(config);
   read(member(config, "extra_special_tokens"));
-  if (!config.contains("added_tokens_decoder") && is_present(folder / "special_tokens_map.json")) {
+  if (!folder.empty() && !config.contains("added_tokens_decoder") &&
+      is_present(folder / "special_tokens_map.json")) {
     read(read_json(folder / "special_tokens_map.json"));
   }
   return tokens;
@@ -117,7 +119,7 @@ class ChatTemplate {
   /// whose template cannot be rendered can still be copied and exported.
   explicit ChatTemplate(std::string source, const std::string& name = "the chat template",
                         std::map<std::string, std::string> special_tokens = {})
-      : source_(std::move(source)), special_tokens_(std::move(special_tokens)) {
+      : source_(std::move(source)), name_(name), special_tokens_(std::move(special_tokens)) {
     try {
       parsed_ = std::make_shared<const detail::jinja::Template>(source_, name);
     } catch (const Error& error) {
@@ -127,16 +129,45 @@ class ChatTemplate {
 
   /// The template of a Hugging Face folder, if it has one.
   static std::optional<ChatTemplate> find(const std::filesystem::path& folder) {
+    return choose(folder, "", "");
+  }
+
+  /// The template for the model in `folder`, which is empty for a preset. `chat_template` is a
+  /// file, "chatml", or empty for the folder's own. A `system` that is not empty is the system
+  /// message of conversations that have none. It becomes part of `source`, and so is saved with it.
+  static std::optional<ChatTemplate> choose(const std::filesystem::path& folder,
+                                            const std::string& chat_template,
+                                            const std::string& system) {
     const std::filesystem::path path = folder / "tokenizer_config.json";
-    const detail::Json config = detail::is_present(path) ? detail::read_json(path) : detail::Json();
-    std::optional<ChatTemplate> found = named("default", folder, config);
-    if (std::optional<ChatTemplate> other = named("tool_use", folder, config); found && other) {
+    const detail::Json config =
+        !folder.empty() && detail::is_present(path) ? detail::read_json(path) : detail::Json();
+    const auto named = [&](const std::string& name) -> std::optional<ChatTemplate> {
+      const std::optional<detail::TemplateSource> source =
+          detail::template_source(folder, config, chat_template, name);
+      if (!source) {
+        return std::nullopt;
+      }
+      return ChatTemplate(detail::with_system(source->text, system), source->name,
+                          detail::special_tokens_in(folder, config));
+    };
+    std::optional<ChatTemplate> found = named("default");
+    if (!found && !system.empty()) {
+      detail::fail("a system message needs a chat template, but the model has none. Give one, ",
+                   "such as JobOptions::chat_template chatml");
+    }
+    if (std::optional<ChatTemplate> other = named("tool_use"); found && other) {
       found->for_tools_ = std::make_shared<const ChatTemplate>(std::move(*other));
     }
     return found;
   }
 
   const std::string& source() const { return source_; }
+
+  /// What errors call it.
+  const std::string& name() const { return name_; }
+
+  /// The template named `tool_use`, which renders the conversations that have tools, or null.
+  const ChatTemplate* for_tools() const { return for_tools_.get(); }
 
   std::string render(std::span<const Message> messages, const Options& options) const {
     return render(detail::Conversation::of(messages), options.add_generation_prompt,
@@ -164,41 +195,8 @@ class ChatTemplate {
   }
 
  private:
-  /// A file of its own wins over tokenizer_config.json.
-  static std::optional<ChatTemplate> named(const std::string& name,
-                                           const std::filesystem::path& folder,
-                                           const detail::Json& config) {
-    const auto made = [&](std::string source, const std::string& where) {
-      return ChatTemplate(std::move(source), where, detail::special_tokens_in(folder, config));
-    };
-    std::filesystem::path path = folder / "additional_chat_templates" / (name + ".jinja");
-    if (name == "default" && !detail::is_present(path)) {
-      path = folder / "chat_template.jinja";
-    }
-    if (detail::is_present(path)) {
-      detail::open_regular(path);
-      std::optional<std::string> source = read_text(path, detail::jinja::max_source_bytes);
-      if (!source) {
-        detail::fail(path.string(), " is longer than the limit of ",
-                     detail::jinja::max_source_bytes, " bytes");
-      }
-      return made(std::move(*source), path.string());
-    }
-    const std::string where = "the chat template in " + (folder / "tokenizer_config.json").string();
-    const detail::Json& listed = detail::member(config, "chat_template");
-    if (listed.is_string() && name == "default") {
-      return made(listed.get<std::string>(), where);
-    }
-    for (const detail::Json& entry : listed) {
-      const detail::Json& source = detail::member(entry, "template");
-      if (detail::member(entry, "name") == detail::Json(name) && source.is_string()) {
-        return made(source.get<std::string>(), where);
-      }
-    }
-    return std::nullopt;
-  }
-
   std::string source_;
+  std::string name_;
   std::map<std::string, std::string> special_tokens_;
   std::shared_ptr<const detail::jinja::Template> parsed_;
   std::string fault_;
