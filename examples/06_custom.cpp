@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/lockstep.hpp"
+#include "lockstep/nn/gradient_check.hpp"
 #include "tutorial.hpp"
 
 using namespace lockstep;
@@ -94,15 +95,16 @@ std::vector<double> train(Module& model, Optimizer& optimizer) {
   return losses;
 }
 
-/// Whether `bend`'s backward agrees with the same formula written in the library's ops.
-bool backward_is_right() {
+/// Throws unless `bend`'s backward agrees with finite differences.
+void check_backward() {
   const Parameter x({3, 4}, Init::normal(0, 1));
   const Parameter a({4}, Init::normal(0, 1));
-  sum(randn({3, 4}, Random(1)) * (bend(x, a) - (x + a * x * x))).backward();
-  return max(abs(x.grad())).item() < 1e-5 && max(abs(a.grad())).item() < 1e-5;
+  check_gradients({x, a}, [&] { return bend(x, a); });
 }
 
 void lesson() {
+  check_backward();
+
   Model model;
   Sign optimizer(model);
   const std::vector<double> alone = train(model, optimizer);
@@ -119,7 +121,6 @@ void lesson() {
     std::printf("%4zu  %18.9f  %26.9f\n", step, alone[step], ranks[0][step]);
   }
   std::printf("\n");
-  tutorial::claim(backward_is_right(), "the op's gradients are right");
   tutorial::claim(alone.back() < alone.front() / 20, "the model learns");
   tutorial::claim(ranks[0] == alone, "stage 3 gives the same loss at every step, to the last bit");
 }

@@ -36,6 +36,7 @@ TEST_CASE("a stage holds only its own layers, and runs one forward and one backw
       return record(x * scale, {x, scale}, [this](const Tensor& gradient, Gradients& inputs) {
         log += 'B';
         inputs.add(0, gradient);
+        inputs.none(1);
       });
     }
     std::string& log;
@@ -102,7 +103,7 @@ TEST_CASE("a tied embedding's gradient never crosses the pipeline, and keeps its
     return joined(weights_of(model.parameters(), optimizer), {in_passes});
   };
   Numbers traffic;
-  for (const std::size_t vocabulary : {19U, 90U}) {
+  for (const std::size_t vocabulary : {19U, 50'000U}) {  // The larger is first lent in windows.
     Numbers seen = results_of(3, [&](TestComm& comm) { return program(&comm, vocabulary); })[2];
     traffic.push_back(std::exchange(seen.back(), 0));
     CHECK(bits_of(seen) == bits_of(program(nullptr, vocabulary)));

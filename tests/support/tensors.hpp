@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "lockstep/autograd/ops.hpp"
-#include "lockstep/nn/parameter.hpp"
+#include "lockstep/nn/gradient_check.hpp"
 
 namespace lockstep::testing {
 
@@ -65,33 +65,10 @@ inline double gap(const Tensor& left, const Tensor& right) {
   return largest;
 }
 
-/// How far the gradients of the float64 `parameters` are from central differences, for a random
-/// weighting of `function()`. Every evaluation draws the same dropout masks.
+/// How far the gradients of the float64 `parameters` are from central differences.
 inline double slope_error(const std::vector<Parameter>& parameters,
                           const std::function<Tensor()>& function) {
-  const auto objective = [&] {
-    manual_seed(5);
-    const Tensor out = function();
-    return sum(out * noise(out.shape(), 99));
-  };
-  objective().backward();
-  const NoGrad no_grad;
-  constexpr double step = 1e-6;
-  double largest = 0;
-  for (const Parameter& parameter : parameters) {
-    Numbers slopes;
-    for (double& value : parameter.mutable_values<double>()) {
-      const double before = value;
-      value = before + step;
-      const double above = objective().item();
-      value = before - step;
-      slopes.push_back((above - objective().item()) / (2 * step));
-      value = before;
-    }
-    largest = std::max(largest, gap(parameter.grad(), doubles(parameter.shape(), slopes)));
-    parameter.zero_grad();
-  }
-  return largest;
+  return gradient_error(parameters, function).error;
 }
 
 /// The same for an op on random inputs of `shapes`. The op also runs twice on inputs that have a

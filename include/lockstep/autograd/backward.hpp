@@ -60,8 +60,9 @@ class BackwardPass {
   void require_history() const {
     for (const std::shared_ptr<Node>& node : nodes_) {
       if (!node->backward && !node->recompute) {
-        fail("backward has already run through this tensor and freed its history. Add the losses ",
-             "and call backward once, or compute the tensor again");
+        fail(
+            "backward has already run through this tensor and freed its history. Add the losses ",
+            "and call backward once, compute the tensor again, or detach() it if it is a constant");
       }
     }
   }
@@ -127,6 +128,7 @@ class BackwardPass {
     if (node.pending.defined()) {
       Gradients inputs(node);
       node.backward(std::exchange(node.pending, {}), inputs);
+      inputs.require_all();
     }
     node.backward = nullptr;
     node.recompute = nullptr;

@@ -16,6 +16,7 @@
 
 #include "lockstep/autograd/tensor.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/where.hpp"
 #include "lockstep/kernels/fold.hpp"
 
 namespace lockstep {
@@ -42,6 +43,7 @@ struct Leaf {
   std::size_t slice = never;  ///< Under tensor parallelism, the one slice that may use it.
 };
 
+class BackwardPass;
 struct Graph;
 
 /// One recorded op, or a parameter.
@@ -53,6 +55,7 @@ struct Node {
   DType dtype = DType::float32;
   std::vector<std::shared_ptr<Node>> inputs;  ///< Null for those that need no gradient.
   Backward backward;
+  Where where;                                       ///< That of the call of `record`.
   std::shared_ptr<std::function<void()>> recompute;  ///< Brings back a `backward` that was dropped.
   Tensor pending;                                    ///< The gradient so far, during backward.
   std::unique_ptr<Leaf> leaf;
@@ -208,6 +211,20 @@ class Gradients {
   }
 
  private:
+  friend class detail::BackwardPass;
+
+  /// A forgotten input would leave all that comes before it untrained, with no other sign.
+  void require_all() const {
+    for (std::size_t input = 0; input < answered_.size(); ++input) {
+      if (wanted(input) && !answered_[input]) {
+        detail::fail("the backward function of the op recorded at ", node_.where.text(),
+                     " gave no gradient to input ", input, ", of shape ",
+                     detail::describe(node_.inputs[input]->shape), ". Call add(", input,
+                     ", gradient), or none(", input, ") if it is meant to have none");
+      }
+    }
+  }
+
   /// A gradient that forward worked out is newer than the ops before it, which must yet read it.
   static Tensor readable_by(const detail::Node& node, const Tensor& gradient) {
     detail::Version& version = detail::Access::values(gradient).version;
@@ -234,10 +251,11 @@ class Gradients {
 };
 
 /// Makes an op: returns `output` with a history. `backward(gradient, inputs)` gets the gradient of
-/// the output and adds those of `inputs`, some of which may be undefined. It should capture, by
-/// value, the tensors that it reads.
+/// the output and adds those of `inputs`, some of which may be undefined. It must call `add`,
+/// `sink` or `none` for each wanted input, and should capture, by value, the tensors that it reads.
 LOCKSTEP_ENTRY_POINT Tensor record(const Tensor& output, const std::vector<Tensor>& inputs,
-                                   std::function<void(const Tensor&, Gradients&)> backward) {
+                                   std::function<void(const Tensor&, Gradients&)> backward,
+                                   detail::Where where = {}) {
   Tensor result = output.detach();
   detail::Graph& graph = detail::graph();
   if (!graph.recording || std::none_of(inputs.begin(), inputs.end(),
@@ -249,6 +267,7 @@ LOCKSTEP_ENTRY_POINT Tensor record(const Tensor& output, const std::vector<Tenso
   node->shape = output.shape();
   node->dtype = output.dtype();
   node->backward = std::move(backward);
+  node->where = where;
   for (const Tensor& input : inputs) {
     node->inputs.push_back(input.requires_grad() ? detail::Access::node(input) : nullptr);
   }

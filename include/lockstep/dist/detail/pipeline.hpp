@@ -192,6 +192,8 @@ class PipelineStage final : public Stage {
         record(Tensor::zeros({}), {output}, [ends = ends_](const Tensor&, Gradients& inputs) {
           if (ends->output_gradient.defined()) {
             inputs.add(0, std::exchange(ends->output_gradient, {}));
+          } else {
+            inputs.none(0);
           }
         })};
   }
