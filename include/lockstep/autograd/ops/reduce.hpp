@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "lockstep/autograd/ops/arithmetic.hpp"
+#include "lockstep/autograd/ops/map.hpp"
 #include "lockstep/autograd/ops/reshape.hpp"
 
 namespace lockstep {
@@ -23,18 +24,22 @@ inline Shape reduced_shape(Shape shape, std::size_t dim, bool keep) {
   return shape;
 }
 
+/// The elements of `x`, taken to have the shape `small`, broadcast to `shape`. It has no history.
+inline Tensor spread_to(const Tensor& x, const Shape& small, const Shape& shape) {
+  Tensor spread = Tensor::empty(shape, x.dtype());
+  dispatch(x.dtype(), [&]<class T>(T) {
+    gather_strided(shape, read<T>(x), broadcast_strides(small, shape.size()), write<T>(spread));
+  });
+  return spread;
+}
+
 /// Sums `x` to `small`, a shape that broadcasts to its own, and gives the result the shape `shown`.
 inline Tensor sum_to(const Tensor& x, const Shape& small, const Shape& shown) {
   const Tensor out = Tensor::zeros(shown, x.dtype());
   dispatch(x.dtype(),
            [&]<class T>(T) { add_unbroadcast(x.shape(), read<T>(x), small, write<T>(out)); });
   return record(out, {x}, [small, shape = x.shape()](const Tensor& gradient, Gradients& inputs) {
-    const Tensor spread = Tensor::empty(shape, gradient.dtype());
-    dispatch(gradient.dtype(), [&]<class T>(T) {
-      gather_strided(shape, read<T>(gradient), broadcast_strides(small, shape.size()),
-                     write<T>(spread));
-    });
-    inputs.add(0, spread);
+    inputs.add(0, spread_to(gradient, small, shape));
   });
 }
 
@@ -83,6 +88,21 @@ inline Tensor pick(const Tensor& x, const Tensor& places) {
   });
 }
 
+/// Gives `top`, the maxima of `x`, a history in which equal elements share the gradient evenly.
+/// `small` is its shape with the reduced dimensions kept.
+inline Tensor share_among_ties(const Tensor& top, const Tensor& x, const Shape& small) {
+  return record(
+      top, {x}, [top, small, all = x.detach()](const Tensor& gradient, Gradients& inputs) {
+        const auto is_top = [](double at, double most) {
+          return at == most || std::isnan(at) ? 1 : 0;
+        };
+        const Tensor ties = map_elements(is_top, all, spread_to(top, small, all.shape()));
+        const Tensor share = gradient / sum_to(ties, small, top.shape());
+        const auto if_tied = [](double tied, double part) { return tied != 0 ? part : 0; };
+        inputs.add(0, map_elements(if_tied, ties, spread_to(share, small, all.shape())));
+      });
+}
+
 }  // namespace detail
 
 inline Tensor sum(const Tensor& x) {
@@ -108,14 +128,15 @@ inline Tensor mean(const Tensor& x, int dim, bool keep = false) {
   return sum(x, dim, keep) / static_cast<double>(length);
 }
 
-/// Of equal elements, the first gets the gradient.
+/// Of equal elements, the first gets the gradient: the one that `argmax` names.
 inline Tensor max(const Tensor& x, int dim, bool keep = false) {
   return detail::pick(x, detail::places_of_largest("max", x, dim, keep));
 }
 
+/// Equal elements share the gradient evenly.
 inline Tensor max(const Tensor& x) {
   detail::require_float("max", x);
-  return max(reshape(x, {x.numel()}), 0);
+  return detail::share_among_ties(max(reshape(x.detach(), {x.numel()}), 0), x, {});
 }
 
 /// The int64 index along `dim` of the first largest element.

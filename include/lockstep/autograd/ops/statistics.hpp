@@ -60,6 +60,14 @@ struct Dimensions {
   }
 };
 
+inline Tensor shared_max(std::string_view op, const Tensor& x, const Dimensions& dims, bool keep) {
+  Shape small = x.shape();
+  for (const int dim : dims.of(op, x)) {
+    small[static_cast<std::size_t>(dim)] = 1;
+  }
+  return share_among_ties(dims.reduce(op, x.detach(), keep, max), x, small);
+}
+
 /// The square root, with a slope of 0 at 0 in place of an infinite one.
 inline Tensor deviation_from(const Tensor& variance) {
   return mapped(
@@ -78,19 +86,32 @@ inline Tensor mean(const Tensor& x, const detail::Dimensions& dims, bool keep = 
   return sum(x, dims, keep) / count;
 }
 
-/// Of equal elements, the first gets the gradient, here and in `min`.
+/// Equal elements share the gradient evenly, here and in `amin`.
+inline Tensor amax(const Tensor& x, const detail::Dimensions& dims, bool keep = false) {
+  return detail::shared_max("amax", x, dims, keep);
+}
+
+inline Tensor amin(const Tensor& x, const detail::Dimensions& dims, bool keep = false) {
+  detail::require_float("amin", x);
+  return -detail::shared_max("amin", -x, dims, keep);
+}
+
+/// Over several dimensions this is `amax`. Along one, the first of equal elements gets the
+/// gradient.
 inline Tensor max(const Tensor& x, const detail::Dimensions& dims, bool keep = false) {
-  return dims.reduce("max", x, keep, max);
+  return dims.listed.size() == 1 ? dims.reduce("max", x, keep, max)
+                                 : detail::shared_max("max", x, dims, keep);
 }
 
 inline Tensor min(const Tensor& x, const detail::Dimensions& dims, bool keep = false) {
   detail::require_float("min", x);
-  return -dims.reduce("min", -x, keep, max);
+  return dims.listed.size() == 1 ? -dims.reduce("min", -x, keep, max)
+                                 : -detail::shared_max("min", -x, dims, keep);
 }
 
 inline Tensor min(const Tensor& x) {
   detail::require_float("min", x);
-  return min(reshape(x, {x.numel()}), 0);
+  return -max(-x);
 }
 
 inline Tensor argmin(const Tensor& x, int dim = -1, bool keep = false) {
