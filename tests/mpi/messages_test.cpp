@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -19,6 +20,8 @@ namespace {
 thread_local std::vector<int>* sent_messages = nullptr;
 /// The same for their tags.
 thread_local std::vector<int>* sent_tags = nullptr;
+/// Where the contents of the last such message are.
+thread_local const void* last_sent = nullptr;
 
 }  // namespace
 
@@ -32,6 +35,7 @@ extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int pee
   }
   if (sent_tags != nullptr && tag != detail::Mailbox::letter_tag) {
     sent_tags->push_back(tag);
+    last_sent = data;
   }
   return PMPI_Isend(data, count, type, peer, tag, comm, request);
 }
@@ -64,6 +68,25 @@ TEST_CASE("each group's messages keep one tag, which no other group has") {
   })[0];
   CHECK(tags == std::vector{tags.at(0), tags.at(1), tags.at(1), tags.at(0)});
   CHECK(tags[0] != tags[1]);
+}
+
+TEST_CASE("a send that is never received keeps its buffer, which MPI may still read") {
+  std::vector<int> tags;
+  std::shared_ptr<detail::Ledger> ledger;
+  const std::vector<int> values(1 << 20, 7);
+  const auto outcome = outcome_of(2, [&](TestComm& comm) {
+    if (comm.rank() == 0) {
+      const detail::Override recording(sent_tags, &tags);
+      ledger = detail::context().ledger;
+      comm.send(std::span{values}, 1);
+    }
+  });
+  check_all_failed(outcome, {"returned without receiving it"});
+  if (ledger) {
+    const detail::Override senders(detail::context().ledger, ledger);
+    REQUIRE(memory_usage().live.buffers >= values.size() * sizeof(int));
+    CHECK(*static_cast<const int*>(last_sent) == 7);
+  }
 }
 
 TEST_CASE("a buffer past the message limit goes in parcels") {

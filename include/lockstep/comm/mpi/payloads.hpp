@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <list>
 #include <map>
+#include <mutex>
 #include <vector>
 
 #include "lockstep/comm/mpi/polling.hpp"
@@ -59,8 +60,11 @@ class Payloads {
     outgoing_.remove_if([](Outgoing& outgoing) { return all_complete(outgoing.sends); });
   }
 
-  /// Once every peer has said farewell, what is left will never be received.
+  /// Once every peer has said farewell, what is left will never be received. MPI may read the
+  /// buffer of a freed request at any time, and not every MPI can cancel a send, so the copies are
+  /// kept for as long as the process lives.
   void abandon() {
+    poll();
     for (Outgoing& outgoing : outgoing_) {
       for (MPI_Request& request : outgoing.sends) {
         if (request != MPI_REQUEST_NULL) {
@@ -68,7 +72,10 @@ class Payloads {
         }
       }
     }
-    outgoing_.clear();
+    static std::mutex mutex;
+    static auto* const kept = new std::list<Outgoing>;  // MPI_Finalize may run after destructors.
+    const std::lock_guard lock(mutex);
+    kept->splice(kept->end(), outgoing_);
   }
 
  private:
