@@ -21,28 +21,8 @@ namespace lockstep::trainer {
 namespace {
 
 constexpr std::size_t most_config_bytes = std::size_t{1} << 20U;
-constexpr std::size_t most_unquoted_lines = 200;
 constexpr std::size_t most_key_dots = 1000;  // toml++ takes a stack frame for each part of a key.
-constexpr std::string_view value_ends = ", \t#]";
-
-/// `line` with its values in quotes. Version 0.1 took `memory = 5GB`, and no-break spaces.
-std::string with_quotes(std::string line) {
-  for (std::size_t at = 0; (at = line.find("\u00a0")) != std::string::npos;) {
-    line.replace(at, 2, " ");
-  }
-  const std::size_t equals = line.find_first_of("=#");
-  std::size_t at = equals != std::string::npos && line[equals] == '=' ? equals + 1 : 0;
-  while ((at = line.find_first_not_of(", \t[]", at)) < line.size() && line[at] != '#') {
-    if (line[at] == '"' || line[at] == '\'') {
-      at = std::min(line.find(line[at], at + 1), line.size()) + 1;
-    } else {
-      const std::size_t end = std::min(line.find_first_of(value_ends, at), line.size());
-      line.insert(end, "'").insert(at, "'");
-      at = end + 2;
-    }
-  }
-  return line;
-}
+constexpr std::string_view value_ends = ", \t\r#]}";
 
 /// No fewer than the dots in the keys of `line`, or in the table's name if it is a header.
 std::size_t key_dots(std::string_view line) {
@@ -60,8 +40,8 @@ class ConfigFile {
       refuse_call(name_, " is too long for a config file: the limit is ", most_config_bytes,
                   " bytes");
     }
-    std::replace(text->begin(), text->end(), '\r', '\n');
-    std::istringstream stream(*text);
+    text_ = std::move(*text);
+    std::istringstream stream(text_);
     std::size_t dots = 0;
     for (std::string line; std::getline(stream, line);) {
       lines_.push_back(line);
@@ -74,7 +54,7 @@ class ConfigFile {
   }
 
   /// The flags of each command's table, and under "" those at the top.
-  std::map<std::string, Flags> tables() {
+  std::map<std::string, Flags> tables() const {
     std::map<std::string, Flags> all;
     const toml::table top = parse();
     for (const auto& [key, node] : top) {
@@ -98,29 +78,14 @@ class ConfigFile {
     refuse_call(name_, " line ", node.source().begin.line, ": ", parts...);
   }
 
-  /// A line that TOML refuses gets a second try, with its values in quotes.
-  toml::table parse() {
-    std::map<std::size_t, std::string> faults;  // By line.
-    for (;;) {
-      std::string text;
-      for (const std::string& line : lines_) {
-        text += line + '\n';
-      }
-      try {
-        return toml::parse(text);
-      } catch (const toml::parse_error& error) {
-        const std::size_t number =
-            std::clamp<std::size_t>(error.source().begin.line, 1, lines_.size());
-        std::string& line = lines_[number - 1];
-        if (line.find("\u201c") != std::string::npos || line.find("\u2018") != std::string::npos) {
-          refuse_call(name_, " line ", number, ": it has curly quotes. Use straight ones");
-        }
-        if (!faults.emplace(number, error.description()).second ||
-            faults.size() > most_unquoted_lines) {
-          refuse_call(name_, " line ", number, ": ", faults[number]);
-        }
-        line = with_quotes(line);
-      }
+  toml::table parse() const {
+    try {
+      return toml::parse(text_);
+    } catch (const toml::parse_error& error) {
+      const bool is_repeat = error.description().find("redefine") != std::string_view::npos;
+      refuse_call(
+          name_, " line ", error.source().begin.line, ": ", error.description(),
+          is_repeat ? "" : R"(. In TOML, text goes in straight quotes, as in memory = "5GB")");
     }
   }
 
@@ -175,12 +140,13 @@ class ConfigFile {
     for (std::size_t column = 1; column < place.column && at < line.size();) {
       column += (static_cast<unsigned char>(line[++at]) & 0xC0U) != 0x80U ? 1 : 0;
     }
-    std::string text = line.substr(at, line.find_first_of(std::string(value_ends) + '}', at) - at);
+    std::string text = line.substr(at, line.find_first_of(value_ends, at) - at);
     std::erase(text, '_');
     return text;
   }
 
   std::string name_;
+  std::string text_;
   std::vector<std::string> lines_;
 };
 
