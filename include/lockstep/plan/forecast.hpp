@@ -36,6 +36,19 @@ inline std::size_t rank_overhead(const RankPlan& rank, std::size_t tensors, std:
   return thread_bytes + tensors * bytes_a_tensor + peers + gaps;
 }
 
+/// Of the one process, or of the largest if they are `remote`, for a model of so many `tensors`.
+inline std::size_t resident_bytes(const std::vector<RankPlan>& ranks, std::size_t tensors,
+                                  bool remote) {
+  double resident = 0;  // A sum that whole numbers might not hold.
+  for (const RankPlan& rank : ranks) {
+    const auto bytes =
+        static_cast<double>(rank.at_peak.total() + rank_overhead(rank, tensors, ranks.size()));
+    resident = remote ? std::max(resident, bytes) : resident + bytes;
+  }
+  return static_cast<std::size_t>(std::min(resident, 0x1p62)) + program_bytes +
+         (remote ? mpi_bytes : 0);
+}
+
 inline Forecast forecast(Module& model, const PlanOptions& options, const Groups& rule) {
   const Planner planner(model, options, rule);
   Forecast run{.ranks = planner.ranks()};
@@ -47,15 +60,10 @@ inline Forecast forecast(Module& model, const PlanOptions& options, const Groups
     }
   }
   run.checkpoint = run.weights + planner.state_bytes();
-  double resident = 0;  // A sum that whole numbers might not hold.
   for (const RankPlan& rank : run.ranks) {
-    const auto bytes = static_cast<double>(
-        rank.at_peak.total() + rank_overhead(rank, parameters.size(), run.ranks.size()));
-    resident = options.remote ? std::max(resident, bytes) : resident + bytes;
     run.offloaded += rank.offloaded;
   }
-  run.resident = static_cast<std::size_t>(std::min(resident, 0x1p62)) + program_bytes +
-                 (options.remote ? mpi_bytes : 0);
+  run.resident = resident_bytes(run.ranks, parameters.size(), options.remote);
   return run;
 }
 

@@ -3,12 +3,14 @@
 // How much memory this process may use, and how much it has, from Linux's /proc and /sys.
 
 #include <linux/magic.h>
+#include <malloc.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <sstream>
@@ -88,7 +90,20 @@ inline std::size_t peak_resident_memory() {
   return detail::status_bytes("/", "VmHWM:");
 }
 
-/// Whether that peak is over `bytes`. Never under a sanitizer, whose own memory would count.
+/// Runs `work`, and returns the peak to which it took the process, or 0 if an earlier one was
+/// higher. The heap that it freed goes back to the system, or it would count in every later peak.
+inline std::size_t peak_resident_during(const std::function<void()>& work) {
+  const std::size_t before = peak_resident_memory();
+  work();
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+  const std::size_t after = peak_resident_memory();
+  return after > before && !detail::sanitized ? after : 0;
+}
+
+/// Whether the process's peak is over `bytes`. Never under a sanitizer, whose own memory would
+/// count.
 inline bool has_exceeded_memory(std::size_t bytes) {
   return !detail::sanitized && peak_resident_memory() > bytes;
 }

@@ -47,6 +47,7 @@ class Planner {
     std::size_t borrowed_gradients = 0;
     std::size_t returned = 0;  ///< The messages that carry those gradients.
     std::size_t lent = 0;      ///< After each update.
+    std::size_t largest_lent = 0;
   };
 
   static const PlanOptions& checked(const PlanOptions& options) {
@@ -112,6 +113,7 @@ class Planner {
         ties.returned += sizeof(TensorHeader) + gradient;
       } else if (is_lent(parameter) && holder.held_by(place)) {
         ties.lent += (holder.stages.size() - 1) * bytes;
+        ties.largest_lent = std::max(ties.largest_lent, bytes);
       }
     }
     return ties;
@@ -138,6 +140,11 @@ class Planner {
       if (turns > 0 && !options_.stages.empty()) {
         add_passes(place, turns, ties, policy, plan);
       }
+      // The message that lends a weight is a copy, made while the weight is unsharded.
+      MemoryBytes lending = plan.held;
+      lending.params += policy.reshards() ? ties.largest_lent : 0;
+      lending.buffers += ties.lent;
+      plan.at_peak = lending.total() > plan.at_peak.total() ? lending : plan.at_peak;
     }
   }
 
