@@ -41,6 +41,8 @@ struct Values {
   std::function<void(Values&)> initialise;
   /// If set, waits for new values that are on their way from other ranks.
   std::function<void()> arriving;
+  /// Set for a parameter that is resharded between uses. Brings it back, if this moment allows.
+  std::function<void()> fetch;
   /// Set for a buffer of a sharded model: the `BufferQueue` of its rank's thread.
   const void* update_queue = nullptr;
 
@@ -60,10 +62,13 @@ struct Values {
     if (initialise) {
       initialise(*this);
     }
+    if (!storage->resident() && fetch) {
+      fetch();
+    }
     if (!storage->resident()) {
-      fail("parameter ", name, " is resharded between calls of its layer. Use it inside that ",
-           "layer, called as layer(x); or, on every rank, take a copy with weights(parameter) of ",
-           "the sharded model or its optimizer, or call their gather() if no layer holds it");
+      fail("parameter ", name, " is resharded outside calls of its model. Use it in a forward or ",
+           "in the loss function of accumulate; or, on every rank, use weights(parameter) of the ",
+           "sharded model or its optimizer, or call their gather() if no layer holds it");
     }
     return storage->data() + offset * size_of(dtype);
   }

@@ -37,7 +37,7 @@ class ShardedModel : public Module {
     state().gather();
   }
 
-  /// A whole copy of a parameter at full precision.
+  /// A whole copy of a parameter at full precision. In a loss, its gradient goes to the parameter.
   Tensor weights(const Parameter& parameter, detail::Where where = {}) const {
     const detail::Caller caller(where);
     return detail::whole_copy(parameter);

@@ -91,7 +91,8 @@ class Optimizer {
   /// Sets the first group's rate. Each other group keeps its present ratio to it.
   void set_lr(double lr) { groups_->set_lr(lr); }
 
-  /// A whole copy of a parameter at full precision, wherever it is held.
+  /// A whole copy of a parameter at full precision, wherever it is held. In a loss, its gradient
+  /// goes to the parameter.
   Tensor weights(const Parameter& parameter, detail::Where where = {}) {
     const detail::Caller caller(where);
     return detail::whole_copy(parameter);

@@ -110,6 +110,9 @@ class Placement : public Owner {
     }
   }
 
+  /// Whether this rank is to add to the gradient of a parameter whose copy is in its loss.
+  virtual bool forms_gradient(const Parameter& /*parameter*/) const { return true; }
+
   virtual void count(const Parameters& parameters, MemoryBytes& total) const {
     for (const Parameter& parameter : parameters) {
       const std::size_t bytes = stored_size(parameter) * size_of(parameter.dtype());
@@ -163,11 +166,22 @@ inline void assemble_elements(const Parameter& parameter, Range range, void* out
   }
 }
 
-/// A whole copy of a parameter at full precision, wherever it is held.
+/// A whole copy of a parameter at full precision, wherever it is held. Its gradient goes to the
+/// parameter.
 LOCKSTEP_ENTRY_POINT Tensor whole_copy(const Parameter& parameter) {
-  Tensor whole = Tensor::empty(parameter.shape(), parameter.dtype());
+  const Tensor whole = Tensor::empty(parameter.shape(), parameter.dtype());
   assemble_elements(parameter, {0, whole.numel()}, Access::bytes(whole));
-  return whole;
+  return record(whole, {parameter}, [parameter](const Tensor& gradient, Gradients& inputs) {
+    if (Access::values(parameter).version.value() > Version::limit()) {
+      fail("the loss uses a copy of parameter ", parameter.name(), " from before its last update. ",
+           "Call weights(parameter) for each loss, or detach() the copy if it is a constant");
+    }
+    if (placement_of(parameter)->forms_gradient(parameter)) {
+      inputs.add(0, gradient);
+    } else {
+      inputs.none(0);
+    }
+  });
 }
 
 /// Parameters that have one placement.

@@ -27,12 +27,13 @@ struct Round {
 
 /// What the busy ranks are about to do.
 struct Command {
-  enum class Kind : std::uint8_t { unshard, begin_round, reduce_bucket, done };
+  enum class Kind : std::uint8_t { unshard, assemble, begin_round, reduce_bucket, done };
 
   Kind kind = Kind::unshard;
-  std::size_t unit = 0;   ///< For `unshard`.
-  Round round{};          ///< For `begin_round`.
-  std::size_t model = 0;  ///< The number of the sharded model that is to do it.
+  std::size_t subject = 0;  ///< The unit to `unshard`, or the parameter to `assemble`.
+  Range range{};            ///< For `assemble`.
+  Round round{};            ///< For `begin_round`.
+  std::size_t model = 0;    ///< The number of the sharded model that is to do it.
 };
 
 /// The place in the user's program that the library is working for.
@@ -93,16 +94,20 @@ class Channel {
   static Command exchange(Group& group, const Command& mine, Where where) {
     const auto word = [](auto value) { return static_cast<std::int64_t>(value); };
     std::array words{word(mine.kind),
-                     word(mine.unit),
+                     word(mine.subject),
+                     word(mine.range.begin),
+                     word(mine.range.end),
                      word(mine.round.senders),
                      word(mine.round.last),
                      std::bit_cast<std::int64_t>(mine.round.total_weight),
                      word(mine.model)};
     group.all_reduce_control(words, Op::max, "the command for idle ranks", where);
+    const auto size = [&](std::size_t index) { return static_cast<std::size_t>(words[index]); };
     return {static_cast<Command::Kind>(words[0]),
-            static_cast<std::size_t>(words[1]),
-            {static_cast<std::size_t>(words[2]), words[3] != 0, std::bit_cast<double>(words[4])},
-            static_cast<std::size_t>(words[5])};
+            size(1),
+            {size(2), size(3)},
+            {size(4), words[5] != 0, std::bit_cast<double>(words[6])},
+            size(7)};
   }
 
   MeshGroups groups_;

@@ -4,6 +4,7 @@
 // pipeline stages, and the slices of other tensor ranks. Such a parameter is absent here. It takes
 // no memory, reading it is an error, and a copy of it comes from its holder.
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -15,15 +16,12 @@
 
 namespace lockstep::detail {
 
-/// Gives every rank of the model the `count` elements that `holder` has in `data`.
-inline void broadcast_from(const Holder& holder, const MeshGroups& groups, void* data,
-                           std::size_t count, DType dtype, const std::string& label) {
+/// Gives every tensor rank of its stage the `count` elements that `holder` has in `data`.
+inline void broadcast_in_stage(const Holder& holder, const MeshGroups& groups, void* data,
+                               std::size_t count, DType dtype, const std::string& label) {
   const std::size_t stage = holder.stages.front();
   if (groups.tensor != nullptr && holder.tensor && MeshGroups::rank_in(groups.pipeline) == stage) {
     groups.tensor->broadcast(data, count, dtype, *holder.tensor, label, caller());
-  }
-  if (groups.pipeline != nullptr) {
-    groups.pipeline->broadcast(data, count, dtype, stage, label, caller());
   }
 }
 
@@ -67,16 +65,32 @@ class ModelParts {
   /// Null unless there is a pipeline.
   PipelineStage* stage() const { return stage_.get(); }
 
+  /// The place of a parameter among `parameters()`.
+  std::size_t index_of(const Parameter& parameter) const {
+    const auto is_it = [&](const Parameter& other) { return other.is(parameter); };
+    const std::vector<Parameter>& all = parameters();
+    return static_cast<std::size_t>(std::find_if(all.begin(), all.end(), is_it) - all.begin());
+  }
+
+  /// Throws if another stage holds it. In a step the stages are at different micro-batches, so they
+  /// can neither meet to copy a weight, nor return its gradient in time.
+  void require_on_this_stage(const Parameter& parameter) const {
+    if (const std::size_t stage = holder(parameter).stages.front(); stage != rank_.stage) {
+      fail("parameter ", parameter.name(), " is held by pipeline stage ", stage, ", so stage ",
+           rank_.stage, " cannot use weights(parameter) in a step or in a loss. ", step_advice);
+    }
+  }
+
   /// Takes the values from a parameter that is held elsewhere. One that is borrowed gets room for a
   /// copy, and for one micro-batch's gradient.
   void make_absent(const Parameter& parameter) const {
     const Holder& there = holder(parameter);
-    const std::string place = there.stages.front() != rank_.stage
-                                  ? concat("pipeline stage ", there.stages.front())
-                                  : concat("tensor rank ", there.tensor.value_or(0));
-    load_lazily(parameter, [name = parameter.name(), place](Range, DType, void*) {
-      fail("parameter ", name, " is held by ", place, ", and not by this rank. Use it only inside ",
-           "its layer; or, on every rank, take a copy with weights(parameter)");
+    const bool other_stage = there.stages.front() != rank_.stage;
+    const std::string place = other_stage ? concat("pipeline stage ", there.stages.front())
+                                          : concat("tensor rank ", there.tensor.value_or(0));
+    load_lazily(parameter, [name = parameter.name(), place, other_stage](Range, DType, void*) {
+      fail("parameter ", name, " is held by ", place, ", and not by this rank. ",
+           other_stage ? step_advice : "Outside its layer, use weights(parameter) on every rank");
     });
     Access::values(parameter).sharded = true;
     leaf_of(parameter).gradient = {};
@@ -92,17 +106,28 @@ class ModelParts {
   }
 
   /// Copies a tied weight, which must be unsharded, from its holder to the stages that borrow it.
-  void lend(const Parameter& parameter) const {
+  /// A message is a copy until it is received, so if `sparing`, one window travels at a time.
+  void lend(const Parameter& parameter, bool sparing) const {
     const std::vector<std::size_t>& stages = holder(parameter).stages;
     const std::string label = "the tied weight " + parameter.name();
-    if (borrows(parameter)) {
-      groups_.pipeline->receive(Access::stored_bytes(parameter), stored_size(parameter),
-                                parameter.dtype(), stages.front(), label, caller());
-    }
-    for (std::size_t user = 1; holds(parameter) && user < stages.size(); ++user) {
-      groups_.pipeline->send(Access::stored_bytes(parameter), stored_size(parameter),
-                             parameter.dtype(), stages[user], label, caller());
-    }
+    const DType dtype = parameter.dtype();
+    const std::size_t size = stored_size(parameter);
+    Group& pipeline = *groups_.pipeline;
+    for_each_window({0, size}, sparing ? lending_window : size, [&](Range window) {
+      void* const data = element_at(Access::stored_bytes(parameter), window.begin, dtype);
+      if (borrows(parameter)) {
+        pipeline.receive(data, window.size(), dtype, stages.front(), label, caller());
+        if (window.end < size) {
+          pipeline.send(data, 0, dtype, stages.front(), label, caller());  // Asks for the next.
+        }
+      }
+      for (std::size_t user = 1; holds(parameter) && user < stages.size(); ++user) {
+        pipeline.send(data, window.size(), dtype, stages[user], label, caller());
+        if (window.end < size) {
+          pipeline.receive(data, 0, dtype, stages[user], label, caller());
+        }
+      }
+    });
   }
 
   /// Gives every stage the buffers of the others' layers.
@@ -128,6 +153,13 @@ class ModelParts {
   }
 
  private:
+  static constexpr std::size_t lending_window = std::size_t{1} << 18U;  // Elements.
+  static constexpr const char* step_advice =
+      "A pipeline's loss can use only the last stage's weights: for the others, use the "
+      "optimizer's "
+      "weight_decay, or train without a pipeline. Between steps, weights(parameter) gives every "
+      "rank a copy";
+
   MeshGroups groups_;
   ModelRank rank_;
   Partition partition_;

@@ -38,6 +38,8 @@ class Scheduler final : public Observer {
       return;
     }
     units_[unit].unshard();
+    ++depth_;
+    drop_fetched();
     if (!graph().replaying && !following_.empty()) {
       prefetch(following_[unit]);
     }
@@ -47,7 +49,21 @@ class Scheduler final : public Observer {
   void leave(std::size_t unit) {
     if (!on_helper_thread()) {
       mark(unit, false);
+      --depth_;
       units_[unit].reshard();
+      drop_fetched();
+    }
+  }
+
+  /// Unshards a unit whose weights are read outside its layer, as by a penalty in the loss, until
+  /// the next call begins or ends. Only in a pass, which all ranks run, can the others be counted
+  /// on to join the all-gather; elsewhere this does nothing.
+  void fetch(std::size_t unit) {
+    const bool in_backward = Version::limit() != Version::any;
+    if (!on_helper_thread() && (depth_ > 0 || in_backward)) {
+      fetched_.push_back(unit);
+      units_[unit].prefetch();
+      units_[unit].wait();
     }
   }
 
@@ -92,7 +108,10 @@ class Scheduler final : public Observer {
     return concerned;
   }
   void reach(std::size_t number) override { unwind_to(number + 1); }
-  void end_backward() override { unwind_to(0); }
+  void end_backward() override {
+    drop_fetched();
+    unwind_to(0);
+  }
 
   /// This rank's part in a round in which it has no backward pass through the model.
   void reduce_without_backward(Round round) {
@@ -108,11 +127,11 @@ class Scheduler final : public Observer {
     return {world, last, static_cast<double>(world)};
   }
 
-  /// An idle rank's part in what the busy ones are doing.
+  /// An idle rank's part in a pass that the busy ones are running.
   void obey(const Command& command) {
     if (command.kind == Command::Kind::unshard) {
-      units_.at(command.unit).unshard();
-      units_[command.unit].reshard();
+      units_.at(command.subject).unshard();
+      units_[command.subject].reshard();
     } else if (command.kind == Command::Kind::begin_round) {
       begin_round(command.round);
     } else {
@@ -128,6 +147,7 @@ class Scheduler final : public Observer {
     for (Unit& unit : units_) {
       unit.drop_prefetch();
     }
+    fetched_.clear();
     marks_.clear();
   }
 
@@ -158,6 +178,12 @@ class Scheduler final : public Observer {
     }
   }
 
+  void drop_fetched() {
+    for (const std::size_t unit : std::exchange(fetched_, {})) {
+      units_[unit].drop_prefetch();
+    }
+  }
+
   /// Every node from `number` up has run. Backward enters a call where forward left it.
   void unwind_to(std::size_t number) {
     while (!marks_.empty() && marks_.back().number >= number) {
@@ -165,11 +191,13 @@ class Scheduler final : public Observer {
       marks_.pop_back();
       if (mark.begins_call) {
         units_[mark.unit].reshard();
+        drop_fetched();
         running_.pop_back();
         --calls_left_[mark.unit];
         reduce_complete_buckets(number);
       } else {
         units_[mark.unit].unshard();
+        drop_fetched();
         running_.push_back(mark.unit);
         prefetch(next_in_backward());
       }
@@ -231,6 +259,8 @@ class Scheduler final : public Observer {
   std::thread::id rank_thread_ = std::this_thread::get_id();
 
   CallLog log_;
+  std::size_t depth_ = 0;                // The calls that forward is inside.
+  std::vector<std::size_t> fetched_;     // The units that `fetch` has unsharded.
   std::vector<std::size_t> following_;   // By unit: the one that forward is expected to need next.
   std::vector<Mark> marks_;              // Those that this backward pass has yet to reach.
   std::vector<std::size_t> calls_left_;  // By unit: its calls that this pass has yet to finish.

@@ -89,6 +89,17 @@ class ShardState : public Placement {
     }
   }
 
+  /// An idle rank's part in what the busy ones are doing.
+  void obey(const Command& command) {
+    if (command.kind != Command::Kind::assemble) {
+      scheduler_.obey(command);
+      return;
+    }
+    const Parameter& parameter = parts_.parameters().at(command.subject);
+    const Scratch<std::byte> unused(command.range.size() * size_of(parameter.dtype()));
+    assemble(parameter, command.range, unused.data());
+  }
+
   /// Makes the parameters ordinary again, without communicating. Those that this rank does not have
   /// whole and at full precision will load from the shards that are left over.
   void detach() {
@@ -128,29 +139,34 @@ class ShardState : public Placement {
   Home& home_of(const Parameter& parameter) { return homes_.at(&state_of(parameter)); }
 
   /// How all ranks get a copy of a parameter, from whichever hold it. It outlasts this object.
-  Assemble assembler_of(const Parameter& parameter) {
+  /// `this_stage_only` leaves out the other stages of a pipeline.
+  Assemble assembler_of(const Parameter& parameter, bool this_stage_only = false) {
     Assemble from_shards;
     if (parts_.holds(parameter)) {
       const Home& home = home_of(parameter);
       from_shards = assembler(home.flat->weights.full_precision(),
                               home.flat->segments()[home.segment].range.begin, channel_.shards());
     }
-    return [from_shards, holder = parts_.holder(parameter), mesh = groups(),
+    return [from_shards, holder = parts_.holder(parameter), mesh = groups(), this_stage_only,
             dtype = parameter.dtype()](Range range, void* out, const std::string& label) {
       if (from_shards) {
         from_shards(range, out, label);
       }
-      broadcast_from(holder, mesh, out, range.size(), dtype, label);
+      broadcast_in_stage(holder, mesh, out, range.size(), dtype, label);
+      if (mesh.pipeline != nullptr && !this_stage_only) {
+        mesh.pipeline->broadcast(out, range.size(), dtype, holder.stages.front(), label, caller());
+      }
     };
   }
 
-  /// Gives the stages that borrow this parameter its new values.
-  void lend(const Parameter& parameter) {
+  /// Gives the stages that borrow this parameter its new values. `sparing` saves the memory of a
+  /// whole message, but makes the holder wait for them, which a step should not.
+  void lend(const Parameter& parameter, bool sparing) {
     if (parts_.borrows(parameter)) {
-      parts_.lend(parameter);
+      parts_.lend(parameter, sparing);
     } else if (parts_.holds(parameter) && parts_.holder(parameter).stages.size() > 1) {
       home_of(parameter).unit->unshard();
-      parts_.lend(parameter);
+      parts_.lend(parameter, sparing);
       home_of(parameter).unit->reshard();
     }
   }
@@ -188,7 +204,7 @@ class ShardState : public Placement {
       entry.second.version = Version::now();
     }
     for (const Parameter& parameter : parts_.parameters()) {
-      lend(parameter);
+      lend(parameter, /*sparing=*/true);
     }
   }
 
@@ -222,6 +238,7 @@ class ShardState : public Placement {
         for (std::size_t index = 0; index < flat.segments().size(); ++index) {
           const Parameter& parameter = flat.segments()[index].parameter;
           homes_[&state_of(parameter)] = {&unit, &flat, index, granule(parameter.shape())};
+          Access::values(parameter).fetch = [this, number] { scheduler_.fetch(number); };
         }
       }
     }

@@ -118,7 +118,7 @@ class ShardedPlacement final : public ShardState {
     }
     for (const Parameter& parameter : parameters) {
       if (with_gradient_.contains(&state_of(parameter))) {
-        lend(parameter);
+        lend(parameter, /*sparing=*/false);
       }
     }
   }
@@ -141,10 +141,23 @@ class ShardedPlacement final : public ShardState {
   }
 
   void assemble(const Parameter& parameter, Range range, void* out) override {
+    const bool in_step = buffer_queue().in_step;
+    if (in_step) {
+      parts().require_on_this_stage(parameter);
+      channel().send({.kind = Command::Kind::assemble,
+                      .subject = parts().index_of(parameter),
+                      .range = range});
+    }
     if (parts().holds(parameter)) {
       home_of(parameter).unit->wait();
     }
-    assembler_of(parameter)(range, out, "a copy of " + parameter.name());
+    assembler_of(parameter, in_step)(range, out, "a copy of " + parameter.name());
+  }
+
+  /// Tensor ranks all compute the same loss, so a slice's holder forms its gradient by itself.
+  bool forms_gradient(const Parameter& parameter) const override {
+    parts().require_on_this_stage(parameter);
+    return parts().holds(parameter);
   }
 
   /// Counts the whole model, whichever of its parameters the optimizer has.

@@ -268,7 +268,7 @@ class StepModels {
         fail("other ranks are calling sharded model ", command.model + 1, ", which rank ", rank(),
              " has destroyed. Keep it on every rank for as long as any uses it");
       }
-      (*model)->scheduler().obey(command);
+      (*model)->obey(command);
     }
   }
 

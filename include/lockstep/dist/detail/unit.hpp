@@ -49,8 +49,10 @@ class Unit {
     if (arrival_) {
       *arrival_ = {};  // Waits, without throwing, until nothing is writing to the buffers.
     }
-    each_parameter(
-        [](const Parameter& parameter) { Access::values(parameter).arriving = nullptr; });
+    each_parameter([](const Parameter& parameter) {
+      Access::values(parameter).arriving = nullptr;
+      Access::values(parameter).fetch = nullptr;
+    });
   }
 
   const std::string& name() const { return name_; }
@@ -81,7 +83,7 @@ class Unit {
       widen();
       return;
     }
-    channel_.send({.kind = Command::Kind::unshard, .unit = number_});
+    channel_.send({.kind = Command::Kind::unshard, .subject = number_});
     expect(std::make_shared<Request>(channel_.start([this](Group& /*data*/, Where where) {
       std::vector<Group::Gathered> parts;
       for (const Flat& flat : flats_) {
@@ -105,7 +107,7 @@ class Unit {
     }
   }
 
-  /// Frees weights that were prefetched for a call that did not come.
+  /// Frees weights that were fetched for a call that did not come, or for a use outside any.
   void drop_prefetch() {
     if (unsharded_ && users_ == 0) {
       wait();
