@@ -30,14 +30,13 @@ void fuzz_one(std::string_view bytes) {
     conversation.add("user", "Where is the otter?");
     conversation.add("assistant", lockstep::to_valid_utf8(parts[1]));
   }
-  const auto render = [&](const Conversation& shown) {
-    return chat_template.render(shown, false, 0);
-  };
-  const std::string text = render(conversation);
+  lockstep::detail::ProbedText probed(chat_template, conversation, 0);
+  const std::string& text = probed.text();
   fuzz_require(lockstep::detail::valid_utf8_prefix(text) == text.size(), "the text is UTF-8");
-  for (const lockstep::Range answer :
-       lockstep::detail::AnswerFinder::find(conversation, text, render)) {
-    fuzz_require(answer.begin <= answer.end && answer.end <= text.size(),
+  for (const lockstep::detail::Answer& answer : lockstep::detail::AnswerFinder::find(
+           probed, lockstep::detail::text_after_turns(chat_template, 1, 0))) {
+    fuzz_require(answer.bytes.begin <= answer.bytes.end && answer.bytes.end <= answer.limit &&
+                     answer.limit <= text.size(),
                  "answers are in the text");
   }
 }

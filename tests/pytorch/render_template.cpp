@@ -13,24 +13,29 @@ using lockstep::detail::Conversation;
 using lockstep::detail::Json;
 using lockstep::detail::jinja::Value;
 
+/// What stands in the place of each answer, or null if the template is at odds with itself.
+Json answers_in(const lockstep::ChatTemplate& chat_template, const Conversation& conversation) {
+  try {
+    lockstep::detail::ProbedText probed(chat_template, conversation,
+                                        lockstep::detail::start_of_day(""));
+    Json answers = Json::array();
+    for (const lockstep::detail::Answer& answer :
+         lockstep::detail::AnswerFinder::find(probed, std::nullopt)) {
+      answers.push_back(probed.text().substr(answer.bytes.begin, answer.bytes.size()));
+    }
+    return answers;
+  } catch (const lockstep::Error&) {
+    return nullptr;
+  }
+}
+
 Json render(const lockstep::ChatTemplate& chat_template, const Value& request) {
   const bool prompt = request.find("add_generation_prompt")->truthy();
-  const auto text_of = [&](const Conversation& conversation) {
-    return chat_template.render(conversation, prompt, lockstep::detail::start_of_day(""));
-  };
   const Conversation conversation{request.find("messages")->items(), *request.find("tools")};
   try {
-    const std::string text = text_of(conversation);
-    Json answers = Json::array();
-    if (!conversation.messages.back().find("content")->is_text()) {
-      return {
-          {"text", text}};  // The readers of records join such parts before looking for answers.
-    }
-    for (const lockstep::Range answer :
-         lockstep::detail::AnswerFinder::find(conversation, text, text_of)) {
-      answers.push_back(text.substr(answer.begin, answer.size()));
-    }
-    return {{"text", text}, {"answers", answers}};
+    const std::string text =
+        chat_template.render(conversation, prompt, lockstep::detail::start_of_day(""));
+    return {{"text", text}, {"answers", prompt ? Json() : answers_in(chat_template, conversation)}};
   } catch (const lockstep::Error& error) {
     return {{"error", error.what()}};
   }

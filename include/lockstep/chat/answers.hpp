@@ -1,180 +1,227 @@
 #pragma once
 
-// Finds the assistant's answers in a rendered conversation.
-//
-// Searching for an answer's text would also find it in the question. Nor can the conversation be
-// rendered turn by turn, since some templates write a turn differently once another follows it. So
-// it is rendered again with a placeholder for each answer, and the two texts are compared.
+// Checks that a template shows all of a conversation, and finds the assistant's answers in it.
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
+#include <ctime>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "lockstep/chat/chat_template.hpp"
-#include "lockstep/core/range.hpp"
+#include "lockstep/chat/probes.hpp"
 
 namespace lockstep::detail {
 
-/// ASCII's SUB, which is no space, has no case, and is in no ordinary text.
-inline constexpr std::string_view placeholder = "\x1A";
+inline std::string_view role_of(const jinja::Value& message) {
+  const jinja::Value* role = message.find("role");
+  return role == nullptr ? std::string_view() : role->text();
+}
+
+inline bool is_learned(const jinja::Value& message) {
+  const jinja::Value* weight = message.find("weight");
+  return role_of(message) == "assistant" && (weight == nullptr || weight->truthy());
+}
+
+/// The index of the last message that is learned, or else the number of messages.
+inline std::size_t last_learned(const jinja::Values& messages) {
+  const auto found = std::find_if(messages.rbegin(), messages.rend(), is_learned);
+  return found == messages.rend() ? messages.size()
+                                  : static_cast<std::size_t>(messages.rend() - found) - 1;
+}
+
+/// What a template writes after the last of `turns` messages, which are the user's and the
+/// assistant's in turn. After the user's, that includes the generation prompt.
+inline std::optional<std::string> text_after_turns(const ChatTemplate& chat_template,
+                                                   std::size_t turns, std::time_t now) {
+  const std::string placeholder = "\x1A";  // ASCII's SUB is no space, and has no case.
+  Conversation sample;
+  for (std::size_t turn = 0; turn < turns; ++turn) {
+    sample.add(turn % 2 == 0 ? "user" : "assistant", turn + 1 < turns ? "a" : placeholder);
+  }
+  try {
+    const std::string text = chat_template.render(sample, turns % 2 == 1, now);
+    const std::size_t at = text.find(placeholder);
+    return at == std::string::npos ? std::nullopt : std::optional(text.substr(at + 1));
+  } catch (const Error&) {
+    return std::nullopt;  // If real conversations fail too, they will say why.
+  }
+}
+
+[[noreturn]] inline void refuse_dropped(const ProbedText& probed, const Probe& probe) {
+  const jinja::Values& messages = probed.conversation().messages;
+  if (probe.message == messages.size()) {
+    fail(probed.template_name(), " leaves out \"tools\", so the model would never see them. ",
+         "Use a model whose template has tools, or give one with JobOptions::chat_template");
+  }
+  const bool thought = probe.enclosed && probe.field == "content";
+  fail(probed.template_name(), " leaves out ",
+       thought ? "the reasoning or other tagged text in " : "", "\"", excerpt(probe.field),
+       "\" of message ", probe.message + 1, " (role \"", excerpt(role_of(messages[probe.message])),
+       "\"), so the model would never see it. ",
+       "Give a template that writes it with JobOptions::chat_template, or ",
+       probe.field == "content" ? "remove it" : "move it into \"content\" or remove it");
+}
+
+/// Throws if the template drops anything but the reasoning of earlier answers, which the model does
+/// not see at inference either. A field is such reasoning if it shows while its message is the
+/// last.
+inline void require_shown(ProbedText& probed) {
+  const jinja::Values& messages = probed.conversation().messages;
+  const std::size_t last = last_learned(messages);
+  std::vector<std::string_view> reasoning;
+  for (std::size_t index = 0; index < probed.probes().size(); ++index) {
+    const Probe& probe = probed.probes()[index];
+    if (probe.shown) {
+      continue;
+    }
+    if (probe.message == messages.size() || probe.message == last ||
+        role_of(messages[probe.message]) != "assistant" ||
+        !messages[probe.message].find(probe.field)->is_text()) {
+      refuse_dropped(probed, probe);
+    }
+    if (probe.field == "content") {
+      if (!probe.enclosed) {
+        refuse_dropped(probed, probe);
+      }
+    } else if (std::find(reasoning.begin(), reasoning.end(), probe.field) == reasoning.end()) {
+      if (!probed.text_after(index, probe.message + 1, false)) {
+        refuse_dropped(probed, probe);
+      }
+      reasoning.push_back(probe.field);
+    }
+  }
+}
+
+struct Answer {
+  Range bytes;  ///< From the end of the generation prompt to that of the turn's last text.
+  std::size_t limit = 0;  ///< Where the next message's text starts. The turn ends before that.
+};
 
 class AnswerFinder {
  public:
-  using Render = std::function<std::string(const Conversation&)>;
-
-  /// The bytes of each answer in `text`, which is `render(conversation)`, in order. An answer that
-  /// the template leaves out has none, nor has one whose `weight` is 0.
-  static std::vector<Range> find(const Conversation& conversation, std::string_view text,
-                                 const Render& render) {
-    std::vector<Range> answers;
-    for_each(conversation, text, render, [&](Range answer) {
-      answers.push_back(answer);
-      return true;
-    });
+  /// The answers that are learned, in order. `usual_cue` is `text_after_turns` of one turn, which
+  /// saves a rendering.
+  static std::vector<Answer> find(ProbedText& probed, const std::optional<std::string>& usual_cue) {
+    AnswerFinder finder(probed, usual_cue);
+    const std::vector<Span> spans = finder.spans();
+    std::vector<Answer> answers;
+    for (std::size_t index = 0; index < spans.size(); ++index) {
+      const Span& span = spans[index];
+      if (!is_learned(probed.conversation().messages[span.message])) {
+        continue;
+      }
+      const std::size_t begin =
+          index == 0 ? span.bytes.begin : finder.start(spans[index - 1], span);
+      const std::size_t next =
+          index + 1 < spans.size() ? spans[index + 1].bytes.begin : probed.text().size();
+      answers.push_back(
+          {{std::min(begin, span.bytes.end), span.bytes.end}, std::max(next, span.bytes.end)});
+    }
     return answers;
   }
 
-  /// Visits the same, until `visit` returns false. Each may cost a rendering of the whole.
-  static void for_each(const Conversation& conversation, std::string_view text,
-                       const Render& render, const std::function<bool(Range)>& visit) {
-    const AnswerFinder finder(conversation, text, render);
-    const std::optional<std::vector<Range>> all = finder.all_at_once();
-    for (std::size_t index = 0; index < finder.turns_.size(); ++index) {
-      const std::optional<Range> answer =
-          all ? std::optional((*all)[index]) : finder.alone(finder.turns_[index]);
-      if (answer && !visit(*answer)) {
-        return;
-      }
-    }
-  }
-
  private:
-  AnswerFinder(const Conversation& conversation, std::string_view text, const Render& render)
-      : conversation_(conversation), text_(text), render_(render) {
-    for (std::size_t turn = 0; turn < conversation.messages.size(); ++turn) {
-      const jinja::Value* weight = conversation.messages[turn].find("weight");
-      if (field(turn, "role") == "assistant" && (weight == nullptr || weight->truthy())) {
-        turns_.push_back(turn);
+  /// The stretch of the text that holds a message's own texts.
+  struct Span {
+    std::size_t message = 0;
+    Range bytes = {};
+    std::size_t first_at = 0;    ///< The byte of its first probe.
+    std::size_t last_probe = 0;  ///< The number of its last.
+  };
+
+  /// What a prompt has after the text of its last message, and how much of that came before the
+  /// answer for which it was rendered.
+  struct Cue {
+    std::string text;
+    std::size_t matched = 0;
+  };
+
+  AnswerFinder(ProbedText& probed, const std::optional<std::string>& usual_cue)
+      : probed_(probed),
+        text_(probed.text()),
+        usual_cue_(usual_cue),
+        last_(last_learned(probed.conversation().messages)) {}
+
+  /// In the order of the text, since a template may move the system message.
+  std::vector<Span> spans() const {
+    std::vector<Span> found;
+    for (std::size_t index = 0; index < probed_.probes().size(); ++index) {
+      const Probe& probe = probed_.probes()[index];
+      if (!probe.at || probe.message == probed_.conversation().messages.size()) {
+        continue;
+      }
+      const std::size_t at = *probe.at;
+      const Range bytes{at - common_suffix(probe.before, text_.substr(0, at)),
+                        at + common_prefix(probe.after, text_.substr(at))};
+      if (found.empty() || found.back().message != probe.message) {
+        found.push_back({probe.message, bytes, at, index});
+      }
+      Span& span = found.back();
+      span.last_probe = bytes.end >= span.bytes.end ? index : span.last_probe;
+      span.bytes = {std::min(span.bytes.begin, bytes.begin), std::max(span.bytes.end, bytes.end)};
+      span.first_at = std::min(span.first_at, at);
+    }
+    std::sort(found.begin(), found.end(), [](const Span& one, const Span& other) {
+      return std::pair(one.first_at, one.message) < std::pair(other.first_at, other.message);
+    });
+    return found;
+  }
+
+  /// Where the generation prompt ends. Prompts repeat their cues, so few need to be rendered.
+  std::size_t start(const Span& previous, const Span& answer) {
+    const std::size_t from = previous.bytes.end;
+    const std::string_view rest = text_.substr(from);
+    if (usual_cue_ && rest.starts_with(*usual_cue_)) {
+      const std::size_t end = from + usual_cue_->size();
+      if (jinja::strip(text_.substr(end, std::max(end, answer.bytes.begin) - end)).empty()) {
+        return end;
       }
     }
-  }
-
-  std::string_view field(std::size_t turn, std::string_view name) const {
-    const jinja::Value* value = conversation_.messages[turn].find(name);
-    return value == nullptr ? std::string_view() : value->text();
-  }
-
-  /// Thoughts are part of an answer, so they go too. Without `calls`, so do its calls of tools.
-  std::string with_placeholders(std::span<const std::size_t> turns, bool calls = true) const {
-    using jinja::Value;
-    Conversation marked = conversation_;
-    for (const std::size_t turn : turns) {
-      const jinja::Values& fields = conversation_.messages[turn].items();
-      jinja::Values entries;
-      for (std::size_t index = 0; index < fields.size(); index += 2) {
-        const std::string& name = fields[index].text();
-        if (name != "reasoning_content" && (calls || name != "tool_calls")) {
-          entries.insert(entries.end(), {fields[index], fields[index + 1]});
-        }
+    auto cue = std::find_if(cues_.begin(), cues_.end(), [&](const Cue& known) {
+      return known.matched > 0 && common_prefix(known.text, rest) >= known.matched;
+    });
+    if (cue == cues_.end() || answer.message == last_) {
+      std::optional<std::string> text =
+          probed_.text_after(previous.last_probe, answer.message, true);
+      if (!text) {
+        return answer.bytes.begin;
       }
-      jinja::Budget budget(marked.messages[turn].bytes());
-      jinja::set_entry(entries, Value::string("content"), Value::string(std::string(placeholder)),
-                       budget);
-      marked.messages[turn] = Value::list(std::move(entries), jinja::Kind::dict);
+      text->erase(0, common_prefix(*text, probed_.probes()[previous.last_probe].after));
+      const std::size_t matched = whole_tags(*text, common_prefix(*text, rest));
+      cue = cues_.insert(cues_.end(), {std::move(*text), matched});
     }
-    return render_(marked);
+    const std::size_t matched = whole_tags(cue->text, common_prefix(cue->text, rest));
+    const std::string_view missing = std::string_view(cue->text).substr(matched);
+    if (answer.message == last_ && !jinja::strip(missing).empty()) {
+      fail(probed_.template_name(), " ends its generation prompt with \"",
+           excerpt(jinja::strip(missing)),
+           "\", but writes the last answer without that, so the model would not learn to answer ",
+           "the prompt that it gets. Give another template with JobOptions::chat_template");
+    }
+    return missing.empty() ? from + matched : std::min(from + matched, answer.first_at);
   }
 
-  /// Most templates copy each answer, perhaps trimmed. Then one more rendering finds them all.
-  std::optional<std::vector<Range>> all_at_once() const {
-    const std::string marked = with_placeholders(turns_);
-    std::string_view frame = marked;
-    const auto next_piece = [&] {
-      const std::string_view piece = frame.substr(0, frame.find(placeholder));
-      frame.remove_prefix(piece.size());
-      return piece;
-    };
-    std::string_view piece = next_piece();
-    std::size_t done = piece.size();
-    std::vector<Range> answers;
-    bool fits = text_.starts_with(piece);
-    for (std::size_t index = 0; fits && index < turns_.size() && !frame.empty(); ++index) {
-      frame.remove_prefix(placeholder.size());
-      piece = next_piece();
-      const auto follows = [&](std::string_view answer) {
-        return text_.substr(done).starts_with(answer) &&
-               text_.substr(done + answer.size()).starts_with(piece);
-      };
-      const std::string_view content = field(turns_[index], "content");
-      const std::string_view answer = follows(content) ? content : jinja::strip(content);
-      fits = follows(answer);
-      answers.push_back({done, done + answer.size()});
-      done += answer.size() + piece.size();
+  /// The start of <think> also matches that of <tool_call>, and a byte may match half a character.
+  static std::size_t whole_tags(std::string_view cue, std::size_t matched) {
+    if (matched == cue.size()) {
+      return matched;
     }
-    return fits && answers.size() == turns_.size() && done == text_.size()
-               ? std::optional(std::move(answers))
-               : std::nullopt;
+    const std::size_t sign = cue.substr(0, matched).find_last_of("<> \n");
+    matched = sign != std::string_view::npos && cue[sign] == '<' ? sign : matched;
+    while (matched > 0 && continues_character(cue[matched])) {
+      --matched;
+    }
+    return matched;
   }
 
-  /// Otherwise an answer is what changes when it alone is replaced.
-  std::optional<Range> alone(std::size_t turn) const {
-    const std::string marked = with_placeholders({&turn, 1});
-    if (marked == text_) {
-      return start_of_calls(turn);
-    }
-    const auto shared = [](const auto& ours, const auto& our_end, const auto& theirs,
-                           const auto& their_end) {
-      return static_cast<std::size_t>(std::mismatch(ours, our_end, theirs, their_end).first - ours);
-    };
-    std::size_t begin = shared(text_.begin(), text_.end(), marked.begin(), marked.end());
-    std::size_t end =
-        text_.size() - std::min(text_.size() - begin, shared(text_.rbegin(), text_.rend(),
-                                                             marked.rbegin(), marked.rend()));
-    while (begin > 0 && begin < text_.size() && continues_character(text_[begin])) {
-      --begin;
-    }
-    while (end < text_.size() && continues_character(text_[end])) {
-      ++end;
-    }
-    // An answer may itself start as the template would have started it, say with <think>.
-    if (const std::string_view content = jinja::strip(field(turn, "content"));
-        jinja::strip_right(text_.substr(0, end)).ends_with(content) && !content.empty()) {
-      begin = std::min(begin, jinja::strip_right(text_.substr(0, end)).size() - content.size());
-    }
-    return Range{begin, end};
-  }
-
-  /// Llama 3's template writes a turn's calls of tools in place of its content. Only their start is
-  /// given, since dropping them may also change how the tool's reply is written.
-  std::optional<Range> start_of_calls(std::size_t turn) const {
-    if (conversation_.messages[turn].find("tool_calls") == nullptr) {
-      return std::nullopt;
-    }
-    std::string marked;
-    try {
-      marked = with_placeholders({&turn, 1}, false);
-    } catch (const Error&) {
-      return std::nullopt;  // The template refuses a reply that has no call.
-    }
-    const auto [ours, theirs] =
-        std::mismatch(text_.begin(), text_.end(), marked.begin(), marked.end());
-    if (theirs == marked.end() || *theirs != placeholder[0]) {
-      return std::nullopt;
-    }
-    const auto begin = static_cast<std::size_t>(ours - text_.begin());
-    return Range{begin, begin};
-  }
-
-  const Conversation& conversation_;
+  ProbedText& probed_;
   std::string_view text_;
-  const Render& render_;
-  std::vector<std::size_t> turns_;  // The assistant's.
+  const std::optional<std::string>& usual_cue_;
+  std::size_t last_;
+  std::vector<Cue> cues_;
 };
 
 }  // namespace lockstep::detail

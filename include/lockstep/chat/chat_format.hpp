@@ -32,47 +32,73 @@ class ChatFormat {
       : tokenizer_(std::move(tokenizer)),
         template_(std::move(chat_template)),
         now_(detail::start_of_day(date)) {
+    if (template_) {
+      cue_ = detail::text_after_turns(*template_, 1, now_);
+    }
     if (tokenizer_) {
       encoder_.emplace(*tokenizer_->model_);
       end_tokens_ = tokenizer_->end_tokens();
-      if (const std::optional<std::int32_t> end = end_of_turn(); end && !ends_turn(*end)) {
-        end_tokens_.push_back(*end);
+      end_of_turn_ = find_end_of_turn();
+      if (end_of_turn_ && !ends_turn(*end_of_turn_)) {
+        end_tokens_.push_back(*end_of_turn_);
       }
     }
   }
 
   bool has_template() const { return template_.has_value(); }
 
-  /// The tokens that end an answer: the model's end tokens, and the one that its template writes.
+  /// The special token that the template writes after an answer. A base model's files often name
+  /// only the end of a text.
+  std::optional<std::int32_t> end_of_turn() const { return end_of_turn_; }
+
+  /// The tokens that end an answer: the model's end tokens, and `end_of_turn`.
   const std::vector<std::int32_t>& end_tokens() const { return end_tokens_; }
 
-  /// The ids that transformers' `apply_chat_template` gives. What is trained on is each answer of
-  /// the assistant, through the token that ends its turn.
+  /// For the library: the ids that `prompt` has after a user's message.
+  std::vector<std::int32_t> prompt_end() { return ids_of(cue_.value_or("")); }
+
+  /// The ids that transformers' `apply_chat_template` gives. Each answer of the assistant is
+  /// trained on, from the end of the generation prompt through the token that ends its turn. It
+  /// throws if the template leaves out part of the conversation, or if the last answer has no end.
   Example encode(std::span<const Message> messages) {
     return encode(detail::Conversation::of(messages));
   }
 
-  /// For the library's readers. Of the answers that start past a `context` other than 0, only the
-  /// first is marked, since each may take time in proportion to the whole conversation.
-  Example encode(const detail::Conversation& conversation, std::size_t context = 0) {
+  /// For the library's readers.
+  Example encode(const detail::Conversation& conversation, std::size_t /*context*/ = 0) {
     if (!template_) {
       return encode_pair(conversation);
     }
-    const std::string text = template_->render(conversation, false, now_);
-    Example example{.ids = ids_of(text)};
+    detail::ProbedText probed(*template_, conversation, now_);
+    detail::require_shown(probed);
+    Example example{.ids = ids_of(probed.text())};
     example.trained.resize(example.ids.size());
-    const std::vector<Range> answers = answers_in(conversation, text, example.ids, context);
-    for (std::size_t turn = 0; turn < answers.size(); ++turn) {
-      const std::size_t next =
-          turn + 1 < answers.size() ? answers[turn + 1].begin : example.ids.size();
-      std::size_t last = answers[turn].end;
-      while (last < next && !ends_turn(example.ids[last])) {
+    TokenPlaces places(*this, probed.text(), example.ids);
+    bool ended = true;
+    for (const detail::Answer& answer : detail::AnswerFinder::find(probed, cue_)) {
+      const std::size_t begin = places.before(answer.bytes.begin, false);
+      const std::size_t limit = places.before(answer.limit, false);
+      std::size_t end = places.before(answer.bytes.end, true);
+      std::size_t last = end;
+      while (last < limit && !ends_turn(example.ids[last])) {
         ++last;
       }
-      const std::size_t end = last < next ? last + 1 : answers[turn].end;
-      for (std::size_t index = answers[turn].begin; index < end; ++index) {
+      // An answer may also hold its own end token.
+      ended = last < limit || (end > begin && ends_turn(example.ids[end - 1]));
+      if (last < limit) {
+        end = last + 1;
+        places.settle(last, answer.bytes.end);
+      }
+      for (std::size_t index = begin; index < end; ++index) {
         example.trained[index] = 1;
       }
+    }
+    if (!ended) {
+      detail::fail(probed.template_name(), " writes no end token after the last answer, so the ",
+                   "model would never stop. ",
+                   tokenizer_ ? "Give a template that writes eos_token there with "
+                                "JobOptions::chat_template, or give chatml"
+                              : "Start from a model that has a tokenizer");
     }
     return example;
   }
@@ -93,6 +119,69 @@ class ChatFormat {
   }
 
  private:
+  /// Turns bytes of a text into indices of its ids.
+  class TokenPlaces {
+   public:
+    TokenPlaces(ChatFormat& format, std::string_view text, const std::vector<std::int32_t>& ids)
+        : format_(format), text_(text), ids_(ids) {
+      starts_.reserve(ids.size() + 1);
+      starts_.push_back(0);
+      for (std::size_t index = 0; spelled_ && index < ids.size(); ++index) {
+        const std::string bytes = format.decode({&ids[index], 1});
+        spelled_ = text.substr(starts_.back()).starts_with(bytes);
+        starts_.push_back(starts_.back() + bytes.size());
+      }
+      spelled_ = spelled_ && starts_.back() == text.size();
+    }
+
+    /// The tokens that lie wholly before a byte, and one more if `rounded_up` and it cuts a token.
+    std::size_t before(std::size_t byte, bool rounded_up) {
+      if (byte == text_.size()) {
+        return ids_.size();
+      }
+      if (spelled_) {
+        const auto start = std::upper_bound(starts_.begin(), starts_.end(), byte) - 1;
+        return static_cast<std::size_t>(start - starts_.begin()) +
+               (rounded_up && *start < byte ? 1 : 0);
+      }
+      const Place from = byte >= settled_.byte ? settled_ : Place();
+      const std::vector<std::int32_t> head =
+          format_.ids_of(text_.substr(from.byte, byte - from.byte));
+      const auto [ours, theirs] =
+          std::mismatch(head.begin(), head.end(),
+                        ids_.begin() + static_cast<std::ptrdiff_t>(from.token), ids_.end());
+      return static_cast<std::size_t>(theirs - ids_.begin()) +
+             (rounded_up && ours != head.end() && theirs != ids_.end() ? 1 : 0);
+    }
+
+    /// Says that an end token comes soon after `byte`. Where the ids do not spell the text, it is
+    /// tokenized again only from the last such token, which keeps the time linear.
+    void settle(std::size_t token, std::size_t byte) {
+      if (spelled_) {
+        return;
+      }
+      const std::string spelling = format_.decode({&ids_[token], 1});
+      const std::size_t at = text_.find(spelling, byte);
+      if (at != std::string_view::npos && before(at, true) == token &&
+          format_.ids_of(spelling) == std::vector{ids_[token]}) {
+        settled_ = {token, at};
+      }
+    }
+
+   private:
+    struct Place {
+      std::size_t token = 0;
+      std::size_t byte = 0;
+    };
+
+    ChatFormat& format_;
+    std::string_view text_;
+    const std::vector<std::int32_t>& ids_;
+    std::vector<std::size_t> starts_;
+    bool spelled_ = true;  // A normalizer or a prefix space makes the ids spell another text.
+    Place settled_;
+  };
+
   bool ends_turn(std::int32_t id) const {
     return std::find(end_tokens_.begin(), end_tokens_.end(), id) != end_tokens_.end();
   }
@@ -110,7 +199,8 @@ class ChatFormat {
 
   std::vector<std::int32_t> plain_prompt(std::string_view text) {
     std::vector<std::int32_t> ids = ids_of(text);
-    if (const auto first = tokenizer_ ? tokenizer_->first_token() : std::nullopt) {
+    const auto first = tokenizer_ ? tokenizer_->first_token() : std::nullopt;
+    if (first && (ids.empty() || ids.front() != *first)) {
       ids.insert(ids.begin(), *first);
     }
     return ids;
@@ -125,82 +215,66 @@ class ChatFormat {
         field(1, "role") != "assistant") {
       detail::fail("the model has no chat template, so it reads only a prompt and its answer");
     }
+    require_only_content(conversation);
     Example example{.ids = plain_prompt(field(0, "content"))};
     example.trained.resize(example.ids.size());
     const std::vector<std::int32_t> answer = ids_of(field(1, "content"));
     example.ids.insert(example.ids.end(), answer.begin(), answer.end());
-    if (const auto end = tokenizer_ ? tokenizer_->end_of_text() : std::nullopt) {
+    const auto end = tokenizer_ ? tokenizer_->end_of_text() : std::nullopt;
+    if (end && (answer.empty() || answer.back() != *end)) {
       example.ids.push_back(*end);
     }
-    example.trained.resize(example.ids.size(), 1);
+    example.trained.resize(example.ids.size(),
+                           detail::is_learned(conversation.messages[1]) ? 1 : 0);
     return example;
   }
 
-  /// The special token that the template writes after an answer. A base model's files often name
-  /// only the end of a text.
-  std::optional<std::int32_t> end_of_turn() const {
-    if (!template_ || !tokenizer_) {
-      return std::nullopt;
+  static void require_only_content(const detail::Conversation& conversation) {
+    const auto refuse = [](std::string_view field) {
+      detail::fail(
+          "the model has no chat template, so it would never see \"", detail::excerpt(field),
+          "\". Give a template that writes it with JobOptions::chat_template, or remove it");
+    };
+    if (conversation.tools.truthy()) {
+      refuse("tools");
     }
-    detail::Conversation sample;
-    for (int turn = 0; turn < 2; ++turn) {
-      sample.add("user", "?");
-      sample.add("assistant", std::string(detail::placeholder));
+    for (const detail::jinja::Value& message : conversation.messages) {
+      const detail::jinja::Values& entries = message.items();
+      for (std::size_t index = 0; index + 1 < entries.size(); index += 2) {
+        const std::string& name = entries[index].text();
+        if (name != "content" && detail::must_reach_text(conversation, name, entries[index + 1])) {
+          refuse(name);
+        }
+      }
     }
-    std::string text;
-    try {
-      text = template_->render(sample, false, now_);
-    } catch (const Error&) {
-      return std::nullopt;  // If real conversations fail too, they will say why.
-    }
-    const std::size_t answer = text.rfind(detail::placeholder);
-    if (answer == std::string::npos) {
-      return std::nullopt;
-    }
-    const std::string_view rest = detail::jinja::strip_left(
-        std::string_view(text).substr(answer + detail::placeholder.size()));
-    const auto added = tokenizer_->model_->added.find(rest, {0, rest.empty() ? 0U : 1U});
-    return added ? std::optional(added->id) : std::nullopt;
   }
 
-  /// The tokens that overlap each answer, up to the first that starts past `context`.
-  std::vector<Range> answers_in(const detail::Conversation& conversation, std::string_view text,
-                                const std::vector<std::int32_t>& ids, std::size_t context) {
-    std::vector<std::size_t> starts{0};
-    bool spelled = true;  // Whether the tokens spell the text. A normalizer may have changed it.
-    for (std::size_t index = 0; spelled && index < ids.size(); ++index) {
-      const std::string bytes = decode({&ids[index], 1});
-      spelled = text.substr(starts.back()).starts_with(bytes);
-      starts.push_back(starts.back() + bytes.size());
+  std::optional<std::int32_t> find_end_of_turn() const {
+    const std::optional<std::string> rest =
+        template_ ? detail::text_after_turns(*template_, 4, now_) : std::nullopt;
+    if (!rest) {
+      return std::nullopt;
     }
-    spelled = spelled && starts.back() == text.size();
-    // The tokens that lie wholly before a byte, and one more if `rounded_up` and it cuts a token.
-    const auto tokens_before = [&](std::size_t byte, bool rounded_up) {
-      if (spelled) {
-        const auto start = std::upper_bound(starts.begin(), starts.end(), byte) - 1;
-        return static_cast<std::size_t>(start - starts.begin()) +
-               (rounded_up && *start < byte ? 1 : 0);
+    const detail::TokenizerModel& model = *tokenizer_->model_;
+    for (const auto& [tokens, text] : {std::pair{&model.added, *rest},
+                                       {&model.normalized_added, model.normalizer.apply(*rest)}}) {
+      std::size_t from = 0;
+      while (const auto added = tokens->find(text, {from, text.size()})) {
+        from = added->bytes.end;
+        if (!detail::jinja::strip(decode({&added->id, 1})).empty()) {  // Gemma's include spaces.
+          return added->id;
+        }
       }
-      const std::vector<std::int32_t> head = ids_of(text.substr(0, byte));
-      const auto [ours, theirs] = std::mismatch(head.begin(), head.end(), ids.begin(), ids.end());
-      return static_cast<std::size_t>(ours - head.begin()) +
-             (rounded_up && ours != head.end() && theirs != ids.end() ? 1 : 0);
-    };
-    const auto render = [&](const detail::Conversation& other) {
-      return template_->render(other, false, now_);
-    };
-    std::vector<Range> answers;
-    detail::AnswerFinder::for_each(conversation, text, render, [&](Range bytes) {
-      answers.push_back({tokens_before(bytes.begin, false), tokens_before(bytes.end, true)});
-      return context == 0 || answers.back().begin <= context;
-    });
-    return answers;
+    }
+    return std::nullopt;
   }
 
   std::optional<Tokenizer> tokenizer_;
   std::optional<ChatTemplate> template_;
   std::time_t now_;
   std::optional<detail::TextEncoder> encoder_;
+  std::optional<std::string> cue_;  // What a prompt has after a user's message.
+  std::optional<std::int32_t> end_of_turn_;
   std::vector<std::int32_t> end_tokens_;
 };
 

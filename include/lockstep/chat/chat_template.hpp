@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lockstep/chat/template_source.hpp"
 #include "lockstep/core/error.hpp"
@@ -32,6 +33,7 @@ namespace detail {
 struct Conversation {
   jinja::Values messages = {};
   jinja::Value tools = jinja::Value::none();
+  std::vector<std::string> bookkeeping = {};  ///< Fields of messages that need not reach the text.
 
   void add(std::string role, std::string content) {
     using jinja::Value;
@@ -174,12 +176,16 @@ class ChatTemplate {
                   detail::start_of_day(options.date));
   }
 
-  /// For the library's readers.
+  /// For the library's readers: the template that renders `conversation`, and its text.
+  const ChatTemplate& for_conversation(const detail::Conversation& conversation) const {
+    return for_tools_ && !conversation.tools.is(detail::jinja::Kind::none) ? *for_tools_ : *this;
+  }
+
   std::string render(const detail::Conversation& conversation, bool add_generation_prompt,
                      std::time_t now) const {
     using detail::jinja::Value;
-    if (for_tools_ && !conversation.tools.is(detail::jinja::Kind::none)) {
-      return for_tools_->render(conversation, add_generation_prompt, now);
+    if (const ChatTemplate& chosen = for_conversation(conversation); &chosen != this) {
+      return chosen.render(conversation, add_generation_prompt, now);
     }
     if (!parsed_) {
       detail::fail(fault_);
