@@ -31,6 +31,7 @@ void drop_alternatives(const Flags& typed, Flags& filed) {
   for (const auto& [one, other] : {std::pair{"steps", "epochs"},
                                    {"val", "val-fraction"},
                                    {"resume", "overwrite"},
+                                   {"out", "no-save"},
                                    {"text-column", "prompt-column"},
                                    {"text-column", "answer-column"}}) {
     drop(one, other);

@@ -162,12 +162,6 @@ TEST_CASE("one file is replaced only if that loses nothing of anyone else's") {
   fs::remove(path);
   folder.write(" out", "");
   CHECK(replaces("GGUF, third"));
-
-  const std::string llm_c = "\x88\xD8\x34\x01";
-  folder.write(" out", llm_c + "unlisted");
-  CHECK_FALSE(replaces(llm_c + "other"));
-  CHECK(replaces(llm_c + "unlisted"));
-  CHECK(replaces(llm_c + "other"));
   CHECK(detail::names_in_folder(folder.path()) ==
         std::vector<std::string>{" out", ". out.lockstep", "blob"});
 }

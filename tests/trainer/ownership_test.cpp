@@ -140,7 +140,6 @@ TEST_CASE("a GGUF, token file or trace is not Lockstep's own for being of that f
     refuses_untouched(here, command + "theirs" + other_way, "nothing proves");
     fs::remove(here / "own");
   }
-  here.json(tokens + "theirs --data text.txt");  // As a script of version 0.1 that is run again.
 }
 
 TEST_CASE("a finished run whose checkpoints were removed is not started again by a resume") {
@@ -165,9 +164,12 @@ TEST_CASE("a run whose folder is moved goes on there, and leaves the old name to
   CHECK(here.json(words("train --resume --out moved --steps", done))["resumed_from"] == done);
 }
 
-TEST_CASE("a run that is killed while it overwrites another starts on a resume") {
+TEST_CASE("a run that is killed while it takes the place of another goes on with a resume") {
   const Workspace here;
-  here.json(quick + "--seed 1 --out whole");
+  const double loss = [&] {
+    here.json(quick + "--seed 1 --out whole");
+    return here.json("eval --data text.txt --model whole")["loss"].get<double>();
+  }();
   here.json(quick + placed(16, 2) + "--save-every 1 --out old");
   for (const char* gone :
        {"checkpoints/000001-step-1", "checkpoints/000002-step-2", "config.json"}) {
@@ -179,9 +181,11 @@ TEST_CASE("a run that is killed while it overwrites another starts on a resume")
     }
     child.signal(SIGKILL);
     child.wait();
-    here.json(quick + "--seed 1 --out run --resume");
+    CHECK(here.json("eval --data text.txt --model run")["loss"] == loss);
+    here.json("train --out run --resume");
     CHECK(here.same_weights("run", "whole"));
     CHECK_FALSE(here.has("run/set-aside-1"));
+    CHECK_FALSE(here.has("run/.lockstep-next"));
   }
 }
 

@@ -10,6 +10,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -180,9 +181,25 @@ class Workspace : public TempFolder {
     return steps;
   }
 
+  /// The log without its line for the validation before training.
+  std::vector<Json> steps(const std::string& out) const {
+    std::vector<Json> lines = log(out);
+    std::erase_if(lines, [](const Json& line) { return line["step"] == 0; });
+    return lines;
+  }
+
+  /// Safe to ask while the run is writing.
   std::size_t steps_logged(const std::string& out) const {
-    const std::string lines = has(out + "/log.jsonl") ? read(out + "/log.jsonl") : "";
-    return static_cast<std::size_t>(std::count(lines.begin(), lines.end(), '\n'));
+    std::ifstream file(path() / out / "log.jsonl");
+    std::size_t count = 0;
+    for (std::string line; std::getline(file, line) && !file.eof();) {
+      count += line.starts_with(R"({"step":0,)") ? 0U : 1U;
+    }
+    return count;
+  }
+
+  Json record(const std::string& out) const {
+    return Json::parse(read(out + "/lockstep-run.json"));
   }
 
   /// Oldest first.

@@ -20,9 +20,9 @@ TEST_CASE("the report stands alone, and shows names and samples as text") {
       "--out '</title>\"run'" +
       placed(2, 2));
   const std::string page = here.read("</title>\"run/report.html");
-  for (const char* part : {"&#60;img src=x&#62;&#38;\xEF\xBF\xBD.txt", "&#60;/title&#62;&#34;run",
-                           "<b>&#60;script&#62;</b>", "Training loss", "Throughput", "rank 1",
-                           "Memory by rank", "Where the time went"}) {
+  for (const char* part :
+       {"&#60;img src=x&#62;&#38;\xEF\xBF\xBD.txt", "title&#62;&#34;run", "<h2>A sample</h2>",
+        "Training loss", "Throughput", "rank 1", "Memory by rank", "Where the time went"}) {
     CHECK_THAT(page, contains(part));
   }
   for (const char* part : {"<script", "<img", "<link", "href=", "url(", "\xFF"}) {

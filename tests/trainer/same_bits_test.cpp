@@ -3,7 +3,7 @@
 TEST_CASE("the model and the log are the same at every world size and stage") {
   const Workspace here;
   const Json first = here.json(small_run + "--out first");
-  for (const Json& step : here.log("first")) {
+  for (const Json& step : here.steps("first")) {
     REQUIRE(step["grad_norm"] > 0.5);  // So every step is clipped.
   }
   for (const unsigned world : {1, 2, 3, 4, 7}) {

@@ -5,6 +5,14 @@
 //     --stop-after 4 --out run
 //
 // fixtures/sources_0.1 has only the checkpoint of a run like it, which had no --data.
+//
+// The runs in fixtures/listed were written by the program of b92e70b, the last without a record:
+//
+//   base     the command above, with --steps 2 and no --stop-after. Only its model is kept.
+//   full     the command above, with --eval-batches 2 --dropout 0.1 --no-shuffle
+//   adapter  train --model /proc/self/cwd/base --data /proc/self/cwd/pairs.csv --lora 2
+//              --steps 6 --stop-after 3 --lr 0.01
+//   misread  the same on gaps.csv, whose cell NaN that program learned as an answer
 
 #include <cmath>
 
@@ -66,6 +74,47 @@ TEST_CASE("a run of version 0.1 on that version's own sources goes on with today
   const Ended ended = here.run("train --resume --out run --stop-after 5 --json");
   CHECK_THAT(ended.err, contains("own sources have changed"));
   CHECK(Json::parse(ended.out)["resumed_from"] == 4);
+}
+
+void copy_listed_runs(const Workspace& here) {
+  fs::copy(LOCKSTEP_TESTS_DIR "/trainer/fixtures/listed", here.path(), fs::copy_options::recursive);
+}
+
+TEST_CASE("runs from before the record resume to the losses that their version gave") {
+  const Workspace here;
+  copy_listed_runs(here);
+  const auto [run, loss, val_loss] = GENERATE(
+      table<std::string, double, double>({{"full", 5.38627290725708, 5.3875233012827195},
+                                          {"adapter", 5.509943008422852, 5.525354862213135}}));
+  const Ended ended = here.run("train --resume --json --out " + run + placed(2, 3));
+  INFO(ended.err);
+  REQUIRE(ended.status == 0);
+  CHECK_THAT(ended.err,
+             !contains("differently") && !contains("from here on") && !contains("set-aside"));
+  const Json summary = Json::parse(ended.out);
+  CHECK(summary["loss"] == loss);
+  CHECK(summary["val_loss"] == val_loss);
+  const std::vector<Json> log = here.log(run);
+  REQUIRE(log.size() == 7);
+  CHECK(
+      (log[0]["step"] == 0 && log[0].contains("val_loss") && !log[1].contains("initial_val_loss")));
+  CHECK(here.record(run)["state"] == "finished");
+  CHECK_FALSE((here.has(run + "/.lockstep-run") || here.has(run + "/.lockstep-files")));
+  here.json(small_run + "--overwrite --out " + run);
+  CHECK_FALSE(here.has(run + "/set-aside-1"));
+}
+
+TEST_CASE("a run that read its data wrongly goes on with the right reading, and says so") {
+  const Workspace here;
+  copy_listed_runs(here);
+  here.refuses("train --resume --out misread --data pairs.csv", 1, {"data is different"});
+  const Ended ended = here.run("train --resume --out misread --json");
+  CHECK_THAT(ended.err, contains("reads the run's data differently") &&
+                            contains("It was 11 examples") && contains("is 10 examples"));
+  CHECK(Json::parse(ended.out)["resumed_from"] == 3);
+
+  here.write("text.txt", "1" + here.text.substr(1));  // Plain text is read as it always was.
+  here.refuses("train --resume --out full", 1, {"data is different"});
 }
 
 }  // namespace stored_run_test

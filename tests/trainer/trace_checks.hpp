@@ -40,9 +40,11 @@ inline std::set<std::string> check_trace(const std::string& text, int world, int
     steps_of_rank[event.at("pid")] += name.starts_with("step ") ? 1 : 0;
   }
   CHECK(faults == 0);
-  for (int rank = 0; rank < world; ++rank) {
-    CHECK(process_names[rank] == "rank " + to_string(rank));
-    CHECK(steps_of_rank[rank] == steps);
+  REQUIRE(std::ssize(process_names) == world);
+  CHECK_FALSE(process_names.contains(0));  // Perfetto takes that for the idle task.
+  for (int rank = 0; const auto& [process, name] : process_names) {
+    CHECK(name == "rank " + to_string(rank++));
+    CHECK(steps_of_rank[process] == steps);
   }
   return categories;
 }

@@ -5,7 +5,7 @@
 TEST_CASE("training lowers the loss from that of a uniform guess, and sums up the run") {
   const Workspace here;
   const Json summary = here.json(small_run + placed(2, 2) + "--steps 80 --lr 1e-2 --out run");
-  const std::vector<Json> log = here.log("run");
+  const std::vector<Json> log = here.steps("run");
   REQUIRE(log.size() == 80);
   CHECK(log.front()["step"] == 1);
   CHECK(log.front()["loss"].get<double>() == Approx(std::log(256)).margin(0.05));
@@ -38,7 +38,7 @@ TEST_CASE("the rate rises, then follows the schedule") {
   const Workspace here;
   const auto check_rates = [&](const std::string& flags, const std::vector<double>& rates) {
     here.json(small_run + "--out run --overwrite --lr 0.04 --steps 5 " + flags);
-    const std::vector<Json> log = here.log("run");
+    const std::vector<Json> log = here.steps("run");
     REQUIRE(log.size() == rates.size());
     for (std::size_t step = 0; step < rates.size(); ++step) {
       CHECK(log[step]["lr"].get<double>() == Approx(rates[step]));
@@ -106,7 +106,7 @@ TEST_CASE("the log says which steps an overflow skipped") {
                                  "--precision fp16 --half-grads --batch 1 --context 1 --out run");
   double scale = 65536;
   int skipped = 0;
-  for (const Json& step : here.log("run")) {
+  for (const Json& step : here.steps("run")) {
     CHECK(step["skipped"] == step["grad_norm"].is_null());
     skipped += step["skipped"] ? 1 : 0;
     scale /= step["skipped"] ? 2 : 1;

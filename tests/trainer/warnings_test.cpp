@@ -4,9 +4,8 @@
 
 #include "trainer/program.hpp"
 
-TEST_CASE("a run with no --out, and a fine-tuning with no --data, are warned of") {
+TEST_CASE("a fine-tuning with no --data is warned of") {
   const Workspace here;
-  CHECK_THAT(here.run(small_run).err, contains("Warning: there is no --out"));
   CHECK_THAT(here.run(small_run + "--out base").err, !contains("there is no"));
   CHECK_THAT(here.run("train --model base --context 8 --steps 1 --val-fraction 0 --out tuned").err,
              contains("Warning: there is no --data"));

@@ -6,6 +6,7 @@
 #include "lockstep/job/replica.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/job.hpp"
+#include "trainer/job/recipe.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/memory.hpp"
 #include "trainer/system/processes.hpp"
@@ -43,7 +44,7 @@ void eval_command(Settings& settings) {
   Job job;
   on_each_process(settings, [&](Ranks& processes) {
     const MemoryLimit budget = memory_budget(settings, this_process().on_this_machine, processes);
-    job = inference_job(settings);
+    job = inference_job(with_run_reading(settings));
     const JobForecast expected = fit_into(job, budget);
     watch_memory(settings, expected.peak - expected.resident);
   });

@@ -166,8 +166,10 @@ void plan_run(const Settings& given) {
   }
   // Here --memory may be that of another machine, so this one's does not limit it.
   const MemoryLimit budget = given.memory ? MemoryLimit{*given.memory, "--memory"} : memory_limit();
-  const std::optional<Checkpoint> checkpoint = checkpoint_to_resume(given);
-  Settings settings = checkpoint ? inherit_flags(given, *checkpoint) : given;
+  const std::optional<RunRecord> record = given.resume ? read_run_record(given.out) : std::nullopt;
+  Settings settings =
+      record ? resumed_settings(given, record, find_checkpoint(given.out / run_files::checkpoints))
+             : given;
   Job job = training_job(settings);
   choose_stage(job, budget);
   const JobForecast run = forecast_job(job);

@@ -17,19 +17,29 @@ namespace lockstep::trainer {
 
 void train_command(Settings& settings) {
   choose_backend(settings);
-  name_open_folder(settings.out);
+  if (settings.no_save && (!settings.out.empty() || settings.resume || settings.save_every != 0)) {
+    refuse_call("--no-save writes nothing, so it cannot go with --out, --resume or --save-every");
+  }
   std::optional<RunFolder> folder;
   Job job;
   std::optional<TrainingRun> run;
 
   // Every check that can be made before anything is allocated or removed.
   on_each_process(settings, [&](Ranks& processes) {
+    if (settings.out.empty() && !settings.no_save && !settings.resume) {
+      settings.out = new_run_folder(settings, processes);
+    }
+    name_open_folder(settings.out);
     folder.emplace(settings, inputs_of(settings), processes);
+    if (!settings.out.empty()) {
+      match_privacy(folder->path());
+    }
     const MemoryLimit budget = memory_budget(settings, this_process().on_this_machine, processes);
-    const std::optional<Checkpoint>& checkpoint = folder->checkpoint();
-    Settings flags = checkpoint ? inherit_flags(settings, *checkpoint) : settings;
+    Settings flags = settings.resume
+                         ? resumed_settings(settings, folder->record(), folder->checkpoint())
+                         : settings;
     job = training_job(flags);
-    RunOptions options = run_options(flags, job, checkpoint);
+    RunOptions options = run_options(flags, job, folder->record());
     options.on_step = [&](const StepRecord&) { watch_memory(settings); };
     const JobForecast expected = fit_into(job, budget);
     watch_memory(settings, expected.peak - expected.resident);

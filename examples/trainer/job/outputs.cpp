@@ -1,6 +1,11 @@
 #include "trainer/job/outputs.hpp"
 
+#include <sys/stat.h>
+
+#include <array>
+#include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -50,6 +55,30 @@ void check_output_folder(const Settings& settings, const std::vector<Path>& more
     fail(settings.out.string(), " already holds a model (", files.front().filename().string(),
          "). Replace it with --overwrite, or give another --out");
   }
+}
+
+Path new_run_folder(const Settings& settings, Ranks& processes) {
+  const Path model = (std::filesystem::absolute(settings.model) / "").lexically_normal();
+  const auto numbered = [&](std::int64_t number) {
+    return Path("runs") / concat(model.parent_path().filename().string(), '-', number);
+  };
+  std::array<std::int64_t, 1> number{1};
+  while (processes.rank() == 0 && is_taken(numbered(number[0]))) {
+    ++number[0];
+  }
+  processes.broadcast(std::span(number), 0);
+  return numbered(number[0]);
+}
+
+void match_privacy(const Path& folder) {
+  mode_t mask = ::umask(S_IRWXG | S_IRWXO);
+  for (const char* name : {"model.safetensors", "adapter_model.safetensors", run_files::log}) {
+    if (struct stat file{}; ::stat((folder / name).c_str(), &file) == 0) {
+      mask |= ((file.st_mode & S_IRGRP) == 0 ? S_IRWXG : 0U) |
+              ((file.st_mode & S_IROTH) == 0 ? S_IRWXO : 0U);
+    }
+  }
+  ::umask(mask);
 }
 
 void note_set_aside(const Path& aside) {

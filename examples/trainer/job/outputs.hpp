@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lockstep/io/inputs.hpp"
+#include "lockstep/train/ranks.hpp"
 #include "trainer/cli/settings.hpp"
 
 namespace lockstep::trainer {
@@ -17,6 +18,12 @@ void check_output_file(const Settings& settings, const std::vector<Path>& more_m
 
 /// The same for an --out that is a model's folder.
 void check_output_folder(const Settings& settings, const std::vector<Path>& more_models = {});
+
+/// Without --out, a run gets a new folder, such as runs/tiny-3. Every process must call it.
+Path new_run_folder(const Settings& settings, Ranks& processes);
+
+/// From now on, new files are as private as the weights and the log of the run in `folder`.
+void match_privacy(const Path& folder);
 
 /// Says where files were set aside, unless `aside` is empty.
 void note_set_aside(const Path& aside);

@@ -1,6 +1,6 @@
 #pragma once
 
-// A checkpoint remembers its run's flags, so that --resume needs no other.
+// A run's record has its flags, so that --resume needs no other.
 
 #include <optional>
 
@@ -9,14 +9,15 @@
 
 namespace lockstep::trainer {
 
-/// With the flags as notes for the checkpoints to come. `checkpoint` is the one to resume.
+/// With the flags that the library does not record itself. `before` is the run to resume.
 RunOptions run_options(const Settings& settings, const Job& job,
-                       const std::optional<Checkpoint>& checkpoint);
+                       const std::optional<RunRecord>& before);
 
-/// Nothing, unless --resume was given and --out holds one.
-std::optional<Checkpoint> checkpoint_to_resume(const Settings& settings);
+/// `settings`, with the value in the record of --out for each flag that was not given.
+Settings resumed_settings(const Settings& settings, const std::optional<RunRecord>& record,
+                          const std::optional<Checkpoint>& checkpoint);
 
-/// `settings`, with the checkpoint's value for each flag of the recipe that was not given.
-Settings inherit_flags(const Settings& settings, const Checkpoint& checkpoint);
+/// `settings`, with the flags by which the run in --model, or above it, read its records.
+Settings with_run_reading(const Settings& settings);
 
 }  // namespace lockstep::trainer

@@ -11,6 +11,7 @@
 #include "lockstep/job/locked_folder.hpp"
 #include "lockstep/job/run_report.hpp"
 #include "trainer/cli/flags.hpp"
+#include "trainer/job/outputs.hpp"
 #include "trainer/system/processes.hpp"
 
 namespace lockstep::trainer {
@@ -32,6 +33,7 @@ std::string with_flags(std::string line) {
   }
   for (const auto& [words, flag] :
        {std::pair<std::string_view, const char*>{"the ModelSource", "--model"},
+        {"JobOptions::shuffle", "shuffling, which --no-shuffle turns off,"},
         {"trained ModelSource", "trained --model"}}) {
     if (const std::size_t at = line.find(words); at != std::string::npos) {
       line.replace(at, words.size(), flag);
@@ -57,8 +59,8 @@ void print_json(const Json& value) {
 }
 
 void show_run(const RunSummary& summary, const Path& folder, bool json) {
-  if (!folder.empty()) {
-    write_report(folder, summary);
+  if (!folder.empty() && summary.steps > 0) {
+    note_set_aside(write_report(folder, summary));
   }
   if (!folder.empty() && summary.steps >= summary.options.steps) {
     note("The model and ", run_files::report, " are in ", folder.string());
@@ -77,8 +79,12 @@ void name_open_folder(const Path& out) {
 }
 
 void write_note(const std::string& line) {
+  write_verbatim(with_folder_name(with_flags(line), run_folder));
+}
+
+void write_verbatim(const std::string& line) {
   if (this_process().rank == 0) {
-    print_note(with_folder_name(with_flags(line), run_folder));
+    print_note(line);
   }
 }
 

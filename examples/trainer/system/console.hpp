@@ -29,6 +29,9 @@ void name_open_folder(const std::filesystem::path& out);
 
 void write_note(const std::string& line);
 
+/// The same for a line of the user's own text, in which no option is renamed to a flag.
+void write_verbatim(const std::string& line);
+
 /// One line on standard error, from the first process alone.
 template <class... Parts>
 void note(const Parts&... parts) {

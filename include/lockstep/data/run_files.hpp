@@ -16,7 +16,9 @@ namespace lockstep {
 
 namespace run_files {
 
-inline constexpr const char* marker = ".lockstep-run";
+inline constexpr const char* record = "lockstep-run.json";
+inline constexpr const char* next = ".lockstep-next";   ///< A run that is to replace this one.
+inline constexpr const char* marker = ".lockstep-run";  ///< Of runs from before the record.
 inline constexpr const char* lock = ".lock";
 inline constexpr const char* log = "log.jsonl";
 inline constexpr const char* report = "report.html";
@@ -25,11 +27,9 @@ inline constexpr const char* best = "best";
 
 }  // namespace run_files
 
-/// How every trace that Lockstep has ever written begins. Other tools' may share the first line.
+/// How each of Lockstep's traces begins.
 inline constexpr std::string_view trace_signature = R"({"displayTimeUnit":"ms","traceEvents":[
-{"name":"process_name","ph":"M","pid":0,"tid":1,"args":{"name":"rank 0"}},
-{"name":"thread_name","ph":"M","pid":0,"tid":1,"args":{"name":"main"}},
-{"name":"thread_name","ph":"M","pid":0,"tid":2,"args":{"name":"network"}})";
+{"name":"process_name","ph":"M","pid":)";
 
 /// Whether `path` is a file, and not a link to one, whose first bytes are `signature`.
 inline bool file_starts_with(const std::filesystem::path& path, std::string_view signature) {
@@ -76,9 +76,10 @@ inline bool is_model_name(std::string_view name) {
   return is_weights_name(name) || is_config_name(name) || is_companion_name(name);
 }
 
-/// Runs of version 0.1 have no marker, but only they have both of these files.
+/// Runs from before the record have the marker, or else both a lock and a log.
 inline bool is_run_folder(const std::filesystem::path& folder) {
-  return is_present(folder / run_files::marker) ||
+  return is_present(folder / run_files::record) || is_present(folder / run_files::marker) ||
+         is_present(folder / run_files::next) ||
          (is_present(folder / run_files::lock) && is_present(folder / run_files::log));
 }
 
@@ -87,8 +88,9 @@ inline bool is_run_folder(const std::filesystem::path& folder) {
 /// Whether a run may write something of this name in its folder.
 inline bool is_run_name(std::string_view name) {
   return detail::is_model_name(name) || name == run_files::log || name == run_files::report ||
-         name == run_files::checkpoints || name == run_files::best || name == run_files::marker ||
-         name == run_files::lock || name.starts_with(detail::set_aside_prefix);
+         name == run_files::checkpoints || name == run_files::best || name == run_files::record ||
+         name == run_files::next || name == run_files::marker || name == run_files::lock ||
+         name.starts_with(detail::set_aside_prefix);
 }
 
 /// Throws if `folder` is the best/ or checkpoints/ of a run, which would later replace what another

@@ -137,11 +137,22 @@ inline const std::filesystem::path& replaceable(const std::filesystem::path& pat
   return path;
 }
 
+/// A new file that will replace `old` must be no easier to read than that was.
+inline void keep_permissions(const std::filesystem::path& old, const std::filesystem::path& fresh) {
+  std::error_code ignored;
+  if (is_regular(old)) {
+    std::filesystem::permissions(fresh, std::filesystem::status(old, ignored).permissions(),
+                                 ignored);
+  }
+}
+
 /// A file that appears at its path whole or not at all.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path)
-      : name_(replaceable(path).filename()), staging_(path, Staging::Kind::file) {}
+      : name_(replaceable(path).filename()), staging_(path, Staging::Kind::file) {
+    keep_permissions(path, staging_.path());
+  }
 
   const File& file() const { return staging_.file(); }
 
@@ -158,6 +169,17 @@ class AtomicFile {
 inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
   AtomicFile out(path);
   out.file().write(0, std::as_bytes(std::span{bytes}));
+  out.commit();
+}
+
+inline void copy_file_atomically(const std::filesystem::path& from,
+                                 const std::filesystem::path& to) {
+  AtomicFile out(to);
+  std::size_t done = 0;
+  for_each_block(open_regular(from), [&](std::span<const std::byte> bytes) {
+    out.file().write(done, bytes);
+    done += bytes.size();
+  });
   out.commit();
 }
 

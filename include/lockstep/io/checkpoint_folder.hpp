@@ -142,7 +142,6 @@ class CheckpointDraft {
         remove_if_possible(folder_ / old);
       }
     }
-    remove_if_possible(folder_ / ".partial");  // Where a killed save of version 0.1 left its parts.
     return name;
   }
 

@@ -13,7 +13,6 @@
 
 #include "lockstep/data/run_files.hpp"
 #include "lockstep/data/staging.hpp"
-#include "lockstep/data/token_file.hpp"
 #include "lockstep/io/inputs.hpp"
 #include "lockstep/io/owned_files.hpp"
 
@@ -44,30 +43,25 @@ class OutputFile {
 using detail::write_file;
 
 /// Has `write` make a file under a hidden name, which then becomes `path`. It replaces only an
-/// empty file, one with the same bytes, or what an earlier call wrote and nobody has changed since.
-/// Each file has a list of its own as proof, `.NAME.lockstep`, so that writers of neighbours never
-/// meet.
+/// empty file, or what an earlier call wrote and nobody has changed since. Each file has a list of
+/// its own as proof, `.NAME.lockstep`, so that writers of neighbours never meet.
 inline void write_owned_file(const std::filesystem::path& path, const WriteTo& write) {
   using namespace detail;
   const std::string name = replaceable(path).filename();
   const Staging staging(path, Staging::Kind::folder);
   OwnedFiles owned(staging.path().parent_path(), Staging::hidden_name(path));
-  const auto check = [&](const std::string& same_bytes) {
+  const auto check = [&] {
     const std::string now = owned.checksum_now(name);
-    if (is_present(path) && !owned.is_listed(name, now) && now != Checksum().text() &&
-        now != same_bytes) {
+    if (is_present(path) && !owned.is_listed(name, now) && now != Checksum().text()) {
       fail("cannot replace ", path.string(), ": nothing proves that Lockstep wrote it as it is ",
            "now. Move or remove it yourself, or write to another name");
     }
   };
-  // Version 0.1 kept no list, so a token file of its can be known only by coming out the same.
-  if (is_link(path) || !is_regular(path) ||
-      !has_token_magic(token_header(read_head(open_regular(path), 4)))) {
-    check(Checksum().text());
-  }
+  check();
   write(staging.path() / name);
+  check();
   const std::string checksum = checksum_of(open_regular(staging.path() / name));
-  check(checksum);
+  keep_permissions(path, staging.path() / name);
   owned.move_in(staging.path(), {name}, {{name, checksum}});
 }
 
@@ -152,10 +146,7 @@ class OutputFolder {
       return;
     }
     detail::make_folder((*this / name).parent_path());
-    OutputFile out(*this / name);
-    detail::for_each_block(detail::open_regular(source / name),
-                           [&](std::span<const std::byte> bytes) { out.append(bytes); });
-    out.commit();
+    detail::copy_file_atomically(source / name, *this / name);
   }
 
   /// Files of an earlier model that would be taken for part of this one.
@@ -182,6 +173,7 @@ class OutputFolder {
     std::vector<std::string> leaving = stale_files(incoming);
     std::vector<std::string> arriving;
     for (const auto& [name, checksum] : incoming) {
+      detail::keep_permissions(folder_ / name, *this / name);
       if (const std::string now = owned.checksum_now(name); now != checksum) {
         arriving.push_back(name);
         if (!owned.is_listed(name, now) && detail::is_present(folder_ / name)) {

@@ -1,7 +1,8 @@
 #pragma once
 
-// Lockstep removes or replaces only what it can prove that it wrote. The proof is a hidden list in
-// each folder, with a checksum and a name on each line, as `xxhsum` writes them.
+// Lockstep removes or replaces only what it has listed as its own. Each line of a folder's list has
+// a checksum and a name, as `xxhsum` writes them. A run keeps the list in its record, and any other
+// folder in a hidden file.
 
 #include <algorithm>
 #include <filesystem>
@@ -13,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/data/json.hpp"
 #include "lockstep/data/run_files.hpp"
 #include "lockstep/data/staging.hpp"
 #include "lockstep/io/checksum.hpp"
@@ -27,22 +29,29 @@ using WriteTo = std::function<void(const std::filesystem::path&)>;
 /// The files that Lockstep wrote in one folder. Names are relative to it.
 class OwnedFiles {
  public:
-  explicit OwnedFiles(std::filesystem::path folder)
-      : OwnedFiles(std::move(folder), ".lockstep-files") {}
+  static constexpr const char* list_name = ".lockstep-files";
+
+  explicit OwnedFiles(const std::filesystem::path& folder)
+      : OwnedFiles(folder, detail::is_present(folder / run_files::record) ? run_files::record
+                                                                          : list_name) {}
+
+  /// The line for a file that keeps growing, and so has no checksum.
+  static std::string growing_line(const std::string& name) { return "-  " + name; }
+
+  std::vector<std::string> lines() const {
+    std::vector<std::string> found;
+    found.reserve(checksums_.size());
+    for (const auto& [name, checksum] : checksums_) {
+      found.push_back(detail::concat(checksum, "  ", name));
+    }
+    return found;
+  }
+
+  bool lists(const std::string& name) const { return checksums_.contains(name); }
 
   /// Whether `name` is a file that Lockstep wrote, and that nobody has changed since.
   bool owns(const std::string& name) const {
-    return checksums_.contains(name) && is_listed(name, checksum_now(name));
-  }
-
-  /// Enters a file in the list as it is now, for a caller that has other proof of having written
-  /// it.
-  void adopt(const std::string& name) {
-    if (const std::string checksum = checksum_now(name); !checksum.empty()) {
-      checksums_.erase(name);
-      checksums_.emplace(name, checksum);
-      save();
-    }
+    return lists(name) && (is_listed(name, "-") || is_listed(name, checksum_now(name)));
   }
 
   /// Frees a name: removes the file if it is owned, and otherwise sets aside whatever is there.
@@ -115,21 +124,36 @@ class OwnedFiles {
 
   using Checksums = std::map<std::string, std::string>;  // By name.
 
-  OwnedFiles(std::filesystem::path folder, const std::string& list_name)
-      : folder_(std::move(folder)), list_(folder_ / list_name) {
-    constexpr std::size_t most_bytes = std::size_t{1} << 20U;
-    if (detail::is_regular(list_)) {
-      std::istringstream lines(detail::read_head(detail::open_regular(list_), most_bytes));
-      for (std::string checksum, name;
-           lines >> checksum && lines.ignore(2) && std::getline(lines, name);) {
-        checksums_.emplace(name, checksum);
+  OwnedFiles(std::filesystem::path folder, const std::string& list)
+      : folder_(std::move(folder)), list_(folder_ / list) {
+    std::string text = list_text();
+    if (in_record()) {
+      const detail::Json record = detail::Json::parse(std::exchange(text, ""), nullptr, false);
+      for (const detail::Json& line : detail::member(record, "files")) {
+        text += line.is_string() ? line.get<std::string>() + '\n' : "";
       }
     }
+    std::istringstream stream(text);
+    for (std::string checksum, name;
+         stream >> checksum && stream.ignore(2) && std::getline(stream, name);) {
+      checksums_.emplace(name, checksum);
+    }
+  }
+
+  bool in_record() const { return list_.filename() == run_files::record; }
+
+  std::string list_text() const {
+    return detail::is_regular(list_)
+               ? detail::read_head(detail::open_regular(list_), detail::max_json_bytes)
+               : "";
   }
 
   /// Moves the files `names`, in that order, from the folder `staging` into this one.
   void move_in(const std::filesystem::path& staging, const std::vector<std::string>& names,
                const Checksums& incoming) {
+    if (names.empty()) {
+      return;
+    }
     for (const std::string& name : names) {
       checksums_.emplace(name, incoming.at(name));
     }
@@ -157,15 +181,20 @@ class OwnedFiles {
   }
 
   void save() const {
-    if (checksums_.empty()) {
+    if (in_record()) {
+      detail::Json record = detail::read_json(list_);
+      record["files"] = lines();
+      detail::write_file(list_,
+                         record.dump(2, ' ', false, detail::Json::error_handler_t::replace) + '\n');
+    } else if (checksums_.empty()) {
       ::unlink(list_.c_str());
-      return;
+    } else {
+      std::string text;
+      for (const std::string& line : lines()) {
+        text += line + '\n';
+      }
+      detail::write_file(list_, text);
     }
-    std::string text;
-    for (const auto& [name, checksum] : checksums_) {
-      text += detail::concat(checksum, "  ", name, '\n');
-    }
-    detail::write_file(list_, text);
   }
 
   std::filesystem::path folder_;

@@ -20,8 +20,6 @@ struct Job {
   std::shared_ptr<const Batches> validation{};  ///< Of `data.held_out`, or null if that is empty.
   std::size_t parameters = 0;
   std::size_t trainable = 0;
-  /// For the library: whether the first validation has a line of the log to itself.
-  bool logs_step_zero = false;
 
   bool conversations() const {
     return !data.train.examples.empty() || !data.held_out.examples.empty();

@@ -81,7 +81,6 @@ inline void cut_training_data(Job& job) {
   }
   default_length(options, *job.batches, job.conversations());
   default_optimizer(options, job.model, job.conversations());
-  job.logs_step_zero = job.conversations() || options.eval_every != 0;
   adapt_to_data(job);
   if (!held_out.empty()) {
     cut_held_out(job);

@@ -105,14 +105,25 @@ inline std::string memory_advice(const Job& job, const MemoryLimit& budget,
   return fit.fits ? text : text + ", so use a smaller model or JobOptions::context, or more memory";
 }
 
+/// Checkpoints that are saved by the clock may be as few as one.
 inline void check_disk(const JobOptions& options, const JobForecast& run) {
   const std::optional<std::size_t> room =
-      options.out.empty() || options.resume ? std::nullopt : free_disk(options.out);
-  if (room && *room < run.out_disk) {
-    note(options, "Warning: JobOptions::out may need ", size_text(run.out_disk),
-         ", as each checkpoint is ", size_text(run.checkpoint), ", but its disk has ",
-         size_text(*room), " free");
+      options.out.empty() || (options.resume && is_run_folder(options.out))
+          ? std::nullopt
+          : free_disk(options.out);
+  if (!room || *room >= run.out_disk) {
+    return;
   }
+  const std::size_t unsure =
+      options.save_every != 0 ? 0 : std::min(options.steps - 1, options.keep_checkpoints);
+  const std::size_t least = run.out_disk - unsure * run.checkpoint;
+  const std::string why = concat(", as each checkpoint is ", size_text(run.checkpoint),
+                                 ", but its disk has ", size_text(*room), " free");
+  if (*room < least) {
+    fail("the run in ", options.out.string(), " needs ", size_text(least), why,
+         ". Make room, or give a JobOptions::out on another disk");
+  }
+  note(options, "Warning: JobOptions::out may need ", size_text(run.out_disk), why);
 }
 
 }  // namespace detail
@@ -171,7 +182,7 @@ inline void choose_stage(Job& job, const MemoryLimit& budget) {
   job.options = detail::with_choices(job.options, fit.choices);
 }
 
-/// Chooses the stage, throws if the job does not fit, and warns if the run may fill its disk.
+/// Chooses the stage, and throws if the job does not fit in memory or on its disk.
 inline JobForecast fit_into(Job& job, const MemoryLimit& budget) {
   choose_stage(job, budget);
   JobForecast run = forecast_job(job);

@@ -105,6 +105,8 @@ struct JobOptions {
 
   /// Gets each remark and warning. If it is empty, no progress is shown either.
   std::function<void(const std::string&)> on_note = print_note;
+  /// Gets the lines of the data that a run shows as it starts. If it is empty, `on_note` does.
+  std::function<void(const std::string&)> on_preview{};
 
   bool mixed() const { return precision == JobPrecision::bf16 || precision == JobPrecision::fp16; }
   std::size_t slice_count() const { return slices.value_or(tensor); }

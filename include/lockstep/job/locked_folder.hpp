@@ -58,9 +58,6 @@ class LockedFolder {
   /// Leads to this folder wherever it is moved.
   const std::filesystem::path& path() const { return path_; }
 
-  /// Whether an earlier run had left its lock file.
-  bool was_locked_before() const { return !made_lock_; }
-
   void keep() { kept_ = true; }
 
  private:

@@ -9,10 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/io/model_config.hpp"
 #include "lockstep/io/output.hpp"
-#include "lockstep/job/detail/run_contents.hpp"
 #include "lockstep/job/detail/run_outputs.hpp"
+#include "lockstep/job/detail/takeover.hpp"
 #include "lockstep/job/locked_folder.hpp"
 #include "lockstep/train/ranks.hpp"
 
@@ -24,12 +23,12 @@ inline std::string set_aside_text(const std::filesystem::path& aside) {
          aside.string();
 }
 
-/// The folder `options.out`, locked for one run. A run removes or replaces only what it can prove
-/// that a run wrote there, and never one of its inputs.
+/// The folder `options.out`, locked for one run. A run removes or replaces only what the folder's
+/// record lists, and never one of its inputs.
 class RunFolder {
  public:
   /// Refuses a folder that holds a run or a model, unless `resume` or `overwrite` says what to do
-  /// about that. Nothing in it changes yet. `inputs` are protected, as the job's own are.
+  /// about that. No model in it changes yet. `inputs` are protected, as the job's own are.
   explicit RunFolder(const JobOptions& options, const Inputs& inputs = {})
       : RunFolder(options, inputs, nullptr) {}
 
@@ -40,7 +39,10 @@ class RunFolder {
   /// Leads to the folder even if that is moved, so write through this. It is empty if `out` is.
   std::filesystem::path path() const { return folder_ ? folder_->path() : std::filesystem::path(); }
 
-  /// The checkpoint that the run continues, or nothing if it starts afresh.
+  /// The record of the run that is resumed, or nothing if a new one starts.
+  const std::optional<RunRecord>& record() const { return record_; }
+
+  /// The checkpoint that it continues from. Without one, it starts again.
   const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
 
  private:
@@ -56,7 +58,13 @@ class RunFolder {
       return;
     }
     if (first_) {
-      claim(options);
+      refuse_part_of_run(options.out);
+      protect_inputs({.data = data_of(options)}, detail::paths_at_stake(options.out));
+      folder_.emplace(options.out, true);
+      known_asides_ = set_aside_folders();
+      if (options.resume && next_run_has_saved()) {
+        detail::take_over(path());
+      }
     }
     if (processes != nullptr) {
       processes->barrier();
@@ -64,13 +72,30 @@ class RunFolder {
     if (!first_) {
       folder_.emplace(options.out, false);
     }
-    if (options.resume && !detail::is_being_cleared(path())) {
-      checkpoint_ = find_checkpoint(path() / run_files::checkpoints);
+    const std::vector<std::string> names = detail::names_in_use(path());
+    if (!names.empty() && options.resume) {
+      find_run(options, names.front());
+    } else if (!names.empty() && !options.overwrite) {
+      detail::fail(options.out.string(), " already holds a run or a model (", names.front(),
+                   "). Continue it with JobOptions::resume, replace it with JobOptions::overwrite, "
+                   "or give another JobOptions::out");
+    } else {
+      replaces_ = !names.empty();
     }
-    if (first_ && options.resume && !checkpoint_) {
+    if (first_ && options.resume && !record_) {
       detail::note(options, "There is no checkpoint in ", options.out.string(),
                    " to resume, so a new run starts");
     }
+  }
+
+  /// Where the run's files start out.
+  std::filesystem::path files() const { return path() / (replaces_ ? run_files::next : ""); }
+
+  /// Whether a run was killed after it had earned the folder, but before it had all of it.
+  bool next_run_has_saved() const {
+    const std::optional<Checkpoint> saved =
+        find_checkpoint(path() / run_files::next / run_files::checkpoints);
+    return (saved && saved->info.step > 0) || detail::current_run(path()) != path();
   }
 
   std::vector<std::filesystem::path> data_of(const JobOptions& options) const {
@@ -80,58 +105,42 @@ class RunFolder {
     return data;
   }
 
-  void claim(const JobOptions& options) {
-    refuse_part_of_run(options.out);
-    // Before the lock file is there, which could make the folder pass for a run's.
-    protect_inputs({.data = data_of(options)}, detail::paths_at_stake(options.out));
-    folder_.emplace(options.out, true);
-    known_asides_ = detail::set_aside_folders(path());
-    const std::vector<std::string> names = detail::names_in_use(path());
-    if (!names.empty() && !options.overwrite && !options.resume) {
-      detail::fail(options.out.string(), " already holds a run or a model (", names.front(),
-                   "). Continue it with JobOptions::resume, replace it with JobOptions::overwrite, "
-                   "or give another JobOptions::out");
-    }
-    if (!names.empty() && options.resume && !holds_a_run()) {
-      detail::fail(options.out.string(), " holds ", names.front(), ", but no run to resume. ",
+  /// The run to resume is the last that was started here.
+  void find_run(const JobOptions& options, const std::string& name_in_use) {
+    replaces_ = detail::is_present(path() / run_files::next / run_files::record);
+    record_ = read_run_record(files());
+    if (!record_) {
+      detail::fail(options.out.string(), " holds ", name_in_use, ", but no run to resume. ",
                    "To train a model that is in it, give that as the ModelSource, with another "
                    "JobOptions::out");
     }
-    if (options.resume && !detail::is_being_cleared(path())) {
-      check_resumable();
+    checkpoint_ = find_checkpoint(files() / run_files::checkpoints);
+    if (record_->config.empty()) {
+      checkpoint_.reset();
+    }
+    const OwnedFiles owned(files());
+    for (const std::string& name : model_files(files())) {
+      if (is_weights_name(name) && !checkpoint_) {
+        detail::fail("cannot resume: ", (files() / name).string(), " is a trained model, but its ",
+                     "checkpoints are gone. To train it further, give its folder as the "
+                     "ModelSource, with another JobOptions::out. To start again, give "
+                     "JobOptions::overwrite");
+      }
+      if (is_weights_name(name) && name != "model.safetensors" && !owned.lists(name)) {
+        detail::fail("cannot resume: ", (files() / name).string(),
+                     " is in the way, and the run did not write it. Move it out of the folder");
+      }
+    }
+    if (record_->config.empty() && options.data.empty()) {
+      detail::fail("cannot resume: the run in ", options.out.string(), " has no checkpoint, and ",
+                   "is too old to have recorded its options. Give them all again");
     }
   }
 
-  /// A run of version 0.1 has no marker, and nor has a copy that was made without hidden files.
-  bool holds_a_run() const {
-    if (detail::is_present(path() / run_files::marker)) {
-      return true;
-    }
-    if (detail::has_own_log(path()) &&
-        (folder_->was_locked_before() || detail::has_own_report(path()))) {
-      return true;
-    }
-    try {
-      const std::optional<Checkpoint> newest = find_checkpoint(path() / run_files::checkpoints);
-      return newest && newest->info.notes.contains("--steps");
-    } catch (const Error&) {
-      return detail::has_own_log(path());
-    }
-  }
-
-  void check_resumable() const {
-    const std::vector<std::string> names = model_files(path());
-    const auto weights = std::find_if(names.begin(), names.end(), is_weights_name);
-    if (weights != names.end() && detail::checkpoints_in(path()).empty()) {
-      detail::fail("cannot resume: ", (path() / *weights).string(), " is a trained model, but its ",
-                   "checkpoints are gone. To train it further, give its folder as the ModelSource, "
-                   "with another JobOptions::out. To start again, give JobOptions::overwrite");
-    }
-    if (const std::filesystem::path obstacle = detail::foreign_obstacle(path());
-        !obstacle.empty()) {
-      detail::fail("cannot resume: ", (path() / obstacle).string(),
-                   " is in the way, and the run did not write it. Move it out of the folder");
-    }
+  /// For a resume that turns out to be a different run.
+  void forget_run() {
+    record_.reset();
+    replaces_ = true;
   }
 
   /// Refuses a run that would remove or replace one of its own inputs.
@@ -149,50 +158,62 @@ class RunFolder {
     protect_inputs(inputs, detail::paths_at_stake(path()));
   }
 
-  /// Marks the folder as a run's and, unless it resumes, clears the earlier run away. The first
-  /// rank calls it, once nothing else can stop the run from starting.
-  void start() {
-    OwnedFiles owned(path());
-    if (!detail::is_present(path() / run_files::marker) && holds_a_run()) {
-      owned.adopt("config.json");
-      // The report is written after the weights, so they are the run's too.
-      if (detail::has_own_report(path())) {
-        owned.adopt("model.safetensors");
+  /// Writes the run's record. The first rank calls it, once nothing else can stop the run from
+  /// starting.
+  void start(const RunRecord& record) {
+    folder_->keep();
+    if (!record_) {
+      if (replaces_) {
+        start_beside_earlier_run();
+      }
+      detail::write_record(files(), record, {OwnedFiles::growing_line(run_files::log)});
+      return;
+    }
+    if (record_->version != RunRecord::current_version) {
+      detail::version_1::migrate(files(), record);
+    }
+    detail::write_record(files(), record);
+    OwnedFiles owned(files());
+    detail::set_aside_unreadable_log(files(), owned);
+    if (!detail::is_real_folder(files() / run_files::best)) {
+      owned.discard(run_files::best);  // Nothing is written through a link.
+    }
+  }
+
+  void start_beside_earlier_run() const {
+    if (detail::current_run(path()) != path()) {
+      detail::take_over(path());  // It was killed halfway, so only the subfolder is whole.
+    }
+    detail::remove_next_run(path());
+    detail::make_folder(files());
+  }
+
+  std::set<std::filesystem::path> set_aside_folders() const {
+    std::set<std::filesystem::path> found;
+    for (const std::filesystem::path& place : {path(), path() / run_files::best}) {
+      for (const std::string& name : detail::names_in_folder(place)) {
+        if (name.starts_with(detail::set_aside_prefix)) {
+          found.insert(place / name);
+        }
       }
     }
-    folder_->keep();
-    if (!checkpoint_) {
-      write_file(path() / run_files::marker, detail::clearing_mark);
-      detail::clear_run(path(), owned);
-    } else if (detail::is_present(path() / "model.safetensors") &&
-               !owned.owns("model.safetensors")) {
-      owned.set_aside("model.safetensors");
-    }
-    write_file(path() / run_files::marker, detail::running_mark);
+    return found;
   }
 
   /// Says where files have been set aside since it last did.
   void report_set_aside(const JobOptions& options) {
-    for (const std::filesystem::path& aside : detail::set_aside_folders(path())) {
+    for (const std::filesystem::path& aside : set_aside_folders()) {
       if (known_asides_.insert(aside).second) {
         detail::note(options, with_folder_name(set_aside_text(aside), options.out));
       }
     }
   }
 
-  /// False on a resume, unless config.json has been lost.
-  bool needs_config() const {
-    try {
-      read_config(path());
-      return !checkpoint_;
-    } catch (const Error&) {
-      return true;
-    }
-  }
-
   Inputs inputs_;
   bool first_;
   std::optional<detail::LockedFolder> folder_;
+  bool replaces_ = false;
+  std::optional<RunRecord> record_;
   std::optional<Checkpoint> checkpoint_;
   std::set<std::filesystem::path> known_asides_;
 };

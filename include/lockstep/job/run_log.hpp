@@ -15,8 +15,6 @@
 namespace lockstep {
 namespace detail {
 
-inline constexpr const char* initial_loss_key = "initial_val_loss";
-
 inline nlohmann::ordered_json log_line(const StepRecord& step, bool mixed) {
   if (step.number == 0) {
     return {{"step", 0}, {"val_loss", step.val_loss.value_or(StepRecord::unknown)}};
@@ -76,10 +74,9 @@ inline std::size_t read_log(const std::filesystem::path& path, std::size_t last,
         line["step"] > last) {
       break;
     }
-    if (line.contains(detail::initial_loss_key)) {
-      visit({.number = 0, .val_loss = detail::number_in(line, detail::initial_loss_key)});
+    if (visit) {
+      visit(detail::step_in(line));
     }
-    visit(detail::step_in(line));
   }
   return bytes;
 }

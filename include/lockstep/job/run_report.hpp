@@ -8,10 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/io/hub_cache.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/job/detail/schedule_chart.hpp"
 #include "lockstep/job/run_log.hpp"
 #include "lockstep/job/run_summary.hpp"
+#include "lockstep/nn/adapters.hpp"
 #include "lockstep/report/detail/charts.hpp"
 #include "lockstep/report/detail/page.hpp"
 
@@ -140,23 +142,36 @@ inline std::string time_html(const RunSummary& summary) {
       bar_table({"computing", "collectives", "waiting", "disk"}, bars, as_text));
 }
 
+/// A report may be uploaded with its model, so it names a file without the way to it.
+inline std::string last_name(const std::filesystem::path& path) {
+  return (std::filesystem::absolute(path) / "").lexically_normal().parent_path().filename();
+}
+
 inline std::string settings_html(const RunSummary& summary) {
   const JobOptions& options = summary.options;
   std::string html = "<h2>Settings</h2>\n<table>\n";
   const auto row = [&](const char* name, const auto&... parts) {
     html += concat("<tr><th>", name, "</th><td>", escaped(concat(parts...)), "</td></tr>\n");
   };
-  row("Model", summary.model_name);
+  row("Model", is_hub_name(summary.model_name) || summary.model_name.empty()
+                   ? summary.model_name
+                   : last_name(summary.model_name));
+  if (options.lora) {
+    const AdapterOptions adapters{.rank = *options.lora, .alpha = options.lora_alpha};
+    row("Adapters", "LoRA of rank ", adapters.rank, " and alpha ", adapters.alpha_or_default(),
+        ", with ", count_text(summary.trainable), " parameters, on a frozen base in ",
+        name_of(options.base_type.value_or(BaseType::f32)));
+  }
   for (const std::filesystem::path& path : options.data) {
-    row("Data", path.string());
+    row("Data", last_name(path));
   }
   if (options.data.empty()) {
     row("Data", summary.data_name);
   }
-  if (options.val_fraction != 0.0) {
-    row("Held out", options.val.empty()
-                        ? concat("the last ", options.val_fraction.value_or(usual_val_fraction))
-                        : options.val.string());
+  if (summary.held_out > 0) {
+    row("Held out", count_text(summary.held_out),
+        summary.conversations ? " conversations" : " tokens",
+        options.val.empty() ? "" : " in " + last_name(options.val));
   }
   for (const std::string& glob : options.freeze) {
     row("Frozen", glob);
@@ -174,7 +189,8 @@ inline std::string settings_html(const RunSummary& summary) {
 
 inline std::string report_page(const RunSummary& summary, const std::filesystem::path& log) {
   const JobOptions& options = summary.options;
-  const std::string title = "Lockstep run: " + escaped(options.out.string());
+  const std::string title =
+      "Lockstep run: " + escaped(options.out.empty() ? "" : last_name(options.out));
   std::string page =
       concat(page_head, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n<p>",
              escaped(summary.model), " with ", count_text(summary.parameters), " parameters, on ",
@@ -183,9 +199,9 @@ inline std::string report_page(const RunSummary& summary, const std::filesystem:
   if (options.pipeline > 1) {
     page += schedule_html(options.pipeline, summary.rounds, options.remote && options.overlap);
   }
-  if (!summary.continuation.empty()) {
-    page += concat("<h2>A sample</h2>\n<p>The prompt is in bold.</p>\n<pre><b>",
-                   escaped(summary.prompt), "</b>", escaped(summary.continuation), "</pre>\n");
+  // The prompt is the user's data, and so may be the answer to it.
+  if (!summary.continuation.empty() && !summary.conversations) {
+    page += concat("<h2>A sample</h2>\n<pre>", escaped(summary.continuation), "</pre>\n");
   }
   return page + settings_html(summary) + "</body></html>\n";
 }
@@ -193,13 +209,16 @@ inline std::string report_page(const RunSummary& summary, const std::filesystem:
 }  // namespace detail::html
 
 /// Writes report.html in a run's `folder`, with the curves of the log there. It is one page with no
-/// script, which loads nothing.
-inline void write_report(const std::filesystem::path& folder, const RunSummary& summary) {
+/// script, which loads nothing. Returns where someone else's file of that name was set aside, if
+/// any.
+inline std::filesystem::path write_report(const std::filesystem::path& folder,
+                                          const RunSummary& summary) {
   if (folder.empty() || summary.ranks.empty()) {
     detail::fail("write_report needs the run's folder, and the summary that its first rank made");
   }
-  write_file(folder / run_files::report,
-             detail::html::report_page(summary, folder / run_files::log));
+  OutputFolder out(folder);
+  out.write(run_files::report, detail::html::report_page(summary, folder / run_files::log));
+  return out.commit();
 }
 
 }  // namespace lockstep

@@ -22,6 +22,7 @@ struct RunSummary {
   std::string model_name{};
   std::string model{};  ///< Its description.
   std::string data_name{};
+  std::size_t held_out = 0;  ///< Conversations, or else tokens.
   bool conversations = false;
   std::size_t parameters = 0;
   std::size_t trainable = 0;
@@ -129,6 +130,8 @@ inline nlohmann::ordered_json summary_json(const RunSummary& summary) {
           {"tokens_per_s", summary.tokens_per_second()},
           {"peak_resident_bytes", summary.peak_resident},
           {"ranks", ranks_json(summary.ranks)},
+          {"out", options.out.empty() ? nlohmann::ordered_json()
+                                      : nlohmann::ordered_json(options.out.string())},
           {"sample", summary.prompt + summary.continuation}};
 }
 
@@ -146,10 +149,12 @@ inline std::string summary_text(const RunSummary& summary) {
   }
   text += '\n';
   if (summary.best && summary.best->step != summary.steps && !summary.interrupted) {
-    text += detail::concat(
-        "The lowest validation loss was ", fixed_text(summary.best->val_loss, 4), ", at step ",
-        summary.best->step,
-        options.out.empty() ? "" : ". That model is in " + (options.out / "best").string(), '\n');
+    text += detail::concat("The lowest validation loss was ", fixed_text(summary.best->val_loss, 4),
+                           ", at step ", summary.best->step,
+                           options.out.empty()
+                               ? ""
+                               : ". That model is in " + one_line((options.out / "best").string()),
+                           '\n');
   }
   if (std::isfinite(summary.step_ms)) {
     const auto pace = static_cast<std::size_t>(summary.tokens_per_second());

@@ -7,17 +7,16 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 #include <system_error>
 #include <tuple>
 #include <utility>
 
-#include "lockstep/io/byte_tokenizer.hpp"
 #include "lockstep/job/detail/announcement.hpp"
 #include "lockstep/job/detail/closing_sample.hpp"
 #include "lockstep/job/detail/journal.hpp"
+#include "lockstep/job/detail/model_files.hpp"
 #include "lockstep/job/detail/recipe.hpp"
 #include "lockstep/job/replica.hpp"
 #include "lockstep/job/run_folder.hpp"
@@ -28,7 +27,7 @@
 namespace lockstep {
 
 struct RunOptions {
-  std::map<std::string, std::string> notes{};  ///< For each checkpoint to keep.
+  nlohmann::json config = nlohmann::json::object();  ///< More options for the run's record.
   bool check_data = true;  ///< Whether a resume refuses a checkpoint of other data.
   std::function<void(const StepRecord&)> on_step{};  ///< Called on every rank.
 };
@@ -39,23 +38,25 @@ class TrainingRun {
   /// Refuses a run that would replace its own inputs, or resume a checkpoint of another model, data
   /// or recipe. Then it announces the run.
   TrainingRun(const Job& job, RunFolder& folder, RunOptions options = {})
-      : job_(job), folder_(folder), out_(folder.path()), options_(std::move(options)) {
+      : job_(job), folder_(folder), options_(std::move(options)) {
     detail::batches_of(job.batches);
     if (job.trainable == 0) {
       detail::fail("TrainingRun needs a job from make_job, but this one trains nothing");
     }
-    if (folder.first_ && !out_.empty()) {
+    if (folder.first_ && saves()) {
       folder.protect(job.options, job.model.folder);
       if (!job.model.adapter.empty()) {
         folder.protect(job.options, job.model.adapter);
         folder.protect(job.options, job.model.weights);
       }
     }
-    if (!out_.empty()) {
-      options_.notes.merge(detail::recipe_of(job));
+    if (saves()) {
+      record_ = detail::record_of(job, folder.path());
+      options_.config.update(record_.config);
+      record_.config = options_.config;
     }
-    if (const std::optional<Checkpoint>& saved = folder.checkpoint()) {
-      options_.notes = detail::continue_recipe(job, options_.notes, *saved, options_.check_data);
+    if (folder.record()) {
+      continue_record(*folder.record());
     }
     if (!folder.first_) {
       return;
@@ -71,52 +72,111 @@ class TrainingRun {
   /// One rank's whole life, which every rank must call once. It resumes, trains until the last step
   /// or `stop_requested`, saves the model, validates it and draws a sample.
   void train(Ranks ranks) {
+    RankState state{.first = ranks.rank() == 0, .out = saves() ? folder_.files() : ""};
+    try {
+      train_and_save(ranks, state);
+    } catch (...) {
+      if (state.journal && saves()) {
+        record_failure(state);
+      }
+      throw;
+    }
+  }
+
+  /// In the process of rank 0, once `train` has returned there.
+  const RunSummary& summary() const { return summary_; }
+
+ private:
+  static constexpr const char* divergence_advice =
+      ". Try a lower JobOptions::lr, or a longer JobOptions::warmup";
+
+  struct RankState {
+    bool first = false;
+    std::filesystem::path out;  ///< Where the run's files are now.
+    bool has_checkpoint = false;
+    std::size_t step = 0;
+    Trainer* trainer = nullptr;
+    std::optional<detail::Journal> journal{};  ///< On the first rank, once the run has started.
+  };
+
+  bool saves() const { return !folder_.path().empty(); }
+  bool is_replacing(const RankState& state) const { return state.out != folder_.path() / ""; }
+
+  /// With no checkpoint at stake, a job that is not the recorded one is simply a new run.
+  void continue_record(const RunRecord& before) {
     const JobOptions& options = job_.options;
-    const bool first = ranks.rank() == 0;
-    const bool resuming = folder_.checkpoint().has_value();
+    const std::optional<Checkpoint>& saved = folder_.checkpoint();
+    std::error_code ignored;
+    // The run's own folder has the config and the tokenizer, so the first one need not still exist.
+    if (!options.lora && before.identity.contains("first_weights") &&
+        std::filesystem::equivalent(job_.model.folder, options.out, ignored)) {
+      record_.identity["first_weights"] = before.identity["first_weights"];
+    }
+    const detail::RecipeChanges changes(job_, before, record_);
+    const std::string obstacle = changes.obstacle(options_.check_data);
+    if (saved && !obstacle.empty()) {
+      detail::fail("cannot resume ", with_folder_name(saved->path, options.out), ": ", obstacle,
+                   ". For a new run, give another JobOptions::out");
+    }
+    if (folder_.first_ && !saved) {
+      detail::note(options, "There is no checkpoint in ", options.out.string(), " to resume, so ",
+                   obstacle.empty() ? "the run starts again" : "a new run starts");
+    }
+    if (!obstacle.empty()) {
+      folder_.forget_run();
+      return;
+    }
+    if (folder_.first_) {
+      changes.note_the_rest(options_.check_data);
+    }
+    record_.step = saved ? saved->info.step : 0;
+    record_.model_step = before.model_step;
+    record_.best = before.best;
+  }
+
+  void train_and_save(Ranks& ranks, RankState& state) {
+    const JobOptions& options = job_.options;
+    const bool first = state.first;
+    state.has_checkpoint = folder_.checkpoint().has_value();
     RunSummary summary = blank_summary();
-    Meter meter(ranks, {.activities = !out_.empty(), .trace = !options.trace.empty()});
+    Meter meter(ranks, {.activities = saves(), .trace = !options.trace.empty()});
     // A checkpoint has all the weights, except for those under adapters.
-    const Replica replica(job_, ranks, !resuming || options.lora);
+    const Replica replica(job_, ranks, !state.has_checkpoint || options.lora);
     LanguageModel& model = replica.model();
 
-    std::optional<detail::Journal> journal;
-    TrainOptions loop = train_options(journal);
-    if (job_.validation && !resuming) {
+    TrainOptions loop = train_options(ranks, state);
+    if (job_.validation && !state.has_checkpoint) {
       loop.on_held_out_batch = detail::watched(job_, ranks, loop.eval_batches).on_batch;
     }
     Trainer trainer(model, *replica.optimizer(), ranks, *job_.batches, std::move(loop));
-    summary.resumed_from = resuming ? resume(trainer, first) : 0;
+    state.trainer = &trainer;
+    state.step = summary.resumed_from = folder_.record() ? resume(trainer, state) : 0;
 
-    ranks.barrier();  // Every rank has its weights, so now an earlier run can go.
-    if (first && !out_.empty()) {
-      folder_.start();
+    ranks.barrier();  // Every rank has its weights, so the folder may change.
+    if (first && saves()) {
+      folder_.start(record_);
+      detail::save_configuration(job_, model, state.out, folder_.record().has_value());
       folder_.report_set_aside(options);
     }
     if (first) {
-      journal.emplace(job_, out_, summary.resumed_from);
-      save_configuration(model);
+      state.journal.emplace(job_, state.out, summary.resumed_from);
     }
     meter.end_phase("start");
 
-    TrainResult result;
-    try {
-      result = trainer.run();
-    } catch (const Diverged& error) {
-      throw Diverged(detail::concat(error.what(), divergence_advice));
-    }
+    const TrainResult result = run_steps(trainer, model, ranks, state);
     const RankFigures figures{
         .bytes = {.memory = replica.optimizer()->memory_bytes(), .sent = result.sent},
         .seconds = meter.end_phase("training").activities};
-    if (journal) {
-      journal->close(summary);
+    if (first) {
+      state.journal->close(summary);
     }
     summary.steps = result.step;
     summary.interrupted = result.interrupted;
     summary.best = result.best;
 
-    if (!out_.empty()) {
-      save_pretrained(out_, model, out_);
+    if (saves()) {
+      save_model(model, ranks, state,
+                 result.step < options.steps ? RunState::stopped : RunState::finished);
       meter.end_phase("export");
     }
     if (!summary.interrupted && job_.validation) {
@@ -143,18 +203,79 @@ class TrainingRun {
     }
   }
 
-  /// In the process of rank 0, once `train` has returned there.
-  const RunSummary& summary() const { return summary_; }
+  TrainResult run_steps(Trainer& trainer, const LanguageModel& model, Ranks& ranks,
+                        RankState& state) {
+    try {
+      return trainer.run();
+    } catch (const Diverged& error) {
+      throw Diverged(detail::concat(error.what(), divergence_advice));
+    } catch (const CheckpointFailed& error) {
+      // The model is a fraction of a checkpoint's size, so there may be room for that.
+      try {
+        save_model(model, ranks, state, RunState::failed);
+      } catch (const Error&) {
+        throw error;
+      }
+      throw CheckpointFailed(detail::concat(error.what(), ". The model of step ", state.step,
+                                            " is saved in ", job_.options.out.string()));
+    }
+  }
 
- private:
-  static constexpr const char* divergence_advice =
-      ". Try a lower JobOptions::lr, or a longer JobOptions::warmup";
+  /// Before the first step, there is nothing of the run's own to save.
+  void save_model(const LanguageModel& model, Ranks& ranks, RankState& state, RunState ending) {
+    if (state.step > 0) {
+      save_pretrained(state.out, model, state.out);
+    }
+    if (state.first) {
+      record_.state = ending;
+      record_.step = record_.model_step = state.step;
+      detail::write_record(state.out, record_);
+    }
+    if (state.step > 0) {
+      take_over(ranks, state);
+    }
+  }
+
+  /// The run has weights of its own, so what the folder held before can go.
+  void take_over(Ranks& ranks, RankState& state) {
+    if (!is_replacing(state)) {
+      return;
+    }
+    state.out = folder_.path() / "";
+    if (state.first) {
+      detail::take_over(state.out);
+      state.journal->move_to(state.out);
+      folder_.report_set_aside(job_.options);
+    }
+    ranks.barrier();
+    state.trainer->relocate(state.out / run_files::checkpoints, state.out / run_files::best,
+                            state.out);
+  }
+
+  /// The fault that is on its way up matters more than one in recording it.
+  void record_failure(const RankState& state) {
+    if (is_replacing(state)) {
+      detail::note(job_.options, "The run failed, so what ", job_.options.out.string(),
+                   " held before is still there");
+    }
+    record_.state = RunState::failed;
+    record_.step = state.step;
+    try {
+      if (detail::current_run(state.out) == state.out) {
+        detail::write_record(state.out, record_);
+      }
+    } catch (const Error& error) {
+      detail::note(job_.options, "The failure could not be recorded: ", error.what());
+    }
+  }
 
   RunSummary blank_summary() const {
     return {.options = job_.options,
             .model_name = job_.model.name,
             .model = job_.model.description(),
             .data_name = job_.data.before_split.name(),
+            .held_out = job_.conversations() ? job_.data.held_out.examples.size()
+                                             : job_.data.held_out.tokens.size(),
             .conversations = job_.conversations(),
             .parameters = job_.parameters,
             .trainable = job_.trainable,
@@ -162,21 +283,34 @@ class TrainingRun {
                                        job_.options.data_parallel_ranks())};
   }
 
-  TrainOptions train_options(std::optional<detail::Journal>& journal) const {
+  TrainOptions train_options(Ranks& ranks, RankState& state) {
     const JobOptions& options = job_.options;
-    const auto on_step = [this, &journal](const StepRecord& step) {
-      if (journal) {
-        journal->record(step);
+    const auto on_step = [this, &ranks, &state](const StepRecord& step) {
+      state.step = step.number;
+      if (state.has_checkpoint && step.number > 0) {
+        take_over(ranks, state);
+      }
+      if (state.journal) {
+        state.journal->record(step);
       }
       if (options_.on_step) {
         options_.on_step(step);
       }
     };
-    const auto before_save = [&journal] {
-      if (journal) {
-        journal->sync();
+    const auto on_validation = [this, &state](const TrainResult& result) {
+      if (state.journal && saves()) {
+        state.journal->complete(result);
+        record_.best = result.best;
+        detail::write_record(state.out, record_);
       }
     };
+    const auto before_save = [&state] {
+      state.has_checkpoint = true;  // Or else the run ends.
+      if (state.journal) {
+        state.journal->sync();
+      }
+    };
+    const std::filesystem::path& out = state.out;
     return {
         .steps = options.steps,
         .stop_after = options.stop_after,
@@ -188,49 +322,33 @@ class TrainingRun {
         .held_out = job_.validation.get(),
         .eval_every = options.eval_every,
         .eval_batches = options.eval_batches.value_or(0),
-        .best = out_.empty() ? out_ : out_ / run_files::best,
-        .source = out_,
-        .checkpoints = out_.empty() ? out_ : out_ / run_files::checkpoints,
+        .best = out.empty() ? out : out / run_files::best,
+        .source = out,
+        .checkpoints = out.empty() ? out : out / run_files::checkpoints,
         .save_every = options.save_every,
         .keep = options.keep_checkpoints,
-        .notes = options_.notes,
         .check_data = false,  // The constructor has, before any memory was taken.
         .should_stop = stop_requested,
         .on_step = on_step,
+        .on_validation = on_validation,
         .before_save = before_save};
   }
 
-  std::size_t resume(Trainer& trainer, bool first) const {
+  std::size_t resume(Trainer& trainer, const RankState& state) const {
     const JobOptions& options = job_.options;
     const std::optional<Checkpoint> loaded = trainer.resume();
-    if (!loaded) {
+    if (!loaded && state.has_checkpoint) {
       detail::fail("the checkpoints in ", options.out.string(),
                    " were removed while the run started");
     }
-    if (first) {
+    if (loaded && state.first) {
       for (const std::string& damage : loaded->skipped) {
         detail::note(options, with_folder_name(damage, options.out));
       }
       detail::note(options, "Resuming after step ", loaded->info.step, ", from ",
                    with_folder_name(loaded->path, options.out));
     }
-    return loaded->info.step;
-  }
-
-  /// From the start, so that the folder of a run that is killed still opens as a model.
-  void save_configuration(LanguageModel& model) const {
-    const JobOptions& options = job_.options;
-    if (out_.empty() || !folder_.needs_config()) {
-      return;
-    }
-    if (options.lora) {
-      save_adapter_config(out_, model, job_.model.folder);
-    } else {
-      save_config(out_, job_.model.config, detail::arithmetic_type(options), job_.model.folder);
-    }
-    if (!job_.model.tokenizer && (options.data.empty() || holds_text(options.data))) {
-      save_byte_tokenizer(out_);
-    }
+    return loaded ? loaded->info.step : 0;
   }
 
   /// The summary's loss is over all the held-out data, which the run's last validation may not be.
@@ -256,13 +374,14 @@ class TrainingRun {
 
   void conclude() {
     const JobOptions& options = job_.options;
-    if (!out_.empty()) {
+    if (saves()) {
       folder_.report_set_aside(options);
     }
     if (summary_.steps < options.steps) {
       detail::note(options, "Stopped after step ", summary_.steps,
-                   out_.empty() ? ". With no JobOptions::out, nothing was saved"
-                                : ", and saved. To go on, add JobOptions::resume");
+                   saves() ? ". To go on, give JobOptions::resume and JobOptions::out " +
+                                 options.out.string()
+                           : ". Nothing was saved");
     }
     if (summary_.skipped_steps > 0 && summary_.skipped_steps == summary_.steps) {
       detail::note(options,
@@ -276,8 +395,8 @@ class TrainingRun {
 
   const Job& job_;
   RunFolder& folder_;
-  std::filesystem::path out_;
   RunOptions options_;
+  RunRecord record_;                // Only the first rank changes it.
   std::optional<TraceFile> trace_;  // In the first process alone.
   RunSummary summary_;
 };

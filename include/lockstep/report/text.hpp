@@ -82,10 +82,19 @@ inline std::string table_text(const std::vector<std::vector<std::string>>& rows)
   return text;
 }
 
-/// Writes a `printable` line to standard error, in the place of any bar of progress.
+/// `printable`, with each line break shown as its escape, so that a file's name cannot add a line.
+inline std::string one_line(std::string_view bytes) {
+  std::string text;
+  for (const char byte : printable(bytes)) {
+    text += byte == '\n' ? std::string_view("\\n") : std::string_view(&byte, 1);
+  }
+  return text;
+}
+
+/// Writes `one_line` to standard error, in the place of any bar of progress.
 inline void print_note(const std::string& line) {
   std::fprintf(stderr, "%s%s\n", detail::on_terminal() ? detail::clear_line : "",
-               printable(line).c_str());
+               one_line(line).c_str());
 }
 
 }  // namespace lockstep

@@ -1,31 +1,41 @@
 #pragma once
 
+// Which weights the folder of a run stands for. Needs the target lockstep::io.
+
+#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
-#include "lockstep/data/run_files.hpp"
 #include "lockstep/io/checkpoint.hpp"
-#include "lockstep/train/best_model.hpp"
 #include "lockstep/train/model_source.hpp"
+#include "lockstep/train/run_migration.hpp"
 
-namespace lockstep {
-namespace detail {
+namespace lockstep::detail {
 
-/// A run writes its model when it ends. Until then, the latest weights are in its newest checkpoint
-/// or in best/.
-inline void find_latest_weights(ModelSource& source) {
+/// `folder`, unless a run is taking the place of another there: then the new run's whole copy.
+inline std::filesystem::path current_run(const std::filesystem::path& folder) {
+  const bool replacing = is_present(folder / run_files::next) &&
+                         is_present(folder / run_files::record) &&
+                         read_record_file(folder / run_files::record).state == RunState::replacing;
+  return replacing ? folder / run_files::next : folder;
+}
+
+/// Of the folder's own weights, its newest checkpoint and best/, takes that of the latest step. The
+/// weights of step 0 are not the run's work, so they never stand for it.
+inline void find_latest_weights(ModelSource& source, const std::filesystem::path& run) {
   const bool adapts = !source.adapter.empty();
-  const std::filesystem::path& run = adapts ? source.adapter : source.folder;
   std::filesystem::path& latest = adapts ? source.adapter_weights : source.weights;
-  const char* const file = adapts ? adapter_weights_file : "model.safetensors";
   const auto is_saved = [&](const std::filesystem::path& folder) {
-    return adapts ? is_present(folder / file) : has_weights(folder);
+    return adapts ? is_present(folder / adapter_weights_file) : has_weights(folder);
   };
+  const std::optional<RunRecord> record = read_run_record(run);
+  if (is_saved(run) && (!record || record->state == RunState::finished)) {
+    return;
+  }
   std::optional<Checkpoint> saved;
   try {
     saved = find_checkpoint(run / run_files::checkpoints);
@@ -34,32 +44,29 @@ inline void find_latest_weights(ModelSource& source) {
       throw;
     }
   }
-  if (is_saved(run)) {
-    std::error_code unknown;
-    const auto exported = std::filesystem::last_write_time(run / file, unknown);
-    if (unknown || !saved ||
-        std::filesystem::last_write_time(saved->path / "manifest.json", unknown) <= exported) {
-      return;
-    }
-  }
-  const std::optional<BestRecord> record = BestRecord::read(run / run_files::best);
-  if (record && is_saved(run / run_files::best) &&
-      (!saved || record->best.step > saved->info.step)) {
+  const std::optional<BestRecord> best = BestRecord::read(run / run_files::best);
+  const std::size_t own_step = record && is_saved(run) ? record->model_step : 0;
+  const std::size_t saved_step = saved ? saved->info.step : 0;
+  const std::size_t best_step = best && is_saved(run / run_files::best) ? best->best.step : 0;
+  if (best_step > own_step && best_step > saved_step) {
     latest = run / run_files::best;
-  } else if (saved) {
+  } else if (saved && (saved_step > own_step || (!record && !is_saved(run)))) {
     latest = saved->path;
     source.checkpoint = std::make_shared<const CheckpointWeights>(saved->path);
-  } else if (is_present(run / run_files::log)) {
-    fail("the run in ", run.string(), " has saved no weights yet. Wait for its first checkpoint");
+  } else if (record && !is_saved(run)) {
+    fail("the run in ", run.string(),
+         record->state == RunState::failed
+             ? concat(" failed after step ", record->step, ", and saved no trained weights")
+             : " has saved no trained weights yet. Wait for its first checkpoint, or resume it");
   }
 }
 
 /// A live run may remove a checkpoint while it is being opened. It then has a newer one.
 inline void follow_run(ModelSource& source, const std::filesystem::path& run) {
-  const auto names = [&] { return checkpoint_names(run / run_files::checkpoints); };
+  const auto names = [&] { return names_in_folder(run / run_files::checkpoints); };
   for (std::vector<std::string> before = names();;) {
     try {
-      find_latest_weights(source);
+      find_latest_weights(source, run);
       return;
     } catch (const Error&) {
       const std::vector<std::string> now = names();
@@ -70,5 +77,4 @@ inline void follow_run(ModelSource& source, const std::filesystem::path& run) {
   }
 }
 
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

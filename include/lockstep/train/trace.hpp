@@ -105,17 +105,21 @@ class TraceFile {
                                     : (rank + 1) * pool_ids + lane;
   }
 
+  /// That of its main thread, as on Linux. Perfetto takes process 0 for the idle task.
+  static std::size_t process_id(std::size_t rank) { return thread_id(rank, 0); }
+
   static std::string line(detail::Json event, std::size_t rank, std::size_t lane) {
-    event["pid"] = rank;
+    event["pid"] = process_id(rank);
     event["tid"] = thread_id(rank, lane);
     return event.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
   }
 
-  /// Rank 0's are the rest of `trace_signature`, to the byte.
+  /// Rank 0's begin with the rest of `trace_signature`.
   static std::string name_lines(std::size_t rank, std::size_t pool_threads) {
     const auto naming = [&](const std::string& kind, std::size_t lane, const std::string& name) {
-      return R"({"name":")" + kind + R"(","ph":"M","pid":)" + std::to_string(rank) + R"(,"tid":)" +
-             std::to_string(thread_id(rank, lane)) + R"(,"args":{"name":")" + name + R"("}})";
+      return R"({"name":")" + kind + R"(","ph":"M","pid":)" + std::to_string(process_id(rank)) +
+             R"(,"tid":)" + std::to_string(thread_id(rank, lane)) + R"(,"args":{"name":")" + name +
+             R"("}})";
     };
     std::string text = naming("process_name", 0, "rank " + std::to_string(rank));
     for (std::size_t lane = 0; lane < lane_names.size(); ++lane) {

@@ -54,6 +54,12 @@ class Diverged : public Error {
   using Error::Error;
 };
 
+/// A checkpoint could not be written. The model is sound, and can still be saved.
+class CheckpointFailed : public Error {
+ public:
+  using Error::Error;
+};
+
 struct TrainOptions {
   std::size_t steps = 0;                    ///< The length of the whole run.
   std::optional<std::size_t> stop_after{};  ///< Saves and returns once this step is done.
@@ -81,6 +87,8 @@ struct TrainOptions {
   /// Asked once a step. If it is true on any rank, all finish the step, save and return.
   std::function<bool()> should_stop{};
   std::function<void(const StepRecord&)> on_step{};
+  /// After each validation, once `best` is up to date. A resume repeats that of its checkpoint.
+  std::function<void(const TrainResult&)> on_validation{};
   /// As `HeldOutOptions::on_batch`.
   std::function<void(std::size_t, std::size_t, const HeldOutLoss&)> on_held_out_batch{};
   /// The moment to flush a log, so that it is never behind a checkpoint.

@@ -48,14 +48,17 @@ class Trainer {
   }
 
   /// Restores the newest sound checkpoint in `options.checkpoints`, if there is one, so that `run`
-  /// goes on from its step. One that was trained on other data is an error.
+  /// goes on from its step. One that was trained on other data is an error. With or without one,
+  /// the model in `options.best` stays until it is bettered.
   std::optional<Checkpoint> resume(detail::Where where = {}) {
     if (options_.checkpoints.empty()) {
       detail::fail("Trainer::resume needs the option `checkpoints`, the folder to resume from");
     }
+    const detail::Caller caller(where);
     std::optional<Checkpoint> found =
         load_checkpoint(options_.checkpoints, model_, optimizer_, where);
     if (!found) {
+      recall_best(false, where);
       return found;
     }
     const std::map<std::string, std::string>& notes = found->info.notes;
@@ -65,8 +68,16 @@ class Trainer {
                    notes.at("data"), ", but is now ", batches_.fingerprint());
     }
     result_.step = saved_step_ = found->info.step;
-    recall_best(where);
+    recall_best(true, where);
     return found;
+  }
+
+  /// For a caller that has moved the run's files. Every rank must give the same.
+  void relocate(std::filesystem::path checkpoints, std::filesystem::path best,
+                std::filesystem::path source) {
+    options_.checkpoints = std::move(checkpoints);
+    options_.best = std::move(best);
+    options_.source = std::move(source);
   }
 
   /// Trains to the last step, or until `should_stop`, and saves a checkpoint there. If the data
@@ -212,7 +223,11 @@ class Trainer {
     }
     CheckpointInfo info{.step = result_.step, .notes = options_.notes};
     info.notes["data"] = batches_.fingerprint();
-    save_checkpoint(options_.checkpoints, model_, optimizer_, info, {.keep = options_.keep});
+    try {
+      save_checkpoint(options_.checkpoints, model_, optimizer_, info, {.keep = options_.keep});
+    } catch (const Error& error) {
+      throw CheckpointFailed(error.what());
+    }
     saved_at_ = Clock::now();
     saved_step_ = result_.step;
   }
@@ -226,30 +241,74 @@ class Trainer {
   }
 
   void keep_if_best() {
-    if (!result_.val_loss || (result_.best && result_.best->val_loss <= *result_.val_loss)) {
+    if (!result_.val_loss) {
       return;
     }
-    const BestModel best{.step = result_.step, .val_loss = *result_.val_loss};
-    result_.best = best;
-    if (!options_.best.empty()) {
-      save_pretrained(options_.best, model_, options_.source);
-      if (ranks_.rank() == 0) {
-        detail::BestRecord{best, held_out_name()}.write(options_.best);
+    if (!result_.best || *result_.val_loss < result_.best->val_loss) {
+      if (!options_.best.empty()) {
+        save_pretrained(options_.best, model_, options_.source);
       }
+      set_best({.step = result_.step, .val_loss = *result_.val_loss});
+    }
+    if (options_.on_validation) {
+      options_.on_validation(result_);
     }
   }
 
-  void recall_best(detail::Where where) {
-    std::array step_and_loss{-1.0, 0.0};
-    if (ranks_.rank() == 0 && !options_.best.empty()) {
-      const std::optional<detail::BestRecord> record = detail::BestRecord::read(options_.best);
-      if (record && record->held_out == held_out_name()) {
-        step_and_loss = {static_cast<double>(record->best.step), record->best.val_loss};
+  void set_best(const BestModel& best) {
+    result_.best = best;
+    if (!options_.best.empty() && ranks_.rank() == 0) {
+      detail::BestRecord{best, held_out_name()}.write(options_.best);
+    }
+  }
+
+  void recall_best(bool has_checkpoint, detail::Where where) {
+    std::array<double, 3> recalled{-1, 0, 0};
+    auto& [best_step, loss, comparable] = recalled;
+    if (ranks_.rank() == 0 && !options_.best.empty() && options_.held_out != nullptr) {
+      if (const std::optional<detail::BestRecord> record =
+              detail::BestRecord::read(options_.best)) {
+        recalled = {static_cast<double>(record->best.step), record->best.val_loss,
+                    record->held_out == held_out_name() ? 1.0 : 0.0};
       }
     }
-    ranks_.broadcast(std::span(step_and_loss), 0, where);
-    if (step_and_loss[0] >= 0) {
-      result_.best = {static_cast<std::size_t>(step_and_loss[0]), step_and_loss[1]};
+    ranks_.broadcast(std::span(recalled), 0, where);
+    if (best_step >= 0 && comparable != 0) {
+      result_.best = {static_cast<std::size_t>(best_step), loss};
+    } else if (best_step >= 0) {
+      rescore_best(static_cast<std::size_t>(best_step), has_checkpoint);
+    }
+  }
+
+  /// A loss on other batches is no rival, so the best model is validated again. It borrows the
+  /// memory of the model in training, whose state then comes back from a checkpoint.
+  void rescore_best(std::size_t best_step, bool has_checkpoint) {
+    std::filesystem::path scratch;
+    if (!has_checkpoint) {
+      scratch = save_checkpoint(options_.checkpoints, model_, optimizer_);
+    }
+    if (reloads_best()) {
+      const double loss =
+          held_out_loss(model_, ranks_, *options_.held_out, {.most_batches = options_.eval_batches})
+              .value_or(HeldOutLoss{})
+              .loss;
+      if (std::isfinite(loss)) {
+        set_best({.step = best_step, .val_loss = loss});
+      }
+    }
+    load_checkpoint(options_.checkpoints, model_, optimizer_);
+    if (!has_checkpoint && ranks_.rank() == 0) {
+      detail::remove_checkpoint(scratch);
+    }
+  }
+
+  /// False if it is damaged, or of another model.
+  bool reloads_best() {
+    try {
+      detail::reload_pretrained(options_.best, model_);
+      return true;
+    } catch (const Error&) {
+      return false;
     }
   }
 

@@ -5,7 +5,9 @@ namespace lockstep::trainer {
 std::vector<Flag> output_flags() {
   using namespace values;
   return {
-      {"out", name(&Settings::out, "PATH"), "Where to write the run, the tokens or the export"},
+      {"out", name(&Settings::out, "PATH"),
+       "Where to write the run, the tokens or the export (train: a new folder in runs/)"},
+      {"no-save", on_or_off(&Settings::no_save), "Write nothing, as for a benchmark"},
       {"overwrite", on_or_off(&Settings::overwrite), "Replace what --out holds"},
       {"save-every", count(&Settings::save_every, 1, most_steps),
        "Steps between checkpoints (one every ten minutes)"},

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <sstream>
 #include <string>
 
 #include "lockstep/dist/detail/partition.hpp"
@@ -50,8 +51,13 @@ inline void describe_data(const Job& job) {
   note(job.options, "Data: ", count_text(train.examples.size()), " to train on, and ",
        count_text(held_out.examples.size()), " held out. An epoch reads ", count_text(size.inputs),
        " tokens, and learns ", count_text(size.targets));
-  note(job.options, "The first, with what it learns in double brackets:\n\n",
-       marked_text(job.model, train.examples[0]), "\n");
+  note(job.options, "The first, with what it learns in double brackets:");
+  if (const auto& show = job.options.on_preview ? job.options.on_preview : job.options.on_note) {
+    std::istringstream lines('\n' + marked_text(job.model, train.examples[0]) + "\n\n");
+    for (std::string line; std::getline(lines, line);) {
+      show(line);
+    }
+  }
 }
 
 /// Where the pipeline cuts the model. Its links are the embedding, the blocks and the head.
@@ -101,7 +107,9 @@ inline void announce_run(const Job& job) {
          "Lower JobOptions::micro_batch or raise JobOptions::batch");
   }
   if (options.out.empty()) {
-    note(options, "Warning: there is no JobOptions::out, so the trained model will not be saved");
+    note(options, "Nothing will be saved");
+  } else {
+    note(options, "The run is saved in ", options.out.string());
   }
 }
 

@@ -26,8 +26,8 @@ class Journal {
     if (folder.empty()) {
       return;
     }
-    const std::filesystem::path path = folder / run_files::log;
-    std::size_t kept = done == 0 ? 0 : read_log(path, done, [this](const StepRecord& step) {
+    path_ = folder / run_files::log;
+    const std::size_t kept = done == 0 ? 0 : read_log(path_, done, [this](const StepRecord& step) {
       count(step);
       val_loss_ = step.val_loss ? step.val_loss : val_loss_;
     });
@@ -36,24 +36,27 @@ class Journal {
            last_.number + 1, " to ", done);
       last_ = {};
     }
-    // The log is replaced and not cut short, since a backup may be a hard link to it.
-    log_.emplace(path);
-    std::ifstream earlier(path, std::ios::binary);
-    for (std::string line; kept > 0 && std::getline(earlier, line);) {
-      log_->append(line + '\n');
-      kept -= std::min(kept, line.size() + 1);
+    reopen(kept);
+  }
+
+  /// Goes on in the copy of the log that `folder` has.
+  void move_to(const std::filesystem::path& folder) {
+    path_ = folder / run_files::log;
+    reopen(std::filesystem::file_size(path_));
+  }
+
+  /// Adds to the last line a validation that a stop had cut short, and a resume has now done.
+  void complete(const TrainResult& result) {
+    if (log_ && last_.number == result.step && result.step > 0 && !last_.val_loss) {
+      val_loss_ = last_.val_loss = result.val_loss;
+      reopen(read_log(path_, result.step - 1, {}), line_of(last_));
     }
-    log_->commit();
   }
 
   void record(const StepRecord& step) {
     count(step);
-    if (log_ && (step.number > 0 || job_.logs_step_zero)) {
-      nlohmann::ordered_json line = log_line(step, job_.options.mixed());
-      if (step.number == 1 && val_loss_ && !job_.logs_step_zero) {
-        line[initial_loss_key] = *val_loss_;
-      }
-      log_->append(json_text(line) + '\n');
+    if (log_) {
+      log_->append(line_of(step));
     }
     val_loss_ = step.val_loss ? step.val_loss : val_loss_;
     if (step.number == 0) {
@@ -103,6 +106,23 @@ class Journal {
     return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
   }
 
+  std::string line_of(const StepRecord& step) const {
+    return json_text(log_line(step, job_.options.mixed())) + '\n';
+  }
+
+  /// Keeps the log's first bytes, and adds `more`. The file is replaced and not cut short, since a
+  /// backup may be a hard link to it.
+  void reopen(std::size_t kept, const std::string& more = "") {
+    log_.emplace(path_);
+    std::ifstream earlier(path_, std::ios::binary);
+    for (std::string line; kept > 0 && std::getline(earlier, line);) {
+      log_->append(line + '\n');
+      kept -= std::min(kept, line.size() + 1);
+    }
+    log_->append(more);
+    log_->commit();
+  }
+
   void start_progress(std::size_t done) {
     const JobOptions& options = job_.options;
     if (options.on_note) {
@@ -117,6 +137,7 @@ class Journal {
   }
 
   const Job& job_;
+  std::filesystem::path path_;
   std::optional<OutputFile> log_;
   std::optional<Progress> progress_;
   StepRecord last_;

@@ -1,163 +1,232 @@
 #pragma once
 
-// What a checkpoint remembers of its run's options, data and model, so that a resume can tell when
-// it is given a different run. An option is stored as the lockstep program's flag for it.
+// What a run records of its options, data and model, and which of them a resume may change.
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
-#include <map>
 #include <string>
 #include <system_error>
+#include <vector>
 
-#include "lockstep/io/checkpoint.hpp"
 #include "lockstep/job/job.hpp"
-#include "lockstep/job/locked_folder.hpp"
 #include "lockstep/report/numbers.hpp"
+#include "lockstep/train/run_record.hpp"
 
 namespace lockstep::detail {
 
-using Recipe = std::map<std::string, std::string>;
-
-/// Defaults are kept too, so that the program can resume with more steps and the same warmup.
-inline Recipe recipe_of(const Job& job) {
+/// Where the model and the data are, seen from `out`.
+inline Json sources_of(const Job& job, const std::filesystem::path& out) {
   const JobOptions& options = job.options;
-  Recipe recipe{{"data", job.batches->fingerprint()},
-                {"model", job.model.description()},
-                {"trainable", std::to_string(job.trainable)},
-                {"--context", std::to_string(options.context)},
-                {"--batch", std::to_string(options.batch)},
-                {"--micro-batch", std::to_string(options.micro_batch)},
-                {"--steps", std::to_string(options.steps)},
-                {"--seed", std::to_string(options.seed)},
-                {"--no-shuffle", options.shuffle ? "false" : "true"},
-                {"--optimizer", concat(name_of(options.optimizer))},
-                {"--lr", exact_text(options.lr.value())},
-                {"--warmup", std::to_string(options.warmup.value())},
-                {"--schedule", concat(name_of(options.schedule))},
-                {"--beta1", exact_text(options.beta1)},
-                {"--beta2", exact_text(options.beta2)},
-                {"--momentum", exact_text(options.momentum)},
-                {"--weight-decay", exact_text(options.weight_decay.value())},
-                {"--clip", exact_text(options.clip)},
-                {"--precision", concat(name_of(options.precision))},
-                {"--half-grads", options.half_grads ? "true" : "false"}};
+  const auto way = [&](const std::filesystem::path& path) {
+    return portable_path(path, out).string();
+  };
+  Json config = Json::object();
+  if (job.model.folder.empty() || !job.model.hub_name.empty()) {
+    config["model"] = job.model.name;
+  } else {
+    config["model_folder"] =
+        way(job.model.name.empty() ? job.model.folder.string() : job.model.name);
+  }
+  for (const std::filesystem::path& path : options.data) {
+    config["data"].push_back(way(path));
+  }
+  if (!options.val.empty()) {
+    config["val"] = way(options.val);
+  }
+  if (options.chat_template == "chatml") {
+    config["chat_template"] = options.chat_template;
+  } else if (!options.chat_template.empty()) {
+    config["chat_template_file"] = way(options.chat_template);
+  }
+  return config;
+}
+
+/// The record of a run that has not started. Defaults are kept too, so that the program can resume
+/// with more steps and the same warmup.
+inline RunRecord record_of(const Job& job, const std::filesystem::path& out) {
+  const JobOptions& options = job.options;
+  RunRecord record{.config = {{"context", options.context},
+                              {"batch", options.batch},
+                              {"micro_batch", options.micro_batch},
+                              {"steps", options.steps},
+                              {"seed", options.seed},
+                              {"shuffle", options.shuffle},
+                              {"optimizer", name_of(options.optimizer)},
+                              {"lr", options.lr.value()},
+                              {"warmup", options.warmup.value()},
+                              {"schedule", name_of(options.schedule)},
+                              {"beta1", options.beta1},
+                              {"beta2", options.beta2},
+                              {"momentum", options.momentum},
+                              {"weight_decay", options.weight_decay.value()},
+                              {"clip", options.clip},
+                              {"precision", name_of(options.precision)},
+                              {"half_grads", options.half_grads}},
+                   .identity = {{"data", job.batches->fingerprint()},
+                                {"model", job.model.description()},
+                                {"trainable", job.trainable}}};
+  Json& config = record.config;
+  config.update(sources_of(job, out));
   if (!job.model.weights.empty()) {
-    recipe["first weights"] = job.model.fingerprint();
+    record.identity["first_weights"] = job.model.fingerprint();
   }
   // The types that lose nothing all give the same bits, so a run may change between those.
   if (const BaseType type = options.base_type.value();
       type != BaseType::f32 && type != job.model.exact_base_type()) {
-    recipe["--base-type"] = name_of(type);
+    config["base_type"] = name_of(type);
   }
   if (options.lora) {
-    recipe["--lora"] = std::to_string(*options.lora);
-    const AdapterOptions adapters{.rank = *options.lora, .alpha = options.lora_alpha};
-    recipe["--lora-alpha"] = exact_text(adapters.alpha_or_default());
+    config["lora"] = *options.lora;
+    config["lora_alpha"] =
+        AdapterOptions{.rank = *options.lora, .alpha = options.lora_alpha}.alpha_or_default();
+    config["lora_tokens"] = options.lora_tokens.value_or(std::vector<std::int32_t>());
   }
   if (options.slice_count() > 1) {
-    recipe["--slices"] = std::to_string(options.slice_count());
+    config["slices"] = options.slice_count();
   }
   if (options.dropout) {
-    recipe["--dropout"] = exact_text(*options.dropout);
+    config["dropout"] = *options.dropout;
   }
   if (options.lora_dropout) {
-    recipe["--lora-dropout"] = exact_text(*options.lora_dropout);
+    config["lora_dropout"] = *options.lora_dropout;
   }
-  return recipe;
+  return record;
 }
 
-inline std::string entry_of(const Recipe& recipe, const std::string& key) {
-  const auto found = recipe.find(key);
-  return found == recipe.end() ? "unset" : found->second;
-}
+/// Compares a job with the record of the run that it is to continue.
+class RecipeChanges {
+ public:
+  RecipeChanges(const Job& job, const RunRecord& before, const RunRecord& now)
+      : job_(job), before_(before), now_(now) {}
 
-/// JobOptions::micro_batch for the key --micro-batch.
-inline std::string option_for(std::string key) {
-  std::replace(key.begin(), key.end(), '-', '_');
-  return "JobOptions::" + key.substr(2);
-}
+  /// Why the job is a different run, or nothing if it is the same.
+  std::string obstacle(bool check_data) const {
+    const JobOptions& options = job_.options;
+    if (changed("model")) {
+      return "the model is different. It" + change(before_.identity, now_.identity, "model");
+    }
+    if (changed("first_weights")) {
+      return differs("model") || differs("model_folder")
+                 ? "the model is different. The run did not start from the ModelSource " +
+                       job_.model.name
+                 : "the model is different. The files of " + job_.model.name +
+                       " have changed since the run began";
+    }
+    for (const char* key : {"lora", "lora_tokens"}) {
+      if (differs(key)) {
+        return option_change(key);
+      }
+    }
+    if (differs("slices") && options.slice_count() == 1) {
+      return slices_change() +
+             ". A split model cannot be made whole, but one rank can run its slices";
+    }
+    if (differs("slices") && (options.optimizer == OptimizerKind::adafactor ||
+                              options.optimizer == OptimizerKind::adamw8)) {
+      return concat(slices_change(), ". The state of ", name_of(options.optimizer),
+                    " cannot be cut anew, so use JobOptions::pipeline or JobOptions::zero");
+    }
+    if (changed("trainable")) {
+      return concat(options.lora ? "JobOptions::lora_targets or " : "",
+                    "JobOptions::freeze is different. It left ",
+                    text(before_.identity, "trainable"), " parameters to train, but now leaves ",
+                    job_.trainable);
+    }
+    if (check_data && changed("data") && !is_read_anew()) {
+      return concat("the data is different. It was ", text(before_.identity, "data"), ", but ",
+                    job_.data.train.name(), " has ", text(now_.identity, "data"));
+    }
+    if (differs("base_type")) {
+      return concat("JobOptions::base_type was ", before_.config.value("base_type", "exact"),
+                    ", but is now ", name_of(options.base_type.value()));
+    }
+    // These set the order of the data, or the meaning of the optimizer's state.
+    for (const char* key :
+         {"lora_alpha", "context", "batch", "seed", "shuffle", "optimizer", "beta1", "beta2",
+          "momentum", "precision", "half_grads", "weight_decay", "from_scratch"}) {
+      if (differs(key)) {
+        return option_change(key);
+      }
+    }
+    return "";
+  }
 
-/// Throws unless `job`, whose recipe is `now`, continues the checkpoint's run, and notes each
-/// change that it may make. Returns the recipe for the checkpoints to come.
-inline Recipe continue_recipe(const Job& job, Recipe now, const Checkpoint& checkpoint,
-                              bool check_data) {
-  const JobOptions& options = job.options;
-  const Recipe& before = checkpoint.info.notes;
-  std::error_code ignored;
-  // The run's own folder has the config and the tokenizer, so the first one need not still exist.
-  if (!options.lora && before.contains("first weights") &&
-      std::filesystem::equivalent(job.model.folder, options.out, ignored)) {
-    now["first weights"] = before.at("first weights");
-  }
-  const auto differs = [&](const std::string& key) {
-    return entry_of(before, key) != entry_of(now, key);
-  };
-  const auto refuse = [&](const std::string& cause) {
-    fail("cannot resume ", with_folder_name(checkpoint.path, options.out), ": ", cause,
-         ". For a new run, give another JobOptions::out");
-  };
-  const auto change = [&](const std::string& key) {
-    return concat(" was ", entry_of(before, key), ", but is now ", entry_of(now, key));
-  };
-  if (differs("model")) {
-    refuse("the model is different. It" + change("model"));
-  }
-  if (differs("first weights") && before.contains("--model") && !differs("--model")) {
-    refuse("the model is different. The files of " + job.model.name +
-           " have changed since the run began");
-  }
-  if (differs("first weights")) {
-    refuse("the model is different. The run did not start from the ModelSource " + job.model.name);
-  }
-  if (differs("--lora")) {
-    refuse("JobOptions::lora" + change("--lora"));
-  }
-  if (differs("--slices")) {
-    const std::string slices = before.contains("--slices") ? before.at("--slices") : "1";
-    const std::string was = concat("JobOptions::slices was ", slices,
-                                   ", and JobOptions::", options.slices ? "slices" : "tensor",
-                                   " makes it ", options.slice_count());
-    if (options.slice_count() == 1) {
-      refuse(was + ". A split model cannot be made whole, but one rank can run its slices");
+  /// Tells of the changes that alter the result, but with which the run can go on.
+  void note_the_rest(bool check_data) const {
+    const JobOptions& options = job_.options;
+    if (check_data && changed("data")) {
+      note(options, "This version of Lockstep reads the run's data differently. It was ",
+           text(before_.identity, "data"), ", and is ", text(now_.identity, "data"),
+           " from here on. CHANGELOG.md says what was mended");
     }
-    if (options.optimizer == OptimizerKind::adafactor ||
-        options.optimizer == OptimizerKind::adamw8) {
-      refuse(concat(was, ". The state of ", name_of(options.optimizer),
-                    " cannot be cut anew, so use JobOptions::pipeline or JobOptions::zero"));
+    if (differs("slices")) {
+      note(options, slices_change(), " from here on, which changes the rounding");
     }
-    note(options, was, " from here on, which changes the rounding");
-  }
-  if (differs("trainable")) {
-    refuse(concat(options.lora ? "JobOptions::lora_targets or " : "",
-                  "JobOptions::freeze is different. It left ", entry_of(before, "trainable"),
-                  " parameters to train, but now leaves ", job.trainable));
-  }
-  if (check_data && differs("data")) {
-    refuse(concat("the data is different. It was ", entry_of(before, "data"), ", but ",
-                  job.data.train.name(), " has ", now["data"]));
-  }
-  if (differs("--base-type")) {
-    refuse(concat("JobOptions::base_type was ",
-                  before.contains("--base-type") ? before.at("--base-type") : "exact",
-                  ", but is now ", name_of(options.base_type.value())));
-  }
-  // These set the order of the data, or the meaning of the optimizer's state.
-  for (const char* key : {"--lora-alpha", "--context", "--batch", "--seed", "--no-shuffle",
-                          "--optimizer", "--beta1", "--beta2", "--momentum", "--precision",
-                          "--half-grads", "--weight-decay", "--from-scratch"}) {
-    if (differs(key)) {
-      refuse(option_for(key) + change(key));
+    for (const char* key : {"steps", "lr", "min_lr", "warmup", "schedule", "clip", "micro_batch",
+                            "dropout", "lora_dropout"}) {
+      if (differs(key)) {
+        note(options, "JobOptions::", key, " was ", text(before_.config, key), ", and is ",
+             text(now_.config, key), " from here on");
+      }
     }
   }
-  // These change the result, but the run can go on.
-  for (const char* key : {"--steps", "--lr", "--min-lr", "--warmup", "--schedule", "--clip",
-                          "--micro-batch", "--dropout", "--lora-dropout"}) {
-    if (differs(key)) {
-      note(options, option_for(key), " was ", entry_of(before, key), ", and is ",
-           entry_of(now, key), " from here on");
-    }
+
+ private:
+  bool changed(const char* key) const {
+    return member(before_.identity, key) != member(now_.identity, key);
   }
-  return now;
-}
+  bool differs(const char* key) const {
+    return member(before_.config, key) != member(now_.config, key);
+  }
+
+  static std::string text(const Json& values, const char* key) {
+    const Json& value = member(values, key);
+    if (value.is_null() || value.is_string()) {
+      return value.is_null() ? "unset" : value.get<std::string>();
+    }
+    return value.is_number_float() ? exact_text(value.get<double>()) : brief(value);
+  }
+
+  static std::string change(const Json& before, const Json& now, const char* key) {
+    return concat(" was ", text(before, key), ", but is now ", text(now, key));
+  }
+
+  std::string option_change(const char* key) const {
+    return concat("JobOptions::", key, change(before_.config, now_.config, key));
+  }
+
+  std::string slices_change() const {
+    return concat("JobOptions::slices was ", before_.config.value("slices", 1),
+                  ", and JobOptions::", job_.options.slices ? "slices" : "tensor", " makes it ",
+                  job_.options.slice_count());
+  }
+
+  /// A run from before version 0.2 knows its data only by tokens that may have been read wrongly.
+  /// So it goes on with files of the same names, unless they are of a kind that is read as ever.
+  bool is_read_anew() const {
+    const std::vector<std::filesystem::path>& data = job_.options.data;
+    const Json& earlier = member(before_.config, "data");
+    const auto same_name = [](const Json& way, const std::filesystem::path& path) {
+      return (std::filesystem::path(way.get<std::string>()) / "").parent_path().filename() ==
+             (std::filesystem::absolute(path) / "").parent_path().filename();
+    };
+    if (before_.version == RunRecord::current_version ||
+        !std::equal(earlier.begin(), earlier.end(), data.begin(), data.end(), same_name) ||
+        differs("val_fraction")) {
+      return false;
+    }
+    constexpr std::size_t hashed_whole = std::size_t{1} << 26U;
+    const bool plain = data.size() == 1 && is_regular(data[0]) && !job_.conversations() &&
+                       (lower_extension(data[0]) == ".txt" || holds_tokens(data[0]));
+    const bool has_bos = job_.model.tokenizer && job_.model.tokenizer->first_token();
+    return !plain || has_bos || job_.data.train.tokens.size() > hashed_whole;
+  }
+
+  const Job& job_;
+  const RunRecord& before_;
+  const RunRecord& now_;
+};
 
 }  // namespace lockstep::detail

@@ -1,0 +1,172 @@
+#pragma once
+
+// Run folders from before version 0.2 have no record. Their flags are notes in each checkpoint, and
+// the rest must be told from their files. This is the only code that knows those forms.
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "lockstep/data/corpus_files.hpp"
+#include "lockstep/io/checkpoint.hpp"
+#include "lockstep/train/best_model.hpp"
+#include "lockstep/train/run_record.hpp"
+
+namespace lockstep {
+namespace detail::version_1 {
+
+inline std::string contents(const std::filesystem::path& path) {
+  if (is_link(path) || !is_regular(path)) {
+    return "";
+  }
+  const File file = open_regular(path);
+  return read_head(file, file.size());
+}
+
+/// The report was written just after the weights, and tells their step. Without one it is 0.
+inline std::size_t reported_step(const std::filesystem::path& folder) {
+  const std::string page = contents(folder / run_files::report);
+  const std::size_t tile = page.find("<div class='tiles'><div><b>");
+  std::size_t step = 0;
+  if (tile != std::string::npos && page.find("<title>Lockstep run: ") != std::string::npos) {
+    for (std::size_t at = page.find("<b>", tile); at < page.size() && page[at] != ' '; ++at) {
+      step = page[at] >= '0' && page[at] <= '9'
+                 ? 10 * step + static_cast<std::size_t>(page[at] - '0')
+                 : step;
+    }
+  }
+  return step;
+}
+
+/// The note of a flag is its text, or several texts with a NUL between them.
+inline Json typed_value(const std::string& key, const std::string& note) {
+  if (key == "data" || key == "freeze" || key == "lora_targets") {
+    Json list = Json::array();
+    std::istringstream texts(note);
+    for (std::string text; std::getline(texts, text, '\0');) {
+      list.push_back(text);
+    }
+    return list;
+  }
+  const std::string last = note.substr(note.rfind('\0') + 1);
+  const Json parsed = Json::parse(last, nullptr, false);
+  const bool is_name = key.ends_with("_column") || key == "model" || key == "encoding";
+  return !is_name && (parsed.is_number() || parsed.is_boolean()) ? parsed : Json(last);
+}
+
+/// JSON Lines were read as documents even under --as-text, which today would learn their syntax.
+inline bool has_json_lines(const Json& paths) {
+  std::vector<CorpusFile> files;
+  for (const Json& path : paths) {
+    files.push_back({path.get<std::string>()});
+    if (is_folder(path.get<std::string>())) {
+      list_folder(path.get<std::string>(), {}, files);
+    }
+  }
+  return std::any_of(files.begin(), files.end(), [](const CorpusFile& file) {
+    return lower_extension(file.path) == ".jsonl" || lower_extension(file.path) == ".ndjson";
+  });
+}
+
+inline void read_notes(const CheckpointInfo& info, RunRecord& record) {
+  Json& config = record.config;
+  for (auto [key, note] :
+       std::vector<std::pair<std::string, std::string>>(info.notes.begin(), info.notes.end())) {
+    const bool is_flag = key.starts_with("--");
+    key.erase(0, is_flag ? 2 : 0);
+    std::replace(key.begin(), key.end(), is_flag ? '-' : ' ', '_');
+    if (key == "no_shuffle") {
+      config["shuffle"] = note != "true";
+    } else if (key == "model" && is_flag && note.starts_with('/')) {
+      config["model_folder"] = note;
+    } else if (is_flag) {
+      config[key] = typed_value(key, note);
+    } else {
+      record.identity[key] = key == "trainable" ? typed_value(key, note) : Json(note);
+    }
+  }
+  // The first release had no such flag, and no other way to read.
+  config["as_text"] = member(config, "as_text") != false && !has_json_lines(member(config, "data"));
+  if (config.contains("lora")) {
+    config["lora_tokens"] = Json::array();
+  }
+}
+
+/// Its `config` is empty if the run has no checkpoint to tell it.
+inline std::optional<RunRecord> read(const std::filesystem::path& folder) {
+  RunRecord record{.model_step = reported_step(folder), .version = 1};
+  const std::string marker = contents(folder / run_files::marker);
+  try {
+    const std::optional<Checkpoint> newest = find_checkpoint(folder / run_files::checkpoints);
+    // While one run replaced another, the checkpoints were still the other's.
+    if (newest && newest->info.notes.contains("--steps") &&
+        !marker.starts_with("lockstep is replacing")) {
+      read_notes(newest->info, record);
+      record.step = newest->info.step;
+    }
+  } catch (const Error&) {  // Whoever needs a checkpoint will meet the same fault.
+    record.step = record.model_step;
+  }
+  if (marker.empty() && record.config.empty() && record.model_step == 0) {
+    return std::nullopt;
+  }
+  if (record.model_step > 0 && record.model_step >= record.step) {
+    record.state =
+        member(record.config, "steps") > record.step ? RunState::stopped : RunState::finished;
+  }
+  if (const std::optional<BestRecord> best = BestRecord::read(folder / run_files::best)) {
+    record.best = best->best;
+  }
+  return record;
+}
+
+/// The validation before training was a field of the first step's line, and is now a line.
+inline void migrate_log(const std::filesystem::path& path) {
+  const std::string log = contents(path);
+  const std::size_t end = log.find('\n');
+  auto first = nlohmann::ordered_json::parse(log.substr(0, end), nullptr, false);
+  if (end != std::string::npos && first.contains("initial_val_loss")) {
+    const nlohmann::ordered_json before{{"step", 0}, {"val_loss", first["initial_val_loss"]}};
+    first.erase("initial_val_loss");
+    write_file(path, before.dump() + '\n' + first.dump() + log.substr(end));
+  }
+}
+
+/// Gives such a folder `record`, and takes away what that replaces.
+inline void migrate(const std::filesystem::path& folder, const RunRecord& record) {
+  const bool has_report = reported_step(folder) > 0;
+  std::vector<std::string> unlisted;
+  if (has_report) {
+    unlisted.emplace_back(run_files::report);
+  }
+  if (!is_present(folder / run_files::marker)) {  // The first release listed nothing.
+    unlisted.emplace_back("config.json");
+    unlisted.resize(unlisted.size() + (has_report ? 1 : 0), "model.safetensors");
+  }
+  std::vector<std::string> files = OwnedFiles(folder).lines();
+  files.push_back(OwnedFiles::growing_line(run_files::log));
+  for (const std::string& name : unlisted) {
+    if (is_regular(folder / name)) {
+      files.push_back(checksum_of(open_regular(folder / name)) + "  " + name);
+    }
+  }
+  migrate_log(folder / run_files::log);
+  write_record(folder, record, files);
+  remove_file(folder / run_files::marker);
+  remove_file(folder / OwnedFiles::list_name);
+}
+
+}  // namespace detail::version_1
+
+/// The record of the run in `folder`, or nothing if it holds none. It changes nothing.
+inline std::optional<RunRecord> read_run_record(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / run_files::record;
+  return detail::is_present(path) ? detail::read_record_file(path)
+                                  : detail::version_1::read(folder);
+}
+
+}  // namespace lockstep
