@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(lockstep VERSION 0.1.0 LANGUAGES CXX
+project(lockstep VERSION 0.2.0 LANGUAGES CXX
   DESCRIPTION "Data-parallel training and ZeRO on CPUs, with the same bits at any world size")
 
 option(LOCKSTEP_BUILD_TESTS "Build the test suite" ${PROJECT_IS_TOP_LEVEL})

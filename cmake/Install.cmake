@@ -8,9 +8,9 @@ install(DIRECTORY include/lockstep TYPE INCLUDE
   FILES_MATCHING PATTERN *.hpp PATTERN *.inc PATTERN *.cpp)
 install(TARGETS lockstep EXPORT lockstepTargets)
 install(EXPORT lockstepTargets NAMESPACE lockstep:: DESTINATION ${package_folder})
-# Before 1.0, a minor version may change the interface.
+# A program that follows an earlier manual still builds, so asking for 0.1 finds this one.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
-  COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+  COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 install(FILES cmake/lockstepConfig.cmake cmake/OptionalTargets.cmake
   ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake DESTINATION ${package_folder})
 install(FILES LICENSE TYPE DOC)

@@ -10,6 +10,7 @@
 #include "lockstep/plan/paper.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/job.hpp"
+#include "trainer/job/outputs.hpp"
 #include "trainer/job/recipe.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
@@ -170,6 +171,9 @@ void plan_run(const Settings& given) {
   Settings settings =
       record ? resumed_settings(given, record, find_checkpoint(given.out / run_files::checkpoints))
              : given;
+  if (settings.out.empty() && !settings.no_save) {
+    settings.out = runs_folder;
+  }
   Job job = training_job(settings);
   choose_stage(job, budget);
   const JobForecast run = forecast_job(job);

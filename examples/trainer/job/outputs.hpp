@@ -19,6 +19,8 @@ void check_output_file(const Settings& settings, const std::vector<Path>& more_m
 /// The same for an --out that is a model's folder.
 void check_output_folder(const Settings& settings, const std::vector<Path>& more_models = {});
 
+inline constexpr const char* runs_folder = "runs";
+
 /// Without --out, a run gets a new folder, such as runs/tiny-3. Every process must call it.
 Path new_run_folder(const Settings& settings, Ranks& processes);
 
