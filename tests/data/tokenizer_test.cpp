@@ -110,7 +110,6 @@ TEST_CASE("end tokens come from the model's configs too") {
   folder.write("generation_config.json", R"({"eos_token_id":[1,7,50256]})");
   CHECK(Tokenizer(folder.path()).end_of_text() == 7);
   CHECK(Tokenizer(folder.path()).end_tokens() == Ids{7, 1});
-  CHECK(Tokenizer(folder.path(), {.as_first_release = true}).end_tokens().empty());
   folder.write("tokenizer_config.json", R"({"eos_token":"a"})");
   folder.write("special_tokens_map.json", R"({"eos_token":"b"})");
   CHECK(Tokenizer(folder.path()).end_tokens() == Ids{6, 7, 1});
@@ -123,7 +122,6 @@ TEST_CASE("GPT-2's class takes no prefix space from tokenizer.json") {
   folder.write("tokenizer.json", TokenizerJson{.pre_tokenizer = R"({"type":"ByteLevel"})"}.text());
   folder.write("config.json", R"({"model_type":"gpt2"})");
   CHECK(Tokenizer(folder.path()).encode("a") == Ids{0});
-  CHECK(Tokenizer(folder.path(), {.as_first_release = true}).encode("a") == Ids{13});
 }
 
 TEST_CASE("merges apply in their listed order, leftmost first, within words") {

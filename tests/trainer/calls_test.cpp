@@ -117,13 +117,13 @@ TEST_CASE("a config file gives flags, and the command line overrides it") {
   CHECK(here.same_weights("filed", "typed"));
 }
 
-TEST_CASE("a config file may use any form of TOML, and values without quotes") {
+TEST_CASE("a config file may use any form of TOML") {
   const Workspace here;
-  for (const char* text :
-       {"train.steps = 3\nout = '1.10'", "train = {steps = 0x3, out = 1.10}",
-        "[train]\n'steps' = 0b11\nout = \"\"\"\\\n  1.\\\n  10\"\"\"",
-        "train = {freeze = ['[w\u00e9]pe'], out = 1.10, steps = 3e0}",
-        "steps = 3\nmemory = 5GB # Bare.\rzero = auto\nfreeze = [wpe,\n  h.0]\nout = ./1.10"}) {
+  for (const char* text : {"train.steps = 3\nout = '1.10'", "train = {steps = 0x3, out = 1.10}",
+                           "[train]\n'steps' = 0b11\nout = \"\"\"\\\n  1.\\\n  10\"\"\"",
+                           "train = {freeze = ['[w\u00e9]pe'], out = 1.10, steps = 3e0}",
+                           "steps = 3\nmemory = '5GB' # Quoted.\r\nzero = 'auto'\nfreeze = "
+                           "['wpe',\n  'h.0']\nout = './1.10'"}) {
     INFO(text);
     here.write("run.toml", text);
     CHECK(here.json("train" + small_model + "--config run.toml")["steps"] == 3);
@@ -152,12 +152,10 @@ TEST_CASE("a fault in a config file is named with its line") {
   refuses("stpes = 3", "stpes is not a flag");
   refuses("steps = 2", "redefine");
   refuses("train = {micro-batch = 1, micro_batch = 2}", "set twice");
-  refuses("out = \u201crun\u201d", "curly quotes");
+  refuses("out = \u201crun\u201d", "straight quotes");
+  refuses("memory = 5GB", R"(memory = "5GB")");
+  refuses("freeze = [wpe]", "straight quotes");
   refuses("data = [['a']]", "one array");
-  refuses(
-      "world =\xC2\xA0"
-      "0",
-      "--world is 0");
   refuses("world = 0", "--world is 0");
   refuses("world = [1, 2]", "one value");
   refuses("lr = 0,01", "saw ','");

@@ -24,9 +24,11 @@ using Flags = std::map<std::string, std::vector<std::string>>;
 struct Settings : JobOptions {
   std::string encoding;
   std::string text_column;
-  std::string prompt_column;
+  std::vector<std::string> prompt_column;
   std::string answer_column;
+  std::string messages_column;
   bool as_text = false;
+  bool skip_long = false;
   std::string train_on = "answers";
   std::string date;
 

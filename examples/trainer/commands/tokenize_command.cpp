@@ -21,12 +21,12 @@ namespace {
 std::optional<Tokenizer> find_tokenizer(const Settings& settings, const Path& folder) {
   const std::string& name = settings.model;
   if (Tokenizer::exists_in(folder)) {
-    return Tokenizer(folder, {.as_first_release = settings.as_text});
+    return Tokenizer(folder);
   }
   if (!is_preset(name) && !std::filesystem::exists(folder / "config.json")) {
     fail("--model ", name, " holds no tokenizer and no model");
   }
-  if (!is_preset(name) && !settings.as_text && !reads_bytes(folder)) {
+  if (!is_preset(name) && !reads_bytes(folder)) {
     fail(name, " has no tokenizer. Copy the model's tokenizer.json into it");
   }
   note(name, " has no tokenizer, so a token is a byte");

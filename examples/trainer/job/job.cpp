@@ -13,7 +13,15 @@ Job training_job(Settings& settings) {
     const Tokens tokens = job.model.encode(library_sources(), "the library's own sources");
     use_training_tokens(job, tokens, reading_options(settings));
   } else {
-    read_training_data(job, reading_options(settings));
+    DatasetOptions reading = reading_options(settings);
+    reading.documents_only = !settings.gave("model");
+    try {
+      read_training_data(job, reading);
+    } catch (const UnwantedConversations& error) {
+      refuse_call(error.what(), ", but --model is missing. Give the model to fine-tune, such as ",
+                  "HuggingFaceTB/SmolLM2-135M-Instruct; or, to train from scratch, name a preset ",
+                  "such as --model tiny");
+    }
   }
   return job;
 }
@@ -27,7 +35,8 @@ Job inference_job(const Settings& settings) {
 }
 
 DatasetOptions reading_options(const Settings& settings) {
-  const Columns columns{settings.text_column, settings.prompt_column, settings.answer_column};
+  const Columns columns{settings.text_column, settings.prompt_column, settings.answer_column,
+                        settings.messages_column};
   try {
     columns.check(settings.as_text);
   } catch (const Error& error) {
@@ -39,7 +48,8 @@ DatasetOptions reading_options(const Settings& settings) {
                          .train_on_all = settings.train_on == "all",
                          .held_out = 0,
                          .chat_template = settings.chat_template,
-                         .system = settings.system};
+                         .system = settings.system,
+                         .skip_long = settings.skip_long};
   options.corpus.encoding = settings.encoding;
   return options;
 }

@@ -26,9 +26,6 @@ ModelSource edited_preset(GPT2Config config, const Settings& settings) {
 ModelSource open_folder(const Settings& settings) {
   ModelSource source = open_model(
       settings.model, {.from_scratch = settings.from_scratch || settings.continues_own_model});
-  if (settings.as_text && source.tokenizer) {
-    source.tokenizer.emplace(source.folder, TokenizerOptions{.as_first_release = true});
-  }
   const bool adapts = !source.adapter.empty();
   const Path& latest = adapts ? source.adapter_weights : source.weights;
   if (!latest.empty() && latest != (adapts ? source.adapter : source.folder)) {
@@ -36,8 +33,7 @@ ModelSource open_folder(const Settings& settings) {
          latest.string());
   }
   // A run that began by reading bytes goes on so. Its checkpoint checks that the data is the same.
-  if (settings.as_text ||
-      (settings.resume && std::filesystem::exists(settings.out / run_files::checkpoints))) {
+  if (settings.resume && std::filesystem::exists(settings.out / run_files::checkpoints)) {
     source.reads_text = true;
   }
   if (!source.tokenizer) {

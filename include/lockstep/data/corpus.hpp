@@ -1,317 +1,52 @@
 #pragma once
 
-// From paths to tokens. Needs the target lockstep::io.
+// From paths to tokens. Needs the target lockstep::io. This is the reader of `read_dataset` without
+// the parts that need libcsv, zlib or a chat template.
 
-#include <algorithm>
-#include <cstdint>
-#include <deque>
+#include <cstddef>
 #include <filesystem>
-#include <functional>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
-#include "lockstep/core/error.hpp"
-#include "lockstep/core/pool.hpp"
-#include "lockstep/data/corpus_files.hpp"
-#include "lockstep/data/json_lines.hpp"
-#include "lockstep/data/text_reader.hpp"
-#include "lockstep/data/token_file.hpp"
-#include "lockstep/data/tokenizer.hpp"
-#include "lockstep/data/tokens.hpp"
+#include "lockstep/data/corpus_reader.hpp"
+#include "lockstep/records/file_reader.hpp"
 
 namespace lockstep {
-
-struct CorpusOptions {
-  const Tokenizer* tokenizer = nullptr;  ///< With none, a token is a byte.
-  std::size_t vocabulary = 0;            ///< The model's: larger ids are refused. 0 is no limit.
-  std::string encoding{};    ///< Of text files, as iconv names it. With none, UTF-8 or UTF-16.
-  bool first_token = false;  ///< Starts each document with the tokenizer's, if it has one.
-  std::size_t memory = 0;    ///< The bytes that reading may take. 0 is no limit.
-};
-
 namespace detail {
 
-inline std::size_t id_limit(const CorpusOptions& options) {
-  return options.vocabulary == 0 ? max_vocabulary : options.vocabulary;
-}
-
-/// The longest record or word. Parsing and encoding one take up to some 50 times its size.
-inline std::size_t record_limit(const CorpusOptions& options) {
-  return options.memory == 0 ? max_json_bytes : std::min(options.memory / 64, max_json_bytes);
-}
-
-/// Each thread has a cache of words, of up to a few megabytes.
-inline std::size_t tokenizing_threads(const CorpusOptions& options) {
-  const std::size_t affordable = options.memory == 0 ? num_threads() : options.memory >> 26U;
-  return std::clamp<std::size_t>(affordable, 1, num_threads());
-}
-
-inline void check_data_memory(std::size_t bytes, const CorpusOptions& options,
-                              const std::string& name) {
-  if (options.memory != 0 && bytes > options.memory) {
-    fail(
-        "the tokens of ", name, " need more than the ", options.memory,
-        " bytes of memory that are ",
-        "left for them. Allow more with --memory, or give less data. Documents can also go into a ",
-        "token file, which takes no memory");
-  }
-}
-
-/// Tokenizes documents block by block, and hands the ids on as they come.
-class CorpusReader {
- public:
-  using Sink = std::function<void(std::span<const std::int32_t>)>;
-
-  CorpusReader(const CorpusOptions& options, Sink sink)
-      : sink_(std::move(sink)), options_(options) {
-    if (options.tokenizer != nullptr) {
-      threads_ = tokenizing_threads(options);
-      encoders_.reserve(threads_);
-      for (std::size_t thread = 0; thread < threads_; ++thread) {
-        encoders_.emplace_back(*options.tokenizer->model_, thread == 0 ? threads_ : 1);
-      }
-      separator_ = options.tokenizer->end_of_text();
-      first_token_ = options.first_token ? options.tokenizer->first_token() : std::nullopt;
+inline void read_documents(CorpusReader& documents, const CorpusFile& file) {
+  const std::vector<RecordShape> shapes = shapes_for({});
+  ReadingNotes notes;
+  documents.start_file(file);
+  RecordFile records(file,
+                     TextReader(File(file.path.string(), O_RDONLY), documents.options().encoding),
+                     record_limit(documents.options()), shapes, notes);
+  const auto use = [&](const RecordShape& shape, const RecordContents& contents, std::size_t line) {
+    if (shape.kind != RecordShape::Kind::document) {
+      fail(records.name(), " line ", line, " is a conversation. Read it with read_dataset");
     }
-  }
-
-  /// Reads a text file, or JSON Lines with a "text".
-  void read(const CorpusFile& file) {
-    start_file(file);
-    TextReader reader(File(source_, O_RDONLY), options_.encoding);
-    std::string text;
-    reader.append_to(text);
-    if (is_json_lines(file.path, reader, text, record_limit(options_))) {
-      read_lines(reader, std::move(text));
-    } else {
-      read_document(reader, std::move(text));
-    }
-    require_tokens(file);
-  }
-
-  // The parts of `read`, for readers of other formats. `text` is what `reader` has given so far.
-
-  void start_file(const CorpusFile& file) {
-    encode_waiting();
-    source_ = file.path.string();
-    position_ = 0;
-  }
-
-  /// Ends the file.
-  void require_tokens(const CorpusFile& file) {
-    encode_waiting();
-    if (file.named && position_ == 0) {
-      fail(source_, " is empty: it has 0 tokens");
-    }
-  }
-
-  /// Short documents wait until there are enough to share among the threads, or `next_start` or
-  /// `require_tokens` is called. If there are `starts`, the document's is then added to them.
-  void add_document(std::string_view text, std::deque<std::size_t>* starts = nullptr) {
-    if (text.size() >= batch_bytes()) {
-      encode_waiting();
-      note_start(starts);
-      encode(text, false);
-      return;
-    }
-    waiting_.push_back({std::string(text), starts});
-    waiting_bytes_ += text.size() + sizeof(Waiting);
-    if (waiting_bytes_ >= batch_bytes()) {
-      encode_waiting();
-    }
-  }
-
-  void read_lines(TextReader& reader, std::string text) {
-    for_each_line(reader, std::move(text), record_limit(options_),
-                  [&](std::string_view line, std::size_t number) {
-                    add_document(record_text(line, source_ + " line " + std::to_string(number)));
-                  });
-  }
-
-  void read_document(TextReader& reader, std::string text) {
-    const std::size_t longest =
-        options_.memory == 0 ? WordEncoder::max_word_bytes
-                             : std::clamp(record_limit(options_) / 2, TextReader::block_bytes,
-                                          WordEncoder::max_word_bytes);
-    // Text with no place to cut is tried again only once it has doubled, to keep the time linear.
-    for (std::size_t enough = 0; reader.append_to(text);) {
-      if (text.size() >= std::max(enough, std::min(batch_bytes(), longest))) {
-        text.erase(0, encode(text, true));
-        enough = 2 * text.size();
-      }
-      if (text.size() > 2 * longest) {
-        fail(source_, " goes on for more than ", longest,
-             " bytes, the limit, without the end of a word");
-      }
-    }
-    encode(text, false);
-  }
-
-  /// The tokens so far, from all files, with the separator that the next document will get.
-  std::size_t next_start() {
-    encode_waiting();
-    return separated_total();
-  }
-
- private:
-  struct Waiting {
-    std::string text;
-    std::deque<std::size_t>* starts = nullptr;
-    std::vector<std::int32_t> ids{};
+    documents.add_document(contents.document);
   };
-
-  std::size_t separated_total() const { return total_ + (separator_ && total_ > 0 ? 1 : 0); }
-
-  void note_start(std::deque<std::size_t>* starts) const {
-    if (starts != nullptr) {
-      starts->push_back(separated_total());
+  try {
+    if (!records.read_records(use, nullptr)) {
+      records.read_text(documents);
     }
+  } catch (const UnclearRecords& error) {
+    fail(error.what(), ". These flags are DatasetOptions of read_dataset");
   }
-
-  std::size_t batch_bytes() const {
-    return threads_ == 1 ? 0 : threads_ * 16 * TextEncoder::piece_bytes;
-  }
-
-  std::size_t encode_with(std::size_t thread, std::string_view text, bool more,
-                          std::vector<std::int32_t>& ids) {
-    try {
-      return encoders_[thread].encode(text, more, ids);
-    } catch (const Error& error) {
-      fail(source_, ": ", error.what());
-    }
-  }
-
-  void encode_waiting() {
-    std::vector<Waiting> documents = std::exchange(waiting_, {});
-    waiting_bytes_ = 0;
-    parallel_for(TextEncoder::work(documents.size(), threads_), [&](Task task) {
-      encode_with(task.thread, documents[task.index].text, false, documents[task.index].ids);
-    });
-    for (Waiting& document : documents) {
-      note_start(document.starts);
-      hand_on(document.ids, false);
-    }
-  }
-
-  /// Encodes the next part of a document, and returns the bytes that it used.
-  std::size_t encode(std::string_view text, bool more) {
-    encode_waiting();
-    ids_.clear();
-    std::size_t used = text.size();
-    if (!encoders_.empty()) {
-      used = encode_with(0, text, more, ids_);
-    } else {
-      const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
-      ids_.assign(bytes, bytes + text.size());
-    }
-    hand_on(ids_, more);
-    return used;
-  }
-
-  void hand_on(std::vector<std::int32_t>& ids, bool more) {
-    if (!ids.empty()) {
-      if (first_token_ && !in_document_) {
-        ids.insert(ids.begin(), *first_token_);
-      }
-      if (separator_ && total_ > 0 && !in_document_) {
-        ids.insert(ids.begin(), *separator_);
-      }
-      check_vocabulary(ids, id_limit(options_), source_, position_);
-      sink_(ids);
-      position_ += ids.size();
-      total_ += ids.size();
-    }
-    in_document_ = more && (in_document_ || !ids.empty());
-  }
-
-  Sink sink_;
-  CorpusOptions options_;
-  std::size_t threads_ = 1;
-  std::vector<TextEncoder> encoders_;  // One for each thread. The first also takes long documents.
-  std::vector<Waiting> waiting_;
-  std::size_t waiting_bytes_ = 0;
-  std::optional<std::int32_t> separator_;
-  std::optional<std::int32_t> first_token_;
-  std::vector<std::int32_t> ids_;
-  std::string source_;
-  std::size_t position_ = 0;  // Tokens so far from `source_`.
-  std::size_t total_ = 0;
-  bool in_document_ = false;  // The current document has given a token.
-};
-
-inline std::string corpus_name(std::span<const std::filesystem::path> paths) {
-  return paths.size() == 1
-             ? paths[0].string()
-             : concat("the data in ", paths[0].string(), " and ", paths.size() - 1, " more");
-}
-
-/// Hands one file that is not a token file to the reader.
-using ReadFile = std::function<void(CorpusReader&, const CorpusFile&)>;
-
-inline Tokens collect_tokens(const std::vector<CorpusFile>& files, const std::string& name,
-                             const CorpusOptions& options, const ReadFile& read) {
-  TokenCollector tokens(name);
-  CorpusReader reader(options, [&](std::span<const std::int32_t> ids) {
-    tokens.append(ids);
-    check_data_memory(tokens.resident_bytes(), options, name);
-  });
-  for (const CorpusFile& file : files) {
-    if (file.holds_tokens) {
-      tokens.append(map_token_block(file.path));
-    } else {
-      read(reader, file);
-    }
-  }
-  return std::move(tokens).finish().limited_to(id_limit(options));
-}
-
-inline std::size_t write_tokens(const std::vector<CorpusFile>& files, const std::string& name,
-                                const std::filesystem::path& out, const CorpusOptions& options,
-                                const ReadFile& read) {
-  const auto mapped = [&](const CorpusFile& file) {
-    return map_token_file(file.path).limited_to(id_limit(options));
-  };
-  std::size_t vocabulary = options.tokenizer != nullptr ? options.tokenizer->vocabulary() : 256;
-  for (const CorpusFile& file : files) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(file.path, out, ignored)) {
-      fail("cannot write tokens to ", out.string(), ": it is part of the data");
-    }
-    if (file.holds_tokens) {
-      vocabulary = std::max(vocabulary, largest_id(mapped(file)) + 1);
-    }
-  }
-  TokenFileWriter writer(out, vocabulary);
-  const auto append = [&](std::span<const std::int32_t> ids) { writer.append(ids); };
-  CorpusReader reader(options, append);
-  for (const CorpusFile& file : files) {
-    if (file.holds_tokens) {
-      for_each_piece(mapped(file), append);
-    } else {
-      read(reader, file);
-    }
-  }
-  if (writer.count() == 0) {
-    fail(name, " is empty: it has 0 tokens");
-  }
-  writer.commit();
-  return writer.count();
+  documents.encode_waiting();
 }
 
 }  // namespace detail
 
-/// The tokens of text files, JSON Lines files, token files and folders of them, in the order given.
-/// Each text file and each JSON line is a document, and the tokenizer's end-of-text token goes
-/// between documents. Tokens from text are held in memory, and token files are mapped.
+/// The tokens of text files, JSON records, token files and folders of them, in the order given.
+/// Each text file and each record's "text" is a document, with BOS before it and EOS between two.
+/// Tokens from text are held in memory, and token files are mapped. For tables, gzip and
+/// conversations, see `read_dataset`.
 inline Tokens read_tokens(const std::vector<std::filesystem::path>& paths,
                           const CorpusOptions& options = {}) {
   const std::vector<detail::CorpusFile> files = detail::list_corpus(paths);
-  Tokens tokens = detail::collect_tokens(files, detail::corpus_name(paths), options,
-                                         &detail::CorpusReader::read);
+  Tokens tokens =
+      detail::collect_tokens(files, detail::corpus_name(paths), options, detail::read_documents);
   if (tokens.empty()) {
     detail::fail(tokens.name(), " is empty: it has 0 tokens");
   }
@@ -325,7 +60,7 @@ inline std::size_t tokenize_to_file(const std::vector<std::filesystem::path>& pa
                                     const CorpusOptions& options = {}) {
   const std::vector<detail::CorpusFile> files = detail::list_corpus(paths);
   return detail::write_tokens(files, detail::corpus_name(paths), out, options,
-                              &detail::CorpusReader::read);
+                              detail::read_documents);
 }
 
 }  // namespace lockstep

@@ -30,6 +30,11 @@ inline std::string lower_extension(const std::filesystem::path& path) {
   return extension;
 }
 
+/// The extension that says what a file holds: .csv for both a.csv and a.CSV.gz.
+inline std::string content_extension(const std::filesystem::path& path) {
+  return lower_extension(lower_extension(path) == ".gz" ? path.stem() : path);
+}
+
 inline bool holds_tokens(const std::filesystem::path& path) {
   return lower_extension(path) == ".bin" ||
          (is_regular(path) && has_token_magic(token_header(read_head(open_regular(path), 4))));

@@ -27,9 +27,10 @@ struct Dataset {
   DatasetPart held_out = {};  ///< Of the same kind, or empty.
   Tokens before_split = {};   ///< The training documents, with any share that was held out of them.
   std::size_t resident_bytes = 0;  ///< Of both parts, which may share their memory.
-  /// What was read and what was passed over, cut or left unused: sentences to show the user.
+  /// What was read and what was skipped, truncated or left unused: sentences to show the user.
   std::vector<std::string> notes = {};
   std::vector<std::int32_t> end_tokens = {};  ///< For conversations, those that end an answer.
+  std::size_t peak_resident = 0;  ///< Of the process while a job read it, or 0 if unknown.
 };
 
 }  // namespace lockstep

@@ -82,6 +82,21 @@ class Examples {
   /// the list, which may be sorted, and always the same way. Both parts keep their order.
   Split split(double fraction) const;
 
+  /// The examples whose index `wanted` accepts, under another name.
+  template <class Wanted>
+  Examples where(const Wanted& wanted, const std::string& name) const {
+    Numbers kept;
+    for (std::size_t index = 0; index < size(); ++index) {
+      if (wanted(index)) {
+        kept.push_back((*chosen_)[index]);
+      }
+    }
+    Examples part = *this;
+    part.chosen_ = std::make_shared<const Numbers>(std::move(kept));
+    part.name_ = name;
+    return part;
+  }
+
   /// The memory that this list and its parts keep between them.
   std::size_t resident_bytes() const { return store_->ids.resident_bytes() + store_->overhead(); }
 
@@ -186,21 +201,24 @@ struct Examples::Split {
   Examples held_out;
 };
 
+namespace detail {
+
+/// Tells whether an index below `count` is among the `fraction` that is held out.
+inline auto draw_held_out(std::size_t count, double fraction) {
+  const std::size_t held = std::min(held_out_count(count, fraction), count - 1);
+  return [count, held, order = Random(0).fork(Purpose::shuffle)](std::size_t index) {
+    return shuffled_index(index, count, order) < held;
+  };
+}
+
+}  // namespace detail
+
 inline Examples::Split Examples::split(double fraction) const {
-  const std::size_t held = std::min(detail::held_out_count(size(), fraction), size() - 1);
-  const Random order = Random(0).fork(detail::Purpose::shuffle);
-  Numbers kept;
-  Numbers left_out;
-  kept.reserve(size() - held);
-  for (std::size_t index = 0; index < size(); ++index) {
-    (shuffled_index(index, size(), order) < held ? left_out : kept).push_back((*chosen_)[index]);
-  }
-  Split parts{*this, *this};
-  parts.train.chosen_ = std::make_shared<const Numbers>(std::move(kept));
-  parts.held_out.chosen_ = std::make_shared<const Numbers>(std::move(left_out));
-  parts.train.name_ = held == 0 ? name_ : "the training part of " + name_;
-  parts.held_out.name_ = "the held-out part of " + name_;
-  return parts;
+  const auto drawn = detail::draw_held_out(size(), fraction);
+  const Examples held = where(drawn, "the held-out part of " + name_);
+  return {where([&](std::size_t index) { return !drawn(index); },
+                held.empty() ? name_ : "the training part of " + name_),
+          held};
 }
 
 }  // namespace lockstep

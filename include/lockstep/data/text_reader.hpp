@@ -22,6 +22,18 @@
 
 namespace lockstep::detail {
 
+/// Fills the start of `room` from a file or a pipe, and returns how many bytes: 0 at the end.
+inline std::size_t read_some(const File& file, std::span<char> room) {
+  for (;;) {
+    if (const ssize_t moved = ::read(file.descriptor(), room.data(), room.size()); moved >= 0) {
+      return static_cast<std::size_t>(moved);
+    }
+    if (errno != EINTR) {
+      file.refuse("read", errno);
+    }
+  }
+}
+
 /// Reads a text file or a pipe, block by block, as a clean file would hold it: in UTF-8, with no
 /// byte-order mark, and with LF for CRLF.
 class TextReader {
@@ -85,17 +97,6 @@ class TextReader {
       : TextReader(
             file->name(), [file](std::span<char> room) { return read_some(*file, room); },
             encoding) {}
-
-  static std::size_t read_some(const File& file, std::span<char> room) {
-    for (;;) {
-      if (const ssize_t moved = ::read(file.descriptor(), room.data(), room.size()); moved >= 0) {
-        return static_cast<std::size_t>(moved);
-      }
-      if (errno != EINTR) {
-        file.refuse("read", errno);
-      }
-    }
-  }
 
   [[noreturn]] void refuse_encoding() const {
     fail("cannot read ", name(), ": there is no encoding named ", excerpt(encoding_),

@@ -150,7 +150,11 @@ inline constexpr std::size_t max_vocabulary = std::size_t{1} << 31U;
 /// `ids` begin at position `start` of `source`.
 inline void check_vocabulary(std::span<const std::int32_t> ids, std::size_t vocabulary,
                              const std::string& source, std::size_t start) {
-  for (std::size_t index = 0; index < ids.size(); ++index) {
+  std::uint32_t largest = 0;  // A loop with no exit is vectorized.
+  for (const std::int32_t id : ids) {
+    largest = std::max(largest, static_cast<std::uint32_t>(id));
+  }
+  for (std::size_t index = 0; largest >= vocabulary && index < ids.size(); ++index) {
     if (static_cast<std::uint32_t>(ids[index]) >= vocabulary) {
       fail(source, " has token ", ids[index], " at position ", start + index,
            ", outside the vocabulary of ", vocabulary,

@@ -29,10 +29,7 @@ class CorpusReader;
 }  // namespace detail
 
 struct TokenizerOptions {
-  /// Gives the ids that Lockstep's first release did, for resuming its runs: it takes no notice of
-  /// config.json, generation_config.json or the tokenizer's class.
-  bool as_first_release = false;
-  /// For an adapter's folder: that of its base, which has those two files if the adapter does not.
+  /// For an adapter's folder: that of its base, for config.json and generation_config.json.
   std::filesystem::path base{};
 };
 
@@ -43,7 +40,7 @@ class Tokenizer {
   /// Reads tokenizer.json, or else vocab.json and merges.txt.
   explicit Tokenizer(const std::filesystem::path& folder, const TokenizerOptions& options = {})
       : model_(std::make_shared<const detail::TokenizerModel>(
-            detail::TokenizerLoader::load(folder, options.as_first_release, options.base))) {}
+            detail::TokenizerLoader::load(folder, options.base))) {}
 
   /// Whether the folder has a tokenizer of any kind, even one that the constructor will refuse.
   static bool exists_in(const std::filesystem::path& folder) {
@@ -90,6 +87,16 @@ class Tokenizer {
   /// The tokens that end generation: `end_of_text`, and every `eos_token_id` of config.json and
   /// generation_config.json.
   const std::vector<std::int32_t>& end_tokens() const { return model_->end_tokens; }
+
+  /// Whether `id` is one of the added tokens, special or not, such as <|im_end|>.
+  bool is_added(std::int32_t id) const {
+    const std::string bytes = id < 0 ? "" : decode({&id, 1});
+    const auto spells = [&](const auto& tokens) {
+      const auto found = tokens.find(bytes, {0, bytes.size()});
+      return found && found->id == id;
+    };
+    return spells(model_->added) || spells(model_->normalized_added);
+  }
 
   /// One more than the largest id.
   std::size_t vocabulary() const { return model_->vocabulary; }

@@ -23,17 +23,16 @@ namespace lockstep::detail {
 
 class TokenizerLoader : public VocabularyBuilder {
  public:
-  static TokenizerModel load(const std::filesystem::path& folder, bool as_first_release = false,
+  static TokenizerModel load(const std::filesystem::path& folder,
                              const std::filesystem::path& base = {}) {
-    TokenizerLoader loader(folder, as_first_release, base);
+    TokenizerLoader loader(folder, base);
     return std::move(loader.model_);
   }
 
   const TokenizerModel& model() const { return model_; }
 
-  explicit TokenizerLoader(const std::filesystem::path& folder, bool as_first_release = false,
-                           std::filesystem::path base = {})
-      : folder_(folder), base_(std::move(base)), as_first_release_(as_first_release) {
+  explicit TokenizerLoader(const std::filesystem::path& folder, std::filesystem::path base = {})
+      : folder_(folder), base_(std::move(base)) {
     for (const char* name :
          {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json",
           "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
@@ -41,14 +40,14 @@ class TokenizerLoader : public VocabularyBuilder {
         model_.files.push_back(folder / name);
       }
     }
-    const Json model_config = as_first_release ? Json() : read_if_present("config.json");
+    const Json model_config = read_if_present("config.json");
     const Json config = read_if_present("tokenizer_config.json");
     if (json_flag(config, "split_special_tokens", false, source_)) {
       refuse_setting(source_, "split_special_tokens", true);
     }
     const bool whole = is_present(folder / "tokenizer.json");
     if (whole) {
-      read_tokenizer_json(config, as_first_release ? "" : class_of(config, model_config));
+      read_tokenizer_json(config, class_of(config, model_config));
     } else if (is_present(folder / "vocab.json")) {
       read_vocab_and_merges(config);
     } else {
@@ -65,8 +64,7 @@ class TokenizerLoader : public VocabularyBuilder {
       add_token(*entry, parse_json(entry.key(), source_ + ": an added token's id"));
     }
     name_special_tokens(config, false);
-    name_special_tokens(read_if_present("special_tokens_map.json"),
-                        listed.is_null() && !as_first_release);
+    name_special_tokens(read_if_present("special_tokens_map.json"), listed.is_null());
     if (!whole && json_flag(config, "add_bos_token", false, source_)) {
       model_.first_token = model_.roles.contains("bos_token")
                                ? model_.roles["bos_token"]
@@ -284,10 +282,8 @@ class TokenizerLoader : public VocabularyBuilder {
     if (model_.end_of_text) {
       model_.end_tokens.push_back(*model_.end_of_text);
     }
-    if (!as_first_release_) {
-      add_end_tokens(model_config, "config.json");
-      add_end_tokens(read_if_present("generation_config.json"), "generation_config.json");
-    }
+    add_end_tokens(model_config, "config.json");
+    add_end_tokens(read_if_present("generation_config.json"), "generation_config.json");
     if (!model_.end_tokens.empty()) {
       model_.end_of_text = model_.end_tokens.front();
     }
@@ -316,7 +312,6 @@ class TokenizerLoader : public VocabularyBuilder {
 
   std::filesystem::path folder_;
   std::filesystem::path base_;
-  bool as_first_release_;
 };
 
 }  // namespace lockstep::detail

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,11 +14,37 @@
 #include <vector>
 
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/pool.hpp"
 #include "lockstep/core/random.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/data/token_block.hpp"
 
 namespace lockstep {
+namespace detail {
+
+/// Any change to one id changes the result. Four independent sums keep the multiplier busy.
+inline std::uint64_t hash_ids(std::span<const std::int32_t> ids) {
+  const auto step = [](std::uint64_t hash, std::uint64_t word) {
+    return (hash ^ (hash >> 29U) ^ word) * 0xbf58476d1ce4e5b9U;
+  };
+  std::array<std::uint64_t, 4> lanes{1, 2, 3, 4};
+  std::size_t done = 0;
+  for (std::array<std::uint64_t, 4> words{}; done + 8 <= ids.size(); done += 8) {
+    std::memcpy(words.data(), &ids[done], sizeof words);
+    lanes = {step(lanes[0], words[0]), step(lanes[1], words[1]), step(lanes[2], words[2]),
+             step(lanes[3], words[3])};
+  }
+  std::uint64_t hash = ids.size();
+  for (const std::uint64_t lane : lanes) {
+    hash = scramble(hash ^ lane);
+  }
+  for (const std::int32_t id : ids.subspan(done)) {
+    hash = step(hash, static_cast<std::uint32_t>(id));
+  }
+  return scramble(hash);
+}
+
+}  // namespace detail
 
 /// A read-only stream of token ids, in memory or mapped from files. Copies and slices share the
 /// data, and any number of threads may read at once.
@@ -74,8 +102,8 @@ class Tokens {
   /// Holds out all but the first `kept`.
   Split split_at(std::size_t kept) const;
 
-  /// The same tokens, refusing any id from `vocabulary` up. Those that `fingerprint` covers are
-  /// checked now, and every one whenever it is copied.
+  /// The same tokens, refusing any id from `vocabulary` up. Up to 2^26 of them are checked now,
+  /// or a sample of more; and every one whenever it is copied.
   Tokens limited_to(std::size_t vocabulary) const {
     Tokens limited = *this;
     limited.vocabulary_ = std::min(vocabulary, vocabulary_);
@@ -106,9 +134,11 @@ class Tokens {
     return ids;
   }
 
-  /// A hash of the length and the ids, whatever their width and whichever files hold them. It
-  /// covers every id up to 2^26 of them; of a longer stream, 1024 evenly spaced runs of 2^14.
+  /// A hash of the length and every id, whatever their width and whichever files hold them.
   std::uint64_t fingerprint() const {
+    if (size() > whole_limit) {
+      return fingerprint_in_pieces();
+    }
     std::uint64_t hash = detail::scramble(size());
     survey([&](std::span<const std::int32_t> ids) {
       for (const std::int32_t id : ids) {
@@ -119,6 +149,8 @@ class Tokens {
   }
 
  private:
+  static constexpr std::size_t whole_limit = std::size_t{1} << 26U;
+
   struct Stream {
     std::vector<detail::TokenBlock> blocks;
     std::vector<std::size_t> ends;  // Where each block ends in the stream.
@@ -137,10 +169,27 @@ class Tokens {
     }
   }
 
+  /// The hash of a short stream is stored in checkpoints, but is serial. A long one is hashed in
+  /// pieces, on all threads.
+  std::uint64_t fingerprint_in_pieces() const {
+    constexpr std::size_t piece = std::size_t{1} << 18U;
+    std::vector<std::uint64_t> hashes(detail::ceil_div(size(), piece));
+    detail::parallel_for(
+        {.name = "fingerprint", .tasks = hashes.size(), .cost = size()}, [&](detail::Task task) {
+          std::vector<std::int32_t> ids(std::min(piece, size() - task.index * piece));
+          copy(task.index * piece, ids);
+          hashes[task.index] = detail::hash_ids(ids);
+        });
+    std::uint64_t hash = size();
+    for (const std::uint64_t part : hashes) {
+      hash = detail::scramble(hash ^ part);
+    }
+    return hash;
+  }
+
   /// Shows `visit` all of a short stream, or a sample of a long one that includes both ends.
   template <class Visit>
   void survey(Visit&& visit) const {
-    constexpr std::size_t whole_limit = std::size_t{1} << 26U;
     constexpr std::size_t run = std::size_t{1} << 14U;
     constexpr std::size_t runs = 1024;
     std::vector<std::int32_t> ids;

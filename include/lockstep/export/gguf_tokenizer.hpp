@@ -51,7 +51,7 @@ class GgufTokenizer {
  public:
   GgufTokenizer(const std::filesystem::path& folder, std::size_t vocabulary,
                 const std::filesystem::path& base = {})
-      : name_(folder.string()), loader_(folder, false, base), tokens_(vocabulary) {
+      : name_(folder.string()), loader_(folder, base), tokens_(vocabulary) {
     for (const auto& [spelling, id] : loader_.ids()) {
       tokens_.set(id, spelling, type_of(spelling, id));
     }

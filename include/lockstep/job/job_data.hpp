@@ -1,8 +1,8 @@
 #pragma once
 
 // Reads a job's data, cuts it into batches, and fills in the defaults that depend on it. Of
-// `reading`, these take only how files are read: the columns, encoding, date, `as_text` and
-// `train_on_all`. Needs the target lockstep::records.
+// `reading`, these take only how files are read: the model, the context, the chat template, the
+// system message and what is held out are the job's. Needs the target lockstep::records.
 
 #include <algorithm>
 #include <cstddef>
@@ -44,7 +44,9 @@ inline DatasetOptions reading_for(const Job& job, DatasetOptions reading) {
 inline void read_job_data(Job& job, DatasetOptions reading) {
   reading.model = job.model.folder;
   reading.context = conversation_context(job.options, job.model);
-  job.data = read_dataset(job.options.data, reading);
+  const std::size_t peak =
+      peak_resident_during([&] { job.data = read_dataset(job.options.data, reading); });
+  job.data.peak_resident = peak;
   for (const std::string& line : job.data.notes) {
     note(job.options, line);
   }
@@ -105,7 +107,9 @@ inline void use_training_tokens(Job& job, const Tokens& tokens,
   const double share = job.options.val_fraction.value_or(detail::usual_val_fraction);
   job.data = {.train = {tokens}, .before_split = tokens, .resident_bytes = tokens.resident_bytes()};
   if (share > 0 && !job.options.val.empty()) {
-    job.data.held_out = read_dataset({job.options.val}, detail::reading_for(job, reading)).train;
+    job.data.peak_resident = peak_resident_during([&] {
+      job.data.held_out = read_dataset({job.options.val}, detail::reading_for(job, reading)).train;
+    });
     job.data.resident_bytes += job.data.held_out.resident_bytes();
     if (job.conversations()) {
       detail::fail(job.options.val.string(),

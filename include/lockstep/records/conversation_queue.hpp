@@ -24,7 +24,7 @@ class ConversationQueue {
   explicit ConversationQueue(const DatasetOptions& options) : context_(options.context) {
     const Tokenizer* tokenizer = options.corpus.tokenizer;
     const std::optional<ChatTemplate> chat_template =
-        options.model.empty() ? std::nullopt : ChatTemplate::find(options.model);
+        ChatTemplate::choose(options.model, options.chat_template, options.system);
     const std::size_t threads = tokenizing_threads(options.corpus);
     formats_.reserve(threads);
     while (formats_.size() < threads) {

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/data/corpus.hpp"
 #include "lockstep/records/dataset_options.hpp"
 #include "lockstep/records/part_reader.hpp"
 #include "lockstep/records/splits.hpp"
@@ -26,7 +27,7 @@ namespace detail {
 /// The files to train on, and those that a folder offers for validation.
 inline SplitFiles choose_files(const std::vector<std::filesystem::path>& paths,
                                const DatasetOptions& options, ReadingNotes& notes) {
-  if (options.as_text || options.whole_folders || paths.empty()) {
+  if (options.whole_folders || paths.empty()) {
     return {list_corpus(paths), {}, {}};
   }
   SplitFiles files = list_splits(paths);
@@ -43,7 +44,7 @@ inline SplitFiles choose_files(const std::vector<std::filesystem::path>& paths,
       held.insert(identity(file));
     }
     const auto is_held = [&](const CorpusFile& file) { return held.contains(identity(file)); };
-    // To validate on all of the training data can only be meant.
+    // If the validation files are all the training files, take it as deliberate.
     if (!std::all_of(files.train.begin(), files.train.end(), is_held)) {
       std::erase_if(files.train, is_held);
     } else if (options.held_out != 0.0) {
@@ -59,32 +60,55 @@ inline SplitFiles choose_files(const std::vector<std::filesystem::path>& paths,
     fail(corpus_name(paths), " has only files for validation or testing. To train on one, name it");
   }
   for (const CorpusFile& file : files.test) {
-    notes.count("Passed over", "file", "for testing", file.path.string());
+    notes.count("Skipped", "file", "for testing", file.path.string());
   }
   const bool validates = options.validation.empty() && !options.held_out;
   for (const CorpusFile& file : files.validation) {
-    notes.count(validates ? "Held out" : "Passed over", "file", "for validation",
-                file.path.string());
+    notes.count(validates ? "Held out" : "Skipped", "file", "for validation", file.path.string());
   }
   files.validation.resize(validates ? files.validation.size() : 0);
   return files;
 }
 
-inline void hold_out_share(Dataset& dataset, const PartReader& reader,
-                           const DatasetOptions& options) {
+/// Where the held-out end of the documents starts: near `kept`, between two records if possible.
+inline std::size_t cut_between_records(const RecordList& all, std::size_t kept) {
+  if (all.size() < 2) {
+    return kept;
+  }
+  const auto after = std::lower_bound(all.starts.begin() + 1, all.starts.end() - 1, kept);
+  const std::size_t before = *(after - 1);
+  const std::size_t cut =
+      before > 0 && *after > kept && kept - before < *after - kept ? before : *after;
+  return all.part.tokens.size() - cut < 2 ? kept : cut;
+}
+
+inline void hold_out_share(Dataset& dataset, const RecordList& all, const DatasetOptions& options,
+                           ReadingNotes& notes) {
   constexpr double usual_share = 0.1;
   constexpr double usual_most = 500;
-  if (const Examples all = dataset.train.examples; !all.empty()) {
-    const Examples::Split parts = all.split(options.held_out.value_or(
-        std::min(usual_share, usual_most / static_cast<double>(all.size()))));
-    dataset.train.examples = parts.train;
-    dataset.held_out.examples = parts.held_out;
+  double share = options.held_out.value_or(usual_share);
+  RecordList train{.separator = all.separator};
+  RecordList held = train;
+  if (const Examples& examples = all.part.examples; !examples.empty()) {
+    share = options.held_out.value_or(
+        std::min(usual_share, usual_most / static_cast<double>(examples.size())));
+    const Examples::Split parts = examples.split(share);
+    train.part.examples = parts.train;
+    held.part.examples = parts.held_out;
   } else {
-    const Tokens::Split parts =
-        reader.split(dataset.train.tokens, options.held_out.value_or(usual_share));
-    dataset.train.tokens = parts.train;
-    dataset.held_out.tokens = parts.held_out;
+    const Tokens& tokens = all.part.tokens;
+    const std::size_t cut =
+        cut_between_records(all, tokens.size() - held_out_count(tokens.size(), share));
+    const Tokens::Split parts = tokens.split_at(cut);
+    train.part.tokens = parts.train;
+    held.part.tokens = parts.held_out;
+    for (const std::size_t start : all.starts) {
+      start < cut ? train.starts.push_back(start) : held.starts.push_back(start - cut);
+    }
   }
+  dataset.train = train.part;
+  dataset.held_out = held.part;
+  separate_copies(dataset, all, train, held, share, notes);
 }
 
 }  // namespace detail
@@ -96,8 +120,8 @@ inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
   detail::ReadingNotes notes;
   detail::SplitFiles files = detail::choose_files(paths, options, notes);
   detail::PartReader reader(options, detail::corpus_name(paths), notes);
-  Dataset dataset{.train = reader.read(files.train)};
-  dataset.before_split = dataset.train.tokens;
+  const detail::RecordList train = reader.read(files.train);
+  Dataset dataset{.train = train.part, .before_split = train.part.tokens};
   dataset.resident_bytes = dataset.train.resident_bytes();
   if (const std::string shapes = reader.shapes(); !shapes.empty()) {
     dataset.notes.push_back("Read " + shapes + " from " + dataset.train.name());
@@ -122,14 +146,17 @@ inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
     const std::string name = options.validation.empty()
                                  ? "the validation files of " + dataset.train.name()
                                  : options.validation.string();
-    dataset.held_out = detail::PartReader(rest, name, notes).read(files.validation);
+    const detail::RecordList held = detail::PartReader(rest, name, notes).read(files.validation);
+    dataset.held_out = held.part;
     dataset.resident_bytes += dataset.held_out.resident_bytes();
     if (dataset.held_out.examples.empty() != dataset.train.examples.empty()) {
       detail::fail("of ", dataset.train.name(), " and ", name, ", one holds conversations and the ",
                    "other documents. Validate on data of the same kind");
     }
+    detail::separate_copies(dataset, train, held, notes);
+    dataset.before_split = dataset.train.tokens;
   } else if (holds_out) {
-    detail::hold_out_share(dataset, reader, options);
+    detail::hold_out_share(dataset, train, options, notes);
   }
   for (std::string& line : notes.lines()) {
     dataset.notes.push_back(std::move(line));

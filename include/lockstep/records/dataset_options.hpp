@@ -5,21 +5,17 @@
 #include <optional>
 #include <string>
 
-#include "lockstep/data/corpus.hpp"
+#include "lockstep/data/corpus_reader.hpp"
 #include "lockstep/records/record.hpp"
 
 namespace lockstep {
 
 struct DatasetOptions {
-  /// The tokenizer, the vocabulary, the encoding and the memory. Documents get their first token
-  /// unless `as_text` is set.
-  CorpusOptions corpus = {};
+  CorpusOptions corpus = {};  ///< The tokenizer, the vocabulary, the encoding and the memory.
   std::filesystem::path model = {};  ///< The folder that has the chat template, if there is one.
   std::string date = {};             ///< As in `ChatTemplate::Options`.
   Columns columns = {};
-  /// Reads as `read_tokens` does: any file but JSON Lines with a "text" is one document, and a
-  /// folder has no validation or test files.
-  bool as_text = false;
+  bool as_text = false;  ///< Every file is one document of plain text, even JSON or a table.
 
   bool train_on_all = false;  ///< Every token of a conversation counts, and not only the answers.
   std::size_t context = 0;    ///< The most tokens of a conversation that the model reads. 0 is all.
@@ -32,6 +28,14 @@ struct DatasetOptions {
 
   std::string chat_template = {};  ///< A file, or "chatml", in place of the model's own template.
   std::string system = {};         ///< The system message of conversations that have none.
+  /// Allows more than a tenth of the conversations to have no answer within `context`.
+  bool skip_long = false;
+  bool documents_only = false;  ///< A conversation throws `UnwantedConversations`.
+};
+
+class UnwantedConversations : public Error {
+ public:
+  using Error::Error;
 };
 
 }  // namespace lockstep

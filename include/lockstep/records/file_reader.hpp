@@ -12,12 +12,11 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/data/corpus.hpp"
+#include "lockstep/data/corpus_reader.hpp"
+#include "lockstep/records/accounting.hpp"
 #include "lockstep/records/contents.hpp"
-#include "lockstep/records/gzip.hpp"
 #include "lockstep/records/json_records.hpp"
 #include "lockstep/records/notes.hpp"
-#include "lockstep/records/table_records.hpp"
 
 namespace lockstep::detail {
 
@@ -25,73 +24,92 @@ class RecordFile {
  public:
   /// Gets each record that has no flaw, with its line.
   using Use = std::function<void(const RecordShape&, const RecordContents&, std::size_t)>;
+  /// `read_table`, which is passed in so that a program that reads no tables needs no libcsv.
+  using ReadTable = bool (*)(TextReader&, std::string&, const std::vector<RecordShape>&,
+                             std::size_t, ReadingNotes&, const VisitRecord&);
 
-  RecordFile(const CorpusFile& file, const CorpusOptions& options,
+  /// A record may have `most_bytes`.
+  RecordFile(const CorpusFile& file, TextReader reader, std::size_t most_bytes,
              const std::vector<RecordShape>& shapes, ReadingNotes& notes)
       : file_(file),
         shapes_(shapes),
         notes_(notes),
-        most_bytes_(record_limit(options)),
-        reader_(open_text(file.path, options.encoding)) {
+        most_bytes_(most_bytes),
+        reader_(std::move(reader)),
+        account_(reader_.name(), notes) {
     reader_.append_to(text_);
   }
 
   const std::string& name() const { return reader_.name(); }
 
   /// False if the file holds no records. Then `read_text` can still read it.
-  bool read_records(const Use& use) {
+  bool read_records(const Use& use, ReadTable read_table) {
     const VisitRecord visit = [&](const Record& record) { take(record, use); };
     // A pipe has no telling name, nor need a file whose columns the user has named.
-    const bool unnamed = !is_json() && !is_table() &&
-                         (!is_regular(file_.path) || (file_.named && shapes_.size() == 1));
+    const bool named_columns = shapes_[0].named;
+    const bool unnamed =
+        !is_json() && !is_table() && (!is_regular(file_.path) || (file_.named && named_columns));
     const std::string_view start = jinja::strip_left(text_);
-    const bool bracketed = start.starts_with('{') || start.starts_with('[');
-    if (is_json() || (unnamed && bracketed)) {
+    if (is_json() || (unnamed && (start.starts_with('{') || start.starts_with('[')))) {
       if (!read_json_records(visit)) {
         return false;
       }
-    } else if (!is_table() && !unnamed) {
-      if (starts_as_records(start.substr(0, 2048))) {
+    } else if (is_table() || (unnamed && (named_columns || starts_as_table(start)))) {
+      if (read_table == nullptr) {
+        fail(name(), " is a table. Read it with read_dataset, or end its name in .txt to read it ",
+             "as plain text");
+      }
+      if (!read_table(reader_, text_, shapes_, most_bytes_, notes_, visit)) {
+        return false;
+      }
+    } else {
+      if (starts_as_json(start.substr(0, 2048)) || starts_as_table(start)) {
         notes_.count("Read", "file",
                      "as plain text. For the records there, end the name in .json or .csv", name());
       }
       return false;
-    } else if (!read_table_records(visit)) {
-      return false;
     }
-    if (shape_ == nullptr && first_unknown_) {
-      refuse_unknown_fields(name(), first_unknown_->fields, shapes_);
-    }
-    if (file_.named && used_ == 0) {
-      fail(name(), " has no record to use", last_flaw_.empty() ? "" : ", only rows ", last_flaw_);
-    }
+    check_end();
     return true;
   }
 
-  /// Reads the file as one document; or with `or_lines`, as JSON Lines if it starts with a "text".
-  void read_text(CorpusReader& documents, bool or_lines) {
-    if (or_lines && (is_json() || !is_regular(file_.path)) &&
-        starts_with_text_record(reader_, text_, most_bytes_)) {
-      documents.read_lines(reader_, std::move(text_));
-    } else {
-      documents.read_document(reader_, std::move(text_));
-    }
+  /// Reads the file as one document.
+  void read_text(CorpusReader& documents) {
+    documents.read_document(reader_, std::move(text_));
     documents.require_tokens(file_);
   }
 
  private:
-  /// So many records of no known shape, before any of one, are a file of no known shape.
+  /// Gives up if this many records match no known shape before any does.
   static constexpr std::size_t most_unknown = 1000;
 
   bool is_lines() const { return extension_ == ".jsonl" || extension_ == ".ndjson"; }
   bool is_json() const { return is_lines() || extension_ == ".json"; }
   bool is_table() const { return extension_ == ".csv" || extension_ == ".tsv"; }
 
-  /// Spreadsheets save a table with tabs as .txt, and Notepad adds that ending to any name.
-  bool starts_as_records(std::string_view head) const {
+  /// Whether the first line is a header of two or more names, which has those of a shape.
+  bool starts_as_table(std::string_view head) const {
+    head = head.substr(0, std::min<std::size_t>(head.find_first_of("\r\n"), 4096));
+    const std::string padding = "\" ";
+    jinja::Values entries;
+    for (std::size_t begin = 0, end = 0; end < head.size(); begin = end + 1) {
+      end = std::min(head.find_first_of(",;\t|", begin), head.size());
+      const std::string_view cell = head.substr(begin, end - begin);
+      if (const auto word = jinja::strip_left(jinja::strip_right(cell, &padding), &padding);
+          !word.empty()) {
+        entries.insert(entries.end(), {jinja::Value::string(std::string(word)), {}});
+      }
+    }
+    const jinja::Value names = jinja::Value::list(std::move(entries), jinja::Kind::dict);
+    return names.items().size() > 2 &&
+           std::any_of(shapes_.begin(), shapes_.end(),
+                       [&](const RecordShape& shape) { return shape.fits(names); });
+  }
+
+  /// Notepad adds .txt to any name.
+  bool starts_as_json(std::string_view head) const {
     if (!jinja::strip_left(head.substr(head.starts_with('[') ? 1 : 0)).starts_with('{')) {
-      const TableHeader header = find_header(head.substr(0, head.find_first_of("\r\n")), shapes_);
-      return header.known && header.row.filled() > 1;
+      return false;
     }
     const auto is_key = [&](const std::string& field) {
       return head.find(concat("\"", field, "\":")) != std::string_view::npos;
@@ -104,7 +122,7 @@ class RecordFile {
   bool read_json_records(const VisitRecord& visit) {
     JsonRecords records(reader_, text_, shapes_, most_bytes_, visit);
     try {
-      records.read(is_lines());
+      records.read(is_lines(), file_.named);
     } catch (const Error&) {
       // A folder's settings may be JSON with comments, and a pipe's text may start with a bracket.
       if (records.visited() || is_lines() || (file_.named && is_regular(file_.path)) ||
@@ -116,25 +134,34 @@ class RecordFile {
       if (is_lines()) {
         fail(name(), " must hold a JSON object on each line, but starts with ", excerpt(text_, 40));
       }
+      if (file_.named && is_json()) {
+        throw UnclearRecords(
+            name() +
+            " is JSON, but holds no records: objects with fields such as "
+            "\"prompt\" and \"completion\". To learn it as plain text, give --as-text");
+      }
       notes_.count("Read", "JSON file", "with no records as plain text", name());
     }
     return records.visited();
   }
 
-  bool read_table_records(const VisitRecord& visit) {
-    const TableHeader header = find_header(text_, shapes_);
-    const bool plainly = header.known && header.rows_above == 0 && header.row.filled() > 1;
-    if (header.row.cells.empty() || (!is_table() && shapes_.size() > 1 && !plainly)) {
-      return false;
+  void check_end() const {
+    // A few odd records are skipped. Many are data in a shape that is not known.
+    if (first_unknown_ &&
+        (shape_ == nullptr || (!shape_->named && unknown_ > 2 && 10 * unknown_ > records_))) {
+      refuse_unknown_fields(name(), first_unknown_->fields, shapes_);
     }
-    if (!header.known) {
-      refuse_unknown_fields(name(), header.fields({}), shapes_);
+    account_.check();
+    if (file_.named && used_ == 0) {
+      fail(name(), " has no record to use", last_flaw_.empty() ? "" : ", only rows ", last_flaw_);
     }
-    for (std::size_t row = 0; row < header.rows_above; ++row) {
-      notes_.count("Passed over", "row", "above a header", name());
+    if (used_ > 0 && shape_->named) {
+      for (const std::string& column : shape_->prompts()) {
+        if (!account_.has_seen(column)) {
+          fail(name(), " has no field ", listed({column}), ", which --prompt-column names");
+        }
+      }
     }
-    read_table(reader_, std::move(text_), header, most_bytes_, visit);
-    return true;
   }
 
   /// A record that has part of the file's shape is held to that shape.
@@ -143,8 +170,8 @@ class RecordFile {
       return shape_;
     }
     const RecordShape* found = shape_of(record.fields, shapes_);
-    if (shape_ != nullptr && (found == nullptr || (found->kind == RecordShape::Kind::document &&
-                                                   shape_->fields_in(record.fields) > 0))) {
+    if (shape_ != nullptr && shape_->fields_in(record.fields) > 0 &&
+        (found == nullptr || found->kind == RecordShape::Kind::document)) {
       return shape_;
     }
     for (const RecordShape& other : shapes_) {
@@ -157,33 +184,34 @@ class RecordFile {
     return found;
   }
 
-  void pass_over(const std::string& flaw, std::size_t line) {
+  void skip(const std::string& flaw, std::size_t line) {
     last_flaw_ = flaw;
-    notes_.count("Passed over", "row", flaw, name(), line);
+    notes_.count("Skipped", "row", flaw, name(), line);
   }
 
   void take(const Record& record, const Use& use) {
+    ++records_;
     const RecordShape* shape = shape_for(record);
     if (shape == nullptr) {
-      if (!first_unknown_) {
-        first_unknown_ = record;
+      // A record of only bookkeeping may be one whose null fields were left out.
+      const std::vector<std::string> names = names_in(record.fields);
+      if (shape_ == nullptr ||
+          std::any_of(names.begin(), names.end(), [](const std::string& field) {
+            return judge_name(field) != FieldName::bookkeeping;
+          })) {
+        first_unknown_ = first_unknown_.value_or(record);
+        if (++unknown_ == most_unknown && shape_ == nullptr) {
+          refuse_unknown_fields(name(), first_unknown_->fields, shapes_);
+        }
       }
-      if (++unknown_ == most_unknown) {
-        refuse_unknown_fields(name(), first_unknown_->fields, shapes_);
-      }
-      pass_over("with a field missing", record.line);
+      skip("with a field missing", record.line);
       return;
     }
-    for (std::size_t index = 0; index < record.fields.items().size(); index += 2) {
-      const std::string_view field = jinja::strip(record.fields.items()[index].text());
-      if (!field.empty() && !shape->uses(field)) {
-        notes_.unused_field(field);
-      }
-    }
     const RecordContents contents =
-        at_line(name(), record.line, [&] { return RecordContents(record, *shape); });
+        at_line(name(), record.line, [&] { return RecordReader::read(record, *shape); });
+    account_.add(record, *shape, contents);
     if (!contents.flaw.empty()) {
-      pass_over(contents.flaw, record.line);
+      skip(contents.flaw, record.line);
       return;
     }
     if (contents.has_lookalikes) {
@@ -202,9 +230,11 @@ class RecordFile {
   std::size_t most_bytes_;
   std::string extension_ = content_extension(file_.path);
   TextReader reader_;
+  FieldAccount account_;
   std::string text_;                    // What `reader_` has given so far.
   const RecordShape* shape_ = nullptr;  // That of the first record that has one.
   std::optional<Record> first_unknown_;
+  std::size_t records_ = 0;
   std::size_t unknown_ = 0;
   std::size_t used_ = 0;
   std::string last_flaw_;

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <unistd.h>
 #include <zlib.h>
 
-#include <cerrno>
+#include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -13,36 +12,87 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/file.hpp"
-#include "lockstep/data/corpus_files.hpp"
 #include "lockstep/data/text_reader.hpp"
 
 namespace lockstep::detail {
 
-/// The extension that says what a file holds: .csv for both a.csv and a.CSV.gz.
-inline std::string content_extension(const std::filesystem::path& path) {
-  return lower_extension(lower_extension(path) == ".gz" ? path.stem() : path);
-}
-
-/// Opens a text file or a pipe. zlib unpacks gzip, and passes anything else through.
-inline TextReader open_text(const std::filesystem::path& path, const std::string& encoding) {
-  const File file(path.string(), O_RDONLY);
-  const int descriptor = ::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0);
-  gzFile opened = descriptor < 0 ? nullptr : ::gzdopen(descriptor, "rb");
-  if (opened == nullptr) {
-    file.refuse("read", errno);
-  }
-  const auto source = [stream = std::shared_ptr<gzFile_s>(opened, ::gzclose),
-                       name = file.name()](std::span<char> room) {
-    const int moved = ::gzread(stream.get(), room.data(), static_cast<unsigned>(room.size()));
-    int status = Z_OK;
-    const std::string_view cause = ::gzerror(stream.get(), &status);  // "<fd:3>: <cause>"
-    if (status != Z_OK) {
-      fail("cannot read ", name, status == Z_ERRNO ? "" : ", a gzip file that is cut or damaged",
-           cause.substr(cause.find('>') + 1));
+/// The bytes of a file or a pipe, unpacked if they are gzip. zlib's own `gzread` would drop what
+/// follows the last stream, such as rows that were appended to the file.
+class GzipSource {
+ public:
+  explicit GzipSource(const std::filesystem::path& path) : file_(path.string(), O_RDONLY) {
+    packed_ = at_stream();
+    if (packed_ && ::inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) {
+      fail("cannot read ", file_.name(), ": zlib has no memory");
     }
-    return static_cast<std::size_t>(moved);
-  };
-  return {file.name(), source, encoding};
+  }
+  GzipSource(const GzipSource&) = delete;
+  GzipSource& operator=(const GzipSource&) = delete;
+  ~GzipSource() { ::inflateEnd(&stream_); }
+
+  /// As `TextReader::Source`.
+  std::size_t read(std::span<char> room) {
+    if (!packed_) {
+      const std::size_t moved = unread_.copy(room.data(), room.size());
+      unread_.remove_prefix(moved);
+      return moved > 0 ? moved : read_some(file_, room);
+    }
+    stream_.next_out = reinterpret_cast<Bytef*>(room.data());
+    stream_.avail_out = static_cast<uInt>(room.size());
+    while (stream_.avail_out == room.size() && (in_stream_ || start_stream())) {
+      has(1);
+      stream_.next_in = reinterpret_cast<Bytef*>(buffer_.data() + buffer_.size() - unread_.size());
+      stream_.avail_in = static_cast<uInt>(unread_.size());
+      const int status = ::inflate(&stream_, Z_NO_FLUSH);
+      unread_.remove_prefix(unread_.size() - stream_.avail_in);
+      if (status != Z_OK && status != Z_STREAM_END) {
+        fail("cannot read ", file_.name(), ", a gzip file that is cut or damaged: ",
+             stream_.msg == nullptr ? "it ends too soon" : stream_.msg);
+      }
+      in_stream_ = status == Z_OK;
+    }
+    return room.size() - stream_.avail_out;
+  }
+
+ private:
+  bool has(std::size_t bytes) {
+    for (std::size_t moved = 1; unread_.size() < bytes && moved > 0;) {
+      const std::size_t kept = unread_.size();
+      buffer_.erase(0, buffer_.size() - kept).resize(TextReader::block_bytes);
+      moved = read_some(file_, std::span(buffer_).subspan(kept));
+      buffer_.resize(kept + moved);
+      unread_ = buffer_;
+    }
+    return unread_.size() >= bytes;
+  }
+
+  bool at_stream() { return has(2) && unread_.starts_with("\x1F\x8B"); }
+
+  /// False at the end of the file, which may be padded with zeros or a line end.
+  bool start_stream() {
+    while (has(1) && (unread_[0] == '\0' || unread_[0] == '\n' || unread_[0] == '\r')) {
+      unread_.remove_prefix(1);
+    }
+    if (!unread_.empty() && !at_stream()) {
+      fail(file_.name(), " goes on after its gzip stream, with ", excerpt(unread_, 40),
+           ". Pack what was appended too, or save it as a file of its own");
+    }
+    ::inflateReset(&stream_);
+    return !unread_.empty();
+  }
+
+  File file_;
+  std::string buffer_;
+  std::string_view unread_;  // The end of `buffer_`.
+  z_stream stream_{};
+  bool packed_ = false;
+  bool in_stream_ = false;
+};
+
+/// Opens a text file or a pipe, which may be gzipped.
+inline TextReader open_text(const std::filesystem::path& path, const std::string& encoding) {
+  const auto source = std::make_shared<GzipSource>(path);
+  return {path.string(), [source](std::span<char> room) { return source->read(room); }, encoding};
 }
 
 }  // namespace lockstep::detail

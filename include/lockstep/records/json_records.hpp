@@ -1,8 +1,8 @@
 #pragma once
 
-// The records of a JSON file: objects one after another (JSON Lines), a list of them, or such a
-// list under one key. It finds where each record ends and parses that alone, so a file of any size
-// takes the memory of one record.
+// The records of a JSON file: objects one after another (JSON Lines), a list of them, such a
+// list under one key, or an object that has them by id. It finds where each record ends and parses
+// that alone, so a file of any size takes the memory of one record.
 
 #include <algorithm>
 #include <charconv>
@@ -14,6 +14,7 @@
 
 #include "lockstep/chat/json_value.hpp"
 #include "lockstep/data/text_reader.hpp"
+#include "lockstep/records/field_values.hpp"
 #include "lockstep/records/record.hpp"
 
 namespace lockstep::detail {
@@ -65,8 +66,9 @@ class JsonRecords {
 
   bool visited() const { return visited_; }
 
-  /// With `as_lines`, an outermost object is a record whatever it holds.
-  void read(bool as_lines) {
+  /// With `as_lines`, an outermost object is a record whatever it holds. In a file that is `surely`
+  /// data, objects by id are records even if their shape is not known.
+  void read(bool as_lines, bool surely) {
     const Place start = at_;
     if (take('[')) {
       const bool nested = take('[');
@@ -80,7 +82,11 @@ class JsonRecords {
         read_list();
       }
     } else if (peek() == '{' && !as_lines) {
-      read_object();
+      if (starts_by_id(surely)) {
+        read_by_id();
+      } else {
+        read_object();
+      }
     } else if (peek() == '{' || as_lines) {
       read_sequence();
     } else if (peek() != end) {
@@ -228,6 +234,54 @@ class JsonRecords {
     expect(']');
   }
 
+  /// Whether the outermost object's first two values, or its only one, are records. Under names
+  /// such as "text" or "prompt" they are a record's own fields.
+  bool starts_by_id(bool surely) {
+    const Place start = at_;
+    jinja::Values entries;
+    bool records = true;
+    expect('{');
+    do {
+      entries.push_back(peek() == '"' ? next_value().fields : jinja::Value());
+      records = judge_name(entries.back().text()) != FieldName::content && take(':') &&
+                (peek() == '{' || starts_messages());
+      if (records) {
+        entries.push_back(next_value().fields);
+        const jinja::Value& value = entries.back();
+        records = value.is(jinja::Kind::list) || shape_of(value, shapes_) != nullptr ||
+                  (surely && entries.size() == 2) ||
+                  (surely && names_in(value) == names_in(entries[1]));
+      }
+    } while (records && entries.size() < 4 && take(','));
+    const bool alone = entries.size() == 2;
+    records = records && (!alone || (take('}') && peek() == end));
+    at_ = start;
+    const auto is_field = [&](const RecordShape& shape) {
+      return shape.fields_in(jinja::Value::list(entries, jinja::Kind::dict)) > 0;
+    };
+    return records && std::none_of(shapes_.begin(), shapes_.end(), is_field);
+  }
+
+  bool starts_messages() {
+    const Place start = at_;
+    const bool found = take('[') && peek() == '{' && is_message(next_value().fields);
+    at_ = start;
+    return found;
+  }
+
+  void read_by_id() {
+    expect('{');
+    do {
+      next_value();
+      expect(':');
+      visit_next();
+    } while (take(','));
+    expect('}');
+    if (peek() != end) {
+      fail(reader_.name(), " line ", at_.line, " is not valid JSON: expected the end of the file");
+    }
+  }
+
   /// The first item of the next value, if that is a list of objects that are not messages.
   std::optional<jinja::Value> first_of_list() {
     const Place start = at_;
@@ -270,7 +324,7 @@ class JsonRecords {
       at_ = start;
       if (const Record object = next_value(); peek() != end ||
                                               shape_of(object.fields, shapes_) != nullptr ||
-                                              (lists.empty() && shapes_.size() == 1)) {
+                                              (lists.empty() && shapes_[0].named)) {
         at_ = start;
         read_sequence();
         return;

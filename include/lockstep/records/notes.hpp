@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lockstep/core/error.hpp"
@@ -29,23 +30,33 @@ class ReadingNotes {
                        line == 0 ? file : concat(file, " line ", line)});
   }
 
-  void unused_field(std::string_view name) {
+  void add(std::string sentence) { sentences_.push_back(std::move(sentence)); }
+
+  void unused_field(const std::string& name, bool in_message) {
     constexpr std::size_t most = 100;
-    if (unused_.size() < most && std::find(unused_.begin(), unused_.end(), name) == unused_.end()) {
-      unused_.emplace_back(name);
+    std::vector<std::string>& names = in_message ? in_messages_ : unused_;
+    if (names.size() < most && std::find(names.begin(), names.end(), name) == names.end()) {
+      names.push_back(name);
     }
   }
 
   std::vector<std::string> lines() const {
     std::vector<std::string> all;
-    all.reserve(events_.size() + 1);
+    all.reserve(events_.size() + sentences_.size() + 1);
     for (const Event& event : events_) {
       const bool one = event.count == 1;
       all.push_back(concat(event.verb, " ", event.count, " ", event.noun, one ? " " : "s ",
                            event.reason, one ? " (" : " (the first is ", event.place, ")"));
     }
-    if (!unused_.empty()) {
-      all.push_back("Fields not used: " + listed(unused_));
+    all.insert(all.end(), sentences_.begin(), sentences_.end());
+    std::string fields = listed(unused_);
+    if (!in_messages_.empty()) {
+      fields += concat(fields.empty() ? "" : "; ", listed(in_messages_),
+                       " in messages, unless the chat template writes ",
+                       in_messages_.size() == 1 ? "it" : "them");
+    }
+    if (!fields.empty()) {
+      all.push_back("Fields not used: " + fields);
     }
     return all;
   }
@@ -60,7 +71,9 @@ class ReadingNotes {
   };
 
   std::vector<Event> events_;
+  std::vector<std::string> sentences_;
   std::vector<std::string> unused_;
+  std::vector<std::string> in_messages_;
 };
 
 }  // namespace lockstep::detail

@@ -12,8 +12,11 @@
 
 #include "lockstep/data/dataset_parts.hpp"
 #include "lockstep/records/conversation_queue.hpp"
+#include "lockstep/records/copies.hpp"
 #include "lockstep/records/dataset_options.hpp"
 #include "lockstep/records/file_reader.hpp"
+#include "lockstep/records/gzip.hpp"
+#include "lockstep/records/table_records.hpp"
 
 namespace lockstep::detail {
 
@@ -21,17 +24,22 @@ class PartReader {
  public:
   PartReader(const DatasetOptions& options, std::string name, ReadingNotes& notes)
       : options_(options), name_(std::move(name)), notes_(notes), examples_(name_) {
-    corpus_.first_token = !options.as_text;
     options.columns.check(options.as_text);
   }
 
-  DatasetPart read(const std::vector<CorpusFile>& files) {
+  RecordList read(const std::vector<CorpusFile>& files) {
     const Tokens tokens = collect_tokens(files, name_, corpus_, read_file(true));
     if (!conversations_) {
       if (tokens.empty()) {
         fail(name_, " is empty: it has 0 tokens");
       }
-      return {.tokens = tokens};
+      if (!text_files_.empty() || record_end_ < tokens.size()) {
+        record_starts_.clear();
+      }
+      const Tokenizer* tokenizer = corpus_.tokenizer;
+      return {{.tokens = tokens},
+              std::move(record_starts_),
+              tokenizer == nullptr ? std::nullopt : tokenizer->end_of_text()};
     }
     // A data set's folder often has a README or a licence too.
     for (const CorpusFile& file : files) {
@@ -43,34 +51,24 @@ class PartReader {
              "Name the files of one kind");
       }
       if (text) {
-        notes_.count("Passed over", "text file", "beside the conversations", file.path.string());
+        notes_.count("Skipped", "text file", "beside the conversations", file.path.string());
       }
+    }
+    if (10 * too_long_ > answered_ && (!options_.skip_long || too_long_ == answered_)) {
+      fail(too_long_, " of the ", counted(answered_, "conversation"), " in ", name_,
+           too_long_ == 1 ? " has" : " have", " no answer within the --context of ",
+           options_.context, " tokens. Give a larger --context, such as ", longest_,
+           too_long_ == answered_ ? "" : "; or give --skip-long to go on without them");
     }
     const Examples examples = std::move(examples_).finish();
     if (examples.empty()) {
-      fail(name_, " has no conversation with an answer to learn",
-           options_.context == 0
-               ? ""
-               : concat(" in its first ", options_.context, " tokens (--context)"));
+      fail(name_, " has no conversation with an answer to learn");
     }
-    return {.examples = examples.trained_on_all(options_.train_on_all)};
+    return {{.examples = examples.trained_on_all(options_.train_on_all)}};
   }
 
   std::size_t write(const std::vector<CorpusFile>& files, const std::filesystem::path& out) {
     return write_tokens(files, name_, out, corpus_, read_file(false));
-  }
-
-  /// Holds out about `fraction` of `tokens`: whole records, if that is all that it has.
-  Tokens::Split split(const Tokens& tokens, double fraction) const {
-    const std::size_t kept = tokens.size() - held_out_count(tokens.size(), fraction);
-    if (record_starts_.size() < 2 || !text_files_.empty() || record_end_ < tokens.size()) {
-      return tokens.split_at(kept);
-    }
-    const auto after = std::lower_bound(record_starts_.begin() + 1, record_starts_.end() - 1, kept);
-    const std::size_t before = *(after - 1);
-    const std::size_t cut =
-        before > 0 && *after > kept && kept - before < *after - kept ? before : *after;
-    return tokens.split_at(tokens.size() - cut < 2 ? kept : cut);
   }
 
   /// How many records had each shape. Empty if there were none.
@@ -78,7 +76,7 @@ class PartReader {
     std::string text;
     for (std::size_t index = 0; index < shapes_.size(); ++index) {
       if (counts_[index] > 0) {
-        text += concat(text.empty() ? "" : ", ", shapes_[index].counted(counts_[index]));
+        text += concat(text.empty() ? "" : ", ", shapes_[index].described(counts_[index]));
       }
     }
     return text;
@@ -91,11 +89,15 @@ class PartReader {
   ReadFile read_file(bool in_memory) {
     return [this, in_memory](CorpusReader& documents, const CorpusFile& file) {
       documents.start_file(file);
-      RecordFile records(file, corpus_, shapes_, notes_);
+      RecordFile records(file, open_text(file.path, corpus_.encoding), record_limit(corpus_),
+                         shapes_, notes_);
       bool has_documents = false;
       const auto use = [&](const RecordShape& shape, const RecordContents& contents,
                            std::size_t line) {
         ++counts_[static_cast<std::size_t>(&shape - shapes_.data())];
+        if (options_.documents_only && shape.kind != RecordShape::Kind::document) {
+          throw UnwantedConversations(records.name() + " holds conversations");
+        }
         at_line(records.name(), line, [&] {
           if (shape.kind == RecordShape::Kind::document) {
             documents.add_document(contents.document, in_memory ? &record_starts_ : nullptr);
@@ -112,11 +114,12 @@ class PartReader {
         }
       };
       if (options_.as_text || !read_records(records, use)) {
-        records.read_text(documents, options_.as_text);
+        records.read_text(documents);
         text_files_.push_back(&file);
       }
       if (has_documents) {
-        record_end_ = documents.next_start();
+        documents.encode_waiting();
+        record_end_ = documents.total();
       }
     };
   }
@@ -128,8 +131,9 @@ class PartReader {
     if (shape.kind == RecordShape::Kind::messages && !format()->has_template()) {
       fail("this is a conversation, but ",
            options_.model.empty() ? "the model" : options_.model.string(),
-           " has no chat template. Use a model that has one, often named Instruct; or put a ",
-           "chat_template.jinja in its folder; or give pairs of \"prompt\" and \"completion\"");
+           " has no chat template. Use a model that has one, often named Instruct; or give ",
+           "--chat-template chatml, or a template's file; or give pairs of \"prompt\" and "
+           "\"completion\"");
     }
     return *conversations_;
   }
@@ -146,7 +150,7 @@ class PartReader {
   bool read_records(RecordFile& records, const RecordFile::Use& use) {
     bool found = false;
     try {
-      found = records.read_records(use);
+      found = records.read_records(use, read_table);
     } catch (const Error&) {
       drain_conversations(records.name());  // One of them may hold an earlier error.
       throw;
@@ -169,24 +173,27 @@ class PartReader {
     };
     const std::size_t needed = last_trained();
     if (needed == 0) {
-      count("Passed over", "with no answer");
+      count("Skipped", "with no answer");
       return;
     }
+    ++answered_;
     if (const std::size_t context = options_.context; context != 0 && needed > context) {
       example.ids.resize(context + 1);
       example.trained.resize(context + 1);
       if (last_trained() == 0) {
-        count("Passed over", concat("with no answer within the --context of ", context, " tokens"));
+        ++too_long_;
+        longest_ = std::max(longest_, needed);
+        count("Skipped", concat("with no answer within the --context of ", context, " tokens"));
         return;
       }
-      count("Cut", concat("to the --context of ", context, " tokens"));
+      count("Truncated", concat("to the --context of ", context, " tokens"));
     }
     examples_.add(example);
     check_data_memory(examples_.resident_bytes(), corpus_, name_);
   }
 
   const DatasetOptions& options_;
-  CorpusOptions corpus_ = options_.corpus;
+  const CorpusOptions& corpus_ = options_.corpus;
   std::string name_;
   ReadingNotes& notes_;
   std::vector<RecordShape> shapes_ = shapes_for(options_.columns);
@@ -196,6 +203,9 @@ class PartReader {
   std::vector<const CorpusFile*> text_files_;
   std::deque<std::size_t> record_starts_;  // Where each record's document starts in the stream.
   std::size_t record_end_ = 0;
+  std::size_t answered_ = 0;  // Conversations with an answer.
+  std::size_t too_long_ = 0;  // Those that have none within the context.
+  std::size_t longest_ = 0;   // The context that would hold an answer of each.
 };
 
 }  // namespace lockstep::detail

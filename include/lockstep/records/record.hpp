@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lockstep/core/error.hpp"
@@ -17,20 +18,36 @@
 
 namespace lockstep {
 
-/// Names the fields to read, where they are not among the usual ones.
-struct Columns {
-  std::string text = {};  ///< A document.
-  std::string prompt = {};
-  std::string answer = {};
+/// One name, or several.
+struct ColumnNames : std::vector<std::string> {
+  ColumnNames() = default;
+  ColumnNames(const char* name) : ColumnNames(std::string(name)) {}
+  ColumnNames(const std::string& name) : vector(name.empty() ? 0 : 1, name) {}
+  ColumnNames(std::initializer_list<std::string> names) : vector(names) {}
+  ColumnNames(std::vector<std::string> names) : vector(std::move(names)) {}
+};
 
-  bool given() const { return !text.empty() || !prompt.empty() || !answer.empty(); }
+/// Names the fields to read, where they are not the usual ones. It also says that the record's
+/// other fields may be left unused.
+struct Columns {
+  std::string text = {};    ///< A document.
+  ColumnNames prompt = {};  ///< Several are joined by blank lines.
+  std::string answer = {};
+  std::string messages = {};
+
+  bool given() const {
+    return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty();
+  }
 
   /// Throws if they name no one shape, or if the files are to be read `as_text`.
   void check(bool as_text) const {
-    if (given() && (prompt.empty() == text.empty() || prompt.empty() != answer.empty())) {
-      detail::fail("give either --text-column, or both --prompt-column and --answer-column");
+    const int shapes =
+        (text.empty() ? 0 : 1) + (prompt.empty() ? 0 : 1) + (messages.empty() ? 0 : 1);
+    if (shapes > 1 || prompt.empty() != answer.empty()) {
+      detail::fail("give either --text-column, or both --prompt-column and --answer-column, or ",
+                   "--messages-column");
     }
-    if (!prompt.empty() && prompt == answer) {
+    if (std::find(prompt.begin(), prompt.end(), answer) != prompt.end()) {
       detail::fail("--prompt-column and --answer-column name the same field. Give two");
     }
     if (given() && as_text) {
@@ -40,6 +57,12 @@ struct Columns {
 };
 
 namespace detail {
+
+/// A file has several readings, or none that is known. The message gives the flags that choose one.
+class UnclearRecords : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Returns `body()`, and puts the place in front of its error.
 template <class Body>
@@ -84,9 +107,35 @@ inline const jinja::Value* field_of(const jinja::Value& dict,
   return nullptr;
 }
 
+/// The same, of the fields that are not null.
+inline const jinja::Value* filled_field(const jinja::Value& dict,
+                                        std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (const jinja::Value* value = field_of(dict, {name});
+        value != nullptr && !value->is(jinja::Kind::none)) {
+      return value;
+    }
+  }
+  return nullptr;
+}
+
+inline std::vector<std::string> names_in(const jinja::Value& dict) {
+  std::vector<std::string> names;
+  for (std::size_t index = 0; index < dict.items().size(); index += 2) {
+    if (const std::string_view name = jinja::strip(dict.items()[index].text()); !name.empty()) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
 inline bool is_message(const jinja::Value& value) {
   return field_of(value, {"role", "from"}) != nullptr &&
-         field_of(value, {"content", "value"}) != nullptr;
+         field_of(value, {"content", "value", "tool_calls", "function_call"}) != nullptr;
+}
+
+inline std::string counted(std::size_t count, std::string_view noun) {
+  return concat(count, " ", noun, count == 1 ? "" : "s");
 }
 
 /// "a", "b" and "c"; or the first few, and how many more.
@@ -100,32 +149,57 @@ inline std::string listed(const std::vector<std::string>& names) {
   return names.size() > most ? concat(text, " and ", names.size() - most, " more") : text;
 }
 
+/// A name as it is typed in a shell.
+inline std::string shell_word(const std::string& name) {
+  std::string word;
+  for (const char letter : excerpt(name)) {
+    word += letter == '\'' ? "'\\''" : std::string(1, letter);
+  }
+  return word.find_first_of(" !\"#$&'()*;<>?[\\]`{|}~") == word.npos ? word : "'" + word + "'";
+}
+
+inline std::string pair_flags(const std::vector<std::string>& prompt, const std::string& answer) {
+  std::string flags = "--prompt-column";
+  for (const std::string& name : prompt) {
+    flags += " " + shell_word(name);
+  }
+  return flags + " --answer-column " + shell_word(answer);
+}
+
 struct RecordShape {
   enum class Kind : std::uint8_t { messages, pair, document };
   Kind kind = Kind::document;
-  std::vector<std::string> fields = {};  ///< A record needs all of these.
-  std::string optional_field = {};
+  std::vector<std::string> fields = {};        ///< A record needs all of these.
+  std::vector<std::string> more_prompts = {};  ///< These follow a pair's prompt, if it has them.
+  bool named = false;                          ///< By the user.
 
+  /// The first field, and those that follow it.
+  std::vector<std::string> prompts() const {
+    std::vector<std::string> names = more_prompts;
+    names.insert(names.begin(), fields[0]);
+    return names;
+  }
+
+  /// Of the columns that the user named for the prompt, any one will do.
   std::size_t fields_in(const jinja::Value& record) const {
-    return static_cast<std::size_t>(std::count_if(
-        fields.begin(), fields.end(),
-        [&](const std::string& name) { return field_of(record, {name}) != nullptr; }));
+    const auto has = [&](const std::string& name) { return field_of(record, {name}) != nullptr; };
+    const bool first =
+        has(fields[0]) || (named && std::any_of(more_prompts.begin(), more_prompts.end(), has));
+    return static_cast<std::size_t>(std::count_if(fields.begin() + 1, fields.end(), has)) +
+           (first ? 1 : 0);
   }
 
   bool fits(const jinja::Value& record) const { return fields_in(record) == fields.size(); }
 
-  bool uses(std::string_view field) const {
-    return same_name(field, optional_field) ||
-           std::any_of(fields.begin(), fields.end(),
-                       [&](const std::string& name) { return same_name(field, name); });
-  }
-
   /// Such as: 6 pairs of "question" and "answer".
-  std::string counted(std::size_t count) const {
+  std::string described(std::size_t count) const {
     const char* const noun =
-        kind == Kind::messages ? " conversation" : (kind == Kind::pair ? " pair" : " document");
-    return concat(count, noun, count == 1 ? "" : "s", kind == Kind::pair ? " of " : " in ",
-                  listed(fields));
+        kind == Kind::messages ? "conversation" : (kind == Kind::pair ? "pair" : "document");
+    std::vector<std::string> names = fields;
+    if (named) {
+      names.insert(names.begin() + 1, more_prompts.begin(), more_prompts.end());
+    }
+    return concat(counted(count, noun), kind == Kind::pair ? " of " : " in ", listed(names));
   }
 };
 
@@ -133,18 +207,21 @@ struct RecordShape {
 inline std::vector<RecordShape> shapes_for(const Columns& columns) {
   using Kind = RecordShape::Kind;
   if (!columns.given()) {
-    return {{Kind::messages, {"messages"}, "tools"},
-            {Kind::messages, {"conversations"}, "tools"},
+    return {{Kind::messages, {"messages"}},
+            {Kind::messages, {"conversations"}},
             {Kind::pair, {"prompt", "completion"}},
             {Kind::pair, {"question", "answer"}},
             {Kind::pair, {"prompt", "response"}},
-            {Kind::pair, {"instruction", "output"}, "input"},
+            {Kind::pair, {"instruction", "output"}, {"input", "context"}},
+            {Kind::pair, {"instruction", "response"}, {"input", "context"}},
             {Kind::document, {"text"}}};
   }
-  if (columns.text.empty()) {
-    return {{Kind::pair, {columns.prompt, columns.answer}}};
+  if (!columns.prompt.empty()) {
+    const std::vector<std::string> more(columns.prompt.begin() + 1, columns.prompt.end());
+    return {{Kind::pair, {columns.prompt[0], columns.answer}, more, true}};
   }
-  return {{Kind::document, {columns.text}}};
+  return {columns.text.empty() ? RecordShape{Kind::messages, {columns.messages}, {}, true}
+                               : RecordShape{Kind::document, {columns.text}, {}, true}};
 }
 
 /// The first shape that fits, or null. A field named as messages are may hold something else, such
@@ -155,10 +232,12 @@ inline const RecordShape* shape_of(const jinja::Value& record,
     if (!shape.fits(record)) {
       continue;
     }
+    if (shape.kind != RecordShape::Kind::messages || shape.named) {
+      return &shape;
+    }
     const jinja::Value& first = *field_of(record, {shape.fields[0]});
-    if (shape.kind != RecordShape::Kind::messages ||
-        (first.is(jinja::Kind::list) ? !first.items().empty() && is_message(first.items()[0])
-                                     : first.text().starts_with('['))) {
+    if (first.is(jinja::Kind::list) ? !first.items().empty() && is_message(first.items()[0])
+                                    : first.text().starts_with('[')) {
       return &shape;
     }
   }
@@ -167,23 +246,35 @@ inline const RecordShape* shape_of(const jinja::Value& record,
 
 [[noreturn]] inline void refuse_fields(const std::string& file, const jinja::Value& record,
                                        const std::string& cause) {
-  std::vector<std::string> names;
-  for (std::size_t index = 0; index < record.items().size(); index += 2) {
-    if (const std::string_view name = jinja::strip(record.items()[index].text()); !name.empty()) {
-      names.emplace_back(name);
+  const std::vector<std::string> names = names_in(record);
+  std::string advice =
+      "Name a pair with --prompt-column and --answer-column (several columns may make the prompt), "
+      "a list of messages with --messages-column, or a document with --text-column; or read the "
+      "file as plain text with --as-text";
+  if (const jinja::Value* chosen = field_of(record, {"chosen"})) {
+    // The chosen answer is either a whole conversation, or follows the prompt's fields.
+    std::vector<std::string> prompt = names;
+    std::erase_if(prompt, [](const std::string& name) {
+      return !jinja::is_one_of(jinja::ascii_lower(name),
+                               {"prompt", "question", "instruction", "input", "context"});
+    });
+    if (chosen->is(jinja::Kind::list) && chosen->items().size() > 1) {
+      advice = "To learn the chosen answers alone, give --messages-column chosen";
+    } else if (!prompt.empty()) {
+      advice = "To learn the chosen answers alone, give " + pair_flags(prompt, "chosen");
     }
   }
-  fail(file, " has ",
-       names.empty() ? "no fields" : (names.size() == 1 ? "the field " : "the fields "),
-       listed(names), ", ", cause, ". Name a pair with --prompt-column and --answer-column, or a ",
-       "document with --text-column; or read the file as plain text with --as-text");
+  throw UnclearRecords(
+      concat(file, " has ",
+             names.empty() ? "no fields" : (names.size() == 1 ? "the field " : "the fields "),
+             listed(names), ", ", cause, ". ", advice));
 }
 
 [[noreturn]] inline void refuse_unknown_fields(const std::string& file, const jinja::Value& record,
                                                const std::vector<RecordShape>& shapes) {
   refuse_fields(
       file, record,
-      shapes.size() == 1 ? "but needs " + listed(shapes[0].fields) : "which is no known shape");
+      shapes[0].named ? "but needs " + listed(shapes[0].fields) : "which is no known shape");
 }
 
 [[noreturn]] inline void refuse_long_record(const std::string& file, std::size_t line,

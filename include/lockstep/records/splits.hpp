@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,7 +14,6 @@
 
 #include "lockstep/data/corpus_files.hpp"
 #include "lockstep/jinja/strings.hpp"
-#include "lockstep/records/gzip.hpp"
 
 namespace lockstep::detail {
 
@@ -83,21 +83,44 @@ struct SplitFiles {
   std::vector<CorpusFile> test;
 };
 
-/// A file that is named outright is always for training.
+/// A file's name says which split it is, within a folder that was given. So does that of a path
+/// given beside others of its folder, as a shell's wildcard does, if one of them is left to train
+/// on.
 inline SplitFiles list_splits(std::span<const std::filesystem::path> paths) {
+  using Path = std::filesystem::path;
+  const auto trains = [](const Path& name) {
+    return split_of(name, false) == SplitName::train ||
+           name.filename().string().find(".train.") != std::string::npos;
+  };
+  const auto whole = [](const Path& path) {
+    return path.has_filename() ? path : path.parent_path();
+  };
+  std::map<Path, std::vector<Path>> siblings;
+  for (const Path& path : paths) {
+    siblings[whole(path).parent_path()].push_back(whole(path).filename());
+  }
+  std::map<Path, SplitName> given;
+  for (const auto& [folder, names] : siblings) {
+    const bool any_training = std::any_of(names.begin(), names.end(), trains);
+    const bool any_left = std::any_of(names.begin(), names.end(), [&](const Path& name) {
+      return split_of(name, any_training) <= SplitName::train;
+    });
+    for (const Path& name : names) {
+      given[folder / name] = any_left ? split_of(name, any_training) : SplitName::none;
+    }
+  }
+
   SplitFiles splits;
-  for (const std::filesystem::path& path : paths) {
+  for (const Path& path : paths) {
     const std::vector<CorpusFile> files = list_corpus({&path, 1});
-    const auto split = [&](const CorpusFile& file, bool beside_training_files) {
-      return file.named ? SplitName::none
-                        : split_of(file.path.lexically_relative(path), beside_training_files);
-    };
     const bool any_training = std::any_of(files.begin(), files.end(), [&](const CorpusFile& file) {
-      return split(file, false) == SplitName::train ||
-             (!file.named && file.path.filename().string().find(".train.") != std::string::npos);
+      return !file.named && trains(file.path.lexically_relative(path));
     });
     for (const CorpusFile& file : files) {
-      const SplitName name = split(file, any_training);
+      SplitName name = given[whole(path)];
+      if (!file.named && name <= SplitName::train) {
+        name = split_of(file.path.lexically_relative(path), any_training);
+      }
       (name == SplitName::validation ? splits.validation
        : name == SplitName::test     ? splits.test
                                      : splits.train)

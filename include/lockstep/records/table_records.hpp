@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "lockstep/data/text_reader.hpp"
+#include "lockstep/records/notes.hpp"
 #include "lockstep/records/record.hpp"
 
 namespace lockstep::detail {
@@ -79,6 +80,9 @@ class CsvParser {
 
  private:
   bool feed_line(std::string_view line) {
+    if (row_.line == 0 && line.starts_with("\xEF\xBB\xBF")) {  // As where two files were joined.
+      line.remove_prefix(3);
+    }
     if (row_.line == 0 && line.find_first_not_of(" \t\r\n") != line.npos) {
       row_.line = line_;
     }
@@ -95,13 +99,12 @@ class CsvParser {
     }
   }
 
-  /// libcsv trims a bare cell. Programs quote by their own rules, so a quoted one is trimmed too,
-  /// unless it has several lines, whose indentation may matter.
+  /// libcsv trims a bare cell. A quoted one keeps its spaces, unless it has nothing else.
   static void end_cell(void* bytes, std::size_t size, void* self) {
     std::string cell(std::string_view(static_cast<const char*>(bytes), size));
     std::replace(cell.begin(), cell.end(), '\r', '\n');
-    if (cell.find('\n') == cell.npos) {
-      cell.erase(cell.find_last_not_of(" \t") + 1).erase(0, cell.find_first_not_of(" \t"));
+    if (cell.find_first_not_of(" \t") == cell.npos) {
+      cell.clear();
     }
     static_cast<CsvParser*>(self)->row_.cells.push_back(std::move(cell));
   }
@@ -129,11 +132,31 @@ struct TableHeader {
   std::size_t rows_above = 0;  ///< That are not empty.
   bool known = false;          ///< Whether it names a shape. Otherwise it is a guess, for an error.
 
-  /// A dict of the header's names and `cells`, which may be fewer.
+  /// Files that were joined repeat the header, perhaps in another order or letter case.
+  bool is_repeated_by(const TableRow& other) const {
+    const auto sorted = [](const TableRow& some) {
+      std::vector<std::string> names(some.width());
+      for (std::size_t index = 0; index < names.size(); ++index) {
+        names[index] = jinja::ascii_lower(jinja::strip(some.cells[index]));
+      }
+      std::sort(names.begin(), names.end());
+      return names;
+    };
+    const auto is_first = [&](const std::string& name) { return same_name(name, other.cells[0]); };
+    return other.cells == row.cells ||
+           (row.width() > 1 && std::any_of(row.cells.begin(), row.cells.end(), is_first) &&
+            sorted(other) == sorted(row));
+  }
+
+  /// A dict of the header's names and `cells`, which may be fewer. What pandas and spreadsheets
+  /// write for a missing value is blank.
   jinja::Value fields(std::vector<std::string> cells) const {
     cells.resize(row.width());
     jinja::Values entries;
     for (std::size_t index = 0; index < cells.size(); ++index) {
+      if (jinja::is_one_of(cells[index], {"NaN", "nan", "#N/A"})) {
+        cells[index].clear();
+      }
       entries.push_back(jinja::Value::string(row.cells[index]));
       entries.push_back(jinja::Value::string(std::move(cells[index])));
     }
@@ -181,9 +204,41 @@ inline TableHeader find_header(std::string_view text, const std::vector<RecordSh
   return best;
 }
 
-/// Visits each row below the header. `text` is what `reader` has given so far.
-inline void read_table(TextReader& reader, std::string text, const TableHeader& header,
-                       std::size_t most_bytes, const VisitRecord& visit) {
+/// Many programs write TSV with no quoting. There a cell that starts with a quote, and a later one
+/// that ends with one, look like a single cell whose lines each have the tabs of a whole row.
+inline bool swallows_rows(const TableRow& row, std::size_t width) {
+  std::string text;
+  for (const std::string& cell : row.cells) {
+    text += cell + '\t';
+  }
+  std::size_t full_lines = 0;
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+    end = std::min(text.find('\n', begin), text.size() - 1);
+    const std::string_view line = std::string_view(text).substr(begin, end - begin);
+    const auto tabs = static_cast<std::size_t>(std::count(line.begin(), line.end(), '\t'));
+    if (!line.empty() && (tabs + 1 != width || line.starts_with('\t'))) {  // Or indented code.
+      return false;
+    }
+    full_lines += line.empty() ? 0 : 1;
+  }
+  return full_lines > 1;
+}
+
+/// Visits each row below the header. `text` is what `reader` has given so far. False if it is
+/// blank.
+inline bool read_table(TextReader& reader, std::string& text,
+                       const std::vector<RecordShape>& shapes, std::size_t most_bytes,
+                       ReadingNotes& notes, const VisitRecord& visit) {
+  TableHeader header = find_header(text, shapes);
+  if (header.row.cells.empty()) {
+    return false;
+  }
+  if (!header.known) {
+    refuse_unknown_fields(reader.name(), header.fields({}), shapes);
+  }
+  for (std::size_t row = 0; row < header.rows_above; ++row) {
+    notes.count("Skipped", "row", "above a header", reader.name());
+  }
   CsvParser parser(header.separator, true, header.row.line);
   for (bool more = true; more; text.clear()) {
     more = reader.append_to(text);
@@ -201,11 +256,19 @@ inline void read_table(TextReader& reader, std::string text, const TableHeader& 
         fail(reader.name(), " line ", row.line, " has ", row.width(), " cells, but its header has ",
              header.row.width(), ". Put quotes around a cell that holds the separator");
       }
-      if (row.cells != header.row.cells) {  // Files that were joined repeat it.
+      if (header.separator == '\t' && swallows_rows(row, header.row.cells.size())) {
+        fail(reader.name(), " line ", row.line, " has a cell that starts with a quote, and runs ",
+             "over lines that look like rows. If the quote is part of the text, put the whole ",
+             "cell in quotes and double those inside it; otherwise save the file as CSV");
+      }
+      if (header.is_repeated_by(row)) {
+        header.row.cells = std::move(row.cells);
+      } else {
         visit({header.fields(std::move(row.cells)), row.line});
       }
     }
   }
+  return true;
 }
 
 }  // namespace lockstep::detail

@@ -28,18 +28,23 @@ std::vector<Flag> data_flags() {
 std::vector<Flag> record_flags() {
   using namespace values;
   return {
-      {"prompt-column", name(&Settings::prompt_column, "NAME"), "The field that holds a prompt"},
+      {"prompt-column", names(&Settings::prompt_column, "NAME"),
+       "The field that holds a prompt; several are joined by blank lines"},
       {"answer-column", name(&Settings::answer_column, "NAME"), "The field that holds its answer"},
       {"text-column", name(&Settings::text_column, "NAME"), "Or the field that holds a document"},
+      {"messages-column", name(&Settings::messages_column, "NAME"),
+       "Or the field that holds a list of messages"},
+      {"skip-long", on_or_off(&Settings::skip_long),
+       "Go on though over a tenth of the conversations have no answer within the context"},
       {"train-on", one_of(&Settings::train_on, {"answers", "all"}),
        "The tokens of a conversation that count (answers)"},
       {"chat-template", name(&Settings::chat_template, "FILE|chatml"),
        "For a model with none, or in place of its own; saved with the result"},
       {"date", name(&Settings::date, "YYYY-MM-DD"), "For chat templates that tell it (today)"},
       {"encoding", name(&Settings::encoding, "NAME"),
-       "Of the text files, as iconv names it (UTF-8 or UTF-16)"},
+       "Of the text files, as iconv names it (UTF-8)"},
       {"as-text", on_or_off(&Settings::as_text),
-       "Read JSON and CSV as plain text, and add no first token"},
+       "Read every file as plain text, even JSON and CSV"},
   };
 }
 
