@@ -18,7 +18,7 @@ std::string text_at(const std::filesystem::path& path) {
   return {ids.begin(), ids.end()};
 }
 
-TEST_CASE("text gives the same tokens however it was saved") {
+TEST_CASE("text gives the same tokens however it was saved, but UTF-16 needs a mark or a name") {
   const std::vector<std::pair<std::string, std::u16string>> texts{
       {"Café 🙂\nnext\n", u"Café 🙂\r\nnext\r\n"},
       {"aaaa", u"aaaa"},
@@ -30,10 +30,16 @@ TEST_CASE("text gives the same tokens however it was saved") {
   };
   const TempFolder folder;
   for (const auto& [clean, wide] : texts) {
-    for (const std::string& saved :
-         {clean, "\xEF\xBB\xBF" + clean, utf16(wide, true), utf16(wide, false),
-          "\xFF\xFE" + utf16(wide, true), "\xFE\xFF" + utf16(wide, false)}) {
+    for (const std::string& saved : {clean, "\xEF\xBB\xBF" + clean, "\xFF\xFE" + utf16(wide, true),
+                                     "\xFE\xFF" + utf16(wide, false)}) {
       CHECK(text_at(folder.write("mes données/été 1.txt", saved)) == clean);
+    }
+    for (const bool little : {true, false}) {
+      const auto unmarked = folder.write("unmarked.txt", utf16(wide, little));
+      CHECK_THROWS_WITH(text_at(unmarked), contains("--encoding"));
+      const Ids ids =
+          read_tokens({unmarked}, {.encoding = little ? "UTF-16LE" : "UTF-16BE"}).to_vector();
+      CHECK(std::string(ids.begin(), ids.end()) == clean);
     }
   }
 }
@@ -52,8 +58,10 @@ TEST_CASE("a character or a CRLF may straddle the blocks that a file is read in"
   for (std::size_t shift = 0; shift < 7; ++shift) {
     const std::string lead(block - shift, 'x');
     CHECK((text_at(folder.write("a", lead + "\r\n🙂\r")) == lead + "\n🙂\r"));
-    const std::u16string wide = std::u16string(block / 2 - shift, u'x') + u"\r\n🙂";
-    CHECK((text_at(folder.write("a", utf16(wide, false))) == lead.substr(block / 2) + "\n🙂"));
+    const std::u16string wide =
+        u"\uFEFF" + std::u16string(block / 2 - shift - 1, u'x') + u"\r\n🙂";
+    CHECK(
+        (text_at(folder.write("a", utf16(wide, false))) == lead.substr(block / 2 + 1) + "\n🙂"));
   }
 }
 
@@ -134,7 +142,7 @@ TEST_CASE("a folder is read in sorted order, without its clutter") {
   CHECK_THROWS_WITH(text_at(folder / "data"), contains("both text and token files"));
 }
 
-TEST_CASE("JSON Lines give their text fields, whatever else the lines hold") {
+TEST_CASE("JSON Lines give their text fields, beside bookkeeping") {
   const TempFolder folder;
   const std::string lines =
       "\xEF\xBB\xBF\r\n{\"text\": \"caf\\u00e9 NaN\\n\", \"score\": NaN, \"low\": -Infinity}\r\n"
@@ -144,15 +152,22 @@ TEST_CASE("JSON Lines give their text fields, whatever else the lines hold") {
   }
   const std::string lengthy(200'000, 'x');
   CHECK((text_at(folder.write("a.json", "{\"text\": \"" + lengthy + "\"}\n")) == lengthy));
-  CHECK(text_at(folder.write("a.json", "{\n\"n\": 1}")) == "{\n\"n\": 1}");
+  CHECK(text_at(folder.write("code/a.json", "{\n\"n\": 1}").parent_path()) == "{\n\"n\": 1}");
+  CHECK(text_at(folder.write("a.json", R"([{"text": "a"}])")) == "a");
   CHECK(text_at(folder.write("a.txt", R"({"text": "a"})")) == R"({"text": "a"})");
 
-  CHECK_THROWS_WITH(text_at(folder.write("b.jsonl", "{\"text\": \"a\"}\n\n{\"body\": \"b\"}")),
-                    contains("b.jsonl line 3 must be an object whose \"text\" is a string"));
   CHECK_THROWS_WITH(text_at(folder.write("b.jsonl", "\n{\"text\": \"a")),
                     contains("b.jsonl line 2 is not valid JSON") && !contains("line 1"));
-  CHECK_THROWS_WITH(text_at(folder.write("b.json", R"([{"text": "a"}])")),
-                    contains("one JSON list"));
+}
+
+TEST_CASE("what only read_dataset can read is refused, and never read as text") {
+  const TempFolder folder;
+  for (const auto& [name, bytes] : {std::pair{"a.csv", "text\nb"},
+                                    {"a.jsonl.gz", "\x1F\x8B\x08"},
+                                    {"a.jsonl", R"({"question": "b", "answer": "c"})"},
+                                    {"a.jsonl", R"({"text": "b", "label": "c"})"}}) {
+    CHECK_THROWS_WITH(text_at(folder.write(name, bytes)), contains("read_dataset"));
+  }
 }
 
 TEST_CASE("text is read from a pipe") {

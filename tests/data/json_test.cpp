@@ -12,7 +12,7 @@ using lockstep::detail::read_json;
 TEST_CASE("JSON is read with a byte-order mark, and in UTF-16") {
   const TempFolder folder;
   CHECK(read_json(folder.write("a", "\xEF\xBB\xBF{\r\n\"n\": 3}\r\n"))["n"] == 3);
-  CHECK(read_json(folder.write("b", samples::utf16(u"{\"n\": 3}", true)))["n"] == 3);
+  CHECK(read_json(folder.write("b", "\xFF\xFE" + samples::utf16(u"{\"n\": 3}", true)))["n"] == 3);
 }
 
 TEST_CASE("JSON past a limit is refused, and brackets in strings do not count") {

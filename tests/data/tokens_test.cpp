@@ -88,15 +88,29 @@ TEST_CASE("a token file may hold more than 2^32 tokens") {
                     contains("huge has token 400 at position 4294967300"));
 }
 
-TEST_CASE("the fingerprint of a huge stream samples it to its last token") {
+TEST_CASE("the fingerprint of a long stream covers every token") {
   const TempFolder folder;
-  const auto ending_in = [&](std::uint64_t id) {
-    const auto path = folder.write("huge", "");
-    std::filesystem::resize_file(path, std::size_t{1} << 33U);
-    std::ofstream(path, std::ios::binary | std::ios::app) << little_endian({id}, 2);
+  constexpr std::size_t count = (std::size_t{1} << 26U) + 3;
+  const auto edited_at = [&](std::size_t position) {
+    const auto path = folder.write("long", "");
+    std::filesystem::resize_file(path, 2 * count);
+    std::fstream(path, std::ios::binary | std::ios::in | std::ios::out)
+        .seekp(static_cast<std::streamoff>(2 * position))
+        .put('\1')
+        .flush();
     return map_token_file(path).fingerprint();
   };
-  CHECK(ending_in(1) != ending_in(2));
+  CHECK(edited_at(20'000) != edited_at(20'001));  // No sample of the stream has these.
+}
+
+TEST_CASE("the hash of a piece depends on each of its tokens") {
+  Ids ids(19);
+  const std::uint64_t unedited = lockstep::detail::hash_ids(ids);
+  for (std::int32_t& id : ids) {
+    id = 1;
+    CHECK(lockstep::detail::hash_ids(ids) != unedited);
+    id = 0;
+  }
 }
 
 TEST_CASE("a damaged token file is refused with its name and the cause") {

@@ -2,56 +2,11 @@
 
 #include <thread>
 
-#include "chat/chat_model.hpp"
-#include "support/catch.hpp"
+#include "records/desk.hpp"
 
 namespace dataset_test {
 
-using lockstep::Dataset;
-using lockstep::DatasetOptions;
-
-struct Case {
-  std::string name;
-  std::string bytes;
-  std::string expected = {};
-};
-
-/// A model with a template, and a folder to write data in.
-struct Desk {
-  TempFolder folder;
-  std::filesystem::path model =
-      chat_model::write(folder, chat_model::usual_template, chat_model::adds_first_token);
-  lockstep::Tokenizer tokenizer{model};
-  DatasetOptions options{.corpus = {.tokenizer = &tokenizer}, .model = model, .held_out = 0};
-
-  /// The training part as text, then " / " and any held-out part, then each note after " # ".
-  std::string read_path(const std::string& name) const {
-    const Dataset data = lockstep::read_dataset({folder / name}, options);
-    std::string text;
-    for (const lockstep::DatasetPart* part : {&data.train, &data.held_out}) {
-      text += part == &data.train || part->empty() ? "" : " / ";
-      text += chat_model::shown({part->tokens.to_vector()});
-      for (std::size_t index = 0; index < part->examples.size(); ++index) {
-        text += chat_model::shown(part->examples[index]);
-      }
-    }
-    for (const std::string& note : data.notes) {
-      text += " # " + note;
-    }
-    return text;
-  }
-
-  std::string read(const Case& file) const {
-    INFO(file.bytes.substr(0, 200));
-    folder.write(file.name, file.bytes);
-    return read_path(file.name);
-  }
-
-  std::string data(const Case& file) const {
-    const std::string text = read(file);
-    return text.substr(0, text.find(" # "));
-  }
-};
+using namespace records_desk;
 
 std::string gzipped(const Desk& desk, const std::string& bytes) {
   const std::filesystem::path path = desk.folder / "packed";
@@ -81,11 +36,15 @@ TEST_CASE("the same pairs are read from every format, however it was saved") {
        R"({"conversations": [{"from": "human", "value": "é, 5\"?"}, {"from": "gpt", "value": "x\ny"}]})"
        "\n"
        R"({"messages": [{"role": "user", "content": [{"text": "b"}]}, {"Role": "Assistant", "content": "2"}]})"},
+      {"a.json", R"({"id-1": )" + one + R"(, "id-2": )" + two + "}"},
       {"a.csv", "question,answer\n" + rows},
+      {"a.csv", "question,answer\nz,NaN\n\xEF\xBB\xBF\"question\",answer\n" + rows},
+      {"a.csv", "answer,question\nQuestion,Answer\n" + rows},
+      {"a.csv.gz", gzipped(desk, "question,ans") + gzipped(desk, "wer\n" + rows) + '\0'},
       {"a.CSV.gz", gzipped(desk, "\xEF\xBB\xBFprompt,response\n" + rows)},
       {"a.csv", "Text\n\nSaved,today\n Question ,ANSWER,\n,,\n" + rows + "\n,\n"},
       {"a.csv",
-       "sep=;\r\nid;answer;question\r\n1;\"x\r\ny\";é, 5\"?\r\nid;answer;question\r\n2; 2;\" b\""},
+       "sep=;\r\nid;answer;question\r\n1;\"x\r\ny\";é, 5\"?\r\nid;answer;question\r\n2; 2; \"b\""},
       {"a.tsv", "prompt\tcompletion\ré, 5\"?\t\"x\ry\"\rb\t2\r"},
   };
   for (const Case& file : files) {
@@ -99,14 +58,13 @@ TEST_CASE("documents get their first token, and what is left out is noted") {
       {"a.csv", "id,text\n1,\"b, \"\"c\"\"\"\n2,d\n", "<s>b, \"c\"</s><s>d # Read 2 documents"},
       {"a.csv", "text\nb, c\nd", "<s>b, c</s><s>d #"},
       {"a.json", R"([{"text": "b"}, {"text": null}, {"text": "d"}])", R"(1 row with no "text" ()"},
-      {"a.jsonl", "{\"id\": 1}\n{\"text\": \"b\"}", "Passed over 1 row with a field missing"},
+      {"a.jsonl", "{\"id\": 1}\n{\"text\": \"b\"}", "Skipped 1 row with a field missing"},
       {"a.jsonl", "{\"text\": \"\\udc00\"}\n{\"text\": \"b\"}", "1 row with half of a character"},
-      {"a.jsonl", R"({"text": "b", "completion": "c"})", R"(Fields not used: "completion")"},
+      {"a.jsonl", "{\"text\": \"<s>b</s>\"}\n{\"text\": \"<s>c\"}\n{\"text\": \"d</s>\"}",
+       "<s>b</s><s>c</s><s>d</s> #"},
       {"a.jsonl", R"({"instruction": "b", "input": "c", "output": "d"})",
        "u:b\n\nc<end>|a:[d<end>]"},
       {"a.jsonl", R"({"text": "b\u00a0c"})", "Kept 1 row with no-break spaces"},
-      {"a.json", R"({"size": [1, 2]})",
-       R"(<s>{"size": [1, 2]} # Read 1 JSON file with no records)"},
       {"a.txt", "text\nb", "<s>text\nb"},
       {"a.txt", "Question\tAnswer\nb\tc", "b\tc # Read 1 file as plain text. For the records"},
       {"a.json.txt", "[\n {\"text\": \"b\"}]", "}] # Read 1 file as plain text. For the records"},
@@ -114,6 +72,11 @@ TEST_CASE("documents get their first token, and what is left out is noted") {
   for (const Case& file : files) {
     CHECK_THAT(desk.read(file), contains(file.expected));
   }
+  CHECK_THAT(desk.read({"a.jsonl", R"({"text": "<s>b</s>"})"}),
+             Catch::Matchers::StartsWith("<s>b</s> #"));
+  desk.folder.write("code/a.json", R"({"size": [1, 2]})");
+  CHECK_THAT(desk.read_path("code"),
+             contains(R"(<s>{"size": [1, 2]} # Read 1 JSON file with no records)"));
   for (const char* prose : {"text\nb", "A question, an answer", "{\"size\": 1}", "[1] A note"}) {
     CHECK_THAT(desk.read({"a.txt", prose}), !contains(" # "));
   }
@@ -136,6 +99,14 @@ TEST_CASE("a file that is ambiguous or broken is refused with its cause") {
       {"a.csv", "question,answer\nb,\n", "only rows with no \"answer\""},
       {"a.csv", "", "is empty"},
       {"a.csv.gz", packed.substr(0, packed.size() - 9), "cut or damaged"},
+      {"a.csv.gz", packed + "appended\n", "goes on after its gzip stream"},
+      {"a.tsv", "question\tanswer\nb\t\"c\nd\te\nf\t9\"\n",
+       "line 2 has a cell that starts with a quote, and runs"},
+      {"a.json", R"({"7": {"in": "b", "out": "c"}, "8": {"in": "d", "out": "e"}})",
+       R"(fields "in" and "out")"},
+      {"a.json", R"({"7": "b", "8": "c"})", "holds no records"},
+      {"a.jsonl", R"({"text": "b"} {"body": "c"} {"body": "d"} {"body": "e"})",
+       R"(the field "body")"},
       {"a.xlsx", "PK\x03\x04", "save a spreadsheet as CSV"},
       {"a.xls", "\xD0\xCF\x11\xE0", "Save it as CSV"},
       {"a.parquet", "PAR1\x15", "Parquet"},
@@ -164,8 +135,17 @@ TEST_CASE("options name the columns, cut long conversations, and choose what cou
   const Case table{"a.csv", "Body,Label\nb,cdefgh\nlong question,d\n"};
   desk.options.columns = {.prompt = "body", .answer = "label"};
   desk.options.context = 9;
-  CHECK_THAT(desk.read(table), contains("u:b<end>|a:[cde] #") && contains("Cut 1 conversation") &&
-                                   contains("Passed over 1 conversation with no answer within"));
+  CHECK_THROWS_WITH(desk.read(table), contains("1 of the 2 conversations") &&
+                                          contains("such as 20") && contains("--skip-long"));
+  std::string ten = table.bytes;
+  for (int row = 2; row < 10; ++row) {
+    ten += "b,c\n";
+  }
+  CHECK_THAT(desk.read({"a.csv", ten}), contains("Skipped 1 conversation"));
+  desk.options.skip_long = true;
+  CHECK_THAT(desk.read(table), contains("u:b<end>|a:[cde] #") &&
+                                   contains("Truncated 1 conversation") &&
+                                   contains("Skipped 1 conversation with no answer within"));
   desk.options.train_on_all = true;
   CHECK(desk.data(table) == "u[:b<end>|a:cde]u[:long que]");
   desk.options.columns = {.prompt = "body", .answer = "body"};
@@ -174,8 +154,8 @@ TEST_CASE("options name the columns, cut long conversations, and choose what cou
   CHECK_THROWS_WITH(desk.read(table), contains("but needs \"Title\""));
 
   desk.options = {.corpus = desk.options.corpus, .as_text = true, .held_out = 0};
-  CHECK(desk.read(table) == table.bytes);
-  CHECK(desk.read({"a.jsonl", "{\"text\": \"b\"}\n{\"text\": \" \"}"}) == "b</s> ");
+  CHECK(desk.read(table) == "<s>" + table.bytes);
+  CHECK(desk.read({"a.jsonl", R"({"text": "b"})"}) == R"(<s>{"text": "b"})");
   desk.options.as_text = false;
   CHECK_THROWS_WITH(desk.read({"a.jsonl", R"({"messages": [{"role": "user", "content": "b"}]})"}),
                     contains("has no chat template"));
@@ -188,8 +168,7 @@ TEST_CASE("a folder's validation and test files are never trained on") {
     desk.folder.write(name, std::string(1, name[4]));
   }
   desk.options.held_out.reset();
-  CHECK_THAT(desk.read_path("set"),
-             contains("<s>o</s><s>t / <s>d # Passed over 1 file for testing"));
+  CHECK_THAT(desk.read_path("set"), contains("<s>o</s><s>t / <s>d # Skipped 1 file for testing"));
   desk.options.validation = desk.folder / "set/other.txt";
   CHECK_THAT(desk.read_path("set"), contains("<s>t / <s>o #"));
   CHECK_THAT(desk.read_path("set/other.txt"),
@@ -206,6 +185,35 @@ TEST_CASE("a folder's validation and test files are never trained on") {
   desk.folder.write("chat/tickets.csv", "question,answer\nb,c");
   desk.folder.write("chat/tickets_val.csv", "question,answer\nd,e");
   CHECK_THAT(desk.read_path("chat"), contains("u:b<end>|a:[c<end>]| / u:d<end>|a:[e<end>]| #"));
+}
+
+TEST_CASE("files that a wildcard names are held out as those of their folder are") {
+  Desk desk;
+  desk.options.held_out.reset();
+  const auto file = [&](const std::string& name) {
+    return desk.folder.write("set/" + name + ".csv", "text\n" + name + "\n");
+  };
+  const std::string named = desk.read_paths({file("test"), file("tickets"), file("val")});
+  CHECK_THAT(named, contains("<s>tickets / <s>val #"));
+  CHECK(named.substr(0, named.find('#')) == desk.read_path("set").substr(0, named.find('#')));
+  desk.options.held_out = 0;
+  CHECK_THAT(desk.read_paths({file("test"), file("val")}), contains("<s>test</s><s>val #"));
+}
+
+TEST_CASE("a quoted cell keeps its spaces, and its tabs") {
+  const Desk desk("");
+  CHECK(desk.data({"a.csv", "prompt,completion\n\"Grass is\",\" green\"\n"}) ==
+        "<s>Grass is[ green</s>]");
+  CHECK(desk.data({"a.tsv", "prompt\tcompletion\nb\t\"if c:\n\td\"\n"}) == "<s>b[if c:\n\td</s>]");
+}
+
+TEST_CASE("read_tokens gives the tokens of read_dataset") {
+  const Desk desk;
+  desk.folder.write("set/1.txt", "b");
+  desk.folder.write("set/2.json", R"([{"text": "<s>c</s>"}, {"text": "d", "id": 1}])");
+  const auto ids = lockstep::read_tokens({desk.folder / "set"}, desk.options.corpus).to_vector();
+  CHECK(chat_model::shown({ids}) == "<s>b</s><s>c</s><s>d");
+  CHECK_THAT(desk.read_path("set"), contains("<s>b</s><s>c</s><s>d #"));
 }
 
 TEST_CASE("documents are held out whole, and written as they are read") {

@@ -74,13 +74,30 @@ TEST_CASE("conversations give the same bits on any ranks and threads, and after 
   CHECK(here.json("train --resume --out resumed --epochs 4")["steps"] == 12);
 }
 
+TEST_CASE("conversations need a model that was named, and answers within the context") {
+  const Desk here;
+  here.refuses("train" + pairs, 2, {"holds conversations", "--model"});
+  CHECK(here.json("train --model tiny --layers 1 --width 8 --steps 1" + pairs)["steps"] == 1);
+  here.refuses(run + "--steps 1 --context 10", 1, {"6 of the 12", "--skip-long"});
+  CHECK(here.json(run + "--steps 1 --context 10 --skip-long")["steps"] == 1);
+}
+
+TEST_CASE("several columns make one prompt, and a resumed run reads them again") {
+  const Desk here;
+  const std::string columns = " --data pairs.csv --prompt-column id body --answer-column label ";
+  CHECK(here.json("tokenize --model model" + columns)["examples"][0]["ids"] ==
+        std::vector<int>{'u', ':', '0', '\n', '\n', 'x', 'b', 258, '|', 'a', ':', 'B', 258, '|'});
+  here.json("train --model model --from-scratch --steps 2 --stop-after 1 --out run" + columns);
+  CHECK(here.json("train --resume --out run")["steps"] == 2);
+}
+
 TEST_CASE("a run that reads a table as text resumes that way") {
   const Desk here;
   const std::string as_text =
       "train --model model --from-scratch --data pairs.csv --as-text --context 8 ";
   here.json(as_text + "--steps 2 --stop-after 1 --out run");
   CHECK(here.json("train --resume --out run")["steps"] == 2);
-  CHECK(here.json("tokenize --model run --data pairs.csv --as-text")["ids"][0] == 'i');
+  CHECK(here.json("tokenize --model run --data pairs.csv --as-text")["ids"][1] == 'i');
   CHECK(here.json("tokenize --model run --data pairs.csv --text-column id")["ids"][0] == 256);
 }
 

@@ -48,16 +48,15 @@ TEST_CASE("validation runs from step 0, changes no weight, and keeps the best mo
   CHECK(here.same_weights("stopped/best", "run/best"));
 }
 
-TEST_CASE(
-    "by default every line of the log is a step's, and validation reads a part of much data") {
+TEST_CASE("by default validation starts at step 0, and reads a part of much data") {
   const Workspace here;
   const std::string run = small_run + "--batch 1 --steps 100 --overwrite --out run ";
   const Json summary =
       here.json(run);  // The 199 held-out targets are 25 batches, of which 16 are read.
   const std::vector<Json> log = here.log("run");
-  CHECK(log.size() == 100);
-  CHECK(log.front()["initial_val_loss"] > log.back()["val_loss"]);
-  CHECK(validated_steps(log) == std::vector{48, 96, 100});
+  CHECK(log.size() == 101);
+  CHECK(log.front()["val_loss"] > log.back()["val_loss"]);
+  CHECK(validated_steps(log) == std::vector{0, 48, 96, 100});
   CHECK(summary["val_loss"] != log.back()["val_loss"]);
   here.json(run + "--eval-batches 0");
   CHECK(summary["val_loss"] == here.log("run").back()["val_loss"]);

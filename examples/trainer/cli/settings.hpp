@@ -27,6 +27,7 @@ struct Settings : JobOptions {
   std::vector<std::string> prompt_column;
   std::string answer_column;
   std::string messages_column;
+  bool columns_from_run = false;  ///< Then a file that lacks them is read as if none were named.
   bool as_text = false;
   bool skip_long = false;
   std::string train_on = "answers";

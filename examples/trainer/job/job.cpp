@@ -36,7 +36,7 @@ Job inference_job(const Settings& settings) {
 
 DatasetOptions reading_options(const Settings& settings) {
   const Columns columns{settings.text_column, settings.prompt_column, settings.answer_column,
-                        settings.messages_column};
+                        settings.messages_column, settings.columns_from_run};
   try {
     columns.check(settings.as_text);
   } catch (const Error& error) {

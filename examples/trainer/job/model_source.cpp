@@ -29,8 +29,12 @@ ModelSource open_folder(const Settings& settings) {
   const bool adapts = !source.adapter.empty();
   const Path& latest = adapts ? source.adapter_weights : source.weights;
   if (!latest.empty() && latest != (adapts ? source.adapter : source.folder)) {
-    note("The run in ", settings.model, " has not ended, so its weights are those in ",
-         latest.string());
+    const std::optional<RunRecord> record =
+        read_run_record(adapts ? source.adapter : source.folder);
+    const bool failed = record && record->state == RunState::failed;
+    note("The run in ", settings.model,
+         failed ? concat(" failed after step ", record->step) : " has not ended",
+         ", so its weights are those in ", latest.string());
   }
   // A run that began by reading bytes goes on so. Its checkpoint checks that the data is the same.
   if (settings.resume && std::filesystem::exists(settings.out / run_files::checkpoints)) {

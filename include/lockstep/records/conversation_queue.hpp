@@ -21,7 +21,7 @@ class ConversationQueue {
   /// Gets a conversation's example, and its line.
   using Use = std::function<void(Example, std::size_t)>;
 
-  explicit ConversationQueue(const DatasetOptions& options) : context_(options.context) {
+  explicit ConversationQueue(const DatasetOptions& options) {
     const Tokenizer* tokenizer = options.corpus.tokenizer;
     const std::optional<ChatTemplate> chat_template =
         ChatTemplate::choose(options.model, options.chat_template, options.system);
@@ -52,8 +52,7 @@ class ConversationQueue {
     encode_ahead(entries);
     for (Entry& entry : entries) {
       at_line(file, entry.line, [&] {
-        use(entry.example ? std::move(*entry.example)
-                          : formats_.front().encode(entry.conversation, context_),
+        use(entry.example ? std::move(*entry.example) : formats_.front().encode(entry.conversation),
             entry.line);
       });
     }
@@ -76,7 +75,7 @@ class ConversationQueue {
       Entry& entry = entries[task.index];
       try {
         if (tokens < most_held) {
-          entry.example = formats_[task.thread].encode(entry.conversation, context_);
+          entry.example = formats_[task.thread].encode(entry.conversation);
           tokens += entry.example->ids.size();
         }
       } catch (const Error&) {
@@ -85,7 +84,6 @@ class ConversationQueue {
     });
   }
 
-  std::size_t context_;
   std::vector<ChatFormat> formats_;  // One for each thread.
   std::vector<Entry> waiting_;
   std::size_t bytes_ = 0;

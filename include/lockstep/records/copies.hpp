@@ -111,6 +111,9 @@ inline std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys, d
 /// held-out copies are just dropped. If most are copies, the split is drawn again.
 inline void separate_copies(Dataset& dataset, const RecordList& all, const RecordList& train,
                             const RecordList& held, double fraction, ReadingNotes& notes) {
+  if (held.size() == 0) {
+    return;
+  }
   const std::vector<bool> copies = copies_among(held.keys(), train.keys());
   const std::size_t count = count_marks(copies);
   if (count == 0) {

@@ -58,7 +58,7 @@ inline FieldName judge_name(std::string_view name) {
              return jinja::is_one_of(word, list);
            });
   };
-  if (has({"label", "target", "class", "intent", "sentiment", "rating"})) {
+  if (has({"label", "rating"}) || ends_in({"target"})) {
     return FieldName::label;
   }
   if (has({"image", "img", "picture", "photo", "audio", "video"}) && !ends_in({"id", "count"})) {
@@ -87,7 +87,9 @@ inline FieldName judge_name(std::string_view name) {
                "reasoning", "thinking", "tool",       "function", "kwargs"})) {
     return FieldName::content;
   }
-  return has({"category", "categories", "topic"}) ? FieldName::category : FieldName::unknown;
+  return has({"category", "categories", "class", "topic", "intent", "sentiment"})
+             ? FieldName::category
+             : FieldName::unknown;
 }
 
 /// Whether `text` reads as a sentence, and not as a tag such as "Open QA", a date or an address.

@@ -45,16 +45,20 @@ class RecordFile {
   /// False if the file holds no records. Then `read_text` can still read it.
   bool read_records(const Use& use, ReadTable read_table) {
     const VisitRecord visit = [&](const Record& record) { take(record, use); };
-    // A pipe has no telling name, nor need a file whose columns the user has named.
-    const bool named_columns = shapes_[0].named;
-    const bool unnamed =
-        !is_json() && !is_table() && (!is_regular(file_.path) || (file_.named && named_columns));
     const std::string_view start = jinja::strip_left(text_);
+    const bool required = shapes_.size() == 1;
+    const bool looks_like_records =
+        !is_json() && !is_table() &&
+        (starts_as_json(start.substr(0, 2048)) || starts_as_table(start));
+    // A pipe has no telling name, nor need a file whose columns the user has named.
+    const bool unnamed = !is_json() && !is_table() &&
+                         (!is_regular(file_.path) ||
+                          (file_.named && (required || (shapes_[0].named && looks_like_records))));
     if (is_json() || (unnamed && (start.starts_with('{') || start.starts_with('[')))) {
       if (!read_json_records(visit)) {
         return false;
       }
-    } else if (is_table() || (unnamed && (named_columns || starts_as_table(start)))) {
+    } else if (is_table() || (unnamed && (required || starts_as_table(start)))) {
       if (read_table == nullptr) {
         fail(name(), " is a table. Read it with read_dataset, or end its name in .txt to read it ",
              "as plain text");
@@ -63,7 +67,7 @@ class RecordFile {
         return false;
       }
     } else {
-      if (starts_as_json(start.substr(0, 2048)) || starts_as_table(start)) {
+      if (looks_like_records) {
         notes_.count("Read", "file",
                      "as plain text. For the records there, end the name in .json or .csv", name());
       }
@@ -155,7 +159,7 @@ class RecordFile {
     if (file_.named && used_ == 0) {
       fail(name(), " has no record to use", last_flaw_.empty() ? "" : ", only rows ", last_flaw_);
     }
-    if (used_ > 0 && shape_->named) {
+    if (used_ > 0 && shapes_.size() == 1) {
       for (const std::string& column : shape_->prompts()) {
         if (!account_.has_seen(column)) {
           fail(name(), " has no field ", listed({column}), ", which --prompt-column names");
@@ -175,8 +179,9 @@ class RecordFile {
       return shape_;
     }
     for (const RecordShape& other : shapes_) {
-      if (found != nullptr && &other != found && other.kind == RecordShape::Kind::pair &&
-          other.kind == found->kind && other.fits(record.fields)) {
+      if (found != nullptr && !found->named && &other != found &&
+          other.kind == RecordShape::Kind::pair && other.kind == found->kind &&
+          other.fits(record.fields)) {
         refuse_fields(name(), record.fields, "which make more than one pair");
       }
     }

@@ -324,7 +324,7 @@ class JsonRecords {
       at_ = start;
       if (const Record object = next_value(); peek() != end ||
                                               shape_of(object.fields, shapes_) != nullptr ||
-                                              (lists.empty() && shapes_[0].named)) {
+                                              (lists.empty() && shapes_.size() == 1)) {
         at_ = start;
         read_sequence();
         return;

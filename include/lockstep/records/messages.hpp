@@ -197,7 +197,8 @@ class MessageReader {
 
   /// A message's other fields go to the template, which must write all but bookkeeping.
   void leave_to_template(const std::string& name, const Value& value) {
-    if (jinja::is_one_of(name, {"reasoning_content", "reasoning", "thinking"})) {
+    if (!value.is_number() &&
+        jinja::is_one_of(name, {"reasoning_content", "reasoning", "thinking"})) {
       return;
     }
     const FieldName seems = judge_name(name);

@@ -34,6 +34,7 @@ struct Columns {
   ColumnNames prompt = {};  ///< Several are joined by blank lines.
   std::string answer = {};
   std::string messages = {};
+  bool optional = false;  ///< A file that lacks these fields is read as if none were named.
 
   bool given() const {
     return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty();
@@ -50,7 +51,7 @@ struct Columns {
     if (std::find(prompt.begin(), prompt.end(), answer) != prompt.end()) {
       detail::fail("--prompt-column and --answer-column name the same field. Give two");
     }
-    if (given() && as_text) {
+    if (given() && as_text && !optional) {
       detail::fail("--as-text reads no columns. Give it or the names of columns, but not both");
     }
   }
@@ -206,22 +207,26 @@ struct RecordShape {
 /// The shapes to look for. Of several that fit a record, the first is the richest.
 inline std::vector<RecordShape> shapes_for(const Columns& columns) {
   using Kind = RecordShape::Kind;
-  if (!columns.given()) {
-    return {{Kind::messages, {"messages"}},
-            {Kind::messages, {"conversations"}},
-            {Kind::pair, {"prompt", "completion"}},
-            {Kind::pair, {"question", "answer"}},
-            {Kind::pair, {"prompt", "response"}},
-            {Kind::pair, {"instruction", "output"}, {"input", "context"}},
-            {Kind::pair, {"instruction", "response"}, {"input", "context"}},
-            {Kind::document, {"text"}}};
-  }
+  std::vector<RecordShape> shapes;
   if (!columns.prompt.empty()) {
     const std::vector<std::string> more(columns.prompt.begin() + 1, columns.prompt.end());
-    return {{Kind::pair, {columns.prompt[0], columns.answer}, more, true}};
+    shapes.push_back({Kind::pair, {columns.prompt[0], columns.answer}, more, true});
+  } else if (!columns.messages.empty()) {
+    shapes.push_back({Kind::messages, {columns.messages}, {}, true});
+  } else if (!columns.text.empty()) {
+    shapes.push_back({Kind::document, {columns.text}, {}, true});
   }
-  return {columns.text.empty() ? RecordShape{Kind::messages, {columns.messages}, {}, true}
-                               : RecordShape{Kind::document, {columns.text}, {}, true}};
+  if (shapes.empty() || columns.optional) {
+    shapes.insert(shapes.end(), {{Kind::messages, {"messages"}},
+                                 {Kind::messages, {"conversations"}},
+                                 {Kind::pair, {"prompt", "completion"}},
+                                 {Kind::pair, {"question", "answer"}},
+                                 {Kind::pair, {"prompt", "response"}},
+                                 {Kind::pair, {"instruction", "output"}, {"input", "context"}},
+                                 {Kind::pair, {"instruction", "response"}, {"input", "context"}},
+                                 {Kind::document, {"text"}}});
+  }
+  return shapes;
 }
 
 /// The first shape that fits, or null. A field named as messages are may hold something else, such
@@ -274,7 +279,7 @@ inline const RecordShape* shape_of(const jinja::Value& record,
                                                const std::vector<RecordShape>& shapes) {
   refuse_fields(
       file, record,
-      shapes[0].named ? "but needs " + listed(shapes[0].fields) : "which is no known shape");
+      shapes.size() == 1 ? "but needs " + listed(shapes[0].fields) : "which is no known shape");
 }
 
 [[noreturn]] inline void refuse_long_record(const std::string& file, std::size_t line,
