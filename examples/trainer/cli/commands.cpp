@@ -33,7 +33,7 @@ const std::vector<Command>& all_commands() {
       {"export",
        "Write a model in another type, or as GGUF for llama.cpp",
        export_command,
-       {"Export", "model", "out", "overwrite", "threads", "config", "json"}},
+       {"Export", "model", "base-type", "out", "overwrite", "threads", "config", "json"}},
       {"plan",
        "Predict memory and traffic before a run",
        plan_command,

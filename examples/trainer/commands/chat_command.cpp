@@ -29,10 +29,17 @@ void default_answers(Settings& settings) {
 }
 
 ChatFormat chat_format(const Job& job, const Settings& settings) {
-  ChatFormat format(job.model.tokenizer, ChatTemplate::find(job.model.folder), settings.date);
+  ChatFormat format(job.model.tokenizer,
+                    ChatTemplate::choose(job.model.folder, settings.chat_template, ""),
+                    settings.date);
+  if (settings.gave("chat-template") && !format.end_of_turn()) {
+    refuse_call("--chat-template ", settings.chat_template, " ends an answer with no token of ",
+                settings.model, ", so answers would never end. Give one that writes eos_token");
+  }
   if (!format.has_template()) {
     if (settings.gave("system")) {
-      refuse_call("--system needs a chat template, but ", settings.model, " has none");
+      refuse_call("--system needs a chat template, but ", settings.model,
+                  " has none. Give one with --chat-template");
     }
     note(settings.model,
          " has no chat template, so it continues each message by itself, with no history");

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/chat/chat_format.hpp"
 #include "lockstep/job/replica.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/job.hpp"
@@ -33,9 +34,8 @@ void sample_command(Settings& settings) {
   const Job job = inference_job(settings);
   require_room(job);
   SamplingOptions options = sampling_options(settings);
-  if (job.model.tokenizer) {
-    options.stop_tokens = job.model.tokenizer->end_tokens();
-  }
+  options.stop_tokens =
+      ChatFormat(job.model.tokenizer, ChatTemplate::find(job.model.folder)).end_tokens();
   const std::vector<std::int32_t> prompt = prompt_ids(job, settings.prompt);
 
   Utf8Stream stream;

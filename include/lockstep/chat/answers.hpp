@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <ctime>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "lockstep/chat/probes.hpp"
+#include "lockstep/data/tokenizer_model.hpp"
 
 namespace lockstep::detail {
 
@@ -48,6 +50,24 @@ inline std::optional<std::string> text_after_turns(const ChatTemplate& chat_temp
   } catch (const Error&) {
     return std::nullopt;  // If real conversations fail too, they will say why.
   }
+}
+
+/// The first added token that a template writes after an answer, apart from spaces, which are added
+/// tokens in Gemma's vocabulary.
+inline std::optional<std::int32_t> end_of_turn(const TokenizerModel& model,
+                                               const ChatTemplate& chat_template, std::time_t now) {
+  const std::string rest = text_after_turns(chat_template, 4, now).value_or("");
+  for (const auto& [tokens, text] :
+       {std::pair{&model.added, rest}, {&model.normalized_added, model.normalizer.apply(rest)}}) {
+    std::size_t from = 0;
+    while (const auto added = tokens->find(text, {from, text.size()})) {
+      if (!jinja::strip(model.bytes_of.at(added->id)).empty()) {
+        return added->id;
+      }
+      from = added->bytes.end;
+    }
+  }
+  return std::nullopt;
 }
 
 [[noreturn]] inline void refuse_dropped(const ProbedText& probed, const Probe& probe) {

@@ -38,11 +38,13 @@ class ChatFormat {
     if (tokenizer_) {
       encoder_.emplace(*tokenizer_->model_);
       end_tokens_ = tokenizer_->end_tokens();
-      end_of_turn_ = find_end_of_turn();
+      end_of_turn_ =
+          template_ ? detail::end_of_turn(*tokenizer_->model_, *template_, now_) : std::nullopt;
       if (end_of_turn_ && !ends_turn(*end_of_turn_)) {
         end_tokens_.push_back(*end_of_turn_);
       }
     }
+    prompt_end_ = ids_of(cue_.value_or(""));
   }
 
   bool has_template() const { return template_.has_value(); }
@@ -55,7 +57,7 @@ class ChatFormat {
   const std::vector<std::int32_t>& end_tokens() const { return end_tokens_; }
 
   /// For the library: the ids that `prompt` has after a user's message.
-  std::vector<std::int32_t> prompt_end() { return ids_of(cue_.value_or("")); }
+  const std::vector<std::int32_t>& prompt_end() const { return prompt_end_; }
 
   /// The ids that transformers' `apply_chat_template` gives. Each answer of the assistant is
   /// trained on, from the end of the generation prompt through the token that ends its turn. It
@@ -249,31 +251,12 @@ class ChatFormat {
     }
   }
 
-  std::optional<std::int32_t> find_end_of_turn() const {
-    const std::optional<std::string> rest =
-        template_ ? detail::text_after_turns(*template_, 4, now_) : std::nullopt;
-    if (!rest) {
-      return std::nullopt;
-    }
-    const detail::TokenizerModel& model = *tokenizer_->model_;
-    for (const auto& [tokens, text] : {std::pair{&model.added, *rest},
-                                       {&model.normalized_added, model.normalizer.apply(*rest)}}) {
-      std::size_t from = 0;
-      while (const auto added = tokens->find(text, {from, text.size()})) {
-        from = added->bytes.end;
-        if (!detail::jinja::strip(decode({&added->id, 1})).empty()) {  // Gemma's include spaces.
-          return added->id;
-        }
-      }
-    }
-    return std::nullopt;
-  }
-
   std::optional<Tokenizer> tokenizer_;
   std::optional<ChatTemplate> template_;
   std::time_t now_;
   std::optional<detail::TextEncoder> encoder_;
   std::optional<std::string> cue_;  // What a prompt has after a user's message.
+  std::vector<std::int32_t> prompt_end_;
   std::optional<std::int32_t> end_of_turn_;
   std::vector<std::int32_t> end_tokens_;
 };

@@ -2,13 +2,16 @@
 
 // Where the Jinja source of a chat template comes from: a model's folder, a file, or ChatML.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/files.hpp"
@@ -133,6 +136,37 @@ inline std::optional<TemplateSource> folder_template(const std::filesystem::path
     }
   }
   return std::nullopt;
+}
+
+/// The sources of all a folder's templates, by name. A name may become that of a file, so one with
+/// more than letters, digits, _ and - is skipped.
+inline std::map<std::string, std::string> folder_templates(const std::filesystem::path& folder,
+                                                           const Json& config) {
+  if (folder.empty()) {
+    return {};
+  }
+  std::vector<std::string> names{"default"};
+  for (const std::string& file : names_in_folder(folder / "additional_chat_templates")) {
+    names.push_back(std::filesystem::path(file).stem().string());
+  }
+  for (const Json& entry : member(config, "chat_template")) {
+    if (const Json& name = member(entry, "name"); name.is_string()) {
+      names.push_back(name.get<std::string>());
+    }
+  }
+  const auto plain = [](char letter) {
+    return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+           (letter >= '0' && letter <= '9') || letter == '_' || letter == '-';
+  };
+  std::map<std::string, std::string> sources;
+  for (const std::string& name : names) {
+    if (!name.empty() && name.size() <= 64 && std::all_of(name.begin(), name.end(), plain)) {
+      if (std::optional<TemplateSource> source = folder_template(folder, config, name)) {
+        sources[name] = std::move(source->text);
+      }
+    }
+  }
+  return sources;
 }
 
 /// The template called `name`, for the arguments of `ChatTemplate::choose`. `config` is the

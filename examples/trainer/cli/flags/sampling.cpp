@@ -21,7 +21,8 @@ std::vector<Flag> sampling_flags() {
 }
 
 std::vector<Flag> chat_flags() {
-  return {{"system", values::any_text(&Settings::system), "A system message to start with"}};
+  return {{"system", values::any_text(&Settings::system),
+           "The system message of conversations that have none. train saves it with the model"}};
 }
 
 }  // namespace lockstep::trainer

@@ -1,15 +1,24 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 
+#include "lockstep/chat/saved_chat.hpp"
 #include "lockstep/job/job.hpp"
 
 namespace lockstep::detail {
 
 /// The files, by name, that a run's model gets in place of those of the model that it started from.
-inline std::map<std::string, std::string> chat_files(const Job& /*job*/) {
-  return {};
+inline std::map<std::string, std::string> chat_files(const Job& job) {
+  const JobOptions& options = job.options;
+  if (!job.conversations() && options.chat_template.empty() && options.system.empty()) {
+    return {};
+  }
+  const std::filesystem::path& folder = job.model.folder;
+  return SavedChat::files(folder, folder.empty() ? folder : base_folder(folder),
+                          job.model.tokenizer,
+                          ChatTemplate::choose(folder, options.chat_template, options.system));
 }
 
 }  // namespace lockstep::detail
