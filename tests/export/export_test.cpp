@@ -85,6 +85,32 @@ TEST_CASE("GGUF has the tokenizer, the template, the end tokens and interleaved 
   }
 }
 
+TEST_CASE("GGUF has the named templates, the sampling settings and the end of a turn") {
+  const TempFolder folder;
+  save_counting(folder / "in", llama);
+  folder.write("in/tokenizer.json", samples::TokenizerJson{}.text());
+  folder.write("in/tokenizer_config.json",
+               R"({"eos_token": "a", "chat_template": [{"name": "tool_use", "template": "T"},)"
+               R"({"name": "default", "template": "{{ messages[-1].content }}<|endoftext|>"}]})");
+  folder.write("in/generation_config.json",
+               R"({"temperature": 0.5, "top_k": 20, "top_p": 0.75, "repetition_penalty": 1.25})");
+  export_model(open_model(folder / "in"), folder / "out.gguf", as_gguf);
+  const std::string file = file_bytes(folder / "out.gguf");
+  const std::string real = little_endian({6}, 4);
+  for (const std::string& part :
+       {gguf_text("tokenizer.chat_template.tool_use") + little_endian({8}, 4) + gguf_text("T"),
+        gguf_text("tokenizer.chat_templates") + little_endian({9, 8, 1, 0}, 4) +
+            gguf_text("tool_use"),
+        gguf_text("tokenizer.ggml.eot_token_id") + little_endian({4, 20}, 4),
+        gguf_text("general.sampling.top_k") + little_endian({5, 20}, 4),
+        gguf_text("general.sampling.temp") + real + floats({0.5F}),
+        gguf_text("general.sampling.top_p") + real + floats({0.75F}),
+        gguf_text("general.sampling.penalty_repeat") + real + floats({1.25F})}) {
+    CAPTURE(part);
+    CHECK(has(file, part));
+  }
+}
+
 TEST_CASE("GGUF has GPT-2's matrices transposed") {
   const TempFolder folder;
   save_counting(folder / "in", GPT2Config{256, 4, 2, 1, 1, 3});

@@ -15,12 +15,14 @@ import tempfile
 import unittest
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
+from unittest import mock
 
 from families import MODELS, save_model
 from huggingface_hub import snapshot_download
 from test_models import lockstep
 from test_tokenizers import PROSE, SMOLLM2, WORDS
-from transformers import logging
+from transformers import AutoTokenizer, logging
 
 ROOT = Path(__file__).parents[2]
 LICENSE = (ROOT / "LICENSE").read_text(encoding="utf-8")
@@ -108,6 +110,51 @@ class LlamaCppTest(unittest.TestCase):
                 if name in ("GPT-2", "Gemma 3"):
                     for kind, limit in (("f16", 0.002), ("bf16", 0.01), ("q8_0", 0.02)):
                         self.check_perplexity(self.export(model, kind), 256, ours, limit)
+
+    def test_unusual_shapes_run_or_are_refused(self) -> None:
+        sizes = {"hidden_size": 96, "intermediate_size": 40, "max_position_embeddings": 256}
+
+        def changed(name: str, **fields: Any) -> Path:
+            model = self.folder / "changed"
+            model_type, kind, options = MODELS[name]
+            with mock.patch.dict(MODELS, {name: (model_type, kind, options | fields)}):
+                save_model(name, model, PROSE + LICENSE, **sizes)
+            return model
+
+        model = changed("Gemma 3", layer_types=["sliding_attention"] * 3)
+        self.assertRaisesRegex(AssertionError, "all its layer_types", self.export, model, "f32")
+        model = changed("Qwen2", head_dim=24)
+        self.assertRaisesRegex(AssertionError, "head_dim", self.export, model, "f32")
+        model = changed("Gemma 3", layer_types=["full_attention"] * 3)
+        file = self.export(model, "f32")
+        ours = self.our_perplexity(model, self.same_ids(model, file)[:256])
+        self.check_perplexity(file, 256, ours, 0.001)
+
+    def test_a_base_model_gets_its_template_its_system_message_and_an_end(self) -> None:
+        base = self.folder / "base"
+        save_model("Qwen3", base, PROSE + LICENSE, hidden_size=96, max_position_embeddings=256)
+        tokenizer = AutoTokenizer.from_pretrained(base)
+        tokenizer.add_tokens(["<turn>", "<over>"], special_tokens=True)
+        tokenizer.save_pretrained(base)
+        template = self.folder / "mine.jinja"
+        template.write_text(
+            "{% for m in messages %}<turn>{{ m.role }}:{{ m.content }}<over>{% endfor %}"
+            "{% if add_generation_prompt %}<turn>assistant:{% endif %}"
+        )
+        pairs = self.folder / "pairs.jsonl"
+        pairs.write_text(json.dumps({"prompt": "When?", "completion": "At noon."}) + "\n")
+        system = 'Say "{{ x }}" %} \\n\nin café {#'
+        model = self.folder / "tuned"
+        flags = {"chat_template": template, "system": system, "val_fraction": 0, "lr": 0.01}
+        lockstep("train", model=base, data=pairs, out=model, steps=60, world=1, **flags)
+
+        words = ["--temp", 0, "-n", 48, "-c", 256, "--jinja", "-st", "--no-display-prompt"]
+        file = self.export(model, "f32")
+        run = llama("completion", file, "-p", "When?", "--verbose-prompt", *words, *EXACT)
+        self.assertEqual(run.stdout.strip(), "At noon. [end of text]")
+        prompt = [int(token) for token in re.findall(r"(\d+) -> '", run.stderr)]
+        expected = f"<turn>system:{system}<over><turn>user:When?<over><turn>assistant:"
+        self.assertEqual(tokenizer.decode(prompt), expected)
 
     def test_a_model_whose_tokens_are_bytes(self) -> None:
         model = self.folder / "bytes"

@@ -17,8 +17,8 @@
 #include <variant>
 #include <vector>
 
-#include "lockstep/chat/chat_template.hpp"
 #include "lockstep/data/run_files.hpp"
+#include "lockstep/export/gguf_chat.hpp"
 #include "lockstep/export/gguf_model.hpp"
 #include "lockstep/export/gguf_tokenizer.hpp"
 #include "lockstep/export/source.hpp"
@@ -137,9 +137,7 @@ inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type) {
   } else {
     GgufTokenizer(folder, vocabulary, base_folder(folder)).add_to(header);
   }
-  if (const std::optional<ChatTemplate> chat = ChatTemplate::find(folder)) {
-    header.add_text("tokenizer.chat_template", chat->source());
-  }
+  add_chat_settings(header, folder, base_folder(folder));
   return header;
 }
 

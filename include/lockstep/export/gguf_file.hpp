@@ -65,6 +65,7 @@ class GgufHeader {
   void add_size(std::string_view key, std::size_t size) {
     add(key, static_cast<std::uint32_t>(size));
   }
+  void add_integer(std::string_view key, std::int32_t integer) { add(key, integer); }
   void add_number(std::string_view key, double number) { add(key, static_cast<float>(number)); }
   void add_flag(std::string_view key, bool flag) { add(key, flag); }
 

@@ -31,6 +31,8 @@ class GgufSizes {
 
   void operator()(const LlamaConfig& config) const {
     require(family_.gguf.has_biases || !config.attention_bias, "attention_bias");
+    require(family_.gguf.name != "qwen2" || config.heads * config.head_width == config.width,
+            "a head_dim other than hidden_size / num_attention_heads");
     add_common(config);
     size("attention.head_count_kv", config.key_value_heads);
     size("attention.key_length", config.head_width);
@@ -93,6 +95,10 @@ class GgufSizes {
     for (std::size_t layer = 0; layer < config.layers; ++layer) {
       require(config.windowed_layers[layer] == ((layer + 1) % period != 0),
               "layer_types that do not repeat");
+    }
+    require(period <= config.layers, "sliding_attention in all its layer_types");
+    if (period == 1) {
+      return;  // llama.cpp takes a model with no size of window to have none.
     }
     size("attention.sliding_window", config.window);
     size("attention.sliding_window_pattern", period);

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/chat/answers.hpp"
 #include "lockstep/data/tokenizer_files.hpp"
 #include "lockstep/export/gguf_file.hpp"
 
@@ -54,6 +55,13 @@ class GgufTokenizer {
       : name_(folder.string()), loader_(folder, base), tokens_(vocabulary) {
     for (const auto& [spelling, id] : loader_.ids()) {
       tokens_.set(id, spelling, type_of(spelling, id));
+    }
+    end_tokens_ = loader_.model().end_tokens;
+    if (const std::optional<ChatTemplate> chat_template = ChatTemplate::find(folder)) {
+      const std::optional<std::int32_t> end = end_of_turn(loader_.model(), *chat_template, 0);
+      if (end && std::count(end_tokens_.begin(), end_tokens_.end(), *end) == 0) {
+        end_tokens_.push_back(*end);
+      }
     }
   }
 
@@ -173,12 +181,12 @@ class GgufTokenizer {
       ids["bos"] = *model.first_token;
     }
     constexpr std::array end_keys{"eos", "eot", "eom"};
-    if (model.end_tokens.size() > end_keys.size()) {
+    if (end_tokens_.size() > end_keys.size()) {
       refuse("it takes three end tokens at most. Shorten eos_token_id in generation_config.json");
     }
-    for (std::size_t index = 0; index < model.end_tokens.size(); ++index) {
-      ids[end_keys.at(index)] = model.end_tokens[index];
-      ids.try_emplace("bos", model.end_tokens[index]);  // Its default is an ordinary token.
+    for (std::size_t index = 0; index < end_tokens_.size(); ++index) {
+      ids[end_keys.at(index)] = end_tokens_[index];
+      ids.try_emplace("bos", end_tokens_[index]);  // Its default is an ordinary token.
     }
     for (const auto& [key, id] : ids) {
       if (tokens_.has(id)) {
@@ -192,6 +200,7 @@ class GgufTokenizer {
   std::string name_;
   TokenizerLoader loader_;
   GgufTokens tokens_;
+  std::vector<std::int32_t> end_tokens_;  // With that of a turn, which a base model may not list.
 };
 
 /// The tokenizer whose ids are bytes.
