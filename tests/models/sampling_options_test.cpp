@@ -29,6 +29,7 @@ TEST_CASE("a prompt cache changes no token, whether or not the next prompt conti
     CHECK(generate(*model, text, {.seed = turn, .stop_tokens = {99, made[0]}}).empty());
     text.insert(text.end(), made.begin(), made.end());
     text[0] += turn == 1 ? 1 : 0;
+    text[text.size() - 3] = turn == 2 ? 0 : text[text.size() - 3];  // Only the start is the same.
   }
 }
 

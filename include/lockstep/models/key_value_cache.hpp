@@ -22,6 +22,8 @@ class KeyValueCache {
   /// How many positions it holds.
   std::size_t size() const { return layers_.empty() ? 0 : size_; }
   void clear() { *this = {}; }
+  /// Forgets all but the first `positions`.
+  void truncate(std::size_t positions) { size_ = std::min(size_, positions); }
 
   /// For the author of a model: `causal_attention` of the new positions of attention layer number
   /// `layer`, over all its positions.

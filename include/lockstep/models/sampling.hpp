@@ -18,7 +18,7 @@
 namespace lockstep {
 
 /// What a model has read, kept from one call of `generate` to the next. Of a prompt that starts
-/// with all of it, as the next turn of a chat does, only the rest is read. It serves one model,
+/// in the same way, as the next turn of a chat does, only the rest is read. It serves one model,
 /// whose weights must not change.
 struct PromptCache {
   std::vector<std::int32_t> ids{};
@@ -99,8 +99,12 @@ inline std::vector<std::int32_t> generate(LanguageModel& model,
   };
   PromptCache kept = options.cache != nullptr ? std::exchange(*options.cache, {}) : PromptCache();
   KeyValueCache& cache = kept.keys_and_values;
-  if (kept.ids.size() >= text.size() || text.size() > positions ||
-      !std::equal(kept.ids.begin(), kept.ids.end(), text.begin())) {
+  // The last token is always read, since its logits are not kept.
+  kept.ids.erase(
+      std::mismatch(kept.ids.begin(), kept.ids.end(), text.begin(), text.end() - 1).first,
+      kept.ids.end());
+  cache.truncate(kept.ids.size());
+  if (kept.ids.empty() || text.size() > positions) {
     kept = {};
   }
   std::size_t unread = std::min(text.size(), positions) - cache.size();

@@ -48,9 +48,9 @@ class Chat {
     std::vector<std::int32_t> prompt = format_.prompt(messages);
     const std::size_t positions = model_.positions();
     const std::size_t room = positions - std::min(options.tokens, positions / 4);
-    for (; prompt.size() > room && messages.size() > opening_ + 2; ++answer.forgotten) {
-      const auto oldest = messages.begin() + static_cast<std::ptrdiff_t>(opening_);
-      messages.erase(oldest, oldest + 2);
+    if (prompt.size() > room) {
+      answer.forgotten = exchanges_to_forget(messages, room);
+      messages = without_oldest(std::move(messages), answer.forgotten);
       prompt = format_.prompt(messages);
     }
     if (prompt.size() > positions) {
@@ -85,6 +85,32 @@ class Chat {
   }
 
  private:
+  std::vector<Message> without_oldest(std::vector<Message> messages, std::size_t exchanges) const {
+    const auto oldest = messages.begin() + static_cast<std::ptrdiff_t>(opening_);
+    messages.erase(oldest, oldest + static_cast<std::ptrdiff_t>(2 * exchanges));
+    return messages;
+  }
+
+  /// Dropping an exchange moves all the others, so the model must read them again. To make that
+  /// rare, it frees half of the room that the history can have, but keeps the latest if it fits.
+  std::size_t exchanges_to_forget(const std::vector<Message>& messages, std::size_t room) {
+    const auto tokens_without = [&](std::size_t exchanges) {
+      return format_.prompt(without_oldest(messages, exchanges)).size();
+    };
+    const std::size_t all = (messages.size() - opening_) / 2;
+    if (all == 0 || tokens_without(all - 1) > room) {
+      return all;
+    }
+    const std::size_t wanted = (tokens_without(all) + room) / 2;
+    Range fewest{1, all - 1};
+    while (fewest.begin < fewest.end) {
+      const std::size_t middle = fewest.begin + fewest.size() / 2;
+      fewest = tokens_without(middle) <= wanted ? Range{fewest.begin, middle}
+                                                : Range{middle + 1, fewest.end};
+    }
+    return fewest.end;
+  }
+
   LanguageModel& model_;
   ChatFormat format_;
   std::optional<Ranks> ranks_;
