@@ -30,6 +30,7 @@ struct Dataset {
   /// What was read and what was skipped, truncated or left unused: sentences to show the user.
   std::vector<std::string> notes = {};
   std::vector<std::int32_t> end_tokens = {};  ///< For conversations, those that end an answer.
+  std::vector<std::int32_t> prompt_end = {};  ///< What a prompt has after a user's message.
   std::size_t peak_resident = 0;  ///< Of the process while a job read it, or 0 if unknown.
 };
 

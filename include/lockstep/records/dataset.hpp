@@ -128,6 +128,7 @@ inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
   }
   if (const ChatFormat* format = reader.format()) {
     dataset.end_tokens = format->end_tokens();
+    dataset.prompt_end = format->prompt_end();
     if (!format->has_template()) {
       dataset.notes.emplace_back(
           "The model has no chat template, so each answer directly follows its prompt");

@@ -13,6 +13,20 @@
 
 namespace lockstep::detail {
 
+/// The tokens before an answer may stop short of the generation prompt, since its last space may
+/// have joined the answer's first token, or since a template rewrites earlier answers.
+inline void complete_prompt(const Job& job, std::vector<std::int32_t>& prompt) {
+  const std::span<const std::int32_t> ending = job.data.prompt_end;
+  const std::string text = job.model.decode(prompt);
+  for (std::size_t present = ending.size(); present > 0; --present) {
+    if (text.ends_with(job.model.decode(ending.first(present)))) {
+      const std::span<const std::int32_t> rest = ending.subspan(present);
+      prompt.insert(prompt.end(), rest.begin(), rest.end());
+      return;
+    }
+  }
+}
+
 /// The model gets a conversation up to its first answer, and gives its own.
 inline std::pair<std::string, std::string> closing_answer(const Job& job, const Examples& examples,
                                                           LanguageModel& model,
@@ -20,8 +34,9 @@ inline std::pair<std::string, std::string> closing_answer(const Job& job, const 
   const Example example = examples.trained_on_all(false)[0];
   const auto answer = std::find(example.trained.begin(), example.trained.end(), 1);
   const auto length = static_cast<std::size_t>(std::count(answer, example.trained.end(), 1));
-  const std::vector<std::int32_t> prompt(example.ids.begin(),
-                                         example.ids.begin() + (answer - example.trained.begin()));
+  std::vector<std::int32_t> prompt(example.ids.begin(),
+                                   example.ids.begin() + (answer - example.trained.begin()));
+  complete_prompt(job, prompt);
   const std::vector<std::int32_t> ids =
       generate_sharded(model, ranks, prompt,
                        {.tokens = std::min<std::size_t>(2 * length + 16, 200),

@@ -1,0 +1,85 @@
+#include "chat/chat_model.hpp"
+#include "trainer/program.hpp"
+
+namespace chat_test {
+
+/// Has a small Llama with no weights in `model`, whose EOS is </s>, and 12 pairs in pairs.jsonl.
+struct Desk : Workspace {
+  explicit Desk(const std::string& chat_template) {
+    chat_model::write(*this, chat_template);
+    write("model/config.json",
+          R"({"model_type": "llama", "vocab_size": 260, "hidden_size": 16, "eos_token_id": 257,)"
+          R"("intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2,)"
+          R"("max_position_embeddings": 128})");
+    std::string lines;
+    for (std::size_t number = 0; number < 12; ++number) {
+      lines += R"({"prompt": ")" + std::string(1 + number / 2, 'x') +
+               (number % 2 == 0 ? R"(b", "completion": "aB"})" : R"(c", "completion": "aC"})") +
+               '\n';
+    }
+    write("pairs.jsonl", lines);
+  }
+};
+
+const std::string train = "train --model model --from-scratch --data pairs.jsonl --out tuned ";
+const std::string to_the_end = "--epochs 30 --batch 5 --lr 0.03 ";
+
+TEST_CASE("a model learns the empty thought that its template puts before an answer") {
+  const Desk here(
+      "{% for m in messages %}{{ m.role[0] }}:{{ '()' if loop.last and m.role == 'assistant' }}"
+      "{{ m.content }}<end>{% endfor %}{{ 'a:' if add_generation_prompt }}");
+  here.run(train + to_the_end);
+  CHECK(here.json("chat --model tuned --prompt xxb")["completion"] == "()aB");
+  CHECK(here.json("chat --model tuned --prompt xxc")["completion"] == "()aC");
+}
+
+TEST_CASE("a run saves its template, its system message and the end of a turn") {
+  const Desk here("");
+  here.write("mine.jinja", chat_model::usual_template);
+  here.run(train + to_the_end + "--chat-template mine.jinja --system '{{ 1 }}'");
+  std::filesystem::remove(here / "mine.jinja");
+  const std::vector<int> given =
+      here.json("tokenize --model tuned --data pairs.jsonl")["examples"][0]["ids"];
+  CHECK(std::vector<int>(given.begin(), given.begin() + 10) ==
+        std::vector<int>{'s', ':', '{', '{', ' ', '1', ' ', '}', '}', 258});
+  for (const std::string folder : {"tuned", "tuned/best"}) {
+    CHECK(Json::parse(file_bytes(here / folder / "generation_config.json"))["eos_token_id"] ==
+          std::vector{258, 257});
+  }
+  CHECK(here.json("chat --model tuned --prompt xxc")["completion"] == "aC");
+  CHECK(here.json("sample --model tuned --temperature 0 --prompt "
+                  "'s:{{ 1 }}<end>|u:xxc<end>|a:'")["completion"] == "aC");
+
+  here.write("endless.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
+  here.refuses("chat --model tuned --prompt x --chat-template endless.jinja", 2, {"never end"});
+  here.refuses("tokenize --model model --data pairs.jsonl --system s --json", 1,
+               {"--chat-template"});
+}
+
+TEST_CASE("the closing sample has the whole generation prompt, as a chat does") {
+  // The prompt's last space and the answer's first letter make one token.
+  const Desk here(
+      "{% for m in messages %}{{ m.role[0] }}: {{ m.content }}<end>{% endfor %}"
+      "{{ 'a: ' if add_generation_prompt }}");
+  CHECK_THAT(here.run(train + "--steps 1 --val-fraction 0").out, contains("u: xb<end>a: "));
+}
+
+TEST_CASE("a chat whose context is full drops several exchanges at once") {
+  const Desk here(chat_model::usual_template);
+  here.run(train + to_the_end);
+  std::string typed;
+  for (int turn = 0; turn < 40; ++turn) {
+    typed += "xb\n";
+  }
+  here.write("typed", typed);
+  // An exchange has 10 to 12 tokens, so 11 or 12 fit, and dropping one at a time would take 28.
+  const std::string notes = here.run("chat --model tuned --tokens 2 <typed").err;
+  std::size_t drops = 0;
+  for (std::size_t at = 0; (at = notes.find("were dropped", at + 1)) != std::string::npos;) {
+    ++drops;
+  }
+  CHECK(drops >= 3);
+  CHECK(drops <= 7);
+}
+
+}  // namespace chat_test
