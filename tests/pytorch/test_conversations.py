@@ -11,7 +11,9 @@ import unittest
 from pathlib import Path
 
 import torch
+from families import save_model
 from test_models import lockstep
+from test_tokenizers import PROSE
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -104,6 +106,35 @@ class Conversations(unittest.TestCase):
             gaps.append(abs(line["loss"] - loss.item()))
         print(f"{config.model_type}: the losses differ by at most {max(gaps):.1e}")
         self.assertLess(max(gaps), 1e-4)
+
+    def test_a_tuned_base_model_stops_in_transformers_and_peft(self):
+        system = 'Say "{{ x }}" %} \\n\r\nin café'
+        question = [{"role": "user", "content": "When?"}]
+        for adapters in ({}, {"lora": 16}):
+            with self.subTest(adapters), tempfile.TemporaryDirectory() as scratch:
+                base, data, out = (Path(scratch, name) for name in ("base", "a.jsonl", "out"))
+                save_model("Qwen3", base, PROSE)
+                tokenizer = AutoTokenizer.from_pretrained(base)
+                tokenizer.add_tokens(["<|im_start|>", "<|im_end|>"], special_tokens=True)
+                tokenizer.save_pretrained(base)
+                data.write_text(json.dumps({"prompt": "When?", "completion": "At noon."}) + "\n")
+                recipe = {"steps": 80, "lr": 0.01, "val_fraction": 0, "world": 1, **adapters}
+                chat = {"chat_template": "chatml", "system": system}
+                lockstep("train", model=base, data=data, out=out, **recipe, **chat)
+
+                tokenizer = AutoTokenizer.from_pretrained(out)
+                prompt = tokenizer.apply_chat_template(
+                    question, add_generation_prompt=True, return_tensors="pt", return_dict=True
+                )
+                # PEFT takes its settings for generating from the base.
+                model = AutoModelForCausalLM.from_pretrained(out)
+                stop = {"eos_token_id": tokenizer.eos_token_id} if adapters else {}
+                ids = model.generate(**prompt, max_new_tokens=30, do_sample=False, **stop)
+                self.assertEqual(
+                    tokenizer.decode(ids[0]),
+                    f"<|im_start|>system\n{system}<|im_end|>\n<|im_start|>user\nWhen?<|im_end|>\n"
+                    "<|im_start|>assistant\nAt noon.<|im_end|>",
+                )
 
     def test_llama(self):
         sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2}

@@ -3,6 +3,7 @@ wheel, which pip fetches into a temporary folder. LOCKSTEP_RENDER names the prog
 from render_template.cpp.
 """
 
+import functools
 import json
 import os
 import random
@@ -105,6 +106,7 @@ def render_all(sources, cases):
     return [results[i : i + len(cases)] for i in range(0, len(results), len(cases))]
 
 
+@functools.cache
 def trl_templates():
     with tempfile.TemporaryDirectory() as scratch:
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
@@ -149,6 +151,18 @@ def random_layout(draw):
 
 
 class Templates(unittest.TestCase):
+    def check_answers(self, source, result):
+        """The last starts where the generation prompt ends, unless the two disagree."""
+        prompt = transformers_text(source, case(PLAIN["messages"][:-1], prompt=True))
+        cue = prompt.rpartition("Or A1, or B2?")[2]
+        rest = result["text"].rpartition("Or A1, or B2?")[2].partition("B2 é")[0] + "B2 é"
+        if not rest.startswith(cue.rstrip()):
+            self.assertIsNone(result["answers"])
+            return
+        first, last = result["answers"]
+        self.assertEqual(last, rest[len(os.path.commonprefix([cue, rest])) :])
+        self.assertTrue(first.endswith("A1") and "Is it" not in first, first)
+
     def test_the_templates_of_trl_render_alike_or_are_refused(self):
         templates = trl_templates()
         refused = {}
@@ -164,7 +178,7 @@ class Templates(unittest.TestCase):
                         self.assertIn("outside the subset", result["error"])
                         refused[name] = result["error"]
                     if request is PLAIN and "B2 é" in result.get("text", ""):
-                        self.assertEqual(result["answers"], ["A1", "B2 é"])
+                        self.check_answers(source, result)
         print(f"{len(templates) - len(refused)} of {len(templates)} alike; refused: {refused}")
         self.assertLessEqual(len(refused), len(templates) // 10)
         self.assertEqual([name for name in refused if name.startswith(REQUIRED)], [])
