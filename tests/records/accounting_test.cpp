@@ -24,25 +24,27 @@ const std::string turns =
 
 TEST_CASE("bookkeeping is listed in one note, and never stops a run") {
   const Desk desk;
-  for (const Case& file : {
-           records(pair + R"("id": @, "seen": "Mon, 5 Jan 2026 10:0@:00", "shelf": "Open QA ^",)"
-                          R"("source": "The help desk of our shop", "checked": true, "zq": 41@)",
-                   R"("id", "seen", "shelf", "source", "checked" and "zq")"),
-           records(R"("instruction": "b@", "context": "", "response": "c", "category": "qa^")",
-                   R"("category")"),
-           records(R"("instruction": "b@", "input": "c", "output": "d", )"
-                   R"("text": "Here is a task. Task: b@ Input: c Response: d")",
-                   R"("text")"),
-           records(R"("prompt": "Add @ and 1.", "prompt_id": "f@", "messages": )" + turns,
-                   R"("prompt" and "prompt_id")"),
-           records(R"("text": "b@", "url": "https://example.org/@", "dump": "CC-^", )"
-                   R"("language_score": 0.9@, "int_score": ^, "title": "A Tale of Two Towns",)"
-                   R"("meta": {"set": "web^"})",
-                   R"("url", "dump", "language_score", "int_score", "title" and "meta")"),
-           records(R"("messages": [{"role": "user", "content": "b", "name": "Ann Lee", "turn": 0},)"
-                   R"({"role": "assistant", "content": "c", "sent": "2026-01-05 10:0@"}])",
-                   R"("name", "turn" and "sent" in messages)"),
-       }) {
+  for (
+      const Case& file : {
+          records(pair + R"("id": @, "seen": "Mon, 5 Jan 2026 10:0@:00", "shelf": "Open QA ^",)"
+                         R"("source": "The help desk of our shop", "checked": true, "zq": 41@)",
+                  R"("id", "seen", "shelf", "source", "checked" and "zq")"),
+          records(
+              R"("instruction": "b@", "context": "", "system": "", "response": "c", "category": "qa^")",
+              R"("category")"),
+          records(R"("instruction": "b@", "input": "c", "output": "d", )"
+                  R"("text": "Here is a task. Task: b@ Input: c Response: d")",
+                  R"("text")"),
+          records(R"("prompt": "Add @ and 1.", "prompt_id": "f@", "messages": )" + turns,
+                  R"("prompt" and "prompt_id")"),
+          records(R"("text": "b@", "url": "https://example.org/@", "dump": "CC-^", )"
+                  R"("language_score": 0.9@, "int_score": ^, "title": "A Tale of Two Towns",)"
+                  R"("meta": {"set": "web^"})",
+                  R"("url", "dump", "language_score", "int_score", "title" and "meta")"),
+          records(R"("messages": [{"role": "user", "content": "b", "name": "Ann Lee", "turn": 0},)"
+                  R"({"role": "assistant", "content": "c", "sent": "2026-01-05 10:0@"}])",
+                  R"("name", "turn" and "sent" in messages)"),
+      }) {
     CHECK_THAT(desk.read(file), contains(" # Fields not used: " + file.expected));
   }
 }

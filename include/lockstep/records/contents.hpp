@@ -158,15 +158,14 @@ class RecordReader {
   void read_system() {
     const jinja::Values& messages = conversation_.messages;
     const auto fits = [&](const Value& value) {
-      return value.is_text() && !is_blank(value) &&
-             (!shape_.named || shape_.kind == RecordShape::Kind::messages ||
-              is_prose(value.text()));
+      const bool any_text = !shape_.named || shape_.kind == RecordShape::Kind::messages;
+      return is_blank(value) || (value.is_text() && (any_text || is_prose(value.text())));
     };
     for (const char* name : {"system", "system_prompt"}) {
       if (!messages.empty() && messages[0].find("role")->text() == "system") {
         return;
       }
-      if (const Value system = take_if(name, fits); system.truthy()) {
+      if (const Value system = take_if(name, fits); !is_blank(system)) {
         conversation_.add("system", messages_.text_of(system, name));
         std::rotate(conversation_.messages.begin(), conversation_.messages.end() - 1,
                     conversation_.messages.end());
