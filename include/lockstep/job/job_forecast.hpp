@@ -4,13 +4,10 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <map>
-#include <memory>
-#include <tuple>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "lockstep/job/detail/pass_planner.hpp"
 #include "lockstep/job/job.hpp"
 #include "lockstep/plan/fit.hpp"
 #include "lockstep/plan/forecast.hpp"
@@ -61,37 +58,24 @@ inline JobOptions with_choices(JobOptions options, const MemoryChoices& choices)
   return options;
 }
 
-/// Forecasts one job under many sets of options, and makes each dry run only once.
+/// Forecasts one job under many sets of options.
 class Forecaster {
  public:
-  explicit Forecaster(const Job& job) : job_(job), model_(build_model(job.model, job.options)) {
-    batches_of(job.batches ? job.batches : job.validation);
-    model_->split(planned_tensor_parallel(job.options.tensor, job.options.slice_count()));
-  }
+  explicit Forecaster(const Job& job) : job_(job), planner_(job) {}
 
   JobForecast operator()(const JobOptions& options) {
-    PlanOptions planned;
-    planned.world = static_cast<int>(options.world);
-    planned.stage = options.zero;
-    planned.micro_batches = micro_batches(options);
-    planned.sharding = shard_options(options);
-    planned.remote = options.remote;
-    planned.mesh = mesh_shape(options);
-    planned.stages = activations(options);
-    const Forecast run = visit_optimizer(
-        optimizer_options(options), [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
-          return lockstep::forecast<Opt>(*model_, planned, optimizer);
-        });
+    const Passes passes = planner_(options);
+    const Forecast& run = passes.run;
     JobForecast result{.ranks = {},
                        .resident = run.resident + data_bytes(options),
                        .offload_disk = run.offloaded,
                        .checkpoint = run.checkpoint,
                        .out_disk = out_bytes(run, options)};
-    result.costs = {.world = planned.world,
-                    .mesh = planned.mesh,
-                    .micro_batches = planned.micro_batches,
+    result.costs = {.world = static_cast<int>(options.world),
+                    .mesh = mesh_shape(options),
+                    .micro_batches = passes.micro_batches,
                     .dearest_stage = 0};
-    for (const StageFootprint& stage : planned.stages) {
+    for (const StageFootprint& stage : passes.stages) {
       result.costs.dearest_stage = std::max(result.costs.dearest_stage, stage.share);
     }
     for (const RankPlan& plan : run.ranks) {
@@ -116,34 +100,6 @@ class Forecaster {
   }
 
  private:
-  ExampleSampler sampler(const JobOptions& options) const {
-    const Dataset& data = job_.data;
-    return {(data.train.empty() ? data.held_out : data.train).examples, packing_options(options)};
-  }
-
-  /// Those of the first step. Long conversations may make more than `micro_batch` says.
-  std::size_t micro_batches(const JobOptions& options) const {
-    return job_.conversations() ? sampler(options).rows(0).size()
-                                : ceil_div(options.batch, options.micro_batch);
-  }
-
-  const std::vector<StageFootprint>& activations(const JobOptions& options) {
-    const std::size_t thread_ranks = options.remote ? 1 : options.world;
-    std::vector<StageFootprint>& seen =
-        footprints_[{options.recompute, options.micro_batch, thread_ranks}];
-    if (seen.empty()) {
-      const Shape shape = job_.conversations() ? Shape{1, sampler(options).longest_row()}
-                                               : Shape{options.micro_batch, options.context};
-      const auto loss = [&] {
-        const auto zeros = [&] { return Tensor::zeros(shape, DType::int32); };
-        return batch_loss(*model_, {zeros(), zeros(), job_.conversations() ? zeros() : Tensor()});
-      };
-      model_->recompute_blocks(options.recompute);
-      seen = stage_footprints(*model_, loss, options.pipeline, thread_ranks);
-    }
-    return seen;
-  }
-
   std::size_t data_bytes(const JobOptions& options) const {
     constexpr std::size_t tokenizer_bytes_a_token = 400;
     const std::size_t trace =
@@ -163,8 +119,7 @@ class Forecaster {
   }
 
   const Job& job_;
-  std::unique_ptr<LanguageModel> model_;
-  std::map<std::tuple<bool, std::size_t, std::size_t>, std::vector<StageFootprint>> footprints_;
+  PassPlanner planner_;
 };
 
 }  // namespace detail

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "lockstep/plan/group_plan.hpp"
@@ -72,11 +73,17 @@ class Planner {
     return !parameter.frozen() && partition_.holder(parameter).stages.size() > 1;
   }
 
+  bool has_backward() const {
+    const std::shared_ptr<const PassRecord>& record = pass_of(stages_ - 1).record;
+    return !record ||
+           std::ranges::count(record->events, PassEvent::Kind::backward, &PassEvent::kind) > 0;
+  }
+
   /// Whether the stages that borrow it form its gradient, and send that back.
   bool is_returned(const Parameter& parameter) const {
     const std::vector<Parameter>& head = partition_.tied_head();
     const auto is_it = [&](const Parameter& other) { return other.is(parameter); };
-    return is_lent(parameter) &&
+    return is_lent(parameter) && has_backward() &&
            !(options_.stages.back().redoes_head && std::any_of(head.begin(), head.end(), is_it));
   }
 
