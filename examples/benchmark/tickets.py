@@ -119,7 +119,7 @@ def epoch_in_transformers(folder: Path, name: str, batch: int) -> float:
 
 def time_epoch(folder: Path, name: str, batch: int, program: str) -> None:
     theirs = epoch_in_transformers(folder, name, batch)
-    flags = f"--epochs 1 --batch {batch} --val-fraction 0 --json".split()
+    flags = f"--epochs 1 --batch {batch} --val-fraction 0 --no-save --json".split()
     command = [program, "train", "--model", name, "--data", f"{folder}/tickets.csv", *flags]
     run = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     ours = run["steps"] * run["step_ms"] / 1000

@@ -70,4 +70,8 @@ def summary_of(command: Sequence[str | Path]) -> dict[str, Any]:
 def lockstep(
     arguments: str, launcher: Sequence[str] = (), program: Path = BUILD / "lockstep"
 ) -> dict[str, Any]:
-    return summary_of([*launcher, program, *arguments.split(), "--json"])
+    """A run that names no --out saves nothing."""
+    words = arguments.split()
+    if words[0] == "train" and "--out" not in words:
+        words.append("--no-save")
+    return summary_of([*launcher, program, *words, "--json"])
