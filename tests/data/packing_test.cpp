@@ -55,8 +55,6 @@ TEST_CASE("every epoch has each example once, in a new order, in rows within the
   Ids all(23);
   std::iota(all.begin(), all.end(), 0);
   CHECK(within_limits);
-  CHECK(sampler.longest_row() == 8);
-  CHECK(ExampleSampler(numbered(5), {.micro_batch = 2}).longest_row() == 5 + 4);
   CHECK(epochs[0] != epochs[1]);
   for (Ids& epoch : epochs) {
     std::sort(epoch.begin(), epoch.end());

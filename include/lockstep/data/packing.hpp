@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <queue>
 #include <utility>
 #include <vector>
 
@@ -72,23 +70,6 @@ class ExampleSampler {
       cut.back().size.targets += size.targets;
     }
     return cut;
-  }
-
-  /// No row is longer than this, in any order of the examples.
-  std::size_t longest_row() const {
-    std::priority_queue<std::size_t, std::vector<std::size_t>, std::greater<>> longest;
-    for (std::size_t index = 0; index < examples_.size(); ++index) {
-      longest.push(examples_.size_of(index).inputs);
-      if (longest.size() > std::min(options_.micro_batch, options_.batch)) {
-        longest.pop();
-      }
-    }
-    std::size_t sum = 0;
-    std::size_t single = 0;
-    for (; !longest.empty(); longest.pop()) {
-      sum += single = longest.top();
-    }
-    return std::max(single, std::min(sum, options_.row_tokens));
   }
 
   PackedRow pack(std::size_t step, Range samples) const {
