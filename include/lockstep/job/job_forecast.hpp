@@ -66,11 +66,13 @@ class Forecaster {
   JobForecast operator()(const JobOptions& options) {
     const Passes passes = planner_(options);
     const Forecast& run = passes.run;
-    JobForecast result{.ranks = {},
-                       .resident = run.resident + data_bytes(options),
-                       .offload_disk = run.offloaded,
-                       .checkpoint = run.checkpoint,
-                       .out_disk = out_bytes(run, options)};
+    const std::size_t saving = options.out.empty() ? 0 : run.saving;
+    JobForecast result{
+        .ranks = {},
+        .resident = std::max(run.resident + saving + data_bytes(options), job_.data.peak_resident),
+        .offload_disk = run.offloaded,
+        .checkpoint = run.checkpoint,
+        .out_disk = out_bytes(run, options)};
     result.costs = {.world = static_cast<int>(options.world),
                     .mesh = mesh_shape(options),
                     .micro_batches = passes.micro_batches,

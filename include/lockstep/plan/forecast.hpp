@@ -18,6 +18,7 @@ struct Forecast {
   std::size_t offloaded = 0;   ///< In the offload folder, by all ranks together.
   std::size_t weights = 0;     ///< Of the model, saved at full precision.
   std::size_t checkpoint = 0;  ///< Of one checkpoint.
+  std::size_t saving = 0;      ///< What writing one adds to `resident`.
 };
 
 namespace detail {
@@ -27,7 +28,9 @@ namespace detail {
 inline constexpr std::size_t program_bytes = std::size_t{10} << 20U;  // Code and libraries.
 inline constexpr std::size_t mpi_bytes = std::size_t{11} << 20U;
 inline constexpr std::size_t thread_bytes = std::size_t{128} << 10U;
-inline constexpr std::size_t bytes_a_tensor = 3200;  // A rank's records of one parameter.
+inline constexpr std::size_t bytes_a_tensor = 3200;           // A rank's records of one parameter.
+inline constexpr std::size_t manifest_bytes_an_array = 1500;  // While a checkpoint is written.
+inline constexpr std::size_t rank_bytes_an_array = 480;       // Likewise, on each rank.
 
 inline std::size_t rank_overhead(const RankPlan& rank, std::size_t tensors, std::size_t world) {
   const std::size_t in_arena = rank.at_peak.total() - rank.held.total();
@@ -54,11 +57,16 @@ inline Forecast forecast(Module& model, const PlanOptions& options, const Groups
   Forecast run{.ranks = planner.ranks()};
   const std::vector<Parameter> parameters = model.parameters();
   const auto adapters = detail::adapter_setup(model);
+  std::size_t arrays = 0;
   for (const Parameter& parameter : parameters) {
     if (!detail::is_frozen_base(adapters.get(), parameter)) {
       run.weights += parameter.numel() * size_of(parameter.dtype());
+      arrays +=
+          1 + (parameter.frozen() ? 0 : rule.slots(0, parameter.shape(), parameter.dtype()).size());
     }
   }
+  run.saving = arrays * (manifest_bytes_an_array +
+                         (options.remote ? 1 : run.ranks.size()) * rank_bytes_an_array);
   run.checkpoint = run.weights + planner.state_bytes();
   for (const RankPlan& rank : run.ranks) {
     run.offloaded += rank.offloaded;

@@ -90,16 +90,18 @@ inline std::size_t peak_resident_memory() {
   return detail::status_bytes("/", "VmHWM:");
 }
 
-/// Runs `work`, and returns the peak to which it took the process, or 0 if an earlier one was
-/// higher. The heap that it freed goes back to the system, or it would count in every later peak.
+/// Runs `work`, and returns the peak to which it took the process, or 0 if that is about the same
+/// as before. The heap that it freed goes back to the system, or it would count in every later
+/// peak.
 inline std::size_t peak_resident_during(const std::function<void()>& work) {
+  constexpr std::size_t noise = std::size_t{8} << 20U;  // Less would only make equal plans differ.
   const std::size_t before = peak_resident_memory();
   work();
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
   const std::size_t after = peak_resident_memory();
-  return after > before && !detail::sanitized ? after : 0;
+  return after > before + noise && !detail::sanitized ? after : 0;
 }
 
 /// Whether the process's peak is over `bytes`. Never under a sanitizer, whose own memory would
