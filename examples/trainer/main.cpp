@@ -33,7 +33,10 @@ void drop_alternatives(const Flags& typed, Flags& filed) {
                                    {"resume", "overwrite"},
                                    {"out", "no-save"},
                                    {"text-column", "prompt-column"},
-                                   {"text-column", "answer-column"}}) {
+                                   {"text-column", "answer-column"},
+                                   {"messages-column", "text-column"},
+                                   {"messages-column", "prompt-column"},
+                                   {"messages-column", "answer-column"}}) {
     drop(one, other);
     drop(other, one);
   }

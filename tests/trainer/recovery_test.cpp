@@ -232,6 +232,8 @@ TEST_CASE("the user's text is not rewritten, and a file's name adds no line") {
   CHECK(ended.status == 0);
   CHECK_THAT(ended.err, contains("what is JobOptions::lr[[the ModelSource") &&
                             contains("a\\nb.csv") && !contains("\nb.csv"));
+  here.write("c.csv", "text,label\nwhat is it,JobOptions::lr\n");
+  here.refuses("train --model tiny --data c.csv", 1, {"JobOptions::lr"});
 }
 
 /// Does things at random to one run's folder. Each seed is a different run, and a model is known by

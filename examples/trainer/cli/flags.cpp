@@ -133,7 +133,7 @@ Settings read_settings(const Flags& flags) {
   }
   settings.remote = settings.backend == "mpi";
   settings.on_note = write_note;
-  settings.on_preview = write_verbatim;
+  settings.on_quote = write_verbatim;
   settings.given = flags;
   return settings;
 }

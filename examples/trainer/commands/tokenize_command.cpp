@@ -90,7 +90,7 @@ void tokenize_command(Settings& settings) {
     write_owned_file(settings.out, [&](const Path& staged) {
       written = write_dataset(settings.data, staged, options);
     });
-    std::for_each(written.notes.begin(), written.notes.end(), write_note);
+    std::for_each(written.notes.begin(), written.notes.end(), write_verbatim);
     note("Wrote ", count_text(written.count), " tokens to ", settings.out.string());
     if (settings.json) {
       print_ids(map_token_file(settings.out));
@@ -98,7 +98,7 @@ void tokenize_command(Settings& settings) {
     return;
   }
   const Dataset data = read_dataset(settings.data, options);
-  std::for_each(data.notes.begin(), data.notes.end(), write_note);
+  std::for_each(data.notes.begin(), data.notes.end(), write_verbatim);
   print_data(data.train, settings);
 }
 

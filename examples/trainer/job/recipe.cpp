@@ -78,9 +78,9 @@ void drop_displaced(const Settings& settings, Flags& saved) {
   };
   exclude({"epochs"}, {"steps"});
   exclude({"val", "val-fraction"}, {"val", "val-fraction"});
-  exclude({"text-column", "as-text"}, {"prompt-column", "answer-column"});
-  exclude({"prompt-column", "answer-column", "as-text"}, {"text-column"});
-  exclude({"text-column", "prompt-column", "answer-column"}, {"as-text"});
+  exclude({"text-column", "messages-column", "as-text"}, {"prompt-column", "answer-column"});
+  exclude({"prompt-column", "answer-column", "text-column", "messages-column", "as-text"},
+          {"text-column", "messages-column", "as-text"});
   if (!is_preset(settings.model)) {
     exclude({"model"}, {"layers", "heads", "width"});
   }
@@ -190,9 +190,14 @@ Settings with_run_reading(const Settings& settings) {
   }
   Flags saved = flags_in(*record, folder);
   std::erase_if(saved, [](const auto& flag) {
-    return !flag.first.ends_with("-column") && !is_one_of(flag.first, {"train-on", "date"});
+    return !flag.first.ends_with("-column") &&
+           !is_one_of(flag.first, {"train-on", "date", "skip-long"});
   });
-  return merged_settings(settings, saved);
+  Settings merged = merged_settings(settings, saved);
+  merged.columns_from_run =
+      std::none_of(settings.given.begin(), settings.given.end(),
+                   [](const auto& flag) { return flag.first.ends_with("-column"); });
+  return merged;
 }
 
 }  // namespace lockstep::trainer

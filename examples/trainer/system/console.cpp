@@ -20,7 +20,7 @@ namespace {
 Path run_folder;  // Set before any rank starts.
 
 /// The library's messages name its own options, as in JobOptions::micro_batch for --micro-batch.
-std::string with_flags(std::string line) {
+std::string with_flag_names(std::string line) {
   for (const std::string_view owner : {"JobOptions::", "CommOptions::"}) {
     for (std::size_t at = 0; (at = line.find(owner, at)) != std::string::npos; ++at) {
       std::string name = line.substr(at + owner.size(), 64);
@@ -40,6 +40,20 @@ std::string with_flags(std::string line) {
     }
   }
   return line;
+}
+
+/// What a message has in quotes is the user's own text, and stays as it is.
+std::string with_flags(const std::string& line) {
+  std::string text;
+  for (std::size_t done = 0; done < line.size();) {
+    const std::size_t open = std::min(line.find('"', done), line.size());
+    const std::size_t close = line.find('"', open + 1);
+    const std::size_t plain = close == std::string::npos ? line.size() : open;
+    const std::size_t end = close == std::string::npos ? line.size() : close + 1;
+    text += with_flag_names(line.substr(done, plain - done)) + line.substr(plain, end - plain);
+    done = end;
+  }
+  return text;
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ inline void read_job_data(Job& job, DatasetOptions reading) {
       peak_resident_during([&] { job.data = read_dataset(job.options.data, reading); });
   job.data.peak_resident = peak;
   for (const std::string& line : job.data.notes) {
-    note(job.options, line);
+    quote(job.options, line);
   }
 }
 

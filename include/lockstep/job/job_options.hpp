@@ -105,8 +105,8 @@ struct JobOptions {
 
   /// Gets each remark and warning. If it is empty, no progress is shown either.
   std::function<void(const std::string&)> on_note = print_note;
-  /// Gets the lines of the data that a run shows as it starts. If it is empty, `on_note` does.
-  std::function<void(const std::string&)> on_preview{};
+  /// Gets the lines that quote the data, such as the first conversation. By default `on_note` does.
+  std::function<void(const std::string&)> on_quote{};
 
   bool mixed() const { return precision == JobPrecision::bf16 || precision == JobPrecision::fp16; }
   std::size_t slice_count() const { return slices.value_or(tensor); }
@@ -127,6 +127,12 @@ template <class... Parts>
 void note(const JobOptions& options, const Parts&... parts) {
   if (options.on_note) {
     options.on_note(detail::concat(parts...));
+  }
+}
+
+inline void quote(const JobOptions& options, const std::string& line) {
+  if (const auto& show = options.on_quote ? options.on_quote : options.on_note) {
+    show(line);
   }
 }
 

@@ -91,6 +91,7 @@ inline void read_notes(const CheckpointInfo& info, RunRecord& record) {
   }
   // The first release had no such flag, and no other way to read.
   config["as_text"] = member(config, "as_text") != false && !has_json_lines(member(config, "data"));
+  config["skip_long"] = true;
   if (config.contains("lora")) {
     config["lora_tokens"] = Json::array();
   }

@@ -52,11 +52,9 @@ inline void describe_data(const Job& job) {
        count_text(held_out.examples.size()), " held out. An epoch reads ", count_text(size.inputs),
        " tokens, and learns ", count_text(size.targets));
   note(job.options, "The first, with what it learns in double brackets:");
-  if (const auto& show = job.options.on_preview ? job.options.on_preview : job.options.on_note) {
-    std::istringstream lines('\n' + marked_text(job.model, train.examples[0]) + "\n\n");
-    for (std::string line; std::getline(lines, line);) {
-      show(line);
-    }
+  std::istringstream lines('\n' + marked_text(job.model, train.examples[0]) + "\n\n");
+  for (std::string line; std::getline(lines, line);) {
+    quote(job.options, line);
   }
 }
 
