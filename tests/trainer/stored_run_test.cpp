@@ -110,7 +110,8 @@ TEST_CASE("a run that read its data wrongly goes on with the right reading, and 
   here.refuses("train --resume --out misread --data pairs.csv", 1, {"data is different"});
   const Ended ended = here.run("train --resume --out misread --json");
   CHECK_THAT(ended.err, contains("reads the run's data differently") &&
-                            contains("It was 11 examples") && contains("is 10 examples"));
+                            contains("It was 10 examples") &&
+                            contains("is 9 examples"));  // Two are held out.
   CHECK(Json::parse(ended.out)["resumed_from"] == 3);
 
   here.write("text.txt", "1" + here.text.substr(1));  // Plain text is read as it always was.
