@@ -1,5 +1,6 @@
 #include "lockstep/io/adapters.hpp"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -117,6 +118,125 @@ TEST_CASE("an adapter's folder loads as its base with that adapter") {
   CHECK_THROWS_WITH(save_adapter(folder / "adapter", *model), contains("save_weights"));
 }
 
+std::unique_ptr<LanguageModel> with_rows(int kind, bool tied) {
+  GPT2Config gpt2 = small_gpt2;
+  LlamaConfig llama = small_llama;
+  gpt2.tied_head = llama.tied_head = tied;
+  if (kind == 0) {
+    return scrambled<GPT2>(gpt2);
+  }
+  return scrambled<Llama>(llama);
+}
+
+TEST_CASE(
+    "trained rows take the place of the embedding's and the head's, and get their gradients") {
+  const int kind = GENERATE(0, 1);
+  const bool tied = GENERATE(false, true);
+  const std::unique_ptr<LanguageModel> model = with_rows(kind, tied);
+  const Tensor ids = integers({2, 3}, {7, 1, 2, 7, 0, 10});
+  const Tensor targets = integers({2, 3}, {2, 7, 4, -100, -100, 7});
+  const Tensor before = (*model)(ids);
+  add_adapters(*model, {.rank = 1, .targets = {"1.mlp"}, .tokens = {7, 2}});
+  CHECK(gap((*model)(ids), before) < 1e-12);
+
+  // The reference has the same values in its own tables.
+  const std::unique_ptr<LanguageModel> edited = with_rows(kind, tied);
+  std::vector<Parameter> rows;
+  for (const detail::TokenRows& trained : detail::adapter_setup(*model)->rows) {
+    rows.push_back(trained.values);
+    trained.values.assign(noise({2, 6}, 50 + rows.size()));
+    for (const auto& [name, table] : edited->named_parameters()) {
+      if (name == trained.table.name()) {
+        const Numbers values = trained.values.to_vector();
+        std::copy_n(values.begin(), 6, table.mutable_values<double>().subspan(42).begin());
+        std::copy_n(values.begin() + 6, 6, table.mutable_values<double>().subspan(12).begin());
+      }
+    }
+  }
+  CHECK(rows.size() == (tied ? 1U : 2U));
+  CHECK(gap((*model)(ids), (*edited)(ids)) < 1e-12);
+  CHECK(model->loss(ids, targets).item() ==
+        Approx(edited->loss(ids, targets).item()).epsilon(1e-12));
+  const std::vector<Parameter> all = scramble_adapters(*model);
+  CHECK(slope_error(all, [&] { return model->loss(ids, targets); }) < slope_tolerance);
+  CHECK(slope_error(rows, [&] { return cross_entropy((*model)(ids), targets); }) < slope_tolerance);
+
+  const TempFolder folder;
+  save_pretrained(folder / "base", *with_rows(kind, tied));
+  save_pretrained(folder / "adapter", *model, folder / "base");
+  CHECK(gap((*load_pretrained(folder / "adapter", DType::float64))(ids), (*model)(ids)) == 0);
+}
+
+TEST_CASE("trained rows give the same loss and gradients in one block of tokens or many") {
+  Linear head(3, 19, false);
+  head.to(DType::float64);
+  head.freeze();
+  const detail::TokenRows rows{{18, 4}, Parameter(noise({2, 3}, 2)), head.weight};
+  const Parameter x(noise({5, 3}, 1));
+  const Tensor targets = integers({5}, {0, 18, 4, 4, 17});
+  const auto loss = [&](std::size_t block) {
+    return detail::head_loss(x, head.operands(), targets, block, rows);
+  };
+  CHECK(loss(2).item() == Approx(loss(5).item()).epsilon(1e-12));
+  CHECK(slope_error({x, rows.values}, [&] { return loss(2); }) < slope_tolerance);
+}
+
+TEST_CASE("rows that cannot be trained are refused") {
+  const auto add = [](const AdapterOptions& options) { add_adapters(*small_model(1), options); };
+  CHECK_THROWS_WITH(add({.tokens = {11}}), contains("vocabulary is 11"));
+  CHECK_THROWS_WITH(add({.tokens = {3, 3}}), contains("twice"));
+  CHECK_THROWS_WITH(add({.targets = {"lm_head"}, .tokens = {3}}), contains("both"));
+  Linear layer(2, 2);
+  CHECK_THROWS_WITH(add_adapters(layer, {.tokens = {1}}), contains("LanguageModel"));
+}
+
+TEST_CASE("an adapter refuses a base with any other weight or size, but not a copy of its own") {
+  const TempFolder folder;
+  const auto save_base = [&](double change) {
+    const std::unique_ptr<LanguageModel> base = small_model(1);
+    base->parameters().at(3).mutable_values<double>()[5] += change;
+    save_pretrained(folder / "base", *base);
+  };
+  save_base(0);
+  const std::unique_ptr<LanguageModel> model = load_pretrained(folder / "base");
+  add_adapters(*model, {.rank = 1});
+  save_adapter(folder / "adapter", *model, folder / "base");
+  const auto refusal = contains("is not the one that the adapter");
+  save_base(1e-9);
+  CHECK_THROWS_WITH(load_pretrained(folder / "adapter"), refusal);
+  CHECK_THROWS_WITH(read_config(folder / "adapter"), refusal);
+
+  save_base(0);
+  const auto edit_config = [&](const char* key, int value) {
+    detail::Json config = detail::read_json(folder / "base/config.json");
+    config[key] = value;
+    folder.write("base/config.json", config.dump());
+  };
+  edit_config("eos_token_id", 3);
+  std::filesystem::rename(folder / "base/model.safetensors", folder / "base/only.safetensors");
+  detail::Json index;
+  const detail::SafetensorsReader shard(folder / "base/only.safetensors");
+  for (const auto& entry : shard.tensors()) {
+    index["weight_map"][entry.first] = "only.safetensors";
+  }
+  folder.write("base/model.safetensors.index.json", index.dump());
+  CHECK(has_adapters(*load_pretrained(folder / "adapter")));
+  edit_config("rms_norm_eps", 1);
+  CHECK_THROWS_WITH(load_pretrained(folder / "adapter"), refusal);
+}
+
+TEST_CASE("load_pretrained holds an adapter's base as it was held in training") {
+  const TempFolder folder;
+  save_pretrained(folder / "base", *small_model(1));
+  const std::unique_ptr<LanguageModel> model = load_pretrained(folder / "base");
+  add_adapters(*model, {.rank = 1, .tokens = {4}});
+  quantize_frozen(*model, GENERATE(BaseType::bf16, BaseType::q4));
+  scramble_adapters(*model);
+  save_adapter(folder / "adapter", *model, folder / "base");
+  const Tensor ids = random_ids(2, 5, 11);
+  CHECK(gap((*load_pretrained(folder / "adapter"))(ids), (*model)(ids)) == 0);
+}
+
 TEST_CASE("an adapter's folder is refused if it would leave out what was learned") {
   const TempFolder folder;
   Sequential model;
@@ -172,15 +292,17 @@ TEST_CASE("an adapter refuses a base with more layers, and takes its base's gene
 
 TEST_CASE("each option of PEFT's that is lacking is refused by name") {
   const TempFolder folder;
-  for (const auto& [key, value] :
-       std::vector<std::pair<std::string, std::string>>{{"use_dora", "true"},
-                                                        {"bias", R"("all")"},
-                                                        {"modules_to_save", R"(["lm_head"])"},
-                                                        {"rank_pattern", R"({"q_proj": 2})"},
-                                                        {"init_lora_weights", R"("pissa")"},
-                                                        {"some_later_option", "1"},
-                                                        {"lora_dropout", "1.5"},
-                                                        {"r", "0"}}) {
+  for (const auto& [key, value] : std::vector<std::pair<std::string, std::string>>{
+           {"use_dora", "true"},
+           {"bias", R"("all")"},
+           {"modules_to_save", R"(["lm_head"])"},
+           {"rank_pattern", R"({"q_proj": 2})"},
+           {"init_lora_weights", R"("pissa")"},
+           {"trainable_token_indices", "[-1]"},
+           {"trainable_token_indices", R"({"wpe": [1]})"},
+           {"some_later_option", "1"},
+           {"lora_dropout", "1.5"},
+           {"r", "0"}}) {
     folder.write("adapter_config.json",
                  detail::concat(R"({"peft_type": "LORA", ")", key, "\": ", value, "}"));
     CHECK_THROWS_WITH(read_adapter_config(folder.path()), contains(": " + key + " is "));

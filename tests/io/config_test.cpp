@@ -42,6 +42,15 @@ TEST_CASE("every field of a config that changes the arithmetic is honoured") {
   CHECK(std::get<GPT2Config>(config("gpt2", R"("n_embd": 12, "hidden_size": 24)")).width == 24);
 }
 
+TEST_CASE("a known model_type wins over auto_map, and neither that nor a path is saved") {
+  const std::string fields = R"("auto_map": {"AutoModel": "mine.Model"}, "_name_or_path": "/a/b")";
+  CHECK(config("gpt2", fields) == config("gpt2"));
+  CHECK_THROWS_WITH(config("mine", fields), contains("model_type"));
+  const detail::Json saved =
+      detail::config_json(config("gpt2"), DType::float32, detail::Json::parse("{" + fields + "}"));
+  CHECK_THAT(saved.dump(), !contains("mine.Model") && !contains("/a/b"));
+}
+
 TEST_CASE("a saved config reads back the same") {
   const TempFolder folder;
   for (const ModelConfig& saved : {ModelConfig(odd_gpt2), ModelConfig(odd_llama), config("gpt2")}) {
@@ -58,7 +67,6 @@ TEST_CASE("a field that cannot be honoured is refused by name") {
            {"gpt2", R"("add_cross_attention": true)", "add_cross_attention is true"},
            {"gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads"},
            {"gpt2", R"("is_causal": false)", "is_causal"},
-           {"gpt2", R"("auto_map": {"AutoModel": "mine.Model"})", "auto_map"},
            {"gpt2", R"("n_layer": "12")", R"(n_layer is "12")"},
            {"gpt2", R"("n_head": null)", "n_head is null"},
            {"llama", R"("rms_norm_eps": null)", "rms_norm_eps is null"},

@@ -163,6 +163,23 @@ TEST_CASE("a tied weight may be stored under either name or both, but not with t
   CHECK(same(loaded_from(stored), expected));
 }
 
+TEST_CASE("a head that the config ties, but that is stored with other values, is untied") {
+  const TempFolder folder;
+  std::filesystem::copy(gpt2 / "config.json", folder.path());
+  Weights stored = weights_of(*load_pretrained(gpt2));
+  Numbers head = stored.at("transformer.wte.weight").to_vector();
+  const bool differs = GENERATE(false, true);
+  head.back() += differs ? 1 : 0;
+  stored["lm_head.weight"] = doubles({13, 8}, head).copy(DType::float32);
+  write(folder / "model.safetensors", stored);
+  save_pretrained(folder / "saved", *load_pretrained(folder.path()), folder.path());
+  CHECK(detail::read_json(folder / "saved/config.json").at("tie_word_embeddings") == !differs);
+  if (!differs) {
+    stored.erase("lm_head.weight");
+  }
+  CHECK(same(weights_of(*load_pretrained(folder / "saved")), stored));
+}
+
 TEST_CASE("a missing, misshapen, mistyped, repeated or unexpected tensor is named with its file") {
   const auto check_refused = [](const std::string& name, const Tensor& tensor,
                                 const std::string& cause) {

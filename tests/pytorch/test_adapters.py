@@ -3,9 +3,12 @@
 The environment variable LOCKSTEP names the program.
 """
 
+import contextlib
+import copy
 import json
 import tempfile
 import unittest
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +87,51 @@ class Adapters(unittest.TestCase):
         for name, (config, lora) in CASES.items():
             with self.subTest(name), tempfile.TemporaryDirectory() as folder:
                 self.compare(Path(folder), config, lora)
+
+    def compare_rows(self, config: Any, tokens: Any) -> None:
+        torch.manual_seed(0)
+        AutoModelForCausalLM.from_config(config).save_pretrained("base")
+        lora = LoraConfig(
+            r=2, target_modules="all-linear", task_type="CAUSAL_LM", trainable_token_indices=tokens
+        )
+        model = get_peft_model(AutoModelForCausalLM.from_pretrained("base"), lora).eval()
+        with torch.no_grad():
+            for parameter in model.parameters():
+                if parameter.requires_grad:
+                    parameter.normal_(std=0.3)
+        model.save_pretrained("first")
+        windows = cut(list(TEXT.encode()))[:8]
+        Path("text.txt").write_bytes(TEXT.encode()[: 8 * CONTEXT + 1])
+        data = {"data": "text.txt", "context": CONTEXT}
+        first = lockstep("eval", model="first", **data)["loss"]
+        self.assertAlmostEqual(first, loss_of(model, windows).item(), delta=1e-4)
+
+        lockstep("train", model="first", out="run", steps=5, lr=0.01, val_fraction=0, **data)
+        lockstep("export", model="run", out="merged")
+        trained = lockstep("eval", model="run", **data)["loss"]
+        self.assertLess(trained, first - 0.05)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", message=".*(Unexpected keyword|missing adapter keys)")
+            adapted = AutoPeftModelForCausalLM.from_pretrained("run")
+        for ours in (adapted, AutoModelForCausalLM.from_pretrained("merged")):
+            self.assertAlmostEqual(loss_of(ours.eval(), windows).item(), trained, delta=1e-4)
+
+    def test_trained_rows_of_tokens_go_both_ways(self) -> None:
+        space, letter = ord(" "), ord("e")
+        for name, tied, tokens in (
+            ("gpt2", True, [letter, space]),
+            ("llama", True, [letter, space]),
+            ("llama", False, [space]),
+            ("llama", False, {"embed_tokens": [space], "lm_head": [letter, space]}),
+        ):
+            config = copy.deepcopy(CASES[name][0])
+            config.tie_word_embeddings = tied
+            with (
+                self.subTest(name, tied=tied, tokens=tokens),
+                tempfile.TemporaryDirectory() as folder,
+                contextlib.chdir(folder),
+            ):
+                self.compare_rows(config, tokens)
 
 
 if __name__ == "__main__":

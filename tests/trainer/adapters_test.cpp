@@ -74,9 +74,53 @@ TEST_CASE("a run with --lora leaves adapter folders, which every command takes")
   work.refuses("train --model base --data text.txt --lora-alpha 4", 2, {"needs --lora"});
   work.refuses("train --model base --data text.txt --memory 1M", 1, {"--lora", "--base-type"});
   work.json(small_run + "--seed 1 --out base --overwrite");
-  work.refuses("train --resume --out tuned --steps 5", 1, {"the model is different", "changed"});
-  CHECK_THAT(work.run("eval --data text.txt --model tuned/best").err,
-             contains("is not the one that tuned/best was trained on"));
+  work.refuses("train --resume --out tuned --steps 5", 1, {"base"});
+  work.refuses("train" + small_model + "--lora 2", 2, {"random", "trained --model"});
+}
+
+TEST_CASE("every command refuses a copy of an adapter whose base was replaced") {
+  const AdapterWorkspace work;
+  work.json(work.lora + "--out tuned");
+  const double best = work.loss("tuned/best");
+  std::filesystem::copy(work / "tuned/best", work / "copy");
+  std::filesystem::copy(work / "base", work / "original");
+  work.json(small_run + "--seed 1 --out base --overwrite");
+  for (const char* command : {"eval --data text.txt", "sample", "chat --prompt a",
+                              "export --out merged", "train --data text.txt --out more"}) {
+    work.refuses(words(command, "--model copy"), 1, {"base is not the one", "copy was trained on"});
+  }
+
+  Json config = Json::parse(work.read("copy/adapter_config.json"));
+  config["base_model_name_or_path"] = "original";
+  work.write("copy/adapter_config.json", config.dump());
+  CHECK(work.loss("copy") == best);
+  config["base_model_name_or_path"] = "base";
+  config.erase("auto_mapping");  // As PEFT writes it.
+  work.write("copy/adapter_config.json", config.dump());
+  CHECK(work.loss("copy") != best);
+}
+
+TEST_CASE("an adapter names its base with no absolute path, and finds it after a move") {
+  const AdapterWorkspace work;
+  std::filesystem::create_directories(work / "project/models");
+  std::filesystem::rename(work / "base", work / "project/models/base");
+  work.json(words("train --data text.txt --lora 2 --steps 2 --out project/runs/tuned --model",
+                  (work / "project/models/base/").string()));
+  const double tuned = work.loss("project/runs/tuned");
+  const double best = work.loss("project/runs/tuned/best");
+  for (const std::string folder : {"project/runs/tuned", "project/runs/tuned/best"}) {
+    const std::string config = work.read(folder + "/adapter_config.json");
+    CHECK_THAT(config, !contains("\"/"));
+    CHECK(Json::parse(config).at("base_model_name_or_path") == "project/models/base");
+  }
+
+  std::filesystem::create_directories(work / "deeper");
+  std::filesystem::rename(work / "project", work / "deeper/moved");
+  work.json(small_run + "--seed 1 --out project/models/base");  // Another model, by the old name.
+  std::filesystem::copy(work / "deeper/moved/runs/tuned/best", work / "deeper/moved/copy");
+  CHECK(work.loss("deeper/moved/runs/tuned") == tuned);
+  CHECK(work.loss("deeper/moved/runs/tuned/best") == best);
+  CHECK(work.loss("deeper/moved/copy") == best);
 }
 
 TEST_CASE("a run from an adapter that is gone resumes from its own folder") {
@@ -84,8 +128,10 @@ TEST_CASE("a run from an adapter that is gone resumes from its own folder") {
   const std::string first = work.run(work.lora + "--lora-alpha 5 --base-type q8 --out first").err;
   CHECK_THAT(first, contains("rank 3 and alpha 5, on a frozen base in q8"));
   const std::string more = "train --model first --data text.txt --batch 2 --steps 3 --out ";
-  const std::string whole = work.run(more + "whole").err;
-  CHECK_THAT(whole, contains("add --base-type q8") && !contains("is not the one"));
+  CHECK_THAT(work.run(more + "whole").err, contains("on a frozen base in q8"));
+  work.json(more + "exact --base-type f32 --stop-after 1");
+  CHECK_THAT(work.run("train --resume --out exact").err,
+             contains("on a frozen base in f32") && contains("Resuming after step 1"));
   work.json(more + "parts --stop-after 1");
   std::filesystem::remove_all(work / "first");
   work.refuses("train --resume --out parts --model base --lora-alpha 6", 1, {"--lora-alpha was 5"});

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <string>
 
 #include "trainer/program.hpp"
@@ -31,11 +32,32 @@ TEST_CASE("adapters on a quantized base have the same bits on any ranks, and aft
   CHECK((here.read("exact/adapter_model.safetensors") != adapter));
 
   const std::string eval = "eval --model alone --data text.txt --context 8 ";
-  const double exact = here.json(eval)["loss"];
+  const double exact = here.json(eval + "--base-type f32")["loss"];
   const double rounded = here.json(eval + "--base-type q8")["loss"];
   CHECK(rounded != exact);
   CHECK(rounded == Approx(exact).epsilon(0.002));
   CHECK(here.json("sample --model alone --base-type q4 --tokens 3")["ids"].size() == 3);
   here.refuses("train --model run --data text.txt --base-type q8", 2, {"--lora"});
   here.refuses(eval + "--base-type q8 --precision fp64", 2, {"--precision fp32"});
+}
+
+TEST_CASE("an adapter is scored, sampled and exported on the base that it was trained on") {
+  const Workspace here;
+  here.json("train" + small_model + "--batch 17 --steps 40 --lr 0.05 --out run");
+  here.json("train --model run --data text.txt --lora 2 --steps 4 --base-type q4 --out tuned");
+  const auto loss = [&](const std::string& model) -> double {
+    return here.json("eval --data text.txt --context 8 --model " + model)["loss"];
+  };
+  const double exact = loss("tuned --base-type f32");
+  const double trained = loss("tuned --base-type q4");
+  CHECK(loss("tuned") == trained);
+  CHECK(std::abs(exact - trained) > 1e-3);
+  CHECK(here.json("sample --model tuned") == here.json("sample --model tuned --base-type q4"));
+  here.refuses("sample --model tuned --precision fp64", 2, {"in q4", "--base-type f32"});
+
+  // An export has the rounded weights, but does not round activations as the products did.
+  here.json("export --model tuned --out merged");
+  CHECK(std::abs(loss("merged") - trained) < std::abs(exact - trained) / 3);
+  here.json("export --model tuned --out unrounded --base-type f32");
+  CHECK(loss("unrounded") == Approx(exact).epsilon(1e-5));
 }

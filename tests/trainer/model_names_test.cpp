@@ -27,10 +27,41 @@ TEST_CASE("a hub name is looked up in the Hugging Face cache, or says how to fet
   here.refuses(eval + "someone/otter-1.5", 1, {"lacks", "hf download someone/otter-1.5"}, home);
 }
 
+TEST_CASE("an adapter finds its base in the cache by a commit, a tag or its hash") {
+  const Workspace here;
+  const std::string repository = "hub/models--someone--otter/";
+  const std::string hub = "exec env HF_HUB_CACHE=hub";
+  here.json(small_run + "--out " + repository + "snapshots/0a1b");
+  here.write(repository + "refs/main", "0a1b");
+  here.json("train --model someone/otter --data text.txt --lora 2 --steps 2 --out tuned", hub);
+  const std::string eval = "eval --data text.txt --model tuned";
+  const Json expected = here.json(eval, hub);
+  Json config = Json::parse(here.read("tuned/adapter_config.json"));
+  CHECK(config.at("base_model_name_or_path") == "someone/otter");
+
+  here.json(small_run + "--seed 1 --out " + repository + "snapshots/2c3d");
+  here.write(repository + "refs/main", "2c3d");
+  CHECK(here.json(eval, hub) == expected);
+
+  config.erase("auto_mapping");
+  const auto pin = [&](const char* revision) {
+    config["revision"] = revision;
+    here.write("tuned/adapter_config.json", config.dump());
+  };
+  pin("ffff");
+  here.refuses(eval, 1, {"revision ffff", "hf download"}, hub);
+  std::filesystem::remove(here / (repository + "refs/main"));
+  here.write(repository + "refs/v1.0", "0a1b");
+  for (const char* revision : {"0a1b", "v1.0"}) {
+    pin(revision);
+    CHECK(here.json(eval, hub) == expected);
+  }
+}
+
 TEST_CASE("a run's folder is a model before the run has written one") {
   const Workspace here;
   const std::string eval = "eval --data text.txt --model ";
-  here.json(small_run + placed(3, 2) + "--precision bf16 --stop-after 4 --out run");
+  here.json(small_run + placed(3, 2) + "--precision bf16 --stop-after 4 --eval-every 2 --out run");
   const Json exported = here.json(eval + "run");
   std::filesystem::remove(here / "run/model.safetensors");
   CHECK(here.json(eval + "run" + placed(2, 3)) == exported);
@@ -38,7 +69,7 @@ TEST_CASE("a run's folder is a model before the run has written one") {
   std::filesystem::remove_all(here / "run/checkpoints");
   CHECK(here.json(eval + "run") == here.json(eval + "run/best"));
   std::filesystem::remove_all(here / "run/best");
-  here.refuses(eval + "run", 1, {"no weights yet"});
+  here.refuses(eval + "run", 1, {"no trained weights yet"});
 
   Child running =
       here.start(small_run + "--steps 1e9 --save-every 1 --keep-checkpoints 1 --out live");

@@ -22,7 +22,8 @@ void export_command(Settings& settings) {
   const bool gguf = settings.format.empty()
                         ? ::strcasecmp(settings.out.extension().c_str(), ".gguf") == 0
                         : settings.format == "gguf";
-  ExportOptions options{.format = gguf ? ExportFormat::gguf : ExportFormat::hf};
+  ExportOptions options{.format = gguf ? ExportFormat::gguf : ExportFormat::hf,
+                        .base_type = settings.base_type};
   for (const auto type : {ExportType::f32, ExportType::f16, ExportType::bf16, ExportType::q8_0}) {
     options.type = settings.type == name_of(type) ? type : options.type;
   }

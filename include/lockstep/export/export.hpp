@@ -33,6 +33,8 @@ enum class ExportFormat : std::uint8_t { hf, gguf };
 struct ExportOptions {
   ExportFormat format = ExportFormat::hf;
   std::optional<ExportType> type{};  ///< By default, the type that the weights are stored in.
+  /// Rounds the base as this type does, before an adapter is merged. By default, as in training.
+  std::optional<BaseType> base_type{};
 };
 
 /// What an export wrote.
@@ -193,7 +195,7 @@ inline ExportSummary export_gguf(const ExportSource& source, const std::filesyst
 /// appears whole or not at all. A GGUF file replaces only what `write_owned_file` allows.
 inline ExportSummary export_model(const ModelSource& model, const std::filesystem::path& out,
                                   const ExportOptions& options = {}) {
-  const detail::ExportSource source(model);
+  const detail::ExportSource source(model, options.base_type);
   const DType stored = source.stored_type();
   const ExportType type = options.type.value_or(stored == DType::bfloat16  ? ExportType::bf16
                                                 : stored == DType::float16 ? ExportType::f16

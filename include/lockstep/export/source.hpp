@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,16 +17,18 @@ namespace lockstep::detail {
 /// memory.
 class ExportSource {
  public:
-  explicit ExportSource(const ModelSource& source) : source_(source) {
+  explicit ExportSource(const ModelSource& source, std::optional<BaseType> base_type = {})
+      : source_(source) {
     if (source.folder.empty() || source.weights.empty()) {
       fail("cannot export a model that has no folder of weights. Save it with save_pretrained");
     }
     const Override random(context().random, context().random);  // Building a model seeds it.
-    model_ = source.build();
+    model_ = source.build({.freeze = {"*"}, .base_type = base_type});
     const std::shared_ptr<AdapterSetup> setup = adapter_setup(*model_);
     for (const Named<Linear*>& layer : adapted_layers(*model_)) {
       adapted_.emplace(layer.name + ".weight", layer.value);
     }
+    rows_ = setup ? setup->rows : std::vector<TokenRows>();
     for (const Named<Parameter>& entry : model_->named_parameters()) {
       if (setup && !setup->base.contains(entry.value)) {
         continue;
@@ -68,7 +72,13 @@ class ExportSource {
   /// These elements of the flattened parameter. Every value of every export comes from here.
   std::vector<float> read(const std::string& name, Range elements) const {
     std::vector<float> values(elements.size());
-    state_of(parameters_.at(name)).source.fill(elements, DType::float32, values.data());
+    const Parameter& parameter = parameters_.at(name);
+    assemble_elements(parameter, elements, values.data());
+    for (const TokenRows& rows : rows_) {
+      if (rows.table.is(parameter)) {
+        merge(rows, elements, values);
+      }
+    }
     if (const auto found = adapted_.find(name); found != adapted_.end()) {
       merge(found->second->operands(), elements, values);
     }
@@ -76,6 +86,18 @@ class ExportSource {
   }
 
  private:
+  static void merge(const TokenRows& rows, Range elements, std::vector<float>& values) {
+    const std::size_t width = rows.table.size(1);
+    for (std::size_t row = 0; row < rows.ids.size(); ++row) {
+      const auto id = static_cast<std::size_t>(rows.ids[row]);
+      const Range whole{id * width, (id + 1) * width};
+      if (const Range columns = within(elements, whole); !columns.empty()) {
+        std::copy_n(detail::read<float>(rows.values) + row * width + columns.begin, columns.size(),
+                    values.data() + within(whole, elements).begin);
+      }
+    }
+  }
+
   /// A stored row gains a sum of the rows of one factor: of A, or for [in, out] of B transposed.
   static void merge(const LinearOperands& layer, Range elements, std::vector<float>& values) {
     const LowRank& adapter = layer.adapter;
@@ -109,6 +131,7 @@ class ExportSource {
   std::vector<TensorSpec> tensors_;
   std::map<std::string, Parameter> parameters_;
   std::map<std::string, const Linear*> adapted_;  // By the name of the weight.
+  std::vector<TokenRows> rows_;
 };
 
 }  // namespace lockstep::detail

@@ -1,17 +1,17 @@
 #pragma once
 
-// adapter_config.json, as PEFT reads and writes it, and the way from an adapter to its base model.
+// adapter_config.json, as PEFT reads and writes it.
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <filesystem>
-#include <optional>
+#include <limits>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "lockstep/io/config_fields.hpp"
-#include "lockstep/io/hub_cache.hpp"
 #include "lockstep/nn/adapters.hpp"
 
 namespace lockstep {
@@ -22,17 +22,12 @@ inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 
 inline constexpr const char* merge_advice = "PEFT's merge_and_unload gives a model that needs none";
 
-inline bool has_weights(const std::filesystem::path& folder) {
-  return is_present(folder / "model.safetensors") ||
-         is_present(folder / "model.safetensors.index.json");
-}
-
 /// Each feature of PEFT's is off while its field is null, false or empty. So any other value of a
 /// field that is not listed here is refused, which covers the features of later versions too.
 inline void refuse_other_features(const Json& json, const ConfigFields& fields) {
   constexpr auto known = std::to_array<std::string_view>(
       {"peft_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "base_model_name_or_path",
-       "target_modules", "bias", "init_lora_weights", "revision",
+       "target_modules", "bias", "init_lora_weights", "revision", "trainable_token_indices",
        // The file of weights says which layers have an adapter, and each layer knows its layout.
        "exclude_modules", "layers_to_transform", "layers_pattern", "fan_in_fan_out",
        // These change nothing that the model computes.
@@ -52,23 +47,6 @@ inline void refuse_other_features(const Json& json, const ConfigFields& fields) 
   fields.require(
       "init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"},
       concat("a start that changes the base's weights is not supported. ", merge_advice));
-}
-
-/// What to add to the complaint that `folder` has no config.json.
-inline std::string adapter_hint(const std::filesystem::path& folder) {
-  if (is_present(folder / adapter_weights_file)) {
-    return concat(", and its ", adapter_weights_file, " has no ", adapter_config_file,
-                  " beside it");
-  }
-  if (is_present(folder / "manifest.json")) {
-    return ". If it is a checkpoint, give the folder of its run";
-  }
-  for (const std::string& name : names_in_folder(folder)) {
-    if (is_present(folder / name / adapter_config_file)) {
-      return ". There is an adapter in " + (folder / name).string();
-    }
-  }
-  return "";
 }
 
 /// Whether `name` is `end`, or ends with a dot and `end`. This is how PEFT reads a list of targets.
@@ -97,6 +75,51 @@ inline std::vector<std::string> target_modules(const Module& model) {
                                                                                         : last);
   }
   return targets;
+}
+
+/// PEFT takes a list for the embedding, or an object with a list for each layer.
+inline TokenLists read_token_lists(const ConfigFields& fields) {
+  constexpr const char* key = "trainable_token_indices";
+  const auto ids_in = [&](const Json& list) {
+    const auto is_id = [](const Json& id) {
+      return id.is_number_unsigned() && id <= std::numeric_limits<std::int32_t>::max();
+    };
+    if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_id)) {
+      fields.refuse(key, "it must list the ids of tokens");
+    }
+    return list.get<std::vector<std::int32_t>>();
+  };
+  if (!fields[key].is_object()) {
+    return fields[key].is_null() ? TokenLists{} : TokenLists{.embedding = ids_in(fields[key])};
+  }
+  TokenLists lists;
+  for (const auto& [layer, list] : fields[key].get_ref<const Json::object_t&>()) {
+    if (ends_with_part(layer, "lm_head")) {
+      lists.head = ids_in(list);
+    } else if (ends_with_part(layer, "embed_tokens") || ends_with_part(layer, "wte")) {
+      lists.embedding = ids_in(list);
+    } else {
+      fields.refuse(key, "only the tokens' embedding and lm_head can have trained rows");
+    }
+  }
+  return lists;
+}
+
+inline TokenLists read_token_lists(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / adapter_config_file;
+  const Json json = read_json(file);
+  return read_token_lists(ConfigFields(json, file.string() + ": "));
+}
+
+/// The value of trainable_token_indices for `model`.
+inline Json token_lists_json(const Module& model) {
+  Json lists;
+  for (const TokenRows& rows : adapter_setup(model)->rows) {
+    const std::string& weight = rows.table.name();
+    const std::string layer = weight.substr(0, weight.rfind('.'));
+    lists[layer.substr(layer.rfind('.') + 1)] = rows.ids;
+  }
+  return lists.size() == 1 && !lists.contains("lm_head") ? lists.front() : lists;
 }
 
 }  // namespace detail
@@ -139,80 +162,9 @@ inline AdapterOptions read_adapter_config(const std::filesystem::path& folder) {
       options.targets.push_back(target.get<std::string>());
     }
   }
+  const detail::TokenLists tokens = detail::read_token_lists(fields);
+  options.tokens = tokens.embedding.empty() ? tokens.head : tokens.embedding;
   return options;
-}
-
-namespace detail {
-
-inline bool is_whole_model(const std::filesystem::path& folder) {
-  return is_present(folder / "config.json") && has_weights(folder);
-}
-
-/// The snapshot of the model `name` that the adapter's config asks for, if it is in the cache.
-inline std::optional<std::filesystem::path> cached_base(const std::filesystem::path& file,
-                                                        const std::string& name) {
-  std::optional<std::filesystem::path> newest = find_in_hub_cache(name);
-  const Json json = read_json(file);
-  const ConfigFields fields(json, file.string() + ": ");
-  const Json& revision = fields["revision"];
-  if (!newest || revision.is_null() || revision == "main") {
-    return newest;
-  }
-  const std::string commit = revision.is_string() ? revision.get<std::string>() : "";
-  if (!is_hub_name(commit) || !is_whole_model(newest->parent_path() / commit)) {
-    fields.refuse("revision", concat("the Hugging Face cache has no such commit of ", name,
-                                     ". Download it, or set revision to null for the main one"));
-  }
-  return newest->parent_path() / commit;
-}
-
-/// The base of the adapter in `folder`, if it can be found.
-inline std::optional<std::filesystem::path> find_base(const std::filesystem::path& folder) {
-  if (is_whole_model(folder)) {
-    return folder;
-  }
-  std::string name = read_adapter_config(folder).base;
-  if (name.empty()) {
-    return std::nullopt;
-  }
-  if (is_whole_model(name)) {
-    return name;
-  }
-  for (const std::filesystem::path& place :
-       {cached_base(folder / adapter_config_file, name).value_or(name), folder / name,
-        folder / ".." / name, folder / "../.." / name}) {
-    if (is_whole_model(place)) {
-      return place;
-    }
-  }
-  return std::nullopt;
-}
-
-}  // namespace detail
-
-/// The folder that has a model's config.json and weights. That is `folder` itself, unless it holds
-/// only an adapter. A relative path to the base is tried from the working directory, in the Hugging
-/// Face cache, and then from the adapter's folder and the two above it.
-inline std::filesystem::path base_folder(const std::filesystem::path& folder) {
-  if (!is_adapter_folder(folder)) {
-    return folder;
-  }
-  if (const std::optional<std::filesystem::path> base = detail::find_base(folder)) {
-    return *base;
-  }
-  const std::string name = read_adapter_config(folder).base;
-  const std::string file = (folder / detail::adapter_config_file).string();
-  if (name.empty()) {
-    detail::fail(file, " names no base model. Set base_model_name_or_path in it. If the adapter ",
-                 "was trained on new, random weights, those were not saved");
-  }
-  const std::filesystem::path beside = folder / ".." / std::filesystem::path(name).filename();
-  detail::fail(
-      file, " is an adapter for ", detail::excerpt(name),
-      ", but no folder of that name has config.json and safetensors weights. Correct "
-      "base_model_name_or_path",
-      detail::is_whole_model(beside) ? ", perhaps to " + beside.lexically_normal().string() : "",
-      is_hub_name(name) ? ", or fetch the model with: hf download " + name : "");
 }
 
 }  // namespace lockstep

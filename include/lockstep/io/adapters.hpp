@@ -8,13 +8,15 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "lockstep/io/adapter_config.hpp"
+#include "lockstep/io/base_record.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
 
@@ -32,9 +34,11 @@ inline bool is_target(const AdapterOptions& options, const std::string& layer) {
                      [&](const std::string& end) { return ends_with_part(layer, end); });
 }
 
-/// Adds adapters to the layers for which `stored`, the names of saved parameters, has one.
-inline void attach_stored(Module& model, const AdapterOptions& options,
+/// Adds adapters to the layers for which `stored`, the names of saved parameters, has one, and
+/// the rows that the config in `folder` lists.
+inline void attach_stored(Module& model, const std::filesystem::path& folder,
                           const std::set<std::string>& stored, const std::string& file) {
+  const AdapterOptions options = read_adapter_config(folder);
   std::vector<Named<Linear*>> layers = linear_layers(model);
   std::erase_if(layers, [&](const Named<Linear*>& layer) {
     return !stored.contains(layer.name + (layer.name.empty() ? "" : ".") + "lora_A.weight");
@@ -50,6 +54,7 @@ inline void attach_stored(Module& model, const AdapterOptions& options,
     }
   }
   attach_adapters(model, layers, options);
+  add_token_rows(model, read_token_lists(folder));
 }
 
 /// With an adapter on the head, PEFT saves the head's own weight too, as `stored`. It is skipped,
@@ -88,14 +93,22 @@ inline void require_every_target(const std::filesystem::path& folder, const Modu
   }
 }
 
-inline void load_adapter_as(const std::filesystem::path& folder, Module& model,
-                            const AdapterOptions& options) {
+inline std::shared_ptr<const SafetensorsReader> open_adapter_weights(
+    const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / adapter_weights_file;
   if (!is_present(file) && is_present(folder / "adapter_model.bin")) {
     fail(folder.string(), " has no ", adapter_weights_file,
          ". To convert its adapter_model.bin, load it in PEFT and save it again");
   }
-  const SafetensorsReader reader(file);
+  return std::make_shared<const SafetensorsReader>(file);
+}
+
+/// Gives `model` the adapters in `weights`, which the config in `folder` describes.
+inline void load_stored_adapter(const std::filesystem::path& folder,
+                                const std::shared_ptr<const SafetensorsReader>& weights,
+                                Module& model) {
+  const AdapterOptions options = read_adapter_config(folder);
+  const SafetensorsReader& reader = *weights;
   std::set<std::string> copies;
   for (const Named<Linear*>& layer : linear_layers(model)) {
     if (const std::string copy = concat(peft_prefix, layer.name, ".base_layer.weight");
@@ -111,19 +124,19 @@ inline void load_adapter_as(const std::filesystem::path& folder, Module& model,
   for (const auto& entry : reader.tensors()) {
     const std::string& name = entry.first;
     if (!name.ends_with("lora_A.weight") && !name.ends_with("lora_B.weight") &&
-        !copies.contains(name)) {
-      fail(file.string(), " has the unexpected tensor ", excerpt(name),
+        !name.ends_with(token_rows_name) && !copies.contains(name)) {
+      fail(reader.name(), " has the unexpected tensor ", excerpt(name),
            ". Adapters on embeddings, ",
            "and those that bring whole weights, as for added tokens, are not supported. ",
            merge_advice);
     }
     names.insert(in_model(name));
   }
-  attach_stored(model, options, names, file.string());
+  attach_stored(model, folder, names, reader.name());
   require_every_target(folder, model, options);
   AdapterParameters adapters(model);
   try {
-    WeightImport(file, [&](const std::string& stored) {
+    WeightImport(weights, [&](const std::string& stored) {
       return copies.contains(stored) ? std::nullopt : std::optional(in_model(stored));
     }).load_into(adapters);
   } catch (const Error& error) {
@@ -131,9 +144,11 @@ inline void load_adapter_as(const std::filesystem::path& folder, Module& model,
   }
 }
 
-/// What an adapter records of the model in `folder`, so that it is found from anywhere.
-inline std::string name_as_base(const std::filesystem::path& folder) {
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(folder)).string();
+/// For a model whose adapters came from a folder: a save names `files`, in place of the name there.
+inline void set_base_files(const Module& model, std::shared_ptr<const ModelFiles> files) {
+  AdapterSetup& setup = *adapter_setup(model);
+  setup.options.base.clear();
+  setup.files = std::move(files);
 }
 
 /// Copies the tokenizer and generation settings of `source`. An adapter that PEFT saved has no such
@@ -152,14 +167,15 @@ inline void stage_companions(OutputFolder& out, const std::filesystem::path& sou
 /// Throws if an adapter's folder would leave out something that `model` has learned.
 inline void require_only_adapters(const Module& model) {
   const std::vector<Named<Linear*>> layers = adapted_layers(model);
-  std::set<const ParameterState*> adapters;
   for (const Named<Linear*>& layer : layers) {
     if (AdapterAccess::setup(*layer.value) != AdapterAccess::setup(*layers.front().value)) {
       fail("an adapter's folder holds one set of adapters, but those of ", layers.front().name,
            " and ", layer.name, " were added apart. Save each module's in a folder of its own");
     }
-    adapters.insert(
-        {&state_of(AdapterAccess::a(*layer.value)), &state_of(AdapterAccess::b(*layer.value))});
+  }
+  std::set<const ParameterState*> adapters;
+  for (const Parameter& parameter : AdapterParameters(model).parameters()) {
+    adapters.insert(&state_of(parameter));
   }
   for (const Parameter& parameter : model.parameters()) {
     if (!layers.empty() && !parameter.frozen() && !adapters.contains(&state_of(parameter))) {
@@ -169,6 +185,37 @@ inline void require_only_adapters(const Module& model) {
   }
 }
 
+/// The folder of the base that `setup` rests on, or an empty path if nothing tells.
+inline std::filesystem::path folder_under(const AdapterSetup& setup,
+                                          const std::filesystem::path& source) {
+  const std::string& name = setup.options.base;
+  if (setup.files) {
+    return setup.files->folder();
+  }
+  if (name.empty()) {
+    return !source.empty() && has_weights(source) ? source : "";
+  }
+  const bool is_path = is_folder(name) || std::filesystem::path(name).is_absolute();
+  return is_path ? std::filesystem::path(name) : find_in_hub_cache(name).value_or("");
+}
+
+/// What an adapter in `folder` is to record of its `base`.
+inline BaseRecord record_base(AdapterSetup& setup, const std::filesystem::path& base,
+                              const std::filesystem::path& folder) {
+  BaseRecord record = base.empty() ? BaseRecord{} : BaseRecord::naming(base, folder);
+  if (const std::filesystem::path given = setup.options.base;
+      !given.empty() && given.is_relative()) {
+    record.name = given;
+  }
+  if (setup.files) {
+    record.hash = setup.files->hash();
+  } else if (!base.empty() && is_whole_model(base)) {
+    record.hash = ModelFiles(base).hash();
+  }
+  record.type = setup.base.rounded_to();
+  return record;
+}
+
 /// Adds to `out`, which is `folder`, all of an adapter's files but the weights.
 inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path& folder,
                                  const Module& model, const std::filesystem::path& source) {
@@ -176,16 +223,15 @@ inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path&
   if (layers.empty()) {
     fail("this model has no adapters to save. Give it some with add_adapters");
   }
-  AdapterOptions options = AdapterAccess::setup(*layers.front().value)->options;
-  if (options.base.empty() && !source.empty() && has_weights(source)) {
-    options.base = name_as_base(source);
-  }
+  AdapterSetup& setup = *AdapterAccess::setup(*layers.front().value);
+  const AdapterOptions& options = setup.options;
+  const std::filesystem::path base = folder_under(setup, source);
   std::vector<std::filesystem::path> displaced;
   for (const std::string& name : model_files(folder)) {
     displaced.push_back(folder / name);
   }
-  if (!options.base.empty()) {
-    protect_inputs({.models = {options.base}}, displaced);
+  if (!base.empty()) {
+    protect_inputs({.models = {base}}, displaced);
   }
   if (!source.empty()) {
     stage_companions(out, source);
@@ -193,18 +239,20 @@ inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path&
   const double alpha = options.alpha_or_default();
   const bool is_whole = alpha == std::floor(alpha) && alpha < 1e15;
   const bool predicts_tokens = dynamic_cast<const LanguageModel*>(&model) != nullptr;
-  const Json json{
-      {"peft_type", "LORA"},
-      {"task_type", predicts_tokens ? Json("CAUSAL_LM") : Json()},
-      {"base_model_name_or_path", options.base.empty() ? Json() : Json(options.base)},
-      {"r", options.rank},
-      {"lora_alpha", is_whole ? Json(static_cast<std::int64_t>(alpha)) : Json(alpha)},
-      {"use_rslora", options.rank_stabilized},
-      {"lora_dropout", options.dropout},
-      {"bias", "none"},
-      {"fan_in_fan_out", layers.front().value->operands().layout == WeightLayout::in_out},
-      {"target_modules", target_modules(model)},
-      {"inference_mode", true}};
+  Json json{{"peft_type", "LORA"},
+            {"task_type", predicts_tokens ? Json("CAUSAL_LM") : Json()},
+            {"r", options.rank},
+            {"lora_alpha", is_whole ? Json(static_cast<std::int64_t>(alpha)) : Json(alpha)},
+            {"use_rslora", options.rank_stabilized},
+            {"lora_dropout", options.dropout},
+            {"bias", "none"},
+            {"fan_in_fan_out", layers.front().value->operands().layout == WeightLayout::in_out},
+            {"target_modules", target_modules(model)},
+            {"inference_mode", true}};
+  if (!setup.rows.empty()) {
+    json["trainable_token_indices"] = token_lists_json(model);
+  }
+  record_base(setup, base, folder).write(json);
   out.write(adapter_config_file, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
@@ -213,7 +261,11 @@ inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path&
 /// Freezes `model`, which has its base weights, and gives it the adapters of a PEFT folder. They
 /// can be trained further. Call it before sharding.
 inline void load_adapter(const std::filesystem::path& folder, Module& model) {
-  detail::load_adapter_as(folder, model, read_adapter_config(folder));
+  const std::optional<std::filesystem::path> base = detail::find_base(folder);
+  detail::load_stored_adapter(folder, detail::open_adapter_weights(folder), model);
+  if (base) {
+    detail::set_base_files(model, std::make_shared<const detail::ModelFiles>(*base));
+  }
 }
 
 /// All of `save_adapter` but the weights. One thread calls it.

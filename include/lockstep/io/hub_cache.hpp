@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "lockstep/data/files.hpp"
@@ -45,23 +46,56 @@ inline std::filesystem::path hub_cache() {
   return ".cache/huggingface/hub";
 }
 
-/// The folder of a model's `main` revision, if that is in the cache.
-inline std::optional<std::filesystem::path> find_in_hub_cache(
-    std::string name, const std::filesystem::path& cache = hub_cache()) {
-  if (!is_hub_name(name)) {
-    return std::nullopt;
-  }
+namespace detail {
+
+/// Where the cache has, or would have, everything of the model `name`, which is a hub name.
+inline std::filesystem::path cached_repository(std::string name,
+                                               const std::filesystem::path& cache = hub_cache()) {
   if (const std::size_t slash = name.find('/'); slash != std::string::npos) {
     name.replace(slash, 1, "--");
   }
-  const std::filesystem::path model = cache / ("models--" + name);
-  if (!detail::is_regular(model / "refs/main")) {
+  return cache / ("models--" + name);
+}
+
+/// The folder of a branch, tag or commit of the model `name`, if that is in the cache.
+inline std::optional<std::filesystem::path> cached_revision(
+    const std::string& name, const std::string& revision,
+    const std::filesystem::path& cache = hub_cache()) {
+  if (!is_hub_name(name) || revision.starts_with('/') || revision.find("..") != std::string::npos) {
     return std::nullopt;
   }
-  std::string commit = detail::read_head(detail::open_regular(model / "refs/main"), 64);
-  commit = commit.substr(0, commit.find_first_not_of("0123456789abcdef"));
+  const std::filesystem::path model = cached_repository(name, cache);
+  std::string commit = revision;
+  if (is_regular(model / "refs" / revision)) {
+    commit = read_head(open_regular(model / "refs" / revision), 64);
+    commit = commit.substr(0, commit.find_first_not_of("0123456789abcdef"));
+  }
   const std::filesystem::path snapshot = model / "snapshots" / commit;
-  return !commit.empty() && detail::is_folder(snapshot) ? std::optional(snapshot) : std::nullopt;
+  return !commit.empty() && is_folder(snapshot) ? std::optional(snapshot) : std::nullopt;
+}
+
+/// The name of the model that `folder` is a revision of in the cache, or else nothing.
+inline std::string hub_name_of(const std::filesystem::path& folder) {
+  constexpr std::string_view prefix = "models--";
+  const std::filesystem::path snapshots = folder.parent_path();
+  std::string name = snapshots.parent_path().filename();
+  name.erase(0, prefix.size());
+  if (const std::size_t dashes = name.find("--"); dashes != std::string::npos) {
+    name.replace(dashes, 2, "/");
+  }
+  std::error_code missing;
+  return is_hub_name(name) && std::filesystem::equivalent(
+                                  snapshots, cached_repository(name) / "snapshots", missing)
+             ? name
+             : "";
+}
+
+}  // namespace detail
+
+/// The folder of a model's `main` revision, if that is in the cache.
+inline std::optional<std::filesystem::path> find_in_hub_cache(
+    const std::string& name, const std::filesystem::path& cache = hub_cache()) {
+  return detail::cached_revision(name, "main", cache);
 }
 
 /// A sentence that says how to get the model `name`, which is not in the cache. The Hub knows

@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <filesystem>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
-#include "lockstep/io/adapter_config.hpp"
+#include "lockstep/io/base_record.hpp"
 #include "lockstep/io/families.hpp"
 
 namespace lockstep {
@@ -64,7 +66,6 @@ inline ModelConfig parse_config(const Json& json, const std::string& file) {
     fields.refuse("model_type", supported_families());
   }
   require_language_model(fields, *family);
-  fields.require("auto_map", {Json::object()}, "a model's own Python code is not supported");
   fields.require("quantization_config", {}, "quantized models are not supported");
   fields.require("transformers_weights", {"model.safetensors", "model.safetensors.index.json"},
                  "the weights must be in model.safetensors or its shards");
@@ -95,6 +96,8 @@ inline Json config_json(const ModelConfig& config, DType dtype, Json json) {
   json["dtype"] = std::string(name_of(dtype));
   json.erase("torch_dtype");  // Its older name.
   json.erase("transformers_weights");
+  json.erase("auto_map");       // The Python files that it names are not saved.
+  json.erase("_name_or_path");  // A path on the machine that wrote the source.
   if (auto* decoder = std::get_if<LlamaConfig>(&whole)) {
     decoder->padding_token = padding_row(json["pad_token_id"], decoder->vocabulary);
   }
@@ -142,17 +145,55 @@ inline void set_dropout(ModelConfig& config, double rate) {
   }
 }
 
-/// The config.json of a Hugging Face folder, checked, with no size left at 0. For an adapter's
-/// folder, it is that of its base.
-inline ModelConfig read_config(const std::filesystem::path& folder) {
+namespace detail {
+
+/// `read_config` as the file has it, whatever the weights are.
+inline ModelConfig read_config_file(const std::filesystem::path& folder) {
   const std::filesystem::path file = base_folder(folder) / "config.json";
-  if (!detail::is_present(file)) {
-    detail::fail(folder.string(), " is not a model folder: ",
-                 detail::is_folder(folder)    ? "it has no config.json"
-                 : detail::is_present(folder) ? "it is a file"
-                                              : "it does not exist");
+  if (!is_present(file)) {
+    fail(folder.string(), " is not a model folder: ",
+         is_folder(folder)    ? "it has no config.json"
+         : is_present(folder) ? "it is a file"
+                              : "it does not exist");
   }
-  return detail::parse_config(detail::read_json(file), file.string());
+  return parse_config(read_json(file), file.string());
+}
+
+/// As transformers does, unties a head that `weights` hold with other values than the embedding's.
+inline void untie_stored_head(ModelConfig& config, const SafetensorsReader& weights) {
+  bool& tied = std::visit([](auto& typed) -> bool& { return typed.tied_head; }, config);
+  const std::string head = "lm_head.weight";
+  std::string table = std::holds_alternative<GPT2Config>(config) ? "wte" : "embed_tokens";
+  table += ".weight";
+  if (weights.find(table) == nullptr) {
+    table.insert(0, family_of(config).body);
+  }
+  if (!tied || weights.find(head) == nullptr || weights.find(table) == nullptr ||
+      weights.at(head).shape != weights.at(table).shape) {
+    return;
+  }
+  for_each_window({0, weights.at(head).count}, std::size_t{1} << 16U, [&](Range window) {
+    if (tied) {
+      std::vector<std::byte> ours(window.size() * sizeof(float));
+      std::vector<std::byte> theirs(ours.size());
+      weights.read(head, window, DType::float32, ours);
+      weights.read(table, window, DType::float32, theirs);
+      tied = std::memcmp(ours.data(), theirs.data(), ours.size()) == 0;
+    }
+  });
+}
+
+}  // namespace detail
+
+/// The config.json of a Hugging Face folder, checked, with no size left at 0. For an adapter's
+/// folder, it is that of its base. A head that is stored with values of its own is not tied.
+inline ModelConfig read_config(const std::filesystem::path& folder) {
+  const std::filesystem::path base = base_folder(folder);
+  ModelConfig config = detail::read_config_file(base);
+  if (detail::has_weights(base)) {
+    detail::untie_stored_head(config, detail::SafetensorsReader(base));
+  }
+  return config;
 }
 
 }  // namespace lockstep

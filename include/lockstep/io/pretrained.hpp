@@ -16,6 +16,7 @@
 #include "lockstep/io/weights.hpp"
 #include "lockstep/models/gpt2.hpp"
 #include "lockstep/models/llama.hpp"
+#include "lockstep/nn/quantize.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -48,7 +49,7 @@ inline void stage_config(OutputFolder& out, const ModelConfig& config, DType dty
   // Left out, these would default to ids of some other vocabulary.
   Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
   if (!source.empty()) {
-    if (&family_of(read_config(source)) != &family_of(config)) {
+    if (&family_of(read_config_file(source)) != &family_of(config)) {
       fail((source / "config.json").string(), " is of another architecture than the model to save");
     }
     json = read_json(base_folder(source) / "config.json");
@@ -75,36 +76,32 @@ inline std::unique_ptr<LanguageModel> make_model(const ModelConfig& config,
 namespace detail {
 
 /// Takes no notice of an adapter beside the weights.
-inline std::unique_ptr<LanguageModel> load_base(const std::filesystem::path& folder,
-                                                const ModelConfig& config, DType dtype) {
+inline std::unique_ptr<LanguageModel> load_base(const ModelFiles& files, const ModelConfig& config,
+                                                DType dtype) {
   const std::string_view body = family_of(config).body;
-  WeightImport weights(folder,
+  WeightImport weights(files.weights(),
                        [&](const std::string& stored) { return name_in_model(stored, body); });
   std::unique_ptr<LanguageModel> model = make_model(config, dtype);
   weights.load_into(*model);
   return model;
 }
 
-/// The options of the adapter in `folder`, with its base named so that a copy elsewhere finds it.
-inline AdapterOptions adapter_options_in(const std::filesystem::path& folder) {
-  AdapterOptions options = read_adapter_config(folder);
-  if (const std::filesystem::path base = base_folder(folder);
-      find_in_hub_cache(options.base) != base) {
-    options.base = name_as_base(base);
-  }
-  return options;
-}
-
 }  // namespace detail
 
 /// The model `config`, with the weights of `folder`, read as `load_weights` reads them. It is in
 /// training mode. If the folder has an adapter, the result is its frozen base with the adapter.
+/// The base is then held in the type that it had in training, which needs a `dtype` of float32.
 inline std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
                                                       const ModelConfig& config,
                                                       DType dtype = DType::float32) {
-  std::unique_ptr<LanguageModel> model = detail::load_base(base_folder(folder), config, dtype);
+  const auto files = std::make_shared<const detail::ModelFiles>(base_folder(folder));
+  std::unique_ptr<LanguageModel> model = detail::load_base(*files, config, dtype);
   if (is_adapter_folder(folder)) {
-    detail::load_adapter_as(folder, *model, detail::adapter_options_in(folder));
+    const detail::BaseRecord record = detail::BaseRecord::read(folder);
+    record.require(*files, folder);
+    detail::load_stored_adapter(folder, detail::open_adapter_weights(folder), *model);
+    detail::set_base_files(*model, files);
+    quantize_frozen(*model, record.type);
   }
   return model;
 }

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <map>
@@ -21,7 +24,8 @@ namespace lockstep::detail {
 
 /// The tensors of a safetensors file or of a model folder, sharded or not. Opening reads only the
 /// headers, and `read` only the elements asked for, so a rank pays for its own slice alone. Any
-/// number of threads may read at once.
+/// number of threads may read at once. All reads are of one version of each file: it stays open if
+/// it is replaced, and one that is rewritten in place is an error.
 class SafetensorsReader {
  public:
   explicit SafetensorsReader(const std::filesystem::path& path) : name_(path.string()) {
@@ -29,7 +33,7 @@ class SafetensorsReader {
     const std::filesystem::path index = path / "model.safetensors.index.json";
     if (!is_folder(path) || is_present(whole)) {
       name_ = whole.string();
-      header_ = read_safetensors_header(files_.emplace_back(open_regular(whole)));
+      header_ = read_safetensors_header(open(whole));
     } else if (is_present(index)) {
       name_ = index.string();
       open_shards(index);
@@ -63,6 +67,15 @@ class SafetensorsReader {
   /// The path of the file that holds a tensor.
   const std::string& file_of(const std::string& name) const { return files_[at(name).file].name(); }
 
+  /// Text that is the same for two readers only if they opened the very same files.
+  const std::string& version() const { return version_; }
+
+  /// Fills `out` with a tensor's bytes as they are stored, from its byte `first` on.
+  void read_bytes(const StoredTensor& tensor, std::size_t first, std::span<std::byte> out) const {
+    files_[tensor.file].read(tensor.bytes.begin + first, out);
+    require_unchanged(tensor.file);
+  }
+
   /// Fills `out` with these elements of the flattened tensor, as `dtype`. Any floating-point type
   /// converts to any other; integers are read only as they are stored.
   void read(const std::string& name, Range elements, DType dtype, std::span<std::byte> out) const {
@@ -78,13 +91,13 @@ class SafetensorsReader {
            " of tensor ", name, ", which has ", tensor.count, ", into ", out.size(), " bytes of ",
            dtype);
     }
-    const std::size_t offset = tensor.bytes.begin + elements.begin * size_of(*tensor.dtype);
+    const std::size_t first = elements.begin * size_of(*tensor.dtype);
     if (*tensor.dtype == dtype) {
-      file.read(offset, out);
+      read_bytes(tensor, first, out);
       return;
     }
     dispatch_held(*tensor.dtype, [&]<class From>(From) {
-      dispatch_held(dtype, [&]<class To>(To) { read_converted<From, To>(file, offset, out); });
+      dispatch_held(dtype, [&]<class To>(To) { read_converted<From, To>(tensor, first, out); });
     });
   }
 
@@ -96,6 +109,32 @@ class SafetensorsReader {
  private:
   static constexpr std::size_t buffer_elements = std::size_t{1} << 15U;
 
+  static struct stat status_of(const File& file) {
+    struct stat status {};
+    if (::fstat(file.descriptor(), &status) != 0) {
+      file.refuse("inspect", errno);
+    }
+    return status;
+  }
+
+  const File& open(const std::filesystem::path& path) {
+    const File& file = files_.emplace_back(open_regular(path));
+    const struct stat& status = opened_as_.emplace_back(status_of(file));
+    version_ += concat(status.st_ino, ' ', status.st_size, ' ', status.st_ctim.tv_sec, ' ',
+                       status.st_ctim.tv_nsec, '\n');
+    return file;
+  }
+
+  /// Renaming or removing a file changes its ctime, but only writing changes its mtime.
+  void require_unchanged(std::size_t file) const {
+    const struct stat now = status_of(files_[file]);
+    const struct stat& then = opened_as_[file];
+    if (now.st_size != then.st_size || now.st_mtim.tv_sec != then.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != then.st_mtim.tv_nsec) {
+      fail(files_[file].name(), " was rewritten while it was being read. Try again");
+    }
+  }
+
   static bool converts(DType dtype) {
     return dtype == DType::float32 || dtype == DType::float64 || dtype == DType::bfloat16 ||
            dtype == DType::float16;
@@ -103,12 +142,13 @@ class SafetensorsReader {
 
   /// Goes through float32, as PyTorch does. That rounds twice only from float64 to 16 bits.
   template <class From, class To>
-  static void read_converted(const File& file, std::size_t offset, std::span<std::byte> out) {
+  void read_converted(const StoredTensor& tensor, std::size_t first,
+                      std::span<std::byte> out) const {
     const std::size_t count = out.size() / sizeof(To);
     std::vector<From> buffer(std::min(count, buffer_elements));
     for_each_window({0, count}, buffer_elements, [&](Range window) {
       const std::span<From> stored(buffer.data(), window.size());
-      file.read(offset + window.begin * sizeof(From), std::as_writable_bytes(stored));
+      read_bytes(tensor, first + window.begin * sizeof(From), std::as_writable_bytes(stored));
       std::byte* target = out.data() + window.begin * sizeof(To);
       for (std::size_t index = 0; index < stored.size(); ++index) {
         const auto value = static_cast<To>(static_cast<float>(stored[index]));
@@ -139,7 +179,7 @@ class SafetensorsReader {
       shards[shard.get<std::string>()].push_back(tensor);
     }
     for (const auto& [shard, names] : shards) {
-      const File& file = files_.emplace_back(open_regular(index_path.parent_path() / shard));
+      const File& file = open(index_path.parent_path() / shard);
       SafetensorsHeader header = read_safetensors_header(file);
       header_.metadata.merge(header.metadata);
       for (const std::string& name : names) {
@@ -155,6 +195,8 @@ class SafetensorsReader {
 
   std::string name_;
   std::vector<File> files_;
+  std::vector<struct stat> opened_as_;
+  std::string version_;
   SafetensorsHeader header_;
 };
 

@@ -2,8 +2,6 @@
 
 // Any module's parameters and buffers, to and from safetensors, under their dotted names.
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -145,8 +143,8 @@ class WeightImport {
   /// The model's name for a stored tensor, or nothing for one that is to be skipped.
   using Rename = std::function<std::optional<std::string>(const std::string&)>;
 
-  WeightImport(const std::filesystem::path& path, const Rename& rename)
-      : reader_(std::make_shared<const SafetensorsReader>(path)) {
+  WeightImport(std::shared_ptr<const SafetensorsReader> reader, const Rename& rename)
+      : reader_(std::move(reader)) {
     for (const auto& entry : reader_->tensors()) {
       const std::optional<std::string> name = rename(entry.first);
       if (name && !unclaimed_.emplace(*name, entry.first).second) {
@@ -221,12 +219,7 @@ class WeightImport {
 
   /// A number that is the same on two ranks only if they read this tensor from the very same file.
   std::uint64_t origin_of(const std::string& stored) const {
-    struct stat file {};
-    if (::stat(reader_->file_of(stored).c_str(), &file) != 0) {
-      return 0;
-    }
-    return hash_text(concat(stored, ' ', file.st_ino, ' ', file.st_size, ' ', file.st_ctim.tv_sec,
-                            ' ', file.st_ctim.tv_nsec));
+    return hash_text(stored + ' ' + reader_->version());
   }
 
   Loader loader(std::vector<std::string> copies) const {
@@ -267,9 +260,12 @@ inline void save_weights(const std::filesystem::path& file, const Module& model,
 /// before sharding the model: a parameter is read when it is first needed, and a
 /// rank that shards it reads only its own slice.
 inline void load_weights(const std::filesystem::path& path, Module& model) {
-  detail::WeightImport(path, [](const std::string& name) { return name; }).load_into(model);
+  detail::WeightImport(std::make_shared<const detail::SafetensorsReader>(path),
+                       [](const std::string& name) { return name; })
+      .load_into(model);
   if (const auto adapters = detail::adapter_setup(model)) {
     adapters->base.note_new_values();
+    adapters->files = nullptr;
   }
 }
 

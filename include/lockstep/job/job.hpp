@@ -1,12 +1,16 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "lockstep/data/dataset_parts.hpp"
 #include "lockstep/job/adapter_notes.hpp"
 #include "lockstep/job/detail/checks.hpp"
+#include "lockstep/job/detail/untrained_tokens.hpp"
 #include "lockstep/train/batches.hpp"
 
 namespace lockstep {
@@ -28,6 +32,14 @@ struct Job {
 
 namespace detail {
 
+inline void count_parameters(Job& job, const Module& model) {
+  job.parameters = job.trainable = 0;
+  for (const Parameter& parameter : model.parameters()) {
+    job.parameters += parameter.numel();
+    job.trainable += parameter.frozen() ? 0 : parameter.numel();
+  }
+}
+
 /// Building a model allocates nothing, so this checks the patterns before any data is read.
 inline Job counted_job(ModelSource source, JobOptions options) {
   if (options.dropout) {
@@ -35,10 +47,7 @@ inline Job counted_job(ModelSource source, JobOptions options) {
   }
   Job job{std::move(options), std::move(source)};
   const auto model = build_model(job.model, job.options);
-  for (const Parameter& parameter : model->parameters()) {
-    job.parameters += parameter.numel();
-    job.trainable += parameter.frozen() ? 0 : parameter.numel();
-  }
+  count_parameters(job, *model);
   for (const Named<Linear*>& layer : adapted_layers(*model)) {
     // A tied parameter is named after its first user.
     if (job.trainable != 0 && layer.value->weight.name() != layer.name + ".weight") {
@@ -50,7 +59,30 @@ inline Job counted_job(ModelSource source, JobOptions options) {
 }
 
 /// Settles what depends on both the model and the data. Called once the data is read.
-inline void adapt_to_data(Job& /*job*/) {}
+inline void adapt_to_data(Job& job) {
+  JobOptions& options = job.options;
+  if (!options.lora || options.lora_tokens) {
+    return;
+  }
+  options.lora_tokens.emplace();
+  if (!job.conversations() || !job.model.tokenizer || !job.model.files) {
+    return;
+  }
+  const Tokenizer& tokenizer = *job.model.tokenizer;
+  options.lora_tokens = untrained_tokens(*build_model(job.model, options, true), tokenizer,
+                                         job.data.train.examples, job.data.end_tokens);
+  if (options.lora_tokens->empty()) {
+    return;
+  }
+  count_parameters(job, *build_model(job.model, options));
+  std::string names;
+  for (const std::int32_t id : *options.lora_tokens) {
+    names += (names.empty() ? "" : ", ") + excerpt(tokenizer.decode(std::array{id}));
+  }
+  note(options, "The base has not learned ", names, ", so ",
+       options.lora_tokens->size() == 1 ? "its embedding is" : "their embeddings are",
+       " trained beside the adapters");
+}
 
 inline const Batches& batches_of(const std::shared_ptr<const Batches>& batches) {
   if (!batches) {

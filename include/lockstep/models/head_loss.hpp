@@ -7,6 +7,7 @@
 // the input, and keeps only that.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -14,6 +15,7 @@
 
 #include "lockstep/autograd/ops.hpp"
 #include "lockstep/kernels/fold.hpp"
+#include "lockstep/models/token_row_ops.hpp"
 
 namespace lockstep::detail {
 
@@ -52,6 +54,7 @@ struct HeadLoss {
   Tensor input;    ///< [tokens, width]
   Tensor targets;  ///< int32 [tokens]
   Tensor kept;     ///< The logits' gradient. Undefined with several blocks, or with no backward.
+  TokenLogits trained{};  ///< Only a frozen head has any.
 
   /// Returns the loss summed over the tokens that are not ignored.
   template <class T>
@@ -65,13 +68,15 @@ struct HeadLoss {
     return loss;
   }
 
-  /// As `forward`, for a frozen head. Writes the summed loss's gradient with respect to the input.
+  /// As `forward`, for a frozen head. Writes the summed loss's gradient with respect to the input,
+  /// and to the logits in `trained`.
   template <class T>
-  double forward_and_back(T* input_grad) const {
+  double forward_and_back(T* input_grad, const Tensor& trained_grad) const {
     const Scratch<T> logits(scratch_size<T>());
     double loss = 0;
     for_each_window({0, shape.tokens}, shape.block_tokens<T>(), [&](Range tokens) {
       loss += block_loss(map, tokens, logits.data(), true);
+      trained.take<T>(tokens, {logits.data(), shape.stride()}, trained_grad);
       map.frozen_backward<T>(tokens.size(), {logits.data(), shape.stride()},
                              input_grad + tokens.begin * shape.width);
     });
@@ -114,6 +119,7 @@ struct HeadLoss {
   double block_loss(const Affine& head, Range tokens, T* logits, bool with_gradient) const {
     head.forward<T>(tokens.size(), read<T>(input) + tokens.begin * shape.width,
                     {logits, shape.stride()});
+    trained.put<T>(tokens, {logits, shape.stride()});
     return cross_entropy_rows<T>(
         shape.vocabulary, {logits, shape.stride()},
         targets.values<std::int32_t>().subspan(tokens.begin, tokens.size()), ignored_index,
@@ -121,25 +127,32 @@ struct HeadLoss {
   }
 };
 
-/// `share` of the summed loss of a head that is frozen and has no adapter, where `x` needs a
-/// gradient.
+/// `share` of the summed loss of a head that is frozen and has no adapter, where `x` or the logits
+/// of its trained rows need a gradient.
 inline Tensor frozen_head_loss(const HeadLoss& loss, const Tensor& x, double share) {
-  const Tensor unscaled = empty_like(x);
-  const double total =
-      dispatch(x.dtype(), [&]<class T>(T) { return loss.forward_and_back<T>(write<T>(unscaled)); });
-  return record(Tensor::full({}, total * share, x.dtype()), {x},
+  const Tensor& trained = loss.trained.values;
+  const std::array unscaled{empty_like(x), trained.defined() ? empty_like(trained) : Tensor()};
+  const double total = dispatch(x.dtype(), [&]<class T>(T) {
+    return loss.forward_and_back<T>(write<T>(unscaled[0]), unscaled[1]);
+  });
+  return record(Tensor::full({}, total * share, x.dtype()), {x, trained},
                 [unscaled, share](const Tensor& gradient, Gradients& inputs) {
-                  const Tensor scaled = empty_like(unscaled);
-                  scale_values(Access::bytes(unscaled), scaled.dtype(), gradient.item() * share,
-                               Access::bytes(scaled), scaled.dtype(), scaled.numel());
-                  inputs.add(0, scaled);
+                  for (std::size_t input = 0; input < unscaled.size(); ++input) {
+                    if (inputs.wanted(input)) {
+                      const Tensor scaled = empty_like(unscaled[input]);
+                      scale_values(Access::bytes(unscaled[input]), scaled.dtype(),
+                                   gradient.item() * share, Access::bytes(scaled), scaled.dtype(),
+                                   scaled.numel());
+                      inputs.add(input, scaled);
+                    }
+                  }
                 });
 }
 
 /// `cross_entropy(head(x), targets)`, with the logits of one block of tokens at a time. Rows whose
 /// target is ignored get no logits. A block has at most `most_tokens`.
 inline Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tensor& targets,
-                        std::size_t most_tokens = never) {
+                        std::size_t most_tokens = never, const TokenRows& trained_rows = {}) {
   if (head.bias.defined()) {
     fail("loss: the head of a LanguageModel must have no bias");
   }
@@ -171,16 +184,25 @@ inline Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tenso
     // Fewer rows must not mean a larger block than a plan for all of them allows.
     const std::size_t block =
         dispatch(x.dtype(), [&]<class T>(T) { return shape.block_tokens<T>(); });
-    return head_loss(chosen, head, Tensor({rows.size()}, counted), block);
+    return head_loss(chosen, head, Tensor({rows.size()}, counted), block, trained_rows);
   }
   const std::vector<Tensor> inputs = head.followed_by({x});
-  if (frozen && will_record(inputs)) {
-    return frozen_head_loss({shape, map, x.detach(), checked.classes, {}}, x, checked.share);
+  const TokenLogits trained = TokenLogits::of(x, trained_rows);
+  if (frozen && will_record({x, trained.values})) {
+    return frozen_head_loss({shape, map, x.detach(), checked.classes, {}, trained}, x,
+                            checked.share);
+  }
+  if (!trained_rows.empty() && will_record(inputs)) {
+    fail("loss: a head with rows that are trained apart must itself stay frozen");
   }
   const std::size_t size = dispatch(x.dtype(), [&]<class T>(T) { return shape.kept_size<T>(); });
   const HeadLoss loss{
-      shape, map, x.detach(), checked.classes,
-      size != 0 && will_record(inputs) ? Tensor::empty({size}, x.dtype()) : Tensor()};
+      shape,
+      map,
+      x.detach(),
+      checked.classes,
+      size != 0 && will_record(inputs) ? Tensor::empty({size}, x.dtype()) : Tensor(),
+      trained};
   const double total = dispatch(x.dtype(), [&]<class T>(T) { return loss.forward<T>(); });
   return record(Tensor::full({}, total * checked.share, x.dtype()), inputs,
                 [loss, share = checked.share](const Tensor& gradient, Gradients& gradients) {

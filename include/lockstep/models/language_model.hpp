@@ -22,7 +22,7 @@
 namespace lockstep {
 
 /// A model that predicts each token from those before it. Ids are integers of shape [batch, time].
-class LanguageModel : public Module, public detail::Chain {
+class LanguageModel : public Module, public detail::Chain, public detail::HasTokenLayers {
  public:
   virtual std::size_t vocabulary() const = 0;
   /// The longest sequence that it reads.
@@ -77,7 +77,9 @@ class LanguageModel : public Module, public detail::Chain {
     };
     const auto body = [this, hidden, targets] {
       const std::shared_ptr<detail::Stage> stage = pipeline_stage.lock();
-      if (stage && detail::will_record({stage->tied_head.begin(), stage->tied_head.end()})) {
+      // The gradient of a few trained rows is small enough to send.
+      if (stage && head_rows_.empty() &&
+          detail::will_record({stage->tied_head.begin(), stage->tied_head.end()})) {
         return detail::tied_head_loss(*stage, hidden, targets,
                                       std::bind_front(&LanguageModel::loss_of, this));
       }
@@ -112,9 +114,13 @@ class LanguageModel : public Module, public detail::Chain {
   /// From width to vocabulary, with no bias.
   virtual Linear& head() = 0;
   virtual const ModuleList& blocks() const = 0;
-  /// A model that can be `split` overrides these two.
-  virtual detail::TokenTable& token_table() { cannot_split(); }
-  virtual void split_blocks(const TensorParallel& /*parallel*/) { cannot_split(); }
+  /// A model that can be `split` overrides these two. Training rows of tokens needs the first.
+  virtual detail::TokenTable& token_table() {
+    detail::fail("this model cannot be split for tensor parallelism, or train rows of tokens");
+  }
+  virtual void split_blocks(const TensorParallel& /*parallel*/) {
+    detail::fail("this model cannot be split for tensor parallelism");
+  }
   /// One that can be cut into pipeline stages overrides this, and goes through `run_links`.
   Links chain_links() override { detail::fail("this model cannot be cut into pipeline stages"); }
 
@@ -130,21 +136,27 @@ class LanguageModel : public Module, public detail::Chain {
   }
 
  private:
-  [[noreturn]] static void cannot_split() {
-    detail::fail("this model cannot be split for tensor parallelism");
-  }
-
   Module* chain_head() final { return &head(); }
+
+  Layers token_layers() final {
+    return {token_table(), head(), token_table().trained_rows, head_rows_};
+  }
 
   Tensor loss_of(const Tensor& hidden, const Tensor& targets) {
     return head().call([this, targets, hidden] {
       return head_slices_
                  ? detail::split_head_loss(parallel_, *head_slices_, vocabulary(), hidden, targets)
-                 : detail::head_loss(hidden, head().operands(), targets);
+                 : detail::head_loss(hidden, head().operands(), targets, detail::never, head_rows_);
     });
   }
 
   Tensor logits_of(const Tensor& hidden) {
+    if (!head_rows_.empty()) {
+      return head().call([this, hidden] {
+        const Tensor logits = head().forward(hidden);
+        return detail::with_token_logits(logits, detail::TokenLogits::of(hidden, head_rows_));
+      });
+    }
     if (!head_slices_) {
       return head()(hidden);
     }
@@ -173,6 +185,7 @@ class LanguageModel : public Module, public detail::Chain {
 
   TensorParallel parallel_;
   std::optional<LinearSlices> head_slices_;  // Set once the model is split.
+  detail::TokenRows head_rows_;
 };
 
 namespace detail {

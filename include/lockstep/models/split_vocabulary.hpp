@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "lockstep/models/token_row_ops.hpp"
 #include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep::detail {
@@ -42,7 +43,8 @@ class TokenTable : public Embedding {
 
   Tensor forward(const Tensor& ids) override {
     if (slices_.empty()) {
-      return embedding(ids, weight, padding_);
+      const Tensor rows = embedding(ids, weight, padding_);
+      return trained_rows.empty() ? rows : with_token_rows(rows, ids, trained_rows, padding_);
     }
     const Tensor tokens = checked_indices("embedding", "token", ids, vocabulary_);
     const Tensor rows = parallel_.sum({}, [&](std::size_t slice, const std::vector<Tensor>&) {
@@ -70,6 +72,8 @@ class TokenTable : public Embedding {
     }
     weight = Parameter();
   }
+
+  TokenRows trained_rows;
 
  private:
   std::size_t vocabulary_;

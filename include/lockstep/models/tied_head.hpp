@@ -68,12 +68,12 @@ inline Tensor tied_head_loss(Stage& stage, const std::function<Tensor()>& hidden
     return loss_without_tied_gradient(hidden_states(), targets, loss_of, stage.tied_head, pass);
   } catch (StageEnd& end) {
     // This node is the first that backward runs, so the head's term comes before the embedding's.
-    const auto backward = [pass, loss_of, tied = stage.tied_head, shape = targets.shape()](
-                              const Tensor& gradient, Gradients& to) {
+    const auto backward = [pass, loss_of, tied = stage.tied_head, targets](const Tensor& gradient,
+                                                                           Gradients& to) {
       if (dry_run()) {
-        Shape rows = shape;
+        Shape rows = targets.shape();
         rows.push_back(tied.front().size(1));
-        *pass = {Tensor::zeros(rows, tied.front().dtype()), Tensor::zeros(shape, DType::int32)};
+        *pass = {Tensor::zeros(rows, tied.front().dtype()), targets};
       }
       if (pass->input.defined()) {  // Otherwise the loss function made no use of this loss.
         redo_head(std::exchange(*pass, {}), loss_of, tied);

@@ -53,6 +53,15 @@ class AdapterBase {
     return all;
   }
 
+  /// `identity().rounded_to`, which needs the values only if the narrowest type is bf16.
+  BaseType rounded_to() {
+    BaseType narrowest = BaseType::f32;
+    for (const Entry& entry : entries_) {
+      narrowest = std::max(narrowest, packing_of(entry.parameter).type);
+    }
+    return narrowest == BaseType::bf16 ? identity().rounded_to : narrowest;
+  }
+
  private:
   /// One to one in each argument, so a change to any one word changes the result.
   static std::uint64_t step(std::uint64_t hash, std::uint64_t word) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <sstream>
@@ -16,6 +17,7 @@
 #include "lockstep/nn/adapter_base.hpp"
 #include "lockstep/nn/glob.hpp"
 #include "lockstep/nn/layers.hpp"
+#include "lockstep/nn/token_rows.hpp"
 
 namespace lockstep {
 
@@ -29,6 +31,9 @@ struct AdapterOptions {
   bool rank_stabilized = false;  ///< Divides alpha by the square root of the rank (rsLoRA).
   std::string base{};  ///< The base model's folder or hub name, which a saved adapter records.
   double dropout = 0;  ///< Of each adapter's input, in training mode.
+  /// Tokens whose rows of a `LanguageModel`'s embedding and head are trained too, such as an end of
+  /// turn that the base never learned.
+  std::vector<std::int32_t> tokens{};
 
   double alpha_or_default() const { return alpha.value_or(2 * static_cast<double>(rank)); }
   double scale() const {
@@ -39,10 +44,14 @@ struct AdapterOptions {
 
 namespace detail {
 
+class ModelFiles;
+
 /// What the adapters of one model share.
 struct AdapterSetup {
   AdapterOptions options;
   AdapterBase base;
+  std::vector<TokenRows> rows{};
+  std::shared_ptr<const ModelFiles> files{};  ///< Those that the base was read from, if known.
 };
 
 struct AdapterAccess {
@@ -108,12 +117,19 @@ inline std::shared_ptr<AdapterSetup> adapter_setup(const Module& model) {
   return layers.empty() ? nullptr : AdapterAccess::setup(*layers.front().value);
 }
 
+inline std::vector<Parameter> trained_token_rows(const Module& model) {
+  std::vector<Parameter> found = model.parameters();
+  std::erase_if(found,
+                [](const Parameter& each) { return !each.name().ends_with(token_rows_name); });
+  return found;
+}
+
 /// Whether `parameter` is one that adapters rest on, and that no checkpoint needs to hold.
 inline bool is_frozen_base(const AdapterSetup* setup, const Parameter& parameter) {
   return setup != nullptr && parameter.frozen() && setup->base.contains(parameter);
 }
 
-/// The adapters alone, under the names that they have in the model.
+/// The adapters and trained rows alone, under the names that they have in the model.
 class AdapterParameters : public Module {
  public:
   explicit AdapterParameters(const Module& model) {
@@ -121,6 +137,11 @@ class AdapterParameters : public Module {
       const std::string prefix = layer.name.empty() ? "" : layer.name + ".";
       add_parameter(prefix + "lora_A.weight", AdapterAccess::a(*layer.value));
       add_parameter(prefix + "lora_B.weight", AdapterAccess::b(*layer.value));
+    }
+    for (const auto& [name, parameter] : model.named_parameters()) {
+      if (name.ends_with(token_rows_name)) {
+        add_parameter(name, parameter);
+      }
     }
   }
 };
@@ -157,6 +178,19 @@ inline std::string describe_names(const std::vector<Named<Linear*>>& layers) {
     }
   }
   return text;
+}
+
+/// Gives a model that has adapters, and no trained rows yet, those of `tokens`.
+inline void add_token_rows(Module& model, const TokenLists& tokens) {
+  if (tokens.embedding.empty() && tokens.head.empty()) {
+    return;
+  }
+  const HasTokenLayers::Layers layers = token_layers_of(model);
+  if (AdapterAccess::setup(layers.head) &&
+      (!tokens.head.empty() || layers.head.weight.is(layers.embedding.weight))) {
+    fail("lm_head cannot have both an adapter and trained rows. Leave it out of the targets");
+  }
+  adapter_setup(model)->rows = attach_token_rows(model, tokens);
 }
 
 inline void attach_adapters(Module& model, const std::vector<Named<Linear*>>& layers,
@@ -213,6 +247,7 @@ inline void add_adapters(Module& model, const AdapterOptions& options = {}) {
     });
   });
   detail::attach_adapters(model, chosen, options);
+  detail::add_token_rows(model, {options.tokens, options.tokens});
 }
 
 /// Changes the dropout of the adapters that `model` has, such as those loaded from a folder.

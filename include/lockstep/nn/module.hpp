@@ -276,6 +276,9 @@ struct ModuleAccess {
   static const auto& own_parameters(const Module& module) { return module.parameters_; }
   static auto& own_buffers(Module& module) { return module.buffers_; }
   static const auto& children(const Module& module) { return module.children_; }
+  static void add_parameter(Module& module, std::string name, Parameter parameter) {
+    module.add_parameter(std::move(name), std::move(parameter));
+  }
   static void add_child(Module& module, std::string name, std::shared_ptr<Module> child) {
     module.add_module(std::move(name), std::move(child));
   }

@@ -29,9 +29,11 @@ struct ModelOptions {
   std::vector<std::string> freeze{};  ///< Patterns for `freeze_matching`.
   bool recompute = false;             ///< Computes each block's activations again in backward.
   bool read_weights = true;           ///< Otherwise they are new, as for a plan or before a resume.
-  /// New adapters. A source that has some gives its own instead.
+  /// New adapters. A source that has some gives its own instead, and takes only these `tokens`, if
+  /// it has none.
   std::optional<AdapterOptions> adapters{};
-  BaseType base_type = BaseType::f32;  ///< How the frozen weights are held; see `quantize_frozen`.
+  /// How the frozen weights are held; see `quantize_frozen`. By default, as in training.
+  std::optional<BaseType> base_type{};
 };
 
 /// Whether any of these files and folders holds more than token files.
@@ -55,6 +57,12 @@ struct ModelSource {
   std::filesystem::path adapter_weights{};  ///< That folder, or a run's best/ or checkpoint.
   std::string hub_name{};                   ///< Set if the model is from the Hugging Face cache.
   std::string name{};                       ///< As it was asked for, or that of a preset.
+  /// The type that rounded the base while the adapter was trained. It is f32 if none did.
+  BaseType trained_base_type = BaseType::f32;
+  /// For the library: `weights` and `adapter_weights` as `open_model` opened them, so that every
+  /// rank reads one version. Where one is null, `build` opens the files itself.
+  std::shared_ptr<const detail::ModelFiles> files{};
+  std::shared_ptr<const detail::SafetensorsReader> adapter_file{};
 
   std::size_t vocabulary() const { return sizes_of(config).vocabulary; }
   std::size_t positions() const { return sizes_of(config).positions; }
@@ -104,21 +112,23 @@ struct ModelSource {
     manual_seed(options.seed);
     const bool reads = options.read_weights && !weights.empty();
     const bool in_checkpoint = checkpoint && adapter.empty();
+    const std::shared_ptr<const detail::ModelFiles> base =
+        reads && !in_checkpoint ? opened() : files;
     std::unique_ptr<LanguageModel> model = reads && !in_checkpoint
-                                               ? detail::load_base(weights, config, options.dtype)
+                                               ? detail::load_base(*base, config, options.dtype)
                                                : make_model(config, options.dtype);
     if (reads && in_checkpoint) {
       checkpoint->load_into(*model, config);
     }
     if (!adapter.empty()) {
-      add_stored_adapters(*model);
+      add_stored_adapters(*model, base ? base : opened(), options.adapters);
     } else if (options.adapters) {
-      add_new_adapters(*model, *options.adapters);
+      add_new_adapters(*model, base, *options.adapters);
     }
     for (const std::string& glob : options.freeze) {
       freeze_matching(*model, glob);
     }
-    quantize_frozen(*model, options.base_type);
+    quantize_frozen(*model, options.base_type.value_or(trained_base_type));
     model->recompute_blocks(options.recompute);
     return model;
   }
@@ -128,7 +138,8 @@ struct ModelSource {
     if (weights.empty() || (checkpoint && adapter.empty())) {
       return BaseType::f32;
     }
-    const detail::SafetensorsReader reader(weights);
+    const std::shared_ptr<const detail::ModelFiles> base = opened();
+    const detail::SafetensorsReader& reader = *base->weights();
     const bool narrow =
         std::all_of(reader.tensors().begin(), reader.tensors().end(), [](const auto& entry) {
           return entry.second.shape.size() != 2 || entry.second.dtype == DType::bfloat16;
@@ -165,26 +176,39 @@ struct ModelSource {
   }
 
  private:
-  void add_stored_adapters(LanguageModel& model) const {
-    const AdapterOptions options = detail::adapter_options_in(adapter);
+  std::shared_ptr<const detail::ModelFiles> opened() const {
+    return files && files->folder() == weights
+               ? files
+               : std::make_shared<const detail::ModelFiles>(weights);
+  }
+
+  void add_stored_adapters(LanguageModel& model,
+                           const std::shared_ptr<const detail::ModelFiles>& base,
+                           const std::optional<AdapterOptions>& wanted) const {
+    detail::BaseRecord::read(adapter).require(*base, adapter);
     if (checkpoint) {
-      detail::attach_stored(model, options, checkpoint->parameter_names(),
+      detail::attach_stored(model, adapter, checkpoint->parameter_names(),
                             adapter_weights.string());
       checkpoint->load_into(detail::AdapterParameters(model));
     } else {
-      detail::load_adapter_as(adapter_weights, model, options);
+      detail::load_stored_adapter(
+          adapter, adapter_file ? adapter_file : detail::open_adapter_weights(adapter_weights),
+          model);
+    }
+    detail::set_base_files(model, base);
+    if (wanted && detail::adapter_setup(model)->rows.empty()) {
+      detail::add_token_rows(model, {wanted->tokens, wanted->tokens});
     }
   }
 
-  void add_new_adapters(LanguageModel& model, AdapterOptions options) const {
+  void add_new_adapters(LanguageModel& model, const std::shared_ptr<const detail::ModelFiles>& base,
+                        const AdapterOptions& options) const {
     if (!weights.empty() && weights != folder) {
       detail::fail("the run in ", folder.string(), " has not ended, so an adapter could not find ",
                    "these weights again. Export them to a folder of their own first");
     }
-    if (options.base.empty() && !weights.empty()) {
-      options.base = hub_name.empty() ? detail::name_as_base(weights) : hub_name;
-    }
     add_adapters(model, options);
+    detail::adapter_setup(model)->files = base;
   }
 };
 

@@ -35,6 +35,35 @@ inline std::filesystem::path find_model_folder(const std::string& name) {
                ". Give the folder that holds config.json and the weights");
 }
 
+namespace detail {
+
+/// For an adapter with no hash of its base: the record of the run whose folder or best/ it is.
+inline std::optional<RunRecord> run_behind(const std::filesystem::path& adapter) {
+  if (!BaseRecord::read(adapter).hash.empty()) {
+    return std::nullopt;
+  }
+  const std::filesystem::path folder = std::filesystem::canonical(adapter);
+  return read_run_record(folder.filename() == run_files::best ? folder.parent_path() : folder);
+}
+
+inline BaseType trained_base_type(const std::filesystem::path& adapter) {
+  const std::optional<RunRecord> run = run_behind(adapter);
+  return run ? base_type_named(member(run->config, "base_type")) : BaseRecord::read(adapter).type;
+}
+
+/// A checkpoint is open already, and a plan needs no weights at all.
+inline void open_weights(ModelSource& source) {
+  if (has_weights(source.weights)) {
+    source.files = std::make_shared<const ModelFiles>(source.weights);
+    untie_stored_head(source.config, *source.files->weights());
+  }
+  if (!source.adapter.empty() && !source.checkpoint) {
+    source.adapter_file = open_adapter_weights(source.adapter_weights);
+  }
+}
+
+}  // namespace detail
+
 struct OpenOptions {
   bool from_scratch = false;  ///< Takes the config and the tokenizer, but no weights.
 };
@@ -42,7 +71,7 @@ struct OpenOptions {
 /// Opens a Hugging Face folder, a model in the Hugging Face cache, or the folder of a run, which
 /// need not have ended. Any of them may hold an adapter, with or without its base.
 inline ModelSource open_model(const std::string& name, const OpenOptions& options = {}) {
-  const std::filesystem::path folder = find_model_folder(name);
+  const std::filesystem::path folder = detail::current_run(find_model_folder(name));
   const std::filesystem::path base = base_folder(folder);
   const bool whole = detail::is_present(base / "config.json") &&
                      (options.from_scratch || detail::has_weights(base));
@@ -50,7 +79,7 @@ inline ModelSource open_model(const std::string& name, const OpenOptions& option
     detail::fail(name, " lacks config.json or safetensors weights in the Hugging Face cache, ",
                  hub_cache().string(), ". To fetch it, run: hf download ", name);
   }
-  ModelSource source{.config = read_config(base),
+  ModelSource source{.config = detail::read_config_file(base),
                      .folder = Tokenizer::exists_in(folder) ? folder : base,
                      .hub_name = detail::is_folder(name) ? "" : name,
                      .name = name};
@@ -62,10 +91,10 @@ inline ModelSource open_model(const std::string& name, const OpenOptions& option
     source.reads_text = source.tokenizer || reads_bytes(source.folder);
     if (is_adapter_folder(folder)) {
       source.adapter = source.adapter_weights = folder;
+      source.trained_base_type = detail::trained_base_type(folder);
     }
-    if (detail::is_present(folder / run_files::log) || !detail::has_weights(base)) {
-      detail::follow_run(source, folder);
-    }
+    detail::follow_run(source, folder);
+    detail::open_weights(source);
   }
   return source;
 }

@@ -19,7 +19,8 @@ std::vector<Flag> adapter_flags() {
       {"base-type",
        choice<BaseType>(&Settings::base_type,
                         {{"f32", f32}, {"bf16", bf16}, {"q8", q8}, {"q4", q4}}),
-       "How the frozen weights are held (the narrowest that loses nothing)"},
+       "How the frozen weights are held (as an adapter was trained, or else the narrowest that "
+       "loses nothing)"},
   };
 }
 

@@ -4,13 +4,16 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "lockstep/data/run_files.hpp"
 #include "lockstep/io/adapters.hpp"
 #include "lockstep/job/detail/defaults.hpp"
 #include "lockstep/job/detail/parts.hpp"
 #include "lockstep/nn/tensor_parallel.hpp"
+#include "lockstep/train/run_migration.hpp"
 
 namespace lockstep::detail {
 
@@ -90,9 +93,26 @@ inline void check_context(const JobOptions& options, const ModelSource& model) {
   }
 }
 
+inline bool resumes_checkpoint(const JobOptions& options) {
+  return options.resume && !names_in_folder(options.out / run_files::checkpoints).empty();
+}
+
 /// `frozen` says whether all of the model's own weights are, as under adapters.
 inline void choose_base_type(JobOptions& options, const ModelSource& model, bool frozen) {
-  if (!options.base_type) {
+  BaseType trained = model.trained_base_type;
+  if (trained != BaseType::f32 &&
+      resumes_checkpoint(options)) {  // That run may have chosen another.
+    const std::optional<RunRecord> run = read_run_record(options.out);
+    trained = run ? base_type_named(member(run->config, "base_type")) : trained;
+  }
+  if (!options.base_type && trained != BaseType::f32) {
+    if (options.precision != JobPrecision::fp32) {
+      refuse_options(model.name, " was trained on a base in ", name_of(trained),
+                     ", which needs JobOptions::precision fp32. For the exact base, which gives ",
+                     "another model, add JobOptions::base_type f32");
+    }
+    options.base_type = trained;
+  } else if (!options.base_type) {
     const bool narrows = frozen && options.precision == JobPrecision::fp32;
     options.base_type = narrows ? model.exact_base_type() : BaseType::f32;
   } else if (options.base_type != BaseType::f32 && !frozen) {
@@ -116,10 +136,11 @@ inline void settle_adapters(JobOptions& options, const ModelSource& model) {
                        " needs JobOptions::lora, the rank of the adapters");
       }
     }
-    if (options.lora && model.weights.empty() && !options.resume) {
-      note(options,
-           "Warning: JobOptions::lora freezes weights that are random and are not saved, so "
-           "nothing can load the adapter. Give a trained ModelSource");
+    if (options.lora && model.weights.empty() && !options.out.empty() &&
+        !resumes_checkpoint(options)) {
+      refuse_options(
+          "JobOptions::lora freezes weights that are random and are not saved, so nothing could "
+          "load the adapter. Give a trained ModelSource, or leave out JobOptions::lora");
     }
     return;
   }
@@ -133,6 +154,12 @@ inline void settle_adapters(JobOptions& options, const ModelSource& model) {
   if (!options.lora_targets.empty() && !options.resume) {
     refuse_options(model.name, " has adapters already, so JobOptions::lora_targets cannot choose ",
                    "their layers. For new ones, first merge them with lockstep export");
+  }
+  if (!own.tokens.empty()) {
+    if (options.lora_tokens.value_or(own.tokens) != own.tokens) {
+      refuse_options(model.name, " trains the rows of other tokens than JobOptions::lora_tokens");
+    }
+    options.lora_tokens = own.tokens;
   }
   options.lora = own.rank;
   options.lora_alpha = alpha;

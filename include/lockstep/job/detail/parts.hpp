@@ -2,9 +2,11 @@
 
 // From a job's options, with their defaults filled in, to those of the parts that it is made of.
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/comm/mesh.hpp"
 #include "lockstep/data/packing.hpp"
@@ -66,18 +68,19 @@ inline std::unique_ptr<LanguageModel> build_model(const ModelSource& source,
                                                   bool read_weights = false) {
   std::optional<AdapterOptions> adapters;
   if (options.lora) {
-    adapters = AdapterOptions{
-        .rank = *options.lora, .alpha = options.lora_alpha, .targets = options.lora_targets};
+    adapters = AdapterOptions{.rank = *options.lora,
+                              .alpha = options.lora_alpha,
+                              .targets = options.lora_targets,
+                              .tokens = options.lora_tokens.value_or(std::vector<std::int32_t>())};
   }
   try {
-    std::unique_ptr<LanguageModel> model =
-        source.build({.dtype = arithmetic_type(options),
-                      .seed = options.seed,
-                      .freeze = options.freeze,
-                      .recompute = options.recompute,
-                      .read_weights = read_weights,
-                      .adapters = adapters,
-                      .base_type = options.base_type.value_or(BaseType::f32)});
+    std::unique_ptr<LanguageModel> model = source.build({.dtype = arithmetic_type(options),
+                                                         .seed = options.seed,
+                                                         .freeze = options.freeze,
+                                                         .recompute = options.recompute,
+                                                         .read_weights = read_weights,
+                                                         .adapters = adapters,
+                                                         .base_type = options.base_type});
     if (const auto dropout = options.lora_dropout ? options.lora_dropout : options.dropout) {
       set_adapter_dropout(*model, *dropout);
     }

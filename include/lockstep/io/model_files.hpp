@@ -1,0 +1,87 @@
+#pragma once
+
+// A model's config and weights, opened once, and the hash by which an adapter knows them.
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/io/checksum.hpp"
+#include "lockstep/io/safetensors_reader.hpp"
+
+namespace lockstep::detail {
+
+inline bool has_weights(const std::filesystem::path& folder) {
+  return is_present(folder / "model.safetensors") ||
+         is_present(folder / "model.safetensors.index.json");
+}
+
+inline bool is_whole_model(const std::filesystem::path& folder) {
+  return is_present(folder / "config.json") && has_weights(folder);
+}
+
+/// Of each tensor's name, type, shape and bytes, however the tensors are divided among files. A
+/// process reads one version of the files only once for it.
+inline std::string hash_of_tensors(const SafetensorsReader& reader) {
+  static std::mutex mutex;
+  static std::map<std::string, std::string> known;
+  const std::lock_guard lock(mutex);
+  std::string& hash = known[reader.version()];
+  if (!hash.empty()) {
+    return hash;
+  }
+  Checksum checksum;
+  std::vector<std::byte> buffer(std::size_t{1} << 18U);
+  for (const auto& entry : reader.tensors()) {
+    const StoredTensor& tensor = entry.second;
+    const std::string label =
+        concat(entry.first, ' ', tensor.type, ' ', Json(tensor.shape).dump(), '\n');
+    checksum.add(std::as_bytes(std::span(label)));
+    for_each_window({0, tensor.bytes.size()}, buffer.size(), [&](Range window) {
+      const std::span bytes(buffer.data(), window.size());
+      reader.read_bytes(tensor, window.begin, bytes);
+      checksum.add(bytes);
+    });
+  }
+  hash = checksum.text();
+  return hash;
+}
+
+/// Whoever shares one reads the same version of the model, whatever becomes of its folder.
+class ModelFiles {
+ public:
+  explicit ModelFiles(std::filesystem::path folder)
+      : folder_(std::move(folder)),
+        weights_(std::make_shared<const SafetensorsReader>(folder_)),
+        config_(is_present(folder_ / "config.json") ? read_json(folder_ / "config.json") : Json()) {
+  }
+
+  const std::filesystem::path& folder() const { return folder_; }
+  const std::shared_ptr<const SafetensorsReader>& weights() const { return weights_; }
+
+  /// Of the weights, and of the config without the fields that change no logit. Saved adapters hold
+  /// this value, so its definition must never change.
+  std::string hash() const {
+    Json config = config_.is_object() ? config_ : Json::object();
+    for (const char* key :
+         {"_name_or_path", "transformers_version", "auto_map", "use_cache", "dtype", "torch_dtype",
+          "bos_token_id", "eos_token_id", "pad_token_id"}) {
+      config.erase(key);
+    }
+    const std::string text = hash_of_tensors(*weights_) + config.dump();
+    return Checksum().add(std::as_bytes(std::span(text))).text();
+  }
+
+ private:
+  std::filesystem::path folder_;
+  std::shared_ptr<const SafetensorsReader> weights_;
+  Json config_;
+};
+
+}  // namespace lockstep::detail
