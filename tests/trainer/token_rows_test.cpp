@@ -1,8 +1,11 @@
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "chat/chat_model.hpp"
 #include "trainer/program.hpp"
@@ -69,6 +72,22 @@ TEST_CASE("a learned end token gets no rows, unless the base does not end with i
   }
   here.json(tune + "--steps 1 --out tuned");
   CHECK(here.trained_tokens("tuned") == (is_listed ? Json() : Json::array({258})));
+}
+
+TEST_CASE("a trained row learns at ten times the scheduled rate, and no other row changes") {
+  const Desk here(true, "257");
+  here.json(tune + "--steps 1 --schedule constant --warmup 4 --out tuned");
+  here.json("export --model tuned --out merged");
+  const double lr = here.log("tuned").back().at("lr");
+  REQUIRE(lr < 0.01);
+  const std::vector<float> before = here.tensor("base", "model.embed_tokens.weight");
+  const std::vector<float> after = here.tensor("merged", "model.embed_tokens.weight");
+  double worst = 0;
+  for (std::size_t index = 0; index < before.size(); ++index) {
+    const double expected = index / 16 == 258 ? 10 * lr : 0;  // Adam's first step is the rate.
+    worst = std::max(worst, std::abs(std::abs(after[index] - before[index]) - expected));
+  }
+  CHECK(worst < lr / 100);
 }
 
 TEST_CASE("trained rows have the same bits on any layout, and hold the bytes that were planned") {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/dist/zero.hpp"
+#include "lockstep/nn/adapters.hpp"
 #include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/adamw8.hpp"
@@ -58,6 +59,10 @@ inline std::unique_ptr<Optimizer> make_optimizer(int stage, Module& model,
         std::make_unique<ShardedOptimizer<Opt>>(stage, model, ranks, own, sharding, where);
     own.weight_decay = 0;
     optimizer->add_group(biases_and_norms, own);
+    if (const std::vector<Parameter> rows = detail::trained_token_rows(model); !rows.empty()) {
+      own.lr *= detail::token_rows_lr_ratio;
+      optimizer->add_group(rows, own);
+    }
     return std::unique_ptr<Optimizer>(std::move(optimizer));
   });
 }
