@@ -112,6 +112,7 @@ class LlamaCppTest(unittest.TestCase):
                         self.check_perplexity(self.export(model, kind), 256, ours, limit)
 
     def test_unusual_shapes_run_or_are_refused(self) -> None:
+        logging.set_verbosity_error()
         sizes = {"hidden_size": 96, "intermediate_size": 40, "max_position_embeddings": 256}
 
         def changed(name: str, **fields: Any) -> Path:

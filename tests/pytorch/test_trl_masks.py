@@ -46,6 +46,7 @@ CALLING = [
     {"role": "tool", "content": 'In the "pond".\n'},
     {"role": "assistant", "content": "By the pond."},
 ]
+EMPTY_THOUGHT = {"content": "<think>\n\n</think>\n\n"}
 RECORDS = [
     {"messages": turns("Hi", "Hello")},
     {"messages": turns("Is it A1?", "A1", "Or A1, or B2?", "B2 é", system="Say A1.")},
@@ -56,6 +57,7 @@ RECORDS = [
     {"messages": thinking(turns("One?", "One.", "Two?", "Two."))},
     {"messages": CALLING[:3], "tools": [TOOL]},
     {"messages": CALLING, "tools": [TOOL]},
+    {"messages": [*CALLING[:2], CALLING[2] | EMPTY_THOUGHT, *CALLING[3:]], "tools": [TOOL]},
     {"messages": thinking(CALLING), "tools": [TOOL]},
 ]
 

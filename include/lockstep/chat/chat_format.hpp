@@ -67,7 +67,7 @@ class ChatFormat {
   }
 
   /// For the library's readers.
-  Example encode(const detail::Conversation& conversation, std::size_t /*context*/ = 0) {
+  Example encode(const detail::Conversation& conversation) {
     if (!template_) {
       return encode_pair(conversation);
     }
