@@ -249,6 +249,14 @@ TEST_CASE("ChatML ends a turn with the EOS in a vocabulary that lacks its own to
   folder.write("model/tokenizer.json",
                lockstep::detail::replace_all(chat_model::tokenizer_json(), "<end>", "<|im_end|>"));
   CHECK(shown() == "<|im_start|>user\nq<end>\n<|im_start|>assistant\n[b<end>]\n");
+  folder.write(
+      "model/tokenizer.json",
+      lockstep::detail::replace_all(
+          chat_model::tokenizer_json(
+              R"("normalizer":{"type":"Sequence","normalizers":[{"type":"Prepend","prepend":"▁"},)"
+              R"({"type":"Replace","pattern":{"String":" "},"content":"▁"}]},)"),
+          R"("content":"</s>")", R"("content":"</s>","normalized":true)"));
+  CHECK_THAT(shown(), contains("assistant\n[b</s>]"));
   CHECK_THROWS_WITH(ChatTemplate::choose("", "chatml", ""), contains("no tokenizer"));
   CHECK_THROWS_WITH(ChatTemplate::choose(model, "chatlm", ""), contains("neither a file nor"));
 }

@@ -91,6 +91,9 @@ inline std::string chatml_source(const std::filesystem::path& folder) {
     fail("ChatML needs a token that ends an answer, but the tokenizer in ", folder.string(),
          " has neither <|im_end|> nor an EOS. Name an eos_token in its tokenizer_config.json");
   }
+  if (spelled(tokenizer.encode("a" + end).back()) != end) {
+    end.insert(0, " ");  // An EOS that is normalized, as in early Llama 2 files, needs a space.
+  }
   const std::string first = spelled(tokenizer.first_token());
   return concat(first.empty() ? "" : "{{- " + jinja_literal(first) + " }}\n",
                 "{%- for message in messages %}\n"
