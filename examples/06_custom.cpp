@@ -103,8 +103,6 @@ void check_backward() {
 }
 
 void lesson() {
-  check_backward();
-
   Model model;
   Sign optimizer(model);
   const std::vector<double> alone = train(model, optimizer);
@@ -121,6 +119,7 @@ void lesson() {
     std::printf("%4zu  %18.9f  %26.9f\n", step, alone[step], ranks[0][step]);
   }
   std::printf("\n");
+  check_backward();
   tutorial::claim(alone.back() < alone.front() / 20, "the model learns");
   tutorial::claim(ranks[0] == alone, "stage 3 gives the same loss at every step, to the last bit");
 }
