@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 from families import save_model
+from peft import AutoPeftModelForCausalLM
 from test_models import lockstep
 from test_tokenizers import PROSE
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
@@ -127,7 +128,8 @@ class Conversations(unittest.TestCase):
                     question, add_generation_prompt=True, return_tensors="pt", return_dict=True
                 )
                 # PEFT takes its settings for generating from the base.
-                model = AutoModelForCausalLM.from_pretrained(out)
+                loader = AutoPeftModelForCausalLM if adapters else AutoModelForCausalLM
+                model = loader.from_pretrained(out)
                 stop = {"eos_token_id": tokenizer.eos_token_id} if adapters else {}
                 ids = model.generate(**prompt, max_new_tokens=30, do_sample=False, **stop)
                 self.assertEqual(
