@@ -1,5 +1,7 @@
 // The lockstep program. To see how it trains, start at commands/train_command.cpp.
 
+#include <malloc.h>
+
 #include <csignal>
 #include <exception>
 #include <new>
@@ -86,6 +88,10 @@ void run_program(std::vector<std::string> arguments) {
 
 int main(int count, char** arguments) {
   using namespace lockstep::trainer;
+#ifdef M_TRIM_THRESHOLD
+  // By default each thread may keep 64 MiB that reading the data has freed, which no plan foresees.
+  ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
+#endif
   std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails, and names its file.
   try {
     run_program({arguments + 1, arguments + count});

@@ -16,7 +16,9 @@ target_compile_definitions(test_trainer PRIVATE
 set(check_plan ${CMAKE_CURRENT_SOURCE_DIR}/check_plan $<TARGET_FILE:lockstep_program>)
 if(NOT LOCKSTEP_SANITIZE)
   add_test(NAME "trainer: plan predicts the peak and the traffic" COMMAND ${check_plan} quick)
-  set_tests_properties("trainer: plan predicts the peak and the traffic" PROPERTIES
+  add_test(NAME "trainer: plan predicts a fine-tuning" COMMAND ${check_plan} tuning)
+  set_tests_properties(
+    "trainer: plan predicts the peak and the traffic" "trainer: plan predicts a fine-tuning" PROPERTIES
     LABELS trainer TIMEOUT 300 COST 100) # A long test should start first.
 endif()
 

@@ -150,6 +150,11 @@ inline MemoryLimit memory_budget(const JobOptions& options, std::size_t sharers,
 
 /// Says that the job does not fit, and with which options it would.
 inline std::string misfit_text(const Job& job, const MemoryLimit& budget) {
+  if (job.data.peak_resident > budget.bytes && budget.bytes > resident_memory()) {
+    return detail::concat("reading the data takes ", size_text(job.data.peak_resident), ", but ",
+                          budget.source, " is ", size_text(budget.bytes),
+                          ". Split its longest records");
+  }
   detail::Forecaster forecaster(job);
   const JobForecast run = forecaster(job.options);
   const std::string files =
