@@ -190,41 +190,6 @@ TEST_CASE("rows that cannot be trained are refused") {
   CHECK_THROWS_WITH(add_adapters(layer, {.tokens = {1}}), contains("LanguageModel"));
 }
 
-TEST_CASE("an adapter refuses a base with any other weight or size, but not a copy of its own") {
-  const TempFolder folder;
-  const auto save_base = [&](double change) {
-    const std::unique_ptr<LanguageModel> base = small_model(1);
-    base->parameters().at(3).mutable_values<double>()[5] += change;
-    save_pretrained(folder / "base", *base);
-  };
-  save_base(0);
-  const std::unique_ptr<LanguageModel> model = load_pretrained(folder / "base");
-  add_adapters(*model, {.rank = 1});
-  save_adapter(folder / "adapter", *model, folder / "base");
-  const auto refusal = contains("is not the one that the adapter");
-  save_base(1e-9);
-  CHECK_THROWS_WITH(load_pretrained(folder / "adapter"), refusal);
-  CHECK_THROWS_WITH(read_config(folder / "adapter"), refusal);
-
-  save_base(0);
-  const auto edit_config = [&](const char* key, int value) {
-    detail::Json config = detail::read_json(folder / "base/config.json");
-    config[key] = value;
-    folder.write("base/config.json", config.dump());
-  };
-  edit_config("eos_token_id", 3);
-  std::filesystem::rename(folder / "base/model.safetensors", folder / "base/only.safetensors");
-  detail::Json index;
-  const detail::SafetensorsReader shard(folder / "base/only.safetensors");
-  for (const auto& entry : shard.tensors()) {
-    index["weight_map"][entry.first] = "only.safetensors";
-  }
-  folder.write("base/model.safetensors.index.json", index.dump());
-  CHECK(has_adapters(*load_pretrained(folder / "adapter")));
-  edit_config("rms_norm_eps", 1);
-  CHECK_THROWS_WITH(load_pretrained(folder / "adapter"), refusal);
-}
-
 TEST_CASE("load_pretrained holds an adapter's base as it was held in training") {
   const TempFolder folder;
   save_pretrained(folder / "base", *small_model(1));

@@ -60,8 +60,8 @@ struct BaseRecord {
   static BaseRecord naming(std::filesystem::path base, const std::filesystem::path& folder) {
     base = base.has_filename() ? base : base.parent_path();
     if (const std::string hub_name = hub_name_of(base); !hub_name.empty()) {
-      const auto main = find_in_hub_cache(hub_name);
-      const bool is_main = main && main->filename() == base.filename();
+      const auto newest = find_in_hub_cache(hub_name);
+      const bool is_main = newest && newest->filename() == base.filename();
       return {.name = hub_name, .revision = is_main ? "" : base.filename()};
     }
     const std::filesystem::path down = way_down(portable_path(base, folder));

@@ -82,8 +82,9 @@ inline std::vector<std::int32_t> untrained_tokens(Module& model, const Tokenizer
   }
   std::erase_if(taught, [&](std::int32_t id) { return !tokenizer.is_added(id); });
   std::set<std::int32_t> untrained;
+  const std::vector<std::int32_t>& own = tokenizer.end_tokens();
   for (const std::int32_t end : ends) {
-    if (taught.contains(end) && std::ranges::count(tokenizer.end_tokens(), end) == 0) {
+    if (taught.contains(end) && std::find(own.begin(), own.end(), end) == own.end()) {
       untrained.insert(taught.extract(end));
     }
   }
