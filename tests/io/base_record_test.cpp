@@ -23,6 +23,7 @@ TEST_CASE("an adapter refuses a base with any other weight or size, but not a co
   save_base(1e-9);
   CHECK_THROWS_WITH(load_pretrained(folder / "adapter"), refusal);
   CHECK_THROWS_WITH(read_config(folder / "adapter"), refusal);
+  CHECK_THROWS_WITH(load_adapter(folder / "adapter", *load_pretrained(folder / "base")), refusal);
 
   save_base(0);
   const auto edit_config = [&](const char* key, int value) {

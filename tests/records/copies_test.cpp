@@ -31,7 +31,7 @@ TEST_CASE("the copies of a record are all held out, or all trained on") {
   desk.options.held_out = 0.2;
   const std::string text = sides(desk, "ABCDEFGHIJJIHGFEDCBAABCDEFGHIJ", pairs);
   const std::size_t middle = text.find('/');
-  CHECK(middle == 8 * 3);
+  CHECK(middle == std::size_t{8} * 3);
   CHECK(text.size() == 10 * 3 + 1);
   CHECK(text.find_first_of(text.substr(middle + 1)) == middle + 1);
 }

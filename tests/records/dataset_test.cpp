@@ -224,6 +224,9 @@ TEST_CASE("documents are held out whole, and written as they are read") {
   CHECK(
       lockstep::write_dataset({desk.folder / "a.csv"}, desk.folder / "a.bin", desk.options).count ==
       23);
+  desk.options.held_out = 0.1;  // But one long record at the end does not take most of the data.
+  CHECK(desk.data({"a.csv", "text\nb\n" + std::string(36, 'c')}) ==
+        "<s>b</s><s>" + std::string(32, 'c') + " / cccc");
 }
 
 TEST_CASE("a record or a data set that would pass the memory is refused") {

@@ -52,23 +52,23 @@ TEST_CASE("a call of a tool gives the same tokens however it is written") {
   const std::string tools = R"([{"type": "function", "function": {"name": "f"}}])";
   const std::string reply = R"(, {"role": "tool", "tool_call_id": "k1", "content": "e"}])";
   const std::string start = R"({"tools": )" + tools + R"(, "messages": [)" + asked;
-  for (
-      const std::string& json : {
-          start + R"(, {"role": "assistant", "tool_calls": [{"function": )" +
-              R"({"name": "f", "arguments": {"n": 2}}}]})" + reply + "}",
-          start + R"(, {"role": "assistant", "content": null, "tool_calls": [{"id": "k1", )" +
-              R"("function": {"name": "f", "arguments": "{\"n\":2}"}}]})" + reply + "}",
-          R"({"tools": )" + tools + R"(, "prompt": [)" + asked + R"(], "completion": [{"role": )" +
-              R"("assistant", "tool_calls": [{"function": {"name": "f", "arguments": {"n": 2}}}]})" +
-              reply + "}",
-          R"({"functions": [{"name": "f"}], "messages": [)" + asked + R"(, {"role": "assistant",)" +
-              R"("function_call": {"name": "f", "arguments": "{\"n\": 2}"}},)" +
-              R"({"role": "function", "name": "f", "content": "e"}]})",
-          std::string(R"({"tools": "[{\"name\": \"f\"}]", "conversations": [)") +
-              R"({"from": "human", "value": "b"}, {"from": "function_call", "value": )" +
-              R"("{\"name\": \"f\", \"arguments\": {\"n\": 2}}"},)" +
-              R"({"from": "observation", "value": "e"}]})",
-      }) {
+  const std::vector<std::string> forms{
+      start + R"(, {"role": "assistant", "tool_calls": [{"function": )" +
+          R"({"name": "f", "arguments": {"n": 2}}}]})" + reply + "}",
+      start + R"(, {"role": "assistant", "content": null, "tool_calls": [{"id": "k1", )" +
+          R"("function": {"name": "f", "arguments": "{\"n\":2}"}}]})" + reply + "}",
+      R"({"tools": )" + tools + R"(, "prompt": [)" + asked + R"(], "completion": [{"role": )" +
+          R"("assistant", "tool_calls": [{"function": {"name": "f", "arguments": {"n": 2}}}]})" +
+          reply + "}",
+      R"({"functions": [{"name": "f"}], "messages": [)" + asked + R"(, {"role": "assistant",)" +
+          R"("function_call": {"name": "f", "arguments": "{\"n\": 2}"}},)" +
+          R"({"role": "function", "name": "f", "content": "e"}]})",
+      std::string(R"({"tools": "[{\"name\": \"f\"}]", "conversations": [)") +
+          R"({"from": "human", "value": "b"}, {"from": "function_call", "value": )" +
+          R"("{\"name\": \"f\", \"arguments\": {\"n\": 2}}"},)" +
+          R"({"from": "observation", "value": "e"}]})",
+  };
+  for (const std::string& json : forms) {
     CHECK(desk.data(line(json)) == tools + R"(u:b<end>|a:[f{"n": 2}<end>]|t:e<end>|)");
   }
   CHECK_THROWS_WITH(

@@ -122,8 +122,8 @@ TEST_CASE("a config file may use any form of TOML") {
   for (const char* text : {"train.steps = 3\nout = '1.10'", "train = {steps = 0x3, out = 1.10}",
                            "[train]\n'steps' = 0b11\nout = \"\"\"\\\n  1.\\\n  10\"\"\"",
                            "train = {freeze = ['[w\u00e9]pe'], out = 1.10, steps = 3e0}",
-                           "steps = 3\nmemory = '5GB' # Quoted.\r\nzero = 'auto'\nfreeze = "
-                           "['wpe',\n  'h.0']\nout = './1.10'"}) {
+                           ("steps = 3\nmemory = '5GB' # Quoted.\r\nzero = 'auto'\nfreeze = "
+                            "['wpe',\n  'h.0']\nout = './1.10'")}) {
     INFO(text);
     here.write("run.toml", text);
     CHECK(here.json("train" + small_model + "--config run.toml")["steps"] == 3);

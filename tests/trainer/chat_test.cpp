@@ -33,6 +33,17 @@ TEST_CASE("a model learns the empty thought that its template puts before an ans
   CHECK(here.json("chat --model tuned --prompt xxc")["completion"] == "()aC");
 }
 
+TEST_CASE("a run on documents keeps its EOS, whatever template it is given, and so resumes") {
+  const Desk here("");
+  here.write("mine.jinja", chat_model::usual_template);
+  here.write("notes.jsonl", "{\"text\": \"bcbcbc\"}\n{\"text\": \"cbcbcb\"}\n");
+  here.json(
+      "train --model model --from-scratch --data notes.jsonl --context 4 --val-fraction 0 "
+      "--chat-template mine.jinja --steps 2 --stop-after 1 --out tuned");
+  CHECK(here.read("tuned/tokenizer_config.json") == here.read("model/tokenizer_config.json"));
+  CHECK(here.json("train --resume --out tuned")["resumed_from"] == 1);
+}
+
 TEST_CASE("a run saves its template, its system message and the end of a turn") {
   const Desk here("");
   here.write("mine.jinja", chat_model::usual_template);

@@ -37,6 +37,11 @@ TEST_CASE("a run that is killed before its first checkpoint starts again, and ke
   const std::string best = here.weights("run/best");
   const std::size_t step = best_step(here, "run");
   REQUIRE(step > 5);
+  here.refuses("train --resume --out run --batch 3", 1,
+               {"--batch was 2", "best/ has", "--overwrite"});
+  here.write("text.txt", here.text + "more");
+  here.refuses("train --resume --out run", 1, {"data is different", "best/ has"});
+  here.write("text.txt", here.text);
   const Ended ended = here.run("train --resume --out run --stop-after 5");
   CHECK_THAT(ended.err, contains("the run starts again"));
   CHECK((here.weights("run/best") == best));
@@ -47,13 +52,13 @@ TEST_CASE("a run that is killed before its first checkpoint starts again, and ke
 
 TEST_CASE("a run that diverged says so, and starts again with the flags that are changed") {
   const Workspace here;
-  here.refuses(quick + diverges + "--steps 6 --out run", 1, {"not finite"});
+  here.refuses(quick + diverges + "--epochs 0.1 --out run", 1, {"not finite"});
   CHECK(here.record("run")["state"] == "failed");
   here.refuses("export --model run --out untrained", 1,
                {"failed after step", "no trained weights"});
   const std::string change = GENERATE("--lr 0.1", "--lr 0.1 --batch 3");
   here.json("train --resume --out run " + change);
-  here.json(quick + diverges + "--steps 6 --out whole " + change);
+  here.json(quick + diverges + "--epochs 0.1 --out whole " + change);
   CHECK(here.same_weights("run", "whole"));
   CHECK(here.log("run") == here.log("whole"));
 }
@@ -132,6 +137,19 @@ TEST_CASE("an earlier model stays until the run that replaces it has saved one")
   CHECK(here.same_weights("run/best", "whole/best"));
   CHECK(here.log("run") == here.log("whole"));
   CHECK_FALSE(here.has("run/.lockstep-next"));
+}
+
+TEST_CASE("a resume that is refused leaves the model that a failed run was to replace") {
+  const Workspace here;
+  here.json(quick + "--steps 4 --out base");
+  const std::string tune =
+      "train --model base --data text.txt --context 8 --steps 4 --val-fraction 0 --out run ";
+  here.json(tune);
+  const std::string weights = here.weights("run");
+  here.refuses(tune + diverges + "--save-every 1 --overwrite", 1, {"not finite at step 2"});
+  here.refuses("train --resume --out run --batch 3", 1, {"--batch was 4"});
+  here.refuses("train --resume --out run", 1, {"not finite at step 2"});
+  CHECK((here.weights("run") == weights));
 }
 
 TEST_CASE("a disk with room for the model but not for a checkpoint gets the model") {

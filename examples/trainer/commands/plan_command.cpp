@@ -167,9 +167,10 @@ void plan_run(const Settings& given) {
   }
   // Here --memory may be that of another machine, so this one's does not limit it.
   const MemoryLimit budget = given.memory ? MemoryLimit{*given.memory, "--memory"} : memory_limit();
-  const std::optional<RunRecord> record = given.resume ? read_run_record(given.out) : std::nullopt;
+  const Path files = last_run_in(given.out);
+  const std::optional<RunRecord> record = given.resume ? read_run_record(files) : std::nullopt;
   Settings settings =
-      record ? resumed_settings(given, record, find_checkpoint(given.out / run_files::checkpoints))
+      record ? resumed_settings(given, record, find_checkpoint(files / run_files::checkpoints))
              : given;
   if (settings.out.empty() && !settings.no_save) {
     settings.out = runs_folder;

@@ -76,7 +76,7 @@ void drop_displaced(const Settings& settings, Flags& saved) {
                     [&](const char* name) { saved.erase(name); });
     }
   };
-  exclude({"epochs"}, {"steps"});
+  exclude({"epochs", "steps"}, {"epochs", "steps"});
   exclude({"val", "val-fraction"}, {"val", "val-fraction"});
   exclude({"text-column", "messages-column", "as-text"}, {"prompt-column", "answer-column"});
   exclude({"prompt-column", "answer-column", "text-column", "messages-column", "as-text"},
@@ -100,7 +100,7 @@ Settings merged_settings(const Settings& settings, Flags saved) {
 /// After a checkpoint, the run's own folder serves wherever it can, so the first model and template
 /// need not still exist.
 void prefer_own_files(const Settings& settings, Flags& saved) {
-  const Path& own = settings.out;
+  const Path own = last_run_in(settings.out);
   const bool adapts = saved.contains("lora");  // Then the checkpoint does not have the base.
   const Path first = saved["model"].front();
   if (!adapts && !is_preset(first)) {
@@ -123,11 +123,15 @@ void prefer_own_files(const Settings& settings, Flags& saved) {
 RunOptions run_options(const Settings& settings, const Job& job,
                        const std::optional<RunRecord>& before) {
   RunOptions options;
+  options.config["given"] = Config::array();
   for (const auto& [name, texts] : settings.given) {
+    const Flag& flag = *find_flag(name);
+    if (!shapes_the_run(flag)) {
+      continue;
+    }
+    options.config["given"].push_back(name);
     // The library records these in its own way.
-    const bool is_recorded = is_one_of(
-        name, {"data", "val", "model", "chat-template", "epochs", "no-shuffle", "base-type"});
-    if (const Flag& flag = *find_flag(name); shapes_the_run(flag) && !is_recorded) {
+    if (!is_one_of(name, {"data", "val", "model", "chat-template", "no-shuffle", "base-type"})) {
       options.config[replaced(name, '-', '_')] = typed_value(flag, texts);
     }
   }
@@ -165,15 +169,23 @@ Settings resumed_settings(const Settings& settings, const std::optional<RunRecor
     fail("cannot resume ", settings.out.string(), ": lockstep train did not write it");
   }
   if (checkpoint) {
+    saved.erase("epochs");  // They are in the steps.
     prefer_own_files(settings, saved);
+  } else if (const Config given = record->config.value("given", Config()); given.is_array()) {
+    // The defaults are worked out again, since they follow whatever is changed now.
+    std::erase_if(saved, [&](const auto& flag) {
+      return flag.first != "date" &&
+             std::find(given.begin(), given.end(), Config(flag.first)) == given.end();
+    });
   }
   Settings merged = merged_settings(settings, saved);
   if (checkpoint && merged.lora && record->config.contains("lora_tokens")) {
     merged.lora_tokens = record->config["lora_tokens"].get<std::vector<std::int32_t>>();
   }
   std::error_code ignored;
-  merged.continues_own_model = !merged.lora && !is_preset(merged.model) &&
-                               std::filesystem::equivalent(merged.model, settings.out, ignored);
+  merged.continues_own_model =
+      !merged.lora && !is_preset(merged.model) &&
+      std::filesystem::equivalent(merged.model, last_run_in(settings.out), ignored);
   return merged;
 }
 

@@ -85,6 +85,12 @@ inline bool is_run_folder(const std::filesystem::path& folder) {
 
 }  // namespace detail
 
+/// Where the run that was started last in `folder` has its files.
+inline std::filesystem::path last_run_in(const std::filesystem::path& folder) {
+  const std::filesystem::path next = folder / run_files::next;
+  return detail::is_present(next / run_files::record) ? next : folder;
+}
+
 /// Whether a run may write something of this name in its folder.
 inline bool is_run_name(std::string_view name) {
   return detail::is_model_name(name) || name == run_files::log || name == run_files::report ||

@@ -261,7 +261,7 @@ inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path&
 /// Freezes `model`, which has its base weights, and gives it the adapters of a PEFT folder. They
 /// can be trained further. Call it before sharding.
 inline void load_adapter(const std::filesystem::path& folder, Module& model) {
-  const std::optional<std::filesystem::path> base = detail::find_base(folder);
+  const std::optional<std::filesystem::path> base = detail::find_unchanged_base(folder);
   detail::load_stored_adapter(folder, detail::open_adapter_weights(folder), model);
   if (base) {
     detail::set_base_files(model, std::make_shared<const detail::ModelFiles>(*base));

@@ -139,6 +139,19 @@ inline std::optional<std::filesystem::path> find_base(const std::filesystem::pat
   return std::nullopt;
 }
 
+/// The same, but it throws if the only models to be found are not the base.
+inline std::optional<std::filesystem::path> find_unchanged_base(
+    const std::filesystem::path& folder) {
+  std::optional<std::filesystem::path> base = find_base(folder);
+  if (!base) {
+    const BaseRecord record = BaseRecord::read(folder);
+    for (const std::filesystem::path& place : record.candidates(folder)) {
+      record.require(ModelFiles(place), folder);
+    }
+  }
+  return base;
+}
+
 }  // namespace detail
 
 /// The folder that has a model's config.json and weights. That is `folder` itself, unless it holds
@@ -147,13 +160,10 @@ inline std::filesystem::path base_folder(const std::filesystem::path& folder) {
   if (!is_adapter_folder(folder)) {
     return folder;
   }
-  if (const std::optional<std::filesystem::path> base = detail::find_base(folder)) {
+  if (const std::optional<std::filesystem::path> base = detail::find_unchanged_base(folder)) {
     return *base;
   }
   const detail::BaseRecord record = detail::BaseRecord::read(folder);
-  for (const std::filesystem::path& place : record.candidates(folder)) {
-    record.require(detail::ModelFiles(place), folder);
-  }
   const std::string& name = record.name;
   const std::string file = (folder / detail::adapter_config_file).string();
   if (name.empty()) {

@@ -62,8 +62,8 @@ class RunFolder {
       protect_inputs({.data = data_of(options)}, detail::paths_at_stake(options.out));
       folder_.emplace(options.out, true);
       known_asides_ = set_aside_folders();
-      if (options.resume && next_run_has_saved()) {
-        detail::take_over(path());
+      if (detail::current_run(path()) != path()) {
+        detail::take_over(path());  // It was killed halfway. The folder stands for the same model.
       }
     }
     if (processes != nullptr) {
@@ -91,13 +91,6 @@ class RunFolder {
   /// Where the run's files start out.
   std::filesystem::path files() const { return path() / (replaces_ ? run_files::next : ""); }
 
-  /// Whether a run was killed after it had earned the folder, but before it had all of it.
-  bool next_run_has_saved() const {
-    const std::optional<Checkpoint> saved =
-        find_checkpoint(path() / run_files::next / run_files::checkpoints);
-    return (saved && saved->info.step > 0) || detail::current_run(path()) != path();
-  }
-
   std::vector<std::filesystem::path> data_of(const JobOptions& options) const {
     std::vector<std::filesystem::path> data = options.data;
     data.push_back(options.val);
@@ -107,7 +100,7 @@ class RunFolder {
 
   /// The run to resume is the last that was started here.
   void find_run(const JobOptions& options, const std::string& name_in_use) {
-    replaces_ = detail::is_present(path() / run_files::next / run_files::record);
+    replaces_ = last_run_in(path()) != path();
     record_ = read_run_record(files());
     if (!record_) {
       detail::fail(options.out.string(), " holds ", name_in_use, ", but no run to resume. ",
@@ -147,7 +140,8 @@ class RunFolder {
   void protect(const JobOptions& options, const std::filesystem::path& model_folder) const {
     Inputs inputs{data_of(options), {model_folder}};
     std::error_code ignored;
-    if (std::filesystem::equivalent(model_folder, path(), ignored)) {
+    if (std::filesystem::equivalent(model_folder, path(), ignored) ||
+        std::filesystem::equivalent(model_folder, files(), ignored)) {
       if (!checkpoint_) {
         detail::refuse_options(
             "JobOptions::out is the folder of the ModelSource, which a failed run would lose. Give "
@@ -164,7 +158,8 @@ class RunFolder {
     folder_->keep();
     if (!record_) {
       if (replaces_) {
-        start_beside_earlier_run();
+        detail::remove_next_run(path());
+        detail::make_folder(files());
       }
       detail::write_record(files(), record, {OwnedFiles::growing_line(run_files::log)});
       return;
@@ -178,14 +173,6 @@ class RunFolder {
     if (!detail::is_real_folder(files() / run_files::best)) {
       owned.discard(run_files::best);  // Nothing is written through a link.
     }
-  }
-
-  void start_beside_earlier_run() const {
-    if (detail::current_run(path()) != path()) {
-      detail::take_over(path());  // It was killed halfway, so only the subfolder is whole.
-    }
-    detail::remove_next_run(path());
-    detail::make_folder(files());
   }
 
   std::set<std::filesystem::path> set_aside_folders() const {

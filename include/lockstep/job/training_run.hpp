@@ -102,14 +102,14 @@ class TrainingRun {
   bool saves() const { return !folder_.path().empty(); }
   bool is_replacing(const RankState& state) const { return state.out != folder_.path() / ""; }
 
-  /// With no checkpoint at stake, a job that is not the recorded one is simply a new run.
+  /// With no trained weights at stake, a job that is not the recorded one is simply a new run.
   void continue_record(const RunRecord& before) {
     const JobOptions& options = job_.options;
     const std::optional<Checkpoint>& saved = folder_.checkpoint();
     std::error_code ignored;
     // The run's own folder has the config and the tokenizer, so the first one need not still exist.
     if (!options.lora && before.identity.contains("first_weights") &&
-        std::filesystem::equivalent(job_.model.folder, options.out, ignored)) {
+        std::filesystem::equivalent(job_.model.folder, folder_.files(), ignored)) {
       record_.identity["first_weights"] = before.identity["first_weights"];
     }
     const detail::RecipeChanges changes(job_, before, record_);
@@ -117,6 +117,14 @@ class TrainingRun {
     if (saved && !obstacle.empty()) {
       detail::fail("cannot resume ", with_folder_name(saved->path, options.out), ": ", obstacle,
                    ". For a new run, give another JobOptions::out");
+    }
+    const auto best = detail::BestRecord::read(folder_.files() / run_files::best);
+    if (!obstacle.empty() && best && best->best.step > 0) {
+      detail::fail(
+          "cannot resume the run in ", options.out.string(), ": ",
+          before.config.empty() ? "it has no checkpoint, and no record of its options" : obstacle,
+          ". Its best/ has the weights of step ", best->best.step,
+          ". For a new run, give another JobOptions::out, or JobOptions::overwrite");
     }
     if (folder_.first_ && !saved) {
       detail::note(options, "There is no checkpoint in ", options.out.string(), " to resume, so ",

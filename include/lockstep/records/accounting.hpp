@@ -38,6 +38,7 @@ struct FieldTally {
   std::size_t values = 0;
   std::size_t copies = 0;  ///< Of text that was read. The counts below leave these out.
   std::size_t prose = 0;
+  std::size_t sentences = 0;  ///< Those too short to be prose under a name such as "source".
   std::size_t media = 0;
   std::size_t flags = 0;
   std::size_t noes = 0;
@@ -45,6 +46,7 @@ struct FieldTally {
   std::size_t classes = 0;     ///< Tags that are no date, address, fraction or large number.
   std::size_t grades = 0;      ///< Small numbers.
   bool ranks_answers = false;  ///< It differs between two answers to one prompt.
+  bool is_content = false;     ///< It is a table of text, or a choice that an answer names.
   std::unordered_set<std::size_t> distinct = {};  ///< Hashes of the first tags.
 
   /// Returns the value's hash.
@@ -55,6 +57,7 @@ struct FieldTally {
       ++prose;
       return 0;
     }
+    sentences += is_prose(text) ? 1 : 0;
     media += is_media(text) ? 1 : 0;
     const std::optional<bool> flag = flag_in(value);
     flags += flag ? 1 : 0;
@@ -82,14 +85,17 @@ struct FieldTally {
     if (seems == FieldName::media || 2 * media > values) {
       return Doubt::media;
     }
-    if (seems == FieldName::bookkeeping) {
-      return 2 * prose > values ? Doubt::text : Doubt::none;
-    }
-    if (prose > 0 || (seems == FieldName::content && !in_message)) {
-      return Doubt::text;
-    }
     const bool varies = distinct.size() > 1;
     const bool repeats = distinct.size() < most_distinct && 2 * distinct.size() <= values;
+    if (seems == FieldName::bookkeeping) {
+      // A source that differs with each answer is the text to translate or to sum up.
+      const bool is_input = shape->kind != RecordShape::Kind::document && varies && !repeats &&
+                            (same_name(path, "source") || same_name(path, "src"));
+      return 2 * (prose + (is_input ? sentences : 0)) > values ? Doubt::text : Doubt::none;
+    }
+    if (prose > 0 || is_content || (seems == FieldName::content && !in_message)) {
+      return Doubt::text;
+    }
     if (shape->kind == RecordShape::Kind::document) {
       const bool like_classes = varies && (words == values || (classes == values && repeats));
       const bool label = seems == FieldName::label || seems == FieldName::category ||
@@ -131,6 +137,9 @@ class FieldAccount {
       Entry& entry = entry_for(field.name, field.in_message, nullptr);
       if (!shape.named) {
         observe(entry, field.value, false);
+        entry.tally.is_content =
+            entry.tally.is_content ||
+            (!contents.conversation.messages.empty() && now_.texts.back() == field.name);
       }
     }
     if (records_ % 1024 == 0) {
@@ -258,6 +267,10 @@ class FieldAccount {
       }
     } else if (value.has_items()) {
       for (const Value& item : items) {
+        const jinja::Values& cells = item.items();
+        tally.is_content = tally.is_content ||
+                           (!item.is(jinja::Kind::dict) &&
+                            std::any_of(cells.begin(), cells.end(), std::mem_fn(&Value::is_text)));
         observe(entry, item, true);
       }
     } else if (is_blank(value)) {

@@ -79,7 +79,9 @@ inline std::size_t cut_between_records(const RecordList& all, std::size_t kept) 
   const std::size_t before = *(after - 1);
   const std::size_t cut =
       before > 0 && *after > kept && kept - before < *after - kept ? before : *after;
-  return all.part.tokens.size() - cut < 2 ? kept : cut;
+  const std::size_t size = all.part.tokens.size();
+  const bool takes_most = size - cut > std::max(size / 2, 2 * (size - kept));  // One long record.
+  return size - cut < 2 || takes_most ? kept : cut;
 }
 
 inline void hold_out_share(Dataset& dataset, const RecordList& all, const DatasetOptions& options,

@@ -64,6 +64,9 @@ inline FieldName judge_name(std::string_view name) {
   if (has({"image", "img", "picture", "photo", "audio", "video"}) && !ends_in({"id", "count"})) {
     return FieldName::media;
   }
+  if (name == "rows") {  // Those of a table, where "row" is a number.
+    return FieldName::unknown;
+  }
   if (jinja::strip(name).empty() || has({"num", "n", "unnamed", "index"}) ||
       ends_in({"id",      "uid",     "uuid",     "guid",      "idx",     "key",     "hash",
                "no",      "number",  "row",      "line",      "page",    "turn",    "seed",

@@ -106,7 +106,7 @@ class MessageReader {
     if (given == nullptr || !given->is_text()) {
       fail("a message needs a \"role\" and a \"content\", or a \"from\" and a \"value\"");
     }
-    const std::string role = jinja::ascii_lower(jinja::strip(given->text()));
+    std::string role = jinja::ascii_lower(jinja::strip(given->text()));
     for (const auto& [alias, usual] : {std::pair{"human", "user"},
                                        {"gpt", "assistant"},
                                        {"model", "assistant"},

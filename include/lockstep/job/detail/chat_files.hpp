@@ -16,8 +16,9 @@ inline std::map<std::string, std::string> chat_files(const Job& job) {
     return {};
   }
   const std::filesystem::path& folder = job.model.folder;
+  // Documents end with the tokenizer's own EOS, so a run on them must not be given another.
   return SavedChat::files(folder, folder.empty() ? folder : base_folder(folder),
-                          job.model.tokenizer,
+                          job.conversations() ? job.model.tokenizer : std::nullopt,
                           ChatTemplate::choose(folder, options.chat_template, options.system));
 }
 

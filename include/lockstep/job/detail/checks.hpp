@@ -94,7 +94,8 @@ inline void check_context(const JobOptions& options, const ModelSource& model) {
 }
 
 inline bool resumes_checkpoint(const JobOptions& options) {
-  return options.resume && !names_in_folder(options.out / run_files::checkpoints).empty();
+  return options.resume &&
+         !names_in_folder(last_run_in(options.out) / run_files::checkpoints).empty();
 }
 
 /// `frozen` says whether all of the model's own weights are, as under adapters.
@@ -102,7 +103,7 @@ inline void choose_base_type(JobOptions& options, const ModelSource& model, bool
   BaseType trained = model.trained_base_type;
   if (trained != BaseType::f32 &&
       resumes_checkpoint(options)) {  // That run may have chosen another.
-    const std::optional<RunRecord> run = read_run_record(options.out);
+    const std::optional<RunRecord> run = read_run_record(last_run_in(options.out));
     trained = run ? base_type_named(member(run->config, "base_type")) : trained;
   }
   if (!options.base_type && trained != BaseType::f32) {

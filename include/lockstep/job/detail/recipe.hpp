@@ -157,9 +157,11 @@ class RecipeChanges {
   void note_the_rest(bool check_data) const {
     const JobOptions& options = job_.options;
     if (check_data && changed("data")) {
-      note(options, "This version of Lockstep reads the run's data differently. It was ",
+      note(options,
+           "The run goes on with other tokens: this version of Lockstep reads the run's data ",
+           "differently, as CHANGELOG.md says, or else the files have changed. It was ",
            text(before_.identity, "data"), ", and is ", text(now_.identity, "data"),
-           " from here on. CHANGELOG.md says what was mended");
+           " from here on");
     }
     if (differs("slices")) {
       note(options, slices_change(), " from here on, which changes the rounding");
