@@ -49,6 +49,13 @@ TEST_CASE("bookkeeping is listed in one note, and never stops a run") {
   }
 }
 
+TEST_CASE("a list of choices follows the prompt, a line for each") {
+  Desk desk;
+  desk.options.columns = {.prompt = {"q", "choices"}, .answer = "a"};
+  CHECK(desk.data({"a.jsonl", R"({"q": "b", "choices": ["c", 7], "a": "c"})"}) ==
+        "u:b\n\nc\n7<end>|a:[c<end>]|");
+}
+
 TEST_CASE("an unused field that could change what is learned is refused with each reading") {
   const Desk desk;
   const std::string ignoring = "give --prompt-column prompt --answer-column completion";
@@ -62,6 +69,9 @@ TEST_CASE("an unused field that could change what is learned is refused with eac
            records(pair + R"("table": {"rows": [["b", "@"], ["c", "1"]]})", "\"table.rows\""),
            records(R"("prompt": "b", "completion": "A^", "A0": "c", "A1": "d")",
                    "--prompt-column prompt A0 A1 --answer-column completion"),
+           records(pair + R"("A": "b", "B": "It is the second one.", "C": "c")",
+                   "--prompt-column prompt A B C "),
+           records(pair + R"("choices": ["b", "c"])", "--prompt-column prompt choices "),
            records(pair + R"("label": false)", ignoring),
            records(pair + R"("zq": ^)", ignoring),
            records(pair + R"("score": @)", ignoring),

@@ -194,6 +194,8 @@ TEST_CASE("a run inside its own data resumes") {
   const std::string out = GENERATE("run", ".");
   const std::string run = quick_run + "--data . --trace trace.json --out " + out;
   here.json(run + " --stop-after 1");
+  here.json("export --model " + out + " --out exported");
+  here.json("export --model " + out + " --out exported.gguf");
   CHECK(here.json(run + " --resume")["resumed_from"] == 1);
 }
 

@@ -63,6 +63,13 @@ TEST_CASE("a run that diverged says so, and starts again with the flags that are
   CHECK(here.log("run") == here.log("whole"));
 }
 
+TEST_CASE("a run that stops between validations does not recommend an earlier, worse model") {
+  const Workspace here;
+  CHECK_THAT(here.run(quick + "--steps 100 --stop-after 9").out,
+             contains("validation loss") && !contains("lowest"));
+  CHECK_THAT(here.run(quick + "--steps 9 --lr 3").out, contains("lowest"));
+}
+
 TEST_CASE("a resume with no run and no flags starts nothing") {
   const Workspace here;
   here.refuses("train --resume --out run", 1, {"no run in run to resume"});
@@ -216,6 +223,8 @@ TEST_CASE("a run's folder holds no absolute path and no record, and moves with i
   CHECK_THAT(here.read("whole/report.html"),
              contains("LoRA of rank 2") && contains("<td>2 conversations"));
 
+  here.refuses("train --resume --out a/run --answer-column answer", 1,
+               {"--answer-column was other"});
   fs::create_directory(here / "deeper");
   fs::rename(here / "a", here / "deeper/b");
   here.json("train --resume --out deeper/b/run");

@@ -47,7 +47,7 @@ inline bool is_clutter(const std::string& name) {
 }
 
 /// Depth first, each folder in the byte order of its names. `above` holds the folders being listed.
-/// What a run has written there is passed over, so that the data is the same when it resumes.
+/// What a run or an export wrote there is skipped, so that the data is the same when it resumes.
 inline void list_folder(const std::filesystem::path& folder,
                         std::vector<std::filesystem::path> above, std::vector<CorpusFile>& files) {
   std::error_code error;
@@ -61,7 +61,10 @@ inline void list_folder(const std::filesystem::path& folder,
   std::erase_if(names, is_clutter);
   if (is_run_folder(folder)) {
     std::erase_if(names, is_run_name);
+  } else if (is_present(folder / run_files::list)) {
+    std::erase_if(names, is_model_name);
   }
+  std::erase_if(names, [](const std::string& name) { return lower_extension(name) == ".gguf"; });
   for (const std::string& name : names) {
     const std::filesystem::path path = folder / name;
     if (is_folder(path)) {

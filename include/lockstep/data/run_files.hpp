@@ -19,6 +19,7 @@ namespace run_files {
 inline constexpr const char* record = "lockstep-run.json";
 inline constexpr const char* next = ".lockstep-next";   ///< A run that is to replace this one.
 inline constexpr const char* marker = ".lockstep-run";  ///< Of runs from before the record.
+inline constexpr const char* list = ".lockstep-files";  ///< Of a model folder that is no run's.
 inline constexpr const char* lock = ".lock";
 inline constexpr const char* log = "log.jsonl";
 inline constexpr const char* report = "report.html";

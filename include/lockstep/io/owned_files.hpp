@@ -29,11 +29,9 @@ using WriteTo = std::function<void(const std::filesystem::path&)>;
 /// The files that Lockstep wrote in one folder. Names are relative to it.
 class OwnedFiles {
  public:
-  static constexpr const char* list_name = ".lockstep-files";
-
   explicit OwnedFiles(const std::filesystem::path& folder)
       : OwnedFiles(folder, detail::is_present(folder / run_files::record) ? run_files::record
-                                                                          : list_name) {}
+                                                                          : run_files::list) {}
 
   /// The line for a file that keeps growing, and so has no checksum.
   static std::string growing_line(const std::string& name) { return "-  " + name; }

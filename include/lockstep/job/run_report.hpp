@@ -87,7 +87,7 @@ inline std::string tiles_html(const RunSummary& summary) {
   tile("steps", count_text(summary.steps) + " of " + count_text(options.steps));
   figure("last loss", summary.loss, 4);
   figure("validation loss", summary.val_loss, 4);
-  if (summary.best && summary.best->step != summary.steps) {
+  if (summary.was_better_before()) {
     figure(concat("at best, after step ", summary.best->step).c_str(), summary.best->val_loss, 4);
   }
   figure("ms a step", summary.step_ms, 1);

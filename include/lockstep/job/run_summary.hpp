@@ -44,6 +44,11 @@ struct RunSummary {
   std::string prompt{};                         ///< Of the closing sample.
   std::string continuation{};
 
+  /// Whether `best/` is of an earlier step, with a lower loss. A stopped run's last may be lower.
+  bool was_better_before() const {
+    return best && best->step != steps && best->val_loss < val_loss;
+  }
+
   /// The pace of a step. `tokens` is 0 in a log of version 0.1, where every step was full.
   double tokens_per_second(std::size_t tokens, double ms) const {
     return static_cast<double>(tokens > 0 ? tokens : options.batch * options.context) * 1000 / ms;
@@ -148,7 +153,7 @@ inline std::string summary_text(const RunSummary& summary) {
     text += ", validation loss " + fixed_text(summary.val_loss, 4);
   }
   text += '\n';
-  if (summary.best && summary.best->step != summary.steps && !summary.interrupted) {
+  if (summary.was_better_before()) {
     text += detail::concat("The lowest validation loss was ", fixed_text(summary.best->val_loss, 4),
                            ", at step ", summary.best->step,
                            options.out.empty()

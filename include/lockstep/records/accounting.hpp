@@ -311,6 +311,7 @@ class FieldAccount {
     std::erase_if(prompt, [&](const std::string& name) { return !has_seen(name); });
     const bool pair = shape.kind == RecordShape::Kind::pair;
     std::vector<std::string> texts;  // The fields that can be read as they are.
+    std::vector<std::string> longer = prompt;
     std::string text;
     bool votes = false;
     bool media = false;
@@ -328,12 +329,15 @@ class FieldAccount {
       } else if ((doubt == Doubt::text || doubt == Doubt::label) && !tally->nested &&
                  !tally->in_message && !top.empty() && !same_name(top, "rejected")) {
         texts.push_back(top);
+        longer.push_back(top);
+      } else if (doubt == Doubt::text && top == tally->path && !tally->in_message &&
+                 !tally->is_content && !same_name(top, "rejected")) {
+        longer.push_back(top);  // A list of texts.
       }
     }
-    if (!texts.empty() && pair) {
-      std::vector<std::string> longer = prompt;
-      longer.insert(longer.end(), texts.begin(), texts.end());
-      text += concat("To put ", listed(texts), " in the prompt, give ",
+    if (longer.size() > prompt.size() && pair) {
+      const std::vector<std::string> added(longer.begin() + std::ssize(prompt), longer.end());
+      text += concat("To put ", listed(added), " in the prompt, give ",
                      pair_flags(longer, shape.fields[1]), ". ");
     }
     if (!texts.empty()) {

@@ -115,6 +115,18 @@ class RecordReader {
     read_tools();
   }
 
+  /// A list that follows the prompt, as of its choices, gives a line for each item.
+  std::string lines_of(const Value& value, const std::string& name) {
+    if (!value.is(Kind::list)) {
+      return is_blank(value) ? "" : messages_.text_of(value, name);
+    }
+    std::string text;
+    for (const Value& item : value.items()) {
+      text.append(text.empty() ? "" : "\n").append(messages_.text_of(item, name));
+    }
+    return text;
+  }
+
   /// The answers inside a prompt are there to be read, and may well be wrong.
   void read_prompt() {
     const std::string& name = shape_.fields[0];
@@ -126,8 +138,7 @@ class RecordReader {
     std::string text = shape_.named ? messages_.text_of(first, name) : required_text(first, name);
     for (const std::string& other : shape_.more_prompts) {
       const Value value = take(other);
-      if (const std::string more = is_blank(value) ? "" : messages_.text_of(value, other);
-          !more.empty()) {
+      if (const std::string more = lines_of(value, other); !more.empty()) {
         text = jinja::strip(text).empty() ? more : concat(text, "\n\n", more);
       }
     }

@@ -119,6 +119,9 @@ inline void hold_out_share(Dataset& dataset, const RecordList& all, const Datase
 /// folders of them. Records are documents or conversations, as their fields say.
 inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
                             const DatasetOptions& options = {}) {
+  if (!options.chat_template.empty()) {  // A fault in it is no record's.
+    ChatTemplate::choose(options.model, options.chat_template, options.system);
+  }
   detail::ReadingNotes notes;
   detail::SplitFiles files = detail::choose_files(paths, options, notes);
   detail::PartReader reader(options, detail::corpus_name(paths), notes);

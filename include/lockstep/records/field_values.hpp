@@ -84,10 +84,14 @@ inline FieldName judge_name(std::string_view name) {
            "weight", "loss", "mask"})) {
     return FieldName::score;
   }
-  if (ends_in({"context",   "input",    "passage",    "choice",   "option",      "hint",
-               "system",    "history",  "prompt",     "question", "instruction", "answer",
-               "output",    "response", "completion", "solution", "chosen",      "rejected",
-               "reasoning", "thinking", "tool",       "function", "kwargs"})) {
+  // The choices of a question: A, opa, option_a.
+  const std::string choice =
+      words.size() == 1 ? words[0].substr(words[0].starts_with("op") ? 2 : 0) : "";
+  if (has({"choice", "option"}) || (choice.size() == 1 && choice[0] <= 'e') ||
+      ends_in({"context",    "input",    "passage",     "hint",     "system",    "history",
+               "prompt",     "question", "instruction", "answer",   "output",    "response",
+               "completion", "solution", "chosen",      "rejected", "reasoning", "thinking",
+               "tool",       "function", "kwargs"})) {
     return FieldName::content;
   }
   return has({"category", "categories", "class", "topic", "intent", "sentiment"})

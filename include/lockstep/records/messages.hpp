@@ -51,7 +51,7 @@ class MessageReader {
   std::string text_of(const Value& value, const std::string& name) {
     if (value.has_items()) {
       fail(listed({name}), " must be text, but is ", value.described(),
-           ". The file needs one record for each example");
+           ". Give each example a record of its own, with that field as plain text");
     }
     std::string text = value.text();
     if (value.is(Kind::boolean)) {

@@ -57,8 +57,8 @@ class PartReader {
     if (10 * too_long_ > answered_ && (!options_.skip_long || too_long_ == answered_)) {
       fail(too_long_, " of the ", counted(answered_, "conversation"), " in ", name_,
            too_long_ == 1 ? " has" : " have", " no answer within the --context of ",
-           options_.context, " tokens. Give a larger --context, such as ", longest_,
-           too_long_ == answered_ ? "" : "; or give --skip-long to go on without them");
+           options_.context, " tokens. Give a larger --context if the model allows it, such as ",
+           longest_, too_long_ == answered_ ? "" : "; or give --skip-long to go on without them");
     }
     const Examples examples = std::move(examples_).finish();
     if (examples.empty()) {

@@ -255,7 +255,7 @@ inline const RecordShape* shape_of(const jinja::Value& record,
   std::string advice =
       "Name a pair with --prompt-column and --answer-column (several columns may make the prompt), "
       "a list of messages with --messages-column, or a document with --text-column; or read the "
-      "file as plain text with --as-text";
+      "file as plain text with --as-text. A table's first row must name its columns";
   if (const jinja::Value* chosen = field_of(record, {"chosen"})) {
     // The chosen answer is either a whole conversation, or follows the prompt's fields.
     std::vector<std::string> prompt = names;

@@ -158,7 +158,7 @@ inline void migrate(const std::filesystem::path& folder, const RunRecord& record
   migrate_log(folder / run_files::log);
   write_record(folder, record, files);
   remove_file(folder / run_files::marker);
-  remove_file(folder / OwnedFiles::list_name);
+  remove_file(folder / run_files::list);
 }
 
 }  // namespace detail::version_1

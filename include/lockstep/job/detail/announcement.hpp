@@ -2,6 +2,7 @@
 
 // What a run says before it starts: the model, the data as the model gets it, and what looks amiss.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -18,9 +19,13 @@ namespace lockstep::detail {
 /// Of a long stretch, its two ends.
 inline std::string ends_of(const ModelSource& model, std::span<const std::int32_t> ids) {
   constexpr std::size_t most = 120;
-  return ids.size() <= most
-             ? model.decode(ids)
-             : model.decode(ids.first(most / 2)) + " ... " + model.decode(ids.last(most / 2));
+  if (ids.size() <= most) {
+    return model.decode(ids);
+  }
+  // A token may end within a character.
+  std::string tail = model.decode(ids.last(most / 2));
+  tail.erase(tail.begin(), std::find_if_not(tail.begin(), tail.end(), continues_character));
+  return Utf8Stream().push(model.decode(ids.first(most / 2))) + " ... " + tail;
 }
 
 inline std::string marked_text(const ModelSource& model, const Example& example) {

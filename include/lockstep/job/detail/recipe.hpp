@@ -135,6 +135,12 @@ class RecipeChanges {
                     job_.trainable);
     }
     if (check_data && changed("data") && !is_read_anew()) {
+      for (const char* key :
+           {"system", "prompt_column", "answer_column", "text_column", "train_on", "date"}) {
+        if (differs(key) && before_.version == RunRecord::current_version) {
+          return "the data is different, since " + option_change(key);
+        }
+      }
       return concat("the data is different. It was ", text(before_.identity, "data"), ", but ",
                     job_.data.train.name(), " has ", text(now_.identity, "data"));
     }

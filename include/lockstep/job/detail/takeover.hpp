@@ -91,7 +91,7 @@ inline void clear_run(const std::filesystem::path& folder) {
 inline void link_files(const std::filesystem::path& from, const std::filesystem::path& to) {
   make_folder(to);
   for (const std::string& name : names_in_folder(from)) {
-    if (name == run_files::record || (name.starts_with('.') && name != OwnedFiles::list_name)) {
+    if (name == run_files::record || (name.starts_with('.') && name != run_files::list)) {
       continue;
     }
     if (is_folder(from / name)) {
@@ -121,7 +121,7 @@ inline void take_over(const std::filesystem::path& folder) {
     version_1::migrate(folder, replacing);
   }
   write_record(folder, replacing);
-  remove_file(folder / OwnedFiles::list_name);  // Of a model that no run wrote. The record has it.
+  remove_file(folder / run_files::list);  // Of a model that no run wrote. The record has it.
   clear_run(folder);
   write_record(folder, replacing, OwnedFiles(next).lines());
   link_files(next, folder);
