@@ -64,3 +64,14 @@ if(joined_sources)
   _lockstep_test_program(library "${joined_sources}" lockstep::io
     lockstep::records $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
 endif()
+
+# A test whose dependency is missing is left out, which must not go unnoticed in CI.
+option(LOCKSTEP_ALL_TESTS "Fail if a dependency of any test is missing" OFF)
+if(LOCKSTEP_ALL_TESTS)
+  foreach(needed lockstep::io lockstep::unicode lockstep::records lockstep::mpi lockstep_program
+      MPIEXEC_EXECUTABLE LOCKSTEP_FASHION_MNIST)
+    if(NOT TARGET ${needed} AND NOT ${needed})
+      message(SEND_ERROR "LOCKSTEP_ALL_TESTS is on, but ${needed} was not found")
+    endif()
+  endforeach()
+endif()

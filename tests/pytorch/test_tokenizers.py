@@ -18,7 +18,6 @@ from typing import Any
 
 from families import LLAMA3_PATTERN, TOKENIZERS, save_tokenizer, train_tokenizer
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from tokenizers import AddedToken
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
@@ -117,10 +116,7 @@ class TokenizerTest(unittest.TestCase):
         self.compare(self.folder, AutoTokenizer.from_pretrained(self.folder))
 
     def test_smollm2(self) -> None:
-        try:
-            model = fetch(SMOLLM2)
-        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-            self.skipTest(f"{SMOLLM2} does not download: {error}")
+        model = fetch(SMOLLM2)
         # In transformers 5, AutoTokenizer swaps this file's pre-tokenizer for GPT-2's and so loses
         # its Digits step. The two agree except where whitespace comes before a digit.
         self.compare(model, PreTrainedTokenizerFast.from_pretrained(model))
