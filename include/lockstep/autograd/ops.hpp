@@ -2,6 +2,7 @@
 
 // Every op on tensors. docs/modules.md lists them.
 
+#include "lockstep/autograd/eigen_op.hpp"
 #include "lockstep/autograd/ops/arithmetic.hpp"
 #include "lockstep/autograd/ops/attention.hpp"
 #include "lockstep/autograd/ops/embedding.hpp"

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/eigen_copies.hpp"
 #include "lockstep/autograd/shape.hpp"
 #include "lockstep/autograd/version.hpp"
 #include "lockstep/core/dtype.hpp"
@@ -98,6 +99,20 @@ class Tensor {
     detail::convert(elements.data(), dtype(), bytes(), dtype(), numel());
   }
 
+  /// A copy of a dense Eigen expression. A matrix is [rows, columns] in either storage order, and
+  /// what is a vector at compile time is [size].
+  template <class Derived>
+  explicit(detail::acts_as_number<Derived>) Tensor(const Eigen::DenseBase<Derived>& expression)
+      : Tensor(empty(detail::eigen_shape(expression), dtype_of<detail::HeldScalar<Derived>>)) {
+    detail::write_eigen(expression, reinterpret_cast<detail::HeldScalar<Derived>*>(bytes()));
+  }
+
+  // `*` is elementwise for tensors but a matrix product in Eigen, so the two may not be mixed.
+  template <detail::EigenMatrix Other>
+  friend void operator*(const Tensor&, const Other&) = delete;  // Use matmul, or other.array().
+  template <detail::EigenMatrix Other>
+  friend void operator*(const Other&, const Tensor&) = delete;  // Use matmul, or other.array().
+
   LOCKSTEP_ENTRY_POINT static Tensor empty(Shape shape, DType dtype = DType::float32) {
     auto values = std::make_shared<detail::Values>();
     values->dtype = dtype;
@@ -145,7 +160,7 @@ class Tensor {
   std::span<T> mutable_values() const {
     if (handle().sharded) {
       detail::fail("parameter ", handle().name, " is sharded, so a write to it would be lost. ",
-                   "Set it before sharding the model");
+                   "Call its assign() on every rank, or write to it before sharding the model");
     }
     const std::span<T> elements{const_cast<T*>(values<T>().data()), numel_};
     handle().version.bump();
@@ -175,6 +190,15 @@ class Tensor {
     std::vector<T> elements(numel_);
     detail::convert(bytes(), dtype(), elements.data(), dtype_of<T>, numel_);
     return elements;
+  }
+
+  /// A copy as an Eigen matrix, array or vector, converted to its scalar type. As in `matrix`, a
+  /// row is the last dimension.
+  template <class Plain>
+  Plain to_eigen() const {
+    using T = detail::HeldScalar<Plain>;
+    const Tensor converted = dtype() == dtype_of<T> ? detach() : copy(dtype_of<T>);
+    return detail::copy_to_eigen<Plain>(converted.matrix<T>(), shape_);
   }
 
   /// The only element.
@@ -246,7 +270,11 @@ class Tensor {
   }
   Eigen::Index columns() const { return static_cast<Eigen::Index>(shape_.empty() ? 1 : size(-1)); }
   Eigen::Index rows() const {
-    return numel_ == 0 ? 0 : static_cast<Eigen::Index>(numel_) / columns();
+    std::size_t count = 1;
+    for (std::size_t dim = 0; dim + 1 < shape_.size(); ++dim) {
+      count *= shape_[dim];
+    }
+    return static_cast<Eigen::Index>(count);
   }
 
   std::shared_ptr<detail::Values> values_;

@@ -27,6 +27,8 @@ class Owner {
  public:
   virtual ~Owner() = default;
   virtual void zero_grad(const Parameter& parameter) = 0;
+  /// Sets a parameter on all ranks together. Returns false if a plain write on each rank does that.
+  virtual bool assign(const Parameter& /*parameter*/, const Tensor& /*values*/) { return false; }
 };
 
 /// Writes the elements `range` of a parameter to `out`, as `dtype`.
@@ -151,7 +153,7 @@ class Parameter : public Tensor {
     node->leaf = std::make_unique<detail::Leaf>();
   }
 
-  /// Starts from a copy of `values`.
+  /// Starts from a copy of `values`, which may be an Eigen expression.
   explicit Parameter(const Tensor& values)
       : Parameter(values.shape(), Init::constant(0), values.dtype()) {
     assign(values);
@@ -172,11 +174,19 @@ class Parameter : public Tensor {
     }
   }
 
-  /// Overwrites the values with those of a tensor of the same shape.
-  void assign(const Tensor& values) const {
+  /// Overwrites the values with those of a tensor or an Eigen expression of the same shape. In a
+  /// sharded model, every rank must call it with the same values, between steps.
+  void assign(const Tensor& values, detail::Where where = {}) const {
     if (values.shape() != shape()) {
       detail::fail("cannot assign a tensor of shape ", detail::describe(values.shape()),
                    " to parameter ", name(), " of shape ", detail::describe(shape()));
+    }
+    if (const std::shared_ptr<detail::Owner> owner = detail::state_of(*this).owner.lock()) {
+      require_unpacked("assign to");
+      const detail::Caller caller(where);
+      if (owner->assign(*this, values)) {
+        return;
+      }
     }
     dispatch(dtype(), [&]<class T>(T) {
       detail::convert(detail::Access::bytes(values), values.dtype(), mutable_values<T>().data(),
