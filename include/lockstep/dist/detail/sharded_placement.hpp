@@ -134,6 +134,29 @@ class ShardedPlacement final : public ShardState {
     all_gather_all_weights();
   }
 
+  bool assign(const Parameter& parameter, const Tensor& values) override {
+    if (!policy().shards_optimizer() && !policy().mixed() && !groups().divides_model()) {
+      return false;
+    }
+    if (buffer_queue().in_step) {
+      fail("cannot assign to the sharded parameter ", parameter.name(), " inside accumulate. ",
+           "Assign to it between steps");
+    }
+    const Tensor whole = values.copy(parameter.dtype());
+    const std::byte* const bytes = Access::bytes(whole);
+    const std::size_t width = size_of(whole.dtype());
+    const auto hash = hash_text({reinterpret_cast<const char*>(bytes), whole.numel() * width});
+    groups().all->agree_on("the values assigned to a parameter",
+                           concat(parameter.name(), " gets values of hash ", hash, '\n'), caller());
+    Access::values(parameter).version.bump();
+    set_weights([&] {
+      if (const Piece mine = piece(parameter); !mine.range.empty()) {
+        mine.weights.write(bytes + mine.range.begin * width, mine.range.size());
+      }
+    });
+    return true;
+  }
+
   void gather() override {
     if (!std::exchange(root_gathered_, true)) {
       units().front().unshard();
