@@ -75,3 +75,21 @@ if(LOCKSTEP_ALL_TESTS)
     endif()
   endforeach()
 endif()
+
+# A process runs one instruction set, by default its fastest. So the comparisons of the kernels with
+# Eigen run again for each slower one.
+set(slower_sets baseline)
+file(STRINGS /proc/cpuinfo has_avx512 REGEX " avx512f" LIMIT_COUNT 1)
+if(has_avx512)
+  list(APPEND slower_sets avx2)
+endif()
+foreach(program test_kernels test_library)
+  if(TARGET ${program} AND "kernels" MATCHES "^(${LOCKSTEP_SUITES})$")
+    foreach(kernels IN LISTS slower_sets)
+      set(name "kernels: the ${kernels} kernels agree with Eigen")
+      add_test(NAME ${name} COMMAND ${program} [eigen])
+      set_tests_properties(${name} PROPERTIES ENVIRONMENT LOCKSTEP_CPU=${kernels} LABELS kernels
+        PASS_REGULAR_EXPRESSION "All tests passed" TIMEOUT 900)
+    endforeach()
+  endif()
+endforeach()
