@@ -32,7 +32,7 @@ template <int Stage>
 std::array<Outcome, world> one_step() {
   std::array<Outcome, world> ranks;
   launch(world, [&](auto& comm) {
-    const Parameter w(Tensor({10}, std::vector<double>{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
+    const Parameter w(Eigen::VectorXd::LinSpaced(10, 0, 9));
     ZeroOptimizer<AdamW, Stage> optimizer({w}, comm, {.lr = 0.5, .weight_decay = 0});
 
     optimizer.gather();  // At stage 3 this assembles w from the ranks' chunks.

@@ -3,6 +3,9 @@
 // The gradient of a mean loss is the mean of the gradients. So each rank can take a quarter of the
 // batch, and if the ranks then average their gradients, each has the gradient of the whole batch.
 // They all take the same step, so their copies of the model never drift apart. That is DDP.
+//
+// The data is in Eigen matrices, with a row for each sample. An Eigen expression, such as a block
+// of rows, can be passed wherever a `Tensor` is expected.
 
 #include <algorithm>
 #include <cmath>
@@ -20,17 +23,24 @@ using namespace lockstep;
 namespace {
 
 constexpr int world = 4;
-constexpr std::size_t batch = 64;
+constexpr int batch = 64;
+constexpr int share = batch / world;
 constexpr std::size_t steps = 200;
 // Adam would hide a gradient of the wrong scale, and SGD does not.
 constexpr SGD::Options options{.lr = 0.05, .momentum = 0.9};
+
+/// The task is to guess a * b + b * b from (a, b).
+struct Data {
+  Eigen::MatrixXd inputs = Eigen::MatrixXd::Random(batch, 2);
+  Eigen::MatrixXd targets = (inputs.col(0) + inputs.col(1)).cwiseProduct(inputs.col(1));
+};
 
 struct Run {
   std::vector<double> losses;
   std::vector<double> weights;
 };
 
-Run on_one_thread() {
+Run on_one_thread(const Data& data) {
   manual_seed(0);
   tutorial::Network model;
   model.to(DType::float64);
@@ -39,7 +49,7 @@ Run on_one_thread() {
   Run run;
   for (std::size_t step = 0; step < steps; ++step) {
     optimizer.zero_grad();
-    const Tensor loss = tutorial::loss_on(model, step, {0, batch}, DType::float64);
+    const Tensor loss = mse_loss(model(data.inputs), data.targets);
     loss.backward();
     optimizer.step();
     run.losses.push_back(loss.item());
@@ -48,18 +58,20 @@ Run on_one_thread() {
   return run;
 }
 
-Run on_one_rank(Comm<Threads>& comm) {
+Run on_one_rank(const Data& data, Comm<Threads>& comm) {
   manual_seed(comm.rank());  // Each rank starts from other weights, on purpose...
   tutorial::Network model;
   model.to(DType::float64);
   DDP ddp(model, comm);  // ...and this gives all of them rank 0's.
   SGD optimizer(model, options);
-  const Range mine = chunk_bounds(batch, world)[comm.rank()];
+  const auto first = static_cast<Eigen::Index>(comm.rank()) * share;
+  const Tensor inputs = data.inputs.middleRows(first, share);
+  const Tensor targets = data.targets.middleRows(first, share);
 
   Run run;
   for (std::size_t step = 0; step < steps; ++step) {
     optimizer.zero_grad();
-    const Tensor loss = tutorial::loss_on(ddp, step, {mine.begin, mine.end}, DType::float64);
+    const Tensor loss = mse_loss(ddp(inputs), targets);
     loss.backward();
     ddp.sync_grads();  // Every gradient is now the mean over the ranks.
     optimizer.step();
@@ -71,9 +83,10 @@ Run on_one_rank(Comm<Threads>& comm) {
 }
 
 void lesson() {
-  const Run alone = on_one_thread();
+  const Data data;
+  const Run alone = on_one_thread(data);
   std::vector<Run> ranks(world);
-  launch(world, [&](auto& comm) { ranks[comm.rank()] = on_one_rank(comm); });
+  launch(world, [&](auto& comm) { ranks[comm.rank()] = on_one_rank(data, comm); });
 
   std::printf("step  loss on one thread  loss on %d ranks\n", world);
   for (std::size_t step = 0; step < steps; step += 33) {

@@ -15,24 +15,17 @@ using namespace lockstep;
 
 namespace {
 
-/// An op: x + a * x * x, with one `a` for each column. It computes its output, and `record`s how to
-/// turn that output's gradient into its inputs'.
-Tensor bend(const Tensor& x, const Tensor& a) {
-  const Tensor y = Tensor::empty(x.shape());
-  const auto in = x.matrix<float>().array();
-  y.mutable_matrix<float>() = in + in.square().rowwise() * a.array<float>().transpose();
-
-  // Capture tensors, never pointers or maps: stage 3 frees `a` after forward and brings it back.
-  return record(y, {x, a}, [x, a](const Tensor& dy, Gradients& inputs) {
-    const auto saved = x.matrix<float>().array();
-    const auto up = dy.matrix<float>().array();
-    const Tensor dx = Tensor::empty(x.shape());
-    const Tensor da = Tensor::empty(a.shape());
-    dx.mutable_matrix<float>() = up * (1 + 2 * (saved.rowwise() * a.array<float>().transpose()));
-    da.mutable_array<float>() = (up * saved.square()).colwise().sum();
-    inputs.add(0, dx);
-    inputs.add(1, da);
-  });
+/// An op in Eigen: x + a * x * x, with one `a` for each column. The first function assigns the
+/// output, and the second turns the output's gradient into the inputs'. Each tensor arrives as an
+/// Eigen array of two dimensions, so `a` is one row.
+Tensor bend(const Tensor& input, const Tensor& curve) {
+  return eigen_op(
+      {input, curve}, input.shape(),
+      [](auto x, auto a, auto& y) { y = x + x.square().rowwise() * a.row(0); },
+      [](auto x, auto a, auto dy, auto& dx, auto& da) {
+        dx = dy * (1 + 2 * (x.rowwise() * a.row(0)));
+        da = (dy * x.square()).colwise().sum();
+      });
 }
 
 /// A layer. It registers what it owns, and uses it only inside `forward`.

@@ -33,19 +33,18 @@ struct Network : lockstep::Sequential {
 /// The model's mean squared error at guessing sin(2a) + b * b from (a, b), on some of a step's
 /// samples. A sample depends on its step and its index alone, so any rank can make any of them.
 inline lockstep::Tensor loss_on(lockstep::Module& model, std::size_t step,
-                                const lockstep::MicroBatch& samples,
-                                lockstep::DType dtype = lockstep::DType::float32) {
-  std::vector<double> inputs;
-  std::vector<double> targets;
+                                const lockstep::MicroBatch& samples) {
+  std::vector<float> inputs;
+  std::vector<float> targets;
   for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
     const lockstep::Random random = lockstep::Random(step).fork(sample);
     const double a = 2 * random.uniform(0) - 1;
     const double b = 2 * random.uniform(1) - 1;
-    inputs.insert(inputs.end(), {a, b});
-    targets.push_back(std::sin(2 * a) + b * b);
+    inputs.insert(inputs.end(), {static_cast<float>(a), static_cast<float>(b)});
+    targets.push_back(static_cast<float>(std::sin(2 * a) + b * b));
   }
-  return mse_loss(model(lockstep::Tensor({samples.size(), 2}, inputs).copy(dtype)),
-                  lockstep::Tensor({samples.size(), 1}, targets).copy(dtype));
+  return mse_loss(model(lockstep::Tensor({samples.size(), 2}, inputs)),
+                  lockstep::Tensor({samples.size(), 1}, targets));
 }
 
 /// All the model's weights, wherever they are held. Every rank must call it.
