@@ -99,7 +99,7 @@ endfunction()
 
 # The kernels and the engine, built once and always optimised, in place of a copy in each file.
 function(_lockstep_add_compiled)
-  _lockstep_compiled_library(lockstep_kernels avx2 avx512 baseline neon)
+  _lockstep_compiled_library(lockstep_kernels kernels)
   target_compile_definitions(lockstep_kernels INTERFACE LOCKSTEP_COMPILED_KERNELS)
   _lockstep_compiled_library(lockstep_compiled engine)
   add_library(lockstep::compiled ALIAS lockstep_compiled)

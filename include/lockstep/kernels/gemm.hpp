@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
+#include <type_traits>
 
 #include "lockstep/core/pool.hpp"
 #include "lockstep/core/range.hpp"
@@ -75,8 +76,9 @@ void gemm(const Product<T>& product, T* scratch) {
 
 /// Shares out `product`, to a kernel for one row or a kernel for many.
 template <class T, class B>
-void parallel_gemm(const Product<T, B>& product, void (*multiply_row)(const Product<T, B>&),
-                   void (*multiply)(const Product<T, B>&, T*)) {
+void parallel_gemm(const Product<T, B>& product,
+                   std::type_identity_t<void (*)(const Product<T, B>&)> multiply_row,
+                   std::type_identity_t<void (*)(const Product<T, B>&, T*)> multiply) {
   if (product.m == 0 || product.n == 0) {
     return;
   }

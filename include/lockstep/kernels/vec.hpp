@@ -14,11 +14,18 @@
 #include <type_traits>
 #include <utility>
 
+#include "lockstep/core/random.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/core/simd.hpp"
 #include "lockstep/core/unfused.hpp"
+#include "lockstep/kernels/args/attention.hpp"
+#include "lockstep/kernels/args/elementwise.hpp"
+#include "lockstep/kernels/args/exact_digits.hpp"
+#include "lockstep/kernels/args/optimizers.hpp"
+#include "lockstep/kernels/args/packed.hpp"
+#include "lockstep/kernels/args/product.hpp"
+#include "lockstep/kernels/args/rows.hpp"
 #include "lockstep/kernels/pack.hpp"
-#include "lockstep/kernels/table.hpp"
 #include "lockstep/kernels/tile.hpp"
 #include "lockstep/kernels/vec_math.hpp"
 

@@ -7,8 +7,7 @@
 //   hide                            `unfused`, for a register
 //   fuse, root                      a * b + c rounded once, and the square root
 //   fuse_onto                       `fuse`, in the sum's own register. Left to choose, GCC moves
-//   the
-//                                   sums of an unrolled tile from one register to another.
+//                                   the sums of an unrolled tile from one register to another.
 //   lesser, greater                 b if it is less (greater) than a, and otherwise a
 //   load_first, store_first         move at most `count` lanes, and touch no memory after them
 //   widen_lanes, low_bytes          from a byte or 16 bits for each lane to 32 bits, and to a byte
@@ -33,45 +32,3 @@
 #include "lockstep/kernels/simd/attention.inc"
 #include "lockstep/kernels/simd/optimizers.inc"
 // clang-format on
-
-template <class T>
-inline constexpr Kernels<T> table{
-    .multiply = multiply<T, T>,
-    .multiply_row = multiply_row<T, T>,
-    .multiply_bf16 = multiply<float, BFloat16Bits>,
-    .multiply_bf16_row = multiply_row<float, BFloat16Bits>,
-    .code_activations = code_activations,
-    .encode_row = encode_row,
-    .decode_row = decode_row,
-    .multiply_coded = multiply_coded,
-    .multiply_coded_row = multiply_coded_row,
-    .attend = attend<T>,
-    .attend_backward = attend_backward<T>,
-    .normalize = normalize<T>,
-    .normalize_backward = normalize_backward<T>,
-    .softmax = softmax<T>,
-    .softmax_backward = softmax_backward<T>,
-    .cross_entropy = cross_entropy<T>,
-    .rotate = rotate<T>,
-    .sum = sum<T>,
-    .dot = dot<T>,
-    .add_rows = add_rows<T>,
-    .add_squares = add_squares<T>,
-    .fill = fill<T>,
-    .combine = combine<T>,
-    .apply = apply<T>,
-    .chain = chain<T>,
-    .activate = activate<T>,
-    .activate_backward = activate_backward<T>,
-    .widen = widen,
-    .narrow = narrow,
-    .drop = drop<T>,
-    .draw = draw<T>,
-    .sgd = sgd<T>,
-    .adam = adam<T>,
-    .adam8 = adam8<T>,
-    .blend_squares = blend_squares<T>,
-    .divide_by_root = divide_by_root<T>,
-    .descend = descend<T>,
-    .tally_squares = tally_squares<T>,
-};

@@ -124,9 +124,4 @@ LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
 
 LOCKSTEP_DETAIL_END_TARGET
 
-template <class T>
-const lockstep::detail::Kernels<T>& lockstep::detail::avx2_kernels() {
-  return avx2::table<T>;
-}
-
 #endif

@@ -118,9 +118,4 @@ LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
 
 LOCKSTEP_DETAIL_END_TARGET
 
-template <class T>
-const lockstep::detail::Kernels<T>& lockstep::detail::avx512_kernels() {
-  return avx512::table<T>;
-}
-
 #endif

@@ -77,8 +77,3 @@ template <class Raw>
 
 }  // namespace
 }  // namespace lockstep::detail::baseline
-
-template <class T>
-const lockstep::detail::Kernels<T>& lockstep::detail::baseline_kernels() {
-  return baseline::table<T>;
-}

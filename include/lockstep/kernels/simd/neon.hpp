@@ -55,9 +55,4 @@ LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
 }  // namespace
 }  // namespace lockstep::detail::neon
 
-template <class T>
-const lockstep::detail::Kernels<T>& lockstep::detail::neon_kernels() {
-  return neon::table<T>;
-}
-
 #endif

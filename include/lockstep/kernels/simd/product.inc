@@ -149,3 +149,14 @@ void multiply(const Product<T, B>& product, T* scratch) {
                   scratch);
   }
 }
+
+// The same with b in bfloat16. As templates, they cost nothing to a program that has no such b.
+template <class B>
+void multiply_bf16(const Product<float, B>& product, float* scratch) {
+  multiply(product, scratch);
+}
+
+template <class B>
+void multiply_bf16_row(const Product<float, B>& product) {
+  multiply_row(product);
+}
