@@ -124,5 +124,13 @@ inline void packed_gemm(const PackedProduct& product) {
   }
 }
 
+/// Layers and parameters reach the functions above only through their weight's `Packing`, so a
+/// program that never quantizes does not compile them.
+struct PackedOps {
+  void (*pack_rows)(const Packing&, std::size_t rows, const float* values, std::uint8_t* to);
+  void (*unpack_row)(const PackedMatrix&, std::size_t row, float* values);
+  void (*gemm)(const PackedProduct&);
+};
+
 }  // namespace detail
 }  // namespace lockstep

@@ -30,7 +30,7 @@ inline void pack_words(const Packing& packing, Range wanted, FunctionRef<Range, 
   for_each_run_of_rows(packing, {wanted.begin / length, ceil_div(wanted.end, length)},
                        [&](Range rows, std::uint8_t* words, float* floats) {
                          read({rows.begin * packing.columns, rows.end * packing.columns}, floats);
-                         pack_rows(packing, rows.size(), floats, words);
+                         packing.ops->pack_rows(packing, rows.size(), floats, words);
                          const Range made{rows.begin * length, rows.end * length};
                          const Range to = within(made, wanted);
                          std::memcpy(static_cast<std::byte*>(out) + 4 * to.begin,
@@ -47,7 +47,8 @@ inline void unpack_words(const Packing& packing, Range wanted, FunctionRef<Range
       [&](Range rows, std::uint8_t* words, float* floats) {
         read({rows.begin * packing.row_words(), rows.end * packing.row_words()}, words);
         for (std::size_t row = 0; row < rows.size(); ++row) {
-          unpack_row({{packing.type, rows.size(), length}, words}, row, floats + row * length);
+          packing.ops->unpack_row({{packing.type, rows.size(), length}, words}, row,
+                                  floats + row * length);
         }
         const Range made{rows.begin * length, rows.end * length};
         const Range to = within(made, wanted);

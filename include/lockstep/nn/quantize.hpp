@@ -35,7 +35,8 @@ inline void quantize_weight(const Parameter& weight, BaseType type) {
       convert(read<float>(old) + range.begin, DType::float32, out, dtype, range.size());
     });
   }
-  values.packing = {type, weight.size(0), weight.size(1)};
+  static constexpr PackedOps ops{pack_rows, unpack_row, packed_gemm};
+  values.packing = {type, weight.size(0), weight.size(1), &ops};
   if (in_memory) {
     values.data();  // Packs it now, which frees the floats.
   }

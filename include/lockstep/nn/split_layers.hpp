@@ -27,8 +27,8 @@ inline Parameter slice_parameter(const Parameter& whole, Shape shape, const Slic
   const Override same_counters(context().random, context().random);
   Parameter slice(std::move(shape), Init::constant(0), whole.dtype());
   slice.freeze(whole.frozen());
-  if (const BaseType type = packing_of(whole).type; type != BaseType::f32) {
-    Access::values(slice).packing = {type, slice.size(0), slice.size(1)};
+  if (const Packing& packing = packing_of(whole); packing.packed()) {
+    Access::values(slice).packing = {packing.type, slice.size(0), slice.size(1), packing.ops};
   }
   state_of(slice).slice = place;
   leaf_of(slice).slice = place.index;

@@ -38,7 +38,7 @@ inline Tensor embedding(const Tensor& ids, const Tensor& table,
         if (!packed.packing.packed()) {
           std::copy_n(from + index * width, width, to + row * width);
         } else if constexpr (std::is_same_v<T, float>) {
-          detail::unpack_row(packed, index, to + row * width);
+          packed.packing.ops->unpack_row(packed, index, to + row * width);
         }
       }
     });

@@ -182,13 +182,13 @@ class Affine {
   template <class T>
   void base_forward(std::size_t rows, const T* x, Strided<T> y) const {
     if constexpr (std::is_same_v<T, float>) {
-      if (packing_of(weight_).packed()) {
-        packed_gemm({.m = rows,
-                     .a = {x, in_},
-                     .b = packed_matrix(weight_),
-                     .transposed = out_in_,
-                     .c = y,
-                     .bias = read<T>(bias_)});
+      if (const Packing& packing = packing_of(weight_); packing.packed()) {
+        packing.ops->gemm({.m = rows,
+                           .a = {x, in_},
+                           .b = packed_matrix(weight_),
+                           .transposed = out_in_,
+                           .c = y,
+                           .bias = read<T>(bias_)});
         return;
       }
     }
@@ -205,14 +205,14 @@ class Affine {
   void base_input_gradient(std::size_t rows, Strided<const T> gradient, GradientOut<T> to,
                            T scale) const {
     if constexpr (std::is_same_v<T, float>) {
-      if (packing_of(weight_).packed()) {
-        packed_gemm({.m = rows,
-                     .a = gradient,
-                     .b = packed_matrix(weight_),
-                     .transposed = !out_in_,
-                     .c = {to.data, in_},
-                     .accumulate = to.accumulate,
-                     .scale = scale});
+      if (const Packing& packing = packing_of(weight_); packing.packed()) {
+        packing.ops->gemm({.m = rows,
+                           .a = gradient,
+                           .b = packed_matrix(weight_),
+                           .transposed = !out_in_,
+                           .c = {to.data, in_},
+                           .accumulate = to.accumulate,
+                           .scale = scale});
         return;
       }
     }

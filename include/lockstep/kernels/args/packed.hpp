@@ -32,10 +32,13 @@ inline constexpr std::size_t code_strip = 4;  ///< The rows of a product that ar
 /// The most blocks of a sum whose weights are packed for the product at one time.
 inline constexpr std::size_t most_code_blocks = 16;
 
+struct PackedOps;
+
 struct Packing {
   BaseType type = BaseType::f32;
   std::size_t rows = 0;
   std::size_t columns = 0;
+  const PackedOps* ops = nullptr;  ///< Set in the packing of any tensor that is packed.
 
   constexpr bool packed() const { return type != BaseType::f32; }
   constexpr std::size_t padded() const { return round_up(columns, code_block); }
