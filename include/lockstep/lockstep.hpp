@@ -4,12 +4,12 @@
 // are in lockstep/nn.hpp. Files are in lockstep/io.hpp, with the target lockstep::io, and MPI is in
 // lockstep/comm/mpi.hpp, with lockstep::mpi.
 
+#include "lockstep/comm/mesh.hpp"
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/data/batches.hpp"
 #include "lockstep/dist/accumulate.hpp"
 #include "lockstep/dist/ddp.hpp"
 #include "lockstep/dist/sharded_model.hpp"
-#include "lockstep/dist/tensor_parallel.hpp"
 #include "lockstep/dist/zero.hpp"
 #include "lockstep/models/footprint.hpp"
 #include "lockstep/models/gpt2.hpp"
@@ -23,6 +23,7 @@
 #include "lockstep/optim/adamw8.hpp"
 #include "lockstep/optim/schedule.hpp"
 #include "lockstep/optim/sgd.hpp"
+#include "lockstep/parallel/tensor_parallel.hpp"
 #include "lockstep/plan/fit.hpp"
 #include "lockstep/plan/forecast.hpp"
 #include "lockstep/plan/layouts.hpp"

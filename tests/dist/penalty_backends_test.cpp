@@ -1,7 +1,7 @@
 // Weights that the loss function reads outside their layers.
 
 #include "dist/programs.hpp"
-#include "lockstep/dist/tensor_parallel.hpp"
+#include "lockstep/parallel/tensor_parallel.hpp"
 
 namespace lockstep::testing::penalties {
 

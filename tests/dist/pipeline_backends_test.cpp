@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "dist/programs.hpp"
-#include "lockstep/dist/tensor_parallel.hpp"
 #include "lockstep/models/sampling.hpp"
+#include "lockstep/parallel/tensor_parallel.hpp"
 
 namespace lockstep::testing::pipelines {
 

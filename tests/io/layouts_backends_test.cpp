@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "dist/programs.hpp"
-#include "lockstep/dist/tensor_parallel.hpp"
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/weights.hpp"
 #include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/normalization.hpp"
+#include "lockstep/parallel/tensor_parallel.hpp"
 #include "models/small_models.hpp"
 
 namespace lockstep::testing::layouts {

@@ -1,4 +1,4 @@
-#include "lockstep/dist/tensor_parallel.hpp"
+#include "lockstep/parallel/tensor_parallel.hpp"
 
 #include <cstring>
 #include <functional>

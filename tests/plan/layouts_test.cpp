@@ -3,7 +3,7 @@
 #include "lockstep/plan/layouts.hpp"
 
 #include "dist/problem.hpp"
-#include "lockstep/dist/tensor_parallel.hpp"
+#include "lockstep/parallel/tensor_parallel.hpp"
 #include "lockstep/plan/plan.hpp"
 
 namespace lockstep::testing::planned_layouts {

@@ -7,9 +7,9 @@
 
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/dist/sharded_model.hpp"
-#include "lockstep/dist/tensor_parallel.hpp"
 #include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw.hpp"
+#include "lockstep/parallel/tensor_parallel.hpp"
 #include "lockstep/train/checkpoint_weights.hpp"
 #include "lockstep/train/trainer.hpp"
 #include "lockstep/train/windows.hpp"

@@ -1,6 +1,10 @@
 #pragma once
 
+// A mesh is how a program asks for pipelines and tensor parallelism, so this header brings them in.
+// It belongs to the layer `parallel`: nothing in `comm` or `dist` may include it.
+
 #include "lockstep/comm/comm.hpp"
+#include "lockstep/parallel/detail/divided_model.hpp"
 
 namespace lockstep {
 
@@ -38,6 +42,21 @@ class Mesh {
   /// Every rank of `world` must call it, with the same shape.
   Mesh(Comm<Backend>& world, const MeshShape& shape, detail::Where where = {})
       : Mesh(world, shape, checked_data_ranks(world, shape, where), where) {}
+
+  /// Lets a mesh stand for a `Comm` in `shard` and the ZeRO optimizers.
+  operator detail::MeshGroups() const {
+    const auto unless_alone = [](const Comm<Backend>& axis) {
+      return axis.size() > 1 ? &axis.group() : nullptr;
+    };
+    detail::MeshGroups groups(all);
+    groups.data = &data.group();
+    groups.shards = &shards.group();
+    groups.replicas = unless_alone(replicas);
+    groups.pipeline = unless_alone(pipeline);
+    groups.tensor = unless_alone(tensor);
+    groups.divide = detail::divide_model;
+    return groups;
+  }
 
   Comm<Backend> all;       ///< The whole world.
   Comm<Backend> tensor;    ///< Holds the slices of the same layers, and reads the same samples.

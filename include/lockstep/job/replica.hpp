@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "lockstep/dist/sharded_model.hpp"
-#include "lockstep/dist/tensor_parallel.hpp"
 #include "lockstep/job/job.hpp"
+#include "lockstep/parallel/tensor_parallel.hpp"
 #include "lockstep/report/progress.hpp"
 #include "lockstep/train/inference.hpp"
 #include "lockstep/train/stop_signals.hpp"

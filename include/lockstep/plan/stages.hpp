@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/dist/detail/pipeline.hpp"
 #include "lockstep/nn/footprint.hpp"
 #include "lockstep/nn/tensor_parallel.hpp"
+#include "lockstep/parallel/detail/pipeline.hpp"
 
 namespace lockstep {
 

@@ -2,12 +2,18 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
-#include "lockstep/comm/mesh.hpp"
+#include "lockstep/comm/comm.hpp"
 
 namespace lockstep::detail {
+
+class ModelParts;
+struct Policy;
+struct UnitSpec;
 
 /// The groups of a `Mesh`, on either backend. A plain `Comm` is a mesh with only the data axis.
 struct MeshGroups {
@@ -15,15 +21,6 @@ struct MeshGroups {
 
   template <class Backend>
   MeshGroups(const Comm<Backend>& comm) : MeshGroups(comm.group()) {}
-
-  template <class Backend>
-  MeshGroups(const Mesh<Backend>& mesh)
-      : all(&mesh.all.group()),
-        data(&mesh.data.group()),
-        shards(&mesh.shards.group()),
-        replicas(unless_alone(mesh.replicas.group())),
-        pipeline(unless_alone(mesh.pipeline.group())),
-        tensor(unless_alone(mesh.tensor.group())) {}
 
   static std::size_t rank_in(const Group* axis) { return axis != nullptr ? axis->rank() : 0; }
   static std::size_t size_of(const Group* axis) { return axis != nullptr ? axis->size() : 1; }
@@ -48,9 +45,9 @@ struct MeshGroups {
   Group* replicas = nullptr;
   Group* pipeline = nullptr;
   Group* tensor = nullptr;
-
- private:
-  static Group* unless_alone(Group& group) { return group.size() > 1 ? &group : nullptr; }
+  /// Set by a `Mesh`, so that only a program that shards on one compiles pipelines and slices.
+  std::unique_ptr<ModelParts> (*divide)(const std::vector<UnitSpec>&, const MeshGroups&,
+                                        const Policy&) = nullptr;
 };
 
 }  // namespace lockstep::detail

@@ -1,38 +1,51 @@
 #pragma once
 
-// One rank's dealings with the parts of its model that other ranks hold: the layers of other
-// pipeline stages, and the slices of other tensor ranks. Such a parameter is absent here. It takes
-// no memory, reading it is an error, and a copy of it comes from its holder.
+// All that ZeRO knows of a model that is divided between ranks. By default this rank's
+// data-parallel group has the whole model. The folder `parallel` overrides that, for programs that
+// make a `Mesh`.
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
+#include "lockstep/dist/detail/leftover_shards.hpp"
 #include "lockstep/dist/detail/mesh_groups.hpp"
-#include "lockstep/dist/detail/pipeline.hpp"
+#include "lockstep/dist/detail/unit_spec.hpp"
 
 namespace lockstep::detail {
 
-/// Gives every tensor rank of its stage the `count` elements that `holder` has in `data`.
-inline void broadcast_in_stage(const Holder& holder, const MeshGroups& groups, void* data,
-                               std::size_t count, DType dtype, const std::string& label) {
-  const std::size_t stage = holder.stages.front();
-  if (groups.tensor != nullptr && holder.tensor && MeshGroups::rank_in(groups.pipeline) == stage) {
-    groups.tensor->broadcast(data, count, dtype, *holder.tensor, label, caller());
-  }
-}
+/// A pipeline stage, as a step drives it.
+class StepStage {
+ public:
+  /// What a stage keeps of one micro-batch, between its forward and backward passes.
+  struct Ends;
+
+  virtual ~StepStage() = default;
+
+  virtual bool is_last() const = 0;
+  /// By how many micro-batches its forward passes lead its backward passes.
+  virtual std::size_t ahead() const = 0;
+  /// Runs this stage's part of `loss`, and sets `ends`. Returns the scalar from which its backward
+  /// pass starts, which on the last stage is the loss.
+  virtual Tensor forward(const std::function<Tensor()>& loss, std::shared_ptr<Ends>& ends) = 0;
+  /// Before backward: receives the output's gradient, and the tied weights' too if `with_ties`.
+  virtual void receive_gradients(Ends& ends, bool with_ties) = 0;
+  /// After backward: sends the input's gradient to the previous stage, and likewise.
+  virtual void send_gradients(Ends& ends, bool with_ties) = 0;
+  /// Follows a step's last backward pass.
+  virtual void end_step() = 0;
+};
 
 class ModelParts {
  public:
-  ModelParts(const std::vector<UnitSpec>& specs, const MeshGroups& groups, const Policy& policy)
-      : groups_(groups),
-        rank_{MeshGroups::rank_in(groups.pipeline), MeshGroups::rank_in(groups.tensor)},
-        partition_(specs, MeshGroups::size_of(groups.pipeline), MeshGroups::size_of(groups.tensor),
-                   policy.options.layer_costs) {
-    for (const Parameter& parameter : parameters()) {
+  ModelParts(const std::vector<UnitSpec>& specs, const MeshGroups& groups) {
+    for (const UnitSpec& spec : specs) {
+      parameters_.insert(parameters_.end(), spec.parameters.begin(), spec.parameters.end());
+    }
+    for (const Parameter& parameter : parameters_) {
       const std::optional<SliceOf>& slice = state_of(parameter).slice;
       const std::size_t ranks = MeshGroups::size_of(groups.tensor);
       if (slice && (slice->ranks != ranks || slice->group != groups.tensor)) {
@@ -41,29 +54,11 @@ class ModelParts {
              ". Shard it on the Mesh whose `tensor` split it");
       }
     }
-    if (groups.pipeline != nullptr) {
-      const bool overlaps = policy.overlaps_messages(groups.all->remote());
-      std::string cuts = concat("overlap is ", overlaps ? "on" : "off", '\n');
-      for (const Range links : partition_.links()) {
-        cuts += concat("a stage starts at layer ", links.begin, '\n');
-      }
-      groups.all->agree_on("the pipeline's stages", cuts, caller());
-      stage_ = std::make_shared<PipelineStage>(*groups.pipeline, partition_, rank_, overlaps);
-      dynamic_cast<Chain&>(*specs.front().module).pipeline_stage = stage_;
-    }
   }
+  virtual ~ModelParts() = default;
 
   /// Of the whole model.
-  const std::vector<Parameter>& parameters() const { return partition_.parameters(); }
-  const Holder& holder(const Parameter& parameter) const { return partition_.holder(parameter); }
-  bool holds(const Parameter& parameter) const { return holder(parameter).held_by(rank_); }
-  bool borrows(const Parameter& parameter) const { return holder(parameter).borrowed_by(rank_); }
-  bool counts(const Parameter& parameter) const { return holder(parameter).counted_by(rank_); }
-  std::vector<UnitSpec> own_units(const std::vector<UnitSpec>& specs) const {
-    return partition_.units_of(rank_, specs);
-  }
-  /// Null unless there is a pipeline.
-  PipelineStage* stage() const { return stage_.get(); }
+  const std::vector<Parameter>& parameters() const { return parameters_; }
 
   /// The place of a parameter among `parameters()`.
   std::size_t index_of(const Parameter& parameter) const {
@@ -72,98 +67,36 @@ class ModelParts {
     return static_cast<std::size_t>(std::find_if(all.begin(), all.end(), is_it) - all.begin());
   }
 
-  /// Throws if another stage holds it. In a step the stages are at different micro-batches, so they
-  /// can neither meet to copy a weight, nor return its gradient in time.
-  void require_on_this_stage(const Parameter& parameter) const {
-    if (const std::size_t stage = holder(parameter).stages.front(); stage != rank_.stage) {
-      fail("parameter ", parameter.name(), " is held by pipeline stage ", stage, ", so stage ",
-           rank_.stage, " cannot use weights(parameter) in a step or in a loss. ", step_advice);
-    }
-  }
+  /// Whether this rank's data-parallel group stores and updates it.
+  virtual bool holds(const Parameter& /*parameter*/) const { return true; }
+  /// True in one of the groups that hold it, which speaks for it in a norm or a checkpoint.
+  virtual bool counts(const Parameter& /*parameter*/) const { return true; }
+  /// A weight that several pipeline stages use is lent by the first, and borrowed by the others.
+  virtual bool lends(const Parameter& /*parameter*/) const { return false; }
+  virtual bool borrows(const Parameter& /*parameter*/) const { return false; }
+  /// Null unless there is a pipeline.
+  virtual StepStage* stage() const { return nullptr; }
 
-  /// Takes the values from a parameter that is held elsewhere. One that is borrowed gets room for a
-  /// copy, and for one micro-batch's gradient.
-  void make_absent(const Parameter& parameter) const {
-    const Holder& there = holder(parameter);
-    const bool other_stage = there.stages.front() != rank_.stage;
-    const std::string place = other_stage ? concat("pipeline stage ", there.stages.front())
-                                          : concat("tensor rank ", there.tensor.value_or(0));
-    load_lazily(parameter, [name = parameter.name(), place, other_stage](Range, DType, void*) {
-      fail("parameter ", name, " is held by ", place, ", and not by this rank. ",
-           other_stage ? step_advice : "Outside its layer, use weights(parameter) on every rank");
-    });
-    Access::values(parameter).sharded = true;
-    leaf_of(parameter).gradient = {};
-    if (borrows(parameter)) {
-      Access::values(parameter).allocate(stored_size(parameter), Category::params,
-                                         Lifetime::lasting);
-      leaf_of(parameter).place = [shape = parameter.shape(), dtype = parameter.dtype()] {
-        Tensor gradient = Access::over(nullptr, 0, shape, dtype);
-        Access::values(gradient).allocate(gradient.numel(), Category::grads);
-        return gradient;
-      };
-    }
+  /// Throws if another pipeline stage holds it.
+  virtual void require_on_this_stage(const Parameter& /*parameter*/) const {}
+  /// Takes the values from a parameter that is held elsewhere.
+  virtual void make_absent(const Parameter& /*parameter*/) const {}
+  /// Copies a weight, which must be unsharded, from the stage that lends it to those that borrow
+  /// it.
+  virtual void lend(const Parameter& /*parameter*/, bool /*sparing*/) const {}
+  /// Extends `from_shards`, which is empty unless this rank holds the parameter, to the ranks that
+  /// do not. `this_stage_only` leaves out the other stages of a pipeline.
+  virtual Assemble from_holder(const Parameter& /*parameter*/, Assemble from_shards,
+                               bool /*this_stage_only*/) const {
+    return from_shards;
   }
-
-  /// Copies a tied weight, which must be unsharded, from its holder to the stages that borrow it.
-  /// A message is a copy until it is received, so if `sparing`, one window travels at a time.
-  void lend(const Parameter& parameter, bool sparing) const {
-    const std::vector<std::size_t>& stages = holder(parameter).stages;
-    const std::string label = "the tied weight " + parameter.name();
-    const DType dtype = parameter.dtype();
-    const std::size_t size = stored_size(parameter);
-    Group& pipeline = *groups_.pipeline;
-    for_each_window({0, size}, sparing ? lending_window : size, [&](Range window) {
-      void* const data = element_at(Access::stored_bytes(parameter), window.begin, dtype);
-      if (borrows(parameter)) {
-        pipeline.receive(data, window.size(), dtype, stages.front(), label, caller());
-        if (window.end < size) {
-          pipeline.send(data, 0, dtype, stages.front(), label, caller());  // Asks for the next.
-        }
-      }
-      for (std::size_t user = 1; holds(parameter) && user < stages.size(); ++user) {
-        pipeline.send(data, window.size(), dtype, stages[user], label, caller());
-        if (window.end < size) {
-          pipeline.receive(data, 0, dtype, stages[user], label, caller());
-        }
-      }
-    });
-  }
-
   /// Gives every stage the buffers of the others' layers.
-  void share_buffers() const {
-    for (const auto& [module, stage] : partition_.buffered()) {
-      for (const Named<Tensor>& buffer : ModuleAccess::own_buffers(*module)) {
-        groups_.pipeline->broadcast(Access::bytes(buffer.value), buffer.value.numel(),
-                                    buffer.value.dtype(), stage, buffer.name, caller());
-      }
-    }
-  }
-
-  /// Makes the model one chain again.
-  void detach() {
-    stage_ = nullptr;
-    for (const Parameter& parameter : parameters()) {
-      if (borrows(parameter)) {
-        leaf_of(parameter).place = nullptr;
-        Access::node(parameter)->pending = {};
-      }
-    }
-    partition_ = Partition({}, 1, 1);
-  }
+  virtual void share_buffers() const {}
+  /// Lets go of the model.
+  virtual void detach() { parameters_.clear(); }
 
  private:
-  static constexpr std::size_t lending_window = std::size_t{1} << 18U;  // Elements.
-  static constexpr const char* step_advice =
-      "A pipeline's loss can use only the last stage's weights: for the others, use the "
-      "optimizer's "
-      "weight_decay, or train without a pipeline. Between steps, weights(parameter) gives every "
-      "rank a copy";
-
-  MeshGroups groups_;
-  ModelRank rank_;
-  Partition partition_;
-  std::shared_ptr<PipelineStage> stage_;
+  std::vector<Parameter> parameters_;
 };
 
 }  // namespace lockstep::detail

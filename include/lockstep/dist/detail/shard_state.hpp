@@ -36,8 +36,10 @@ class ShardState : public Placement {
         modules_(specs.front().module != nullptr ? named_modules(*specs.front().module)
                                                  : std::vector<Named<Module*>>{}),
         buffers_(modules_, *groups.data, *groups.all),
-        parts_(specs, groups, policy_) {
-    make_units(parts_.own_units(specs), granule);
+        parts_(groups.divides_model() ? groups.divide(specs, groups, policy_)
+                                      : std::make_unique<ModelParts>(specs, groups)) {
+    make_units(units_with(specs, [&](const Parameter& one) { return parts_->holds(one); }),
+               granule);
     reducer_.follow_freezing();
     take_initial_weights();
     all_gather_all_weights();
@@ -50,7 +52,7 @@ class ShardState : public Placement {
   Group& group() const { return channel_.group(); }
   const MeshGroups& groups() const { return channel_.groups(); }
   const Policy& policy() const { return policy_; }
-  const ModelParts& parts() const { return parts_; }
+  const ModelParts& parts() const { return *parts_; }
   Reducer& reducer() { return reducer_; }
   Channel& channel() { return channel_; }
   Scheduler& scheduler() { return scheduler_; }
@@ -78,7 +80,7 @@ class ShardState : public Placement {
   /// Gives every rank the same buffers, with all the updates that are due.
   void synchronise_buffers() {
     buffers_.synchronise();
-    parts_.share_buffers();
+    parts_->share_buffers();
   }
 
   /// Ends a step that was written by hand: all ranks get the same gradients and buffers.
@@ -95,7 +97,7 @@ class ShardState : public Placement {
       scheduler_.obey(command);
       return;
     }
-    const Parameter& parameter = parts_.parameters().at(command.subject);
+    const Parameter& parameter = parts_->parameters().at(command.subject);
     const Scratch<std::byte> unused(command.range.size() * size_of(parameter.dtype()));
     assemble(parameter, command.range, unused.data());
   }
@@ -111,14 +113,14 @@ class ShardState : public Placement {
     scheduler_.detach();
     buffers_.detach();
     hooks_.clear();
-    for (const Parameter& parameter : parts_.parameters()) {
+    for (const Parameter& parameter : parts_->parameters()) {
       const std::lock_guard lock(state_of(parameter).mutex);
       state_of(parameter).owner.reset();
       state_of(parameter).rank_thread = {};
       Access::values(parameter).sharded = false;
     }
     leave_shards();
-    parts_.detach();
+    parts_->detach();
     homes_.clear();
     units_.clear();
     leftovers_ = nullptr;
@@ -142,31 +144,22 @@ class ShardState : public Placement {
   /// `this_stage_only` leaves out the other stages of a pipeline.
   Assemble assembler_of(const Parameter& parameter, bool this_stage_only = false) {
     Assemble from_shards;
-    if (parts_.holds(parameter)) {
+    if (parts_->holds(parameter)) {
       const Home& home = home_of(parameter);
       from_shards = assembler(home.flat->weights.full_precision(),
                               home.flat->segments()[home.segment].range.begin, channel_.shards());
     }
-    return [from_shards, holder = parts_.holder(parameter), mesh = groups(), this_stage_only,
-            dtype = parameter.dtype()](Range range, void* out, const std::string& label) {
-      if (from_shards) {
-        from_shards(range, out, label);
-      }
-      broadcast_in_stage(holder, mesh, out, range.size(), dtype, label);
-      if (mesh.pipeline != nullptr && !this_stage_only) {
-        mesh.pipeline->broadcast(out, range.size(), dtype, holder.stages.front(), label, caller());
-      }
-    };
+    return parts_->from_holder(parameter, std::move(from_shards), this_stage_only);
   }
 
   /// Gives the stages that borrow this parameter its new values. `sparing` saves the memory of a
   /// whole message, but makes the holder wait for them, which a step should not.
   void lend(const Parameter& parameter, bool sparing) {
-    if (parts_.borrows(parameter)) {
-      parts_.lend(parameter, sparing);
-    } else if (parts_.holds(parameter) && parts_.holder(parameter).stages.size() > 1) {
+    if (parts_->borrows(parameter)) {
+      parts_->lend(parameter, sparing);
+    } else if (parts_->lends(parameter)) {
       home_of(parameter).unit->unshard();
-      parts_.lend(parameter, sparing);
+      parts_->lend(parameter, sparing);
       home_of(parameter).unit->reshard();
     }
   }
@@ -203,7 +196,7 @@ class ShardState : public Placement {
     for (auto& entry : homes_) {
       entry.second.version = Version::now();
     }
-    for (const Parameter& parameter : parts_.parameters()) {
+    for (const Parameter& parameter : parts_->parameters()) {
       lend(parameter, /*sparing=*/true);
     }
   }
@@ -256,19 +249,19 @@ class ShardState : public Placement {
 
   void take_initial_weights() {
     const auto piece_here = [&](const Parameter& parameter) {
-      if (!parts_.holds(parameter)) {
+      if (!parts_->holds(parameter)) {
         return Piece{};
       }
       const Home& home = home_of(parameter);
       return home.flat->weights.piece(home.flat->segments()[home.segment]);
     };
     InitialWeights(*groups().all, policy_, policy_.shards_optimizer() || groups().divides_model())
-        .fill(parts_.parameters(), piece_here, [&](const Parameter& parameter) {
-          if (parts_.holds(parameter)) {
+        .fill(parts_->parameters(), piece_here, [&](const Parameter& parameter) {
+          if (parts_->holds(parameter)) {
             const Home& home = home_of(parameter);
             home.flat->weights.bind(home.flat->segments()[home.segment]);
           } else {
-            parts_.make_absent(parameter);
+            parts_->make_absent(parameter);
           }
         });
     for (const Unit& unit : units_) {
@@ -280,7 +273,7 @@ class ShardState : public Placement {
 
   void leave_shards() {
     if (groups().divides_model()) {
-      for (const Parameter& parameter : parts_.parameters()) {
+      for (const Parameter& parameter : parts_->parameters()) {
         leftovers_->keep(parameter, assembler_of(parameter), disk_);
       }
       return;
@@ -300,7 +293,7 @@ class ShardState : public Placement {
   Channel channel_;
   std::vector<Named<Module*>> modules_;
   ReplicatedBuffers buffers_;
-  ModelParts parts_;
+  std::unique_ptr<ModelParts> parts_;
   Units units_;
   Reducer reducer_{units_, policy_, channel_, disk_};
   Scheduler scheduler_{units_, reducer_, policy_, channel_};

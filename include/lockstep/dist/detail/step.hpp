@@ -112,7 +112,7 @@ class Step {
     Range nodes{};
     Tensor loss{};
     double value = 0;
-    std::shared_ptr<PipelineStage::Ends> ends{};
+    std::shared_ptr<StepStage::Ends> ends{};
   };
 
   static std::string describe_part(std::size_t index, const MicroBatch& part) {
@@ -200,7 +200,6 @@ class Step {
     const std::list<CallBracket> roots = models_.enter_models();
     const Timed timed(Activity::compute, "forward");
     if (stage_ != nullptr) {
-      pass.ends = std::make_shared<PipelineStage::Ends>();
       pass.loss = stage_->forward([&] { return loss_(parts_[index]); }, pass.ends);
     } else {
       pass.loss = loss_(parts_[index]);
@@ -276,7 +275,7 @@ class Step {
   const Loss& loss_;
   bool training_;
   StepModels models_;
-  PipelineStage* stage_ = models_.stage();
+  StepStage* stage_ = models_.stage();
   double total_weight_;
   LocalMean local_mean_;
   ExactSum losses_;

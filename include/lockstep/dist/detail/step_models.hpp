@@ -53,7 +53,7 @@ class StepModels {
   std::size_t rank() const { return alone() ? 0 : group().rank(); }
 
   /// Null unless the model is pipelined.
-  PipelineStage* stage() const { return alone() ? nullptr : own_.front()->parts().stage(); }
+  StepStage* stage() const { return alone() ? nullptr : own_.front()->parts().stage(); }
   bool reduces_every_round() const { return alone() || !own_.front()->policy().options.no_sync; }
   /// Gives every parameter that is not frozen a place for its gradient.
   void follow_freezing() const { own_.front()->reducer().follow_freezing(); }

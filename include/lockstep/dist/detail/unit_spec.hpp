@@ -132,4 +132,15 @@ inline DType common_dtype(const std::vector<UnitSpec>& specs) {
   return first->dtype();
 }
 
+/// `specs` with only the parameters that are `wanted`. The first unit stays even if it is empty.
+template <class Predicate>
+std::vector<UnitSpec> units_with(std::vector<UnitSpec> specs, Predicate wanted) {
+  for (UnitSpec& spec : specs) {
+    std::erase_if(spec.parameters, [&](const Parameter& parameter) { return !wanted(parameter); });
+  }
+  const auto empty = [](const UnitSpec& spec) { return spec.parameters.empty(); };
+  specs.erase(std::remove_if(specs.begin() + 1, specs.end(), empty), specs.end());
+  return specs;
+}
+
 }  // namespace lockstep::detail

@@ -9,9 +9,9 @@
 #include <sstream>
 #include <string>
 
-#include "lockstep/dist/detail/partition.hpp"
 #include "lockstep/job/job.hpp"
 #include "lockstep/job/run_summary.hpp"
+#include "lockstep/parallel/detail/partition.hpp"
 #include "lockstep/plan/layouts.hpp"
 
 namespace lockstep::detail {

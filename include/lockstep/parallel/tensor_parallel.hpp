@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "lockstep/comm/comm.hpp"
+#include "lockstep/comm/mesh.hpp"
 #include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep {

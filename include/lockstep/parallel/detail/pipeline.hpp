@@ -1,7 +1,7 @@
 #pragma once
 
 // One stage of a pipeline: activations go to the next stage, and their gradients come back. The
-// order of the passes, one forward and one backward in turn, is in step.hpp.
+// order of the passes, one forward and one backward in turn, is in dist/detail/step.hpp.
 //
 // A weight that several stages use is held by the first, and lent to the others. On one thread its
 // last user starts a micro-batch's gradient, and earlier users add to that. So here the unfinished
@@ -20,9 +20,10 @@
 #include <vector>
 
 #include "lockstep/dist/detail/channel.hpp"
-#include "lockstep/dist/detail/partition.hpp"
+#include "lockstep/dist/detail/model_parts.hpp"
 #include "lockstep/dist/detail/policy.hpp"
-#include "lockstep/dist/detail/side_results.hpp"
+#include "lockstep/parallel/detail/partition.hpp"
+#include "lockstep/parallel/detail/side_results.hpp"
 
 namespace lockstep::detail {
 
@@ -54,19 +55,19 @@ inline Tensor with_backward(const Tensor& values, Backward backward) {
   return result;
 }
 
-class PipelineStage final : public Stage {
- public:
-  /// The two ends of one micro-batch's pass through this stage.
-  struct Ends {
-    bool called = false;
-    std::optional<std::uint64_t> input_hash{};  ///< Unset if a later stage gave the model no input.
-    bool input_needs_gradient = false;
-    bool output_needs_gradient = false;
-    Tensor input_gradient{};
-    Tensor output_gradient{};
-    std::shared_ptr<HeadPass> head{};  ///< Null unless the first stage is to run the head again.
-  };
+/// The two ends of one micro-batch's pass through this stage.
+struct StepStage::Ends {
+  bool called = false;
+  std::optional<std::uint64_t> input_hash{};  ///< Unset if a later stage gave the model no input.
+  bool input_needs_gradient = false;
+  bool output_needs_gradient = false;
+  Tensor input_gradient{};
+  Tensor output_gradient{};
+  std::shared_ptr<HeadPass> head{};  ///< Null unless the first stage is to run the head again.
+};
 
+class PipelineStage final : public Stage, public StepStage {
+ public:
   PipelineStage(Group& group, const Partition& partition, ModelRank rank, bool overlaps)
       : Stage(partition.links()[rank.stage], partition.tied_head()),
         group_(group),
@@ -82,13 +83,13 @@ class PipelineStage final : public Stage {
     }
   }
 
-  bool is_last() const { return stage_ + 1 == group_.size(); }
-  /// By how many micro-batches its forward passes lead its backward passes.
-  std::size_t ahead() const { return forwards_ahead(group_.size() - 1 - stage_, overlaps_); }
+  bool is_last() const override { return stage_ + 1 == group_.size(); }
+  std::size_t ahead() const override {
+    return forwards_ahead(group_.size() - 1 - stage_, overlaps_);
+  }
 
-  /// Runs this stage's part of `loss`. Returns the scalar from which its backward pass starts,
-  /// which on the last stage is the loss.
-  Tensor forward(const std::function<Tensor()>& loss, const std::shared_ptr<Ends>& ends) {
+  Tensor forward(const std::function<Tensor()>& loss, std::shared_ptr<Ends>& ends) override {
+    ends = std::make_shared<Ends>();
     const Override running(ends_, ends);
     const Override<SideResults::Nodes*> unwatched(graph().recorded, nullptr);  // Until `begin`.
     try {
@@ -103,8 +104,7 @@ class PipelineStage final : public Stage {
     }
   }
 
-  /// Precedes a backward pass. The tied weights' gradients come too if `with_ties`.
-  void receive_gradients(Ends& ends, bool with_ties) {
+  void receive_gradients(Ends& ends, bool with_ties) override {
     if (ends.output_needs_gradient) {
       ends.output_gradient = receive_tensor(stage_ + 1, label("the gradient"));
     }
@@ -127,8 +127,7 @@ class PipelineStage final : public Stage {
     }
   }
 
-  /// Follows it.
-  void send_gradients(Ends& ends, bool with_ties) {
+  void send_gradients(Ends& ends, bool with_ties) override {
     if (ends.input_needs_gradient) {
       send_tensor(std::exchange(ends.input_gradient, {}), stage_ - 1, label("the gradient"));
     }
@@ -145,8 +144,7 @@ class PipelineStage final : public Stage {
     }
   }
 
-  /// Follows a step's last backward pass.
-  void end_step() { side_results_.end_step(); }
+  void end_step() override { side_results_.end_step(); }
 
   void begin(const Tensor& input) override {
     if (ends_ && !is_last()) {

@@ -150,13 +150,8 @@ class Partition {
 
   /// `specs` with only the parameters that `rank` holds.
   std::vector<UnitSpec> units_of(ModelRank rank, std::vector<UnitSpec> specs) const {
-    for (UnitSpec& spec : specs) {
-      std::erase_if(spec.parameters,
-                    [&](const Parameter& parameter) { return !holder(parameter).held_by(rank); });
-    }
-    const auto empty = [](const UnitSpec& spec) { return spec.parameters.empty(); };
-    specs.erase(std::remove_if(specs.begin() + 1, specs.end(), empty), specs.end());
-    return specs;
+    return units_with(std::move(specs),
+                      [&](const Parameter& one) { return holder(one).held_by(rank); });
   }
 
  private:
