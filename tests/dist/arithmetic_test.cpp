@@ -256,16 +256,21 @@ TEST_CASE("initial weights and dropout are the same bits on 1, 2 and 5 ranks") {
 TEST_CASE("a write to a weight after sharding takes effect or throws") {
   const int stage = GENERATE(0, 1, 2, 3);
   const auto precision = GENERATE(Precision::full, Precision::bf16);
+  const bool assigned = GENERATE(false, true);
   const auto outcome = outcome_of(2, [&](TestComm& comm) {
     Weights model({1, 2}, DType::float32);
     ShardedOptimizer<SGD> optimizer(stage, model, comm, {.lr = 1}, {.precision = precision});
     optimizer.gather();
-    model.w.assign(doubles({2}, {10, 20}));
+    if (assigned) {
+      model.w.assign(doubles({2}, {10, 20}));
+    } else {
+      model.w.mutable_array<float>() << 10, 20;
+    }
     model(doubles({2}, {1, 1})).backward();
     optimizer.step();
     return weights_of({model.w}, optimizer);
   });
-  if (stage == 0 && precision == Precision::full) {
+  if (assigned || (stage == 0 && precision == Precision::full)) {
     CHECK(outcome.results == std::vector(2, Numbers{9, 19}));
   } else {
     check_all_failed(outcome, {"parameter w is sharded"});

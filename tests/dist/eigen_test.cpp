@@ -208,6 +208,18 @@ TEST_CASE("assigned values reach the master and the 16-bit weights, and a pipeli
   CHECK(losses[0] == Approx(expected).margin(0.01));
 }
 
+TEST_CASE("a parameter that was gathered stays so when it is assigned to") {
+  std::vector<Numbers> seen(2);
+  launch(2, [&](Comm<Threads>& comm) {
+    const Parameter w(Eigen::Vector3d(1, 2, 3));
+    ZeroOptimizer<SGD, 3> optimizer({w}, comm);
+    optimizer.gather();
+    w.assign(2 * w.array<double>().reverse());
+    seen[comm.rank()] = w.to_vector();
+  });
+  CHECK(seen == std::vector(2, Numbers{6, 4, 2}));
+}
+
 TEST_CASE("a sharded parameter refuses values that differ between ranks, or come within a step") {
   const auto with_model = [](const std::function<void(Network&, double rank)>& body) {
     launch(2, [&](Comm<Threads>& comm) {

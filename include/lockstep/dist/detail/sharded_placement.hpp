@@ -149,11 +149,15 @@ class ShardedPlacement final : public ShardState {
     groups().all->agree_on("the values assigned to a parameter",
                            concat(parameter.name(), " gets values of hash ", hash, '\n'), caller());
     Access::values(parameter).version.bump();
+    const bool gathered = root_gathered_;
     set_weights([&] {
       if (const Piece mine = piece(parameter); !mine.range.empty()) {
         mine.weights.write(bytes + mine.range.begin * width, mine.range.size());
       }
     });
+    if (gathered) {
+      gather();
+    }
     return true;
   }
 
