@@ -2,6 +2,7 @@
 
 // Softmax, its logarithm and cross-entropy, along rows. An output may be one of the inputs.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -41,10 +42,11 @@ void log_softmax_backward(std::size_t rows, std::size_t width, const T* y, const
 
 /// Returns the loss summed over the rows whose target is not `ignored`. Unless `gradient` is empty,
 /// it receives that sum's gradient: the probabilities less 1 at the target, or 0 in an ignored row.
+/// Unless `each` is null, it receives each row's loss.
 template <class T>
 double cross_entropy_rows(std::size_t classes, Strided<const T> logits,
                           std::span<const std::int32_t> targets, std::int64_t ignored,
-                          Strided<T> gradient) {
+                          Strided<T> gradient, double* each = nullptr) {
   for (const std::int32_t target : targets) {
     if (target != ignored && (target < 0 || static_cast<std::size_t>(target) >= classes)) {
       fail("cross_entropy: target ", target, " is out of range for ", classes,
@@ -55,6 +57,9 @@ double cross_entropy_rows(std::size_t classes, Strided<const T> logits,
   const Scratch<double> losses(targets.size());
   parallel_ranges("cross-entropy", targets.size(), 3 * classes,
                   [&](Range rows) { kernels<T>().cross_entropy(loss, rows, losses.data()); });
+  if (each != nullptr && !dry_run()) {
+    std::copy_n(losses.data(), targets.size(), each);
+  }
   return dry_run() ? 0 : kernels<double>().sum(losses.data(), targets.size());
 }
 

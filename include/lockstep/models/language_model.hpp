@@ -61,31 +61,14 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   /// has each token's place in its document, from 0. A row may be longer than `positions()`.
   LOCKSTEP_ENTRY_POINT Tensor loss(const Tensor& ids, const Tensor& targets,
                                    const Tensor& positions) {
-    check_shape(ids);
-    Tensor packed;
-    if (positions.defined()) {
-      packed = detail::checked_positions(positions, ids, this->positions());
-    } else {
-      check(ids, 0);
-    }
-    if (targets.shape() != ids.shape()) {
-      detail::fail("loss: the ids have shape ", detail::describe(ids.shape()),
-                   ", but the targets have ", detail::describe(targets.shape()));
-    }
-    const auto hidden = [this, ids, packed] {
-      return packed.defined() ? packed_hidden_states(ids, packed) : hidden_states(ids, nullptr);
-    };
-    const auto body = [this, hidden, targets] {
-      const std::shared_ptr<detail::Stage> stage = pipeline_stage.lock();
-      // The gradient of a few trained rows is small enough to send.
-      if (stage && head_rows_.empty() &&
-          detail::will_record({stage->tied_head.begin(), stage->tied_head.end()})) {
-        return detail::tied_head_loss(*stage, hidden, targets,
-                                      std::bind_front(&LanguageModel::loss_of, this));
-      }
-      return loss_of(hidden(), targets);
-    };
-    return through_stages([&] { return call(body); });
+    return score(ids, targets, positions, detail::HeadOutput::mean_loss);
+  }
+
+  /// Each target's log-probability, [batch, time], or 0 where it is `ignored_index`. Like `loss`,
+  /// it has a gradient, takes packed rows, and never holds all the logits.
+  LOCKSTEP_ENTRY_POINT Tensor log_probs(const Tensor& ids, const Tensor& targets,
+                                        const Tensor& positions = {}) {
+    return score(ids, targets, positions, detail::HeadOutput::log_probs);
   }
 
   /// Reads `ids` after the tokens in `cache`, and adds them to it. Returns the logits of the token
@@ -142,11 +125,42 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
     return {token_table(), head(), token_table().trained_rows, head_rows_};
   }
 
-  Tensor loss_of(const Tensor& hidden, const Tensor& targets) {
-    return head().call([this, targets, hidden] {
-      return head_slices_
-                 ? detail::split_head_loss(parallel_, *head_slices_, vocabulary(), hidden, targets)
-                 : detail::head_loss(hidden, head().operands(), targets, detail::never, head_rows_);
+  Tensor score(const Tensor& ids, const Tensor& targets, const Tensor& positions,
+               detail::HeadOutput output) {
+    check_shape(ids);
+    Tensor packed;
+    if (positions.defined()) {
+      packed = detail::checked_positions(positions, ids, this->positions());
+    } else {
+      check(ids, 0);
+    }
+    if (targets.shape() != ids.shape()) {
+      detail::fail(output == detail::HeadOutput::mean_loss ? "loss" : "log_probs",
+                   ": the ids have shape ", detail::describe(ids.shape()),
+                   ", but the targets have ", detail::describe(targets.shape()));
+    }
+    const auto hidden = [this, ids, packed] {
+      return packed.defined() ? packed_hidden_states(ids, packed) : hidden_states(ids, nullptr);
+    };
+    const auto body = [this, hidden, targets, output] {
+      const std::shared_ptr<detail::Stage> stage = pipeline_stage.lock();
+      // The gradient of a few trained rows is small enough to send.
+      if (stage && head_rows_.empty() &&
+          detail::will_record({stage->tied_head.begin(), stage->tied_head.end()})) {
+        return detail::tied_head_loss(*stage, hidden, targets,
+                                      std::bind_front(&LanguageModel::loss_of, this, output));
+      }
+      return loss_of(output, hidden(), targets);
+    };
+    return through_stages([&] { return call(body); });
+  }
+
+  Tensor loss_of(detail::HeadOutput output, const Tensor& hidden, const Tensor& targets) {
+    return head().call([this, output, targets, hidden] {
+      return head_slices_ ? detail::split_head_loss(parallel_, *head_slices_, vocabulary(), hidden,
+                                                    targets, output)
+                          : detail::head_loss(hidden, head().operands(), targets, detail::never,
+                                              head_rows_, output);
     });
   }
 

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "lockstep/models/head_loss.hpp"
 #include "lockstep/models/token_row_ops.hpp"
 #include "lockstep/nn/split_layers.hpp"
 
@@ -26,6 +27,15 @@ struct TokensInSlice {
       ids.push_back(id < held.size() ? static_cast<std::int64_t>(id) : 0);
       mask.push_back(id < held.size() ? 1 : 0);
     }
+  }
+
+  /// For `pick`, [tokens, 1]: where each token is in its own row of `width` scores.
+  Tensor places(std::size_t width) const {
+    std::vector<std::int64_t> flat = ids;
+    for (std::size_t row = 0; row < flat.size(); ++row) {
+      flat[row] += static_cast<std::int64_t>(row * width);
+    }
+    return {{flat.size(), 1}, flat};
   }
 
   /// Zeroes the rows of `x`, [tokens, n], of the tokens that the slice lacks.
@@ -86,11 +96,7 @@ class TokenTable : public Embedding {
 /// of choosing the target among this slice's tokens, or 0 if it is not one of them.
 inline Tensor slice_scores(Linear& head, const Tensor& x, const TokensInSlice& targets) {
   const Tensor logits = head(x);
-  std::vector<std::int64_t> flat = targets.ids;
-  for (std::size_t row = 0; row < flat.size(); ++row) {
-    flat[row] += static_cast<std::int64_t>(row * logits.size(1));
-  }
-  const Tensor places({flat.size(), 1}, flat);
+  const Tensor places = targets.places(logits.size(1));
   const Tensor loss = pick(log_softmax(logits), places) * -1;
   const Tensor log_total = pick(logits, places) + loss;
   return lockstep::concat({log_total, targets.masked(loss)}, 1);
@@ -99,7 +105,8 @@ inline Tensor slice_scores(Linear& head, const Tensor& x, const TokensInSlice& t
 /// Cross-entropy in two choices: the target's slice, and then the target within it. So the ranks
 /// exchange two numbers for each token and slice, and no logits.
 inline Tensor split_head_loss(const TensorParallel& parallel, const LinearSlices& head,
-                              std::size_t vocabulary, const Tensor& hidden, const Tensor& targets) {
+                              std::size_t vocabulary, const Tensor& hidden, const Tensor& targets,
+                              HeadOutput output) {
   constexpr std::size_t most_logits = std::size_t{4} << 20U;
   const Targets checked("loss", hidden, targets, vocabulary, ignored_index);
   const auto classes = checked.classes.values<std::int32_t>();
@@ -129,8 +136,14 @@ inline Tensor split_head_loss(const TensorParallel& parallel, const LinearSlices
           static_cast<std::int32_t>(std::find_if(held.begin(), held.end(), holds) - held.begin());
     }
   }
-  const Tensor among_slices =
-      cross_entropy(flatten(slice(scores, 2, 0, 1), 1), Tensor({tokens}, target_slices));
+  const Tensor log_totals = flatten(slice(scores, 2, 0, 1), 1);
+  if (output == HeadOutput::log_probs) {
+    const TokensInSlice chosen(target_slices, {0, held.size()});  // Masks the ignored ones.
+    const Tensor of_slice =
+        chosen.masked(pick(log_softmax(log_totals), chosen.places(held.size())));
+    return reshape(of_slice - sum(slice(scores, 2, 1, 2), 1), targets.shape());
+  }
+  const Tensor among_slices = cross_entropy(log_totals, Tensor({tokens}, target_slices));
   const Tensor within_slices = sum(slice(scores, 2, 1, 2)) * checked.share;
   return among_slices + within_slices;
 }

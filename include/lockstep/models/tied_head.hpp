@@ -1,6 +1,7 @@
 #pragma once
 
-// The loss of a pipelined language model whose head is tied to its embedding.
+// The loss, or the log-probabilities, of a pipelined language model whose head is tied to its
+// embedding.
 //
 // To keep the order of the sum, the first stage needs the head's term of that weight's gradient for
 // each micro-batch. The term is vocabulary times width, far more than anything else that a pipeline
@@ -16,6 +17,7 @@
 
 #include "lockstep/autograd/backward.hpp"
 #include "lockstep/autograd/history.hpp"
+#include "lockstep/autograd/ops/support.hpp"
 #include "lockstep/nn/chain.hpp"
 
 namespace lockstep::detail {
@@ -32,9 +34,17 @@ inline void redo_head(const HeadPass& pass, const LossOfHead& loss_of,
   const Override recording(graph().recording, true);
   const Override replaying(graph().replaying, true);
   const Tensor loss = loss_of(pass.input, pass.targets);
-  if (loss.requires_grad()) {
-    BackwardPass(loss, dry_run() ? 1 : pass.loss_gradient.item()).run({});
+  if (!loss.requires_grad()) {
+    return;
   }
+  if (loss.shape().empty()) {
+    BackwardPass(loss, dry_run() ? 1 : pass.loss_gradient.item()).run({});
+    return;
+  }
+  // A pass starts from a scalar, so one stands before the log-probabilities.
+  const Tensor upstream = dry_run() ? empty_like(loss) : pass.loss_gradient;
+  const auto seed = [upstream](const Tensor& /*gradient*/, Gradients& to) { to.add(0, upstream); };
+  BackwardPass(record(Tensor::zeros({}, loss.dtype()), {loss}, seed), 1).run({});
 }
 
 /// The last stage's part: a loss whose backward pass leaves the `tied` weights alone, and fills in
@@ -54,7 +64,8 @@ inline Tensor loss_without_tied_gradient(const Tensor& hidden, const Tensor& tar
   });
   return record(loss, {loss},
                 [pass, input = hidden.detach(), targets](const Tensor& gradient, Gradients& to) {
-                  *pass = {input, targets, gradient};
+                  // Backward may go on to work in the memory of a gradient of many elements.
+                  *pass = {input, targets, gradient.shape().empty() ? gradient : gradient.copy()};
                   to.add(0, gradient);
                 });
 }
