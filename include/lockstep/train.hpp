@@ -1,7 +1,8 @@
 #pragma once
 
 // Training language models from start to end: opening one, batches, the loop with validation and
-// checkpoints, and measuring the run. Needs the target lockstep::io.
+// checkpoints, and measuring the run. Needs the target lockstep::io. For any other network,
+// train/trainer.hpp is enough, and compiles sooner.
 
 #include "lockstep/io.hpp"
 #include "lockstep/lockstep.hpp"

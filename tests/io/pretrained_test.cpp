@@ -255,13 +255,13 @@ TEST_CASE("saved weights or adapters load back into a model that is sharded or s
       const std::unique_ptr<LanguageModel> model = made(2);
       model->split(TensorParallel(adapts ? 1 : 2));
       const Placed<SGD> optimizer(setup, *model, comm);
-      detail::reload_pretrained(folder / "saved", *model);
+      detail::PretrainedFormat::reload(folder / "saved", *model);
       save_pretrained(folder / "again", *model);
     });
     CHECK((file_bytes(folder / "again" / file) == file_bytes(folder / "saved" / file)));
     std::filesystem::remove_all(folder / "again");
   }
-  CHECK_THROWS_WITH(detail::reload_pretrained(folder / "none", *made(2)), contains("none"));
+  CHECK_THROWS_WITH(detail::PretrainedFormat::reload(folder / "none", *made(2)), contains("none"));
 }
 
 TEST_CASE("any module's parameters and buffers go to a file and back") {

@@ -12,6 +12,7 @@
 
 #include "lockstep/io/adapters.hpp"
 #include "lockstep/io/model_config.hpp"
+#include "lockstep/io/model_format.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
 #include "lockstep/models/gpt2.hpp"
@@ -132,48 +133,29 @@ inline void save_pretrained(const std::filesystem::path& folder, const LanguageM
   }
   const detail::Caller caller(where);
   const ModelConfig config = detail::config_of(model);
-  const detail::CollectiveIo io(model, "save_pretrained");
-  std::optional<OutputFolder> out;
-  std::filesystem::path weights;  // Only rank 0 needs it.
-  io.first([&] {
-    detail::stage_config(out.emplace(folder), config, model.parameters().front().dtype(), source);
-    weights = *out / "model.safetensors";
-  });
-  detail::export_tensors(weights, detail::exported_tensors(model), io, [] {});
-  io.first([&] {
-    out->commit();
-    out.reset();
-  });
+  const auto stage = [&](OutputFolder& out) {
+    detail::stage_config(out, config, model.parameters().front().dtype(), source);
+  };
+  detail::save_model_folder(folder, model, detail::CollectiveIo(model, "save_pretrained"), stage);
 }
 
 namespace detail {
 
-/// Loads what `save_pretrained` wrote of `model` back into it, however it is sharded or split by
-/// now. Every rank calls it, and every rank throws if one does. The weights are then undefined.
-inline void reload_pretrained(const std::filesystem::path& folder, LanguageModel& model) {
-  const bool adapts = has_adapters(model);
-  const std::vector<Named<Parameter>> saved =
-      adapts ? AdapterParameters(model).named_parameters() : model.named_parameters();
-  const CollectiveIo io(model, "reload_pretrained");
-  std::optional<SafetensorsReader> reader;
-  io.each([&] { reader.emplace(adapts ? folder / adapter_weights_file : folder); });
-  const auto read_pieces = [&] {
-    for (const auto& [name, parameter] : saved) {
-      const std::optional<SliceOf>& slice = state_of(parameter).slice;
-      if (!packing_of(parameter).packed()) {  // A packed weight cannot have changed.
-        read_piece(*reader,
-                   concat(adapts ? peft_prefix : "", slice ? name_of_whole(name, *slice) : name),
-                   parameter);
-      }
-    }
-  };
-  // A failure is thrown afterwards, so that the ranks' copies still agree with their shards.
-  std::optional<std::string> cause;
-  io.set_weights([&] { cause = io.attempt(read_pieces); });
-  if (cause) {
-    fail(*cause);
+/// The `ModelFormat` of a `LanguageModel`: the folder that `save_pretrained` writes.
+struct PretrainedFormat {
+  static void save(const std::filesystem::path& folder, Module& model,
+                   const std::filesystem::path& source) {
+    save_pretrained(folder, dynamic_cast<LanguageModel&>(model), source);
   }
-}
+  static void reload(const std::filesystem::path& folder, Module& model) {
+    if (has_adapters(model)) {
+      reload_weights(folder / adapter_weights_file, model, AdapterParameters(model),
+                     std::string(peft_prefix));
+    } else {
+      reload_weights(folder, model, model);
+    }
+  }
+};
 
 }  // namespace detail
 }  // namespace lockstep

@@ -112,15 +112,19 @@ inline void export_tensors(const std::filesystem::path& file, const std::vector<
   });
 }
 
+inline void require_shape(const SafetensorsReader& reader, const std::string& stored,
+                          const Shape& shape) {
+  if (reader.at(stored).shape != shape) {
+    fail(reader.name(), ": tensor ", stored, " has shape ",
+         excerpt(describe(reader.at(stored).shape)), ", but the model needs ", describe(shape));
+  }
+}
+
 /// Overwrites this rank's piece of `parameter`, which may be a slice, from the tensor `stored`.
 inline void read_piece(const SafetensorsReader& reader, const std::string& stored,
                        const Parameter& parameter) {
   const std::optional<SliceOf>& slice = state_of(parameter).slice;
-  if (const Shape& shape = slice ? slice->whole : parameter.shape();
-      reader.at(stored).shape != shape) {
-    fail(reader.name(), ": tensor ", stored, " has shape ",
-         excerpt(describe(reader.at(stored).shape)), ", but the model needs ", describe(shape));
-  }
+  require_shape(reader, stored, slice ? slice->whole : parameter.shape());
   const Piece piece = piece_of(parameter);
   const std::size_t width = size_of(piece.weights.dtype);
   const Scratch<std::byte> buffer(file_window_bytes);

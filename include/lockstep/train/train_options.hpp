@@ -12,10 +12,10 @@
 #include <string>
 
 #include "lockstep/core/error.hpp"
+#include "lockstep/train/task.hpp"
 
 namespace lockstep {
 
-class Batches;
 struct HeldOutLoss;
 
 /// One step. A figure that is not known is NaN.
@@ -31,12 +31,15 @@ struct StepRecord {
   double ms = unknown;         ///< On this rank, without validation and saving.
   std::size_t tokens = 0;      ///< That all ranks read.
   std::optional<double> val_loss{};  ///< After the step, if it was measured.
+  Metrics metrics{};                 ///< The `Task`'s, over the step's micro-batches.
+  Metrics val_metrics{};             ///< Measured with `val_loss`.
 };
 
-/// The step with the lowest validation loss.
+/// The step with the lowest validation loss, or the best value of the chosen metric.
 struct BestModel {
   std::size_t step = 0;
   double val_loss = 0;
+  Metrics val_metrics{};
 };
 
 struct TrainResult {
@@ -46,6 +49,7 @@ struct TrainResult {
   std::optional<double> val_loss{};
   std::optional<BestModel> best{};  ///< Of the whole run, also after a resume with `options.best`.
   std::size_t sent = 0;             ///< The bytes that this rank sends in a step.
+  Metrics val_metrics{};            ///< Measured with `val_loss`.
 };
 
 /// The loss, its gradient or the validation loss is not finite.
@@ -68,11 +72,14 @@ struct TrainOptions {
   double clip = 1;  ///< The largest gradient norm. 0 is no limit.
 
   /// Validated on before the first step, after the last, and every `eval_every` steps.
-  const Batches* held_out = nullptr;
+  const Task* held_out = nullptr;
   std::size_t eval_every = 0;
   std::size_t eval_batches = 0;    ///< The most that a validation reads. 0 is all.
-  std::filesystem::path best{};    ///< A model folder for the step with the lowest validation loss.
+  std::filesystem::path best{};    ///< A folder for the model of the best validation.
   std::filesystem::path source{};  ///< The folder whose tokenizer and config go with it.
+  /// Either names the metric that decides which validation is best, in place of the loss.
+  std::string maximize{};
+  std::string minimize{};
 
   std::filesystem::path checkpoints{};  ///< Their folder. With none, none is saved.
   std::size_t save_every = 0;           ///< In steps. With 0, `save_interval` decides.

@@ -1,50 +1,47 @@
 #pragma once
 
-// The training loop. Every rank runs all of it, and nothing here depends on how many there are, on
-// the ZeRO stage or on the backend: `accumulate` and the optimizer see to those.
+// The training loop, for any module and `Task`. Every rank runs all of it, and nothing here depends
+// on how many there are, on the ZeRO stage or on the backend: `accumulate` and the optimizer see to
+// those. Needs the target lockstep::io.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <limits>
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "lockstep/io/checkpoint.hpp"
-#include "lockstep/io/pretrained.hpp"
-#include "lockstep/train/best_model.hpp"
-#include "lockstep/train/inference.hpp"
+#include "lockstep/io/model_format.hpp"
+#include "lockstep/train/best_keeper.hpp"
 #include "lockstep/train/step_clock.hpp"
+#include "lockstep/train/task.hpp"
 #include "lockstep/train/train_options.hpp"
+#include "lockstep/train/validation.hpp"
 
 namespace lockstep {
 
 /// Each rank makes one, from the same options. All that it is given must outlive it.
 class Trainer {
  public:
-  Trainer(LanguageModel& model, Optimizer& optimizer, const Ranks& ranks, const Batches& batches,
+  /// The best model is saved as by `save_pretrained` if `Model` is a `LanguageModel`, and otherwise
+  /// as by `save_weights`.
+  template <std::derived_from<Module> Model>
+  Trainer(Model& model, Optimizer& optimizer, const Ranks& ranks, const Task& task,
           TrainOptions options, detail::Where where = {})
       : model_(model),
+        format_(detail::format_of<Model>()),
         optimizer_(optimizer),
         ranks_(ranks),
-        batches_(batches),
+        task_(task),
         options_(std::move(options)) {
-    if (!(options_.clip >= 0) || options_.keep == 0) {
-      detail::fail("Trainer: clip must be at least 0 and keep at least 1, but they are ",
-                   options_.clip, " and ", options_.keep);
-    }
-    ranks_.group().agree_on("the Trainer's data and options",
-                            detail::concat("training data: ", batches_.fingerprint(),
-                                           "\nheld-out data: ", held_out_name(), "\nlast step: ",
-                                           last_step(), "\neval_every: ", options_.eval_every,
-                                           "\nsave_every: ", options_.save_every, "\n"),
-                            where);
+    check_options(where);
   }
 
   /// Restores the newest sound checkpoint in `options.checkpoints`, if there is one, so that `run`
@@ -57,18 +54,16 @@ class Trainer {
     const detail::Caller caller(where);
     std::optional<Checkpoint> found =
         load_checkpoint(options_.checkpoints, model_, optimizer_, where);
-    if (!found) {
-      recall_best(false, where);
-      return found;
+    if (found) {
+      const std::map<std::string, std::string>& notes = found->info.notes;
+      if (options_.check_data && notes.contains("data") &&
+          notes.at("data") != task_.fingerprint()) {
+        detail::fail("cannot resume ", found->path.string(), ": the data is different. It was ",
+                     notes.at("data"), ", but is now ", task_.fingerprint());
+      }
+      result_.step = saved_step_ = found->info.step;
     }
-    const std::map<std::string, std::string>& notes = found->info.notes;
-    if (options_.check_data && notes.contains("data") &&
-        notes.at("data") != batches_.fingerprint()) {
-      detail::fail("cannot resume ", found->path.string(), ": the data is different. It was ",
-                   notes.at("data"), ", but is now ", batches_.fingerprint());
-    }
-    result_.step = saved_step_ = found->info.step;
-    recall_best(true, where);
+    result_.best = best_keeper().recall(optimizer_, found.has_value(), where);
     return found;
   }
 
@@ -80,8 +75,8 @@ class Trainer {
     options_.source = std::move(source);
   }
 
-  /// Trains to the last step, or until `should_stop`, and saves a checkpoint there. If the data
-  /// cannot be read, it saves the steps that are done before it throws.
+  /// Trains to the last step, or until `should_stop`, and saves a checkpoint there. If a
+  /// `TaskStep::check` fails, it saves the steps that are done before it throws.
   TrainResult run(detail::Where where = {}) {
     const detail::Caller caller(where);
     result_.interrupted = false;
@@ -99,6 +94,26 @@ class Trainer {
 
  private:
   using Clock = detail::StepClock::Clock;
+
+  void check_options(detail::Where where) const {
+    if (!(options_.clip >= 0) || options_.keep == 0) {
+      detail::fail("Trainer: clip must be at least 0 and keep at least 1, but they are ",
+                   options_.clip, " and ", options_.keep);
+    }
+    if (!options_.maximize.empty() && !options_.minimize.empty()) {
+      detail::fail("Trainer: one metric chooses the best model, so give maximize or minimize");
+    }
+    if (options_.held_out == nullptr && !(options_.maximize + options_.minimize).empty()) {
+      detail::fail("Trainer: maximize and minimize name a metric of validation, so give held_out");
+    }
+    ranks_.group().agree_on(
+        "the Trainer's data and options",
+        detail::concat("training data: ", task_.fingerprint(), "\nheld-out data: ",
+                       detail::held_out_name(options_), "\nlast step: ", last_step(),
+                       "\neval_every: ", options_.eval_every, "\nsave_every: ", options_.save_every,
+                       "\nmaximize: ", options_.maximize, "\nminimize: ", options_.minimize, "\n"),
+        where);
+  }
 
   void run_steps() {
     detail::StepClock clock(ranks_);
@@ -130,11 +145,10 @@ class Trainer {
       detail::fail("Trainer: every parameter is frozen, so there is nothing to train");
     }
     const std::size_t index = result_.step;
-    StepRecord record{.number = index + 1, .tokens = batches_.tokens(index)};
     const detail::RandomState random = detail::context().random;
-    detail::BatchLoader loader(model_, batches_, index);
-    record.loss = accumulate(parameters, batches_.micro_batches(index),
-                             [&](const MicroBatch& part) { return loader.loss(part); });
+    detail::TaskPass pass(task_, model_, ranks_, index);
+    StepRecord record{.number = index + 1, .tokens = pass.tokens()};
+    record.loss = accumulate(parameters, pass.micro_batches(), pass.loss());
     record.grad_norm = optimizer_.clip_grad_norm(
         options_.clip > 0 ? options_.clip : std::numeric_limits<double>::infinity());
 
@@ -142,17 +156,19 @@ class Trainer {
     // weights, which can otherwise travel while the next step begins.
     const bool overdue =
         options_.save_every == 0 && Clock::now() - saved_at_ > options_.save_interval;
-    const auto [stop, late, failed] = any_rank(
-        ranks_,
-        std::array{options_.should_stop && options_.should_stop(), overdue, loader.failed()});
-    if (failed) {  // The step is taken back.
+    try {
+      detail::MetricSums metrics;
+      const auto [stop, late] = pass.finish(
+          metrics, {options_.should_stop && options_.should_stop(), overdue}, detail::caller());
+      require_finite(record);
+      record.metrics = metrics.means(task_);
+      result_.interrupted = stop;
+      save_overdue_ = late;
+    } catch (const detail::DataFault&) {  // The step is taken back.
       optimizer_.zero_grad();
       detail::context().random = random;
-      loader.throw_on_all();
+      throw;
     }
-    require_finite(record);
-    result_.interrupted = stop;
-    save_overdue_ = late;
 
     if (options_.schedule) {
       record.lr = options_.schedule(index);
@@ -178,6 +194,7 @@ class Trainer {
   /// `stop_after` makes no validation due, so that a run which stops there has the same records.
   void validate() {
     result_.val_loss.reset();
+    result_.val_metrics.clear();
     const bool due =
         result_.step == 0 || result_.step == options_.steps || every(options_.eval_every);
     if (options_.held_out == nullptr || !due || result_.interrupted) {
@@ -192,6 +209,7 @@ class Trainer {
       result_.interrupted = true;
     } else if (std::isfinite(measured->loss)) {
       result_.val_loss = measured->loss;
+      result_.val_metrics = measured->metrics;
     } else {
       throw Diverged(detail::concat("the validation loss is not finite after step ", result_.step));
     }
@@ -202,6 +220,7 @@ class Trainer {
     const auto tell = [&] {
       if (record && options_.on_step && (record->number > 0 || result_.val_loss)) {
         record->val_loss = result_.val_loss;
+        record->val_metrics = result_.val_metrics;
         options_.on_step(*record);
       }
     };
@@ -222,7 +241,7 @@ class Trainer {
       options_.before_save();
     }
     CheckpointInfo info{.step = result_.step, .notes = options_.notes};
-    info.notes["data"] = batches_.fingerprint();
+    info.notes["data"] = task_.fingerprint();
     try {
       save_checkpoint(options_.checkpoints, model_, optimizer_, info, {.keep = options_.keep});
     } catch (const Error& error) {
@@ -232,90 +251,23 @@ class Trainer {
     saved_step_ = result_.step;
   }
 
-  std::string held_out_name() const {
-    if (options_.held_out == nullptr) {
-      return "none";
-    }
-    return detail::concat(held_out_batches(*options_.held_out, options_.eval_batches),
-                          " batches of ", options_.held_out->fingerprint());
-  }
+  detail::BestKeeper best_keeper() const { return {model_, format_, ranks_, options_}; }
 
   void keep_if_best() {
     if (!result_.val_loss) {
       return;
     }
-    if (!result_.best || *result_.val_loss < result_.best->val_loss) {
-      if (!options_.best.empty()) {
-        save_pretrained(options_.best, model_, options_.source);
-      }
-      set_best({.step = result_.step, .val_loss = *result_.val_loss});
-    }
+    best_keeper().offer({result_.step, *result_.val_loss, result_.val_metrics}, result_.best);
     if (options_.on_validation) {
       options_.on_validation(result_);
     }
   }
 
-  void set_best(const BestModel& best) {
-    result_.best = best;
-    if (!options_.best.empty() && ranks_.rank() == 0) {
-      detail::BestRecord{best, held_out_name()}.write(options_.best);
-    }
-  }
-
-  void recall_best(bool has_checkpoint, detail::Where where) {
-    std::array<double, 3> recalled{-1, 0, 0};
-    auto& [best_step, loss, comparable] = recalled;
-    if (ranks_.rank() == 0 && !options_.best.empty() && options_.held_out != nullptr) {
-      if (const std::optional<detail::BestRecord> record =
-              detail::BestRecord::read(options_.best)) {
-        recalled = {static_cast<double>(record->best.step), record->best.val_loss,
-                    record->held_out == held_out_name() ? 1.0 : 0.0};
-      }
-    }
-    ranks_.broadcast(std::span(recalled), 0, where);
-    if (best_step >= 0 && comparable != 0) {
-      result_.best = {static_cast<std::size_t>(best_step), loss};
-    } else if (best_step >= 0) {
-      rescore_best(static_cast<std::size_t>(best_step), has_checkpoint);
-    }
-  }
-
-  /// A loss on other batches is no rival, so the best model is validated again. It borrows the
-  /// memory of the model in training, whose state then comes back from a checkpoint.
-  void rescore_best(std::size_t best_step, bool has_checkpoint) {
-    std::filesystem::path scratch;
-    if (!has_checkpoint) {
-      scratch = save_checkpoint(options_.checkpoints, model_, optimizer_);
-    }
-    if (reloads_best()) {
-      const double loss =
-          held_out_loss(model_, ranks_, *options_.held_out, {.most_batches = options_.eval_batches})
-              .value_or(HeldOutLoss{})
-              .loss;
-      if (std::isfinite(loss)) {
-        set_best({.step = best_step, .val_loss = loss});
-      }
-    }
-    load_checkpoint(options_.checkpoints, model_, optimizer_);
-    if (!has_checkpoint && ranks_.rank() == 0) {
-      detail::remove_checkpoint(scratch);
-    }
-  }
-
-  /// False if it is damaged, or of another model.
-  bool reloads_best() {
-    try {
-      detail::reload_pretrained(options_.best, model_);
-      return true;
-    } catch (const Error&) {
-      return false;
-    }
-  }
-
-  LanguageModel& model_;
+  Module& model_;
+  detail::ModelFormat format_;
   Optimizer& optimizer_;
   Ranks ranks_;
-  const Batches& batches_;
+  const Task& task_;
   TrainOptions options_;
   TrainResult result_;
   std::size_t saved_step_ = 0;
