@@ -12,6 +12,12 @@ target_compile_definitions(test_trainer PRIVATE
   LOCKSTEP_TUTORIAL="$<TARGET_FILE:09_fine_tune>"
   $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOCKSTEP_SANITIZED>)
 
+if(NOT LOCKSTEP_SANITIZE) # It would take minutes.
+  add_test(NAME "trainer: the demo learns its task" COMMAND ${PROJECT_SOURCE_DIR}/examples/demo
+    $<TARGET_FILE:lockstep_program> ${CMAKE_CURRENT_BINARY_DIR}/demo)
+  set_tests_properties("trainer: the demo learns its task" PROPERTIES LABELS trainer TIMEOUT 300)
+endif()
+
 # A sanitizer's own memory would swamp what the plan predicts.
 set(check_plan ${CMAKE_CURRENT_SOURCE_DIR}/check_plan $<TARGET_FILE:lockstep_program>)
 if(NOT LOCKSTEP_SANITIZE)
