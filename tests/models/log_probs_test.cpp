@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/comm/threads.hpp"
 #include "lockstep/lockstep.hpp"
 #include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/quantize.hpp"

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/comm/mesh.hpp"
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/dist/sharded_model.hpp"
 #include "lockstep/io/pretrained.hpp"
