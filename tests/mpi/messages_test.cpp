@@ -98,7 +98,8 @@ TEST_CASE("a buffer past the message limit goes in parcels") {
       [&](detail::Group& group) {
         const detail::Override recording(sent_messages, &messages);
         std::iota(values.begin(), values.end(), 0);
-        group.all_reduce(values.data(), values.size(), DType::float64, Op::sum, "");
+        group.all_reduce(values.data(), values.size(), lockstep::detail::reducible<double>, Op::sum,
+                         "");
         std::fill_n(values.begin(), group.rank() == 1 ? 0 : values.size(), 0);
         group.broadcast(values.data(), values.size(), DType::float64, 1, "");
       },

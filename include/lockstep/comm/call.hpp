@@ -79,6 +79,7 @@ struct Call {
   Collective kind = Collective::barrier;
   DType dtype = DType::uint8;
   Op op = Op::sum;
+  FoldRanks fold = nullptr;  ///< Set for a reduction.
   std::size_t count = 0;
   std::size_t root = 0;
   std::size_t peer = 0;  ///< The other end of a message, as a rank of the job.

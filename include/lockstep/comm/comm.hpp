@@ -49,7 +49,7 @@ class Comm {
   template <class T, std::size_t Extent>
   void all_reduce(std::span<T, Extent> values, Op op = Op::sum, detail::Where where = {}) {
     static_assert(!std::is_const_v<T>, "all_reduce writes to its span");
-    group_.all_reduce(values.data(), values.size(), dtype_of<T>, op, {}, where);
+    group_.all_reduce(values.data(), values.size(), detail::reducible<T>, op, {}, where);
   }
 
   /// Gives each rank its chunk of the reduction of `whole`. `chunk` may be its place in `whole`.
@@ -59,7 +59,8 @@ class Comm {
     static_assert(std::is_same_v<std::remove_const_t<In>, T>,
                   "reduce_scatter needs a writable chunk of the same type as the whole");
     check_chunk<T>("reduce_scatter", whole, chunk, where);
-    group_.reduce_scatter(whole.data(), chunk.data(), whole.size(), dtype_of<T>, op, {}, where);
+    group_.reduce_scatter(whole.data(), chunk.data(), whole.size(), detail::reducible<T>, op, {},
+                          where);
   }
 
   /// Fills `whole` with every rank's chunk. `chunk` may be its place in `whole`.

@@ -143,18 +143,30 @@ void fold_range(std::span<const void* const> copies, std::span<void* const> resu
 }
 
 /// Reduces the elements `range` of `copies`, one per rank, into the same elements of each result.
-inline void fold_ranks(std::span<const void* const> copies, std::span<void* const> results,
-                       Range range, DType dtype, Op op) {
-  dispatch_any(dtype, [&]<class T>(T) {
-    if (op == Op::min) {
-      fold_range<Op::min, T>(copies, results, range, false);
-    } else if (op == Op::max) {
-      fold_range<Op::max, T>(copies, results, range, false);
-    } else {
-      fold_range<Op::sum, T>(copies, results, range, op == Op::mean);
-    }
-  });
+template <class T>
+void fold_ranks(std::span<const void* const> copies, std::span<void* const> results, Range range,
+                Op op) {
+  if (op == Op::min) {
+    fold_range<Op::min, T>(copies, results, range, false);
+  } else if (op == Op::max) {
+    fold_range<Op::max, T>(copies, results, range, false);
+  } else {
+    fold_range<Op::sum, T>(copies, results, range, op == Op::mean);
+  }
 }
+
+using FoldRanks = decltype(&fold_ranks<float>);
+
+/// A type with its arithmetic. The caller names it, so only the types that a program reduces are
+/// compiled.
+struct Reducible {
+  DType dtype;
+  FoldRanks fold;
+};
+
+template <class T>
+inline constexpr Reducible reducible{
+    dtype_of<T>, fold_ranks<std::conditional_t<dtype_of<T> == DType::uint8, std::uint8_t, T>>};
 
 }  // namespace detail
 }  // namespace lockstep

@@ -103,11 +103,13 @@ class Group {
     count_sent(rank_ == root ? count * (size_ - 1) : 0, dtype);
   }
 
-  LOCKSTEP_ENTRY_POINT void all_reduce(void* data, std::size_t count, DType dtype, Op op,
+  LOCKSTEP_ENTRY_POINT void all_reduce(void* data, std::size_t count, Reducible type, Op op,
                                        std::string_view label, Where where = {}) {
+    const DType dtype = type.dtype;
     Call call{.kind = Collective::all_reduce,
               .dtype = dtype,
               .op = op,
+              .fold = type.fold,
               .count = count,
               .label = label,
               .where = where};
@@ -118,8 +120,9 @@ class Group {
 
   /// Reduces this rank's chunk of the `count` elements. `chunk` may be its place in `whole`.
   LOCKSTEP_ENTRY_POINT void reduce_scatter(const void* whole, void* chunk, std::size_t count,
-                                           DType dtype, Op op, std::string_view label,
+                                           Reducible type, Op op, std::string_view label,
                                            Where where = {}) {
+    const DType dtype = type.dtype;
     Call call{.kind = Collective::reduce_scatter,
               .dtype = dtype,
               .op = op,
@@ -132,7 +135,7 @@ class Group {
     const std::array parts{Offered{whole, bounds}};
     scatter(call, parts, [&](std::size_t, Range window, std::span<const void* const> copies) {
       const std::array result{element_at(chunk, window.begin - bounds[rank_].begin, dtype)};
-      fold_ranks(copies, result, {0, window.size()}, dtype, op);
+      type.fold(copies, result, {0, window.size()}, op);
     });
   }
 
@@ -170,6 +173,7 @@ class Group {
     Call call{.kind = Collective::all_reduce_control,
               .dtype = DType::int64,
               .op = op,
+              .fold = fold_ranks<std::int64_t>,
               .count = values.size(),
               .label = label,
               .where = where};
@@ -226,6 +230,7 @@ class Group {
     Call call{.kind = Collective::agree_on,
               .dtype = DType::int64,
               .op = Op::min,
+              .fold = fold_ranks<std::int64_t>,
               .count = 2,
               .label = what,
               .where = where};

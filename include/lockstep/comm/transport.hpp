@@ -153,7 +153,7 @@ class Transport {
     for (std::size_t peer = 0; peer < size(); ++peer) {
       notes_[peer] = note(peer).data();
     }
-    fold_ranks(notes_, std::array{data}, {0, call.count}, call.dtype, call.op);
+    call.fold(notes_, std::array{data}, {0, call.count}, call.op);
   }
 
   virtual bool all_gather(const Call& call, std::span<const Gathered> parts) = 0;

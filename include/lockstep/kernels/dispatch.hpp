@@ -53,9 +53,7 @@
     using Pointer = std::add_pointer_t<Signature>;                          \
     InstructionSet set;                                                     \
     [[gnu::noinline]] operator Pointer() const LOCKSTEP_DETAIL_CHOOSE(name) \
-  } name {                                                                  \
-    instructions                                                            \
-  }
+  } name = {instructions}
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace lockstep::detail {

@@ -68,7 +68,7 @@ class MpiTransport final : public MpiMeetings {
     scatter(call, offered, rounds, staging.data(),
             [&](std::size_t, Range window, std::span<const void* const> copies) {
               const std::array result{element_at(data, window.begin, call.dtype)};
-              fold_ranks(copies, result, {0, window.size()}, call.dtype, call.op);
+              call.fold(copies, result, {0, window.size()}, call.op);
             });
     const void* mine = element_at(data, bounds[rank()].begin, call.dtype);
     gather(call, std::array{Gathered{mine, data, bounds}}, rounds);

@@ -90,7 +90,7 @@ class ThreadTransport final : public Transport {
       for (std::size_t peer = 0; peer < size(); ++peer) {
         copies_[peer] = results_[peer] = lent_by<void>(peer);
       }
-      fold_ranks(copies_, results_, chunk_at(call.count, size(), rank()), call.dtype, call.op);
+      call.fold(copies_, results_, chunk_at(call.count, size(), rank()), call.op);
     });
   }
 
