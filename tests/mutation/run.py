@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Shows that tests/dist fails when the library is wrong.
 
-It copies the headers and plants faults in dist/: ten classic mistakes, and mechanical mutations
-that negate each condition and drop each call. Every fault waits behind a switch, so the suite is
-compiled once. It must fail under every mistake, and under 80% of the mutations.
+It copies the headers and plants faults in dist/ and parallel/: ten classic mistakes, and mechanical
+mutations that negate each condition and drop each call. Every fault waits behind a switch, so the
+suite is compiled once. It must fail under every mistake, and under 80% of the mutations.
 """
 
 import argparse
@@ -105,10 +105,11 @@ class Fault:
     name: str
 
 
-def plant(folder: Path) -> tuple[list[Fault], list[Fault]]:
-    """Rewrites the headers in `folder`, and returns the mistakes and the mutations."""
+def plant(library: Path) -> tuple[list[Fault], list[Fault]]:
+    """Rewrites the headers of dist and parallel, and returns the mistakes and the mutations."""
     mutations: list[Fault] = []
-    for path in sorted(folder.rglob("*.hpp")):
+    folder = library / "dist"
+    for path in sorted([*folder.rglob("*.hpp"), *(library / "parallel").rglob("*.hpp")]):
         lines = path.read_text().splitlines()
         for index, line in enumerate(lines[1:], start=1):
             starts_statement = re.search(r"([;{}]|//.*|^)$", lines[index - 1])
@@ -178,7 +179,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         shutil.copytree(ROOT / "include", work / "include")
-        mistakes, mutations = plant(work / "include/lockstep/dist")
+        mistakes, mutations = plant(work / "include/lockstep")
         if arguments.sample is not None:
             mutations = random.Random(0).sample(mutations, min(arguments.sample, len(mutations)))
         suite = build(work)
