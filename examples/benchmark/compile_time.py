@@ -1,0 +1,65 @@
+#!/usr/bin/env python3
+"""Prints the CPU seconds that tutorials take to compile, header-only and with lockstep::compiled.
+
+Machines differ, so each time is also scaled to one on which a file with only Eigen and the usual
+standard headers takes 2 seconds. That file is compiled before and after each tutorial.
+"""
+
+import argparse
+import os
+import resource
+import shlex
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+REFERENCE_SECONDS = 2
+REFERENCE_HEADERS = """
+    Eigen/Core algorithm array atomic chrono cmath condition_variable deque filesystem fstream
+    functional future list map memory mutex numeric optional set span sstream string thread
+    unordered_map unordered_set vector
+"""
+
+
+def cpu_seconds(command: list[str | Path]) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime - before.ru_utime + after.ru_stime - before.ru_stime
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tutorials", nargs="*", default=["03_ddp", "09_fine_tune"])
+    parser.add_argument("--root", type=Path, default=ROOT, help="the checkout to measure")
+    arguments = parser.parse_args()
+
+    compiler = os.environ.get("CXX", "g++")
+    flags = shlex.split(os.environ.get("CXXFLAGS", "-isystem /usr/include/eigen3"))
+    flags += ["-std=c++20", "-O2", "-pthread", f"-I{arguments.root / 'include'}", "-c"]
+    version = subprocess.check_output([compiler, "--version"], text=True).splitlines()[0]
+    # What cmake/OptionalTargets.cmake gives to a program that links lockstep::compiled.
+    compiled = ["-DLOCKSTEP_COMPILED"] + ([] if "clang" in version else ["-fno-devirtualize"])
+
+    print(f"{version}\n{'file':<18}{'library':<14}{'seconds':>8}{'reference':>11}{'scaled':>8}")
+    with tempfile.TemporaryDirectory() as folder:
+        command = [compiler, *flags, "-o", Path(folder, "unit.o")]
+        reference = Path(folder, "reference.cpp")
+        reference.write_text("".join(f"#include <{name}>\n" for name in REFERENCE_HEADERS.split()))
+        after = cpu_seconds([*command, reference])
+        for tutorial in arguments.tutorials:
+            source = arguments.root / "examples" / f"{tutorial}.cpp"
+            for library, extra in (("header-only", []), ("compiled", compiled)):
+                before = after
+                seconds = cpu_seconds([*command, *extra, source])
+                after = cpu_seconds([*command, reference])
+                unit = statistics.mean([before, after])
+                scaled = seconds * REFERENCE_SECONDS / unit
+                row = f"{source.name:<18}{library:<14}{seconds:>8.1f}{unit:>11.2f}{scaled:>8.1f}"
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
