@@ -66,6 +66,8 @@ endfunction()
 forbid(lockstep/lockstep.hpp "^(nlohmann/|pcre2|mpi\\.h)")
 forbid(lockstep/io.hpp "^mpi\\.h")
 forbid(lockstep/train.hpp "^(csv|zlib)\\.h")
+forbid(lockstep/train/trainer.hpp
+  "^(lockstep/(models|jinja|chat|records)/|lockstep/data/tokenizer|pcre2)")
 forbid(lockstep/job.hpp "^mpi\\.h")
 forbid(lockstep/comm/mpi.hpp "^(nlohmann/|pcre2)")
 
