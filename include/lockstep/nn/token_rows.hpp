@@ -70,7 +70,7 @@ inline Tensor copy_of_rows(const Parameter& table, const std::vector<std::int32_
   for (std::size_t row = 0; row < ids.size(); ++row) {
     const std::size_t first = static_cast<std::size_t>(ids[row]) * width;
     state_of(table).source.fill({first, first + width}, table.dtype(),
-                                element_at(Access::bytes(rows), row * width, table.dtype()));
+                                Access::bytes(rows) + row * width * size_of(table.dtype()));
   }
   return rows;
 }
