@@ -45,7 +45,7 @@ def main() -> None:
 
     print(f"{version}\n{'file':<18}{'library':<14}{'seconds':>8}{'reference':>11}{'scaled':>8}")
     with tempfile.TemporaryDirectory() as folder:
-        command = [compiler, *flags, "-o", Path(folder, "unit.o")]
+        command: list[str | Path] = [compiler, *flags, "-o", Path(folder, "unit.o")]
         reference = Path(folder, "reference.cpp")
         reference.write_text("".join(f"#include <{name}>\n" for name in REFERENCE_HEADERS.split()))
         after = cpu_seconds([*command, reference])

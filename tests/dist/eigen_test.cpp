@@ -220,6 +220,16 @@ TEST_CASE("a parameter that was gathered stays so when it is assigned to") {
   CHECK(seen == std::vector(2, Numbers{6, 4, 2}));
 }
 
+TEST_CASE("a frozen parameter refuses values once it is sharded") {
+  const auto program = [](Comm<Threads>& comm) {
+    Network model;
+    model.parameters()[0].freeze();
+    const ZeroOptimizer<SGD, 3> optimizer(model, comm);
+    model.parameters()[0].assign(MatrixXd::Zero(7, 5));
+  };
+  CHECK_THROWS_WITH(launch(2, program), contains("which is frozen"));
+}
+
 TEST_CASE("a sharded parameter refuses values that differ between ranks, or come within a step") {
   const auto with_model = [](const std::function<void(Network&, double rank)>& body) {
     launch(2, [&](Comm<Threads>& comm) {

@@ -74,12 +74,16 @@ struct Points : Task {
   std::uint64_t seed;
 };
 
-/// Held-out data whose metric "score" is the next of `scores` at each validation.
+/// Held-out data whose metric "score" is the next of `scores` at each validation, or absent for -1.
 struct Scripted : Points {
   explicit Scripted(std::vector<double> all) : Points(2), scores(std::move(all)) {}
 
   double steps_per_epoch() const override { return 1; }
-  void derive_metrics(Metrics& means) const override { means["score"] = scores.at(next++); }
+  void derive_metrics(Metrics& means) const override {
+    if (const double score = scores.at(next++); score != -1) {
+      means["score"] = score;
+    }
+  }
 
   std::vector<double> scores;
   mutable std::size_t next = 0;
@@ -188,6 +192,10 @@ TEST_CASE("a named metric chooses the best model, which a tie or a NaN never rep
         4);
   CHECK((train(here / "two", {}, data, {.stop_after = 2}).weights ==
          file_bytes(here / "most/best/model.safetensors")));
+
+  const Scripted gaps({1, -1, 4, -1, 2});
+  CHECK(best_of(train(here / "gaps", {}, data, {.held_out = &gaps, .maximize = "score"})).step ==
+        2);
 
   // The record of the best model outlasts a resume, and is not measured again.
   const Scripted later({3});

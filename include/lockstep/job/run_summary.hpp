@@ -30,6 +30,7 @@ struct RunSummary {
   std::size_t steps = 0;  ///< The last step that was done.
   std::size_t skipped_steps = 0;
   bool interrupted = false;
+  bool last_was_validated = false;  ///< On the batches by which `best` was chosen.
   double loss = StepRecord::unknown;
   double val_loss = StepRecord::unknown;
   std::optional<BestModel> best{};
@@ -44,10 +45,8 @@ struct RunSummary {
   std::string prompt{};                         ///< Of the closing sample.
   std::string continuation{};
 
-  /// Whether `best/` is of an earlier step, with a lower loss. A stopped run's last may be lower.
-  bool was_better_before() const {
-    return best && best->step != steps && best->val_loss < val_loss;
-  }
+  /// Whether an earlier step beat the last. A run that stops between validations cannot tell.
+  bool was_better_before() const { return last_was_validated && best && best->step != steps; }
 
   /// The pace of a step. `tokens` is 0 in a log of version 0.1, where every step was full.
   double tokens_per_second(std::size_t tokens, double ms) const {

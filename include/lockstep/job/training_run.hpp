@@ -181,6 +181,7 @@ class TrainingRun {
     summary.steps = result.step;
     summary.interrupted = result.interrupted;
     summary.best = result.best;
+    summary.last_was_validated = result.val_loss.has_value();
 
     if (saves()) {
       save_model(model, ranks, state,

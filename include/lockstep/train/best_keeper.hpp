@@ -34,6 +34,9 @@ class BestKeeper {
   /// Replaces `best` if `now`, which is the model as it is, is better.
   void offer(const BestModel& now, std::optional<BestModel>& best) const {
     if (!metric().empty() && !now.val_metrics.contains(metric())) {
+      if (best) {
+        return;  // The name is right, since an earlier validation gave it.
+      }
       std::string names;
       for (const auto& entry : now.val_metrics) {
         names += (names.empty() ? "" : ", ") + entry.first;

@@ -142,6 +142,10 @@ class ShardedPlacement final : public ShardState {
       fail("cannot assign to the sharded parameter ", parameter.name(), " inside accumulate. ",
            "Assign to it between steps");
     }
+    if (parameter.frozen()) {  // A checkpoint leaves out the frozen base of adapters.
+      fail("cannot assign to the sharded parameter ", parameter.name(), ", which is frozen. ",
+           "Assign to it before add_adapters and before sharding");
+    }
     const Tensor whole = values.copy(parameter.dtype());
     const std::byte* const bytes = Access::bytes(whole);
     const std::size_t width = size_of(whole.dtype());
