@@ -21,8 +21,8 @@ namespace {
 Tensor bend(const Tensor& input, const Tensor& curve) {
   return eigen_op(
       {input, curve}, input.shape(),
-      [](auto x, auto a, auto& y) { y = x + x.square().rowwise() * a.row(0); },
-      [](auto x, auto a, auto dy, auto& dx, auto& da) {
+      [](const auto& x, const auto& a, auto& y) { y = x + x.square().rowwise() * a.row(0); },
+      [](const auto& x, const auto& a, const auto& dy, auto& dx, auto& da) {
         dx = dy * (1 + 2 * (x.rowwise() * a.row(0)));
         da = (dy * x.square()).colwise().sum();
       });

@@ -116,8 +116,8 @@ TEST_CASE("a parameter starts from an Eigen expression, and is assigned one") {
 Tensor project(const Tensor& input, const Tensor& weight) {
   return eigen_op(
       {input, weight}, {input.size(0), weight.size(0)},
-      [](auto x, auto w, auto& y) { y = x.matrix() * w.matrix().transpose(); },
-      [](auto x, auto w, auto dy, auto& dx, auto& dw) {
+      [](const auto& x, const auto& w, auto& y) { y = x.matrix() * w.matrix().transpose(); },
+      [](const auto& x, const auto& w, const auto& dy, auto& dx, auto& dw) {
         dx = dy.matrix() * w.matrix();
         dw = dy.matrix().transpose() * x.matrix();
       });
@@ -134,13 +134,15 @@ TEST_CASE("an Eigen op has the right values and gradients, in either type") {
 TEST_CASE("an Eigen op may give a number, or a vector of all its elements") {
   const auto half_square = [](const Tensors& in) {
     return eigen_op<double>(
-        {in[0]}, {}, [](auto x, auto& y) { y = x.square().sum() / 2; },
-        [](auto x, auto dy, auto& dx) { dx = x * dy(0, 0); });
+        {in[0]}, {}, [](const auto& x, auto& y) { y = x.square().sum() / 2; },
+        [](const auto& x, const auto& dy, auto& dx) { dx = x * dy(0, 0); });
   };
   const auto row_sums = [](const Tensors& in) {
     return eigen_op<double>(
-        {in[0]}, {2}, [](auto x, auto& y) { y = x.rowwise().sum(); },
-        [](auto x, auto dy, auto& dx) { dx = dy.transpose().replicate(1, x.cols()); });
+        {in[0]}, {2}, [](const auto& x, auto& y) { y = x.rowwise().sum(); },
+        [](const auto& x, const auto& dy, auto& dx) {
+          dx = dy.transpose().replicate(1, x.cols());
+        });
   };
   CHECK(holds(half_square({one_to_six()}), {}, {45.5}));
   CHECK(holds(row_sums({one_to_six()}), {2}, {6, 15}));
@@ -151,9 +153,9 @@ TEST_CASE("an Eigen op may give a number, or a vector of all its elements") {
 
 TEST_CASE("an Eigen op names a wrong shape, a wrong type and what was not assigned") {
   const Parameter p(one_to_six());
-  const auto same = [](auto x, auto& y) { y = x; };
-  const auto turn = [](auto x, auto& y) { y = x.transpose(); };
-  const auto turn_back = [](auto /*x*/, auto dy, auto& dx) { dx = dy.transpose(); };
+  const auto same = [](const auto& x, auto& y) { y = x; };
+  const auto turn = [](const auto& x, auto& y) { y = x.transpose(); };
+  const auto turn_back = [](const auto& /*x*/, const auto& dy, auto& dx) { dx = dy.transpose(); };
   const auto nothing = [](auto&&... /*arguments*/) {};
   CHECK_THROWS_WITH(eigen_op<double>({p}, {2, 3}, turn, nothing),
                     contains("eigen_test.cpp:") && contains("output, of shape [2, 3]") &&

@@ -258,11 +258,12 @@ struct Summing : Module {
   int calls = 0;
 
   Tensor forward(const Tensor& input) override {
-    const auto scale = [this](auto x, auto t, auto& y) {
+    const auto scale = [this](const auto& x, const auto& t, auto& y) {
       ++calls;
       y = x * t.sum();
     };
-    const auto scale_back = [this](auto x, auto t, auto dy, auto& dx, auto& dt) {
+    const auto scale_back = [this](const auto& x, const auto& t, const auto& dy, auto& dx,
+                                   auto& dt) {
       ++calls;
       dx = dy * t.sum();
       dt = Eigen::ArrayXf::Constant(t.size(), (dy * x).sum());
