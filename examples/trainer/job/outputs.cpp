@@ -10,6 +10,7 @@
 #include <system_error>
 #include <vector>
 
+#include "lockstep/data/portable_path.hpp"
 #include "lockstep/job/run_folder.hpp"
 #include "trainer/system/console.hpp"
 
@@ -58,9 +59,8 @@ void check_output_folder(const Settings& settings, const std::vector<Path>& more
 }
 
 Path new_run_folder(const Settings& settings, Ranks& processes) {
-  const Path model = (std::filesystem::absolute(settings.model) / "").lexically_normal();
   const auto numbered = [&](std::int64_t number) {
-    return Path(runs_folder) / concat(model.parent_path().filename().string(), '-', number);
+    return Path(runs_folder) / concat(detail::last_name(settings.model), '-', number);
   };
   std::array<std::int64_t, 1> number{1};
   while (processes.rank() == 0 && is_taken(numbered(number[0]))) {

@@ -190,17 +190,11 @@ Settings resumed_settings(const Settings& settings, const std::optional<RunRecor
 }
 
 Settings with_run_reading(const Settings& settings) {
-  std::error_code missing;
-  Path folder = std::filesystem::canonical(settings.model, missing);
-  if (folder.filename() == run_files::best &&
-      !std::filesystem::exists(folder / run_files::record)) {
-    folder = folder.parent_path();
-  }
-  const std::optional<RunRecord> record = missing ? std::nullopt : read_run_record(folder);
+  const std::optional<RunRecord> record = detail::record_of_model(settings.model);
   if (!record) {
     return settings;
   }
-  Flags saved = flags_in(*record, folder);
+  Flags saved = flags_in(*record, settings.model);
   std::erase_if(saved, [](const auto& flag) {
     return !flag.first.ends_with("-column") &&
            !is_one_of(flag.first, {"train-on", "date", "skip-long"});

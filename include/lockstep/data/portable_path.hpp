@@ -4,6 +4,7 @@
 // about its writer's machine, and would be wrong once both were moved.
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 namespace lockstep::detail {
@@ -16,6 +17,11 @@ inline std::filesystem::path portable_path(const std::filesystem::path& path,
   const fs::path whole = fs::absolute(path);
   const fs::path resolved = fs::weakly_canonical(whole.parent_path()) / whole.filename();
   return resolved.lexically_normal().lexically_relative(fs::weakly_canonical(fs::absolute(folder)));
+}
+
+/// What a file or a folder is called, also if its path ends in a slash or a dot.
+inline std::string last_name(const std::filesystem::path& path) {
+  return (std::filesystem::absolute(path) / "").lexically_normal().parent_path().filename();
 }
 
 /// `way` without the steps up that it starts with: data/tickets.csv for ../data/tickets.csv.

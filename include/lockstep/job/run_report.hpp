@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/data/portable_path.hpp"
 #include "lockstep/io/hub_cache.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/job/detail/schedule_chart.hpp"
@@ -142,11 +143,7 @@ inline std::string time_html(const RunSummary& summary) {
       bar_table({"computing", "collectives", "waiting", "disk"}, bars, as_text));
 }
 
-/// A report may be uploaded with its model, so it names a file without the way to it.
-inline std::string last_name(const std::filesystem::path& path) {
-  return (std::filesystem::absolute(path) / "").lexically_normal().parent_path().filename();
-}
-
+/// A report may be uploaded with its model, so it names each file without the way to it.
 inline std::string settings_html(const RunSummary& summary) {
   const JobOptions& options = summary.options;
   std::string html = "<h2>Settings</h2>\n<table>\n";

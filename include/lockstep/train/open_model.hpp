@@ -39,11 +39,7 @@ namespace detail {
 
 /// For an adapter with no hash of its base: the record of the run whose folder or best/ it is.
 inline std::optional<RunRecord> run_behind(const std::filesystem::path& adapter) {
-  if (!BaseRecord::read(adapter).hash.empty()) {
-    return std::nullopt;
-  }
-  const std::filesystem::path folder = std::filesystem::canonical(adapter);
-  return read_run_record(folder.filename() == run_files::best ? folder.parent_path() : folder);
+  return BaseRecord::read(adapter).hash.empty() ? record_of_model(adapter) : std::nullopt;
 }
 
 inline BaseType trained_base_type(const std::filesystem::path& adapter) {

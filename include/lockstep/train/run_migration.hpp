@@ -9,6 +9,7 @@
 #include <optional>
 #include <sstream>
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "lockstep/data/corpus_files.hpp"
@@ -170,4 +171,16 @@ inline std::optional<RunRecord> read_run_record(const std::filesystem::path& fol
                                   : detail::version_1::read(folder);
 }
 
+namespace detail {
+
+/// The record of the run whose folder or best/ `model` is.
+inline std::optional<RunRecord> record_of_model(const std::filesystem::path& model) {
+  std::error_code missing;
+  const std::filesystem::path folder = std::filesystem::canonical(model, missing);
+  const bool is_best =
+      folder.filename() == run_files::best && !is_present(folder / run_files::record);
+  return missing ? std::nullopt : read_run_record(is_best ? folder.parent_path() : folder);
+}
+
+}  // namespace detail
 }  // namespace lockstep

@@ -217,8 +217,7 @@ class RecipeChanges {
     const std::vector<std::filesystem::path>& data = job_.options.data;
     const Json& earlier = member(before_.config, "data");
     const auto same_name = [](const Json& way, const std::filesystem::path& path) {
-      return (std::filesystem::path(way.get<std::string>()) / "").parent_path().filename() ==
-             (std::filesystem::absolute(path) / "").parent_path().filename();
+      return last_name(way.get<std::string>()) == last_name(path);
     };
     if (before_.version == RunRecord::current_version ||
         !std::equal(earlier.begin(), earlier.end(), data.begin(), data.end(), same_name) ||
