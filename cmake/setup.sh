@@ -7,6 +7,7 @@ build=${LOCKSTEP_BUILD_DIR:-$root/build}
 
 program_packages=(g++ cmake ninja-build libeigen3-dev nlohmann-json3-dev libpcre2-dev libcli11-dev
   libxxhash-dev libtomlplusplus-dev libutf8proc-dev libcsv-dev zlib1g-dev)
+test_packages=(catch2 python3 universal-ctags)
 # Without one of these, some tests and examples are left out.
 optional_packages=(git libopenmpi-dev openmpi-bin dataset-fashion-mnist)
 # Settings that `configure` gives CMake, as NAME:TYPE=VALUE.
@@ -34,8 +35,9 @@ has_file() {
 has_package() {
   case $1 in
     g++) has_command "${CXX:-c++}" ;;
-    cmake | git | mold) has_command "$1" ;;
+    cmake | git | mold | python3) has_command "$1" ;;
     clang-19) has_command clang++-19 ;;
+    universal-ctags) has_command ctags-universal ;;
     ninja-build) has_command ninja ;;
     libeigen3-dev) has_file include/eigen3/Eigen/Core ;;
     nlohmann-json3-dev) has_file include/nlohmann/json.hpp ;;

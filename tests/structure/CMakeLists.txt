@@ -55,6 +55,27 @@ set_tests_properties("structure: a header that leaves its layer is named" PROPER
 set_tests_properties("structure: a header that lacks an include is named" PROPERTIES
   PASS_REGULAR_EXPRESSION "does not compile alone.*models/low.hpp")
 
+# Every public name is in the manual. The check fails if python3 or universal-ctags is missing.
+file(WRITE ${faulty}_manual/include/lockstep/names.hpp [[
+namespace lockstep {
+struct Shown { int member; };
+namespace detail { int hidden(); }
+template <class T> requires true
+int in_comment(T);
+using InProse = int;
+namespace below { constexpr int absent = 0; }
+}
+]])
+file(WRITE ${faulty}_manual/README.md "InProse, `below`.\n```cpp\nShown x;  // in_comment\n```\n")
+set(check_names python3 ${here}/public_names.py check)
+set(complete "structure: every public name is in the manual")
+set(incomplete "structure: the public names that a manual lacks are named")
+add_test(NAME ${complete} COMMAND ${check_names} ${PROJECT_SOURCE_DIR})
+add_test(NAME ${incomplete} COMMAND ${check_names} ${faulty}_manual)
+set_tests_properties(${complete} ${incomplete} PROPERTIES LABELS structure)
+set_tests_properties(${incomplete} PROPERTIES
+  PASS_REGULAR_EXPRESSION "names.hpp: InProse below::absent in_comment\n")
+
 file(GLOB_RECURSE watched CONFIGURE_DEPENDS ${INCLUDE_DIR}/*.hpp)
 include(includes.cmake)
 set(text "")
