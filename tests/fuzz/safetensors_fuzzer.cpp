@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "fuzz/fuzzer.hpp"
-#include "lockstep/io/safetensors_reader.hpp"
-#include "lockstep/io/safetensors_writer.hpp"
+#include "lockstep/io/safetensors/reader.hpp"
+#include "lockstep/io/safetensors/writer.hpp"
 
 namespace {
 

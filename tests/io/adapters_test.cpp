@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/io/byte_tokenizer.hpp"
 #include "lockstep/io/checkpoint.hpp"
+#include "lockstep/io/hugging_face/byte_tokenizer.hpp"
 #include "lockstep/io/pretrained.hpp"
 #include "lockstep/nn/quantize.hpp"
 #include "lockstep/optim/sgd.hpp"

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "lockstep/core/random.hpp"
-#include "lockstep/io/safetensors_reader.hpp"
-#include "lockstep/io/safetensors_writer.hpp"
+#include "lockstep/io/safetensors/reader.hpp"
+#include "lockstep/io/safetensors/writer.hpp"
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/io/safetensors_reader.hpp"
+#include "lockstep/io/safetensors/reader.hpp"
 #include "lockstep/nn.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "lockstep/chat/probes.hpp"
-#include "lockstep/data/tokenizer_model.hpp"
+#include "lockstep/data/tokenizer/model.hpp"
 
 namespace lockstep::detail {
 

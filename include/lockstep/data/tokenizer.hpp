@@ -14,8 +14,8 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/files.hpp"
-#include "lockstep/data/text_encoder.hpp"
-#include "lockstep/data/tokenizer_files.hpp"
+#include "lockstep/data/tokenizer/files.hpp"
+#include "lockstep/data/tokenizer/text_encoder.hpp"
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep {

@@ -22,7 +22,7 @@
 #include "lockstep/export/gguf_model.hpp"
 #include "lockstep/export/gguf_tokenizer.hpp"
 #include "lockstep/export/source.hpp"
-#include "lockstep/io/byte_tokenizer.hpp"
+#include "lockstep/io/hugging_face/byte_tokenizer.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/kernels/convert.hpp"
 

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "lockstep/chat/answers.hpp"
-#include "lockstep/data/tokenizer_files.hpp"
+#include "lockstep/data/tokenizer/files.hpp"
 #include "lockstep/export/gguf_file.hpp"
 
 namespace lockstep::detail {

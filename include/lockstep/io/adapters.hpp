@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/io/base_record.hpp"
+#include "lockstep/io/hugging_face/base_record.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
 

@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/io/checkpoint_folder.hpp"
-#include "lockstep/io/checkpoint_state.hpp"
+#include "lockstep/io/checkpoint/folder.hpp"
+#include "lockstep/io/checkpoint/state.hpp"
 
 namespace lockstep {
 

@@ -12,8 +12,8 @@
 #include <variant>
 #include <vector>
 
-#include "lockstep/io/base_record.hpp"
 #include "lockstep/io/families.hpp"
+#include "lockstep/io/hugging_face/base_record.hpp"
 
 namespace lockstep {
 namespace detail {

@@ -18,8 +18,8 @@
 #include <vector>
 
 #include "lockstep/io/collective_io.hpp"
-#include "lockstep/io/safetensors_reader.hpp"
-#include "lockstep/io/safetensors_writer.hpp"
+#include "lockstep/io/safetensors/reader.hpp"
+#include "lockstep/io/safetensors/writer.hpp"
 #include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/split_layers.hpp"
 

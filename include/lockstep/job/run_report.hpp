@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "lockstep/data/portable_path.hpp"
-#include "lockstep/io/hub_cache.hpp"
+#include "lockstep/io/hugging_face/hub_cache.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/job/detail/schedule_chart.hpp"
 #include "lockstep/job/run_log.hpp"

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "lockstep/comm/call.hpp"
-#include "lockstep/io/checkpoint_parts.hpp"
+#include "lockstep/io/checkpoint/parts.hpp"
 #include "lockstep/io/pretrained.hpp"
 #include "lockstep/kernels/convert.hpp"
 #include "lockstep/nn/module.hpp"

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "lockstep/data/run_files.hpp"
-#include "lockstep/io/byte_tokenizer.hpp"
 #include "lockstep/io/checkpoint.hpp"
-#include "lockstep/io/hub_cache.hpp"
+#include "lockstep/io/hugging_face/byte_tokenizer.hpp"
+#include "lockstep/io/hugging_face/hub_cache.hpp"
 #include "lockstep/train/latest_weights.hpp"
 #include "lockstep/train/model_source.hpp"
 

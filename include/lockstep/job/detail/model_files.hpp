@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "lockstep/io/byte_tokenizer.hpp"
+#include "lockstep/io/hugging_face/byte_tokenizer.hpp"
 #include "lockstep/job/detail/chat_files.hpp"
 #include "lockstep/job/detail/parts.hpp"
 #include "lockstep/job/job.hpp"

@@ -18,7 +18,7 @@
 #include "lockstep/core/range.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/json.hpp"
-#include "lockstep/io/safetensors_header.hpp"
+#include "lockstep/io/safetensors/header.hpp"
 
 namespace lockstep::detail {
 

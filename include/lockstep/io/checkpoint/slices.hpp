@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/io/checkpoint_parts.hpp"
+#include "lockstep/io/checkpoint/parts.hpp"
 #include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep::detail {

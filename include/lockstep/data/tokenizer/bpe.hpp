@@ -19,7 +19,7 @@
 #include <vector>
 
 #include "lockstep/core/error.hpp"
-#include "lockstep/data/alphabet.hpp"
+#include "lockstep/data/tokenizer/alphabet.hpp"
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {

@@ -14,7 +14,7 @@
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/json.hpp"
 #include "lockstep/data/staging.hpp"
-#include "lockstep/io/safetensors_header.hpp"
+#include "lockstep/io/safetensors/header.hpp"
 
 namespace lockstep::detail {
 

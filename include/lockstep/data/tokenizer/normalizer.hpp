@@ -15,7 +15,7 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/json.hpp"
-#include "lockstep/data/tokenizer_settings.hpp"
+#include "lockstep/data/tokenizer/settings.hpp"
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {

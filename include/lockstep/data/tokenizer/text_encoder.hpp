@@ -11,8 +11,8 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/pool.hpp"
-#include "lockstep/data/bpe.hpp"
-#include "lockstep/data/tokenizer_model.hpp"
+#include "lockstep/data/tokenizer/bpe.hpp"
+#include "lockstep/data/tokenizer/model.hpp"
 
 namespace lockstep::detail {
 

@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "lockstep/data/json.hpp"
-#include "lockstep/data/normalizer.hpp"
-#include "lockstep/data/tokenizer_settings.hpp"
+#include "lockstep/data/tokenizer/normalizer.hpp"
+#include "lockstep/data/tokenizer/settings.hpp"
 
 namespace lockstep::detail {
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "lockstep/io/checksum.hpp"
-#include "lockstep/io/safetensors_reader.hpp"
+#include "lockstep/io/safetensors/reader.hpp"
 
 namespace lockstep::detail {
 

@@ -12,8 +12,8 @@
 
 #include "lockstep/core/buffer.hpp"
 #include "lockstep/dist/detail/layout.hpp"
-#include "lockstep/io/checkpoint_folder.hpp"
-#include "lockstep/io/checkpoint_manifest.hpp"
+#include "lockstep/io/checkpoint/folder.hpp"
+#include "lockstep/io/checkpoint/manifest.hpp"
 
 namespace lockstep::detail {
 

@@ -15,9 +15,9 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/io/checkpoint_manifest.hpp"
-#include "lockstep/io/checkpoint_parts.hpp"
-#include "lockstep/io/checkpoint_slices.hpp"
+#include "lockstep/io/checkpoint/manifest.hpp"
+#include "lockstep/io/checkpoint/parts.hpp"
+#include "lockstep/io/checkpoint/slices.hpp"
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/nn/adapters.hpp"
 

@@ -15,9 +15,9 @@
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/json.hpp"
-#include "lockstep/data/pre_tokenizer.hpp"
 #include "lockstep/data/text_reader.hpp"
-#include "lockstep/data/tokenizer_model.hpp"
+#include "lockstep/data/tokenizer/model.hpp"
+#include "lockstep/data/tokenizer/pre_tokenizer.hpp"
 
 namespace lockstep::detail {
 

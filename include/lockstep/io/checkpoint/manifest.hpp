@@ -18,7 +18,7 @@
 #include "lockstep/core/context.hpp"
 #include "lockstep/data/json.hpp"
 #include "lockstep/io/checksum.hpp"
-#include "lockstep/io/safetensors_header.hpp"
+#include "lockstep/io/safetensors/header.hpp"
 #include "lockstep/optim/loss_scale.hpp"
 
 namespace lockstep {

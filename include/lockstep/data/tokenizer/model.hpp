@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "lockstep/core/error.hpp"
-#include "lockstep/data/added_tokens.hpp"
-#include "lockstep/data/bpe.hpp"
 #include "lockstep/data/json.hpp"
-#include "lockstep/data/metaspace.hpp"
-#include "lockstep/data/normalizer.hpp"
-#include "lockstep/data/pre_tokenizer.hpp"
+#include "lockstep/data/tokenizer/added_tokens.hpp"
+#include "lockstep/data/tokenizer/bpe.hpp"
+#include "lockstep/data/tokenizer/metaspace.hpp"
+#include "lockstep/data/tokenizer/normalizer.hpp"
+#include "lockstep/data/tokenizer/pre_tokenizer.hpp"
 
 namespace lockstep::detail {
 

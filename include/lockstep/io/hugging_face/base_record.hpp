@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "lockstep/data/portable_path.hpp"
-#include "lockstep/io/adapter_config.hpp"
-#include "lockstep/io/hub_cache.hpp"
-#include "lockstep/io/model_files.hpp"
+#include "lockstep/io/hugging_face/adapter_config.hpp"
+#include "lockstep/io/hugging_face/hub_cache.hpp"
+#include "lockstep/io/hugging_face/model_files.hpp"
 
 namespace lockstep {
 namespace detail {
