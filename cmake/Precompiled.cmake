@@ -36,7 +36,8 @@ target_link_libraries(lockstep_precompiled PUBLIC
 # Not nn.hpp, whose names other programs must not meet, and not MPI, which each would have to load.
 target_precompile_headers(lockstep_precompiled PRIVATE
   <lockstep/lockstep.hpp> <lockstep/io.hpp> <lockstep/train.hpp> <lockstep/export/export.hpp>
-  <lockstep/records/dataset.hpp> <lockstep/job.hpp>)
+  <lockstep/records/dataset.hpp> <lockstep/plan/fit.hpp> <lockstep/plan/forecast.hpp>
+  <lockstep/plan/layouts.hpp> <lockstep/chat/saved_chat.hpp> <lockstep/train/stop_signals.hpp>)
 
 # The object holds functions that nothing calls, and some of those need symbols that libstdc++ hides.
 target_link_options(lockstep_precompiled INTERFACE LINKER:--gc-sections)

@@ -96,7 +96,7 @@ int main(int count, char** arguments) {
   try {
     run_program({arguments + 1, arguments + count});
     return 0;
-  } catch (const lockstep::OptionError& error) {
+  } catch (const OptionError& error) {
     note("lockstep: ", error.what());
     return 2;
   } catch (const std::bad_alloc&) {

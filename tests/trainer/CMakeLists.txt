@@ -1,10 +1,10 @@
-# These run the lockstep program as a user would.
+# Most of these run the lockstep program as a user would.
 
 if(NOT TARGET lockstep_program)
   return()
 endif()
 
-lockstep_suite(trainer nlohmann_json::nlohmann_json)
+lockstep_suite(trainer lockstep_program_code)
 add_dependencies(test_trainer lockstep_program 09_fine_tune)
 list(JOIN lockstep_mpirun " " mpirun)
 target_compile_definitions(test_trainer PRIVATE

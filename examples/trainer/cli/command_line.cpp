@@ -37,7 +37,7 @@ void shield(std::string& argument) {
 void refuse_flag_as_value(const Flag& flag, const std::string& text) {
   if (flag.value.placeholder != "TEXT" && text.starts_with("--") &&
       find_flag(text.substr(2, text.find('=') - 2)) != nullptr) {
-    refuse_call("--", flag.name, " has no value: the flag ", excerpt(text), " follows it");
+    refuse_call("--", flag.name, " has no value: the flag ", first_words(text), " follows it");
   }
 }
 
@@ -66,7 +66,7 @@ void refuse_unknown_flags(const std::vector<std::string>& unused, const std::str
     }
     const std::string typed = word.substr(0, word.find('='));
     const Flag* nearest = nearest_flag(typed.substr(dashes), command);
-    refuse_call(command, " has no flag ", excerpt(typed), ". ",
+    refuse_call(command, " has no flag ", first_words(typed), ". ",
                 nearest != nullptr ? "Did you mean --" + nearest->name + "?"
                                    : "See lockstep " + command + " --help");
   }

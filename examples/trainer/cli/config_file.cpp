@@ -62,7 +62,8 @@ class ConfigFile {
       if (!node.is_table()) {
         add(all[""], "", name, node);
       } else if (find_command(name) == nullptr) {
-        refuse(node, "the table ", excerpt(name), " is not named after a command, as [train] is");
+        refuse(node, "the table ", first_words(name),
+               " is not named after a command, as [train] is");
       } else {
         for (const auto& [inner, value] : *node.as_table()) {
           add(all[name], name, std::string(inner.str()), value);
@@ -93,7 +94,7 @@ class ConfigFile {
     std::replace(key.begin(), key.end(), '_', '-');
     const Flag* flag = find_flag(key);
     if (flag == nullptr || key == "config") {
-      refuse(node, excerpt(key), " is not a flag that a config file can set");
+      refuse(node, first_words(key), " is not a flag that a config file can set");
     }
     if (!table.empty() && !flag->belongs_to(table)) {
       refuse(node, table, " has no flag --", key);

@@ -126,14 +126,12 @@ Settings read_settings(const Flags& flags) {
     }
     for (const std::string& text : texts) {
       if (!flag->value.store(settings, text)) {
-        refuse_call("--", flag_name, " is ", text.empty() ? "empty" : excerpt(text),
+        refuse_call("--", flag_name, " is ", text.empty() ? "empty" : first_words(text),
                     ", but must be ", flag->value.expected);
       }
     }
   }
   settings.remote = settings.backend == "mpi";
-  settings.on_note = write_note;
-  settings.on_quote = write_verbatim;
   settings.given = flags;
   return settings;
 }

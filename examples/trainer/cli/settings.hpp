@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/job/job_options.hpp"
+#include "trainer/job/job_options.hpp"
 #include "trainer/system/text.hpp"
 
 namespace lockstep::trainer {

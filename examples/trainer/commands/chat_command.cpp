@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/job/replica.hpp"
 #include "lockstep/train/chat.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/job.hpp"
+#include "trainer/job/from_flags.hpp"
+#include "trainer/job/replica.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/ranks.hpp"
 

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <optional>
 
-#include "lockstep/job/replica.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/job.hpp"
-#include "trainer/job/recipe.hpp"
+#include "trainer/job/from_flags.hpp"
+#include "trainer/job/replica.hpp"
+#include "trainer/run/resume.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/memory.hpp"
 #include "trainer/system/processes.hpp"

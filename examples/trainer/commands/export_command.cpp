@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "lockstep/export/export.hpp"
-#include "lockstep/job/adapter_notes.hpp"
 #include "trainer/cli/commands.hpp"
+#include "trainer/job/adapter_notes.hpp"
 #include "trainer/job/model_source.hpp"
-#include "trainer/job/outputs.hpp"
+#include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {

@@ -9,9 +9,9 @@
 
 #include "lockstep/plan/paper.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/job.hpp"
-#include "trainer/job/outputs.hpp"
-#include "trainer/job/recipe.hpp"
+#include "trainer/job/from_flags.hpp"
+#include "trainer/run/outputs.hpp"
+#include "trainer/run/resume.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
 #include "trainer/system/ranks.hpp"
@@ -28,7 +28,7 @@ std::size_t whole_bytes(double bytes) {
 }
 
 /// Adds what --compute-seconds and --bandwidth tell of sending `sent` bytes a step.
-void add_network(Json& object, const Settings& settings, double sent) {
+void add_network(OrderedJson& object, const Settings& settings, double sent) {
   if (settings.bandwidth) {
     object["send_seconds"] = sent / static_cast<double>(*settings.bandwidth);
   }
@@ -42,13 +42,13 @@ void add_network(Json& object, const Settings& settings, double sent) {
   object["bandwidth_needed"] = whole_bytes(bandwidth_needed(seconds, sent, wanted_efficiency));
 }
 
-std::string efficiency_text(const Json& object) {
+std::string efficiency_text(const OrderedJson& object) {
   return fixed_text(100 * object["efficiency"].get<double>(), 1) + "%";
 }
 
-std::string paper_text(const Json& answer, const Settings& settings) {
+std::string paper_text(const OrderedJson& answer, const Settings& settings) {
   Table rows{{"stage", "held by a rank", "sent/step"}};
-  for (const Json& stage : answer["stages"]) {
+  for (const OrderedJson& stage : answer["stages"]) {
     rows.push_back({stage["stage"] == 0 ? "0 (DDP)" : stage["stage"].dump(),
                     size_text(stage["bytes"], 1000), size_text(stage["sent"], 1000)});
     const auto add_column = [&](const char* heading, const std::string& cell) {
@@ -92,13 +92,13 @@ void plan_paper(const Settings& settings, std::size_t parameters) {
                          .activations = static_cast<double>(settings.activations)};
   const std::optional<int> lowest =
       settings.memory ? paper.lowest_stage(static_cast<double>(*settings.memory)) : std::nullopt;
-  Json answer{{"parameters", parameters},
-              {"world", settings.world},
-              {"stage", lowest ? Json(*lowest) : Json()}};
+  OrderedJson answer{{"parameters", parameters},
+                     {"world", settings.world},
+                     {"stage", lowest ? OrderedJson(*lowest) : OrderedJson()}};
   for (int stage = 0; stage <= 3; ++stage) {
-    Json row{{"stage", stage},
-             {"bytes", whole_bytes(paper.bytes(stage))},
-             {"sent", whole_bytes(paper.sent(stage))}};
+    OrderedJson row{{"stage", stage},
+                    {"bytes", whole_bytes(paper.bytes(stage))},
+                    {"sent", whole_bytes(paper.sent(stage))}};
     add_network(row, settings, paper.sent(stage));
     answer["stages"].push_back(row);
   }
@@ -116,7 +116,7 @@ std::string layout_flags(const JobOptions& settings) {
 
 /// Adds each layout and the quickest that fits to `answer`, and returns the same as text.
 std::string compare_layouts(const Job& job, const Settings& settings, const MemoryLimit& budget,
-                            Json& answer) {
+                            OrderedJson& answer) {
   constexpr double assumed_flops = 1e11;  // Of one rank.
   const double flops =
       6 * static_cast<double>(job.parameters) * static_cast<double>(job.batches->tokens(0));
@@ -124,7 +124,7 @@ std::string compare_layouts(const Job& job, const Settings& settings, const Memo
                                                            static_cast<double>(settings.world));
   Table rows{{"layout", "memory", "sent/step", "bubble", "step"}};
   std::optional<double> quickest;
-  answer["recommended"] = Json();
+  answer["recommended"] = OrderedJson();
   for (LayoutForecast& layout : forecast_layouts(job, budget)) {
     JobForecast& run = layout.run;
     run.costs.compute_seconds = compute;
@@ -180,10 +180,10 @@ void plan_run(const Settings& given) {
   const JobForecast run = forecast_job(job);
   const std::size_t sent = run.sent;
   const double bubble = pipeline_bubble(settings.pipeline, run.costs.rounds());
-  Json answer{{"parameters", job.parameters},     {"world", settings.world},
-              {"stage", job.options.zero},        {"recompute", job.options.recompute},
-              {"peak_bytes", run.peak},           {"budget_bytes", budget.bytes},
-              {"fits", run.peak <= budget.bytes}, {"sent", sent}};
+  OrderedJson answer{{"parameters", job.parameters},     {"world", settings.world},
+                     {"stage", job.options.zero},        {"recompute", job.options.recompute},
+                     {"peak_bytes", run.peak},           {"budget_bytes", budget.bytes},
+                     {"fits", run.peak <= budget.bytes}, {"sent", sent}};
   add_network(answer, settings, static_cast<double>(sent));
   answer["bubble"] = bubble;
   answer["resident_bytes"] = run.resident;

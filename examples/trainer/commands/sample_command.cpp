@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "lockstep/chat/chat_format.hpp"
-#include "lockstep/job/replica.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/job.hpp"
+#include "trainer/job/from_flags.hpp"
+#include "trainer/job/replica.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/ranks.hpp"
 

@@ -9,9 +9,9 @@
 #include "lockstep/io/output.hpp"
 #include "lockstep/records/dataset.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/job.hpp"
+#include "trainer/job/from_flags.hpp"
 #include "trainer/job/model_source.hpp"
-#include "trainer/job/outputs.hpp"
+#include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -90,7 +90,7 @@ void tokenize_command(Settings& settings) {
     write_owned_file(settings.out, [&](const Path& staged) {
       written = write_dataset(settings.data, staged, options);
     });
-    std::for_each(written.notes.begin(), written.notes.end(), write_verbatim);
+    std::for_each(written.notes.begin(), written.notes.end(), write_note);
     note("Wrote ", count_text(written.count), " tokens to ", settings.out.string());
     if (settings.json) {
       print_ids(map_token_file(settings.out));
@@ -98,7 +98,7 @@ void tokenize_command(Settings& settings) {
     return;
   }
   const Dataset data = read_dataset(settings.data, options);
-  std::for_each(data.notes.begin(), data.notes.end(), write_verbatim);
+  std::for_each(data.notes.begin(), data.notes.end(), write_note);
   print_data(data.train, settings);
 }
 

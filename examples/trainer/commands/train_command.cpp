@@ -1,19 +1,34 @@
-// `lockstep train`. The run itself is the library's, in lockstep/job/training_run.hpp.
+// `lockstep train`. The run itself is in run/training_run.hpp.
 
 #include <optional>
 #include <utility>
 
-#include "lockstep/job/training_run.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/job.hpp"
-#include "trainer/job/outputs.hpp"
-#include "trainer/job/recipe.hpp"
+#include "trainer/job/from_flags.hpp"
+#include "trainer/report/run_report.hpp"
+#include "trainer/run/outputs.hpp"
+#include "trainer/run/resume.hpp"
+#include "trainer/run/training_run.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/memory.hpp"
 #include "trainer/system/processes.hpp"
 #include "trainer/system/ranks.hpp"
 
 namespace lockstep::trainer {
+
+namespace {
+
+void show_run(const RunSummary& summary, const Path& folder, bool json) {
+  if (!folder.empty() && summary.steps > 0) {
+    note_set_aside(write_report(folder, summary));
+  }
+  if (!folder.empty() && summary.steps >= summary.options.steps) {
+    note("The model and ", run_files::report, " are in ", folder.string());
+  }
+  print(json ? json_text(summary_json(summary)) + '\n' : summary_text(summary));
+}
+
+}  // namespace
 
 void train_command(Settings& settings) {
   choose_backend(settings);

@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "lockstep/plan/machine.hpp"
+#include "trainer/job/job_options.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
 

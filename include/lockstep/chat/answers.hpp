@@ -74,14 +74,14 @@ inline std::optional<std::int32_t> end_of_turn(const TokenizerModel& model,
   const jinja::Values& messages = probed.conversation().messages;
   if (probe.message == messages.size()) {
     fail(probed.template_name(), " leaves out \"tools\", so the model would never see them. ",
-         "Use a model whose template has tools, or give one with JobOptions::chat_template");
+         "Use a model whose template has tools, or give one with --chat-template");
   }
   const bool thought = probe.enclosed && probe.field == "content";
   fail(probed.template_name(), " leaves out ",
        thought ? "the reasoning or other tagged text in " : "", "\"", excerpt(probe.field),
        "\" of message ", probe.message + 1, " (role \"", excerpt(role_of(messages[probe.message])),
        "\"), so the model would never see it. ",
-       "Give a template that writes it with JobOptions::chat_template, or ",
+       "Give a template that writes it with --chat-template, or ",
        probe.field == "content" ? "remove it" : "move it into \"content\" or remove it");
 }
 
@@ -219,7 +219,7 @@ class AnswerFinder {
       fail(probed_.template_name(), " ends its generation prompt with \"",
            excerpt(jinja::strip(missing)),
            "\", but writes the last answer without that, so the model would not learn to answer ",
-           "the prompt that it gets. Give another template with JobOptions::chat_template");
+           "the prompt that it gets. Give another template with --chat-template");
     }
     return missing.empty() ? from + matched : std::min(from + matched, answer.first_at);
   }

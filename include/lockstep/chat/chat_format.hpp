@@ -99,7 +99,7 @@ class ChatFormat {
       detail::fail(probed.template_name(), " writes no end token after the last answer, so the ",
                    "model would never stop. ",
                    tokenizer_ ? "Give a template that writes eos_token there with "
-                                "JobOptions::chat_template, or give chatml"
+                                "--chat-template, or give chatml"
                               : "Start from a model that has a tokenizer");
     }
     return example;
@@ -233,9 +233,9 @@ class ChatFormat {
 
   static void require_only_content(const detail::Conversation& conversation) {
     const auto refuse = [](std::string_view field) {
-      detail::fail(
-          "the model has no chat template, so it would never see \"", detail::excerpt(field),
-          "\". Give a template that writes it with JobOptions::chat_template, or remove it");
+      detail::fail("the model has no chat template, so it would never see \"",
+                   detail::excerpt(field),
+                   "\". Give a template that writes it with --chat-template, or remove it");
     };
     if (conversation.tools.truthy()) {
       refuse("tools");

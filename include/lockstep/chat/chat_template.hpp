@@ -13,12 +13,12 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/chat/jinja/template.hpp"
 #include "lockstep/chat/template_source.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/json.hpp"
 #include "lockstep/data/text_reader.hpp"
-#include "lockstep/jinja/template.hpp"
 
 namespace lockstep {
 
@@ -155,7 +155,7 @@ class ChatTemplate {
     std::optional<ChatTemplate> found = named("default");
     if (!found && !system.empty()) {
       detail::fail("a system message needs a chat template, but the model has none. Give one, ",
-                   "such as JobOptions::chat_template chatml");
+                   "such as --chat-template chatml");
     }
     if (std::optional<ChatTemplate> other = named("tool_use"); found && other) {
       found->for_tools_ = std::make_shared<const ChatTemplate>(std::move(*other));

@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/chat/jinja/value.hpp"
 #include "lockstep/data/json.hpp"
-#include "lockstep/jinja/value.hpp"
 
 namespace lockstep::detail {
 

@@ -13,12 +13,12 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/chat/jinja/limits.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/json.hpp"
 #include "lockstep/data/text_reader.hpp"
 #include "lockstep/data/tokenizer.hpp"
-#include "lockstep/jinja/limits.hpp"
 
 namespace lockstep::detail {
 

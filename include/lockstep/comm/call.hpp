@@ -236,7 +236,7 @@ inline std::string describe_timeout(const Call& call, std::size_t rank, double s
   return concat(name_call(call), " timed out after ", seconds, " s: ", describe_deed(rank, call),
                 ", but ", name_ranks(missing),
                 call.kind == Collective::receive ? " sent nothing" : " never arrived",
-                ". If ranks can be that far apart, raise CommOptions::timeout.");
+                ". If ranks can be that far apart, raise --timeout (CommOptions::timeout).");
 }
 
 }  // namespace lockstep::detail

@@ -13,8 +13,8 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/jinja/strings.hpp"
-#include "lockstep/jinja/value.hpp"
+#include "lockstep/chat/jinja/strings.hpp"
+#include "lockstep/chat/jinja/value.hpp"
 
 namespace lockstep::detail {
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "lockstep/chat/chat_template.hpp"
+#include "lockstep/chat/jinja/printing.hpp"
 #include "lockstep/chat/json_value.hpp"
-#include "lockstep/jinja/printing.hpp"
 #include "lockstep/records/field_values.hpp"
 #include "lockstep/records/record.hpp"
 

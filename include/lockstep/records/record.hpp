@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/chat/jinja/strings.hpp"
+#include "lockstep/chat/jinja/value.hpp"
 #include "lockstep/core/error.hpp"
-#include "lockstep/jinja/strings.hpp"
-#include "lockstep/jinja/value.hpp"
 
 namespace lockstep {
 

@@ -12,8 +12,8 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/chat/jinja/strings.hpp"
 #include "lockstep/data/corpus_files.hpp"
-#include "lockstep/jinja/strings.hpp"
 
 namespace lockstep::detail {
 

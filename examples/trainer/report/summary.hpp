@@ -1,0 +1,172 @@
+#pragma once
+
+// What a run measured, as text and as JSON.
+
+#include <cmath>
+#include <cstddef>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/train/rank_figures.hpp"
+#include "lockstep/train/train_options.hpp"
+#include "trainer/job/job_options.hpp"
+#include "trainer/report/numbers.hpp"
+
+namespace lockstep::trainer {
+
+/// A figure that is not known is NaN.
+struct RunSummary {
+  JobOptions options{};
+  std::string model_name{};
+  std::string model{};  ///< Its description.
+  std::string data_name{};
+  std::size_t held_out = 0;  ///< Conversations, or else tokens.
+  bool conversations = false;
+  std::size_t parameters = 0;
+  std::size_t trainable = 0;
+  std::size_t resumed_from = 0;
+  std::size_t steps = 0;  ///< The last step that was done.
+  std::size_t skipped_steps = 0;
+  bool interrupted = false;
+  bool last_was_validated = false;  ///< On the batches by which `best` was chosen.
+  double loss = StepRecord::unknown;
+  double val_loss = StepRecord::unknown;
+  std::optional<BestModel> best{};
+  double step_ms = StepRecord::unknown;
+  std::size_t step_tokens = 0;    ///< The mean.
+  std::size_t threads = 1;        ///< Of the first rank.
+  std::size_t rounds = 1;         ///< The micro-batches of the first rank, in the first step.
+  std::size_t peak_resident = 0;  ///< Of the largest process.
+  std::vector<RankBytes> ranks{};
+  std::vector<ActivitySeconds> rank_seconds{};  ///< During the steps.
+  std::vector<lockstep::Phase> phases{};        ///< Of the first rank.
+  std::string prompt{};                         ///< Of the closing sample.
+  std::string continuation{};
+
+  /// Whether an earlier step beat the last. A run that stops between validations cannot tell.
+  bool was_better_before() const { return last_was_validated && best && best->step != steps; }
+
+  /// The pace of a step. `tokens` is 0 in a log of version 0.1, where every step was full.
+  double tokens_per_second(std::size_t tokens, double ms) const {
+    return static_cast<double>(tokens > 0 ? tokens : options.batch * options.context) * 1000 / ms;
+  }
+  double tokens_per_second() const { return tokens_per_second(step_tokens, step_ms); }
+};
+
+/// Such as "12 x 64 tokens" or "8 conversations".
+inline std::string batch_text(const JobOptions& options, bool conversations) {
+  return conversations
+             ? concat(options.batch, options.batch == 1 ? " conversation" : " conversations")
+             : concat(options.batch, " x ", options.context, " tokens");
+}
+
+/// Such as "4 ranks, ZeRO stage 2, fp32".
+inline std::string placement_text(const JobOptions& options) {
+  const bool many = options.world > 1;
+  const char* processes = many ? " MPI processes, " : " MPI process, ";
+  const char* ranks = many ? " ranks, " : " rank, ";
+  return concat(
+      options.world, options.remote ? processes : ranks,
+      options.pipeline > 1 ? concat(options.pipeline, " pipeline stages, ") : "",
+      options.tensor > 1 ? concat(options.tensor, " tensor ranks, ") : "",
+      options.slice_count() != options.tensor ? concat(options.slice_count(), " slices, ") : "",
+      options.zero == 0 ? "DDP" : concat("ZeRO stage ", options.zero),
+      options.shard_size > 0 && options.zero > 0 ? concat(" in groups of ", options.shard_size)
+                                                 : "",
+      ", ", name_of(options.precision), options.recompute ? ", recomputing" : "",
+      options.offload.empty() ? "" : ", offloading");
+}
+
+inline nlohmann::ordered_json ranks_json(const std::vector<RankBytes>& ranks) {
+  nlohmann::ordered_json list = nlohmann::ordered_json::array();
+  for (const RankBytes& rank : ranks) {
+    list.push_back({{"params", rank.memory.params},
+                    {"grads", rank.memory.grads},
+                    {"optimizer", rank.memory.optimizer},
+                    {"activations", rank.memory.activations},
+                    {"buffers", rank.memory.buffers},
+                    {"peak", rank.peak},
+                    {"sent", rank.sent}});
+  }
+  return list;
+}
+
+/// A table. Of many ranks, it shows the first few and the last.
+inline std::string ranks_text(const std::vector<RankBytes>& ranks) {
+  constexpr std::size_t most_rows = 8;
+  std::vector<std::vector<std::string>> rows{
+      {"rank", "parameters", "gradients", "optimizer", "activations", "peak", "sent/step"}};
+  for (std::size_t index = 0; index < ranks.size(); ++index) {
+    const auto& [memory, peak, sent] = ranks[index];
+    if (index + 1 < most_rows || index + 1 == ranks.size()) {
+      rows.push_back({std::to_string(index), size_text(memory.params), size_text(memory.grads),
+                      size_text(memory.optimizer), size_text(memory.activations), size_text(peak),
+                      size_text(sent)});
+    } else if (index + 1 == most_rows) {
+      rows.push_back({"..."});
+    }
+  }
+  return table_text(rows);
+}
+
+inline nlohmann::ordered_json summary_json(const RunSummary& summary) {
+  const JobOptions& options = summary.options;
+  return {{"steps", summary.steps},
+          {"resumed_from", summary.resumed_from},
+          {"finished", summary.steps >= options.steps},
+          {"skipped_steps", summary.skipped_steps},
+          {"loss", summary.loss},
+          {"val_loss", summary.val_loss},
+          {"best_step",
+           summary.best ? nlohmann::ordered_json(summary.best->step) : nlohmann::ordered_json()},
+          {"best_val_loss", summary.best ? summary.best->val_loss : StepRecord::unknown},
+          {"parameters", summary.parameters},
+          {"trainable_parameters", summary.trainable},
+          {"world", options.world},
+          {"threads", summary.threads},
+          {"stage", options.zero},
+          {"recompute", options.recompute},
+          {"step_ms", summary.step_ms},
+          {"tokens_per_s", summary.tokens_per_second()},
+          {"peak_resident_bytes", summary.peak_resident},
+          {"ranks", ranks_json(summary.ranks)},
+          {"out", options.out.empty() ? nlohmann::ordered_json()
+                                      : nlohmann::ordered_json(options.out.string())},
+          {"sample", summary.prompt + summary.continuation}};
+}
+
+inline std::string summary_text(const RunSummary& summary) {
+  const JobOptions& options = summary.options;
+  std::string text = summary.steps <= options.steps
+                         ? concat("Step ", summary.steps, " of ", options.steps)
+                         : concat("Step ", summary.steps, ", already past --steps ", options.steps);
+  if (std::isfinite(summary.loss)) {
+    text += ": loss " + fixed_text(summary.loss, 4);
+  }
+  if (std::isfinite(summary.val_loss)) {
+    text += ", validation loss " + fixed_text(summary.val_loss, 4);
+  }
+  text += '\n';
+  if (summary.was_better_before()) {
+    text += concat("The lowest validation loss was ", fixed_text(summary.best->val_loss, 4),
+                   ", at step ", summary.best->step,
+                   options.out.empty()
+                       ? ""
+                       : ". That model is in " + one_line((options.out / "best").string()),
+                   '\n');
+  }
+  if (std::isfinite(summary.step_ms)) {
+    const auto pace = static_cast<std::size_t>(summary.tokens_per_second());
+    text += concat(fixed_text(summary.step_ms, 1), " ms a step, ", count_text(pace),
+                   " tokens a second, ");
+  }
+  text += size_text(summary.peak_resident) + " resident at most\n\n" + ranks_text(summary.ranks);
+  if (!summary.continuation.empty()) {
+    text += "\nA sample:\n\n" + printable(summary.prompt + summary.continuation) + '\n';
+  }
+  return text;
+}
+
+}  // namespace lockstep::trainer

@@ -1,1 +1,0 @@
-lockstep_suite(jinja)

@@ -1,3 +1,0 @@
-if(TARGET lockstep::records)
-  lockstep_suite(job lockstep::records)
-endif()

@@ -1,3 +1,0 @@
-if(TARGET lockstep::io)
-  lockstep_suite(report lockstep::io)
-endif()
