@@ -274,8 +274,8 @@ TEST_CASE("a rank whose visit throws keeps its buffer until a slow peer has read
       }
     };
     try {
-      comm.group().exchange(std::array{detail::Group::Offered{values.data(), bounds}}, DType::int32,
-                            2, 65'536, visit, "gradients");
+      comm.group().exchange(std::array{detail::Group::ScatterInput{values.data(), bounds}},
+                            DType::int32, 2, 65'536, visit, "gradients");
     } catch (const Error&) {
       std::fill(values.begin(), values.end(), 0);
     }

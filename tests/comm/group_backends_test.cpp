@@ -44,7 +44,7 @@ TEST_CASE("exchange shows each sender's copy of this rank's chunks once, in orde
   const auto seen = results_of(3, [&](TestComm& comm) {
     const bool sending = comm.group().rank() < senders;
     std::vector buffers(3, std::vector<int>(100));
-    std::vector<Group::Offered> parts;
+    std::vector<Group::ScatterInput> parts;
     for (std::size_t part = 0; part < 3; ++part) {
       std::iota(buffers[part].begin(), buffers[part].end(), value(comm.rank(), part, 0));
       parts.push_back({sending ? buffers[part].data() : nullptr, bounds[part]});
@@ -85,7 +85,7 @@ TEST_CASE("exchange holds no more than a window from each peer") {
     const std::vector<float> values(300'000);
     const std::vector<Range> bounds = chunk_bounds(values.size(), 3);
     comm.group().exchange(
-        std::array{Group::Offered{values.data(), bounds}}, DType::float32, 3, 32'768,
+        std::array{Group::ScatterInput{values.data(), bounds}}, DType::float32, 3, 32'768,
         [](std::size_t, Range, std::span<const void* const>) {}, "");
     return std::vector{memory_usage().peak};
   });

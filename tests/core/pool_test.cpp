@@ -22,12 +22,12 @@ struct PoolSize : detail::Override<std::size_t> {
 
 /// Runs `body` in each of `count` tasks while all of them are running. Returns false if they never
 /// were.
-bool all_at_once(std::size_t count, detail::FunctionRef<detail::Task> body) {
+bool all_at_once(std::size_t count, detail::FunctionRef<detail::PoolTask> body) {
   std::atomic<std::size_t> arrived = 0;
   std::atomic<bool> met = true;
   const auto until = detail::WaitClock::now() + std::chrono::seconds(60);
   detail::parallel_for({.tasks = count, .cost = costly, .scratch_bytes = 1000},
-                       [&](detail::Task task) {
+                       [&](detail::PoolTask task) {
                          for (++arrived; arrived < count && met;) {
                            met = detail::WaitClock::now() < until;
                            std::this_thread::yield();
@@ -61,7 +61,7 @@ TEST_CASE("tasks run side by side, each with scratch of its own on the rank's le
   std::vector<std::byte*> scratch(3);
   std::vector<std::size_t> charged(3);
   const std::size_t before = memory_usage().live.buffers;
-  REQUIRE(all_at_once(3, [&](detail::Task task) {
+  REQUIRE(all_at_once(3, [&](detail::PoolTask task) {
     scratch[task.index] = task.memory;
     charged[task.index] = memory_usage().live.buffers - before;
   }));
@@ -76,25 +76,25 @@ TEST_CASE("small work, and work inside a task, stay on their thread") {
   std::atomic<int> strays = 0;
   const auto count_strays = [&](std::size_t cost) {
     const auto home = std::this_thread::get_id();
-    detail::parallel_for({.tasks = 8, .cost = cost}, [&](detail::Task) {
+    detail::parallel_for({.tasks = 8, .cost = cost}, [&](detail::PoolTask) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
       strays += std::this_thread::get_id() == home ? 0 : 1;
     });
   };
   count_strays(1000);
-  REQUIRE(all_at_once(2, [&](detail::Task) { count_strays(costly); }));
+  REQUIRE(all_at_once(2, [&](detail::PoolTask) { count_strays(costly); }));
   CHECK(strays == 0);
 }
 
 TEST_CASE("the caller gets the error of the first task that fails, and the pool lives on") {
   const PoolSize chosen(4);
-  const auto failing = [](detail::Task task) {
+  const auto failing = [](detail::PoolTask task) {
     if (task.index != 0) {
       detail::fail("task ", task.index);
     }
   };
   CHECK_THROWS_WITH(all_at_once(4, failing), "task 1");
-  CHECK(all_at_once(4, [](detail::Task) {}));
+  CHECK(all_at_once(4, [](detail::PoolTask) {}));
   CHECK_THROWS_WITH(set_num_threads(5000), contains("at most 1024 threads"));
 }
 
@@ -103,7 +103,7 @@ TEST_CASE("a dry run takes the scratch of every thread, and runs no task") {
   const detail::Override dry(detail::context().dry_run, true);
   reset_peak_memory();
   detail::parallel_for({.tasks = 9, .cost = costly, .scratch_bytes = 4096},
-                       [](detail::Task) { detail::fail("a task ran"); });
+                       [](detail::PoolTask) { detail::fail("a task ran"); });
   CHECK(memory_usage().highest.buffers - memory_usage().live.buffers == 20480);
 }
 

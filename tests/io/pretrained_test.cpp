@@ -100,10 +100,8 @@ TEST_CASE("at stage 3 no rank holds more than its shard while a model is loaded 
 
 TEST_CASE("under ZeRO a rank reads only its own slice of the file") {
   const Path counters = "/proc/thread-self/io";
-  if (!std::ifstream(counters)) {
-    WARN("this system does not count the bytes that a thread reads");
-    return;
-  }
+  INFO("this test needs a kernel that counts each thread's reads in " << counters);
+  REQUIRE(std::ifstream(counters).is_open());
   const TempFolder folder;
   save_weights(folder / "in", Linear(400, 100, false));
   const int stage = GENERATE(1, 2, 3);

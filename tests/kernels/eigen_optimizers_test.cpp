@@ -90,8 +90,9 @@ TEST_CASE("Adafactor agrees with Eigen, for a vector and a matrix", "[eigen]") {
   const auto root_mean_square = [](const Array& x) { return std::sqrt(x.square().mean()); };
   Array squares;  // Their running mean. That of a row's mean is the mean of this row.
   const auto rule = [&](int step, Array& w, const Array& g) {
-    const double intake = std::pow(step, -0.8);
-    squares = step == 1 ? Array(g.square()) : Array((1 - intake) * squares + intake * g.square());
+    const double one_minus_beta2 = std::pow(step, -0.8);
+    squares = step == 1 ? Array(g.square())
+                        : Array((1 - one_minus_beta2) * squares + one_minus_beta2 * g.square());
     const Array factored =
         product(squares.rowwise().mean(), squares.colwise().mean()) / squares.mean();
     const Array direction = g / (shape.size() == 1 ? squares : factored).max(0.25).sqrt();

@@ -76,7 +76,7 @@ TEST_CASE("LayerNorm keeps its digits when the mean dwarfs the spread") {
 }
 
 template <class T>
-void check_curve(Curve curve, double (*definition)(double)) {
+void check_activation(Activation activation, double (*definition)(double)) {
   std::vector<T> x = noise<T>(203, 1, 8);
   x.insert(x.end(), {0, 100, -100, 1000, -1000});
   const std::vector<T> dy = noise<T>(x.size(), 2);
@@ -88,19 +88,19 @@ void check_curve(Curve curve, double (*definition)(double)) {
     gradient.push_back(dy[index] * slopes(point, [&] { return definition(point[0]); })[0]);
   }
   std::vector<T> result(x.size());
-  activation_forward<T>(x.size(), {curve, x.data(), nullptr, result.data()});
+  activation_forward<T>(x.size(), {activation, x.data(), nullptr, result.data()});
   CHECK(distance(result, values) <= tolerance<T>);
-  activation_backward<T>(x.size(), {curve, x.data()}, {dy.data(), result.data()});
+  activation_backward<T>(x.size(), {activation, x.data()}, {dy.data(), result.data()});
   CHECK(distance(result, gradient) <= slope_tolerance<T>);
 }
 
 TEMPLATE_TEST_CASE("both GELUs and SiLU follow their definitions", "", float, double) {
-  check_curve<TestType>(Curve::gelu_erf,
-                        [](double x) { return x * (1 + std::erf(x / std::sqrt(2))) / 2; });
-  check_curve<TestType>(Curve::gelu_tanh, [](double x) {
+  check_activation<TestType>(Activation::gelu_erf,
+                             [](double x) { return x * (1 + std::erf(x / std::sqrt(2))) / 2; });
+  check_activation<TestType>(Activation::gelu_tanh, [](double x) {
     return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
   });
-  check_curve<TestType>(Curve::silu, [](double x) { return x / (1 + std::exp(-x)); });
+  check_activation<TestType>(Activation::silu, [](double x) { return x / (1 + std::exp(-x)); });
 }
 
 TEMPLATE_TEST_CASE("SwiGLU follows its definition", "", float, double) {
@@ -121,8 +121,8 @@ TEMPLATE_TEST_CASE("SwiGLU follows its definition", "", float, double) {
   std::vector<T> gate_grad(37);
   std::vector<T> up_grad(37);
   std::vector<T> again(37);
-  activation_forward<T>(37, {Curve::silu, gate.data(), up.data(), y.data()});
-  activation_backward<T>(37, {Curve::silu, gate.data(), up.data(), again.data()},
+  activation_forward<T>(37, {Activation::silu, gate.data(), up.data(), y.data()});
+  activation_backward<T>(37, {Activation::silu, gate.data(), up.data(), again.data()},
                          {dy.data(), gate_grad.data(), up_grad.data()});
   CHECK(again == y);
   CHECK(distance(y, definition()) <= tolerance<T>);

@@ -158,8 +158,9 @@ std::vector<T> results_of(const Kernels<T>& table, std::size_t width) {
     table.apply(static_cast<Function>(function), 1.7, count, out, out);
     table.chain(static_cast<Function>(function), 1.7, count, out, y, room());
   }
-  for (const Curve curve : {Curve::silu, Curve::gelu_tanh, Curve::gelu_erf}) {
-    table.activate_backward({curve, x, y, room()}, {y, room()}, {0, count});
+  for (const Activation activation :
+       {Activation::silu, Activation::gelu_tanh, Activation::gelu_erf}) {
+    table.activate_backward({activation, x, y, room()}, {y, room()}, {0, count});
   }
   for (const bool flag : {false, true}) {
     table.softmax(flag, rows, width, x, room());

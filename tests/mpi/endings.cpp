@@ -42,7 +42,7 @@ void run(std::string_view scenario, lockstep::Comm<lockstep::Mpi>& comm) {
     }
   }
   const std::vector<lockstep::Range> bounds = lockstep::chunk_bounds(values.size(), 3);
-  const std::vector parts{lockstep::detail::Group::Offered{values.data(), bounds}};
+  const std::vector parts{lockstep::detail::Group::ScatterInput{values.data(), bounds}};
   const auto visit = [&](std::size_t, lockstep::Range, std::span<const void* const>) {
     if (comm.rank() == 1 && scenario == "stuck_midway") {
       misbehave("stuck");

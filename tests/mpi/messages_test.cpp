@@ -113,8 +113,9 @@ TEST_CASE("a buffer past the message limit goes in parcels") {
 TEST_CASE("no message of a buffer past 2^31 elements is too long for MPI") {
   const std::size_t count = (std::size_t{3} << 31U) + 5;
   const std::vector<Range> bounds{{0, count}, {count, count + 1}};
-  const std::array parts{detail::Group::Offered{nullptr, bounds}};
-  const auto rounds = detail::plan_rounds<detail::Group::Offered>(parts, detail::mpi_message_bytes);
+  const std::array parts{detail::Group::ScatterInput{nullptr, bounds}};
+  const auto rounds =
+      detail::plan_rounds<detail::Group::ScatterInput>(parts, detail::mpi_message_bytes);
   std::size_t covered = 0;
   for (const detail::Parcels& round : rounds) {
     for (const detail::Parcel& parcel : round) {

@@ -118,10 +118,9 @@ TEST_CASE("files on tmpfs count as memory") {
   const Workspace here;
   constexpr long tmpfs = 0x01021994;
   struct statfs system {};
-  if (statfs("/dev/shm", &system) != 0 || system.f_type != tmpfs) {
-    WARN("/dev/shm is not tmpfs here");
-    return;
-  }
+  INFO("this test needs /dev/shm to be a tmpfs");
+  REQUIRE(statfs("/dev/shm", &system) == 0);
+  REQUIRE(system.f_type == tmpfs);
   const std::string run = " --data text.txt --model gpt2 --zero 3 --offload /dev/shm/lockstep-none";
   const Json plan = here.json("plan" + run);
   const std::size_t state = 16 * plan["parameters"].get<std::size_t>();

@@ -130,8 +130,8 @@ class Comm {
 
  private:
   /// The task gets a handle of its own, since this one may be a temporary from `split`.
-  template <class Task>
-  Request submit(Task task) {
+  template <class Function>
+  Request submit(Function task) {
     return group_.submit([task, &group = group_] {
       Comm comm(group);
       task(comm);

@@ -57,7 +57,7 @@ class GroupOwner {
 class Group {
  public:
   using Gathered = Transport::Gathered;
-  using Offered = Transport::Offered;
+  using ScatterInput = Transport::ScatterInput;
   using Visit = Transport::Visit;
 
   Group(GroupOwner& job, Transport& transport, const CommOptions& options)
@@ -132,7 +132,7 @@ class Group {
               .where = where};
     check_op(call);
     const std::vector<Range> bounds = chunk_bounds(count, size_);
-    const std::array parts{Offered{whole, bounds}};
+    const std::array parts{ScatterInput{whole, bounds}};
     scatter(call, parts, [&](std::size_t, Range window, std::span<const void* const> copies) {
       const std::array result{element_at(chunk, window.begin - bounds[rank_].begin, dtype)};
       type.fold(copies, result, {0, window.size()}, op);
@@ -152,7 +152,7 @@ class Group {
   /// is shown their copies of this rank's chunks, window by window and in order. It may write to
   /// this rank's chunk of its own buffer. If it throws, the group fails. Between processes, about
   /// `window_bytes` from each sender are held at a time.
-  void exchange(std::span<const Offered> parts, DType dtype, std::size_t senders,
+  void exchange(std::span<const ScatterInput> parts, DType dtype, std::size_t senders,
                 std::size_t window_bytes, const Visit& visit, std::string_view label,
                 Where where = {}) {
     if (senders > size_) {
@@ -390,7 +390,7 @@ class Group {
     });
   }
 
-  void scatter(Call& call, std::span<const Offered> parts, const Visit& visit) {
+  void scatter(Call& call, std::span<const ScatterInput> parts, const Visit& visit) {
     const Layout layout = lay_out(call, parts);
     // Peers are still reading from this rank, so an exception has to wait for them.
     std::exception_ptr thrown;

@@ -47,9 +47,9 @@ class [[nodiscard]] Request {
       return;
     }
     const detail::Timed timed(detail::Activity::waiting, "wait");
-    transport_->hurry(true);
+    transport_->set_main_thread_idle(true);
     done_.wait();
-    transport_->hurry(false);
+    transport_->set_main_thread_idle(false);
   }
 
   std::shared_future<void> done_;

@@ -111,7 +111,7 @@ class Transport {
   };
 
   /// `bounds[r]` is the part of `whole` that rank r receives.
-  struct Offered {
+  struct ScatterInput {
     const void* whole;
     std::span<const Range> bounds;
   };
@@ -158,7 +158,8 @@ class Transport {
 
   virtual bool all_gather(const Call& call, std::span<const Gathered> parts) = 0;
   /// `visit` must not throw.
-  virtual bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) = 0;
+  virtual bool exchange(const Call& call, std::span<const ScatterInput> parts,
+                        const Visit& visit) = 0;
   virtual bool all_reduce(const Call& call, void* data) = 0;
 
   /// The connection to another group of this job. Each of its members asks once.
@@ -176,7 +177,7 @@ class Transport {
   virtual void poison(const std::string& message) = 0;
 
   /// Says that the rank's own thread is idle until its helper thread is done.
-  virtual void hurry(bool /*idle*/) {}
+  virtual void set_main_thread_idle(bool /*idle*/) {}
 
  protected:
   static constexpr double forever = std::numeric_limits<double>::infinity();

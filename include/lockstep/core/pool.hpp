@@ -63,7 +63,7 @@ struct Work {
   std::size_t scratch_bytes = 0;  ///< What each task needs while it runs.
 };
 
-struct Task {
+struct PoolTask {
   std::size_t index = 0;
   std::size_t thread = 0;  ///< Below `num_threads()`. No two tasks have the same at one time.
   std::byte* memory = nullptr;
@@ -105,7 +105,7 @@ inline void run_traced(const Work& work, std::size_t threads, const ThreadPool::
 
 /// Calls `body` for each task, in any order and on any of the rank's threads, and rethrows the
 /// error of the first task that fails. In a dry run it only takes the scratch.
-LOCKSTEP_ENTRY_POINT void parallel_for(const Work& work, FunctionRef<Task> body) {
+LOCKSTEP_ENTRY_POINT void parallel_for(const Work& work, FunctionRef<PoolTask> body) {
   const std::size_t threads = std::min(threads_for(work.cost), work.tasks);
   const std::size_t stride = round_up(work.scratch_bytes, cache_line);
   std::optional<Scratch<std::byte>> scratch;
@@ -146,7 +146,7 @@ inline void parallel_ranges(std::string_view name, std::size_t count, std::size_
                             FunctionRef<Range> body) {
   const std::size_t length = range_length(count, item_cost);
   parallel_for({.name = name, .tasks = ceil_div(count, length), .cost = count * item_cost},
-               [&](Task task) {
+               [&](PoolTask task) {
                  body({task.index * length, std::min((task.index + 1) * length, count)});
                });
 }

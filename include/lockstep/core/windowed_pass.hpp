@@ -90,14 +90,14 @@ class WindowedPass {
   /// Visits windows on the rank's threads, several at once. `element_cost` is in the units of
   /// `work_grain`, and each visit gets `scratch_bytes` in its task.
   void run_in_parallel(std::string_view name, std::size_t element_cost, std::size_t scratch_bytes,
-                       FunctionRef<Range, std::span<std::byte* const>, Task> visit) {
+                       FunctionRef<Range, std::span<std::byte* const>, PoolTask> visit) {
     const std::size_t window_size = round_up(memory_window, granule_);
     const Override whole(step_, disk_ != nullptr ? step_ : range_.size());
     run([&](Range frame, std::span<std::byte* const> starts) {
       const std::size_t length = round_up(range_length(frame.size(), element_cost), window_size);
       parallel_for(
           {name, ceil_div(frame.size(), length), frame.size() * element_cost, scratch_bytes},
-          [&](Task task) {
+          [&](PoolTask task) {
             std::vector<std::byte*> entries(starts.size());
             const Range mine{task.index * length,
                              std::min((task.index + 1) * length, frame.size())};

@@ -135,7 +135,7 @@ class CorpusReader {
   void encode_waiting() {
     std::vector<Waiting> documents = std::exchange(waiting_, {});
     waiting_bytes_ = 0;
-    parallel_for(TextEncoder::work(documents.size(), threads_), [&](Task task) {
+    parallel_for(TextEncoder::work(documents.size(), threads_), [&](PoolTask task) {
       encode_with(task.thread, documents[task.index].text, false, documents[task.index].ids);
     });
     for (Waiting& document : documents) {

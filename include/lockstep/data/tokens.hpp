@@ -175,7 +175,8 @@ class Tokens {
     constexpr std::size_t piece = std::size_t{1} << 18U;
     std::vector<std::uint64_t> hashes(detail::ceil_div(size(), piece));
     detail::parallel_for(
-        {.name = "fingerprint", .tasks = hashes.size(), .cost = size()}, [&](detail::Task task) {
+        {.name = "fingerprint", .tasks = hashes.size(), .cost = size()},
+        [&](detail::PoolTask task) {
           std::vector<std::int32_t> ids(std::min(piece, size() - task.index * piece));
           copy(task.index * piece, ids);
           hashes[task.index] = detail::hash_ids(ids);

@@ -34,7 +34,7 @@ void attention_forward(const AttentionShape& shape, const Qkv<const T>& input, H
                 .tasks = tasks,
                 .cost = cost,
                 .scratch_bytes = AttentionSpace(shape, shape.keys).forward() * sizeof(T)},
-               [&](Task task) {
+               [&](PoolTask task) {
                  kernels<T>().attend(attention, chunk_at(blocks, tasks, task.index),
                                      task.scratch<T>());
                });
@@ -88,7 +88,7 @@ void attention_backward(const AttentionShape& shape, const Qkv<const T>& input,
                 .tasks = parts.size(),
                 .cost = cost,
                 .scratch_bytes = AttentionSpace::of_backward(shape).backward() * sizeof(T)},
-               [&](Task task) {
+               [&](PoolTask task) {
                  kernels<T>().attend_backward(attention, parts[task.index], task.scratch<T>());
                });
 }

@@ -118,11 +118,12 @@ struct Convolution {
     };
     const std::size_t space = std::max(space_for(k.longest()), space_for(k.shortest()));
     const std::size_t room = round_up(block_size, 16);
-    parallel_for({.name = "convolution",
-                  .tasks = tasks,
-                  .cost = groups * gemm_cost(m.count, n.count, k.count),
-                  .scratch_bytes = room * sizeof(T) + space},
-                 [&](Task task) { body(task.index, task.scratch<T>(), task.scratch<T>() + room); });
+    parallel_for(
+        {.name = "convolution",
+         .tasks = tasks,
+         .cost = groups * gemm_cost(m.count, n.count, k.count),
+         .scratch_bytes = room * sizeof(T) + space},
+        [&](PoolTask task) { body(task.index, task.scratch<T>(), task.scratch<T>() + room); });
   }
 
   /// A task has a band of places and a block of filters.

@@ -135,7 +135,7 @@ struct Kernels {
   LOCKSTEP_DETAIL_KERNEL(adam8, void(const AdamStep<T>&, std::size_t count, T* weights,
                                      const T* grads, const CodedMoments<T>&));
   LOCKSTEP_DETAIL_KERNEL(blend_squares,
-                         void(std::size_t count, T intake, const T* grads, T* variances));
+                         void(std::size_t count, T one_minus_beta2, const T* grads, T* variances));
   LOCKSTEP_DETAIL_KERNEL(divide_by_root, void(std::size_t count, const T* grads, const T* variances,
                                               T factor, T least, T* out));
   LOCKSTEP_DETAIL_KERNEL(descend,

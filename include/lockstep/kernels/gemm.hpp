@@ -92,7 +92,7 @@ void parallel_gemm(const Product<T, B>& product,
                                        ? 0
                                        : gemm_scratch_bytes<T>(grid.rows, grid.columns, product.k,
                                                                product.a.transposed)};
-  parallel_for(work, [&](Task task) {
+  parallel_for(work, [&](PoolTask task) {
     const std::size_t row = task.index / across * grid.rows;
     const std::size_t column = task.index % across * grid.columns;
     const Product<T, B> piece = product.part({row, std::min(row + grid.rows, product.m)},

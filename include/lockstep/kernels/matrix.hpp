@@ -23,7 +23,7 @@ inline void parallel_columns(std::string_view name, std::size_t rows, std::size_
   constexpr std::size_t unit = 16;
   const std::size_t units = ceil_div(columns, unit);
   const std::size_t tasks = std::min(units, threads_for(rows * columns));
-  parallel_for({.name = name, .tasks = tasks, .cost = rows * columns}, [&](Task task) {
+  parallel_for({.name = name, .tasks = tasks, .cost = rows * columns}, [&](PoolTask task) {
     const Range mine = chunk_at(units, tasks, task.index);
     body({mine.begin * unit, std::min(mine.end * unit, columns)});
   });

@@ -35,7 +35,7 @@ void norm_backward(const Normalization<T>& norm, const T* output_grad, GradientO
   bias_grad.start(norm.width);
   parallel_for(
       {.name = "norm backward", .tasks = tasks, .cost = 4 * norm.rows * norm.width},
-      [&](Task task) {
+      [&](PoolTask task) {
         const std::size_t first = task.index * length;
         kernels<T>().normalize_backward(
             norm, {first, std::min(first + length, norm.rows)},

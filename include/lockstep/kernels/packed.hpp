@@ -102,7 +102,7 @@ inline void integer_gemm(const PackedProduct& product) {
                   .tasks = tasks,
                   .cost = cost,
                   .scratch_bytes = product.scratch_bytes()};
-  parallel_for(work, [&](Task task) {
+  parallel_for(work, [&](PoolTask task) {
     if (product.m == 1 && product.transposed) {
       kernels<float>().multiply_coded_row(product, a, chunk_at(product.n(), tasks, task.index),
                                           task.scratch<float>());

@@ -25,7 +25,7 @@ inline Tensor gelu_linear(const Tensor& x, Gelu form, const LinearOperands& laye
     dispatch(input.dtype(), [&]<class T>(T) {
       activation_backward<T>(
           input.numel(),
-          {.curve = curve_of(form), .input = read<T>(input), .output = write<T>(hidden)},
+          {.activation = activation_of(form), .input = read<T>(input), .output = write<T>(hidden)},
           {.output = read<T>(slopes), .input = write<T>(slopes)});
     });
     map.parameter_gradients(gradient, hidden, inputs);
@@ -34,15 +34,16 @@ inline Tensor gelu_linear(const Tensor& x, Gelu form, const LinearOperands& laye
   return record(map.forward(gelu(x.detach(), form)), layer.followed_by({x}), backward);
 }
 
-/// `layer(curve(gate) * up)`, which likewise keeps only its inputs.
-inline Tensor gated_linear(const Tensor& gate, const Tensor& up, Curve curve,
+/// `layer(activation(gate) * up)`, which likewise keeps only its inputs.
+inline Tensor gated_linear(const Tensor& gate, const Tensor& up, Activation activation,
                            const LinearOperands& layer) {
   const Affine map("Llama", gate, layer);
   const Tensor product = empty_like(gate);
   dispatch(gate.dtype(), [&]<class T>(T) {
-    activation_forward<T>(gate.numel(), {curve, read<T>(gate), read<T>(up), write<T>(product)});
+    activation_forward<T>(gate.numel(),
+                          {activation, read<T>(gate), read<T>(up), write<T>(product)});
   });
-  const auto backward = [map, curve, gates = gate.detach(), ups = up.detach()](
+  const auto backward = [map, activation, gates = gate.detach(), ups = up.detach()](
                             const Tensor& of_output, Gradients& inputs) {
     const Affine::OutputGradient gradient = map.begin_backward(of_output);
     const Tensor hidden = empty_like(gates);  // First the product's gradient, then the product.
@@ -51,7 +52,7 @@ inline Tensor gated_linear(const Tensor& gate, const Tensor& up, Curve curve,
     const Tensor up_grad = reuse(ups);
     dispatch(hidden.dtype(), [&]<class T>(T) {
       activation_backward<T>(hidden.numel(),
-                             {curve, read<T>(gates), read<T>(ups), write<T>(hidden)},
+                             {activation, read<T>(gates), read<T>(ups), write<T>(hidden)},
                              {read<T>(hidden), write<T>(gate_grad), write<T>(up_grad)});
     });
     map.parameter_gradients(gradient, hidden, inputs);

@@ -161,13 +161,15 @@ class Mlp : public Module {
   }
 
   Tensor forward(const Tensor& x) override {
-    const Curve curve = config_.gate == LlamaConfig::Gate::silu ? Curve::silu : Curve::gelu_tanh;
+    const Activation activation =
+        config_.gate == LlamaConfig::Gate::silu ? Activation::silu : Activation::gelu_tanh;
     return parallel_.sum({x}, [&](std::size_t slice, const std::vector<Tensor>& inputs) {
       const Tensor gate = gate_proj_[slice](inputs[0]);
       const Tensor up = up_proj_[slice](inputs[0]);
       Linear& down = down_proj_[slice];
-      return down.call(
-          [&down, gate, up, curve] { return gated_linear(gate, up, curve, down.operands()); });
+      return down.call([&down, gate, up, activation] {
+        return gated_linear(gate, up, activation, down.operands());
+      });
     });
   }
 

@@ -34,7 +34,7 @@ inline Parameter filter_bank(std::string_view layer, std::size_t filters, std::s
 }
 
 inline Parameter filter_bias(bool wanted, std::size_t count, const Parameter& weight) {
-  return wanted ? scaled_by_fan_in({count}, Around(weight.shape(), 0).inner) : Parameter();
+  return wanted ? scaled_by_fan_in({count}, DimSplit(weight.shape(), 0).inner) : Parameter();
 }
 
 struct AdapterAccess;

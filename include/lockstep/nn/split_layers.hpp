@@ -53,20 +53,20 @@ inline Parameter slice_parameter(const Parameter& whole, Shape shape, const Slic
 inline Parameter slice_parameter(const Parameter& whole, std::size_t dim, std::size_t index,
                                  std::size_t count, const SliceRanks& ranks,
                                  std::size_t blocks = 1) {
-  const Around around(whole.shape(), dim);
-  if (blocks == 0 || around.length % blocks != 0 || around.length / blocks < count) {
+  const DimSplit sizes(whole.shape(), dim);
+  if (blocks == 0 || sizes.length % blocks != 0 || sizes.length / blocks < count) {
     fail("cannot cut parameter ", whole.name(), " of shape ", describe(whole.shape()), " into ",
          count, " slices along dimension ", dim);
   }
-  const std::size_t length = around.length / blocks;
+  const std::size_t length = sizes.length / blocks;
   const Range part = chunk_at(length, count, index);
   Shape shape = whole.shape();
   shape[dim] = blocks * part.size();
   return slice_parameter(whole, std::move(shape),
                          {index,
                           whole.shape(),
-                          length * around.inner,
-                          {part.begin * around.inner, part.end * around.inner},
+                          length * sizes.inner,
+                          {part.begin * sizes.inner, part.end * sizes.inner},
                           ranks.size,
                           ranks.group});
 }

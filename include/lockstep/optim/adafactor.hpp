@@ -153,7 +153,7 @@ struct AdafactorRule {
           columns_(granule(update.shape())),
           rows_(factored_ ? update.shape()[update.shape().size() - 2] : 1),
           step_(static_cast<double>(update.step())),
-          intake_(static_cast<T>(portable::pow(step_, options.beta2_decay))),
+          one_minus_beta2_(static_cast<T>(portable::pow(step_, options.beta2_decay))),
           eps1_(static_cast<T>(options.eps1.value_or(std::numeric_limits<T>::epsilon()))) {}
 
     void run() {
@@ -163,7 +163,7 @@ struct AdafactorRule {
       update_.scan_in_parallel([&](const Window<T>& window) {
         const std::size_t count = window.range.size();
         if (!factored_) {
-          kernels<T>().blend_squares(count, intake_, window.grads.data(), window.state(0));
+          kernels<T>().blend_squares(count, one_minus_beta2_, window.grads.data(), window.state(0));
         }
         PerThread& mine = threads_[window.thread];
         mine.weight_squares.add_squares(window.weights.data(), count);
@@ -196,7 +196,7 @@ struct AdafactorRule {
     }
 
     void blend(T& average, T latest) const {
-      average += unfused(intake_ * (unfused(latest) - average));
+      average += unfused(one_minus_beta2_ * (unfused(latest) - average));
     }
 
     void update_factors() {
@@ -267,7 +267,7 @@ struct AdafactorRule {
     std::size_t columns_;
     std::size_t rows_;
     double step_;
-    T intake_;
+    T one_minus_beta2_;
     T eps1_;
     std::vector<T> row_means_;
     std::vector<PerThread> threads_ = std::vector<PerThread>(num_threads());

@@ -53,9 +53,9 @@ struct AdamWRule {
       return 1 - portable::pow(beta, static_cast<double>(step));
     };
     return {.kept = static_cast<T>(1 - unfused(options.lr * options.weight_decay)),
-            .intake1 = static_cast<T>(1 - options.beta1),
+            .one_minus_beta1 = static_cast<T>(1 - options.beta1),
             .beta2 = static_cast<T>(options.beta2),
-            .intake2 = static_cast<T>(1 - options.beta2),
+            .one_minus_beta2 = static_cast<T>(1 - options.beta2),
             .eps = static_cast<T>(options.eps),
             .rate = static_cast<T>(options.lr / correction(options.beta1)),
             .unbias = static_cast<T>(1 / std::sqrt(correction(options.beta2)))};

@@ -107,11 +107,11 @@ struct AveragedRule {
   static void update(const Options& options, Update<T>& update) {
     LaterSlots<T> inner(update);
     Rule::update(options, static_cast<Update<T>&>(inner));
-    const auto intake = static_cast<T>(update.step() == 1 ? 1 : 1 - options.decay);
-    update.scan_in_parallel([intake](const Window<T>& window) {
+    const auto one_minus_decay = static_cast<T>(update.step() == 1 ? 1 : 1 - options.decay);
+    update.scan_in_parallel([one_minus_decay](const Window<T>& window) {
       T* const average = window.state(0);
       for (std::size_t at = 0; at < window.range.size(); ++at) {
-        average[at] += unfused(intake * (window.weights[at] - average[at]));
+        average[at] += unfused(one_minus_decay * (window.weights[at] - average[at]));
       }
     });
   }

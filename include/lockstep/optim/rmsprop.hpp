@@ -62,7 +62,7 @@ struct RmsPropRule {
   static void update(const Options& options, Update<T>& update) {
     update.each_in_parallel([&](const Window<T>& window) {
       const auto lr = static_cast<T>(options.lr);
-      const auto intake = static_cast<T>(1 - options.alpha);
+      const auto one_minus_alpha = static_cast<T>(1 - options.alpha);
       const auto eps = static_cast<T>(options.eps);
       const auto decay = static_cast<T>(options.weight_decay);
       const auto momentum = static_cast<T>(options.momentum);
@@ -71,9 +71,9 @@ struct RmsPropRule {
       T* const mean = options.centered ? window.state(2) : nullptr;
       for (std::size_t at = 0; at < window.range.size(); ++at) {
         const T grad = window.grads[at] + unfused(decay * window.weights[at]);
-        T variance = square[at] += unfused(intake * (unfused(grad * grad) - square[at]));
+        T variance = square[at] += unfused(one_minus_alpha * (unfused(grad * grad) - square[at]));
         if (mean != nullptr) {
-          mean[at] += unfused(intake * (grad - mean[at]));
+          mean[at] += unfused(one_minus_alpha * (grad - mean[at]));
           // Under a steady gradient, rounding can take the difference below 0.
           variance = std::max<T>(variance - unfused(mean[at] * mean[at]), 0);
         }

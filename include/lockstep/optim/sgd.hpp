@@ -51,11 +51,12 @@ struct SgdRule {
 
   template <class T>
   static void update(const Options& options, Update<T>& update) {
-    const SgdStep<T> step{.rate = static_cast<T>(options.lr),
-                          .decay = static_cast<T>(options.weight_decay),
-                          .momentum = static_cast<T>(options.momentum),
-                          .intake = static_cast<T>(update.step() == 1 ? 1 : 1 - options.dampening),
-                          .nesterov = options.nesterov};
+    const SgdStep<T> step{
+        .rate = static_cast<T>(options.lr),
+        .decay = static_cast<T>(options.weight_decay),
+        .momentum = static_cast<T>(options.momentum),
+        .one_minus_dampening = static_cast<T>(update.step() == 1 ? 1 : 1 - options.dampening),
+        .nesterov = options.nesterov};
     update.each_in_parallel([&](const Window<T>& window) {
       kernels<T>().sgd(step, window.range.size(), window.weights.data(), window.grads.data(),
                        options.momentum == 0 ? nullptr : window.state(0));

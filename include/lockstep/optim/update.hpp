@@ -90,7 +90,8 @@ class PieceUpdate final : public Update<T> {
                           .stride = state.slot.shared != 0 ? never : state.slot.stride});
     }
     WindowedPass windows(piece_.range, std::move(operands), granule_);
-    const auto visit_window = [&](Range window, std::span<std::byte* const> entries, Task task) {
+    const auto visit_window = [&](Range window, std::span<std::byte* const> entries,
+                                  PoolTask task) {
       const std::size_t count = window.size();
       visit({window,
              {reinterpret_cast<T*>(entries[weights]), count},

@@ -31,7 +31,7 @@ class GroupSliceRanks final : public SliceRanks {
       }
     };
     if (!dry_run()) {
-      group_.exchange(std::array{Group::Offered{Access::bytes(term), bounds}}, dtype, size,
+      group_.exchange(std::array{Group::ScatterInput{Access::bytes(term), bounds}}, dtype, size,
                       default_window_bytes, fold,
                       in_reverse ? "the slices' gradients" : "the slices' outputs");
     }

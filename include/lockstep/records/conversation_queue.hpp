@@ -71,7 +71,7 @@ class ConversationQueue {
   /// tokens or at an error, and leave the other entries to be encoded one by one.
   void encode_ahead(std::vector<Entry>& entries) {
     std::atomic<std::size_t> tokens = 0;
-    parallel_for(TextEncoder::work(entries.size(), formats_.size()), [&](Task task) {
+    parallel_for(TextEncoder::work(entries.size(), formats_.size()), [&](PoolTask task) {
       Entry& entry = entries[task.index];
       try {
         if (tokens < most_held) {

@@ -79,8 +79,8 @@ class Meter {
                     window.size());
       }
     };
-    ranks_.group().exchange(std::array{detail::Group::Offered{&mine, bounds}}, DType::uint8, world,
-                            sizeof mine, keep, "the ranks' figures");
+    ranks_.group().exchange(std::array{detail::Group::ScatterInput{&mine, bounds}}, DType::uint8,
+                            world, sizeof mine, keep, "the ranks' figures");
     return all;
   }
 

@@ -27,7 +27,7 @@ inline ChannelNorm plan_channel_norm(std::string_view op, const Tensor& x, std::
   if (!(epsilon >= 0)) {
     fail(op, ": eps must be at least 0, but it is ", epsilon);
   }
-  return {x.size(0), x.size(1), Around(x.shape(), 1).inner, groups, epsilon};
+  return {x.size(0), x.size(1), DimSplit(x.shape(), 1).inner, groups, epsilon};
 }
 
 /// `means` and `variances` are written if the plan measures them, and are kept for backward.

@@ -33,25 +33,26 @@ inline Tensor elementwise(std::string_view op, const Tensor& x, Function functio
   });
 }
 
-inline Curve curve_of(Gelu form) {
-  return form == Gelu::erf ? Curve::gelu_erf : Curve::gelu_tanh;
+inline Activation activation_of(Gelu form) {
+  return form == Gelu::erf ? Activation::gelu_erf : Activation::gelu_tanh;
 }
 
-inline Tensor activation(std::string_view op, const Tensor& x, Curve curve) {
+inline Tensor activated(std::string_view op, const Tensor& x, Activation activation) {
   require_float(op, x);
   const Tensor out = empty_like(x);
   dispatch(x.dtype(), [&]<class T>(T) {
     activation_forward<T>(x.numel(),
-                          {.curve = curve, .input = read<T>(x), .output = write<T>(out)});
+                          {.activation = activation, .input = read<T>(x), .output = write<T>(out)});
   });
-  return record(out, {x}, [input = x.detach(), curve](const Tensor& gradient, Gradients& inputs) {
-    const Tensor result = reuse(gradient);
-    dispatch(input.dtype(), [&]<class T>(T) {
-      activation_backward<T>(input.numel(), {.curve = curve, .input = read<T>(input)},
-                             {.output = read<T>(gradient), .input = write<T>(result)});
-    });
-    inputs.add(0, result);
-  });
+  return record(
+      out, {x}, [input = x.detach(), activation](const Tensor& gradient, Gradients& inputs) {
+        const Tensor result = reuse(gradient);
+        dispatch(input.dtype(), [&]<class T>(T) {
+          activation_backward<T>(input.numel(), {.activation = activation, .input = read<T>(input)},
+                                 {.output = read<T>(gradient), .input = write<T>(result)});
+        });
+        inputs.add(0, result);
+      });
 }
 
 }  // namespace detail
@@ -69,11 +70,11 @@ inline Tensor sigmoid(const Tensor& x) {
 }
 
 inline Tensor silu(const Tensor& x) {
-  return detail::activation("silu", x, detail::Curve::silu);
+  return detail::activated("silu", x, detail::Activation::silu);
 }
 
 inline Tensor gelu(const Tensor& x, Gelu form = Gelu::erf) {
-  return detail::activation("gelu", x, detail::curve_of(form));
+  return detail::activated("gelu", x, detail::activation_of(form));
 }
 
 inline Tensor exp(const Tensor& x) {

@@ -19,15 +19,15 @@ namespace detail {
 /// into a source of `length` there. A task has whole lines, so it alone meets an index twice.
 template <class Visit>
 void for_each_gathered(const Tensor& indices, std::size_t dim, std::size_t length, Visit visit) {
-  const Around around(indices.shape(), dim);
+  const DimSplit split(indices.shape(), dim);
   const auto* const index = read<std::int32_t>(indices);
-  parallel_ranges("gather", around.outer * around.inner, 8 * around.length, [&](Range lines) {
+  parallel_ranges("gather", split.outer * split.inner, 8 * split.length, [&](Range lines) {
     for (std::size_t line = lines.begin; line < lines.end; ++line) {
-      const std::size_t outer = line / around.inner;
-      const std::size_t inner = line % around.inner;
-      for (std::size_t along = 0; along < around.length; ++along) {
-        const std::size_t at = (outer * around.length + along) * around.inner + inner;
-        visit((outer * length + static_cast<std::size_t>(index[at])) * around.inner + inner, at);
+      const std::size_t outer = line / split.inner;
+      const std::size_t inner = line % split.inner;
+      for (std::size_t along = 0; along < split.length; ++along) {
+        const std::size_t at = (outer * split.length + along) * split.inner + inner;
+        visit((outer * length + static_cast<std::size_t>(index[at])) * split.inner + inner, at);
       }
     }
   });

@@ -51,7 +51,7 @@ struct MatrixStacks {
     const std::size_t tasks = std::min(count, 8 * num_threads());
     parallel_for({"products", tasks, count * gemm_cost(m, n, k),
                   gemm_scratch_bytes<T>(first.m, first.n, first.k, first.a.transposed)},
-                 [&](Task task) {
+                 [&](PoolTask task) {
                    multiply(chunk_at(count, tasks, task.index),
                             [&](const Product<T>& product) { gemm(product, task.scratch<T>()); });
                  });

@@ -47,8 +47,8 @@ inline Tensor sum_to(const Tensor& x, const Shape& small, const Shape& shown) {
 inline Tensor places_of_largest(std::string_view op, const Tensor& x, int dim, bool keep) {
   require_float(op, x);
   const std::size_t along = dimension_of(op, x, dim);
-  const Around around(x.shape(), along);
-  if (around.length == 0) {
+  const DimSplit split(x.shape(), along);
+  if (split.length == 0) {
     fail(op, ": dimension ", dim, " of shape ", describe(x.shape()), " is empty");
   }
   Tensor places = Tensor::empty(reduced_shape(x.shape(), along, keep), DType::int64);
@@ -56,9 +56,9 @@ inline Tensor places_of_largest(std::string_view op, const Tensor& x, int dim, b
   dispatch(x.dtype(), [&]<class T>(T) {
     const T* const values = read<T>(x);
     for (std::size_t line = 0; line < places.numel(); ++line) {
-      std::size_t best = line / around.inner * around.length * around.inner + line % around.inner;
-      const std::size_t end = best + around.length * around.inner;
-      for (std::size_t at = best; at < end && !std::isnan(values[best]); at += around.inner) {
+      std::size_t best = line / split.inner * split.length * split.inner + line % split.inner;
+      const std::size_t end = best + split.length * split.inner;
+      for (std::size_t at = best; at < end && !std::isnan(values[best]); at += split.inner) {
         best = values[at] <= values[best] ? best : at;
       }
       out[line] = static_cast<std::int64_t>(best);
@@ -142,10 +142,9 @@ inline Tensor max(const Tensor& x) {
 /// The int64 index along `dim` of the first largest element.
 inline Tensor argmax(const Tensor& x, int dim = -1, bool keep = false) {
   Tensor indices = detail::places_of_largest("argmax", x, dim, keep);
-  const detail::Around around(x.shape(), detail::dimension_index(x.shape(), dim));
+  const detail::DimSplit split(x.shape(), detail::dimension_index(x.shape(), dim));
   for (std::int64_t& index : indices.mutable_values<std::int64_t>()) {
-    index =
-        static_cast<std::int64_t>(static_cast<std::size_t>(index) / around.inner % around.length);
+    index = static_cast<std::int64_t>(static_cast<std::size_t>(index) / split.inner % split.length);
   }
   return indices;
 }

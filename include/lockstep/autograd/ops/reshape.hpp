@@ -28,10 +28,10 @@ inline Tensor reshape(const Tensor& x, Shape shape) {
 /// Joins dimension `first` and all after it into one.
 inline Tensor flatten(const Tensor& x, int first = 0) {
   const std::size_t dim = detail::dimension_of("flatten", x, first);
-  const detail::Around around(x.shape(), dim);
+  const detail::DimSplit split(x.shape(), dim);
   Shape shape = x.shape();
   shape.resize(dim + 1);
-  return reshape(x, detail::with_last(std::move(shape), around.length * around.inner));
+  return reshape(x, detail::with_last(std::move(shape), split.length * split.inner));
 }
 
 /// Dimension `i` of the result is dimension `order[i]` of `x`.
@@ -78,11 +78,11 @@ namespace detail {
 /// `shape` whose indices along `dim` are `range`. It does so on the rank's threads.
 inline void for_each_piece(const Shape& shape, std::size_t dim, Range range,
                            FunctionRef<std::size_t, std::size_t, std::size_t> visit) {
-  const Around around(shape, dim);
-  const std::size_t count = range.size() * around.inner;
-  parallel_ranges("slice", around.outer, count, [&](Range outers) {
+  const DimSplit split(shape, dim);
+  const std::size_t count = range.size() * split.inner;
+  parallel_ranges("slice", split.outer, count, [&](Range outers) {
     for (std::size_t outer = outers.begin; outer < outers.end; ++outer) {
-      visit((outer * around.length + range.begin) * around.inner, outer * count, count);
+      visit((outer * split.length + range.begin) * split.inner, outer * count, count);
     }
   });
 }

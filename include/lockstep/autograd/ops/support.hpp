@@ -55,12 +55,12 @@ inline std::size_t dimension_of(std::string_view op, const Tensor& x, int dim) {
 }
 
 /// A tensor seen as [outer, length, inner], with one of its dimensions in the middle.
-struct Around {
+struct DimSplit {
   std::size_t outer = 1;
   std::size_t length = 1;
   std::size_t inner = 1;
 
-  Around(const Shape& shape, std::size_t dim) : length(shape[dim]) {
+  DimSplit(const Shape& shape, std::size_t dim) : length(shape[dim]) {
     for (std::size_t other = 0; other < shape.size(); ++other) {
       (other < dim ? outer : inner) *= other == dim ? 1 : shape[other];
     }
@@ -69,7 +69,7 @@ struct Around {
 
 /// The number of rows of `x`, whose last dimension is their length.
 inline std::size_t row_count(std::string_view op, const Tensor& x) {
-  return Around(x.shape(), dimension_of(op, x, -1)).outer;
+  return DimSplit(x.shape(), dimension_of(op, x, -1)).outer;
 }
 
 inline Shape with_last(Shape shape, std::size_t size) {

@@ -47,7 +47,7 @@ class MpiJob {
   Mailbox& mailbox() const { return mailbox_; }
   bool timed_out() const { return timed_out_; }
   void set_core_each(bool core_each) { core_each_ = core_each; }
-  void hurry(bool idle) { rank_is_idle_ = idle; }
+  void set_main_thread_idle(bool idle) { main_thread_idle_ = idle; }
 
   void poison(const std::string& message) {
     failure_.record(message);
@@ -100,7 +100,9 @@ class MpiJob {
   }
 
   /// A helper thread shares its core with its rank, and leaves it alone unless the rank is idle.
-  bool stay_awake() { return (context().lane == Lane::main || rank_is_idle_) && yielder_.yield(); }
+  bool stay_awake() {
+    return (context().lane == Lane::main || main_thread_idle_) && yielder_.yield();
+  }
 
  private:
   /// A failure that the rank has heard of, in any group, came first and may be the cause.
@@ -113,7 +115,7 @@ class MpiJob {
   Mailbox& mailbox_;
   bool core_each_ = false;
   bool timed_out_ = false;
-  std::atomic<bool> rank_is_idle_ = false;
+  std::atomic<bool> main_thread_idle_ = false;
   Yielder yielder_;
   Failure failure_;
   std::mutex mutex_;

@@ -45,7 +45,8 @@ class MpiTransport final : public MpiMeetings {
     return true;
   }
 
-  bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) override {
+  bool exchange(const Call& call, std::span<const ScatterInput> parts,
+                const Visit& visit) override {
     const Turn turn(job());
     const std::vector<Parcels> rounds = plan(call, parts, call.window_bytes / depth);
     const Scratch<std::byte> staging(staging_bytes(call, rounds));
@@ -59,13 +60,14 @@ class MpiTransport final : public MpiMeetings {
   bool all_reduce(const Call& call, void* data) override {
     const Turn turn(job());
     const std::vector<Range> bounds = chunk_bounds(call.count, size());
-    const std::array offered{Offered{data, bounds}};
-    const std::vector<Parcels> rounds = plan<Offered>(call, offered, default_window_bytes / depth);
+    const std::array inputs{ScatterInput{data, bounds}};
+    const std::vector<Parcels> rounds =
+        plan<ScatterInput>(call, inputs, default_window_bytes / depth);
     const Scratch<std::byte> staging(staging_bytes(call, rounds));
     if (!arrive(call, {})) {
       return false;
     }
-    scatter(call, offered, rounds, staging.data(),
+    scatter(call, inputs, rounds, staging.data(),
             [&](std::size_t, Range window, std::span<const void* const> copies) {
               const std::array result{element_at(data, window.begin, call.dtype)};
               call.fold(copies, result, {0, window.size()}, call.op);
@@ -126,8 +128,8 @@ class MpiTransport final : public MpiMeetings {
     pipeline(call, rounds.size(), post, [](std::size_t) {});
   }
 
-  void scatter(const Call& call, std::span<const Offered> parts, const std::vector<Parcels>& rounds,
-               void* staging, const Visit& visit) {
+  void scatter(const Call& call, std::span<const ScatterInput> parts,
+               const std::vector<Parcels>& rounds, void* staging, const Visit& visit) {
     const std::size_t shelf_size = largest_round(rounds);
     const auto staged = [&](std::size_t round, std::size_t sender, const Parcel& parcel) {
       const std::size_t shelf =
@@ -136,7 +138,7 @@ class MpiTransport final : public MpiMeetings {
     };
     const auto post = [&](std::size_t round, Transfers& transfers) {
       for (const Parcel& parcel : rounds[round]) {
-        const Offered& part = parts[parcel.part];
+        const ScatterInput& part = parts[parcel.part];
         for (std::size_t step = 1; step < size(); ++step) {
           const std::size_t peer = (rank() + step) % size();
           if (peer < call.senders) {
@@ -153,7 +155,7 @@ class MpiTransport final : public MpiMeetings {
     };
     const auto use = [&](std::size_t round) {
       for (const Parcel& parcel : rounds[round]) {
-        const Offered& part = parts[parcel.part];
+        const ScatterInput& part = parts[parcel.part];
         const Range window = parcel.in(part.bounds[rank()]);
         if (window.empty()) {
           continue;

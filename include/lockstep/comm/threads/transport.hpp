@@ -67,7 +67,8 @@ class ThreadTransport final : public Transport {
     });
   }
 
-  bool exchange(const Call& call, std::span<const Offered> parts, const Visit& visit) override {
+  bool exchange(const Call& call, std::span<const ScatterInput> parts,
+                const Visit& visit) override {
     return borrow(call, parts.data(), [&] {
       for (std::size_t index = 0; index < parts.size(); ++index) {
         const Range chunk = parts[index].bounds[rank()];
@@ -76,7 +77,7 @@ class ThreadTransport final : public Transport {
         }
         for (std::size_t peer = 0; peer < call.senders; ++peer) {
           copies_[peer] =
-              element_at(lent_by<const Offered>(peer)[index].whole, chunk.begin, call.dtype);
+              element_at(lent_by<const ScatterInput>(peer)[index].whole, chunk.begin, call.dtype);
         }
         visit(index, chunk, std::span{copies_}.first(call.senders));
       }

@@ -117,7 +117,7 @@ class TextEncoder {
     }
     cuts.push_back(text.size());
     std::vector<std::vector<std::int32_t>> pieces(cuts.size() - 1);
-    parallel_for(work(pieces.size(), threads_.size()), [&](Task task) {
+    parallel_for(work(pieces.size(), threads_.size()), [&](PoolTask task) {
       encode_piece(text.substr(cuts[task.index], cuts[task.index + 1] - cuts[task.index]),
                    task.index == 0 ? place : PiecePlace::continued, merger(task.thread),
                    pieces[task.index]);

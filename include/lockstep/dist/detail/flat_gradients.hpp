@@ -113,7 +113,7 @@ class FlatGradients {
       if (type_ != policy_.compute) {  // The mean itself may be too small for 16 bits.
         factors = {factors[0] * factors[1] * factors[2]};
       }
-      each_window(own_part(index), true, true, [&](Range part, std::byte* sum, Task /*task*/) {
+      each_window(own_part(index), true, true, [&](Range part, std::byte* sum, PoolTask /*task*/) {
         for (const double factor : factors) {
           scale_values(sum, type_, factor, sum, type_, part.size());
         }
@@ -124,7 +124,7 @@ class FlatGradients {
 
   /// Completes the micro-batch's gradient, for the reduce-scatter. A parameter that backward did
   /// not reach gets -0, the one number whose addition changes no bit.
-  Group::Offered offer() {
+  Group::ScatterInput offer() {
     std::byte* data = destination()->data();
     for (std::size_t index = 0; index < states_.size(); ++index) {
       const Segment& segment = layout_.segments[index];
@@ -141,7 +141,7 @@ class FlatGradients {
     }
     return {data, parts_};
   }
-  Group::Offered offer_nothing() const { return {nullptr, parts_}; }
+  Group::ScatterInput offer_nothing() const { return {nullptr, parts_}; }
 
   void release_unreduced() {
     unreduced_->release();
@@ -157,7 +157,7 @@ class FlatGradients {
     ThreadSquares parts(squares != nullptr ? num_threads() : 0);
     for (std::size_t index = 0; index < states_.size(); ++index) {
       const bool holds_sum = states_[index].holds_sum;
-      const auto fold_part = [&](Range part, std::byte* sum, Task task) {
+      const auto fold_part = [&](Range part, std::byte* sum, PoolTask task) {
         const void* so_far = holds_sum ? sum : nullptr;
         for (const void* copy : copies) {
           const void* next =
@@ -236,7 +236,7 @@ class FlatGradients {
   void measure(std::size_t index, double clip, ExactSum& squares) const {
     ThreadSquares parts(num_threads());
     each_window(overlap(summed_, layout_.segments[index].range), true, false,
-                [&](Range part, std::byte* sum, Task task) {
+                [&](Range part, std::byte* sum, PoolTask task) {
                   add_squares(sum, part.size(), to_mean(), clip, task, parts);
                 });
     for (const ExactDigits& part : parts) {
@@ -295,19 +295,19 @@ class FlatGradients {
   /// Visits the elements `range` of the sum on the rank's threads, whether it is in memory or on
   /// disk.
   void each_window(Range range, bool reads, bool writes,
-                   FunctionRef<Range, std::byte*, Task> visit) const {
+                   FunctionRef<Range, std::byte*, PoolTask> visit) const {
     if (!range.empty()) {
       WindowedPass(range, {{.start = sum_at(range.begin), .reads = reads, .writes = writes}})
           .run_in_parallel("fold", 3, 0,
-                           [&](Range part, std::span<std::byte* const> entries, Task task) {
+                           [&](Range part, std::span<std::byte* const> entries, PoolTask task) {
                              visit(part, entries[0], task);
                            });
     }
   }
 
   /// Of a window of the sum, times `factor` and then `clip`.
-  void add_squares(const std::byte* sum, std::size_t count, double factor, double clip, Task task,
-                   ThreadSquares& squares) const {
+  void add_squares(const std::byte* sum, std::size_t count, double factor, double clip,
+                   PoolTask task, ThreadSquares& squares) const {
     dispatch(policy_.compute, [&]<class T>(T) {
       if (type_ == dtype_of<T> && clip == 1) {
         kernels<T>().add_squares(reinterpret_cast<const T*>(sum), count, static_cast<T>(factor),

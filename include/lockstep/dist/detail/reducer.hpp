@@ -107,7 +107,7 @@ class Reducer {
   void reduce_next() {
     const Bucket& bucket = buckets_.at(next_++);
     channel_.send({.kind = Command::Kind::reduce_bucket});
-    std::vector<Group::Offered> parts;
+    std::vector<Group::ScatterInput> parts;
     parts.reserve(bucket.flats.size());
     for (FlatGradients* flat : bucket.flats) {
       parts.push_back(channel_.group().rank() < round_.senders ? flat->offer()

@@ -24,12 +24,12 @@ constexpr bool slope_uses_output(Function function) {
 }
 
 /// The activations that are x times a gate between 0 and 1.
-enum class Curve : std::uint8_t { silu, gelu_tanh, gelu_erf };
+enum class Activation : std::uint8_t { silu, gelu_tanh, gelu_erf };
 
-/// output = curve(input), times `up` if there is one. Backward may leave `output` null.
+/// output = activation(input), times `up` if there is one. Backward may leave `output` null.
 template <class T>
 struct Gating {
-  Curve curve = Curve::silu;
+  Activation activation = Activation::silu;
   const T* input = nullptr;
   const T* up = nullptr;
   T* output = nullptr;

@@ -7,25 +7,25 @@
 
 namespace lockstep::detail {
 
-/// g += decay * w;  v = momentum * v + intake * g;  w -= rate * (v, or g + momentum * v).
-/// With no velocity, w -= rate * g.
+/// g += decay * w;  v = momentum * v + (1 - dampening) * g;
+/// w -= rate * (v, or g + momentum * v). With no velocity, w -= rate * g.
 template <class T>
 struct SgdStep {
   T rate = 0;
   T decay = 0;
   T momentum = 0;
-  T intake = 1;
+  T one_minus_dampening = 1;
   bool nesterov = false;
 };
 
-/// g += decay * w;  m += intake1 * (g - m);  v = beta2 * v + intake2 * g * g;
+/// g += decay * w;  m += (1 - beta1) * (g - m);  v = beta2 * v + (1 - beta2) * g * g;
 /// w = kept * w - rate * m / (sqrt(v) * unbias + eps)
 template <class T>
 struct AdamStep {
   T kept = 1;
-  T intake1 = 0;
+  T one_minus_beta1 = 0;
   T beta2 = 0;
-  T intake2 = 0;
+  T one_minus_beta2 = 0;
   T eps = 0;
   T rate = 0;
   T unbias = 1;

@@ -132,8 +132,8 @@ struct Gate {
   Vec<T> open;
   Vec<T> opening;
 
-  LOCKSTEP_DETAIL_INLINE Gate(Curve curve, Vec<T> x, bool with_slope) : opening(0) {
-    if (curve == Curve::gelu_erf) {
+  LOCKSTEP_DETAIL_INLINE Gate(Activation activation, Vec<T> x, bool with_slope) : opening(0) {
+    if (activation == Activation::gelu_erf) {
       constexpr T root_half = std::numbers::sqrt2_v<T> / 2;
       open = fma(erf(x * root_half), T{0.5}, T{0.5});
       if (with_slope) {
@@ -145,10 +145,10 @@ struct Gate {
     // which is cheaper and keeps its digits for negative x.
     constexpr T linear = static_cast<T>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
     constexpr T cubic = static_cast<T>(linear * 0.044715);
-    open = sigmoid(curve == Curve::silu ? x : x * fma(x * x, cubic, linear));
+    open = sigmoid(activation == Activation::silu ? x : x * fma(x * x, cubic, linear));
     if (with_slope) {
       opening = open * (-open + 1);
-      opening = curve == Curve::silu ? opening : opening * fma(x * x, 3 * cubic, linear);
+      opening = activation == Activation::silu ? opening : opening * fma(x * x, 3 * cubic, linear);
     }
   }
 };
@@ -158,7 +158,7 @@ void activate(const Gating<T>& shared, Range elements) {
   const Gating<T> gating = shared;  // No store can alias a local copy, so it stays in registers.
   for (Place<T> at(elements); at; ++at) {
     const Vec<T> x = at.read(gating.input);
-    const Vec<T> value = x * Gate<T>(gating.curve, x, false).open;
+    const Vec<T> value = x * Gate<T>(gating.activation, x, false).open;
     at.write(gating.output, gating.up != nullptr ? value * at.read(gating.up) : value);
   }
 }
@@ -172,7 +172,7 @@ void activate_backward(const Gating<T>& shared, const GatingGradient<T>& gradien
     const Vec<T> x = at.read(gating.input);
     const Vec<T> up = gating.up != nullptr ? at.read(gating.up) : Vec<T>(1);
     const Vec<T> dy = at.read(gradient.output);
-    const Gate<T> gate(gating.curve, x, true);
+    const Gate<T> gate(gating.activation, x, true);
     const Vec<T> value = x * gate.open;
     at.write(gradient.input, dy * up * fma(x, gate.opening, gate.open));
     if (gradient.up != nullptr) {

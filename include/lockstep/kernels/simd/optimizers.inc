@@ -7,7 +7,8 @@ void sgd(const SgdStep<T>& shared, std::size_t count, T* weights, const T* grads
     const Vec<T> weight = at.read(weights);
     Vec<T> direction = fma(weight, step.decay, at.read(grads));
     if (velocity != nullptr) {
-      const Vec<T> speed = fma(at.read(velocity), step.momentum, direction * step.intake);
+      const Vec<T> speed =
+          fma(at.read(velocity), step.momentum, direction * step.one_minus_dampening);
       at.write(velocity, speed);
       direction = step.nesterov ? fma(speed, step.momentum, direction) : speed;
     }
@@ -23,8 +24,8 @@ template <class T>
     const Vec<T> weight = at.read(weights);
     const Vec<T> grad = step.decay != 0 ? fma(weight, step.decay, at.read(grads)) : at.read(grads);
     const Vec<T> old_mean = at.read(first);
-    const Vec<T> mean = fma(grad - old_mean, step.intake1, old_mean);
-    const Vec<T> square = fma(grad * step.intake2, grad, at.read(second) * step.beta2);
+    const Vec<T> mean = fma(grad - old_mean, step.one_minus_beta1, old_mean);
+    const Vec<T> square = fma(grad * step.one_minus_beta2, grad, at.read(second) * step.beta2);
     at.write(first, mean);
     at.write(second, square);
     const Vec<T> direction = mean / fma(sqrt(square), step.unbias, step.eps);
@@ -96,13 +97,13 @@ void adam8(const AdamStep<T>& step, std::size_t count, T* weights, const T* grad
   }
 }
 
-/// variances += intake * (grads^2 - variances)
+/// variances += one_minus_beta2 * (grads^2 - variances)
 template <class T>
-void blend_squares(std::size_t count, T intake, const T* grads, T* variances) {
+void blend_squares(std::size_t count, T one_minus_beta2, const T* grads, T* variances) {
   for (Place<T> at(count); at; ++at) {
     const Vec<T> grad = at.read(grads);
     const Vec<T> variance = at.read(variances);
-    at.write(variances, fma(grad * grad - variance, intake, variance));
+    at.write(variances, fma(grad * grad - variance, one_minus_beta2, variance));
   }
 }
 
