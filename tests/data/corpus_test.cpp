@@ -118,7 +118,7 @@ TEST_CASE("what a run wrote in a folder of data is not data") {
                            "run/best/x", "old/.lock", "old/log.jsonl", "old/report.html"}) {
     folder.write(name, "\xFF");
   }
-  folder.write("trace.json", std::string(lockstep::trace_signature) + "]}");
+  folder.write("trace.json", std::string(lockstep::detail::trace_signature) + "]}");
   folder.write("best/report.html", "1");
   folder.write("run/notes.txt", "2");
   CHECK(text_at(folder.path()) == "12");

@@ -270,7 +270,7 @@ TEST_CASE("each option of PEFT's that is lacking is refused by name") {
            {"r", "0"}}) {
     folder.write("adapter_config.json",
                  detail::concat(R"({"peft_type": "LORA", ")", key, "\": ", value, "}"));
-    CHECK_THROWS_WITH(read_adapter_config(folder.path()), contains(": " + key + " is "));
+    CHECK_THROWS_WITH(detail::read_adapter_config(folder.path()), contains(": " + key + " is "));
   }
 }
 
@@ -330,7 +330,7 @@ TEST_CASE("under q4, embeddings and the head are held in q8") {
 
 TEST_CASE("adapters are refused on a split model, twice, or on no layer") {
   const std::unique_ptr<LanguageModel> model = small_model(1);
-  CHECK_THROWS_AS(add_adapters(*model, {.targets = {"norm"}}), UnmatchedGlob);
+  CHECK_THROWS_AS(add_adapters(*model, {.targets = {"norm"}}), detail::UnmatchedGlob);
   CHECK_THROWS_WITH(add_adapters(*model, {.rank = 0}), contains("rank"));
   CHECK_THROWS_WITH(add_adapters(*model, {.targets = {"q_porj"}}), contains("q_proj, k_proj"));
   add_adapters(*model, {.targets = {"all-linear"}});

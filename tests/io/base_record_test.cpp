@@ -39,7 +39,7 @@ TEST_CASE("an adapter refuses a base with any other weight or size, but not a co
     index["weight_map"][entry.first] = "only.safetensors";
   }
   folder.write("base/model.safetensors.index.json", index.dump());
-  CHECK(has_adapters(*load_pretrained(folder / "adapter")));
+  CHECK(detail::has_adapters(*load_pretrained(folder / "adapter")));
   edit_config("rms_norm_eps", 1);
   CHECK_THROWS_WITH(load_pretrained(folder / "adapter"), refusal);
 }

@@ -59,7 +59,7 @@ TEST_CASE("new weights remove Lockstep's earlier ones, also in a copy of the fol
   CHECK(publish(folder / "copy", model).empty());
   CHECK(files_in(folder / "copy") == model);
   folder.write("copy/notes.txt", "mine");
-  OwnedFiles(folder / "copy").discard_all();
+  detail::OwnedFiles(folder / "copy").discard_all();
   CHECK(files_in(folder / "copy") == Files{{"notes.txt", "mine"}});
 }
 
@@ -87,7 +87,7 @@ TEST_CASE("a list of owned files cannot name one outside its folder") {
   const std::string list = file_bytes(folder / "out/.lockstep-files");
   folder.write("victim", "config");
   folder.write("out/.lockstep-files", list + list.substr(0, 18) + "../victim\n");
-  OwnedFiles(folder / "out").discard_all();
+  detail::OwnedFiles(folder / "out").discard_all();
   CHECK(files_in(folder.path()) == Files{{"victim", "config"}});
 }
 
@@ -138,7 +138,7 @@ TEST_CASE("one file is replaced only if that loses nothing of anyone else's") {
     try {
       write_owned_file(path, [&](const fs::path& staged) {
         ++writes;
-        write_file(staged, bytes);
+        detail::write_file(staged, bytes);
       });
     } catch (const Error& error) {
       CHECK_THAT(error.what(), contains("nothing proves that Lockstep wrote it"));

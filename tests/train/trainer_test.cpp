@@ -173,14 +173,14 @@ TEST_CASE("with every parameter frozen a step changes nothing, so a Trainer refu
 TEST_CASE("a glob matches whole parts of a name, and a hub name cannot leave the cache") {
   const std::string name = "transformer.h.10.ln_1.weight";
   for (const char* glob : {"h.10", "ln_1.weight", "h.1?", "transformer", "*"}) {
-    CHECK(matches_glob(glob, name));
+    CHECK(detail::matches_glob(glob, name));
   }
   for (const char* glob : {"h.1", "former", "ln"}) {
-    CHECK_FALSE(matches_glob(glob, name));
+    CHECK_FALSE(detail::matches_glob(glob, name));
   }
-  CHECK((is_hub_name("gpt2") && is_hub_name("Qwen/Qwen2.5-0.5B")));
+  CHECK((detail::is_hub_name("gpt2") && detail::is_hub_name("Qwen/Qwen2.5-0.5B")));
   for (const char* other : {"", "../x", "a/..", "/a", "a/", "a/b/c", "a b", "-a"}) {
-    CHECK_FALSE(is_hub_name(other));
+    CHECK_FALSE(detail::is_hub_name(other));
   }
 }
 

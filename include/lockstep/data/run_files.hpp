@@ -12,7 +12,7 @@
 
 #include "lockstep/data/files.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 
 namespace run_files {
 
@@ -34,8 +34,8 @@ inline constexpr std::string_view trace_signature = R"({"displayTimeUnit":"ms","
 
 /// Whether `path` is a file, and not a link to one, whose first bytes are `signature`.
 inline bool file_starts_with(const std::filesystem::path& path, std::string_view signature) {
-  return !detail::is_link(path) && detail::is_regular(path) &&
-         detail::read_head(detail::open_regular(path), signature.size()) == signature;
+  return !is_link(path) && is_regular(path) &&
+         read_head(open_regular(path), signature.size()) == signature;
 }
 
 /// Whole or sharded weights, their index, or an adapter's weights.
@@ -45,8 +45,6 @@ inline bool is_weights_name(std::string_view name) {
          (name.starts_with("model-") && name.find("-of-") != std::string_view::npos &&
           name.ends_with(".safetensors"));
 }
-
-namespace detail {
 
 inline constexpr std::string_view templates_folder = "additional_chat_templates";
 inline constexpr std::string_view set_aside_prefix = "set-aside-";
@@ -84,20 +82,18 @@ inline bool is_run_folder(const std::filesystem::path& folder) {
          (is_present(folder / run_files::lock) && is_present(folder / run_files::log));
 }
 
-}  // namespace detail
-
 /// Where the run that was started last in `folder` has its files.
 inline std::filesystem::path last_run_in(const std::filesystem::path& folder) {
   const std::filesystem::path next = folder / run_files::next;
-  return detail::is_present(next / run_files::record) ? next : folder;
+  return is_present(next / run_files::record) ? next : folder;
 }
 
 /// Whether a run may write something of this name in its folder.
 inline bool is_run_name(std::string_view name) {
-  return detail::is_model_name(name) || name == run_files::log || name == run_files::report ||
+  return is_model_name(name) || name == run_files::log || name == run_files::report ||
          name == run_files::checkpoints || name == run_files::best || name == run_files::record ||
          name == run_files::next || name == run_files::marker || name == run_files::lock ||
-         name.starts_with(detail::set_aside_prefix);
+         name.starts_with(set_aside_prefix);
 }
 
 /// Throws if `folder` is the best/ or checkpoints/ of a run, which would later replace what another
@@ -107,25 +103,25 @@ inline void refuse_part_of_run(const std::filesystem::path& folder) {
   const std::filesystem::path real = std::filesystem::canonical(folder, missing);
   const std::string name = real.filename().string();
   if (!missing && (name == run_files::best || name == run_files::checkpoints) &&
-      detail::is_run_folder(real.parent_path()) && !detail::is_run_folder(real)) {
-    detail::fail("cannot write to ", folder.string(), ": it is the ", name, "/ of the run in ",
-                 real.parent_path().string(), ". Give another folder");
+      is_run_folder(real.parent_path()) && !is_run_folder(real)) {
+    fail("cannot write to ", folder.string(), ": it is the ", name, "/ of the run in ",
+         real.parent_path().string(), ". Give another folder");
   }
 }
 
 /// The files in `folder` that a loader would take for part of a model, relative to it and sorted.
 inline std::vector<std::string> model_files(const std::filesystem::path& folder) {
   std::vector<std::string> names;
-  for (const std::string& name : detail::names_in_folder(folder)) {
-    if (name == detail::templates_folder && detail::is_real_folder(folder / name)) {
-      for (const std::string& inner : detail::names_in_folder(folder / name)) {
+  for (const std::string& name : names_in_folder(folder)) {
+    if (name == templates_folder && is_real_folder(folder / name)) {
+      for (const std::string& inner : names_in_folder(folder / name)) {
         names.push_back(std::filesystem::path(name) / inner);
       }
-    } else if (detail::is_model_name(name)) {
+    } else if (is_model_name(name)) {
       names.push_back(name);
     }
   }
   return names;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -191,15 +191,11 @@ void for_each_line(TextReader& reader, std::string text, std::size_t max_bytes, 
   }
 }
 
-}  // namespace lockstep::detail
-
-namespace lockstep {
-
 /// A text file or a pipe in UTF-8, with no byte-order mark and with LF for CRLF. Nothing, if that
 /// is more than `most_bytes`.
 inline std::optional<std::string> read_text(const std::filesystem::path& path,
                                             std::size_t most_bytes) {
-  detail::TextReader reader(detail::File(path.string(), O_RDONLY));
+  TextReader reader(File(path.string(), O_RDONLY));
   std::string text;
   while (reader.append_to(text)) {
     if (text.size() > most_bytes) {
@@ -209,4 +205,4 @@ inline std::optional<std::string> read_text(const std::filesystem::path& path,
   return text;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

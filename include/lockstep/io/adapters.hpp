@@ -268,14 +268,6 @@ inline void load_adapter(const std::filesystem::path& folder, Module& model) {
   }
 }
 
-/// All of `save_adapter` but the weights. One thread calls it.
-inline void save_adapter_config(const std::filesystem::path& folder, const Module& model,
-                                const std::filesystem::path& source = {}) {
-  OutputFolder out(folder);
-  detail::stage_adapter_config(out, folder, model, source);
-  out.commit();
-}
-
 /// Writes the adapters of any module as a folder that PEFT loads. Under DDP or ZeRO every rank
 /// calls it, and rank 0 writes. If `source` names a model's folder, its tokenizer is carried over,
 /// and it is recorded as the base unless `AdapterOptions::base` was set.

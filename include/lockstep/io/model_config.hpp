@@ -188,7 +188,7 @@ inline void untie_stored_head(ModelConfig& config, const SafetensorsReader& weig
 /// The config.json of a Hugging Face folder, checked, with no size left at 0. For an adapter's
 /// folder, it is that of its base. A head that is stored with values of its own is not tied.
 inline ModelConfig read_config(const std::filesystem::path& folder) {
-  const std::filesystem::path base = base_folder(folder);
+  const std::filesystem::path base = detail::base_folder(folder);
   ModelConfig config = detail::read_config_file(base);
   if (detail::has_weights(base)) {
     detail::untie_stored_head(config, detail::SafetensorsReader(base));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -40,12 +41,11 @@ class OutputFile {
   std::size_t size_ = 0;
 };
 
-using detail::write_file;
-
 /// Has `write` make a file under a hidden name, which then becomes `path`. It replaces only an
 /// empty file, or what an earlier call wrote and nobody has changed since. Each file has a list of
 /// its own as proof, `.NAME.lockstep`, so that writers of neighbours never meet.
-inline void write_owned_file(const std::filesystem::path& path, const WriteTo& write) {
+inline void write_owned_file(const std::filesystem::path& path,
+                             const std::function<void(const std::filesystem::path&)>& write) {
   using namespace detail;
   const std::string name = replaceable(path).filename();
   const Staging staging(path, Staging::Kind::folder);
@@ -79,7 +79,7 @@ class OutputFolder {
 
   void write(const std::string& name, std::string_view bytes) const {
     detail::make_folder((*this / name).parent_path());
-    write_file(*this / name, bytes);
+    detail::write_file(*this / name, bytes);
   }
 
   /// Takes the tokenizer, chat templates and generation settings of the model in `source`, in place
@@ -90,7 +90,7 @@ class OutputFolder {
       return;
     }
     std::vector<std::filesystem::path> displaced;
-    for (const std::string& name : model_files(folder_)) {
+    for (const std::string& name : detail::model_files(folder_)) {
       displaced.push_back(folder_ / name);
     }
     protect_inputs({.models = {source}}, displaced);
@@ -109,7 +109,7 @@ class OutputFolder {
   /// Publishes the files. New weights displace all earlier weights, adapters and their configs.
   /// What is in the way and is not Lockstep's own is set aside; the result is where, or else empty.
   std::filesystem::path commit() {
-    OwnedFiles staged(staging_.path());
+    detail::OwnedFiles staged(staging_.path());
     Checksums incoming;
     for (const auto& entry : std::filesystem::recursive_directory_iterator(staging_.path())) {
       if (entry.is_regular_file()) {
@@ -120,14 +120,13 @@ class OutputFolder {
     if (!is_new_) {
       return merge(incoming);
     }
-    staged.checksums_.insert(incoming.begin(), incoming.end());
-    staged.save();
+    staged.adopt(incoming);
     staging_.publish(folder_.filename());
     return {};
   }
 
  private:
-  using Checksums = OwnedFiles::Checksums;
+  using Checksums = detail::OwnedFiles::Checksums;
 
   /// A new folder is staged beside its place, and files for an existing one inside that.
   std::filesystem::path staging_target() const {
@@ -152,9 +151,9 @@ class OutputFolder {
   /// Files of an earlier model that would be taken for part of this one.
   std::vector<std::string> stale_files(const Checksums& incoming) const {
     const bool has_weights = std::any_of(incoming.begin(), incoming.end(), [](const auto& file) {
-      return is_weights_name(file.first);
+      return detail::is_weights_name(file.first);
     });
-    std::vector<std::string> names = model_files(folder_);
+    std::vector<std::string> names = detail::model_files(folder_);
     std::erase_if(names, [&](const std::string& name) {
       return incoming.contains(name) ||
              !(detail::is_companion_name(name) ? replaces_companions_ : has_weights);
@@ -165,7 +164,7 @@ class OutputFolder {
   /// One file changes by one rename. If more do, the config leaves first and arrives last, so that
   /// a kill in between leaves a folder that fails to load, and never a mixture of two models.
   std::filesystem::path merge(const Checksums& incoming) const {
-    OwnedFiles owned(folder_);
+    detail::OwnedFiles owned(folder_);
     const std::string templates(detail::templates_folder);
     if (replaces_companions_ && !detail::is_real_folder(folder_ / templates)) {
       owned.discard(templates);  // Nothing is written through a link.

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <sstream>
 #include <string>
@@ -19,19 +18,32 @@
 #include "lockstep/data/staging.hpp"
 #include "lockstep/io/checksum.hpp"
 
-namespace lockstep {
-
-class OutputFolder;
-
-/// Writes a file at the path that it is given.
-using WriteTo = std::function<void(const std::filesystem::path&)>;
+namespace lockstep::detail {
 
 /// The files that Lockstep wrote in one folder. Names are relative to it.
 class OwnedFiles {
  public:
+  using Checksums = std::map<std::string, std::string>;  ///< By name.
+
   explicit OwnedFiles(const std::filesystem::path& folder)
-      : OwnedFiles(folder, detail::is_present(folder / run_files::record) ? run_files::record
-                                                                          : run_files::list) {}
+      : OwnedFiles(folder,
+                   is_present(folder / run_files::record) ? run_files::record : run_files::list) {}
+
+  OwnedFiles(std::filesystem::path folder, const std::string& list)
+      : folder_(std::move(folder)), list_(folder_ / list) {
+    std::string text = list_text();
+    if (in_record()) {
+      const Json record = Json::parse(std::exchange(text, ""), nullptr, false);
+      for (const Json& line : member(record, "files")) {
+        text += line.is_string() ? line.get<std::string>() + '\n' : "";
+      }
+    }
+    std::istringstream stream(text);
+    for (std::string checksum, name;
+         stream >> checksum && stream.ignore(2) && std::getline(stream, name);) {
+      checksums_.emplace(name, checksum);
+    }
+  }
 
   /// The line for a file that keeps growing, and so has no checksum.
   static std::string growing_line(const std::string& name) { return "-  " + name; }
@@ -40,7 +52,7 @@ class OwnedFiles {
     std::vector<std::string> found;
     found.reserve(checksums_.size());
     for (const auto& [name, checksum] : checksums_) {
-      found.push_back(detail::concat(checksum, "  ", name));
+      found.push_back(concat(checksum, "  ", name));
     }
     return found;
   }
@@ -55,8 +67,8 @@ class OwnedFiles {
   /// Frees a name: removes the file if it is owned, and otherwise sets aside whatever is there.
   void discard(const std::string& name) {
     if (owns(name)) {
-      detail::remove_file(folder_ / name);
-    } else if (detail::is_present(folder_ / name)) {
+      remove_file(folder_ / name);
+    } else if (is_present(folder_ / name)) {
       set_aside(name);
     }
     if (const std::filesystem::path above = std::filesystem::path(name).parent_path();
@@ -76,7 +88,7 @@ class OwnedFiles {
         discard(name);
       }
     }
-    for (const std::string& name : detail::names_in_folder(folder_)) {
+    for (const std::string& name : names_in_folder(folder_)) {
       if (owns(name)) {
         discard(name);
       }
@@ -88,17 +100,16 @@ class OwnedFiles {
   void set_aside(const std::string& name) {
     namespace fs = std::filesystem;
     for (std::size_t number = 1; aside_.empty(); ++number) {
-      const fs::path candidate = folder_ / detail::concat(detail::set_aside_prefix, number);
+      const fs::path candidate = folder_ / concat(set_aside_prefix, number);
       if (::mkdir(candidate.c_str(), 0777) == 0) {
         aside_ = candidate;
       } else if (const int cause = errno; cause != EEXIST) {
-        detail::fail("cannot make ", candidate.string(), ": ",
-                     std::generic_category().message(cause));
+        fail("cannot make ", candidate.string(), ": ", std::generic_category().message(cause));
       }
     }
     const fs::path from = folder_ / name;
     const fs::path to = aside_ / name;
-    detail::make_folder(to.parent_path());
+    make_folder(to.parent_path());
     std::error_code error;
     // A relative link, as in the Hugging Face cache, must still lead to its file from one level
     // down, and not by way of the folder that it leaves, which may be removed.
@@ -106,45 +117,15 @@ class OwnedFiles {
       const fs::path way =
           fs::relative((from.parent_path() / target).parent_path(), to.parent_path(), error);
       if (fs::create_symlink(way / target.filename(), to, error); !error) {
-        detail::remove_file(from);
+        remove_file(from);
         return;
       }
     }
-    detail::rename_file(from, to);
+    rename_file(from, to);
   }
 
   /// Where this object has set things aside, or an empty path if it has not.
   const std::filesystem::path& aside() const { return aside_; }
-
- private:
-  friend class OutputFolder;
-  friend void write_owned_file(const std::filesystem::path& path, const WriteTo& write);
-
-  using Checksums = std::map<std::string, std::string>;  // By name.
-
-  OwnedFiles(std::filesystem::path folder, const std::string& list)
-      : folder_(std::move(folder)), list_(folder_ / list) {
-    std::string text = list_text();
-    if (in_record()) {
-      const detail::Json record = detail::Json::parse(std::exchange(text, ""), nullptr, false);
-      for (const detail::Json& line : detail::member(record, "files")) {
-        text += line.is_string() ? line.get<std::string>() + '\n' : "";
-      }
-    }
-    std::istringstream stream(text);
-    for (std::string checksum, name;
-         stream >> checksum && stream.ignore(2) && std::getline(stream, name);) {
-      checksums_.emplace(name, checksum);
-    }
-  }
-
-  bool in_record() const { return list_.filename() == run_files::record; }
-
-  std::string list_text() const {
-    return detail::is_regular(list_)
-               ? detail::read_head(detail::open_regular(list_), detail::max_json_bytes)
-               : "";
-  }
 
   /// Moves the files `names`, in that order, from the folder `staging` into this one.
   void move_in(const std::filesystem::path& staging, const std::vector<std::string>& names,
@@ -157,8 +138,8 @@ class OwnedFiles {
     }
     save();  // With both checksums, so that a file is owned on either side of its rename.
     for (const std::string& name : names) {
-      detail::make_folder((folder_ / name).parent_path());
-      detail::rename_file(staging / name, folder_ / name);
+      make_folder((folder_ / name).parent_path());
+      rename_file(staging / name, folder_ / name);
       checksums_.erase(name);
       checksums_.emplace(name, incoming.at(name));
     }
@@ -168,9 +149,7 @@ class OwnedFiles {
   /// Empty for a link, a folder or a missing file.
   std::string checksum_now(const std::string& name) const {
     const std::filesystem::path path = folder_ / name;
-    return detail::is_regular(path) && !detail::is_link(path)
-               ? detail::checksum_of(detail::open_regular(path))
-               : "";
+    return is_regular(path) && !is_link(path) ? checksum_of(open_regular(path)) : "";
   }
 
   bool is_listed(const std::string& name, const std::string& checksum) const {
@@ -178,12 +157,24 @@ class OwnedFiles {
     return std::any_of(first, last, [&](const auto& entry) { return entry.second == checksum; });
   }
 
+  /// Lists files that are already in the folder.
+  void adopt(const Checksums& files) {
+    checksums_.insert(files.begin(), files.end());
+    save();
+  }
+
+ private:
+  bool in_record() const { return list_.filename() == run_files::record; }
+
+  std::string list_text() const {
+    return is_regular(list_) ? read_head(open_regular(list_), max_json_bytes) : "";
+  }
+
   void save() const {
     if (in_record()) {
-      detail::Json record = detail::read_json(list_);
+      Json record = read_json(list_);
       record["files"] = lines();
-      detail::write_file(list_,
-                         record.dump(2, ' ', false, detail::Json::error_handler_t::replace) + '\n');
+      write_file(list_, record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
     } else if (checksums_.empty()) {
       ::unlink(list_.c_str());
     } else {
@@ -191,7 +182,7 @@ class OwnedFiles {
       for (const std::string& line : lines()) {
         text += line + '\n';
       }
-      detail::write_file(list_, text);
+      write_file(list_, text);
     }
   }
 
@@ -201,4 +192,4 @@ class OwnedFiles {
   std::filesystem::path aside_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -95,9 +95,9 @@ inline std::unique_ptr<LanguageModel> load_base(const ModelFiles& files, const M
 inline std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
                                                       const ModelConfig& config,
                                                       DType dtype = DType::float32) {
-  const auto files = std::make_shared<const detail::ModelFiles>(base_folder(folder));
+  const auto files = std::make_shared<const detail::ModelFiles>(detail::base_folder(folder));
   std::unique_ptr<LanguageModel> model = detail::load_base(*files, config, dtype);
-  if (is_adapter_folder(folder)) {
+  if (detail::is_adapter_folder(folder)) {
     const detail::BaseRecord record = detail::BaseRecord::read(folder);
     record.require(*files, folder);
     detail::load_stored_adapter(folder, detail::open_adapter_weights(folder), *model);
@@ -127,7 +127,7 @@ inline void save_config(const std::filesystem::path& folder, const ModelConfig& 
 /// model with adapters it writes only those, as `save_adapter` does.
 inline void save_pretrained(const std::filesystem::path& folder, const LanguageModel& model,
                             const std::filesystem::path& source = {}, detail::Where where = {}) {
-  if (has_adapters(model)) {
+  if (detail::has_adapters(model)) {
     save_adapter(folder, model, source, where);
     return;
   }

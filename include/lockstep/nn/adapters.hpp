@@ -224,11 +224,15 @@ inline void attach_adapters(Module& model, const std::vector<Named<Linear*>>& la
   }
 }
 
+inline bool has_adapters(const Module& model) {
+  return adapter_setup(model) != nullptr;
+}
+
 }  // namespace detail
 
 /// Freezes `model`, and gives its linear layers adapters, which change nothing until they are
 /// trained. Call it after loading the weights, and before sharding or making an optimizer. A target
-/// that matches no linear layer throws `UnmatchedGlob`.
+/// that matches no linear layer is an error.
 inline void add_adapters(Module& model, const AdapterOptions& options = {}) {
   const std::vector<Named<Linear*>> all = detail::linear_layers(model);
   const std::vector<std::string> targets = detail::split_targets(options.targets);
@@ -237,7 +241,8 @@ inline void add_adapters(Module& model, const AdapterOptions& options = {}) {
             all.begin(), all.end(),
             [&](const Named<Linear*>& layer) { return detail::selects(target, layer.name); }) &&
         !options.targets.empty()) {
-      throw UnmatchedGlob(target + " matches no linear layer. " + detail::describe_names(all));
+      throw detail::UnmatchedGlob(target + " matches no linear layer. " +
+                                  detail::describe_names(all));
     }
   }
   std::vector<Named<Linear*>> chosen = all;
@@ -256,10 +261,6 @@ inline void set_adapter_dropout(Module& model, double probability) {
   for (const Named<Linear*>& layer : detail::adapted_layers(model)) {
     detail::AdapterAccess::set_dropout(*layer.value, probability);
   }
-}
-
-inline bool has_adapters(const Module& model) {
-  return detail::adapter_setup(model) != nullptr;
 }
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@
 
 #include "lockstep/core/error.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 
 /// Whether a dotted name fits a shell pattern, which may leave out whole parts at either end: `h.0`
 /// matches transformer.h.0.ln_1.weight.
@@ -27,4 +27,4 @@ class UnmatchedGlob : public Error {
   using Error::Error;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -57,7 +57,7 @@ inline void quantize_frozen(Module& model, BaseType type) {
   std::vector<Parameter> others;
   for (const Named<Module*>& module : detail::named_modules(model)) {
     if (const auto* layer = dynamic_cast<const Linear*>(module.value)) {
-      (matches_glob("lm_head", module.name) ? sensitive : others).push_back(layer->weight);
+      (detail::matches_glob("lm_head", module.name) ? sensitive : others).push_back(layer->weight);
     } else if (const auto* table = dynamic_cast<const Embedding*>(module.value)) {
       sensitive.push_back(table->weight);
     }

@@ -30,12 +30,16 @@ struct DatasetOptions {
   std::string system = {};         ///< The system message of conversations that have none.
   /// Allows more than a tenth of the conversations to have no answer within `context`.
   bool skip_long = false;
-  bool documents_only = false;  ///< A conversation throws `UnwantedConversations`.
+  bool documents_only = false;  ///< A conversation is an error.
 };
 
+namespace detail {
+
+/// What `documents_only` throws.
 class UnwantedConversations : public Error {
  public:
   using Error::Error;
 };
 
+}  // namespace detail
 }  // namespace lockstep

@@ -17,6 +17,7 @@
 #include "lockstep/core/error.hpp"
 
 namespace lockstep {
+namespace detail {
 
 /// One name, or several.
 struct ColumnNames : std::vector<std::string> {
@@ -27,11 +28,13 @@ struct ColumnNames : std::vector<std::string> {
   ColumnNames(std::vector<std::string> names) : vector(std::move(names)) {}
 };
 
+}  // namespace detail
+
 /// Names the fields to read, where they are not the usual ones. It also says that the record's
 /// other fields may be left unused.
 struct Columns {
-  std::string text = {};    ///< A document.
-  ColumnNames prompt = {};  ///< Several are joined by blank lines.
+  std::string text = {};            ///< A document.
+  detail::ColumnNames prompt = {};  ///< One name or a list, whose fields are joined by blank lines.
   std::string answer = {};
   std::string messages = {};
   bool optional = false;  ///< A file that lacks these fields is read as if none were named.

@@ -158,7 +158,7 @@ struct ModelSource {
     }
     constexpr std::size_t pieces = 256;
     std::uint64_t sum =
-        detail::hash_text(detail::read_json(base_folder(folder) / "config.json").dump());
+        detail::hash_text(detail::read_json(detail::base_folder(folder) / "config.json").dump());
     for (const auto& entry : std::filesystem::directory_iterator(weights)) {
       if (entry.path().extension() == ".safetensors" &&
           !entry.path().stem().string().starts_with('.')) {

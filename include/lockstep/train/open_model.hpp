@@ -24,12 +24,12 @@ inline std::filesystem::path find_model_folder(const std::string& name) {
   if (detail::is_folder(name)) {
     return name;
   }
-  if (const std::optional<std::filesystem::path> cached = find_in_hub_cache(name)) {
+  if (const std::optional<std::filesystem::path> cached = detail::find_in_hub_cache(name)) {
     return *cached;
   }
-  if (!detail::is_present(name) && is_hub_name(name)) {
+  if (!detail::is_present(name) && detail::is_hub_name(name)) {
     detail::fail(name, " does not exist as a folder, and is not in the Hugging Face cache, ",
-                 hub_cache().string(), ". ", hub_advice(name));
+                 detail::hub_cache().string(), ". ", detail::hub_advice(name));
   }
   detail::fail(name, detail::is_present(name) ? " is not a folder" : " does not exist",
                ". Give the folder that holds config.json and the weights");
@@ -68,12 +68,12 @@ struct OpenOptions {
 /// need not have ended. Any of them may hold an adapter, with or without its base.
 inline ModelSource open_model(const std::string& name, const OpenOptions& options = {}) {
   const std::filesystem::path folder = detail::current_run(find_model_folder(name));
-  const std::filesystem::path base = base_folder(folder);
+  const std::filesystem::path base = detail::base_folder(folder);
   const bool whole = detail::is_present(base / "config.json") &&
                      (options.from_scratch || detail::has_weights(base));
   if (!whole && !detail::is_folder(name)) {
     detail::fail(name, " lacks config.json or safetensors weights in the Hugging Face cache, ",
-                 hub_cache().string(), ". To fetch it, run: hf download ", name);
+                 detail::hub_cache().string(), ". To fetch it, run: hf download ", name);
   }
   ModelSource source{.config = detail::read_config_file(base),
                      .folder = Tokenizer::exists_in(folder) ? folder : base,
@@ -85,7 +85,7 @@ inline ModelSource open_model(const std::string& name, const OpenOptions& option
   if (!options.from_scratch) {
     source.weights = base;
     source.reads_text = source.tokenizer || reads_bytes(source.folder);
-    if (is_adapter_folder(folder)) {
+    if (detail::is_adapter_folder(folder)) {
       source.adapter = source.adapter_weights = folder;
       source.trained_base_type = detail::trained_base_type(folder);
     }

@@ -166,7 +166,7 @@ inline void migrate(const std::filesystem::path& folder, const RunRecord& record
 
 /// The record of the run in `folder`, or nothing if it holds none. It changes nothing.
 inline std::optional<RunRecord> read_run_record(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / run_files::record;
+  const std::filesystem::path path = folder / detail::run_files::record;
   return detail::is_present(path) ? detail::read_record_file(path)
                                   : detail::version_1::read(folder);
 }

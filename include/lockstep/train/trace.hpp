@@ -63,7 +63,7 @@ class TraceFile {
         file->file_.append(text);
       }
     };
-    append(std::string(trace_signature.substr(0, trace_signature.find('\n'))));
+    append(std::string(detail::trace_signature.substr(0, detail::trace_signature.find('\n'))));
     std::span<const Event> unsent = events;
     std::size_t pool_threads = 0;
     for (const Event& event : events) {

@@ -14,8 +14,7 @@
 #include "lockstep/io/config_fields.hpp"
 #include "lockstep/nn/adapters.hpp"
 
-namespace lockstep {
-namespace detail {
+namespace lockstep::detail {
 
 inline constexpr const char* adapter_config_file = "adapter_config.json";
 inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
@@ -122,19 +121,17 @@ inline Json token_lists_json(const Module& model) {
   return lists.size() == 1 && !lists.contains("lm_head") ? lists.front() : lists;
 }
 
-}  // namespace detail
-
 inline bool is_adapter_folder(const std::filesystem::path& folder) {
-  return detail::is_present(folder / detail::adapter_config_file);
+  return is_present(folder / adapter_config_file);
 }
 
 /// An option that Lockstep lacks is an error that names it. `targets` is empty if the file gives a
 /// regular expression.
 inline AdapterOptions read_adapter_config(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / detail::adapter_config_file;
-  const detail::Json json = detail::read_json(file);
-  const detail::ConfigFields fields(json, file.string() + ": ");
-  detail::refuse_other_features(json, fields);
+  const std::filesystem::path file = folder / adapter_config_file;
+  const Json json = read_json(file);
+  const ConfigFields fields(json, file.string() + ": ");
+  refuse_other_features(json, fields);
   AdapterOptions options{.rank = 8};  // PEFT's defaults.
   double alpha = 8;
   fields.read("r", options.rank);
@@ -145,26 +142,26 @@ inline AdapterOptions read_adapter_config(const std::filesystem::path& folder) {
     fields.refuse("lora_dropout", "it must be a probability from 0 to 1");
   }
   if (options.rank > AdapterOptions::most_rank) {
-    fields.refuse("r", detail::concat("it must be at most ", AdapterOptions::most_rank));
+    fields.refuse("r", concat("it must be at most ", AdapterOptions::most_rank));
   }
   if (alpha == 0) {
     fields.refuse("lora_alpha", "it must be above 0");
   }
   options.alpha = alpha;
-  if (const detail::Json& base = fields["base_model_name_or_path"]; base.is_string()) {
+  if (const Json& base = fields["base_model_name_or_path"]; base.is_string()) {
     options.base = base.get<std::string>();
   }
-  if (const detail::Json& targets = fields["target_modules"]; targets.is_array()) {
-    for (const detail::Json& target : targets) {
+  if (const Json& targets = fields["target_modules"]; targets.is_array()) {
+    for (const Json& target : targets) {
       if (!target.is_string()) {
         fields.refuse("target_modules", "it must be a list of names");
       }
       options.targets.push_back(target.get<std::string>());
     }
   }
-  const detail::TokenLists tokens = detail::read_token_lists(fields);
+  const TokenLists tokens = read_token_lists(fields);
   options.tokens = tokens.embedding.empty() ? tokens.head : tokens.embedding;
   return options;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -13,8 +13,7 @@
 #include "lockstep/io/hugging_face/hub_cache.hpp"
 #include "lockstep/io/hugging_face/model_files.hpp"
 
-namespace lockstep {
-namespace detail {
+namespace lockstep::detail {
 
 /// f32, unless `name` is that of a narrower type.
 inline BaseType base_type_named(const Json& name) {
@@ -152,37 +151,34 @@ inline std::optional<std::filesystem::path> find_unchanged_base(
   return base;
 }
 
-}  // namespace detail
-
 /// The folder that has a model's config.json and weights. That is `folder` itself, unless it holds
 /// only an adapter. A base that differs from the one that the adapter was trained on is an error.
 inline std::filesystem::path base_folder(const std::filesystem::path& folder) {
   if (!is_adapter_folder(folder)) {
     return folder;
   }
-  if (const std::optional<std::filesystem::path> base = detail::find_unchanged_base(folder)) {
+  if (const std::optional<std::filesystem::path> base = find_unchanged_base(folder)) {
     return *base;
   }
-  const detail::BaseRecord record = detail::BaseRecord::read(folder);
+  const BaseRecord record = BaseRecord::read(folder);
   const std::string& name = record.name;
-  const std::string file = (folder / detail::adapter_config_file).string();
+  const std::string file = (folder / adapter_config_file).string();
   if (name.empty()) {
-    detail::fail(file, " names no base model. Set base_model_name_or_path in it. If the adapter ",
-                 "was trained on new, random weights, those were not saved");
+    fail(file, " names no base model. Set base_model_name_or_path in it. If the adapter ",
+         "was trained on new, random weights, those were not saved");
   }
-  if (!record.revision.empty() && is_hub_name(name) && !detail::is_present(name)) {
-    detail::fail(file, " is an adapter for the revision ", detail::excerpt(record.revision), " of ",
-                 name, ", which is not in the Hugging Face cache. Fetch it with hf download and ",
-                 "--revision, or set revision to null for the main one");
+  if (!record.revision.empty() && is_hub_name(name) && !is_present(name)) {
+    fail(file, " is an adapter for the revision ", excerpt(record.revision), " of ", name,
+         ", which is not in the Hugging Face cache. Fetch it with hf download and ",
+         "--revision, or set revision to null for the main one");
   }
   const std::filesystem::path beside = folder / ".." / std::filesystem::path(name).filename();
-  detail::fail(
-      file, " is an adapter for ", detail::excerpt(name),
-      ", but no folder of that name has config.json and safetensors weights. Correct "
-      "base_model_name_or_path",
-      detail::is_whole_model(beside) ? ", perhaps to " + beside.lexically_normal().string() : "",
-      is_hub_name(name) && record.path.empty() ? ", or fetch the model with: hf download " + name
-                                               : "");
+  fail(file, " is an adapter for ", excerpt(name),
+       ", but no folder of that name has config.json and safetensors weights. Correct "
+       "base_model_name_or_path",
+       is_whole_model(beside) ? ", perhaps to " + beside.lexically_normal().string() : "",
+       is_hub_name(name) && record.path.empty() ? ", or fetch the model with: hf download " + name
+                                                : "");
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

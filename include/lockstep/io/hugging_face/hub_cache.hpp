@@ -13,7 +13,7 @@
 
 #include "lockstep/data/files.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 
 /// Whether `name` has the form of a model's name on the Hugging Face Hub: `name` or `owner/name`.
 inline bool is_hub_name(std::string_view name) {
@@ -45,8 +45,6 @@ inline std::filesystem::path hub_cache() {
   }
   return ".cache/huggingface/hub";
 }
-
-namespace detail {
 
 /// Where the cache has, or would have, everything of the model `name`, which is a hub name.
 inline std::filesystem::path cached_repository(std::string name,
@@ -90,12 +88,10 @@ inline std::string hub_name_of(const std::filesystem::path& folder) {
              : "";
 }
 
-}  // namespace detail
-
 /// The folder of a model's `main` revision, if that is in the cache.
 inline std::optional<std::filesystem::path> find_in_hub_cache(
     const std::string& name, const std::filesystem::path& cache = hub_cache()) {
-  return detail::cached_revision(name, "main", cache);
+  return cached_revision(name, "main", cache);
 }
 
 /// A sentence that says how to get the model `name`, which is not in the cache. The Hub knows
@@ -107,7 +103,7 @@ inline std::string hub_advice(const std::string& name,
   }
   constexpr std::string_view prefix = "models--";
   std::string cached;
-  for (const std::string& entry : detail::names_in_folder(cache)) {
+  for (const std::string& entry : names_in_folder(cache)) {
     const std::size_t owner_end = entry.find("--", prefix.size());
     if (entry.starts_with(prefix) && owner_end != std::string::npos &&
         entry.substr(owner_end + 2) == name) {
@@ -121,4 +117,4 @@ inline std::string hub_advice(const std::string& name,
                         : "Did you mean " + cached + "?";
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::detail
