@@ -91,7 +91,8 @@ TEST_CASE("a split model starts from the weights of the whole one") {
     return loss_of(model).item();
   };
   CHECK(first_loss(3) == Approx(first_loss(1)).epsilon(1e-5));
-  CHECK_THROWS_WITH(first_loss(2), contains("the heads (3) must be a multiple of the slices (2)"));
+  CHECK_THROWS_WITH(first_loss(2),
+                    contains("key-value heads (3) must be a multiple of the slices (2)"));
 }
 
 TEST_CASE("any number of ranks that divides the slices gives the same bits") {

@@ -34,6 +34,7 @@ inline void replay(const std::function<Tensor()>& function, const Context& then,
   const Override random(context().random, then.random);
   const Override samples(context().samples, then.samples);
   const Override micro_batch(context().micro_batch, then.micro_batch);
+  const Override slice(context().slice, then.slice);
   function();
   const bool refilled = std::all_of(nodes.begin(), nodes.end(), [](const auto& node) {
     return node.expired() || node.lock()->backward;

@@ -36,6 +36,7 @@ struct Context {
   RandomState random;
   Range samples;                ///< The running micro-batch's samples; empty outside `accumulate`.
   std::size_t micro_batch = 0;  ///< Outside `accumulate`, the one micro-batch that this rank has.
+  std::optional<std::size_t> slice;  ///< The one that `TensorParallel::sum` is computing.
   std::optional<Where> caller;  ///< The line of the user's program that the library is running.
   std::size_t threads = 0;      ///< What `set_num_threads` asked for, or 0.
   std::size_t cores = 0;        ///< This rank's share of the machine, or 0 if not yet known.

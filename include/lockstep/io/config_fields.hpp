@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "lockstep/data/json.hpp"
-#include "lockstep/models/language_model.hpp"
+#include "lockstep/models/config_check.hpp"
 
 namespace lockstep::detail {
 

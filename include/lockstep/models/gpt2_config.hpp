@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "lockstep/models/language_model.hpp"
+#include "lockstep/models/config_check.hpp"
 
 namespace lockstep {
 

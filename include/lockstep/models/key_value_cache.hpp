@@ -8,8 +8,6 @@
 
 namespace lockstep {
 
-class LanguageModel;
-
 /// The keys and values of the tokens that a model has read, so that the next costs one position.
 /// It starts empty, and serves one model and one batch of sequences until it is cleared.
 class KeyValueCache {
@@ -25,21 +23,22 @@ class KeyValueCache {
   /// Forgets all but the first `positions`.
   void truncate(std::size_t positions) { size_ = std::min(size_, positions); }
 
-  /// For the author of a model: `causal_attention` of the new positions of attention layer number
-  /// `layer`, over all its positions.
-  Tensor attend(std::size_t layer, const Tensor& queries, const Tensor& keys, const Tensor& values,
+ private:
+  friend class LanguageModel;
+  friend class TokenPlaces;
+
+  /// `causal_attention` of a layer's new positions over all its positions. Every pass calls it in
+  /// the same order, which is what tells the layers and their slices apart.
+  Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
                 const AttentionOptions& options) {
     const std::size_t width = detail::checked_head_width(queries, keys, values, options);
-    layers_.resize(std::max(layers_.size(), layer + 1));
-    Layer& held = layers_[layer];
+    layers_.resize(std::max(layers_.size(), next_ + 1));
+    Layer& held = layers_[next_++];
     append(keys, held.keys);
     append(values, held.values);
     return detail::attend({queries.detach(), held.keys, held.values}, size_ + keys.size(1), width,
                           options);
   }
-
- private:
-  friend class LanguageModel;
 
   /// Both are [batch, capacity, key-value heads * head_width].
   struct Layer {
@@ -68,6 +67,7 @@ class KeyValueCache {
 
   std::vector<Layer> layers_;
   std::size_t size_ = 0;
+  std::size_t next_ = 0;  // The layer that attends next in this pass.
 };
 
 }  // namespace lockstep

@@ -1,16 +1,14 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "lockstep/core/entry_point.hpp"
-#include "lockstep/models/fused_ops.hpp"
+#include "lockstep/models/decoder.hpp"
 #include "lockstep/models/head_loss.hpp"
 #include "lockstep/models/key_value_cache.hpp"
 #include "lockstep/models/split_vocabulary.hpp"
@@ -24,14 +22,26 @@ namespace lockstep {
 /// A model that predicts each token from those before it. Ids are integers of shape [batch, time].
 class LanguageModel : public Module, public detail::Chain, public detail::HasTokenLayers {
  public:
-  virtual std::size_t vocabulary() const = 0;
+  /// Token embeddings, a list of blocks, a last norm and a linear head.
+  explicit LanguageModel(const DecoderParts& parts)
+      : vocabulary_(parts.vocabulary),
+        positions_(parts.positions),
+        body_(add_module<detail::DecoderBody>(parts.names.body, parts)),
+        head_(add_module<detail::Projection>("lm_head", parts.width, parts.vocabulary, false,
+                                             parts.init_deviation)) {
+    if (parts.tied_head) {
+      head_.weight = body_.tokens.weight;
+    }
+  }
+
+  std::size_t vocabulary() const { return vocabulary_; }
   /// The longest sequence that it reads.
-  virtual std::size_t positions() const = 0;
+  std::size_t positions() const { return positions_; }
 
   /// Keeps only each block's input, and computes the rest again during backward.
   void recompute_blocks(bool on = true) {
-    for (Module& block : blocks()) {
-      block.set_recompute(on);
+    for (DecoderLayer* block : body_.blocks) {
+      block->set_recompute(on);
     }
   }
 
@@ -41,17 +51,17 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
     if (parallel.slices() == 1) {
       return;
     }
-    const bool tied = token_table().weight.is(head().weight);
-    split_blocks(parallel);
+    const bool tied = body_.tokens.weight.is(head_.weight);
+    body_.split_blocks(parallel);
     parallel_ = parallel;
-    head_slices_.emplace(head()).split_by_column(parallel);
-    token_table().split(parallel, tied ? &*head_slices_ : nullptr);
+    head_slices_.emplace(head_).split_by_column(parallel);
+    body_.tokens.split(parallel, tied ? &*head_slices_ : nullptr);
   }
 
   /// The logits, [batch, time, vocabulary].
   LOCKSTEP_ENTRY_POINT Tensor forward(const Tensor& ids) final {
     check(ids, 0);
-    return through_stages([&] { return logits_of(hidden_states(ids, nullptr)); });
+    return through_stages([&] { return logits_of(hidden_states(ids, TokenPlaces())); });
   }
 
   /// `cross_entropy(model(ids), targets)`, without ever holding all the logits.
@@ -76,10 +86,12 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   LOCKSTEP_ENTRY_POINT Tensor next_logits(const Tensor& ids, KeyValueCache& cache) {
     const std::size_t before = cache.size_ = cache.size();
     check(ids, before);
+    cache.next_ = 0;
     const NoGrad no_grad;
     const std::size_t time = ids.size(1);
     const auto body = [&] {
-      return logits_of(flatten(slice(hidden_states(ids, &cache), 1, time - 1, time), 1));
+      return logits_of(
+          flatten(slice(hidden_states(ids, TokenPlaces(cache)), 1, time - 1, time), 1));
     };
     Tensor logits = through_stages([&] { return call(body); }, /*on_every_stage=*/true);
     cache.layers_.resize(std::max<std::size_t>(cache.layers_.size(), 1));  // A stage may have none.
@@ -87,42 +99,38 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
     return logits;
   }
 
- protected:
-  /// The head's input, [batch, time, width]. With a cache, `ids` follow the positions in it.
-  virtual Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) = 0;
-  /// The same for packed rows. `positions` is int32, and has been checked.
-  virtual Tensor packed_hidden_states(const Tensor& /*ids*/, const Tensor& /*positions*/) {
-    detail::fail("this model cannot read packed rows: it does not override packed_hidden_states");
-  }
-  /// From width to vocabulary, with no bias.
-  virtual Linear& head() = 0;
-  virtual const ModuleList& blocks() const = 0;
-  /// A model that can be `split` overrides these two. Training rows of tokens needs the first.
-  virtual detail::TokenTable& token_table() {
-    detail::fail("this model cannot be split for tensor parallelism, or train rows of tokens");
-  }
-  virtual void split_blocks(const TensorParallel& /*parallel*/) {
-    detail::fail("this model cannot be split for tensor parallelism");
-  }
-  /// One that can be cut into pipeline stages overrides this, and goes through `run_links`.
-  Links chain_links() override { detail::fail("this model cannot be cut into pipeline stages"); }
-
-  /// A link for the `embeddings`, one for each block, and one for the last norm and the head.
-  Links decoder_links(const std::vector<Module*>& embeddings, Module& norm) {
-    Links links{embeddings};
-    links.reserve(blocks().size() + 2);
-    for (Module& block : blocks()) {
-      links.push_back({&block});
+ private:
+  /// A link for the embeddings, one for each block, and one for the last norm and the head.
+  Links chain_links() final {
+    Links links{body_.embeddings()};
+    links.reserve(body_.blocks.size() + 2);
+    for (DecoderLayer* block : body_.blocks) {
+      links.push_back({block});
     }
-    links.push_back({&norm, &head()});
+    links.push_back({&body_.norm, &head_});
     return links;
   }
 
- private:
-  Module* chain_head() final { return &head(); }
+  Tensor run_link(std::size_t link, const Tensor& x, const TokenPlaces& places) {
+    if (link == 0) {
+      return body_.embed(x, places);
+    }
+    return link > body_.blocks.size() ? body_.norm(x) : (*body_.blocks[link - 1])(x, places);
+  }
+
+  /// The head's input, [batch, time, width].
+  Tensor hidden_states(const Tensor& ids, const TokenPlaces& places) {
+    return body_.call([this, ids, places] {
+      return run_links(ids, body_.blocks.size() + 2, [&](std::size_t link, const Tensor& x) {
+        return run_link(link, x, places);
+      });
+    });
+  }
+
+  Module* chain_head() final { return &head_; }
 
   Layers token_layers() final {
-    return {token_table(), head(), token_table().trained_rows, head_rows_};
+    return {body_.tokens, head_, body_.tokens.trained_rows, head_rows_};
   }
 
   Tensor score(const Tensor& ids, const Tensor& targets, const Tensor& positions,
@@ -139,9 +147,7 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
                    ": the ids have shape ", detail::describe(ids.shape()),
                    ", but the targets have ", detail::describe(targets.shape()));
     }
-    const auto hidden = [this, ids, packed] {
-      return packed.defined() ? packed_hidden_states(ids, packed) : hidden_states(ids, nullptr);
-    };
+    const auto hidden = [this, ids, packed] { return hidden_states(ids, TokenPlaces(packed)); };
     const auto body = [this, hidden, targets, output] {
       const std::shared_ptr<detail::Stage> stage = pipeline_stage.lock();
       // The gradient of a few trained rows is small enough to send.
@@ -156,25 +162,25 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   }
 
   Tensor loss_of(detail::HeadOutput output, const Tensor& hidden, const Tensor& targets) {
-    return head().call([this, output, targets, hidden] {
+    return head_.call([this, output, targets, hidden] {
       return head_slices_ ? detail::split_head_loss(parallel_, *head_slices_, vocabulary(), hidden,
                                                     targets, output)
-                          : detail::head_loss(hidden, head().operands(), targets, detail::never,
+                          : detail::head_loss(hidden, head_.operands(), targets, detail::never,
                                               head_rows_, output);
     });
   }
 
   Tensor logits_of(const Tensor& hidden) {
     if (!head_rows_.empty()) {
-      return head().call([this, hidden] {
-        const Tensor logits = head().forward(hidden);
+      return head_.call([this, hidden] {
+        const Tensor logits = head_.forward(hidden);
         return detail::with_token_logits(logits, detail::TokenLogits::of(hidden, head_rows_));
       });
     }
     if (!head_slices_) {
-      return head()(hidden);
+      return head_(hidden);
     }
-    return head().call([this, hidden] {
+    return head_.call([this, hidden] {
       return parallel_.join(vocabulary(), {hidden},
                             [&](std::size_t slice, const std::vector<Tensor>& x) {
                               return (*head_slices_)[slice](x[0]);
@@ -197,62 +203,13 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
     }
   }
 
+  std::size_t vocabulary_;
+  std::size_t positions_;
+  detail::DecoderBody& body_;
+  Linear& head_;
   TensorParallel parallel_;
   std::optional<LinearSlices> head_slices_;  // Set once the model is split.
   detail::TokenRows head_rows_;
 };
 
-namespace detail {
-
-/// Checks the fields of one model's configuration.
-struct ConfigCheck {
-  static constexpr std::size_t most_layers = 4096;
-  static constexpr std::size_t most_size = (std::size_t{1} << 31U) - 1;
-
-  std::string_view model;
-
-  void size(std::string_view field, std::size_t value, std::size_t least = 1,
-            std::size_t most = most_size) const {
-    if (value < least || value > most) {
-      fail(model, ": ", field, " must be from ", least, " to ", most, ", but it is ", value);
-    }
-  }
-
-  void multiple(std::string_view field, std::size_t value, std::string_view of,
-                std::size_t divisor) const {
-    if (value % divisor != 0) {
-      fail(model, ": ", field, " (", value, ") must be a multiple of ", of, " (", divisor, ")");
-    }
-  }
-
-  void at_least(std::string_view field, double value, double least) const {
-    if (!std::isfinite(value) || value < least) {
-      fail(model, ": ", field, " must be finite and at least ", least, ", but it is ", value);
-    }
-  }
-
-  void above(std::string_view field, double value, double bound) const {
-    if (!std::isfinite(value) || value <= bound) {
-      fail(model, ": ", field, " must be finite and above ", bound, ", but it is ", value);
-    }
-  }
-
-  void probability(std::string_view field, double value) const {
-    checked_probability(concat(model, ": ", field), value);
-  }
-};
-
-/// Makes a layer start as transformers' do: normal weights, and biases of 0.
-template <class Layer>
-Layer& start_normal(Layer& layer, double deviation) {
-  layer.weight = Parameter(layer.weight.shape(), Init::normal(0, deviation));
-  if constexpr (requires { layer.bias; }) {
-    if (layer.bias.defined()) {
-      layer.bias = Parameter(layer.bias.shape(), Init::constant(0));
-    }
-  }
-  return layer;
-}
-
-}  // namespace detail
 }  // namespace lockstep

@@ -1,27 +1,19 @@
 #pragma once
 
-// The decoder of Llama (Touvron et al., 2023): RMSNorm, rotary positions, grouped-query attention
-// and a gated MLP. Qwen and Gemma are options of it. Its parameters have the names, shapes and
+// The parts of Llama (Touvron et al., 2023): RMSNorm, rotary positions, grouped-query attention and
+// a gated MLP. Qwen and Gemma are options of them. The parameters have the names, shapes and
 // layouts that transformers gives them.
 
 #include <cmath>
 #include <cstddef>
 #include <memory>
-#include <vector>
 
-#include "lockstep/core/entry_point.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/models/llama_config.hpp"
 
 namespace lockstep {
-namespace detail::llama {
-
-inline std::shared_ptr<Linear> projection(const LlamaConfig& config, std::size_t in,
-                                          std::size_t out, bool with_bias) {
-  auto layer = std::make_shared<Linear>(in, out, with_bias);
-  start_normal(*layer, config.init_deviation);
-  return layer;
-}
+namespace detail {
+namespace llama {
 
 /// An RMSNorm that multiplies by 1 + weight.
 class OffsetNorm : public Module {
@@ -44,276 +36,176 @@ inline std::shared_ptr<Module> norm(const LlamaConfig& config, std::size_t width
   return std::make_shared<RMSNorm>(width, config.epsilon);
 }
 
-class TokenEmbedding : public TokenTable {
+class Attention : public DecoderLayer {
  public:
-  explicit TokenEmbedding(const LlamaConfig& config)
-      : TokenTable(config.vocabulary, config.width, config.padding_token), config_(config) {}
+  Attention(const LlamaConfig& config, bool windowed)
+      : q_(add_input("q_proj", config, config.heads)),
+        k_(add_input("k_proj", config, config.key_value_heads)),
+        v_(add_input("v_proj", config, config.key_value_heads)),
+        out_(add_module<Projection>("o_proj", config.heads * config.head_width, config.width,
+                                    config.attention_bias, config.init_deviation)),
+        q_norm_(config.head_norms ? &add_module("q_norm", norm(config, config.head_width))
+                                  : nullptr),
+        k_norm_(config.head_norms ? &add_module("k_norm", norm(config, config.head_width))
+                                  : nullptr),
+        rotate_(windowed && config.window_theta != 0
+                    ? Rotary(config.head_width, config.window_theta)
+                    : Rotary(config.head_width, config.theta, config.scaling)),
+        head_width_(config.head_width),
+        divisor_(config.score_divisor == 0 ? config.head_width : config.score_divisor),
+        window_(windowed ? config.window : 0),
+        dropout_(config.attention_dropout) {}
 
-  Tensor forward(const Tensor& ids) override {
-    const Tensor rows = TokenTable::forward(ids);
-    return config_.scaled_embedding ? rows * std::sqrt(static_cast<double>(config_.width)) : rows;
+  Tensor forward(const Tensor& x, const TokenPlaces& places) override {
+    const Tensor q = rotate_(each_head(q_norm_, q_(x)), places);
+    const Tensor k = rotate_(each_head(k_norm_, k_(x)), places);
+    const Tensor v = v_(x);
+    const AttentionOptions options{.heads = q.size(2) / head_width_,
+                                   .key_value_heads = k.size(2) / head_width_,
+                                   .dropout = training() ? dropout_ : 0,
+                                   .scale = 1 / std::sqrt(static_cast<double>(divisor_))};
+    return out_(places.attend(q, k, v, options, window_));
   }
 
  private:
-  const LlamaConfig& config_;
-};
-
-class Attention : public Module {
- public:
-  Attention(const LlamaConfig& config, std::size_t layer) : config_(config), layer_(layer) {
-    const bool local = config.windowed_layers[layer] && config.window_theta != 0;
-    const RotaryScaling scaling = local ? RotaryScaling{} : config.scaling;
-    frequencies_ =
-        scaled_frequencies(config.head_width, local ? config.window_theta : config.theta, scaling);
-    const std::size_t divisor =
-        config.score_divisor == 0 ? config.head_width : config.score_divisor;
-    amplitude_ = scaling.amplitude;
-    scale_ = 1 / std::sqrt(static_cast<double>(divisor));
-    if (config.head_norms) {
-      q_norm_ = &add_module("q_norm", norm(config, config.head_width));
-      k_norm_ = &add_module("k_norm", norm(config, config.head_width));
-    }
+  Projection& add_input(const char* name, const LlamaConfig& config, std::size_t heads) {
+    return add_module<Projection>(name, config.width, heads * config.head_width,
+                                  config.attention_bias || config.query_key_value_bias,
+                                  config.init_deviation);
   }
 
-  void split(const TensorParallel& parallel) {
-    ConfigCheck{"tensor parallelism"}.multiple("the key-value heads", config_.key_value_heads,
-                                               "the slices", parallel.slices());
-    parallel_ = parallel;
-    for (LinearSlices* input : {&q_proj_, &k_proj_, &v_proj_}) {
-      input->split_by_column(parallel);
-    }
-    o_proj_.split_by_row(parallel);
+  Tensor each_head(Module* layer, const Tensor& x) const {
+    return layer == nullptr
+               ? x
+               : reshape((*layer)(reshape(x, {x.numel() / head_width_, head_width_})), x.shape());
   }
 
-  Tensor attend(const Tensor& x, const TokenPlaces& places, const Tensor& first_keys) {
-    return call([this, x, places, first_keys] {
-      return parallel_.sum(
-          {x, gain_of(q_norm_), gain_of(k_norm_)},
-          [&](std::size_t slice, const std::vector<Tensor>& inputs) {
-            const Tensor q = placed(q_proj_[slice](inputs[0]), inputs[1], places);
-            const Tensor k = placed(k_proj_[slice](inputs[0]), inputs[2], places);
-            const Tensor v = v_proj_[slice](inputs[0]);
-            const std::size_t slices = parallel_.slices();
-            const AttentionOptions options{.heads = config_.heads / slices,
-                                           .key_value_heads = config_.key_value_heads / slices,
-                                           .dropout = training() ? config_.attention_dropout : 0,
-                                           .scale = scale_,
-                                           .first_keys = first_keys};
-            return o_proj_[slice](
-                places.cache == nullptr
-                    ? causal_attention(q, k, v, options)
-                    : places.cache->attend(layer_ * slices + slice, q, k, v, options));
-          });
-    });
-  }
-
- private:
-  Linear& add_input(const char* name, std::size_t out) {
-    const bool with_bias = config_.attention_bias || config_.query_key_value_bias;
-    return add_module(name, projection(config_, config_.width, out, with_bias));
-  }
-
-  /// What a norm of heads multiplies by, if there is one. All the slices share it.
-  Tensor gain_of(const Module* head_norm) const {
-    if (head_norm == nullptr) {
-      return {};
-    }
-    const Tensor weight = ModuleAccess::own_parameters(*head_norm).front().value;
-    return config_.offset_norms ? weight + 1 : weight;
-  }
-
-  /// Queries or keys, normalized head by head if there is a `gain`, and then rotated.
-  Tensor placed(Tensor x, const Tensor& gain, const TokenPlaces& places) const {
-    if (gain.defined()) {
-      const std::size_t width = config_.head_width;
-      x = reshape(rms_norm(reshape(x, {x.numel() / width, width}), gain, config_.epsilon),
-                  x.shape());
-    }
-    return rotary(x, {frequencies_, places.first(), places.positions, amplitude_});
-  }
-
-  const LlamaConfig& config_;
-  std::size_t layer_;
-  std::vector<double> frequencies_;
-  double amplitude_ = 1;
-  double scale_ = 1;
-  std::size_t query_width_ = config_.heads * config_.head_width;
-  std::size_t key_width_ = config_.key_value_heads * config_.head_width;
-  TensorParallel parallel_;
-  LinearSlices q_proj_{add_input("q_proj", query_width_)};
-  LinearSlices k_proj_{add_input("k_proj", key_width_)};
-  LinearSlices v_proj_{add_input("v_proj", key_width_)};
-  LinearSlices o_proj_{add_module(
-      "o_proj", projection(config_, query_width_, config_.width, config_.attention_bias))};
-  Module* q_norm_ = nullptr;
-  Module* k_norm_ = nullptr;
+  Projection& q_;
+  Projection& k_;
+  Projection& v_;
+  Projection& out_;
+  Module* q_norm_;
+  Module* k_norm_;
+  Rotary rotate_;
+  std::size_t head_width_;
+  std::size_t divisor_;
+  std::size_t window_;
+  double dropout_;
 };
 
 class Mlp : public Module {
  public:
-  explicit Mlp(const LlamaConfig& config) : config_(config) {}
-
-  void split(const TensorParallel& parallel) {
-    parallel_ = parallel;
-    gate_proj_.split_by_column(parallel);
-    up_proj_.split_by_column(parallel);
-    down_proj_.split_by_row(parallel);
+  explicit Mlp(const LlamaConfig& config)
+      : gate_(add_module<Projection>("gate_proj", config.width, config.inner, config.mlp_bias,
+                                     config.init_deviation)),
+        up_(add_module<Projection>("up_proj", config.width, config.inner, config.mlp_bias,
+                                   config.init_deviation)),
+        down_(add_module<Projection>("down_proj", config.inner, config.width, config.mlp_bias,
+                                     config.init_deviation)),
+        activation_{config.gate == LlamaConfig::Gate::silu ? Activation::silu
+                                                           : Activation::gelu_tanh} {
+    if (config.gate == LlamaConfig::Gate::custom) {
+      fail("Llama: the gate is custom, so the family must give an MLP of its own");
+    }
   }
 
   Tensor forward(const Tensor& x) override {
-    const Activation activation =
-        config_.gate == LlamaConfig::Gate::silu ? Activation::silu : Activation::gelu_tanh;
-    return parallel_.sum({x}, [&](std::size_t slice, const std::vector<Tensor>& inputs) {
-      const Tensor gate = gate_proj_[slice](inputs[0]);
-      const Tensor up = up_proj_[slice](inputs[0]);
-      Linear& down = down_proj_[slice];
-      return down.call([&down, gate, up, activation] {
-        return gated_linear(gate, up, activation, down.operands());
-      });
-    });
+    const Tensor gate = gate_(x);  // Compilers evaluate the operands of * in different orders.
+    return down_(activation_(gate) * up_(x));
   }
 
  private:
-  Linear& add_projection(const char* name, std::size_t in, std::size_t out) {
-    return add_module(name, projection(config_, in, out, config_.mlp_bias));
-  }
-
-  const LlamaConfig& config_;
-  TensorParallel parallel_;
-  LinearSlices gate_proj_{add_projection("gate_proj", config_.width, config_.inner)};
-  LinearSlices up_proj_{add_projection("up_proj", config_.width, config_.inner)};
-  LinearSlices down_proj_{add_projection("down_proj", config_.inner, config_.width)};
+  Projection& gate_;
+  Projection& up_;
+  Projection& down_;
+  FusedActivation activation_;
 };
 
-class Block : public Module {
+class Block : public DecoderLayer {
  public:
-  Block(const LlamaConfig& config, std::size_t layer)
-      : attention_(add_module<Attention>("self_attn", config, layer)),
-        mlp_(add_module<Mlp>("mlp", config)) {
-    const auto add_norm = [&](const char* name) {
-      return &add_module(name, norm(config, config.width));
-    };
-    before_attention_ = add_norm("input_layernorm");
-    // transformers gives this name to whichever norm comes next.
-    (config.output_norms ? after_attention_ : before_mlp_) = add_norm("post_attention_layernorm");
-    if (config.output_norms) {
-      before_mlp_ = add_norm("pre_feedforward_layernorm");
-      after_mlp_ = add_norm("post_feedforward_layernorm");
-    }
+  Block(const DecoderParts& parts, std::size_t layer)
+      : attention_(add_module("self_attn", parts.attention.make(layer))),
+        mlp_(add_module("mlp", parts.mlp.make(layer))),
+        norm_1_(add_module("input_layernorm", parts.norm(parts.width))),
+        norm_2_(add_module("post_attention_layernorm", parts.norm(parts.width))) {}
+
+  Tensor forward(const Tensor& x, const TokenPlaces& places) override {
+    const Tensor h = x + attention_(norm_1_(x), places);
+    return h + mlp_(norm_2_(h));
   }
 
-  void split(const TensorParallel& parallel) {
-    attention_.split(parallel);
-    mlp_.split(parallel);
-  }
-
-  Tensor apply(const Tensor& x, const TokenPlaces& places, const Tensor& first_keys) {
-    return call([this, x, places, first_keys] {
-      const Tensor mixed =
-          x + through(after_attention_,
-                      attention_.attend(through(before_attention_, x), places, first_keys));
-      return mixed + through(after_mlp_, mlp_(through(before_mlp_, mixed)));
-    });
-  }
-
- private:
-  static Tensor through(Module* layer, const Tensor& x) {
-    return layer == nullptr ? x : (*layer)(x);
-  }
-
-  Attention& attention_;
-  Mlp& mlp_;
-  Module* before_attention_ = nullptr;
-  Module* after_attention_ = nullptr;
-  Module* before_mlp_ = nullptr;
-  Module* after_mlp_ = nullptr;
+ protected:
+  DecoderLayer& attention_;
+  Module& mlp_;
+  Module& norm_1_;
+  Module& norm_2_;
 };
 
-/// All but the head.
-class Transformer : public Module {
+/// Gemma's block, which also normalizes what each branch adds.
+class SandwichBlock : public Block {
  public:
-  explicit Transformer(const LlamaConfig& config)
-      : config_(config),
-        embed_tokens_(add_module<TokenEmbedding>("embed_tokens", config)),
-        layers_(add_module<ModuleList>("layers")),
-        norm_(add_module("norm", norm(config, config.width))) {
-    start_normal(embed_tokens_, config.init_deviation);
-    for (std::size_t layer = 0; layer < config.layers; ++layer) {
-      blocks_.push_back(&layers_.add<Block>(config, layer));
-    }
-  }
+  SandwichBlock(const DecoderParts& parts, std::size_t layer)
+      : Block(parts, layer),
+        norm_3_(add_module("pre_feedforward_layernorm", parts.norm(parts.width))),
+        norm_4_(add_module("post_feedforward_layernorm", parts.norm(parts.width))) {}
 
-  TokenTable& token_table() const { return embed_tokens_; }
-  const ModuleList& blocks() const { return layers_; }
-  std::vector<Module*> embeddings() const { return {&embed_tokens_}; }
-  Module& last_norm() const { return norm_; }
-
-  void split_blocks(const TensorParallel& parallel) {
-    for (Block* block : blocks_) {
-      block->split(parallel);
-    }
-  }
-
-  Tensor apply(const Tensor& ids, const TokenPlaces& places, const Chain& chain) {
-    return call([this, ids, places, &chain] {
-      const Tensor whole = places.first_keys(ids, 0);
-      const Tensor windowed =
-          config_.windowed_layers.any() ? places.first_keys(ids, config_.window) : whole;
-      return chain.run_links(ids, blocks_.size() + 2, [&](std::size_t link, const Tensor& x) {
-        if (link == 0 || link > blocks_.size()) {
-          return link == 0 ? embed_tokens_(x) : norm_(x);
-        }
-        const std::size_t layer = link - 1;
-        return blocks_[layer]->apply(x, places, config_.windowed_layers[layer] ? windowed : whole);
-      });
-    });
+  Tensor forward(const Tensor& x, const TokenPlaces& places) override {
+    const Tensor h = x + norm_2_(attention_(norm_1_(x), places));
+    return h + norm_4_(mlp_(norm_3_(h)));
   }
 
  private:
-  const LlamaConfig& config_;
-  TokenTable& embed_tokens_;
-  ModuleList& layers_;
-  Module& norm_;
-  std::vector<Block*> blocks_;
+  Module& norm_3_;
+  Module& norm_4_;
 };
 
-}  // namespace detail::llama
+}  // namespace llama
 
-class Llama final : public LanguageModel {
+inline DecoderParts parts_of(const LlamaConfig& given) {
+  const LlamaConfig config = resolved(given);
+  DecoderParts parts{.vocabulary = config.vocabulary,
+                     .positions = config.positions,
+                     .width = config.width,
+                     .layers = config.layers,
+                     .tied_head = config.tied_head,
+                     .init_deviation = config.init_deviation,
+                     .padding_token = config.padding_token,
+                     .embedding_scale = config.scaled_embedding
+                                            ? std::sqrt(static_cast<double>(config.width))
+                                            : 1};
+  parts.norm = [config](std::size_t width) { return llama::norm(config, width); };
+  parts.attention.make = [config](std::size_t layer) {
+    return std::make_shared<llama::Attention>(config, config.windowed_layers.test(layer));
+  };
+  parts.mlp.make = [config](std::size_t /*layer*/) { return std::make_shared<llama::Mlp>(config); };
+  parts.block = [config](const DecoderParts& from, std::size_t layer) {
+    return config.output_norms ? std::make_shared<llama::SandwichBlock>(from, layer)
+                               : std::make_shared<llama::Block>(from, layer);
+  };
+  parts.attention.split = {.by_column = {"q_proj", "k_proj", "v_proj"},
+                           .by_row = "o_proj",
+                           .heads = config.key_value_heads};
+  parts.mlp.split = {.by_column = {"gate_proj", "up_proj"}, .by_row = "down_proj"};
+  return parts;
+}
+
+}  // namespace detail
+
+class Llama : public LanguageModel {
  public:
   using Config = LlamaConfig;
 
-  explicit Llama(const Config& config) : config_(detail::resolved(config)) {
-    detail::start_normal(head_, config.init_deviation);
-    if (config.tied_head) {
-      head_.weight = body_.token_table().weight;
-    }
-  }
+  explicit Llama(const Config& config) : Llama(config, detail::parts_of(config)) {}
 
   /// With `key_value_heads` and `head_width` filled in.
   const Config& config() const { return config_; }
-  std::size_t vocabulary() const override { return config_.vocabulary; }
-  std::size_t positions() const override { return config_.positions; }
+
+ protected:
+  Llama(const Config& config, const DecoderParts& parts)
+      : LanguageModel(parts), config_(detail::resolved(config)) {}
 
  private:
-  LOCKSTEP_ENTRY_POINT Tensor hidden_states(const Tensor& ids, KeyValueCache* cache) override {
-    return body_.apply(ids, {.cache = cache}, *this);
-  }
-  LOCKSTEP_ENTRY_POINT Tensor packed_hidden_states(const Tensor& ids,
-                                                   const Tensor& places) override {
-    return body_.apply(ids, {.positions = places}, *this);
-  }
-  Linear& head() override { return head_; }
-  const ModuleList& blocks() const override { return body_.blocks(); }
-  detail::TokenTable& token_table() override { return body_.token_table(); }
-  LOCKSTEP_ENTRY_POINT void split_blocks(const TensorParallel& parallel) override {
-    body_.split_blocks(parallel);
-  }
-  Links chain_links() override { return decoder_links(body_.embeddings(), body_.last_norm()); }
-
   Config config_;
-  detail::llama::Transformer& body_ = add_module<detail::llama::Transformer>("model", config_);
-  Linear& head_ = add_module<Linear>("lm_head", config_.width, config_.vocabulary, false);
 };
 
 }  // namespace lockstep

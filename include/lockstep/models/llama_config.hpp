@@ -6,15 +6,16 @@
 #include <optional>
 #include <string_view>
 
-#include "lockstep/models/language_model.hpp"
-#include "lockstep/models/rotary_scaling.hpp"
+#include "lockstep/models/config_check.hpp"
+#include "lockstep/models/rotary.hpp"
 
 namespace lockstep {
 
 /// The options of the decoder that Llama, Qwen and Gemma share. The defaults are those of
 /// transformers' LlamaConfig.
 struct LlamaConfig {
-  enum class Gate : std::uint8_t { silu, gelu_tanh };
+  /// `custom` is for a family that brings its own MLP.
+  enum class Gate : std::uint8_t { silu, gelu_tanh, custom };
 
   std::size_t vocabulary = 32000;
   std::size_t positions = 2048;

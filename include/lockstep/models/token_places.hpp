@@ -5,29 +5,75 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <span>
+#include <utility>
 
 #include "lockstep/models/key_value_cache.hpp"
 
-namespace lockstep::detail {
+namespace lockstep {
 
-struct TokenPlaces {
-  KeyValueCache* cache = nullptr;
-  Tensor positions{};  ///< int32 [batch, time], within each document. Undefined if not packed.
+/// Attention that goes through this serves training, packed rows and generation alike.
+class TokenPlaces {
+ public:
+  /// `packed` is int32 [batch, time]: each token's position within its document.
+  explicit TokenPlaces(Tensor packed = {}) : packed_(std::move(packed)) {}
+  explicit TokenPlaces(KeyValueCache& cache) : cache_(&cache) {}
+
+  /// The positions of a pass over `time` tokens: int32 [time], or [batch, time] if they are packed.
+  Tensor positions(std::size_t time) const {
+    if (packed_.defined()) {
+      return packed_;
+    }
+    Tensor counted = Tensor::empty({time}, DType::int32);
+    const std::span<std::int32_t> numbers = counted.mutable_values<std::int32_t>();
+    std::iota(numbers.begin(), numbers.end(), static_cast<std::int32_t>(first()));
+    return counted;
+  }
+
+  /// `causal_attention` within each token's document, including the tokens in the cache. With a
+  /// `window`, a token sees only that many tokens, itself among them.
+  Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                AttentionOptions options, std::size_t window = 0) const {
+    options.first_keys = first_keys(queries, options, window);
+    return cache_ == nullptr ? causal_attention(queries, keys, values, options)
+                             : cache_->attend(queries, keys, values, options);
+  }
+
+  /// The same for queries, keys and values side by side in one tensor.
+  Tensor attend(const Tensor& joined, AttentionOptions options, std::size_t window = 0) const {
+    if (cache_ == nullptr) {
+      options.first_keys = first_keys(joined, options, window);
+      return causal_attention(joined, options);
+    }
+    const std::size_t shared = detail::key_value_heads(options);
+    const std::size_t width = detail::head_width(joined, options.heads + 2 * shared);
+    const auto heads = [&](std::size_t from, std::size_t count) {
+      return slice(joined, 2, from * width, (from + count) * width);
+    };
+    return attend(heads(0, options.heads), heads(options.heads, shared),
+                  heads(options.heads + shared, shared), options, window);
+  }
+
+ private:
+  friend class Rotary;
 
   /// The position of each row's first token.
-  std::size_t first() const { return cache == nullptr ? 0 : cache->size(); }
+  std::size_t first() const { return cache_ == nullptr ? 0 : cache_->size(); }
 
-  /// The first key that each of `ids` attends to, or nothing if that is 0 for all of them. A token
-  /// sees the last `window` tokens of its document, or all of them if `window` is 0.
-  Tensor first_keys(const Tensor& ids, std::size_t window) const {
-    const std::size_t time = ids.size(1);
-    if (!positions.defined() && (window == 0 || first() + time <= window)) {
+  /// The first key that each token of `x` attends to, or nothing if that is 0 for all of them.
+  Tensor first_keys(const Tensor& x, const AttentionOptions& options, std::size_t window) const {
+    if (options.first_keys.defined()) {
+      detail::fail("TokenPlaces::attend sets first_keys itself. Give it a window instead");
+    }
+    const std::size_t time = x.size(1);
+    if (!packed_.defined() && (window == 0 || first() + time <= window)) {
       return {};
     }
-    Tensor keys = Tensor::empty(ids.shape(), DType::int32);
+    Tensor keys =
+        Tensor::empty(packed_.defined() ? packed_.shape() : Shape{x.size(0), time}, DType::int32);
     const std::span<std::int32_t> out = keys.mutable_values<std::int32_t>();
-    const std::int32_t* const within = read<std::int32_t>(positions);
+    const std::int32_t* const within = detail::read<std::int32_t>(packed_);
     for (std::size_t token = 0; token < out.size(); ++token) {
       const std::size_t own = first() + token % time;
       const std::size_t before = within == nullptr ? own : static_cast<std::size_t>(within[token]);
@@ -36,7 +82,12 @@ struct TokenPlaces {
     }
     return keys;
   }
+
+  KeyValueCache* cache_ = nullptr;
+  Tensor packed_;
 };
+
+namespace detail {
 
 /// An int32 copy of the `positions` of packed `ids`, checked against a model's `limit`.
 inline Tensor checked_positions(const Tensor& positions, const Tensor& ids, std::size_t limit) {
@@ -56,4 +107,5 @@ inline Tensor checked_positions(const Tensor& positions, const Tensor& ids, std:
   return checked;
 }
 
-}  // namespace lockstep::detail
+}  // namespace detail
+}  // namespace lockstep

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lockstep/autograd/ops.hpp"
 #include "lockstep/nn/containers.hpp"
@@ -54,6 +55,9 @@ class Linear : public Module {
 
   /// For the library's ops that fuse this layer with another step.
   detail::LinearOperands operands() const {
+    if (!slices_.empty() && detail::context().slice) {
+      return slices_.at(*detail::context().slice)->operands();
+    }
     const double dropout = training() ? adapter_dropout_ : 0;
     return {weight, bias, layout_, {adapter_a_, adapter_b_, adapter_scale_, dropout}};
   }
@@ -70,6 +74,7 @@ class Linear : public Module {
 
  private:
   friend struct detail::AdapterAccess;
+  friend class LinearSlices;
 
   detail::WeightLayout layout_ = detail::WeightLayout::out_in;
   // Undefined until `add_adapters`. The names are PEFT's.
@@ -78,6 +83,7 @@ class Linear : public Module {
   double adapter_scale_ = 1;
   double adapter_dropout_ = 0;
   std::shared_ptr<detail::AdapterSetup> adapter_setup_;  // One for the whole model.
+  std::vector<Linear*> slices_;  // Once it is split, it computes the running slice.
 };
 
 /// Integers [...] below `count` to [..., width].

@@ -52,6 +52,10 @@ class CallBracket {
   std::shared_ptr<CallHook> hook_;
 };
 
+using Forward = std::function<Tensor(const Tensor&)>;
+/// Runs in place of a module's `forward`, which it is given. This is how a module is split.
+using AroundForward = std::function<Tensor(const Tensor& input, const Forward& forward)>;
+
 struct ModuleAccess;
 
 }  // namespace detail
@@ -76,7 +80,8 @@ class Module {
   }
 
   Tensor operator()(const Tensor& input, detail::Where where = {}) {
-    return call([this, input] { return forward(input); }, where);
+    return call_on(
+        input, [this](const Tensor& x) { return forward(x); }, where);
   }
 
   /// Runs `body` as a call of this module, for a method with other arguments than `forward`'s.
@@ -200,6 +205,11 @@ class Module {
  private:
   friend struct detail::ModuleAccess;
 
+  Tensor call_on(const Tensor& input, const detail::Forward& body, detail::Where where) {
+    return call([this, input, body] { return around_ ? around_(input, body) : body(input); },
+                where);
+  }
+
   template <class T>
   static T& add(std::list<Named<T>>& entries, std::string name, T value) {
     if (std::any_of(entries.begin(), entries.end(),
@@ -265,6 +275,7 @@ class Module {
   std::list<Named<Tensor>> buffers_;
   std::list<Named<std::shared_ptr<Module>>> children_;
   std::weak_ptr<detail::CallHook> hook_;
+  detail::AroundForward around_;
   bool training_ = true;
   bool recompute_ = false;
 };
@@ -284,6 +295,10 @@ struct ModuleAccess {
   }
   static bool is_container(const Module& module) { return module.is_container(); }
   static std::weak_ptr<CallHook>& hook(Module& module) { return module.hook_; }
+  static AroundForward& around(Module& module) { return module.around_; }
+  static Tensor call_on(Module& module, const Tensor& input, const Forward& body, Where where) {
+    return module.call_on(input, body, where);
+  }
 };
 
 /// `model` and each module inside it, once, parents first.

@@ -145,10 +145,57 @@ class LinearSlices {
       detail::ModuleAccess::add_child(layer, detail::slice_name(slices_.size()), slice);
       slices_.push_back(slice.get());
     }
+    layer.slices_ = slices_;
     layer.weight = layer.bias = Parameter();
   }
 
   std::vector<Linear*> slices_;
 };
+
+namespace detail {
+
+/// How a module that starts and ends with linear layers is cut into slices.
+struct SplitRule {
+  std::vector<std::string> by_column{};  ///< The layers that read its input. None leaves it whole.
+  std::string by_row{};                  ///< The layer that gives its output.
+  std::size_t blocks = 1;                ///< See `LinearSlices::split_by_column`.
+  std::size_t heads = 0;                 ///< If set, the key-value heads, none of which may be cut.
+};
+
+/// Has each call of `module` run its forward pass once for each slice, and add the results.
+inline void split_module(Module& module, const SplitRule& rule, const TensorParallel& parallel) {
+  if (rule.by_column.empty()) {
+    return;
+  }
+  if (rule.heads % parallel.slices() != 0) {
+    fail("tensor parallelism: the key-value heads (", rule.heads,
+         ") must be a multiple of the slices (", parallel.slices(), ")");
+  }
+  const auto slices_of = [all = named_modules(module)](const std::string& name) {
+    for (const Named<Module*>& entry : all) {
+      if (auto* layer = dynamic_cast<Linear*>(entry.value);
+          layer != nullptr && entry.name == name) {
+        return LinearSlices(*layer);
+      }
+    }
+    fail("cannot split a part of the model: it has no Linear named \"", name, '"');
+  };
+  for (const std::string& name : rule.by_column) {
+    slices_of(name).split_by_column(parallel, rule.blocks);
+  }
+  slices_of(rule.by_row).split_by_row(parallel);
+
+  std::vector<Parameter> shared = module.parameters();  // Such as the norm of each head.
+  std::erase_if(shared, [](const Parameter& own) { return state_of(own).slice.has_value(); });
+  ModuleAccess::around(module) = [parallel, shared](const Tensor& x, const Forward& forward) {
+    std::vector<Tensor> inputs{x};
+    inputs.insert(inputs.end(), shared.begin(), shared.end());
+    return parallel.sum(inputs, [&](std::size_t /*slice*/, const std::vector<Tensor>& copies) {
+      return forward(copies[0]);
+    });
+  };
+}
+
+}  // namespace detail
 
 }  // namespace lockstep

@@ -131,9 +131,10 @@ class TensorParallel {
       // A slice's dropout must not depend on which other slices this rank has computed.
       const detail::Override own_sites(detail::context().random.site,
                                        detail::scramble(detail::scramble(site + 1) + index));
+      const detail::Override running(detail::context().slice, std::optional(index));
       const std::size_t first_node = detail::graph().next_number;
       output.add(terms.emplace_back(slice(index, copies)));
-      for (const Tensor& copy : unused_copies(copies, terms.back(), index, first_node)) {
+      for (const Tensor& copy : unused_copies(inputs, copies, terms.back(), index, first_node)) {
         ignored.push_back(copy);
       }
     }
@@ -156,11 +157,16 @@ class TensorParallel {
   /// Those of `copies` that need a gradient and would get none from `term`, which slice
   /// `index` made from node `first_node` on. Anything else that the term depends on must be the
   /// slice's own: another tensor would get only the gradients of this rank's slices.
-  static std::vector<Tensor> unused_copies(const std::vector<Tensor>& copies, const Tensor& term,
+  static std::vector<Tensor> unused_copies(const std::vector<Tensor>& inputs,
+                                           const std::vector<Tensor>& copies, const Tensor& term,
                                            std::size_t index, std::size_t first_node) {
     std::vector<bool> used(copies.size());
-    const auto visit = [&](const std::shared_ptr<detail::Node>& node) {
+    const auto visit = [&](std::shared_ptr<detail::Node>& node) {
       for (std::size_t input = 0; input < copies.size(); ++input) {
+        // A layer inside the slice reads its parameter itself, and knows nothing of the copy.
+        if (node->leaf && node == detail::Access::node(inputs[input])) {
+          node = detail::Access::node(copies[input]);
+        }
         if (node == detail::Access::node(copies[input])) {
           used[input] = true;
           return false;

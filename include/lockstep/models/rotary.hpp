@@ -1,6 +1,7 @@
 #pragma once
 
-// The ways to stretch rotary positions over a longer context than a model was first trained on.
+// Rotary positions (Su et al., 2021), and the ways to stretch them over a longer context than a
+// model was first trained on.
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +12,7 @@
 
 #include "lockstep/kernels/math.hpp"
 #include "lockstep/kernels/rotary.hpp"
+#include "lockstep/models/token_places.hpp"
 
 namespace lockstep {
 
@@ -71,4 +73,50 @@ inline std::vector<double> scaled_frequencies(std::size_t head_width, double the
 }
 
 }  // namespace detail
+
+/// Rotates queries or keys by their positions. As in transformers, a pair is one element from each
+/// half of a head.
+class Rotary {
+ public:
+  Rotary(std::size_t head_width, double theta, const RotaryScaling& scaling = {})
+      : frequencies_(detail::scaled_frequencies(head_width, theta, scaling)),
+        amplitude_(scaling.amplitude) {
+    if (head_width == 0 || head_width % 2 != 0) {
+      detail::fail("Rotary: a head's width must be even and above 0, but it is ", head_width);
+    }
+  }
+
+  /// `x` is [batch, time, heads * head_width].
+  Tensor operator()(const Tensor& x, const TokenPlaces& places) const {
+    const Tensor& packed = places.packed_;
+    detail::require_float("Rotary", x);
+    if (x.shape().size() != 3 || x.size(2) % (2 * frequencies_.size()) != 0 ||
+        (packed.defined() && packed.shape() != Shape{x.size(0), x.size(1)})) {
+      detail::fail("Rotary: shape ", detail::describe(x.shape()), " is not [batch, time, heads * ",
+                   2 * frequencies_.size(), "] for the tokens of this pass");
+    }
+    const auto turn = [how = *this, first = places.first(), packed](
+                          const Tensor& from, const Tensor& to, bool backward) {
+      const std::size_t width = from.size(2);
+      dispatch(from.dtype(), [&]<class T>(T) {
+        detail::rotate_pairs<T>(
+            {from.size(0), from.size(1), width / (2 * how.frequencies_.size()), how.frequencies_,
+             first, backward, detail::read<std::int32_t>(packed), how.amplitude_},
+            {detail::read<T>(from), width}, {detail::write<T>(to), width});
+      });
+    };
+    const Tensor out = detail::empty_like(x);
+    turn(x, out, false);
+    return record(out, {x}, [turn](const Tensor& gradient, Gradients& inputs) {
+      const Tensor result = detail::reuse(gradient);
+      turn(gradient, result, true);
+      inputs.add(0, result);
+    });
+  }
+
+ private:
+  std::vector<double> frequencies_;
+  double amplitude_;
+};
+
 }  // namespace lockstep

@@ -1,0 +1,151 @@
+#pragma once
+
+// The decoder that every language model is, and the parts that tell one family from another.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/models/projection.hpp"
+#include "lockstep/models/split_vocabulary.hpp"
+#include "lockstep/models/token_places.hpp"
+#include "lockstep/nn/split_layers.hpp"
+
+namespace lockstep {
+
+/// A layer in which tokens read each other: attention, or a block that contains it. Its input and
+/// its output are [batch, time, width].
+class DecoderLayer : public Module {
+ public:
+  using Module::forward;
+  /// Override this, but call the layer as `layer(x, places)`.
+  virtual Tensor forward(const Tensor& x, const TokenPlaces& places) = 0;
+
+  Tensor operator()(const Tensor& input, const TokenPlaces& places, detail::Where where = {}) {
+    return detail::ModuleAccess::call_on(
+        *this, input, [this, places](const Tensor& x) { return forward(x, places); }, where);
+  }
+};
+
+/// What a `LanguageModel` is made of. The functions are called only while it is constructed.
+struct DecoderParts {
+  /// A part of each block. Under tensor parallelism it stays whole, unless `split` names its
+  /// layers.
+  template <class Layer>
+  struct Part {
+    std::function<std::shared_ptr<Layer>(std::size_t layer)> make{};
+    detail::SplitRule split{};
+  };
+
+  /// The modules' names, as in "model.layers.0". The defaults are Llama's.
+  struct Names {
+    std::string body = "model";
+    std::string tokens = "embed_tokens";
+    std::string positions{};  ///< If set, the model has a learned embedding of each position.
+    std::string blocks = "layers";
+    std::string norm = "norm";
+  };
+
+  std::size_t vocabulary = 0;
+  std::size_t positions = 0;
+  std::size_t width = 0;
+  std::size_t layers = 0;
+  bool tied_head = false;
+  double init_deviation = 0.02;  ///< Of the embeddings and the head.
+  std::optional<std::size_t> padding_token{};
+  double embedding_scale = 1;
+  double embedding_dropout = 0;
+  Names names{};
+
+  std::function<std::shared_ptr<Module>(std::size_t width)> norm{};
+  Part<DecoderLayer> attention{};
+  Part<Module> mlp{};
+  /// Makes a block out of the three parts above.
+  std::function<std::shared_ptr<DecoderLayer>(const DecoderParts& parts, std::size_t layer)>
+      block{};
+};
+
+namespace detail {
+
+/// All of a language model but its head. The order in which it makes parameters decides their
+/// initial values, and the order in which it adds modules is that of checkpoints.
+class DecoderBody : public Module {
+ public:
+  explicit DecoderBody(const DecoderParts& parts)
+      : tokens(add_module<TokenTable>(parts.names.tokens, parts.vocabulary, parts.width,
+                                      parts.padding_token)),
+        positions(
+            parts.names.positions.empty()
+                ? nullptr
+                : &add_module<Embedding>(parts.names.positions, parts.positions, parts.width)),
+        list(add_module<ModuleList>(parts.names.blocks)),
+        norm(add_module(parts.names.norm, given(parts.norm, "norm")(parts.width))),
+        scale_(parts.embedding_scale),
+        dropout_(parts.embedding_dropout) {
+    start_normal(tokens, parts.init_deviation);
+    if (positions != nullptr) {
+      start_normal(*positions, parts.init_deviation);
+    }
+    DecoderParts noted = parts;
+    note_splits(noted.attention, "attention");
+    note_splits(noted.mlp, "mlp");
+    for (std::size_t layer = 0; layer < parts.layers; ++layer) {
+      blocks.push_back(&list.add(given(parts.block, "block")(noted, layer)));
+    }
+  }
+
+  std::vector<Module*> embeddings() const {
+    return positions != nullptr ? std::vector<Module*>{&tokens, positions}
+                                : std::vector<Module*>{&tokens};
+  }
+
+  Tensor embed(const Tensor& ids, const TokenPlaces& places) {
+    Tensor x = scale_ == 1 ? tokens(ids) : tokens(ids) * scale_;
+    if (positions != nullptr) {
+      x = x + (*positions)(places.positions(ids.size(1)));
+    }
+    return dropout(x, dropout_, training());
+  }
+
+  void split_blocks(const TensorParallel& parallel) {
+    for (const auto& [module, rule] : splits_) {
+      split_module(*module, rule, parallel);
+    }
+  }
+
+  TokenTable& tokens;
+  Embedding* const positions;
+  ModuleList& list;
+  Module& norm;
+  std::vector<DecoderLayer*> blocks;
+
+ private:
+  template <class Function>
+  static const Function& given(const Function& make, const char* name) {
+    if (!make) {
+      fail("the model needs DecoderParts::", name, ", which is not set");
+    }
+    return make;
+  }
+
+  /// Remembers each module that `part` makes, so that no block has to know of splitting.
+  template <class Layer>
+  void note_splits(DecoderParts::Part<Layer>& part, const char* name) {
+    part.make = [this, original = part, name](std::size_t layer) {
+      std::shared_ptr<Layer> module = given(original.make, name)(layer);
+      splits_.emplace_back(module, original.split);
+      return module;
+    };
+  }
+
+  double scale_;
+  double dropout_;
+  std::vector<std::pair<std::shared_ptr<Module>, SplitRule>> splits_;
+};
+
+}  // namespace detail
+}  // namespace lockstep
