@@ -86,7 +86,7 @@ class MpiMeetings : public Transport {
   }
 
   void poison(const std::string& message) final { job_.poison(message); }
-  void set_main_thread_idle(bool idle) final { job_.hurry(idle); }
+  void set_main_thread_idle(bool idle) final { job_.set_main_thread_idle(idle); }
 
   /// The first meeting. It opens the connections, which may take up to `seconds`, and finds out
   /// this rank's share of the machine's cores.
