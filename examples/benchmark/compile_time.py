@@ -12,9 +12,12 @@ import shlex
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+TUTORIALS = ("03_ddp", "09_fine_tune")
+COMPILER = os.environ.get("CXX", "g++")
 REFERENCE_SECONDS = 2
 REFERENCE_HEADERS = """
     Eigen/Core algorithm array atomic chrono cmath condition_variable deque filesystem fstream
@@ -30,35 +33,38 @@ def cpu_seconds(command: list[str | Path]) -> float:
     return after.ru_utime - before.ru_utime + after.ru_stime - before.ru_stime
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tutorials", nargs="*", default=["03_ddp", "09_fine_tune"])
-    parser.add_argument("--root", type=Path, default=ROOT, help="the checkout to measure")
-    arguments = parser.parse_args()
+def compiler_version() -> str:
+    return subprocess.check_output([COMPILER, "--version"], text=True).splitlines()[0]
 
-    compiler = os.environ.get("CXX", "g++")
+
+def measure(tutorials: Sequence[str], root: Path = ROOT) -> Iterator[tuple[str, str, float, float]]:
+    """Yields a tutorial, the form of the library, its seconds, and those seconds scaled."""
     flags = shlex.split(os.environ.get("CXXFLAGS", "-isystem /usr/include/eigen3"))
-    flags += ["-std=c++20", "-O2", "-pthread", f"-I{arguments.root / 'include'}", "-c"]
-    version = subprocess.check_output([compiler, "--version"], text=True).splitlines()[0]
-    # What cmake/OptionalTargets.cmake gives to a program that links lockstep::compiled.
-    compiled = ["-DLOCKSTEP_COMPILED"] + ([] if "clang" in version else ["-fno-devirtualize"])
-
-    print(f"{version}\n{'file':<18}{'library':<14}{'seconds':>8}{'reference':>11}{'scaled':>8}")
+    flags += ["-std=c++20", "-O2", "-pthread", f"-I{root / 'include'}", "-c"]
     with tempfile.TemporaryDirectory() as folder:
-        command: list[str | Path] = [compiler, *flags, "-o", Path(folder, "unit.o")]
+        command: list[str | Path] = [COMPILER, *flags, "-o", Path(folder, "unit.o")]
         reference = Path(folder, "reference.cpp")
         reference.write_text("".join(f"#include <{name}>\n" for name in REFERENCE_HEADERS.split()))
         after = cpu_seconds([*command, reference])
-        for tutorial in arguments.tutorials:
-            source = arguments.root / "examples" / f"{tutorial}.cpp"
-            for library, extra in (("header-only", []), ("compiled", compiled)):
+        for tutorial in tutorials:
+            source = root / "examples" / f"{tutorial}.cpp"
+            for library, extra in (("header-only", []), ("compiled", ["-DLOCKSTEP_COMPILED"])):
                 before = after
                 seconds = cpu_seconds([*command, *extra, source])
                 after = cpu_seconds([*command, reference])
-                unit = statistics.mean([before, after])
-                scaled = seconds * REFERENCE_SECONDS / unit
-                row = f"{source.name:<18}{library:<14}{seconds:>8.1f}{unit:>11.2f}{scaled:>8.1f}"
-                print(row, flush=True)
+                scale = REFERENCE_SECONDS / statistics.mean([before, after])
+                yield tutorial, library, seconds, seconds * scale
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tutorials", nargs="*", default=TUTORIALS)
+    parser.add_argument("--root", type=Path, default=ROOT, help="the checkout to measure")
+    arguments = parser.parse_args()
+
+    print(f"{compiler_version()}\n{'tutorial':<18}{'library':<14}{'seconds':>8}{'scaled':>8}")
+    for tutorial, library, seconds, scaled in measure(arguments.tutorials, arguments.root):
+        print(f"{tutorial:<18}{library:<14}{seconds:>8.1f}{scaled:>8.1f}", flush=True)
 
 
 if __name__ == "__main__":

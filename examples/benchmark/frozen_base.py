@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Measures adapters on each type of frozen base: speed, memory, quality and decoding.
+"""Measures adapters on each type of frozen base: large models, quality and decoding.
 
-Build the target lockstep_program first. `peft` and `losses` need a Python that has PEFT, `decode`
-needs llama.cpp's llama-bench on the PATH, and `8b` needs 22 GB of disk in the build folder.
+Build the target lockstep_program first. `losses` needs a Python that has PEFT, and `8b` needs 22 GB
+of disk in the build folder. `decode` needs llama.cpp's llama-bench on the PATH, built for this CPU:
+conda-forge's uses no AVX. `step.py lora` compares speed and memory with PEFT's.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,25 +53,8 @@ def write_prose(folder: Path) -> tuple[Path, Path]:
     return folder / "train.txt", folder / "val.txt"
 
 
-def against_peft(setup: Setup) -> None:
-    """SmolLM2-135M at rank 16, on two rows of 256 tokens."""
-    work = replace(SMOLLM2, preset=setup.model or SMOLLM2.preset, steps=setup.steps or 4)
-    tokens = work.context * work.batch
-    shape = map(str, (work.context, work.batch, work.steps))
-    theirs = summary_of([sys.executable, "-B", HERE / "peft_step.py", work.preset, *shape])
-    report("PEFT", tokens, theirs)
-    print(flush=True)
-    text, _ = write_prose(setup.folder)
-    for base in setup.types:
-        ours = lockstep(f"train {work.flags()} --data {text} --lora 16 --base-type {base}")
-        report(base, tokens, ours)
-        speed = theirs["step_ms"] / ours["step_ms"]
-        memory = ours["peak_resident_bytes"] / theirs["peak_resident_bytes"]
-        print(f"{speed:7.2f}x as fast, in {memory:.2f} of the memory", flush=True)
-
-
 def losses(setup: Setup) -> None:
-    """Ten steps of the same, on an exact base, from the adapter that PEFT starts with."""
+    """Ten steps of SmolLM2-135M at rank 16, on an exact base, from PEFT's first adapter."""
     text, _ = write_prose(setup.folder)
     model = setup.model or SMOLLM2.preset
     both = summary_of([sys.executable, "-B", HERE / "peft_losses.py", model, text, setup.folder])
@@ -138,7 +122,6 @@ def decode(setup: Setup) -> None:
 
 
 MEASURES: dict[str, Callable[[Setup], None]] = {
-    "peft": against_peft,
     "losses": losses,
     "1b": partial(large_model, LLAMA_1B, False),
     "8b": partial(large_model, LLAMA_8B, True),
@@ -151,7 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=MEASURES)
     parser.add_argument("--model", help="a folder or a hub name, in place of SmolLM2")
-    parser.add_argument("--steps", type=int, help="for peft, quality, 1b and 8b")
+    parser.add_argument("--steps", type=int, help="for quality, 1b and 8b")
     parser.add_argument("--types", nargs="+", default=["bf16", "q8", "q4"], help="of the base")
     args = parser.parse_args()
     for name in args.names:

@@ -1,7 +1,9 @@
 """Times a workload's training step in PyTorch on two cores, and prints one JSON object.
 
-A step is forward, backward, clipping and fused AdamW, in float32. `single` is one process with two
-threads; `ddp` and `fsdp2` are two processes of one thread over Gloo.
+A step is forward, backward, clipping and fused AdamW. `single` is one process with two threads;
+`ddp` and `fsdp2` are two processes of one thread over Gloo; `lora` is `single` with PEFT's adapters
+of rank 16 on every linear layer of the blocks. `--bf16` runs under autocast, and holds a frozen
+base in bf16 too.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from torch.nn import functional
 from workloads import FINE_TUNES, WORKLOADS, Workload
 
 CORES = 2
+ONE_PROCESS = ("single", "lora")
 
 
 class Layer(nn.Module):
@@ -69,11 +72,17 @@ class Model(nn.Module):
 class Pretrained(nn.Module):
     """A model of transformers. It returns the loss."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, lora: bool, bf16: bool) -> None:
         from transformers import AutoModelForCausalLM
 
         super().__init__()
-        self.model = AutoModelForCausalLM.from_pretrained(workload.preset, dtype=torch.float32)
+        dtype = torch.bfloat16 if lora and bf16 else torch.float32
+        self.model = AutoModelForCausalLM.from_pretrained(workload.preset, dtype=dtype)
+        if lora:
+            from peft import LoraConfig, get_peft_model
+
+            adapters = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
+            self.model = get_peft_model(self.model, adapters)
         self.train()
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -94,21 +103,27 @@ def parallel(model: Model, mode: str) -> nn.Module:
     return model
 
 
-def train(rank: int, workload: Workload, mode: str, store: str) -> None:
-    world = 1 if mode == "single" else CORES
+def train(rank: int, workload: Workload, mode: str, bf16: bool, store: str) -> None:
+    world = 1 if mode in ONE_PROCESS else CORES
     torch.set_num_threads(CORES // world)
     distributed.init_process_group(
         "gloo", store=distributed.FileStore(store, world), rank=rank, world_size=world
     )
-    fine_tuning = workload in FINE_TUNES.values()
-    model = Pretrained(workload) if fine_tuning else parallel(Model(workload), mode)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    model: nn.Module
+    if workload in FINE_TUNES.values():
+        model = Pretrained(workload, mode == "lora", bf16)
+    else:
+        model = parallel(Model(workload), mode)
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
     ends = []
     for _ in range(workload.steps + 2):
         tokens = torch.randint(workload.vocabulary, (2, workload.batch // world, workload.context))
         optimizer.zero_grad()
-        model(*tokens).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            loss = model(*tokens)
+        loss.backward()
+        nn.utils.clip_grad_norm_(trained, 1)
         optimizer.step()
         ends.append(time.perf_counter())
 
@@ -123,15 +138,18 @@ def train(rank: int, workload: Workload, mode: str, store: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS | FINE_TUNES)
-    parser.add_argument("mode", choices=["single", "ddp", "fsdp2"])
+    parser.add_argument("mode", choices=[*ONE_PROCESS, "ddp", "fsdp2"])
+    parser.add_argument("--bf16", action="store_true")
     arguments = parser.parse_args()
-    if arguments.workload in FINE_TUNES and arguments.mode != "single":
-        parser.error("a pretrained model is timed only in the mode single")
+    if arguments.workload in FINE_TUNES and arguments.mode not in ONE_PROCESS:
+        parser.error("a pretrained model is timed only in the modes single and lora")
+    if arguments.workload in WORKLOADS and arguments.mode == "lora":
+        parser.error("the mode lora needs a pretrained model")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
         workload = (WORKLOADS | FINE_TUNES)[arguments.workload]
-        task = (workload, arguments.mode, os.path.join(folder, "store"))
-        if arguments.mode == "single":
+        task = (workload, arguments.mode, arguments.bf16, os.path.join(folder, "store"))
+        if arguments.mode in ONE_PROCESS:
             train(0, *task)
         else:
             torch.multiprocessing.spawn(train, task, nprocs=CORES)

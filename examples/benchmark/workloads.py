@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ WORKLOADS = {
     ]
 }
 
+GPT2_MEDIUM = Workload("gpt2-medium", 24, 16, 1024, 50257, 1024, context=64, batch=2, steps=1)
 SMOLLM2 = Workload("HuggingFaceTB/SmolLM2-135M", 30, 9, 576, 49152, 8192, 256, 2, 2, 3_538_944)
 FINE_TUNES = {
     "smollm2-256x2": SMOLLM2,
@@ -67,11 +69,17 @@ def summary_of(command: Sequence[str | Path]) -> dict[str, Any]:
     return summary
 
 
+@cache
+def saves_by_default(program: Path) -> bool:
+    """An earlier release, as given to `step.py --against`, may not."""
+    return "--no-save" in subprocess.check_output([program, "train", "--help"], text=True)
+
+
 def lockstep(
     arguments: str, launcher: Sequence[str] = (), program: Path = BUILD / "lockstep"
 ) -> dict[str, Any]:
     """A run that names no --out saves nothing."""
     words = arguments.split()
-    if words[0] == "train" and "--out" not in words:
+    if words[0] == "train" and "--out" not in words and saves_by_default(program):
         words.append("--no-save")
     return summary_of([*launcher, program, *words, "--json"])

@@ -1,0 +1,158 @@
+#!/usr/bin/env python3
+"""Measures every figure of docs/performance.md, and prints that page's tables.
+
+It wants two idle cores, 10 GB of memory, 6 GB of disk in the build folder, the target
+lockstep_program, and HuggingFaceTB/SmolLM2-135M in the Hugging Face cache.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import compile_time
+from step import BASE_TYPES, Contest, against_peft, against_pytorch, median_ms, peak_mib, take_turns
+from workloads import BUILD, GPT2_MEDIUM, SMOLLM2, WORKLOADS, lockstep
+
+Table = Iterator[list[str]]  # The header, and then the rows.
+
+STEPS = {
+    "tiny": "`tiny`, 12 x 64",
+    "small": "`small`, 8 x 256",
+    "gpt2": "`gpt2`, 4 x 64",
+    "smollm2-256x2": "SmolLM2-135M, 2 x 256",
+}
+SHAKESPEARE_RECIPE = (
+    "--model tiny --context 64 --batch 12 --micro-batch 3 --steps 2000 --lr 1e-3 --min-lr 1e-4 "
+    "--warmup 100 --beta2 0.99 --weight-decay 0.1 --world 2 --zero 2"
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    python: str
+    shakespeare: Path
+    repeats: int
+    folder: Path  # Empty, and on a disk.
+
+
+@dataclass(frozen=True)
+class Result:
+    ms: float
+    mib: float
+
+    def cells(self) -> list[str]:
+        return [f"{self.ms:,.0f}", f"{self.mib:,.0f}"]
+
+
+def race(contest: Contest, repeats: int) -> tuple[str, Result, dict[str, Result]]:
+    """Returns PyTorch's fastest setup, its best time and memory in any setup, and our results.
+
+    Every setup has one turn, and only the fastest has the others.
+    """
+    runs = take_turns(contest.rivals, 1)
+    peers = [name for name in runs if name.startswith("PyTorch")]
+    ours = [name for name in runs if name not in peers]
+    fastest = min(peers, key=lambda name: median_ms(runs[name]))
+    finalists = {name: contest.rivals[name] for name in [*ours, fastest]}
+    for name, more in take_turns(finalists, repeats - 1).items():
+        runs[name] += more
+    best = Result(median_ms(runs[fastest]), min(peak_mib(runs[name]) for name in peers))
+    results = {name: Result(median_ms(runs[name]), peak_mib(runs[name])) for name in ours}
+    return re.sub(r"PyTorch (single, |lora, )?", "", fastest).replace("ddp", "DDP"), best, results
+
+
+def machine(setup: Setup) -> Table:
+    cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    name = cpu.get("model name", os.uname().machine)
+    if "cpu family" in cpu:  # A virtual machine may give little more than the maker's name.
+        name += f" (family {cpu['cpu family']}, model {cpu['model']})"
+    ask = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
+    packages = ["torch", "transformers", "peft"]
+    versions = subprocess.check_output([setup.python, "-c", ask, *packages], text=True).split()
+    program = subprocess.check_output([BUILD / "lockstep", "--version"], text=True)
+    yield ["Part", "Used"]
+    yield ["CPU", f"{len(os.sched_getaffinity(0))} cores of {name}"]
+    yield ["Compiler", compile_time.compiler_version()]
+    yield ["Program", ", ".join(program.splitlines())]
+    yield ["Peers", ", ".join(map(" ".join, zip(packages, versions, strict=True)))]
+
+
+def speed(setup: Setup) -> Table:
+    yield ["Model, batch x context", "PyTorch's fastest", "ms", "MiB", "Our ms", "MiB", "Speed-up"]
+    for name, title in STEPS.items():
+        fastest, peer, results = race(against_pytorch(setup.python, name), setup.repeats)
+        ours = results["Lockstep"]
+        yield [title, fastest, *peer.cells(), *ours.cells(), f"{peer.ms / ours.ms:.2f}x"]
+
+
+def lora(setup: Setup) -> Table:
+    text = setup.folder / "opening.txt"
+    text.write_bytes(setup.shakespeare.read_bytes()[:4000])
+    fastest, peer, results = race(against_peft(setup.python, "smollm2-256x2"), setup.repeats)
+    yield ["Base", "ms", "MiB", "Speed-up", "Loss before tuning"]
+    yield [f"PEFT, {fastest}", *peer.cells(), "", ""]
+    for base in BASE_TYPES:
+        flags = f"--model {SMOLLM2.preset} --base-type {base} --data {text} --context 256"
+        ours, loss = results[base], lockstep(f"eval {flags}")["loss"]
+        yield [f"`{base}`", *ours.cells(), f"{peer.ms / ours.ms:.2f}x", f"{loss:.3f}"]
+
+
+def memory(setup: Setup) -> Table:
+    gpt2 = replace(WORKLOADS["gpt2"], steps=1).flags()
+    runs = {f"`gpt2`, 4 ranks, stage {n}": f"{gpt2} --world 4 --zero {n}" for n in range(4)}
+    runs["`gpt2-medium`, 2 ranks, stage 3, `--recompute --offload`"] = (
+        f"{GPT2_MEDIUM.flags()} --world 2 --zero 3 --recompute --offload {setup.folder}"
+    )
+    yield ["Run", "Planned MiB", "Measured MiB"]
+    for title, flags in runs.items():
+        planned = lockstep(f"plan {flags} --micro-batch 1 --no-save")["resident_bytes"]
+        measured = peak_mib([lockstep(f"train {flags} --micro-batch 1")])
+        yield [title, f"{planned / 2**20:,.0f}", f"{measured:,.0f}"]
+
+
+def loss(setup: Setup) -> Table:
+    run = lockstep(f"train --data {setup.shakespeare} {SHAKESPEARE_RECIPE}")
+    yield ["Trainer", "Validation loss"]
+    yield ["nanoGPT, as its README reports", "1.88"]
+    yield ["Lockstep", f"{run['val_loss']:.3f}"]
+
+
+def compiling(_: Setup) -> Table:
+    yield ["Tutorial", "Header-only", "With `lockstep::compiled`"]
+    for tutorial in compile_time.TUTORIALS:
+        yield [f"`{tutorial}.cpp`", *(f"{row[-1]:.0f}" for row in compile_time.measure([tutorial]))]
+
+
+TABLES = {table.__name__: table for table in (machine, speed, lora, memory, loss, compiling)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shakespeare", type=Path, help="Tiny Shakespeare, from Karpathy's char-rnn")
+    parser.add_argument("--python", default=sys.executable, help="has PyTorch and PEFT (this one)")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    arguments = parser.parse_args()
+    if not arguments.shakespeare.is_file():
+        parser.error(f"{arguments.shakespeare} is not a file")
+    if arguments.repeats < 1:
+        parser.error(f"--repeats is {arguments.repeats}, but must be at least 1")
+
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:  # /tmp may be memory, not a disk.
+        setup = Setup(arguments.python, arguments.shakespeare, arguments.repeats, Path(folder))
+        for name in arguments.only:
+            for number, row in enumerate(TABLES[name](setup)):
+                print(f"| {' | '.join(row)} |", flush=True)
+                if number == 0:
+                    print("|---" * len(row) + "|")
+            print()
+
+
+if __name__ == "__main__":
+    main()
