@@ -12,6 +12,10 @@ add_test(NAME "docs: the README's two loops give the same loss" COMMAND ${CMAKE_
 set_tests_properties("docs: the README's two loops give the same loss" PROPERTIES
   LABELS docs TIMEOUT 300)
 
+set(name "docs: the manual is short, and its links lead somewhere")
+add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${here}/pages.cmake)
+set_tests_properties(${name} PROPERTIES LABELS docs)
+
 if(TARGET lockstep_program)
   file(GLOB pages ${PROJECT_SOURCE_DIR}/docs/*.md)
   foreach(page IN LISTS readme pages)

@@ -1,6 +1,6 @@
 #pragma once
 
-// Every op on tensors. docs/modules.md lists them.
+// Every op on tensors. docs/reference.md lists them.
 
 #include "lockstep/autograd/eigen_op.hpp"
 #include "lockstep/autograd/ops/arithmetic.hpp"

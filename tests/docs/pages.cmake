@@ -1,0 +1,37 @@
+# Checks that the manual in ${ROOT} is short, and that links lead to files and headings that exist.
+
+cmake_minimum_required(VERSION 3.21)
+
+set(most_words 18000)
+file(GLOB pages ${ROOT}/README.md ${ROOT}/docs/*.md)
+execute_process(COMMAND cat ${pages} COMMAND wc -w
+  OUTPUT_VARIABLE words OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+if(words GREATER most_words)
+  message(SEND_ERROR "the manual has ${words} words, but may have ${most_words}")
+endif()
+
+foreach(page IN LISTS pages ITEMS ${ROOT}/CHANGELOG.md ${ROOT}/examples/README.md)
+  cmake_path(GET page PARENT_PATH folder)
+  file(READ ${page} text)
+  string(REPLACE "](" "<link>" text "${text}")  # A lone bracket would break a CMake list.
+  string(REGEX MATCHALL "<link>[-A-Za-z0-9_./#]+\\)" links "${text}")
+  foreach(link IN LISTS links)
+    string(REGEX MATCH "<link>([^#]*)#?(.*)\\)" link "${link}")
+    set(target "${folder}/${CMAKE_MATCH_1}")
+    set(anchor "${CMAKE_MATCH_2}")
+    if(CMAKE_MATCH_1 STREQUAL "")
+      set(target ${page})
+    endif()
+    if(NOT EXISTS ${target})
+      message(SEND_ERROR "${page} links to ${target}, which does not exist")
+    elseif(anchor)
+      file(STRINGS ${target} headings REGEX "^#+ ")
+      list(TRANSFORM headings TOLOWER)
+      list(TRANSFORM headings REPLACE "^#+ |[^-a-z0-9_ ]" "")
+      list(TRANSFORM headings REPLACE " " "-")
+      if(NOT anchor IN_LIST headings)
+        message(SEND_ERROR "${page} links to #${anchor}, but ${target} has no such heading")
+      endif()
+    endif()
+  endforeach()
+endforeach()
