@@ -6,7 +6,7 @@
 #include "lockstep/autograd/ops/arithmetic.hpp"
 #include "lockstep/autograd/ops/reduce.hpp"
 #include "lockstep/io/checkpoint.hpp"
-#include "lockstep/io/model_config.hpp"
+#include "lockstep/io/hugging_face/model_config.hpp"
 #include "lockstep/optim/adafactor.hpp"
 
 namespace {

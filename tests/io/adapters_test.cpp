@@ -11,7 +11,7 @@
 
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/hugging_face/byte_tokenizer.hpp"
-#include "lockstep/io/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained.hpp"
 #include "lockstep/nn/quantize.hpp"
 #include "lockstep/optim/sgd.hpp"
 #include "models/small_models.hpp"

@@ -1,7 +1,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "lockstep/io/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained.hpp"
 #include "models/small_models.hpp"
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"

@@ -1,5 +1,6 @@
 // The expected values are PyTorch's, in float64. tests/pytorch/make_fixtures.py writes them.
 
+#include "io/added_families.hpp"
 #include "io/runs.hpp"
 
 namespace pytorch_test {
@@ -33,13 +34,14 @@ void check_gaps(const std::vector<Gaps>& ranks, std::size_t count) {
 }
 
 TEST_CASE("a language model's loss, gradients and weights after 10 AdamW steps are PyTorch's") {
-  const Path folder = fixture("pytorch") / GENERATE("gpt2", "llama");
+  const Path folder = fixture("pytorch") / GENERATE("gpt2", "llama", "arcee", "olmo2");
   const Setup setup = GENERATE(Setup{}, Setup{2, under_ddp}, Setup{3, 3});
   CAPTURE(folder, setup.stage);
   const SafetensorsReader expected(folder / "expected.safetensors");
   const bool sees_gradients = setup.stage < 0;
   const auto gaps = results_of(setup.world, [&](TestComm& comm) {
-    const std::unique_ptr<LanguageModel> model = load_pretrained(folder, DType::float64);
+    const std::unique_ptr<LanguageModel> model =
+        load_pretrained(folder, read_config(folder, added::both()), DType::float64);
     const Placed<AdamW> optimizer(setup, *model, comm,
                                   {.lr = 0.01, .beta2 = 0.95, .weight_decay = 0.1});
     const Tensor tokens = stored(expected, "tokens");  // [steps, 5, 8]

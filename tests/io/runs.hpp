@@ -15,7 +15,7 @@
 #include "lockstep/dist/ddp.hpp"
 #include "lockstep/dist/zero.hpp"
 #include "lockstep/io/checkpoint.hpp"
-#include "lockstep/io/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained.hpp"
 #include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw8.hpp"
 #include "lockstep/optim/sgd.hpp"

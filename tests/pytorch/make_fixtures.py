@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
-from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 FOLDER = Path(__file__).parent.parent / "io" / "fixtures" / "pytorch"
 STEPS = 10
@@ -52,7 +52,7 @@ def gpt2() -> Any:
     return GPT2LMHeadModel(GPT2Config(**config))
 
 
-def llama() -> Any:
+def like_llama(model_type: str, **fields: Any) -> Any:
     """transformers does norms and rotary angles in float32, so those two are redone in float64."""
     width, head_width, theta, epsilon = 8, 4, 50.0, 1e-3
     config: dict[str, Any] = {
@@ -67,10 +67,12 @@ def llama() -> Any:
         "rms_norm_eps": epsilon,
         "rope_parameters": {"rope_type": "default", "rope_theta": theta},
     }
-    model: Any = LlamaForCausalLM(LlamaConfig(**config))
-    for name, _ in list(model.named_modules()):
+    model: Any = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(model_type, **config, **fields), dtype=torch.float64
+    )
+    for name, module in list(model.named_modules()):
         if name.endswith("norm"):
-            model.set_submodule(name, torch.nn.RMSNorm(width, eps=epsilon))
+            model.set_submodule(name, torch.nn.RMSNorm(len(module.weight), eps=epsilon))
     rates = theta ** (-torch.arange(0, head_width, 2) / head_width)
     angles = torch.outer(torch.arange(TIME), rates).repeat(1, 2)[None]
     model.model.rotary_emb.forward = lambda *_, **__: (angles.cos(), angles.sin())
@@ -125,8 +127,12 @@ def main() -> None:
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(0)
     record_model(gpt2(), FOLDER / "gpt2")
-    record_model(llama(), FOLDER / "llama")
+    record_model(like_llama("llama"), FOLDER / "llama")
     record_optimizers(FOLDER / "optimizers.safetensors")
+    # Two families that are not built in, for tests/io/added_family_test.cpp.
+    ids = {"bos_token_id": 11, "eos_token_id": 12}
+    record_model(like_llama("arcee", mlp_bias=True, **ids), FOLDER / "arcee")
+    record_model(like_llama("olmo2", **ids), FOLDER / "olmo2")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@
 #include "lockstep/comm/mesh.hpp"
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/dist/sharded_model.hpp"
-#include "lockstep/io/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained.hpp"
 #include "lockstep/nn/normalization.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/train/trainer.hpp"

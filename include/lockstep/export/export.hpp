@@ -107,7 +107,7 @@ inline ExportSummary export_folder(const ExportSource& source, const std::filesy
   }
   OutputFolder out(path);
   stage_config(out, source.config(), dtype_for(type), source.folder());
-  if (reads_bytes(source.folder())) {
+  if (reads_bytes(source.folder(), source.config())) {
     stage_byte_tokenizer(out);
   }
   SafetensorsWriter writer(out / "model.safetensors", tensors);
@@ -124,6 +124,10 @@ inline ExportSummary export_folder(const ExportSource& source, const std::filesy
 inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type) {
   const std::filesystem::path& folder = source.folder();
   const Family& family = family_of(source.config());
+  if (family.gguf.name.empty()) {
+    fail("cannot export ", family.name, " as GGUF: its Family names no architecture of llama.cpp. ",
+         "Export it as a Hugging Face folder instead");
+  }
   constexpr std::array<std::size_t, 4> file_types{0, 1, 32, 7};  // llama.cpp's, for each type.
   GgufHeader header;
   header.add_text("general.architecture", family.gguf.name);
@@ -132,7 +136,7 @@ inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type) {
   header.add_size("general.quantization_version", 2);
   std::visit(GgufSizes(header, family), source.config());
   const std::size_t vocabulary = sizes_of(source.config()).vocabulary;
-  if (reads_bytes(folder)) {
+  if (reads_bytes(folder, source.config())) {
     add_byte_tokenizer(header, vocabulary);
   } else if (!Tokenizer::exists_in(folder)) {
     fail(folder.string(), " has no tokenizer, and GGUF needs one. Copy its tokenizer.json there");

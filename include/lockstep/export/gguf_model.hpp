@@ -159,10 +159,11 @@ struct GgufTensor {
 };
 
 /// From a name such as model.layers.3.mlp.up_proj.weight to one such as blk.3.ffn_up.weight.
-inline std::string gguf_name(const Family& family, const std::string& parameter) {
+inline std::string gguf_name(const Family& family, std::string_view body,
+                             const std::string& parameter) {
   const std::size_t last_dot = parameter.rfind('.');
   std::string_view module = std::string_view(parameter).substr(0, last_dot);
-  module.remove_prefix(module.starts_with(family.body) ? family.body.size() : 0);
+  module.remove_prefix(module.starts_with(body) ? body.size() : 0);
   std::string block;
   if (const std::size_t dot = module.find('.'); dot != module.npos) {
     const std::size_t end = module.find('.', dot + 1) + 1;
@@ -197,10 +198,12 @@ inline void adapt_to_llama_cpp(GgufTensor& tensor, const LlamaConfig& config,
 inline std::vector<GgufTensor> gguf_tensors(const ExportSource& source) {
   const Family& family = family_of(source.config());
   const auto* decoder = std::get_if<LlamaConfig>(&source.config());
+  const std::string body = body_prefix(source.config());
   std::vector<GgufTensor> tensors;
   for (const TensorSpec& spec : source.tensors()) {
-    GgufTensor tensor{
-        .name = gguf_name(family, spec.name), .parameter = spec.name, .columns = spec.shape.back()};
+    GgufTensor tensor{.name = gguf_name(family, body, spec.name),
+                      .parameter = spec.name,
+                      .columns = spec.shape.back()};
     if (spec.shape.size() == 2) {
       tensor.transposed = decoder == nullptr && tensor.name.starts_with("blk.");
       tensor.rows = spec.shape[tensor.transposed ? 1 : 0];

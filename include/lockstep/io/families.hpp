@@ -1,50 +1,18 @@
 #pragma once
 
-// The families of models: for each model_type, the fields of its config.json, and the names of its
-// weights in a Hugging Face folder and in GGUF. A field that changes the arithmetic is either
+// The built-in families: for each model_type, the fields of its config.json, and the names of its
+// weights in GGUF. A field that changes the arithmetic is either
 // honoured or refused by name, and a missing one has the default that transformers gives it.
 
 #include <array>
 #include <cstddef>
-#include <span>
-#include <string_view>
 #include <utility>
 #include <variant>
 
-#include "lockstep/io/family_fields.hpp"
-#include "lockstep/models/gpt2_config.hpp"
-#include "lockstep/models/llama_config.hpp"
+#include "lockstep/io/hugging_face/family.hpp"
+#include "lockstep/io/hugging_face/family_fields.hpp"
 
-namespace lockstep {
-
-using ModelConfig = std::variant<GPT2Config, LlamaConfig>;
-
-namespace detail {
-
-/// A module's name in a model, without the body's and the block's, and its name in GGUF.
-using GgufName = std::pair<std::string_view, std::string_view>;
-
-/// The architecture of llama.cpp that runs a family, and what it can do.
-struct GgufArchitecture {
-  std::string_view name;
-  std::span<const GgufName> renames{};  ///< Where it departs from `usual_gguf_names`.
-  bool interleaves_pairs = false;       ///< A rotary pair is two neighbours, not two halves.
-  bool has_rotary_table = false;        ///< It takes a factor for each rotary pair.
-  bool has_windows = false;
-  bool has_biases = false;
-  /// The number by whose square root it divides scores, if that is not a head's width.
-  std::size_t (*score_divisor)(const LlamaConfig&) = nullptr;
-};
-
-struct Family {
-  std::string_view model_type;
-  std::string_view name;
-  std::array<std::string_view, 3> classes;  ///< For `architectures`. The first is written.
-  std::string_view body = "model.";         ///< The start of every name but the head's.
-  ModelConfig (*read)(const ConfigFields&);
-  void (*write)(const ModelConfig&, Json&);
-  GgufArchitecture gguf;
-};
+namespace lockstep::detail {
 
 inline constexpr auto usual_gguf_names = std::to_array<GgufName>({
     {"embed_tokens", "token_embd"},
@@ -270,7 +238,6 @@ inline constexpr std::array families{
     Family{.model_type = "gpt2",
            .name = "GPT-2",
            .classes = {"GPT2LMHeadModel", "GPT2Model"},
-           .body = "transformer.",
            .read = read_gpt2,
            .write = write_gpt2,
            .gguf = {.name = "gpt2", .renames = gpt2_gguf_names}},
@@ -306,5 +273,4 @@ inline constexpr std::array families{
                     .score_divisor = gemma3_gguf_divisor}},
 };
 
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

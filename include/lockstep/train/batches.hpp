@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "lockstep/dist/detail/registry.hpp"
-#include "lockstep/io/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/train/task.hpp"
 

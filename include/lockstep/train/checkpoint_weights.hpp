@@ -14,7 +14,7 @@
 
 #include "lockstep/comm/call.hpp"
 #include "lockstep/io/checkpoint/parts.hpp"
-#include "lockstep/io/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained.hpp"
 #include "lockstep/kernels/convert.hpp"
 #include "lockstep/nn/module.hpp"
 

@@ -16,7 +16,7 @@
 
 #include "lockstep/data/corpus.hpp"
 #include "lockstep/data/tokenizer.hpp"
-#include "lockstep/io/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained.hpp"
 #include "lockstep/nn/quantize.hpp"
 #include "lockstep/train/checkpoint_weights.hpp"
 #include "lockstep/train/freeze.hpp"

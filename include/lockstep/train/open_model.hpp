@@ -61,7 +61,8 @@ inline void open_weights(ModelSource& source) {
 }  // namespace detail
 
 struct OpenOptions {
-  bool from_scratch = false;  ///< Takes the config and the tokenizer, but no weights.
+  bool from_scratch = false;       ///< Takes the config and the tokenizer, but no weights.
+  std::vector<Family> families{};  ///< The program's own, beside the built-in ones.
 };
 
 /// Opens a Hugging Face folder, a model in the Hugging Face cache, or the folder of a run, which
@@ -75,7 +76,7 @@ inline ModelSource open_model(const std::string& name, const OpenOptions& option
     detail::fail(name, " lacks config.json or safetensors weights in the Hugging Face cache, ",
                  detail::hub_cache().string(), ". To fetch it, run: hf download ", name);
   }
-  ModelSource source{.config = detail::read_config_file(base),
+  ModelSource source{.config = detail::read_config_file(base, options.families),
                      .folder = Tokenizer::exists_in(folder) ? folder : base,
                      .hub_name = detail::is_folder(name) ? "" : name,
                      .name = name};
@@ -84,7 +85,7 @@ inline ModelSource open_model(const std::string& name, const OpenOptions& option
   }
   if (!options.from_scratch) {
     source.weights = base;
-    source.reads_text = source.tokenizer || reads_bytes(source.folder);
+    source.reads_text = source.tokenizer || reads_bytes(source.folder, source.config);
     if (detail::is_adapter_folder(folder)) {
       source.adapter = source.adapter_weights = folder;
       source.trained_base_type = detail::trained_base_type(folder);

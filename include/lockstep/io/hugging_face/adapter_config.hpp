@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/io/config_fields.hpp"
+#include "lockstep/io/hugging_face/config_fields.hpp"
 #include "lockstep/nn/adapters.hpp"
 
 namespace lockstep::detail {

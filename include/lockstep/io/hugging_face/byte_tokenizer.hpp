@@ -3,9 +3,10 @@
 // Models whose tokens are bytes. Needs the target lockstep::io.
 
 #include <filesystem>
+#include <optional>
 
 #include "lockstep/data/tokenizer.hpp"
-#include "lockstep/io/model_config.hpp"
+#include "lockstep/io/hugging_face/model_config.hpp"
 #include "lockstep/io/output.hpp"
 
 namespace lockstep {
@@ -35,11 +36,13 @@ inline void stage_byte_tokenizer(const OutputFolder& out) {
 
 /// Whether the model in `folder` has no tokenizer because its tokens are bytes: it has at most 256,
 /// or Lockstep's first release saved it so. Any other model with no tokenizer cannot read text.
-inline bool reads_bytes(const std::filesystem::path& folder) {
+/// A family that is not built in needs its `config`.
+inline bool reads_bytes(const std::filesystem::path& folder,
+                        const std::optional<ModelConfig>& config = {}) {
   if (Tokenizer::exists_in(folder)) {
     return false;
   }
-  if (sizes_of(read_config(folder)).vocabulary <= 256) {
+  if (sizes_of(config ? *config : read_config(folder)).vocabulary <= 256) {
     return true;
   }
   // Of all writers, only that release gave these two as null and left out the others.

@@ -1,12 +1,14 @@
 #pragma once
 
 // config.json, as transformers reads and writes it. What differs between families is in
-// families.hpp.
+// io/families.hpp.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <filesystem>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -14,19 +16,30 @@
 
 #include "lockstep/io/families.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
+#include "lockstep/models/gpt2.hpp"
+#include "lockstep/models/llama.hpp"
 
 namespace lockstep {
 namespace detail {
 
-inline const Family* find_family(const Json& model_type) {
-  const auto* found = std::find_if(families.begin(), families.end(), [&](const Family& family) {
-    return model_type == std::string(family.model_type);
-  });
-  return found == families.end() ? nullptr : found;
+inline const Family* find_family(const Json& model_type, std::span<const Family> among) {
+  for (const Family& family : among) {
+    if (family.model_type.empty() || family.name.empty() || family.classes[0].empty() ||
+        family.read == nullptr) {
+      fail("the Family \"", family.model_type, "\" needs a model_type, a name, a class and read");
+    }
+    if (model_type == std::string(family.model_type)) {
+      return &family;
+    }
+  }
+  return nullptr;
 }
 
-inline std::string supported_families() {
+inline std::string supported_families(std::span<const Family> added = {}) {
   std::string list = "the supported architectures are";
+  for (const Family& family : added) {
+    list += concat(' ', family.model_type, ',');
+  }
   for (const Family& family : families) {
     list += &family == &families.front() ? " " : &family == &families.back() ? " and " : ", ";
     list += family.model_type;
@@ -35,17 +48,35 @@ inline std::string supported_families() {
 }
 
 inline const Family& family_of(const ModelConfig& config) {
+  if (config.added) {
+    return config.added->family;
+  }
   const auto* decoder = std::get_if<LlamaConfig>(&config);
   const std::string type(decoder == nullptr ? "gpt2" : decoder->model_type);
-  const Family* family = find_family(type);
+  const Family* family = find_family(type, families);
   if (family == nullptr || (decoder != nullptr && type == "gpt2")) {
     fail("a LlamaConfig cannot have the model_type ", type, ": ", supported_families());
   }
   return *family;
 }
 
-inline ModelConfig resolved(const ModelConfig& config) {
-  return std::visit([](const auto& typed) { return ModelConfig(resolved(typed)); }, config);
+inline ModelConfig resolved(ModelConfig config) {
+  std::visit([](auto& typed) { typed = resolved(typed); }, config);
+  return config;
+}
+
+inline DecoderParts parts_of(const ModelConfig& config) {
+  DecoderParts parts = std::visit([](const auto& typed) { return parts_of(typed); }, config);
+  if (const auto& added = config.added; added && added->family.parts != nullptr) {
+    added->family.parts(parts, resolved(config), {added->fields, added->file + ": "});
+  }
+  return parts;
+}
+
+/// The start of every parameter's name but the head's, such as "model.".
+inline std::string body_prefix(const ModelConfig& config) {
+  const std::string body = parts_of(config).names.body;
+  return body.empty() ? body : body + '.';
 }
 
 inline void require_language_model(const ConfigFields& fields, const Family& family) {
@@ -58,12 +89,14 @@ inline void require_language_model(const ConfigFields& fields, const Family& fam
   }
 }
 
-/// `file` names the JSON in errors.
-inline ModelConfig parse_config(const Json& json, const std::string& file) {
+/// `file` names the JSON in errors. One of the `added` families may replace a built-in one.
+inline ModelConfig parse_config(const Json& json, const std::string& file,
+                                std::span<const Family> added = {}) {
   const ConfigFields fields(json, file + ": ");
-  const Family* family = find_family(fields["model_type"]);
+  const Family* const own = find_family(fields["model_type"], added);
+  const Family* const family = own != nullptr ? own : find_family(fields["model_type"], families);
   if (family == nullptr) {
-    fields.refuse("model_type", supported_families());
+    fields.refuse("model_type", supported_families(added));
   }
   require_language_model(fields, *family);
   fields.require("quantization_config", {}, "quantized models are not supported");
@@ -80,28 +113,60 @@ inline ModelConfig parse_config(const Json& json, const std::string& file) {
     decoder->model_type = family->model_type;
   }
   try {
-    return resolved(config);
+    config = resolved(config);
   } catch (const Error& error) {
     fail(file, " describes no possible model: ", error.what());
   }
+  if (own != nullptr) {
+    config.added = std::make_shared<const AddedFamily>(AddedFamily{*own, json, file});
+    parts_of(config);  // A field that only the parts read is refused now too.
+  }
+  return config;
 }
 
-/// `json`, with every field that describes the model set from `config`.
+/// The fields that hold a member of `config` just as it is.
+inline Json plain_fields(const ModelConfig& config) {
+  Json json;
+  const auto put = [&](const char* key, const auto& field) { json[key] = field; };
+  if (const auto* gpt2 = std::get_if<GPT2Config>(&config)) {
+    for_each_gpt2_field(*gpt2, put);
+  } else {
+    for_each_decoder_field(std::get<LlamaConfig>(config), put);
+  }
+  return json;
+}
+
+/// `json`, with every field that describes the model set from `config`. An added family starts from
+/// the fields that it read instead, since only those have its own.
 inline Json config_json(const ModelConfig& config, DType dtype, Json json) {
   const Family& family = family_of(config);
+  const auto parsed = [&] { return parse_config(json, "the config.json to save", {&family, 1}); };
   ModelConfig whole = resolved(config);
+  if (config.added) {
+    json = config.added->fields;
+  }
   json["model_type"] = std::string(family.model_type);
   json["architectures"] = Json::array({std::string(family.classes[0])});
-  family.write(whole, json);
+  if (family.write != nullptr) {
+    family.write(whole, json);
+  } else {
+    const Json before = plain_fields(parsed());
+    const Json now = plain_fields(whole);
+    for (const auto& field : now.items()) {
+      if (field.value() != before[field.key()]) {
+        json[field.key()] = field.value();
+      }
+    }
+  }
   json["dtype"] = std::string(name_of(dtype));
   json.erase("torch_dtype");  // Its older name.
   json.erase("transformers_weights");
   json.erase("auto_map");       // The Python files that it names are not saved.
   json.erase("_name_or_path");  // A path on the machine that wrote the source.
-  if (auto* decoder = std::get_if<LlamaConfig>(&whole)) {
+  if (auto* decoder = std::get_if<LlamaConfig>(&whole); decoder != nullptr && !config.added) {
     decoder->padding_token = padding_row(json["pad_token_id"], decoder->vocabulary);
   }
-  if (parse_config(json, "the config.json to save") != whole) {
+  if (parsed() != whole) {
     fail("cannot save this model as model_type ", family.model_type,
          ": its config has options that no ", family.name, " model has");
   }
@@ -147,26 +212,31 @@ inline void set_dropout(ModelConfig& config, double rate) {
 
 namespace detail {
 
-/// `read_config` as the file has it, whatever the weights are.
-inline ModelConfig read_config_file(const std::filesystem::path& folder) {
-  const std::filesystem::path file = base_folder(folder) / "config.json";
+inline std::filesystem::path config_file(const std::filesystem::path& folder) {
+  std::filesystem::path file = base_folder(folder) / "config.json";
   if (!is_present(file)) {
     fail(folder.string(), " is not a model folder: ",
          is_folder(folder)    ? "it has no config.json"
          : is_present(folder) ? "it is a file"
                               : "it does not exist");
   }
-  return parse_config(read_json(file), file.string());
+  return file;
+}
+
+/// `read_config` as the file has it, whatever the weights are.
+inline ModelConfig read_config_file(const std::filesystem::path& folder,
+                                    std::span<const Family> added) {
+  const std::filesystem::path file = config_file(folder);
+  return parse_config(read_json(file), file.string(), added);
 }
 
 /// As transformers does, unties a head that `weights` hold with other values than the embedding's.
 inline void untie_stored_head(ModelConfig& config, const SafetensorsReader& weights) {
   bool& tied = std::visit([](auto& typed) -> bool& { return typed.tied_head; }, config);
   const std::string head = "lm_head.weight";
-  std::string table = std::holds_alternative<GPT2Config>(config) ? "wte" : "embed_tokens";
-  table += ".weight";
+  std::string table = parts_of(config).names.tokens + ".weight";
   if (weights.find(table) == nullptr) {
-    table.insert(0, family_of(config).body);
+    table.insert(0, body_prefix(config));
   }
   if (!tied || weights.find(head) == nullptr || weights.find(table) == nullptr ||
       weights.at(head).shape != weights.at(table).shape) {
@@ -187,9 +257,11 @@ inline void untie_stored_head(ModelConfig& config, const SafetensorsReader& weig
 
 /// The config.json of a Hugging Face folder, checked, with no size left at 0. For an adapter's
 /// folder, it is that of its base. A head that is stored with values of its own is not tied.
-inline ModelConfig read_config(const std::filesystem::path& folder) {
+/// `families` are the program's own, beside the built-in ones.
+inline ModelConfig read_config(const std::filesystem::path& folder,
+                               const std::vector<Family>& families = {}) {
   const std::filesystem::path base = detail::base_folder(folder);
-  ModelConfig config = detail::read_config_file(base);
+  ModelConfig config = detail::read_config_file(base, families);
   if (detail::has_weights(base)) {
     detail::untie_stored_head(config, detail::SafetensorsReader(base));
   }

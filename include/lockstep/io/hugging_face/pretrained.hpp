@@ -11,12 +11,10 @@
 #include <vector>
 
 #include "lockstep/io/adapters.hpp"
-#include "lockstep/io/model_config.hpp"
+#include "lockstep/io/hugging_face/model_config.hpp"
 #include "lockstep/io/model_format.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
-#include "lockstep/models/gpt2.hpp"
-#include "lockstep/models/llama.hpp"
 #include "lockstep/nn/quantize.hpp"
 
 namespace lockstep {
@@ -34,14 +32,30 @@ inline std::optional<std::string> name_in_model(const std::string& stored, std::
   return whole ? stored : std::string(body) + stored;
 }
 
+/// A model that remembers its family, for saving.
+struct HasModelConfig {
+  ModelConfig model_config;
+};
+
+template <class Model>
+struct FamilyModel final : Model, HasModelConfig {
+  explicit FamilyModel(const ModelConfig& any)
+      : Model(std::get<typename Model::Config>(any), parts_of(any)), HasModelConfig{any} {}
+};
+
 inline ModelConfig config_of(const LanguageModel& model) {
+  if (const auto* made = dynamic_cast<const HasModelConfig*>(&model)) {
+    return made->model_config;
+  }
   if (const auto* gpt2 = dynamic_cast<const GPT2*>(&model)) {
     return gpt2->config();
   }
   if (const auto* llama = dynamic_cast<const Llama*>(&model)) {
     return llama->config();
   }
-  fail("save_pretrained saves a GPT2 or a Llama. For any other model, use save_weights");
+  fail(
+      "save_pretrained saves a GPT2, a Llama or a model of a Family. For any other model, use "
+      "save_weights");
 }
 
 /// Adds to `out` all of a model's folder but the weights.
@@ -50,10 +64,10 @@ inline void stage_config(OutputFolder& out, const ModelConfig& config, DType dty
   // Left out, these would default to ids of some other vocabulary.
   Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
   if (!source.empty()) {
-    if (&family_of(read_config_file(source)) != &family_of(config)) {
+    json = read_json(config_file(source));
+    if (member(json, "model_type") != std::string(family_of(config).model_type)) {
       fail((source / "config.json").string(), " is of another architecture than the model to save");
     }
-    json = read_json(base_folder(source) / "config.json");
     stage_companions(out, source);
   }
   out.write("config.json", config_json(config, dtype, json).dump(2) + "\n");
@@ -65,10 +79,10 @@ inline void stage_config(OutputFolder& out, const ModelConfig& config, DType dty
 inline std::unique_ptr<LanguageModel> make_model(const ModelConfig& config,
                                                  DType dtype = DType::float32) {
   std::unique_ptr<LanguageModel> model;
-  if (const auto* gpt2 = std::get_if<GPT2Config>(&config)) {
-    model = std::make_unique<GPT2>(*gpt2);
+  if (std::holds_alternative<GPT2Config>(config)) {
+    model = std::make_unique<detail::FamilyModel<GPT2>>(config);
   } else {
-    model = std::make_unique<Llama>(std::get<LlamaConfig>(config));
+    model = std::make_unique<detail::FamilyModel<Llama>>(config);
   }
   model->to(dtype);
   return model;
@@ -79,7 +93,7 @@ namespace detail {
 /// Takes no notice of an adapter beside the weights.
 inline std::unique_ptr<LanguageModel> load_base(const ModelFiles& files, const ModelConfig& config,
                                                 DType dtype) {
-  const std::string_view body = family_of(config).body;
+  const std::string body = body_prefix(config);
   WeightImport weights(files.weights(),
                        [&](const std::string& stored) { return name_in_model(stored, body); });
   std::unique_ptr<LanguageModel> model = make_model(config, dtype);
@@ -120,11 +134,11 @@ inline void save_config(const std::filesystem::path& folder, const ModelConfig& 
   out.commit();
 }
 
-/// Writes a GPT2 or a Llama as a folder that transformers loads. Under DDP or ZeRO every rank calls
-/// it, and rank 0 writes. If `source` names the folder that the model came from, its tokenizer and
-/// the rest of its config.json are carried over. It may be `folder` itself. An earlier model's
-/// files are removed if Lockstep wrote them, and otherwise moved to `folder/set-aside-N`. Of a
-/// model with adapters it writes only those, as `save_adapter` does.
+/// Writes a model of any family as a folder that transformers loads. Under DDP or ZeRO every rank
+/// calls it, and rank 0 writes. If `source` names the folder that the model came from, its
+/// tokenizer and the rest of its config.json are carried over. It may be `folder` itself. An
+/// earlier model's files are removed if Lockstep wrote them, and otherwise moved to
+/// `folder/set-aside-N`. Of a model with adapters it writes only those, as `save_adapter` does.
 inline void save_pretrained(const std::filesystem::path& folder, const LanguageModel& model,
                             const std::filesystem::path& source = {}, detail::Where where = {}) {
   if (detail::has_adapters(model)) {

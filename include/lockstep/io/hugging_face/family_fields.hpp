@@ -1,16 +1,17 @@
 #pragma once
 
-// The fields of config.json that several families share, for the table in families.hpp.
+// The fields of config.json that several families share.
 
 #include <array>
 #include <cstddef>
 #include <functional>
 #include <optional>
 
-#include "lockstep/io/config_fields.hpp"
+#include "lockstep/io/hugging_face/config_fields.hpp"
 #include "lockstep/models/llama_config.hpp"
 
-namespace lockstep::detail {
+namespace lockstep {
+namespace detail {
 
 /// Calls `visit(key, field)` for the fields that every family of `Llama` holds just as they are.
 template <class Config, class Visit>
@@ -94,33 +95,6 @@ inline Json rotary_json(double theta, const RotaryScaling& scaling) {
   return rope;
 }
 
-/// `config`, which holds a family's defaults, with the fields that every family of `Llama` has.
-inline LlamaConfig read_decoder(const ConfigFields& fields, LlamaConfig config) {
-  if (config.gate == LlamaConfig::Gate::silu) {
-    fields.require("hidden_act", {"silu", "swish"}, "only silu is supported");
-  }
-  fields.require("rope_interleaved", {false}, "interleaved rotary pairs are not supported");
-  fields.require("partial_rotary_factor", {1}, "only whole heads are rotated");
-  if (fields.has("num_key_value_heads")) {
-    config.key_value_heads = 0;  // Null means one for each head, whatever the default is.
-  }
-  for_each_decoder_field(config, [&](const char* key, auto& field) { fields.read(key, field); });
-  if (const Json& id = fields["pad_token_id"]; fields.has("pad_token_id")) {
-    if (!id.is_null() && !id.is_number_integer()) {
-      fields.refuse("pad_token_id", "it must be an id");
-    }
-    config.padding_token = padding_row(id, config.vocabulary);
-  }
-  // transformers 4 writes the first two, and transformers 5 the third, to which it prefers them.
-  fields.read("rope_theta", config.theta);
-  const ConfigFields older = fields.inside("rope_scaling");
-  read_rotary(fields["rope_scaling"].empty() ? fields.inside("rope_parameters") : older, config);
-  if (config.scaling.original_positions != 0) {
-    fields.read("original_max_position_embeddings", config.scaling.original_positions);
-  }
-  return config;
-}
-
 inline void write_decoder(const LlamaConfig& config, Json& json) {
   for_each_decoder_field(config, [&](const char* key, const auto& field) { json[key] = field; });
   if (config.gate == LlamaConfig::Gate::silu) {
@@ -165,4 +139,36 @@ inline void write_layer_types(const LlamaConfig& config, Json& json) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace detail
+
+/// Reads the fields that all families like Llama share into `config`, which holds the defaults of
+/// one. `hidden_act` is checked only if the gate is SiLU.
+inline LlamaConfig read_decoder(const ConfigFields& fields, LlamaConfig config) {
+  if (config.gate == LlamaConfig::Gate::silu) {
+    fields.require("hidden_act", {"silu", "swish"}, "only silu is supported");
+  }
+  fields.require("rope_interleaved", {false}, "interleaved rotary pairs are not supported");
+  fields.require("partial_rotary_factor", {1}, "only whole heads are rotated");
+  if (fields.has("num_key_value_heads")) {
+    config.key_value_heads = 0;  // Null means one for each head, whatever the default is.
+  }
+  detail::for_each_decoder_field(config,
+                                 [&](const char* key, auto& field) { fields.read(key, field); });
+  if (const detail::Json& id = fields["pad_token_id"]; fields.has("pad_token_id")) {
+    if (!id.is_null() && !id.is_number_integer()) {
+      fields.refuse("pad_token_id", "it must be an id");
+    }
+    config.padding_token = detail::padding_row(id, config.vocabulary);
+  }
+  // transformers 4 writes the first two, and transformers 5 the third, to which it prefers them.
+  fields.read("rope_theta", config.theta);
+  const ConfigFields older = fields.inside("rope_scaling");
+  detail::read_rotary(fields["rope_scaling"].empty() ? fields.inside("rope_parameters") : older,
+                      config);
+  if (config.scaling.original_positions != 0) {
+    fields.read("original_max_position_embeddings", config.scaling.original_positions);
+  }
+  return config;
+}
+
+}  // namespace lockstep

@@ -10,16 +10,18 @@
 #include "lockstep/data/json.hpp"
 #include "lockstep/models/config_check.hpp"
 
-namespace lockstep::detail {
+namespace lockstep {
 
 /// The fields of one object in a config.json. Reading one that is missing leaves the default in
 /// place. Every error names the file and the field.
 class ConfigFields {
  public:
+  using Json = detail::Json;
+
   /// `prefix` goes before a field's name in errors.
   ConfigFields(const Json& json, std::string prefix) : json_(json), prefix_(std::move(prefix)) {}
 
-  const Json& operator[](const char* key) const { return member(json_, key); }
+  const Json& operator[](const char* key) const { return detail::member(json_, key); }
 
   bool has(const char* key) const { return json_.contains(key); }
 
@@ -33,8 +35,9 @@ class ConfigFields {
   void read(const char* key, std::size_t& size) const {
     if (const Json& value = (*this)[key]; is_set(key, size == 0)) {
       size = value.is_number_unsigned() ? value.get<std::size_t>() : 0;
-      if (size < 1 || size > ConfigCheck::most_size) {
-        refuse(key, concat("it must be a whole number from 1 to ", ConfigCheck::most_size));
+      if (size < 1 || size > detail::ConfigCheck::most_size) {
+        refuse(key, detail::concat("it must be a whole number from 1 to ",
+                                   detail::ConfigCheck::most_size));
       }
     }
   }
@@ -86,8 +89,8 @@ class ConfigFields {
   }
 
   [[noreturn]] void refuse(const char* key, std::string_view why) const {
-    fail(prefix_, key, " is ", json_.contains(key) ? brief((*this)[key]) : "missing", ", but ",
-         why);
+    detail::fail(prefix_, key, " is ",
+                 json_.contains(key) ? detail::brief((*this)[key]) : "missing", ", but ", why);
   }
 
  private:
@@ -100,4 +103,4 @@ class ConfigFields {
   std::string prefix_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep

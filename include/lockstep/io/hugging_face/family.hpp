@@ -1,0 +1,75 @@
+#pragma once
+
+// What a family of models is. The library's own are in io/families.hpp, and a program adds others
+// by passing them to `read_config` or `open_model`.
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+
+#include "lockstep/io/hugging_face/config_fields.hpp"
+#include "lockstep/models/decoder.hpp"
+#include "lockstep/models/gpt2_config.hpp"
+#include "lockstep/models/llama_config.hpp"
+
+namespace lockstep {
+namespace detail {
+
+struct AddedFamily;
+
+/// A module's name in a model, without the body's and the block's, and its name in GGUF.
+using GgufName = std::pair<std::string_view, std::string_view>;
+
+/// The architecture of llama.cpp that runs a family, and what it can do.
+struct GgufArchitecture {
+  std::string_view name{};
+  std::span<const GgufName> renames{};  ///< Where it departs from `usual_gguf_names`.
+  bool interleaves_pairs = false;       ///< A rotary pair is two neighbours, not two halves.
+  bool has_rotary_table = false;        ///< It takes a factor for each rotary pair.
+  bool has_windows = false;
+  bool has_biases = false;
+  /// The number by whose square root it divides scores, if that is not a head's width.
+  std::size_t (*score_divisor)(const LlamaConfig&) = nullptr;
+};
+
+}  // namespace detail
+
+/// The config of a model of any family.
+struct ModelConfig : std::variant<GPT2Config, LlamaConfig> {
+  using variant::variant;
+
+  /// For the library: set if the family is the program's own. `==` does not compare it.
+  std::shared_ptr<const detail::AddedFamily> added;
+};
+
+/// The strings must outlive every config and model of the family, as literals do.
+struct Family {
+  std::string_view model_type;
+  std::string_view name;                    ///< For messages.
+  std::array<std::string_view, 3> classes;  ///< For `architectures`. The first is written.
+  /// Must honour or refuse each field that changes the arithmetic.
+  ModelConfig (*read)(const ConfigFields& fields) = nullptr;
+  /// Without it, config.json is saved as it was read, with any size or dropout that has changed.
+  void (*write)(const ModelConfig& config, detail::Json& json) = nullptr;
+  /// Replaces some of GPT-2's or Llama's `parts`, whichever `config` holds.
+  void (*parts)(DecoderParts& parts, const ModelConfig& config,
+                const ConfigFields& fields) = nullptr;
+  detail::GgufArchitecture gguf{};  ///< Without it, export to GGUF is refused.
+};
+
+namespace detail {
+
+/// A program's family travels with each config that it has read, so there is no global table.
+struct AddedFamily {
+  Family family;
+  Json fields;       ///< All of config.json, which may have fields that only this family knows.
+  std::string file;  ///< For errors.
+};
+
+}  // namespace detail
+}  // namespace lockstep
