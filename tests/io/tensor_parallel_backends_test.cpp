@@ -149,8 +149,30 @@ TEST_CASE("a slice may not take a tensor that needs a gradient from outside its 
   const Parameter weight({1}, Init::constant(3));
   for (const Tensor& outside : {Tensor(weight), weight * 2}) {
     const auto slice = [&](std::size_t, const std::vector<Tensor>&) { return outside + 1; };
-    CHECK_THROWS_WITH(TensorParallel(2).sum({outside}, slice), contains("among the inputs"));
+    CHECK_THROWS_WITH(TensorParallel(2).sum({}, slice), contains("among the inputs"));
+    const auto itself = [&](std::size_t, const std::vector<Tensor>&) { return outside; };
+    CHECK_THROWS_WITH(TensorParallel(2).sum({outside}, itself), contains("among the inputs"));
   }
+  const Tensor twice = weight * 2;
+  const auto slice = [&](std::size_t, const std::vector<Tensor>&) { return twice + 1; };
+  CHECK_THROWS_WITH(TensorParallel(2).sum({twice}, slice), contains("use the copy"));
+}
+
+TEST_CASE("a parameter among the inputs gets every slice's gradient, even if read directly") {
+  const auto gradient = [](const TensorParallel& parallel) {
+    const Parameter x({1}, Init::constant(3));
+    const Tensor y = recompute([=] {
+      return parallel.sum({x}, [x](std::size_t slice, const std::vector<Tensor>&) {
+        return slice == 1 ? x * x : x * 5;
+      });
+    });
+    sum(y).backward();
+    return x.grad().to_vector();
+  };
+  const std::vector<double> expected{2 * 3 + 5};
+  CHECK(gradient(TensorParallel(2)) == expected);
+  CHECK(results_of(2, [&](TestComm& comm) { return gradient(tensor_parallel(comm)); }) ==
+        std::vector(2, expected));
 }
 
 }  // namespace split_models

@@ -99,7 +99,8 @@ struct LinearSlice : Linear {
 }  // namespace detail
 
 /// The slices of a linear layer. Splitting takes the layer's parameters from it, so load a file
-/// into it before, and afterwards call only the slices. `save_weights` joins them again.
+/// into it before, and afterwards call it, or its slices, only within `TensorParallel::sum`.
+/// `save_weights` joins them again.
 class LinearSlices {
  public:
   /// One slice: the layer itself.
@@ -157,7 +158,7 @@ namespace detail {
 /// How a module that starts and ends with linear layers is cut into slices.
 struct SplitRule {
   std::vector<std::string> by_column{};  ///< The layers that read its input. None leaves it whole.
-  std::string by_row{};                  ///< The layer that gives its output.
+  std::string by_row{};                  ///< The layer whose output it returns as it is.
   std::size_t blocks = 1;                ///< See `LinearSlices::split_by_column`.
   std::size_t heads = 0;                 ///< If set, the key-value heads, none of which may be cut.
 };

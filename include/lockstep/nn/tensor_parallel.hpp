@@ -110,7 +110,8 @@ class TensorParallel {
   const detail::SliceRanks& sharers() const { return *ranks_; }
 
   /// The sum of `slice(k, inputs)` over all the slices. It may use its own slices of layers, and
-  /// whatever else needs a gradient must be among `inputs`.
+  /// whatever else needs a gradient must be among `inputs`. It must use the copies that it is
+  /// handed, though an op may read a parameter among them directly.
   Tensor sum(const std::vector<Tensor>& inputs, const Slice& slice) const {
     if (slices_ == 1) {
       return slice(0, inputs);
@@ -164,7 +165,8 @@ class TensorParallel {
     const auto visit = [&](std::shared_ptr<detail::Node>& node) {
       for (std::size_t input = 0; input < copies.size(); ++input) {
         // A layer inside the slice reads its parameter itself, and knows nothing of the copy.
-        if (node->leaf && node == detail::Access::node(inputs[input])) {
+        if (node->leaf && node == detail::Access::node(inputs[input]) &&
+            node != detail::Access::node(term)) {
           node = detail::Access::node(copies[input]);
         }
         if (node == detail::Access::node(copies[input])) {
