@@ -45,10 +45,13 @@ Run train(Module& model, const std::function<std::size_t()>& bytes_sent) {
   AdamW optimizer(model, {.lr = 1e-2});
   const std::size_t before = bytes_sent();
   for (std::size_t step = 0; step < steps; ++step) {
-    // On a pipeline, each stage runs its own part of this function, and only the last reaches its
-    // end. `accumulate` keeps several micro-batches in flight, so that all stages are busy.
-    accumulate(model, split_batch(32, 4),
-               [&](const MicroBatch& samples) { return tutorial::loss_on(model, step, samples); });
+    // `accumulate` keeps several micro-batches in flight, so that all stages are busy. With
+    // `forward_loss`, only the last stage needs the model's output, and the others do not wait.
+    accumulate(model, split_batch(32, 4), [&](const MicroBatch& samples) {
+      const tutorial::Points points = tutorial::points_of(step, samples);
+      return forward_loss(model, points.inputs,
+                          [&](const Tensor& output) { return mse_loss(output, points.targets); });
+    });
     optimizer.clip_grad_norm(1);
     optimizer.step();
   }

@@ -30,10 +30,14 @@ struct Network : lockstep::Sequential {
   }
 };
 
-/// The model's mean squared error at guessing sin(2a) + b * b from (a, b), on some of a step's
-/// samples. A sample depends on its step and its index alone, so any rank can make any of them.
-inline lockstep::Tensor loss_on(lockstep::Module& model, std::size_t step,
-                                const lockstep::MicroBatch& samples) {
+struct Points {
+  lockstep::Tensor inputs;
+  lockstep::Tensor targets;
+};
+
+/// Some of a step's samples of (a, b), with the target sin(2a) + b * b. A sample depends on its
+/// step and its index alone, so any rank can make any of them.
+inline Points points_of(std::size_t step, const lockstep::MicroBatch& samples) {
   std::vector<float> inputs;
   std::vector<float> targets;
   for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
@@ -43,8 +47,15 @@ inline lockstep::Tensor loss_on(lockstep::Module& model, std::size_t step,
     inputs.insert(inputs.end(), {static_cast<float>(a), static_cast<float>(b)});
     targets.push_back(static_cast<float>(std::sin(2 * a) + b * b));
   }
-  return mse_loss(model(lockstep::Tensor({samples.size(), 2}, inputs)),
-                  lockstep::Tensor({samples.size(), 1}, targets));
+  return {lockstep::Tensor({samples.size(), 2}, inputs),
+          lockstep::Tensor({samples.size(), 1}, targets)};
+}
+
+/// The model's mean squared error on those samples.
+inline lockstep::Tensor loss_on(lockstep::Module& model, std::size_t step,
+                                const lockstep::MicroBatch& samples) {
+  const Points points = points_of(step, samples);
+  return mse_loss(model(points.inputs), points.targets);
 }
 
 /// All the model's weights, wherever they are held. Every rank must call it.

@@ -94,7 +94,8 @@ TEST_CASE("a copy from before an update is refused in a loss, unless it is detac
 }
 
 /// A step of a penalty on one parameter of a `Perceptron`, in a pipeline if `comm` is set.
-Numbers penalise(TestComm* comm, std::size_t index, const std::string& how) {
+Numbers penalise(TestComm* comm, std::size_t index, const std::string& how,
+                 bool in_criterion = true) {
   manual_seed(0);
   Perceptron model;
   const auto sharded = comm != nullptr
@@ -108,8 +109,12 @@ Numbers penalise(TestComm* comm, std::size_t index, const std::string& how) {
     return how == "copy" ? optimizer.weights(parameter) : earlier;
   };
   accumulate(model, split_batch(how == "earlier copy" ? 1 : 3, 1), [&](const MicroBatch& part) {
-    const Tensor fit = regression_loss(model, 0, part);
-    return fit + penalty_on({parameter}, read);
+    const auto criterion = [&](const Tensor& output) {
+      const Tensor fit = mse_loss(output, rows_of(1, part, 2));
+      return fit + penalty_on({parameter}, read);
+    };
+    const Tensor inputs = rows_of(0, part, 3);
+    return in_criterion ? forward_loss(model, inputs, criterion) : criterion(model(inputs));
   });
   optimizer.step();
   return all_weights(model);
@@ -122,6 +127,12 @@ TEST_CASE("in a pipeline, a penalty trains the last stage's weights and is refus
         std::vector(4, penalise(nullptr, 2, how)));
   check_all_failed(outcome_of(2, [&](TestComm& comm) { return penalise(&comm, 0, how); }),
                    {"0.weight is held by pipeline stage 0", "weight_decay"});
+  check_all_failed(outcome_of(2, [&](TestComm& comm) { return penalise(&comm, 0, how, false); }),
+                   {"0.weight is held by pipeline stage 0", "weight_decay"});
+  if (how != "earlier copy") {
+    check_all_failed(outcome_of(2, [&](TestComm& comm) { return penalise(&comm, 2, how, false); }),
+                     {"2.weight is held by pipeline stage 1", "forward_loss"});
+  }
 }
 
 TEST_CASE("a penalty through weights() reaches the slices of every tensor rank") {

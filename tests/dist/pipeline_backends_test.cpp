@@ -21,7 +21,7 @@ Outcome<std::string> step_with(
   });
 }
 
-TEST_CASE("stages are cut so that the dearest is as cheap as it can be") {
+TEST_CASE("stages are cut so that the slowest is as quick as it can be") {
   using Runs = std::vector<Range>;
   CHECK(detail::balanced_runs({0, 1, 1, 1, 1, 4}, 2) == Runs{{0, 5}, {5, 6}});
   CHECK(detail::balanced_runs({5, 1, 1, 1, 1}, 3) == Runs{{0, 1}, {1, 3}, {3, 5}});
@@ -166,75 +166,114 @@ TEST_CASE("a mistake in a pipeline is an error on every rank") {
                      return plain(model, part);
                    }),
                    {"recomputed as a whole"});
-  check_all_failed(step_with([&](Perceptron& model, const MicroBatch& part, int) {
-                     try {
-                       return plain(model, part);
-                     } catch (...) {
-                       return Tensor::zeros({});
-                     }
-                   }),
-                   {"catch (...)"});
   std::array<std::size_t, 2> cursors{};
   check_all_failed(step_with([&](Perceptron& model, const MicroBatch&, int rank) {
                      std::size_t& cursor = cursors.at(static_cast<std::size_t>(rank));
-                     Tensor loss = plain(model, {cursor, cursor + 1});
-                     ++cursor;
-                     return loss;
+                     return forward_loss(model, rows_of(0, {cursor, cursor + 1}, 3),
+                                         [&](const Tensor& output) {
+                                           ++cursor;
+                                           return mean(output);
+                                         });
                    }),
                    {"different inputs for micro-batch 1"});
 }
 
-/// Adds a term to a list for the loss function, as a router's balancing loss is kept.
-struct Penalised : Module {
-  using Term = std::function<Tensor(const Tensor&)>;
-
-  Penalised(std::vector<Tensor>& list, Term how) : terms(list), term(std::move(how)) {}
-  Tensor forward(const Tensor& x) override {
-    Tensor y = inner(x);
-    terms.push_back(term(y));
-    return y;
-  }
-
-  std::vector<Tensor>& terms;
-  Term term;
-  Linear& inner = add_module<Linear>("inner", 3, 3);
-};
-
-TEST_CASE("a side result that cannot reach the loss is an error") {
-  const bool recomputing = GENERATE(false, true);
-  const auto step = [&](std::size_t place, const Penalised::Term& term, bool at_once = false) {
-    return outcome_of(2, [&](TestComm& comm) {
-      std::vector<Tensor> terms;
-      Sequential model;
-      for (std::size_t layer = 0; layer < 2; ++layer) {
-        if (layer == place) {
-          model.add<Penalised>(terms, term).set_recompute(recomputing);
-        } else {
-          model.add<Linear>(3, 3);
-        }
+TEST_CASE("every stage runs the loss function to its end, with the values of one thread") {
+  const std::string form = GENERATE("output", "forward_loss", "loss", "log_probs", "several calls");
+  CAPTURE(form);
+  const auto program = [&](TestComm* comm) {
+    manual_seed(3);
+    GPT2 model(dropping_gpt);
+    std::optional<ShardedModel> sharded;
+    if (comm != nullptr) {
+      sharded.emplace(model, Mesh(*comm, {.pipeline = comm->size()}), Sharding{.stage = 3});
+    }
+    const auto loss_of = [&](const Tensor& ids) {
+      const auto criterion = [&](const Tensor& logits) { return cross_entropy(logits, ids); };
+      if (form == "output") {
+        return criterion(model(ids));
       }
-      const ShardedModel sharded = shard(model, Mesh(comm, {.pipeline = 2}));
-      accumulate(model, split_batch(6, 2), [&](const MicroBatch& part) {
-        terms.clear();
-        const auto clear = [&](std::vector<Tensor>* list) {
-          list->resize(at_once ? 0 : list->size());
-        };
-        const std::unique_ptr<std::vector<Tensor>, decltype(clear)> on_leaving(&terms, clear);
-        Tensor loss = mean(model(rows_of(0, part, 3).copy(DType::float32)));
-        for (const Tensor& kept : terms) {
-          loss = loss + mean(kept);
-        }
-        return loss;
-      });
-    });
+      if (form == "forward_loss") {
+        return forward_loss(sharded ? static_cast<Module&>(*sharded) : model, ids, criterion);
+      }
+      if (form != "several calls") {
+        return form == "loss" ? model.loss(ids, ids) : mean(model.log_probs(ids, ids));
+      }
+      Tensor reference;
+      {
+        const NoGrad no_grad;
+        reference = model.log_probs(ids, ids);
+      }
+      return mse_loss(model.log_probs(ids, ids), reference);
+    };
+    Numbers seen;
+    int cursor = 0;
+    const auto loss = [&](const MicroBatch&) {
+      try {
+        Tensor result = loss_of(integers({1, 3}, {1, 7, cursor}));
+        seen.push_back(result.item());
+        ++cursor;
+        return result;
+      } catch (...) {
+        return Tensor::zeros({});
+      }
+    };
+    SGD optimizer(model, {.lr = 0.1});
+    const double trained = accumulate(model, split_batch(5, 1), loss);
+    optimizer.step();
+    const double evaluated = evaluate(model, split_batch(5, 1), loss);
+    return bits_of(joined(joined(seen, {trained, evaluated, static_cast<double>(cursor)}),
+                          all_weights(model)));
   };
-  const auto penalty = [](const Tensor& y) { return mean(y * y); };
-  check_all_failed(step(0, penalty), {"stage 0 keeps a tensor of shape []"});
-  check_all_failed(step(0, penalty, /*at_once=*/true), {"stage 0 keeps a tensor of shape []"});
-  check_all_failed(step(0, std::identity()), {"stage 0 keeps a tensor of shape [2, 3]"});
-  const std::vector<std::string> none(2);
-  CHECK(step(0, std::mem_fn(&Tensor::detach)).errors == none);
-  CHECK(step(1, penalty).errors == none);
+  const auto expected = program(nullptr);
+  CHECK(expected.at(12) == bits_of(Numbers{10}).at(0));
+  CHECK(results_of(3, [&](TestComm& comm) { return program(&comm); }) == std::vector(3, expected));
+}
+
+TEST_CASE("with forward_loss an earlier stage does not wait, and can read the result later") {
+  const auto seen = results_of(2, [](TestComm& comm) {
+    Perceptron model;
+    const ShardedModel sharded = shard(model, Mesh(comm, {.pipeline = 2}));
+    std::vector<Tensor> kept;
+    accumulate(model, split_batch(3, 1), [&](const MicroBatch& part) {
+      // If the first stage waited for the result, the two would never meet at these barriers.
+      Tensor loss = forward_loss(model, rows_of(0, part, 3), [&](const Tensor&) {
+        comm.barrier();
+        return Tensor::full({}, static_cast<double>(part.end), DType::float64);
+      });
+      if (comm.rank() == 0) {
+        comm.barrier();
+      }
+      kept.push_back(loss);
+      return loss;
+    });
+    return Numbers{kept[0].item(), kept[1].item(), kept[2].item()};
+  });
+  CHECK(seen == std::vector(2, Numbers{1, 2, 3}));
+}
+
+TEST_CASE("forward_loss makes up no value on an earlier stage") {
+  const auto other_type = [](Perceptron& model, const MicroBatch& part, int) {
+    const auto criterion = [](const Tensor& output) { return mean(output).copy(DType::float32); };
+    return forward_loss(model, rows_of(0, part, 3), criterion) * 2.0;
+  };
+  check_all_failed(step_with(other_type), {"no float64 result of shape []"});
+
+  struct Wrapper : Module {
+    Tensor forward(const Tensor& x) override { return after(inner(x)); }
+    std::function<Tensor(const Tensor&)> after;
+    Perceptron& inner = add_module<Perceptron>("inner");
+  };
+  const bool reads = GENERATE(false, true);
+  const auto outcome = outcome_of(2, [&](TestComm& comm) {
+    Wrapper model;
+    model.after = [&](const Tensor& y) { return reads ? tanh(y) : Tensor::zeros({}); };
+    const ShardedModel sharded = shard(model.inner, Mesh(comm, {.pipeline = 2}));
+    accumulate(model, split_batch(2, 1), [&](const MicroBatch& part) {
+      return forward_loss(model, rows_of(0, part, 3), [](const Tensor& y) { return mean(y); });
+    });
+  });
+  check_all_failed(outcome, {"Move what follows into a layer"});
 }
 
 TEST_CASE("what cannot be pipelined is refused by name") {

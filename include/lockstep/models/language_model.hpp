@@ -61,7 +61,10 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   /// The logits, [batch, time, vocabulary].
   LOCKSTEP_ENTRY_POINT Tensor forward(const Tensor& ids) final {
     check(ids, 0);
-    return through_stages([&] { return logits_of(hidden_states(ids, TokenPlaces())); });
+    return through_stages([&] {
+      const Tensor hidden = hidden_states(ids, TokenPlaces());
+      return hidden.defined() ? logits_of(hidden) : hidden;
+    });
   }
 
   /// `cross_entropy(model(ids), targets)`, without ever holding all the logits.
@@ -90,10 +93,10 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
     const NoGrad no_grad;
     const std::size_t time = ids.size(1);
     const auto body = [&] {
-      return logits_of(
-          flatten(slice(hidden_states(ids, TokenPlaces(cache)), 1, time - 1, time), 1));
+      const Tensor hidden = hidden_states(ids, TokenPlaces(cache));
+      return hidden.defined() ? logits_of(flatten(slice(hidden, 1, time - 1, time), 1)) : hidden;
     };
-    Tensor logits = through_stages([&] { return call(body); }, /*on_every_stage=*/true);
+    Tensor logits = through_stages([&] { return call(body); });
     cache.layers_.resize(std::max<std::size_t>(cache.layers_.size(), 1));  // A stage may have none.
     cache.size_ = before + time;
     return logits;
@@ -118,7 +121,7 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
     return link > body_.blocks.size() ? body_.norm(x) : (*body_.blocks[link - 1])(x, places);
   }
 
-  /// The head's input, [batch, time, width].
+  /// The head's input, [batch, time, width]. It is undefined before a pipeline's last stage.
   Tensor hidden_states(const Tensor& ids, const TokenPlaces& places) {
     return body_.call([this, ids, places] {
       return run_links(ids, body_.blocks.size() + 2, [&](std::size_t link, const Tensor& x) {
@@ -147,8 +150,8 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
                    ": the ids have shape ", detail::describe(ids.shape()),
                    ", but the targets have ", detail::describe(targets.shape()));
     }
-    const auto hidden = [this, ids, packed] { return hidden_states(ids, TokenPlaces(packed)); };
-    const auto body = [this, hidden, targets, output] {
+    const auto body = [this, ids, packed, targets, output] {
+      const Tensor hidden = hidden_states(ids, TokenPlaces(packed));
       const std::shared_ptr<detail::Stage> stage = pipeline_stage.lock();
       // The gradient of a few trained rows is small enough to send.
       if (stage && head_rows_.empty() &&
@@ -156,9 +159,10 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
         return detail::tied_head_loss(*stage, hidden, targets,
                                       std::bind_front(&LanguageModel::loss_of, this, output));
       }
-      return loss_of(output, hidden(), targets);
+      return hidden.defined() ? loss_of(output, hidden, targets) : hidden;
     };
-    return through_stages([&] { return call(body); });
+    return through_stages([&] { return call(body); },
+                          output == detail::HeadOutput::mean_loss ? Shape{} : ids.shape());
   }
 
   Tensor loss_of(detail::HeadOutput output, const Tensor& hidden, const Tensor& targets) {

@@ -70,32 +70,21 @@ inline Tensor loss_without_tied_gradient(const Tensor& hidden, const Tensor& tar
                 });
 }
 
-/// `loss_of(hidden_states(), targets)` on any `stage`, when the weights of `stage.tied_head` train.
-inline Tensor tied_head_loss(Stage& stage, const std::function<Tensor()>& hidden_states,
-                             const Tensor& targets, const LossOfHead& loss_of) {
+/// `loss_of(hidden, targets)`, when the weights of `stage.tied_head` train. Before the last stage,
+/// `hidden` and the result are undefined.
+inline Tensor tied_head_loss(Stage& stage, const Tensor& hidden, const Tensor& targets,
+                             const LossOfHead& loss_of) {
   const auto pass = std::make_shared<HeadPass>();
   stage.send_back(pass);
-  try {
-    return loss_without_tied_gradient(hidden_states(), targets, loss_of, stage.tied_head, pass);
-  } catch (StageEnd& end) {
-    // This node is the first that backward runs, so the head's term comes before the embedding's.
-    const auto backward = [pass, loss_of, tied = stage.tied_head, targets](const Tensor& gradient,
-                                                                           Gradients& to) {
-      if (dry_run()) {
-        Shape rows = targets.shape();
-        rows.push_back(tied.front().size(1));
-        *pass = {Tensor::zeros(rows, tied.front().dtype()), targets};
-      }
-      if (pass->input.defined()) {  // Otherwise the loss function made no use of this loss.
-        redo_head(std::exchange(*pass, {}), loss_of, tied);
-      }
-      to.add(0, gradient);
-    };
-    if (stage.links.begin == 0 && end.root.defined()) {
-      end.root = record(end.root, {end.root}, backward);
-    }
-    throw;
+  if (hidden.defined()) {
+    return loss_without_tied_gradient(hidden, targets, loss_of, stage.tied_head, pass);
   }
+  pass->redo = [loss_of, tied = stage.tied_head](const HeadPass& sent) {
+    if (sent.input.defined()) {  // Otherwise the loss function made no use of this loss.
+      redo_head(sent, loss_of, tied);
+    }
+  };
+  return {};
 }
 
 }  // namespace lockstep::detail

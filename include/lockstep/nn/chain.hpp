@@ -1,11 +1,12 @@
 #pragma once
 
-// A model whose forward pass is a chain of links, each of which reads only what the one before it
-// gave. A pipeline can cut such a model between any two links.
+// A model whose forward pass is a chain of links, each of which reads only the output of the one
+// before it. A pipeline can cut such a model between any two links.
 
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -13,41 +14,39 @@
 
 namespace lockstep::detail {
 
-/// All that is needed to form one micro-batch's gradient of a language model's head.
+using Link = std::function<Tensor(std::size_t index, const Tensor& x)>;
+
+inline Tensor run_links(Range links, Tensor x, const Link& link) {
+  for (std::size_t index = links.begin; index < links.end; ++index) {
+    x = link(index, x);
+  }
+  return x;
+}
+
+/// What the first stage needs to form a tied head's gradient; see models/tied_head.hpp.
 struct HeadPass {
   Tensor input{};
   Tensor targets{};
   Tensor loss_gradient{};
+  std::function<void(const HeadPass&)>
+      redo{};  ///< The first stage calls it, once it has those three.
 };
 
-/// The links that one rank of a pipeline runs, and its way to its neighbours.
+/// One rank's part of a pipeline, as the model sees it.
 class Stage {
  public:
-  Stage(Range own_links, std::vector<Parameter> tied)
-      : links(own_links), tied_head(std::move(tied)) {}
+  explicit Stage(std::vector<Parameter> tied) : tied_head(std::move(tied)) {}
   virtual ~Stage() = default;
 
-  /// Precedes a pass, with what this stage's caller gave the model.
-  virtual void begin(const Tensor& /*input*/) {}
-  /// The output of the stage before.
-  virtual Tensor receive() = 0;
-  /// Hands `output` to the next stage, and throws `StageEnd`.
-  [[noreturn]] virtual void send(const Tensor& output) = 0;
-  /// Runs `body`, which goes through the chain once. See `Chain::through_stages`.
-  virtual Tensor call(const std::function<Tensor()>& body, bool on_every_stage) = 0;
-  /// Has `pass` go from the last stage, after this micro-batch's backward pass, to the first stage,
-  /// before its own. Every stage calls it.
-  virtual void send_back(std::shared_ptr<HeadPass> pass) = 0;
+  /// See `Chain::run_links`.
+  virtual Tensor run(const Tensor& input, const Link& link) = 0;
+  /// See `Chain::through_stages`.
+  virtual Tensor call(const std::function<Tensor()>& body, const std::optional<Shape>& shape) = 0;
+  /// Makes `head` a part of this micro-batch's backward pass. Every stage calls it.
+  virtual void send_back(std::shared_ptr<HeadPass> head) = 0;
 
-  const Range links;
   /// The parameters of the chain's head, if the first link has them all and no other link has any.
   const std::vector<Parameter> tied_head;
-};
-
-/// Leaves the loss function on every stage but the last, since the rest of it is that stage's work.
-/// It is no `std::exception`, so that a handler of errors lets it pass.
-struct StageEnd {
-  Tensor root;  ///< A scalar from which this stage's backward pass starts.
 };
 
 class Chain {
@@ -58,41 +57,35 @@ class Chain {
 
   /// The modules that each link calls. Whatever follows the last link belongs to it.
   virtual Links chain_links() = 0;
-  /// The layer in the last link whose loss the first stage can run again; see models/tied_head.hpp.
+  /// The layer in the last link whose loss the first stage can run again.
   virtual Module* chain_head() { return nullptr; }
 
-  /// Passes `x` through `link(0, x)` to `link(count - 1, x)`, or through this stage's share of
-  /// them.
-  Tensor run_links(Tensor x, std::size_t count,
-                   const std::function<Tensor(std::size_t, const Tensor&)>& link) const {
+  /// Passes `x` through `link(0, x)` to `link(count - 1, x)`. A pipeline stage runs only its own
+  /// links, and unless it is the last, sends their output on and returns an undefined tensor.
+  Tensor run_links(const Tensor& x, std::size_t count, const Link& link) const {
     const std::shared_ptr<Stage> stage = pipeline_stage.lock();
-    const Range mine = stage ? stage->links : Range{0, count};
-    if (stage && graph().intercept) {
-      fail("a pipelined model cannot be recomputed as a whole. Call set_recompute on its layers");
-    }
-    if (stage) {
-      stage->begin(x);
-    }
-    if (mine.begin > 0) {
-      x = stage->receive();
-    }
-    for (std::size_t index = mine.begin; index < mine.end; ++index) {
-      x = link(index, x);
-    }
-    if (mine.end < count) {
-      stage->send(x);
-    }
-    return x;
+    return stage ? stage->run(x, link) : detail::run_links({0, count}, x, link);
   }
 
-  /// Surrounds each use of `run_links`. In a step only the last stage returns, unless the result is
-  /// wanted `on_every_stage`. Outside a step it always is.
-  Tensor through_stages(const std::function<Tensor()>& body, bool on_every_stage = false) const {
+  /// Runs `body`, which calls `run_links` once, and gives every stage the last stage's result. If
+  /// its `shape` is known, a stage does not wait for the result unless it reads the values.
+  Tensor through_stages(const std::function<Tensor()>& body,
+                        const std::optional<Shape>& shape = {}) const {
     const std::shared_ptr<Stage> stage = pipeline_stage.lock();
-    return stage ? stage->call(body, on_every_stage) : body();
+    return stage ? stage->call(body, shape) : body();
   }
 
   std::weak_ptr<Stage> pipeline_stage;  ///< Set while the model is cut into stages.
 };
+
+/// This rank's stage of `model`, or of a model that it wraps. Null without a pipeline.
+inline std::shared_ptr<Stage> stage_of(const Module& model) {
+  const auto* const chain = dynamic_cast<const Chain*>(&model);
+  std::shared_ptr<Stage> stage = chain != nullptr ? chain->pipeline_stage.lock() : nullptr;
+  for (const auto& child : ModuleAccess::children(model)) {
+    stage = stage ? stage : stage_of(*child.value);
+  }
+  return stage;
+}
 
 }  // namespace lockstep::detail

@@ -9,6 +9,7 @@
 
 #include "lockstep/nn/chain.hpp"
 #include "lockstep/nn/module.hpp"
+#include "lockstep/nn/side_loss.hpp"
 
 namespace lockstep {
 
@@ -67,5 +68,20 @@ class Sequential : public ModuleList, public detail::Chain {
     return links;
   }
 };
+
+/// `criterion(model(input))`, which must be one number. On a pipeline only the last stage runs
+/// `criterion`, so the others need not wait for the model's output, and go on to the next
+/// micro-batch. They wait only if they read the result.
+inline Tensor forward_loss(Module& model, const Tensor& input,
+                           const std::function<Tensor(const Tensor& output)>& criterion,
+                           detail::Where where = {}) {
+  const detail::Caller caller(where);
+  const std::shared_ptr<detail::Stage> stage = detail::stage_of(model);
+  const auto body = [&] {
+    const Tensor output = model(input);
+    return stage && !output.defined() ? output : criterion(output);
+  };
+  return stage ? stage->call(body, Shape{}) : body();
+}
 
 }  // namespace lockstep

@@ -60,7 +60,7 @@ class TaskPass {
   const std::vector<MicroBatch>& micro_batches() const { return step_.micro_batches; }
   std::size_t tokens() const { return step_.tokens; }
 
-  /// For `accumulate` or `evaluate`. In a pipeline, it returns only on the last stage.
+  /// For `accumulate` or `evaluate`.
   LossFunction loss() {
     return [this](const MicroBatch& part) {
       Metrics metrics;

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -17,25 +16,19 @@
 
 namespace lockstep::detail {
 
-/// A pipeline stage, as a step drives it.
+/// A pipeline stage, as a step drives it. Each pass is that of `context().micro_batch`.
 class StepStage {
  public:
-  /// What a stage keeps of one micro-batch, between its forward and backward passes.
-  struct Ends;
-
   virtual ~StepStage() = default;
 
-  virtual bool is_last() const = 0;
   /// By how many micro-batches its forward passes lead its backward passes.
   virtual std::size_t ahead() const = 0;
-  /// Runs this stage's part of `loss`, and sets `ends`. Returns the scalar from which its backward
-  /// pass starts, which on the last stage is the loss.
-  virtual Tensor forward(const std::function<Tensor()>& loss, std::shared_ptr<Ends>& ends) = 0;
-  /// Before backward: receives the output's gradient, and the tied weights' too if `with_ties`.
-  virtual void receive_gradients(Ends& ends, bool with_ties) = 0;
-  /// After backward: sends the input's gradient to the previous stage, and likewise.
-  virtual void send_gradients(Ends& ends, bool with_ties) = 0;
-  /// Follows a step's last backward pass.
+  /// Runs `loss`, which gives the terms of the loss. Returns those that this stage counts and
+  /// trains.
+  virtual std::vector<Tensor> forward(const std::function<std::vector<Tensor>()>& loss) = 0;
+  /// Receives gradients, calls `run_backward`, and sends gradients. Those of tied weights travel
+  /// only if `with_ties`.
+  virtual void backward(const std::function<void()>& run_backward, bool with_ties) = 0;
   virtual void end_step() = 0;
 };
 
@@ -69,7 +62,7 @@ class ModelParts {
 
   /// Whether this rank's data-parallel group stores and updates it.
   virtual bool holds(const Parameter& /*parameter*/) const { return true; }
-  /// True in one of the groups that hold it, which speaks for it in a norm or a checkpoint.
+  /// True in one of the groups that hold it, so that a norm or a checkpoint has it once.
   virtual bool counts(const Parameter& /*parameter*/) const { return true; }
   /// A weight that several pipeline stages use is lent by the first, and borrowed by the others.
   virtual bool lends(const Parameter& /*parameter*/) const { return false; }

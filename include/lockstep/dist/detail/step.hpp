@@ -24,6 +24,7 @@
 
 #include "lockstep/dist/detail/step_models.hpp"
 #include "lockstep/dist/micro_batch.hpp"
+#include "lockstep/nn/side_loss.hpp"
 #include "lockstep/optim/groups.hpp"
 
 namespace lockstep::detail {
@@ -95,9 +96,13 @@ class Step {
       models_.end_round(in_flight.front().nodes);
       in_flight.pop_front();
     }
+    if (stage_ != nullptr) {
+      stage_->end_step();
+    }
     // Each rank now has the sum of its chunk of the gradients, which is all that its update needs.
     if (training_) {
-      finish_gradients();
+      models_.finish_gradients();
+      local_mean_.divide();
     }
     models_.fold_buffers();
     const double mean = mean_loss();
@@ -110,9 +115,8 @@ class Step {
   struct Pass {
     std::size_t first = 0;  ///< The first micro-batch of its round.
     Range nodes{};
-    Tensor loss{};
-    double value = 0;
-    std::shared_ptr<StepStage::Ends> ends{};
+    Tensor root{};                 ///< Where backward starts.
+    std::vector<double> values{};  ///< Of the loss and the side losses.
   };
 
   static std::string describe_part(std::size_t index, const MicroBatch& part) {
@@ -167,7 +171,7 @@ class Step {
       // Forward writes to a buffer, so each rank must start from what the one before it left. If
       // that has only now come to light, the first rank's pass stands, and the others' are redone.
       if (at_once && runs(mine) && models_.rank() != busy.front()) {
-        pass.loss = {};
+        pass.root = {};
         models_.forget_pass(pass.nodes.begin, mine);
       }
       for (const std::size_t rank : busy) {
@@ -177,8 +181,8 @@ class Step {
         models_.pass_buffers_on(rank, /*backward_to_come=*/runs(mine) && models_.rank() <= rank);
       }
     }
-    if (runs(mine)) {
-      losses_.add(parts_[mine].weight * pass.value);
+    for (const double value : pass.values) {
+      losses_.add(parts_[mine].weight * value);
     }
     pass.nodes.end = graph().next_number;
     return pass;
@@ -199,19 +203,45 @@ class Step {
     const Sampling sampling(index, parts_[index]);
     const std::list<CallBracket> roots = models_.enter_models();
     const Timed timed(Activity::compute, "forward");
-    if (stage_ != nullptr) {
-      pass.loss = stage_->forward([&] { return loss_(parts_[index]); }, pass.ends);
-    } else {
-      pass.loss = loss_(parts_[index]);
+    const auto terms = [&] { return terms_of(parts_[index]); };
+    const std::vector<Tensor> counted = stage_ != nullptr ? stage_->forward(terms) : terms();
+    pass.values.clear();
+    for (const Tensor& term : counted) {
+      pass.values.push_back(term.item());
     }
-    if (stage_ == nullptr || stage_->is_last()) {
-      if (pass.loss.defined() && pass.loss.numel() != 1) {
-        fail("the loss function must return one number, the micro-batch's mean, but its shape is ",
-             describe(pass.loss.shape()));
-      }
-      pass.value = pass.loss.item();
-    }
+    pass.root = root_of(counted);
     drew_masks_ = drew_masks_ || context().random.site > 0;
+  }
+
+  /// The side losses, and then what the loss function returns.
+  std::vector<Tensor> terms_of(const MicroBatch& part) const {
+    std::vector<Tensor> terms;
+    const Override collecting(side_losses(), &terms);
+    const Tensor loss = loss_(part);
+    if (loss.defined() && loss.numel() != 1) {
+      fail("the loss function must return one number, the micro-batch's mean, but its shape is ",
+           describe(loss.shape()));
+    }
+    terms.push_back(loss);
+    return terms;
+  }
+
+  /// Stands for the sum of `terms` in backward. They may differ in type, so it is never worked out.
+  static Tensor root_of(const std::vector<Tensor>& terms) {
+    if (terms.size() == 1) {
+      return terms.front();
+    }
+    std::vector<std::pair<Shape, DType>> kinds;
+    kinds.reserve(terms.size());
+    for (const Tensor& term : terms) {
+      kinds.emplace_back(term.shape(), term.dtype());
+    }
+    const auto seed = [kinds](const Tensor& weight, Gradients& to) {
+      for (std::size_t term = 0; term < kinds.size(); ++term) {
+        to.add(term, Tensor::full(kinds[term].first, weight.item(), kinds[term].second));
+      }
+    };
+    return record(Tensor::zeros({}, DType::float64), terms, seed);
   }
 
   /// Whether any of the micro-batches `first`, `first + stride` and so on is to be run.
@@ -231,15 +261,13 @@ class Step {
                         .last = !any_runs(pass.first + world, 1),
                         .total_weight = total_weight_};
       const Sampling sampling(mine, parts_[mine]);
-      const bool with_ties = models_.reduces_every_round() || !any_runs(mine + world, world);
-      if (stage_ != nullptr) {
-        models_.follow_freezing();
-        stage_->receive_gradients(*pass.ends, with_ties);
+      const auto work = [&] { run_backward(pass.root, parts_[mine].weight, round); };
+      if (stage_ == nullptr) {
+        work();
+        return;
       }
-      run_backward(pass.loss, parts_[mine].weight, round);
-      if (stage_ != nullptr) {
-        stage_->send_gradients(*pass.ends, with_ties);
-      }
+      models_.follow_freezing();
+      stage_->backward(work, models_.reduces_every_round() || !any_runs(mine + world, world));
     });
   }
 
@@ -255,14 +283,6 @@ class Step {
       local_mean_.include(pass);
     }
     pass.run(models_.begin_round(pass, round));
-  }
-
-  void finish_gradients() {
-    if (stage_ != nullptr) {
-      stage_->end_step();
-    }
-    models_.finish_gradients();
-    local_mean_.divide();
   }
 
   double mean_loss() {

@@ -200,7 +200,7 @@ class StepModels {
     std::vector<std::int64_t> words(losses.words().begin(), losses.words().end());
     words.push_back(drew_masks ? 1 : 0);
     group().all_reduce_control(words, Op::sum, "the mean loss", caller());
-    if (Group* pipeline = groups().pipeline) {  // Only its last stage has any.
+    if (Group* pipeline = groups().pipeline) {  // Any stage may have side losses.
       pipeline->all_reduce_control(words, Op::sum, "the mean loss", caller());
     }
     std::copy(words.begin(), words.end() - 1, losses.words().begin());

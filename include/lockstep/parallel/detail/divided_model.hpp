@@ -12,6 +12,7 @@
 
 #include "lockstep/core/entry_point.hpp"
 #include "lockstep/dist/detail/model_parts.hpp"
+#include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/parallel/detail/pipeline.hpp"
 
 namespace lockstep::detail {
@@ -31,7 +32,9 @@ class DividedModel final : public ModelParts {
         cuts += concat("a stage starts at layer ", links.begin, '\n');
       }
       groups.all->agree_on("the pipeline's stages", cuts, caller());
-      stage_ = std::make_shared<PipelineStage>(*groups.pipeline, partition_, rank_, overlaps);
+      stage_ = std::make_shared<PipelineStage>(
+          *groups.pipeline, partition_, rank_,
+          forwards_ahead(groups.pipeline->size() - 1 - rank_.stage, overlaps));
       dynamic_cast<Chain&>(*specs.front().module).pipeline_stage = stage_;
     }
   }
@@ -150,10 +153,9 @@ class DividedModel final : public ModelParts {
 
   static constexpr std::size_t lending_window = std::size_t{1} << 18U;  // Elements.
   static constexpr const char* step_advice =
-      "A pipeline's loss can use only the last stage's weights: for the others, use the "
-      "optimizer's "
-      "weight_decay, or train without a pipeline. Between steps, weights(parameter) gives every "
-      "rank a copy";
+      "On a pipeline, penalise a weight with add_side_loss in its layer, with the optimizer's "
+      "weight_decay or, on the last stage, in the criterion of forward_loss(model, input, "
+      "criterion). Between steps, weights(parameter) gives every rank a copy";
 
   MeshGroups groups_;
   ModelRank rank_;

@@ -21,12 +21,12 @@
 
 namespace lockstep::detail {
 
-/// Cuts `costs` into `count` runs, none empty, so that the dearest is as cheap as it can be. Among
-/// such cuts it prefers the even ones.
+/// Cuts `costs` into `count` runs, none empty, so that the largest sum is as small as it can be.
+/// Among such cuts it prefers the even ones.
 inline std::vector<Range> balanced_runs(const std::vector<double>& costs, std::size_t count) {
-  using Score = std::pair<double, double>;  // The dearest run, and the sum of the squares.
+  using Score = std::pair<double, double>;  // The largest run, and the sum of the squares.
   const Score none{std::numeric_limits<double>::infinity(), 0};
-  std::vector<Score> best(costs.size() + 1, none);  // For the first so many items.
+  std::vector<Score> best(costs.size() + 1, none);  // `best[n]` is for the first n items.
   best[0] = {0, 0};
   std::vector<std::vector<std::size_t>> starts(count, std::vector<std::size_t>(best.size()));
   for (std::vector<std::size_t>& start : starts) {
@@ -51,7 +51,7 @@ inline std::vector<Range> balanced_runs(const std::vector<double>& costs, std::s
   return runs;
 }
 
-/// A product costs as much as its weight is large, and a look-up next to nothing.
+/// A layer costs its number of weights, except that an embedding's look-up is free.
 inline std::vector<double> link_costs(const Chain::Links& links) {
   std::vector<double> costs;
   costs.reserve(links.size());
@@ -105,7 +105,7 @@ struct Holder {
   }
   bool held_by(ModelRank rank) const { return used_by(rank) && rank.stage == stages.front(); }
   bool borrowed_by(ModelRank rank) const { return used_by(rank) && !held_by(rank); }
-  /// True for one place only, which speaks for the parameter in a norm or a checkpoint.
+  /// True for one place only, so that a norm or a checkpoint has the parameter once.
   bool counted_by(ModelRank rank) const {
     return held_by(rank) && tensor.value_or(0) == rank.tensor;
   }
@@ -176,7 +176,7 @@ class Partition {
     const double total = std::accumulate(costs.begin(), costs.end(), 0.0);
     tied_head_ = find_tied_head(chain->chain_head(), links);
     for (const Parameter& parameter : tied_head_) {
-      // Of a tied head's three products, the first stage takes one over and repeats another.
+      // Of a tied head's three GEMMs, the first stage takes one over and repeats another.
       const double product =
           by_weights && !parameter.frozen() ? static_cast<double>(parameter.numel()) / 3 : 0;
       costs.front() += 2 * product;

@@ -1,123 +1,250 @@
 #pragma once
 
-// One stage of a pipeline: activations go to the next stage, and their gradients come back. The
-// order of the passes, one forward and one backward in turn, is in dist/detail/step.hpp.
+// One stage of a pipeline: receive, forward, send. Every stage runs the whole loss function, and
+// the model's call gives each the last stage's result, but only the last stage's loss is trained.
+// The order of the forward and backward passes is in dist/detail/step.hpp.
 //
 // A weight that several stages use is held by the first, and lent to the others. On one thread its
 // last user starts a micro-batch's gradient, and earlier users add to that. So here the unfinished
-// gradient travels back from user to user, and is added to in the same order. A language model's
-// loss has a cheaper way for its tied embedding, which is in models/tied_head.hpp.
+// gradient travels back from user to user, and is added to in the same order.
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
-#include "lockstep/dist/detail/channel.hpp"
+#include "lockstep/autograd/history.hpp"
 #include "lockstep/dist/detail/model_parts.hpp"
-#include "lockstep/dist/detail/policy.hpp"
+#include "lockstep/nn/side_loss.hpp"
+#include "lockstep/parallel/detail/kept_tensors.hpp"
+#include "lockstep/parallel/detail/messages.hpp"
 #include "lockstep/parallel/detail/partition.hpp"
-#include "lockstep/parallel/detail/side_results.hpp"
 
 namespace lockstep::detail {
 
-/// Precedes each tensor between stages, since only its sender knows these things.
-struct TensorHeader {
-  bool defined = false;
-  bool needs_gradient = false;
-  DType dtype = DType::float32;
-  std::uint8_t dimensions = 0;
-  std::uint32_t padding = 0;
-  std::uint64_t site = 0;        ///< Dropout goes on counting its masks from here.
-  std::uint64_t input_hash = 0;  ///< Of what the first stage gave the model.
-  std::array<std::uint64_t, 8> sizes{};
-};
-
-inline std::array<Tensor*, 3> parts_of(HeadPass& pass) {
-  return {&pass.input, &pass.targets, &pass.loss_gradient};
-}
-
-/// `values` as the start of a history. Backward ends by calling `backward`.
-inline Tensor with_backward(const Tensor& values, Backward backward) {
-  Tensor result = values.detach();
-  const auto node = Access::node(result) = std::make_shared<Node>();
-  node->version = Version::now();
-  node->shape = values.shape();
-  node->dtype = values.dtype();
-  node->backward = std::move(backward);
-  enlist(node);
-  return result;
-}
-
-/// The two ends of one micro-batch's pass through this stage.
-struct StepStage::Ends {
-  bool called = false;
-  std::optional<std::uint64_t> input_hash{};  ///< Unset if a later stage gave the model no input.
-  bool input_needs_gradient = false;
-  bool output_needs_gradient = false;
-  Tensor input_gradient{};
-  Tensor output_gradient{};
-  std::shared_ptr<HeadPass> head{};  ///< Null unless the first stage is to run the head again.
-};
-
 class PipelineStage final : public Stage, public StepStage {
  public:
-  PipelineStage(Group& group, const Partition& partition, ModelRank rank, bool overlaps)
-      : Stage(partition.links()[rank.stage], partition.tied_head()),
+  PipelineStage(Group& group, const Partition& partition, ModelRank rank, std::size_t ahead)
+      : Stage(partition.tied_head()),
         group_(group),
-        stage_(rank.stage),
-        overlaps_(overlaps) {
+        links_(partition.links()[stage_]),
+        ahead_(ahead) {
     for (const Parameter& parameter : partition.parameters()) {
       const Holder& holder = partition.holder(parameter);
-      if (holder.stages.size() > 1 && holder.used_by(rank)) {
+      dtype_ = parameter.dtype();
+      if (holder.used_by(rank)) {
         const auto mine = std::find(holder.stages.begin(), holder.stages.end(), stage_);
-        ties_.push_back({parameter, mine == holder.stages.begin() ? never : mine[-1],
-                         mine + 1 == holder.stages.end() ? never : mine[1]});
+        weights_.push_back({parameter, mine == holder.stages.begin() ? never : mine[-1],
+                            mine + 1 == holder.stages.end() ? never : mine[1]});
       }
     }
   }
 
-  bool is_last() const override { return stage_ + 1 == group_.size(); }
-  std::size_t ahead() const override {
-    return forwards_ahead(group_.size() - 1 - stage_, overlaps_);
+  std::size_t ahead() const override { return ahead_; }
+
+  std::vector<Tensor> forward(const std::function<std::vector<Tensor>()>& loss) override {
+    std::vector<Tensor> roots;
+    const auto pass = passes_[context().micro_batch] = std::make_shared<Pass>(Pass{&roots});
+    const Override running(pass_, pass);
+    std::vector<Tensor> terms = loss();
+    if (stage_ == last_) {
+      return terms;
+    }
+    std::for_each(terms.begin(), terms.end(), [&](const Tensor& term) { check_unused(term); });
+    results_->end_forward(ahead_ + 1);
+    if (pass->head && stage_ == 0) {
+      // Backward runs the newest node first, so the head's gradient comes before the embedding's.
+      const auto redo = [head = pass->head](const Tensor&, Gradients&) {
+        const HeadPass sent = std::exchange(*head, {});
+        sent.redo(sent);
+      };
+      roots.push_back(with_backward(Tensor::zeros({}), redo));
+    }
+    return roots;
   }
 
-  Tensor forward(const std::function<Tensor()>& loss, std::shared_ptr<Ends>& ends) override {
-    ends = std::make_shared<Ends>();
-    const Override running(ends_, ends);
-    const Override<SideResults::Nodes*> unwatched(graph().recorded, nullptr);  // Until `begin`.
+  void backward(const std::function<void()>& run_backward, bool with_ties) override {
+    const std::shared_ptr<Pass> pass = passes_.extract(context().micro_batch).mapped();
+    pass->kept.check(/*after_backward=*/false);
+    receive_gradients(*pass, with_ties);
+    run_backward();
+    pass->kept.check(/*after_backward=*/true);
+    send_gradients(*pass, with_ties);
+  }
+
+  void end_step() override {
+    results_->end_forward(0);
+    passes_.clear();
+  }
+
+  Tensor call(const std::function<Tensor()>& body, const std::optional<Shape>& shape) override {
+    if (call_ != Progress::none) {
+      return body();  // The model's own call, inside `forward_loss`.
+    }
+    if (!pass_ && !context().samples.empty()) {
+      fail("a pipelined model was called in another model's step, whose stages are at different ",
+           "micro-batches. Run it before the step, or do not shard it");
+    }
+    results_->catch_up();
+    Tensor result = run_call(body);
+    if (stage_ == last_) {
+      results_->send(result);
+    } else {
+      result = pass_ && shape ? results_->promise(*shape, dtype_) : results_->receive();
+    }
+    const auto refuse = [](const Tensor& /*gradient*/, Gradients& /*inputs*/) {
+      fail("a pipelined model is trained through accumulate, which schedules its backward passes");
+    };
+    return !pass_ && graph().recording ? with_backward(result, refuse) : result;
+  }
+
+  Tensor run(const Tensor& input, const Link& link) override {
+    if (graph().intercept) {
+      fail("a pipelined model cannot be recomputed as a whole. Call set_recompute on its layers");
+    }
+    if (std::exchange(call_, Progress::running) != Progress::called ||
+        (pass_ && std::exchange(pass_->recorded, graph().recording))) {
+      fail("a pipelined model was called twice for micro-batch ", context().micro_batch,
+           ". Join the inputs and call it once, or make the other calls first, under NoGrad");
+    }
+    // The last stage's tensors and side losses reach the loss as they do on one thread.
+    const bool sends_on = stage_ != last_ && graph().recording;
+    std::vector<std::weak_ptr<Node>> nodes;
+    const Override watching(graph().recorded, sends_on ? &nodes : nullptr);
+    const Override collecting(side_losses(), sends_on ? pass_->roots : side_losses());
+
+    auto [hash, x] = receive_input(input);
+    x = run_links(links_, std::move(x), link);
+    if (stage_ == last_) {
+      return x;
+    }
+    send_output(std::exchange(x, {}), hash);
+    call_ = Progress::sent;
+    if (sends_on) {
+      pass_->kept.watch(nodes);
+    }
+    return {};
+  }
+
+  void send_back(std::shared_ptr<HeadPass> head) override { pass_->head = std::move(head); }
+
+ private:
+  /// What this stage keeps of one micro-batch, between its forward and backward passes.
+  struct Pass {
+    std::vector<Tensor>* roots;  ///< During forward: the scalars that backward will start from.
+    bool recorded = false;       ///< Whether the model has been called with gradients.
+    std::optional<Tensor> input_gradient{};  ///< Each is unset if no gradient travels.
+    std::optional<Tensor> output_gradient{};
+    std::shared_ptr<HeadPass> head{};
+    KeptTensors kept{};
+  };
+
+  /// How far a call of the model has come.
+  enum class Progress : std::uint8_t { none, called, running, sent };
+
+  struct Weight {
+    Parameter parameter;
+    std::size_t earlier;  ///< The nearest stages that use it too, or `never`.
+    std::size_t later;
+  };
+
+  /// Before the last stage, `body` gets no output from the layers, and must hand that fact on.
+  Tensor run_call(const std::function<Tensor()>& body) {
+    const Override calling(call_, Progress::called);
+    const Override recording(graph().recording, graph().recording && pass_);
     try {
-      const Tensor result = loss();
-      if (!is_last() && ends->called) {
-        fail("the loss function went on after calling the model on pipeline stage ", stage_,
-             ", where that call ends it by an exception. Let `catch (...)` throw it again");
+      if (Tensor result = body(); stage_ == last_ || !result.defined()) {
+        return result;
       }
-      return is_last() ? result : Tensor();
-    } catch (const StageEnd& end) {
-      return end.root;
+    } catch (const Error&) {
+      if (call_ != Progress::sent) {
+        throw;
+      }
     }
+    fail("forward_loss on a pipeline needs a model whose forward returns its last layer's output ",
+         "as it is. Move what follows into a layer, or into the criterion");
   }
 
-  void receive_gradients(Ends& ends, bool with_ties) override {
-    if (ends.output_needs_gradient) {
-      ends.output_gradient = receive_tensor(stage_ + 1, label("the gradient"));
+  std::pair<std::uint64_t, Tensor> receive_input(const Tensor& input) {
+    const bool compared = pass_ && input.defined() && !dry_run();
+    const std::uint64_t hash = compared
+                                   ? hash_text({reinterpret_cast<const char*>(Access::bytes(input)),
+                                                input.numel() * size_of(input.dtype())})
+                                   : 0;
+    if (stage_ == 0) {
+      return {hash, input};
     }
-    if (ends.head && stage_ == 0) {
-      for (Tensor* part : parts_of(*ends.head)) {
-        *part = receive_tensor(group_.size() - 1, label("the tied head's input"));
+    const auto [header, x] = receive_tensor(group_, stage_ - 1, of_micro_batch("the activations"));
+    context().random.site = header.site;
+    // Otherwise the first stage's samples would be trained towards the last stage's other targets.
+    if (compared && hash != header.input_hash) {
+      fail("pipeline stages 0 and ", stage_, " gave the model different inputs for micro-batch ",
+           context().micro_batch, ". Choose the samples by the MicroBatch, and not by the rank or ",
+           "by state that the criterion of forward_loss changes");
+    }
+    if (!graph().recording || !header.needs_gradient) {
+      return {header.input_hash, x};
+    }
+    pass_->input_gradient.emplace();
+    const auto keep = [pass = pass_](const Tensor& gradient, Gradients& /*inputs*/) {
+      pass->input_gradient = gradient;
+    };
+    return {header.input_hash, with_backward(x, keep)};
+  }
+
+  void send_output(const Tensor& output, std::uint64_t input_hash) {
+    send_tensor(group_, output, stage_ + 1, of_micro_batch("the activations"), input_hash);
+    if (!graph().recording || !output.requires_grad()) {
+      return;
+    }
+    pass_->output_gradient.emplace();
+    const auto hand_on = [pass = pass_](const Tensor& /*gradient*/, Gradients& inputs) {
+      if (const Tensor gradient = std::exchange(*pass->output_gradient, {}); gradient.defined()) {
+        inputs.add(0, gradient);
+      } else {
+        inputs.none(0);
+      }
+    };
+    const Override<decltype(Graph::recorded)> unwatched(graph().recorded, nullptr);
+    pass_->roots->push_back(record(Tensor::zeros({}), {output}, hand_on));
+  }
+
+  /// An earlier stage's own copy of the loss is not trained, so it must not reach its weights.
+  void check_unused(const Tensor& term) const {
+    walk_history(term, [&](const std::shared_ptr<Node>& node) {
+      for (std::size_t index = 0; node->leaf && index < weights_.size(); ++index) {
+        if (node == Access::node(weights_[index].parameter) && weights_[index].later == never) {
+          fail("parameter ", weights_[index].parameter.name(), " is held by pipeline stage ",
+               stage_, ", but the loss uses it other than through the model's output. Call ",
+               "add_side_loss in its layer, or use the optimizer's weight_decay");
+        }
+      }
+      return true;
+    });
+  }
+
+  void receive_gradients(Pass& pass, bool with_ties) {
+    if (pass.output_gradient) {
+      pass.output_gradient =
+          receive_tensor(group_, stage_ + 1, of_micro_batch("the gradient")).tensor;
+    }
+    if (pass.head && stage_ == 0) {
+      for (Tensor* part : {&pass.head->input, &pass.head->targets, &pass.head->loss_gradient}) {
+        *part = receive_tensor(group_, last_, of_micro_batch("the tied head's input")).tensor;
       }
     }
-    for (const Tie& tie : ties_) {
-      if (with_ties && tie.later != never && !tie.parameter.frozen()) {
-        Tensor& sum = Access::node(tie.parameter)->pending;
-        const Tensor term = receive_tensor(tie.later, label("a tied weight's gradient"),
-                                           sum.defined() ? nullptr : leaf_of(tie.parameter).place);
+    for (const auto& [weight, earlier, later] : weights_) {
+      if (with_ties && later != never && !weight.frozen()) {
+        Tensor& sum = Access::node(weight)->pending;
+        const Tensor term =
+            receive_tensor(group_, later, of_micro_batch("a tied weight's gradient"),
+                           sum.defined() ? nullptr : leaf_of(weight).place)
+                .tensor;
         if (!sum.defined()) {
           sum = term;
         } else if (term.defined()) {
@@ -127,167 +254,35 @@ class PipelineStage final : public Stage, public StepStage {
     }
   }
 
-  void send_gradients(Ends& ends, bool with_ties) override {
-    if (ends.input_needs_gradient) {
-      send_tensor(std::exchange(ends.input_gradient, {}), stage_ - 1, label("the gradient"));
+  void send_gradients(Pass& pass, bool with_ties) {
+    if (pass.input_gradient) {
+      send_tensor(group_, std::exchange(*pass.input_gradient, {}), stage_ - 1,
+                  of_micro_batch("the gradient"));
     }
-    if (ends.head && is_last()) {
-      for (Tensor* part : parts_of(*ends.head)) {
-        send_tensor(std::exchange(*part, {}), 0, label("the tied head's input"));
+    if (pass.head && stage_ == last_) {
+      for (Tensor* part : {&pass.head->input, &pass.head->targets, &pass.head->loss_gradient}) {
+        send_tensor(group_, std::exchange(*part, {}), 0, of_micro_batch("the tied head's input"));
       }
     }
-    for (const Tie& tie : ties_) {
-      if (with_ties && tie.earlier != never && !tie.parameter.frozen()) {
-        send_tensor(std::exchange(Access::node(tie.parameter)->pending, {}), tie.earlier,
-                    label("a tied weight's gradient"));
+    for (const auto& [weight, earlier, later] : weights_) {
+      if (with_ties && earlier != never && !weight.frozen()) {
+        send_tensor(group_, std::exchange(Access::node(weight)->pending, {}), earlier,
+                    of_micro_batch("a tied weight's gradient"));
       }
     }
-  }
-
-  void end_step() override { side_results_.end_step(); }
-
-  void begin(const Tensor& input) override {
-    if (ends_ && !is_last()) {
-      graph().recorded = &side_results_.this_pass();
-    }
-    if (ends_ && input.defined()) {
-      ends_->input_hash = hash_text({reinterpret_cast<const char*>(Access::bytes(input)),
-                                     input.numel() * size_of(input.dtype())});
-    }
-  }
-
-  Tensor receive() override {
-    TensorHeader header;
-    Tensor input = receive_tensor(stage_ - 1, label("the activations"), nullptr, &header);
-    context().random.site = header.site;
-    // Otherwise the first stage's samples would be trained towards the last stage's other targets.
-    if (ends_ && std::exchange(ends_->input_hash, header.input_hash).value_or(header.input_hash) !=
-                     header.input_hash) {
-      fail(
-          "pipeline stages 0 and ", stage_, " gave the model different inputs for micro-batch ",
-          context().micro_batch,
-          ". Only the last stage runs what follows the model's call, so choose the samples by the ",
-          "MicroBatch, and not by state that the loss function changes");
-    }
-    if (!ends_ || !header.needs_gradient) {
-      return input;
-    }
-    ends_->input_needs_gradient = true;
-    return with_backward(input, [ends = ends_](const Tensor& gradient, Gradients& /*inputs*/) {
-      ends->input_gradient = gradient;
-    });
-  }
-
-  [[noreturn]] void send(const Tensor& output) override {
-    graph().recorded = nullptr;
-    side_results_.end_forward(output);
-    send_tensor(output, stage_ + 1, label("the activations"));
-    if (!ends_ || !output.requires_grad()) {
-      throw StageEnd{};
-    }
-    ends_->output_needs_gradient = true;
-    throw StageEnd{
-        record(Tensor::zeros({}), {output}, [ends = ends_](const Tensor&, Gradients& inputs) {
-          if (ends->output_gradient.defined()) {
-            inputs.add(0, std::exchange(ends->output_gradient, {}));
-          } else {
-            inputs.none(0);
-          }
-        })};
-  }
-
-  void send_back(std::shared_ptr<HeadPass> pass) override { ends_->head = std::move(pass); }
-
-  Tensor call(const std::function<Tensor()>& body, bool on_every_stage) override {
-    if (!ends_ && !context().samples.empty()) {
-      fail("a pipelined model was called in another model's step, whose stages are at different ",
-           "micro-batches. Run it before the step, or do not shard it");
-    }
-    if (!ends_ || on_every_stage) {
-      return call_on_every_stage(body);
-    }
-    if (std::exchange(ends_->called, true)) {
-      fail("a pipelined model was called twice for micro-batch ", context().micro_batch,
-           ". Join the inputs, and call it once");
-    }
-    return body();
-  }
-
- private:
-  struct Tie {
-    Parameter parameter;
-    std::size_t earlier;  ///< The nearest stages that use it too, or `never`.
-    std::size_t later;
-  };
-
-  /// The stages take turns, and the last gives the others its result.
-  Tensor call_on_every_stage(const std::function<Tensor()>& body) {
-    const Override<std::shared_ptr<Ends>> no_backward(ends_, nullptr);
-    Tensor result;
-    try {
-      const NoGrad no_grad;
-      result = body();
-      for (std::size_t stage = 0; stage < stage_; ++stage) {
-        send_tensor(result, stage, "the model's output");
-      }
-    } catch (const StageEnd&) {
-      TensorHeader header;
-      result = receive_tensor(group_.size() - 1, "the model's output", nullptr, &header);
-      context().random.site = header.site;
-    }
-    const auto refuse = [](const Tensor& /*gradient*/, Gradients& /*inputs*/) {
-      fail("a pipelined model is trained through accumulate, which schedules its backward passes");
-    };
-    return graph().recording ? with_backward(result, refuse) : result;
-  }
-
-  static std::string label(const char* what) {
-    return context().samples.empty() ? what
-                                     : concat(what, " of micro-batch ", context().micro_batch);
-  }
-
-  void send_tensor(const Tensor& tensor, std::size_t to, const std::string& what) {
-    TensorHeader header{.site = context().random.site,
-                        .input_hash = ends_ ? ends_->input_hash.value_or(0) : 0};
-    if (tensor.defined()) {
-      if (tensor.shape().size() > header.sizes.size()) {
-        fail("a tensor between pipeline stages can have ", header.sizes.size(),
-             " dimensions, but this one has shape ", describe(tensor.shape()));
-      }
-      header.defined = true;
-      header.needs_gradient = tensor.requires_grad();
-      header.dtype = tensor.dtype();
-      header.dimensions = static_cast<std::uint8_t>(tensor.shape().size());
-      std::copy(tensor.shape().begin(), tensor.shape().end(), header.sizes.begin());
-    }
-    group_.send(&header, sizeof header, DType::uint8, to, what, caller());
-    if (tensor.defined()) {
-      group_.send(Access::bytes(tensor), tensor.numel(), tensor.dtype(), to, what, caller());
-    }
-  }
-
-  /// Into the tensor that `place` gives, if it is set.
-  Tensor receive_tensor(std::size_t from, const std::string& what,
-                        const std::function<Tensor()>& place = nullptr,
-                        TensorHeader* seen = nullptr) {
-    TensorHeader own;
-    TensorHeader& header = seen != nullptr ? *seen : own;
-    group_.receive(&header, sizeof header, DType::uint8, from, what, caller());
-    if (!header.defined) {
-      return {};
-    }
-    const Shape shape(header.sizes.begin(), header.sizes.begin() + header.dimensions);
-    Tensor tensor = place ? place() : Tensor::empty(shape, header.dtype);
-    group_.receive(Access::bytes(tensor), tensor.numel(), tensor.dtype(), from, what, caller());
-    return tensor;
   }
 
   Group& group_;
-  std::size_t stage_;
-  bool overlaps_;
-  std::vector<Tie> ties_;
-  SideResults side_results_{stage_};
-  std::shared_ptr<Ends> ends_;  // Those of the micro-batch whose forward pass is running.
+  std::size_t stage_ = group_.rank();
+  std::size_t last_ = group_.size() - 1;
+  Range links_;
+  std::size_t ahead_;
+  DType dtype_ = DType::float32;  // The model's.
+  std::vector<Weight> weights_;   // Those that this rank's layers use.
+  std::shared_ptr<Results> results_ = std::make_shared<Results>(group_);
+  std::map<std::size_t, std::shared_ptr<Pass>> passes_;  // By micro-batch.
+  std::shared_ptr<Pass> pass_;  // That of the running loss function; null outside a step.
+  Progress call_ = Progress::none;
 };
 
 }  // namespace lockstep::detail
