@@ -17,9 +17,8 @@ namespace lockstep {
 
 /// Element `index` of a random order of 0 to `count - 1`, found without storing the order.
 ///
-/// Swapping a number's halves while mixing one into the other can be undone, so rounds of it (a
-/// Feistel network) permute the numbers below a power of four. Repeating that until the result is
-/// below `count` permutes those alone, and takes under four tries on average.
+/// A Feistel network permutes the numbers below a power of four. Applying it again until the result
+/// is below `count` (cycle walking) permutes just those, in under four tries on average.
 inline std::size_t shuffled_index(std::size_t index, std::size_t count, Random random) {
   if (index >= count) {
     detail::fail("shuffled_index: index ", index, " is not below the count of ", count);
@@ -44,8 +43,8 @@ inline std::size_t shuffled_index(std::size_t index, std::size_t count, Random r
 class BatchSampler {
  public:
   struct Options {
-    std::size_t context = 64;  ///< Tokens a sample.
-    std::size_t batch = 1;     ///< Samples a step, over all ranks.
+    std::size_t context = 64;  ///< Tokens per sample.
+    std::size_t batch = 1;     ///< Samples per step, over all ranks.
     std::uint64_t seed = 0;
     /// Each epoch visits its windows in a new order, and cuts them at a new offset. Otherwise
     /// sample `i` is tokens `i * context` to `(i + 1) * context`, and starts again after the last.
@@ -64,7 +63,7 @@ class BatchSampler {
                    " tokens, but a context of ", context, " needs at least ", context + 1,
                    ". Give more data or a shorter context.");
     }
-    // Shuffling leaves room for every offset, so that all epochs are equally long.
+    // Shuffling drops one window, so that every offset gives an epoch of the same length.
     windows_ = options.shuffle ? std::max<std::size_t>(tokens_.size() / context - 1, 1)
                                : (tokens_.size() - 1) / context;
   }

@@ -19,7 +19,7 @@ namespace lockstep::detail {
 struct CorpusFile {
   std::filesystem::path path;
   bool holds_tokens = false;
-  bool named = false;  ///< By the caller, rather than found in a folder.
+  bool named = false;  ///< The caller gave this path, rather than a folder that contains it.
 };
 
 inline std::string lower_extension(const std::filesystem::path& path) {
@@ -40,7 +40,7 @@ inline bool holds_tokens(const std::filesystem::path& path) {
          (is_regular(path) && has_token_magic(token_header(read_head(open_regular(path), 4))));
 }
 
-/// What systems and editors leave in a folder without being asked.
+/// Hidden files, backups and thumbnails that systems and editors leave in folders.
 inline bool is_clutter(const std::string& name) {
   return name.starts_with('.') || name.ends_with('~') || name == "Thumbs.db" ||
          name == "desktop.ini" || name == "__MACOSX";
@@ -53,7 +53,7 @@ inline void list_folder(const std::filesystem::path& folder,
   std::error_code error;
   for (const std::filesystem::path& ancestor : above) {
     if (std::filesystem::equivalent(ancestor, folder, error)) {
-      return;  // A link back up: its files are being listed already.
+      return;  // A link to an ancestor, whose files are already being listed.
     }
   }
   above.push_back(folder);

@@ -39,12 +39,13 @@ inline std::size_t id_limit(const CorpusOptions& options) {
   return options.vocabulary == 0 ? max_vocabulary : options.vocabulary;
 }
 
-/// The longest record or word. Parsing and encoding one take up to some 50 times its size.
+/// The most bytes in one record. Parsing and tokenizing it take up to about 50 times as much
+/// memory.
 inline std::size_t record_limit(const CorpusOptions& options) {
   return options.memory == 0 ? max_json_bytes : std::min(options.memory / 64, max_json_bytes);
 }
 
-/// Each thread has a cache of words, of up to a few megabytes.
+/// One thread for each 64 MiB of the memory limit, since each has its own cache of words.
 inline std::size_t tokenizing_threads(const CorpusOptions& options) {
   const std::size_t affordable = options.memory == 0 ? num_threads() : options.memory >> 26U;
   return std::clamp<std::size_t>(affordable, 1, num_threads());
@@ -61,7 +62,7 @@ inline void check_data_memory(std::size_t bytes, const CorpusOptions& options,
   }
 }
 
-/// Tokenizes documents block by block, and hands the ids on as they come.
+/// Tokenizes documents block by block, and streams the ids to a sink.
 class CorpusReader {
  public:
   using Sink = std::function<void(std::span<const std::int32_t>)>;
@@ -81,7 +82,7 @@ class CorpusReader {
 
   const CorpusOptions& options() const { return options_; }
 
-  /// The tokens that have been handed on, from all files.
+  /// The tokens that the sink has received, from all files.
   std::size_t total() const { return total_; }
 
   void start_file(const CorpusFile& file) {
@@ -90,7 +91,7 @@ class CorpusReader {
     position_ = 0;
   }
 
-  /// Ends the file.
+  /// Finishes the file. It is an error if the user named it and it gave no token.
   void require_tokens(const CorpusFile& file) {
     encode_waiting();
     if (file.named && position_ == 0) {
@@ -98,8 +99,8 @@ class CorpusReader {
     }
   }
 
-  /// Short documents wait until there are enough to share among the threads, or until
-  /// `encode_waiting`. If there are `starts`, the document's is then added to them.
+  /// Short documents are queued, and tokenized in parallel when the queue is full or at
+  /// `encode_waiting`. The document's offset in the stream is then appended to `starts`, if given.
   void add_document(std::string_view text, std::deque<std::size_t>* starts = nullptr) {
     if (text.size() >= batch_bytes()) {
       encode(text, false, starts);
@@ -112,13 +113,13 @@ class CorpusReader {
     }
   }
 
-  /// `text` is what `reader` has given so far.
+  /// Tokenizes all of `reader` as one document. `text` is the part that was already read.
   void read_document(TextReader& reader, std::string text) {
     const std::size_t longest =
         options_.memory == 0 ? WordEncoder::max_word_bytes
                              : std::clamp(record_limit(options_) / 2, TextReader::block_bytes,
                                           WordEncoder::max_word_bytes);
-    // Text with no place to cut is tried again only once it has doubled, to keep the time linear.
+    // If no word has ended, retry only once the text has doubled, to keep the time linear.
     for (std::size_t enough = 0; reader.append_to(text);) {
       if (text.size() >= std::max(enough, std::min(batch_bytes(), longest))) {
         text.erase(0, encode(text, true));
@@ -229,7 +230,7 @@ inline std::string corpus_name(std::span<const std::filesystem::path> paths) {
              : concat("the data in ", paths[0].string(), " and ", paths.size() - 1, " more");
 }
 
-/// Hands one file that is not a token file to the reader.
+/// Feeds one file of text or records to the reader.
 using ReadFile = std::function<void(CorpusReader&, const CorpusFile&)>;
 
 inline Tokens collect_tokens(const std::vector<CorpusFile>& files, const std::string& name,

@@ -1,6 +1,6 @@
 #pragma once
 
-// What `read_dataset` gives, for code that uses data but does not read it.
+// The result of `read_dataset`, in a header that needs neither libcsv nor zlib.
 
 #include <cstddef>
 #include <cstdint>
@@ -12,7 +12,7 @@
 
 namespace lockstep {
 
-/// Documents joined into one stream, or conversations. The other is empty.
+/// Either documents, joined into one stream of `tokens`, or conversations, as `examples`.
 struct DatasetPart {
   Tokens tokens = {};
   Examples examples = {};
@@ -24,14 +24,14 @@ struct DatasetPart {
 
 struct Dataset {
   DatasetPart train = {};
-  DatasetPart held_out = {};  ///< Of the same kind, or empty.
-  Tokens before_split = {};   ///< The training documents, with any share that was held out of them.
-  std::size_t resident_bytes = 0;  ///< Of both parts, which may share their memory.
+  DatasetPart held_out = {};       ///< The validation data, of the same kind, or empty.
+  Tokens before_split = {};        ///< The documents before a fraction was held out.
+  std::size_t resident_bytes = 0;  ///< The memory of both parts; what they share counts once.
   /// What was read and what was skipped, truncated or left unused: sentences to show the user.
   std::vector<std::string> notes = {};
-  std::vector<std::int32_t> end_tokens = {};  ///< For conversations, those that end an answer.
-  std::vector<std::int32_t> prompt_end = {};  ///< What a prompt has after a user's message.
-  std::size_t peak_resident = 0;  ///< Of the process while a job read it, or 0 if unknown.
+  std::vector<std::int32_t> end_tokens = {};  ///< The tokens that end an answer in a conversation.
+  std::vector<std::int32_t> prompt_end = {};  ///< The template's tokens after a user's message.
+  std::size_t peak_resident = 0;  ///< Peak memory while reading, if the caller measured it.
 };
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@
 
 namespace lockstep::detail {
 
-/// Throws if `head` starts a kind of file that people often pass for text, tokens or weights.
+/// Throws if `head` starts a format that is often given by mistake as text, tokens or weights.
 inline void refuse_foreign_format(std::string_view head, const std::string& name) {
   using namespace std::string_view_literals;
   constexpr std::array<std::pair<std::string_view, std::string_view>, 10> formats{{
@@ -39,8 +39,8 @@ inline void refuse_foreign_format(std::string_view head, const std::string& name
   }
 }
 
-/// The encoding, as iconv names it, of a text file that starts with `head`. A byte-order mark comes
-/// before `named`, the caller's word for it. With neither, it is UTF-8.
+/// The iconv name of the encoding of a text file that starts with `head`. A byte-order mark takes
+/// precedence over `named`, the user's choice. The default is UTF-8.
 inline std::string choose_encoding(std::string_view head, const std::string& named,
                                    const std::string& name) {
   using namespace std::string_view_literals;

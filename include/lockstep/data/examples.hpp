@@ -19,20 +19,20 @@
 
 namespace lockstep {
 
-/// A sequence that a model reads by itself, such as a conversation.
+/// One training sequence, such as a conversation. It never attends to another.
 struct Example {
   std::vector<std::int32_t> ids = {};
   std::vector<std::uint8_t> trained = {};  ///< For each id, 1 if predicting it counts in the loss.
 };
 
-/// A read-only list of examples, at a bit more than their ids' own memory. Copies and parts share
-/// the data, and any number of threads may read at once.
+/// A read-only list of examples, which takes little more memory than their ids. Copies and subsets
+/// share the data, and any number of threads may read at once.
 class Examples {
  public:
   class Builder;
   struct Split;
 
-  /// What a model reads of an example, which is all before its last trained token.
+  /// The model's inputs are all the tokens before the example's last trained token.
   struct Size {
     std::size_t inputs = 0;
     std::size_t targets = 0;  ///< The trained tokens. The first id is never one.
@@ -71,15 +71,15 @@ class Examples {
     return sum;
   }
 
-  /// The same examples, with every token trained on; or with `false`, as they were built.
+  /// The same examples with every token in the loss, or, given `false`, with their original masks.
   Examples trained_on_all(bool all = true) const {
     Examples other = *this;
     other.whole_ = all;
     return other;
   }
 
-  /// Holds out `fraction` of the examples, rounded up but never all. They are drawn from all over
-  /// the list, which may be sorted, and always the same way. Both parts keep their order.
+  /// Holds out `fraction` of the examples, rounded up but never all. They are drawn at random with
+  /// a fixed seed, since the list may be sorted. Both parts keep their order.
   Split split(double fraction) const;
 
   /// The examples whose index `wanted` accepts, under another name.
@@ -97,10 +97,10 @@ class Examples {
     return part;
   }
 
-  /// The memory that this list and its parts keep between them.
+  /// The memory of the whole list, which its subsets share.
   std::size_t resident_bytes() const { return store_->ids.resident_bytes() + store_->overhead(); }
 
-  /// A hash of every id, of which are trained on, and of where the examples end.
+  /// A hash of the ids, the loss masks and the examples' lengths.
   std::uint64_t fingerprint() const {
     std::uint64_t hash = 0;
     for (std::size_t index = 0; index < size(); ++index) {
@@ -149,7 +149,7 @@ class Examples {
 
 class Examples::Builder {
  public:
-  /// `name` is what errors call the examples.
+  /// `name` identifies the examples in errors.
   explicit Builder(const std::string& name = "the examples") : name_(name), ids_(name) {}
 
   void add(const Example& example) {
@@ -203,7 +203,7 @@ struct Examples::Split {
 
 namespace detail {
 
-/// Tells whether an index below `count` is among the `fraction` that is held out.
+/// A predicate that is true for a random `fraction` of the indices below `count`.
 inline auto draw_held_out(std::size_t count, double fraction) {
   const std::size_t held = std::min(held_out_count(count, fraction), count - 1);
   return [count, held, order = Random(0).fork(Purpose::shuffle)](std::size_t index) {

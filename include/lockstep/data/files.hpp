@@ -18,7 +18,7 @@ namespace lockstep::detail {
 
 static_assert(std::endian::native == std::endian::little, "Lockstep's files are little-endian");
 
-/// True for a broken link too, so that opening it reports the fault instead of passing it over.
+/// True for a broken link too, so that it is opened and reported instead of skipped.
 inline bool is_present(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
@@ -43,7 +43,7 @@ inline bool is_real_folder(const std::filesystem::path& path) {
   return is_folder(path) && !is_link(path);
 }
 
-/// Sorted by their bytes. What is missing or is not a folder has none.
+/// The names in a folder, sorted bytewise. Empty if it is missing or is not a folder.
 inline std::vector<std::string> names_in_folder(const std::filesystem::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
@@ -59,7 +59,7 @@ inline std::vector<std::string> names_in_folder(const std::filesystem::path& fol
   return names;
 }
 
-/// Opens a file to read at any offset. A pipe is refused, not waited on.
+/// Opens a file for random access. A pipe is refused without blocking.
 inline File open_regular(const std::filesystem::path& path) {
   File file(path.string(), O_RDONLY | O_NONBLOCK);
   if (!is_regular(path)) {
@@ -126,7 +126,7 @@ inline void rename_file(const std::filesystem::path& from, const std::filesystem
   }
 }
 
-/// All sixteen, in lower case.
+/// Sixteen lower-case hexadecimal digits, padded with zeros.
 inline std::string hex_digits(std::uint64_t value) {
   std::string digits;
   for (int shift = 60; shift >= 0; shift -= 4) {

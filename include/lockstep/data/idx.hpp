@@ -16,8 +16,8 @@ struct IdxArray {
   std::span<const std::uint8_t> values;  ///< Row-major, and a view of the bytes that were parsed.
 };
 
-/// Parses an IDX file of unsigned bytes, the format of MNIST and its kin: 0, 0, the type, the rank,
-/// big-endian sizes, then the values. `name` is what errors call it.
+/// Parses an IDX file of unsigned bytes, which is MNIST's format: 0, 0, the type, the rank,
+/// big-endian sizes, then the values. `name` identifies it in errors.
 inline IdxArray parse_idx(std::span<const std::uint8_t> bytes, const std::string& name) {
   if (bytes.size() < 4) {
     detail::fail(name, " is truncated: it has ", bytes.size(), " bytes, too few for an IDX file");

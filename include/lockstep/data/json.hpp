@@ -1,6 +1,6 @@
 #pragma once
 
-// JSON from files that nobody has vouched for. Needs the target lockstep::io.
+// Parsing untrusted JSON within fixed limits. Needs the target lockstep::io.
 
 #include <cstddef>
 #include <filesystem>
@@ -80,7 +80,7 @@ inline Json parse_json(std::string_view text, const std::string& source) {
   }
 }
 
-/// A value as a message shows it.
+/// A value, shortened for an error message.
 inline std::string brief(const Json& value) {
   return excerpt(value.dump(-1, ' ', false, Json::error_handler_t::replace));
 }

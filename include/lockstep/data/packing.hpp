@@ -19,19 +19,20 @@ namespace lockstep {
 
 /// What `LanguageModel::loss` takes. All three have the same length.
 struct PackedRow {
-  static constexpr std::int32_t ignored = -100;  ///< The target of a token that does not count.
+  static constexpr std::int32_t ignored = -100;  ///< The target of a token that the loss ignores.
 
   std::vector<std::int32_t> inputs;
   std::vector<std::int32_t> targets;
   std::vector<std::int32_t> positions;
 };
 
-/// Deals examples into steps, and a step's into rows. Like `BatchSampler` it has no state, so any
-/// rank can make any row. An epoch visits each example once, and its last step may have fewer.
+/// Groups examples into steps, and packs each step's into rows. Like `BatchSampler` it has no
+/// state, so any rank can make any row. An epoch visits each example once, and its last step may
+/// have fewer.
 class ExampleSampler {
  public:
   struct Options {
-    std::size_t batch = 8;          ///< Examples a step, over all ranks.
+    std::size_t batch = 8;          ///< Examples per step, over all ranks.
     std::size_t micro_batch = 8;    ///< The most examples in a row.
     std::size_t row_tokens = 1024;  ///< The most tokens in a row of several examples.
     std::uint64_t seed = 0;

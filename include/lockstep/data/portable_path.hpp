@@ -9,8 +9,8 @@
 
 namespace lockstep::detail {
 
-/// The way from `folder` to `path`, such as ../data/tickets.csv. Neither need exist. A link that
-/// `path` ends in is kept, since its name may say what kind of file it is.
+/// The relative path from `folder` to `path`, such as ../data/tickets.csv. Neither need exist. A
+/// link at the end of `path` is not resolved, since its name may give the file's type.
 inline std::filesystem::path portable_path(const std::filesystem::path& path,
                                            const std::filesystem::path& folder) {
   namespace fs = std::filesystem;
@@ -19,12 +19,12 @@ inline std::filesystem::path portable_path(const std::filesystem::path& path,
   return resolved.lexically_normal().lexically_relative(fs::weakly_canonical(fs::absolute(folder)));
 }
 
-/// What a file or a folder is called, also if its path ends in a slash or a dot.
+/// The last component of a path, even if the path ends in a slash or a dot.
 inline std::string last_name(const std::filesystem::path& path) {
   return (std::filesystem::absolute(path) / "").lexically_normal().parent_path().filename();
 }
 
-/// `way` without the steps up that it starts with: data/tickets.csv for ../data/tickets.csv.
+/// A relative path without its leading "..": data/tickets.csv for ../data/tickets.csv.
 inline std::filesystem::path way_down(const std::filesystem::path& way) {
   std::filesystem::path down;
   for (const std::filesystem::path& part : way) {
@@ -35,8 +35,9 @@ inline std::filesystem::path way_down(const std::filesystem::path& way) {
   return down;
 }
 
-/// Where a `portable_path` may lead, likeliest first. In case `folder` was copied or moved alone,
-/// the way down is also tried from each folder above it, and from the working directory.
+/// The paths that a `portable_path` may refer to, likeliest first. `folder` may have been copied or
+/// moved alone, so `way_down(way)` is also tried under each of its ancestors and under the working
+/// directory.
 inline std::vector<std::filesystem::path> places_of(const std::filesystem::path& way,
                                                     const std::filesystem::path& folder) {
   namespace fs = std::filesystem;

@@ -17,9 +17,12 @@ namespace lockstep::detail {
 namespace run_files {
 
 inline constexpr const char* record = "lockstep-run.json";
-inline constexpr const char* next = ".lockstep-next";   ///< A run that is to replace this one.
-inline constexpr const char* marker = ".lockstep-run";  ///< Of runs from before the record.
-inline constexpr const char* list = ".lockstep-files";  ///< Of a model folder that is no run's.
+/// Stages the run that will replace this one.
+inline constexpr const char* next = ".lockstep-next";
+/// Written by releases that had no `record`.
+inline constexpr const char* marker = ".lockstep-run";
+/// The owned files, in a folder that is not a run's.
+inline constexpr const char* list = ".lockstep-files";
 inline constexpr const char* lock = ".lock";
 inline constexpr const char* log = "log.jsonl";
 inline constexpr const char* report = "report.html";
@@ -49,7 +52,7 @@ inline bool is_weights_name(std::string_view name) {
 inline constexpr std::string_view templates_folder = "additional_chat_templates";
 inline constexpr std::string_view set_aside_prefix = "set-aside-";
 
-/// What a folder has besides the model, and training does not change.
+/// The tokenizer, chat template and generation files, which training copies unchanged.
 inline constexpr std::array<const char*, 10> companion_files{"tokenizer.json",
                                                              "vocab.json",
                                                              "merges.txt",
@@ -75,14 +78,14 @@ inline bool is_model_name(std::string_view name) {
   return is_weights_name(name) || is_config_name(name) || is_companion_name(name);
 }
 
-/// Runs from before the record have the marker, or else both a lock and a log.
+/// Earlier releases wrote no record. Their runs have the marker, or else both a lock and a log.
 inline bool is_run_folder(const std::filesystem::path& folder) {
   return is_present(folder / run_files::record) || is_present(folder / run_files::marker) ||
          is_present(folder / run_files::next) ||
          (is_present(folder / run_files::lock) && is_present(folder / run_files::log));
 }
 
-/// Where the run that was started last in `folder` has its files.
+/// The folder that holds the newest run's files: `folder`, or `run_files::next` inside it.
 inline std::filesystem::path last_run_in(const std::filesystem::path& folder) {
   const std::filesystem::path next = folder / run_files::next;
   return is_present(next / run_files::record) ? next : folder;

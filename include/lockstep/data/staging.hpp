@@ -20,14 +20,14 @@
 
 namespace lockstep::detail {
 
-/// False only if someone else has the lock. A file system that has no locks is let through.
+/// False only if someone else holds the lock. True on a file system that has no locks.
 inline bool try_lock(const File& file) {
   return ::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-/// A new file or folder named `.TARGET.lockstep-DIGITS`, removed unless it is published. No name is
-/// used twice, because an NFS client may remember an old one for a minute. The writer holds a lock
-/// on it, which tells a live one from what a killed writer left.
+/// A new file or folder named `.TARGET.lockstep-DIGITS`, which is removed unless it is published.
+/// No name is used twice, because an NFS client may cache an old one for a minute. The writer holds
+/// a lock on it, so an unlocked one is the leftover of a killed process.
 class Staging {
  public:
   enum class Kind : std::uint8_t { file, folder };
@@ -91,7 +91,7 @@ class Staging {
     return open_at(parent_.descriptor(), name_, flags, target);
   }
 
-  /// Returns false if one of them is in use.
+  /// Removes the staging entries of killed writers. Returns false if a live writer has one.
   bool remove_leftovers(const std::string& prefix) const {
     std::error_code ignored;
     for (const std::string& name : names_in_folder(folder_)) {
@@ -125,7 +125,7 @@ class Staging {
   File entry_;
 };
 
-/// Returns `path`, unless it is no place for a regular file.
+/// Returns `path`, or throws if it is a folder, a device or anything else but a regular file.
 inline const std::filesystem::path& replaceable(const std::filesystem::path& path) {
   std::error_code ignored;
   // A rename would replace a device, or a link such as /dev/stdout, instead of writing to it.
@@ -137,7 +137,7 @@ inline const std::filesystem::path& replaceable(const std::filesystem::path& pat
   return path;
 }
 
-/// A new file that will replace `old` must be no easier to read than that was.
+/// Copies the permissions of `old` to its replacement, so that a private file stays private.
 inline void keep_permissions(const std::filesystem::path& old, const std::filesystem::path& fresh) {
   std::error_code ignored;
   if (is_regular(old)) {

@@ -34,8 +34,8 @@ inline std::size_t read_some(const File& file, std::span<char> room) {
   }
 }
 
-/// Reads a text file or a pipe, block by block, as a clean file would hold it: in UTF-8, with no
-/// byte-order mark, and with LF for CRLF.
+/// Reads a text file or a pipe block by block. It converts to UTF-8, drops the byte-order mark, and
+/// turns CRLF into LF.
 class TextReader {
  public:
   static constexpr std::size_t block_bytes = std::size_t{1} << 16U;
@@ -43,8 +43,8 @@ class TextReader {
   /// Fills the start of a buffer with the next bytes, and returns how many: 0 at the end.
   using Source = std::function<std::size_t(std::span<char>)>;
 
-  /// A reader of data passes on the user's `encoding`, even an empty one, and errors then advise
-  /// it.
+  /// Pass `encoding`, even an empty one, if the user can choose it. A decoding error then suggests
+  /// that option.
   explicit TextReader(File file, const std::optional<std::string>& encoding = std::nullopt)
       : TextReader(std::make_shared<const File>(std::move(file)), encoding) {}
 
@@ -54,7 +54,7 @@ class TextReader {
         takes_encoding_(encoding.has_value()) {
     refill();
     encoding_ = choose_encoding(raw_, encoding.value_or(""), name());
-    if (encoding_.find('/') != std::string::npos) {  // As in //IGNORE, which drops text in silence.
+    if (encoding_.find('/') != std::string::npos) {  // //IGNORE would silently drop text.
       refuse_encoding();
     }
     iconv_t converter = ::iconv_open("UTF-8", encoding_.c_str());
@@ -125,7 +125,7 @@ class TextReader {
     std::size_t room = decoded_.size() - start;
     const bool stopped = ::iconv(converter_.get(), &in, &unread, &out, &room) == SIZE_MAX;
     const int cause = stopped ? errno : 0;
-    if (ended_ && unread == 0) {  // Some encodings hold a letter back, in case an accent follows.
+    if (ended_ && unread == 0) {  // Flushes a letter that iconv kept for an accent.
       ::iconv(converter_.get(), nullptr, nullptr, &out, &room);
     }
     decoded_.resize(decoded_.size() - room);
@@ -191,8 +191,7 @@ void for_each_line(TextReader& reader, std::string text, std::size_t max_bytes, 
   }
 }
 
-/// A text file or a pipe in UTF-8, with no byte-order mark and with LF for CRLF. Nothing, if that
-/// is more than `most_bytes`.
+/// All that a `TextReader` gives for `path`, or nothing if that is more than `most_bytes`.
 inline std::optional<std::string> read_text(const std::filesystem::path& path,
                                             std::size_t most_bytes) {
   TextReader reader(File(path.string(), O_RDONLY));

@@ -16,8 +16,7 @@
 
 namespace lockstep {
 
-/// A token file was written to while it was in use. No token of the new contents has been given
-/// out.
+/// A token file was modified while it was mapped. No token of the new contents was returned.
 class DataChanged : public Error {
  public:
   using Error::Error;
@@ -43,11 +42,11 @@ class FileMapping {
   FileMapping& operator=(const FileMapping&) = delete;
   ~FileMapping() { ::munmap(data_, size_); }
 
-  /// Calls `use` with the address of these bytes, then lets go of their pages. They stay in the
-  /// system's cache, but the process does not grow by every page that it has ever sampled.
+  /// Calls `use` with the address of these bytes, then releases their pages. They stay in the page
+  /// cache, but resident memory does not grow with every page that was ever sampled.
   template <class Use>
   void visit(Range bytes, Use&& use) const {
-    check_unchanged();  // Touching a page that has been cut from the file would raise SIGBUS.
+    check_unchanged();  // Reading past the end of a truncated file would raise SIGBUS.
     auto* data = static_cast<std::uint8_t*>(data_);
     use(data + bytes.begin);
     check_unchanged();
@@ -58,7 +57,7 @@ class FileMapping {
   }
 
  private:
-  /// A file that was replaced by a rename is another file, and the mapping keeps the first.
+  /// Replacing the file by a rename is safe, since the mapping keeps the old one.
   void check_unchanged() const {
     struct stat now {};
     if (::stat(path_.c_str(), &now) != 0 || now.st_dev != opened_.st_dev ||
@@ -109,10 +108,10 @@ void unpack_ids(const std::uint8_t* bytes, std::span<std::int32_t> ids) {
 
 /// A run of tokens of one width, held in memory or mapped from a file.
 struct TokenBlock {
-  std::string source = {};       ///< What errors call it.
+  std::string source = {};       ///< Its name in errors.
   std::size_t source_start = 0;  ///< The position of its first token in that source.
   std::size_t count = 0;
-  std::size_t width = 1;  ///< Bytes a token: 1, 2 or 4.
+  std::size_t width = 1;  ///< Bytes per token: 1, 2 or 4.
   std::vector<std::uint8_t> held = {};
   std::unique_ptr<const FileMapping> mapping = nullptr;
   std::size_t header_bytes = 0;  ///< What precedes the tokens in `mapping`.

@@ -34,7 +34,7 @@ inline constexpr TokenFormat narrow_tokens{20240520, 1, 2};
 inline constexpr TokenFormat wide_tokens{20240801, 7, 4};
 using TokenHeader = std::array<std::uint32_t, 256>;
 
-/// The header that `head` would be, padded with zeros.
+/// Reads a file's first bytes as a header, padding them with zeros.
 inline TokenHeader token_header(std::string_view head) {
   TokenHeader header{};
   std::memcpy(header.data(), head.data(), std::min(head.size(), sizeof header));
@@ -45,7 +45,7 @@ inline bool has_token_magic(const TokenHeader& header) {
   return header[0] == narrow_tokens.magic || header[0] == wide_tokens.magic;
 }
 
-/// Checks an llm.c header against the size of its file, and returns the bytes a token.
+/// Checks an llm.c header against the size of its file, and returns the bytes per token.
 inline std::size_t check_token_header(const TokenHeader& header, const File& file) {
   const TokenFormat format = header[0] == narrow_tokens.magic ? narrow_tokens : wide_tokens;
   const std::size_t size = file.size();
@@ -66,7 +66,7 @@ inline std::size_t check_token_header(const TokenHeader& header, const File& fil
   return format.width;
 }
 
-/// A file with no header cannot be proved right, but the usual mistakes can be told.
+/// A file with no header cannot be validated, but the usual mistakes can be detected.
 inline void check_bare_tokens(std::string_view head, const File& file) {
   refuse_foreign_format(head, file.name());
   const TokenHeader words = token_header(head);
@@ -141,7 +141,7 @@ class TokenFileWriter {
   std::size_t count_ = 0;
 };
 
-/// Shows `visit` every token, a bounded piece at a time.
+/// Calls `visit` on all the tokens, in pieces of bounded size.
 template <class Visit>
 void for_each_piece(const Tokens& tokens, Visit&& visit) {
   for_each_window({0, tokens.size()}, std::size_t{1} << 18U,

@@ -29,7 +29,7 @@ class CorpusReader;
 }  // namespace detail
 
 struct TokenizerOptions {
-  /// For an adapter's folder: that of its base, for config.json and generation_config.json.
+  /// For an adapter: its base model's folder, which has config.json and generation_config.json.
   std::filesystem::path base{};
 };
 
@@ -76,12 +76,12 @@ class Tokenizer {
     return bytes;
   }
 
-  /// The token that goes before plain text, such as a document or a prompt. A chat template writes
-  /// its own.
+  /// BOS, which goes before plain text such as a document or a prompt. A chat template writes its
+  /// own.
   std::optional<std::int32_t> first_token() const { return model_->first_token; }
 
-  /// The token that goes between documents: the folder's `eos_token`, or else the usual end-of-text
-  /// token if the vocabulary has it, or else the model's first `eos_token_id`.
+  /// EOS, which goes between documents: the folder's `eos_token`, or else <|endoftext|> or
+  /// <|end_of_text|> if the vocabulary has it, or else the model's first `eos_token_id`.
   std::optional<std::int32_t> end_of_text() const { return model_->end_of_text; }
 
   /// The tokens that end generation: `end_of_text`, and every `eos_token_id` of config.json and

@@ -22,7 +22,7 @@
 namespace lockstep {
 namespace detail {
 
-/// Any change to one id changes the result. Four independent sums keep the multiplier busy.
+/// Changing any one id changes the hash. Four independent lanes hide the multiplication's latency.
 inline std::uint64_t hash_ids(std::span<const std::int32_t> ids) {
   const auto step = [](std::uint64_t hash, std::uint64_t word) {
     return (hash ^ (hash >> 29U) ^ word) * 0xbf58476d1ce4e5b9U;
@@ -54,7 +54,7 @@ class Tokens {
 
   Tokens() : Tokens(std::vector<detail::TokenBlock>(), "the data") {}
 
-  /// Keeps a copy of `ids` at the narrowest width that fits. `name` is what errors call them.
+  /// Copies `ids` at the narrowest width that fits. `name` identifies them in errors.
   explicit Tokens(std::span<const std::int32_t> ids, const std::string& name = "the data")
       : Tokens(only(detail::TokenBlock::holding(ids, name)), name) {
     detail::check_vocabulary(ids, detail::max_vocabulary, name, 0);
@@ -81,7 +81,7 @@ class Tokens {
   bool empty() const { return range_.empty(); }
   const std::string& name() const { return name_; }
 
-  /// The memory that this stream and its slices keep between them. A mapped file takes none.
+  /// The memory of the whole stream, which its slices share. A mapped file counts as 0.
   std::size_t resident_bytes() const {
     std::size_t bytes = 0;
     for (const detail::TokenBlock& block : stream_->blocks) {
@@ -102,8 +102,8 @@ class Tokens {
   /// Holds out all but the first `kept`.
   Split split_at(std::size_t kept) const;
 
-  /// The same tokens, refusing any id from `vocabulary` up. Up to 2^26 of them are checked now,
-  /// or a sample of more; and every one whenever it is copied.
+  /// The same tokens, with any id of `vocabulary` or more as an error. A stream of up to 2^26 is
+  /// checked now, and a longer one is sampled. `copy` checks every id that it reads.
   Tokens limited_to(std::size_t vocabulary) const {
     Tokens limited = *this;
     limited.vocabulary_ = std::min(vocabulary, vocabulary_);
@@ -169,8 +169,8 @@ class Tokens {
     }
   }
 
-  /// The hash of a short stream is stored in checkpoints, but is serial. A long one is hashed in
-  /// pieces, on all threads.
+  /// Hashes a long stream in parallel. Short streams keep the serial hash, because checkpoints
+  /// store it.
   std::uint64_t fingerprint_in_pieces() const {
     constexpr std::size_t piece = std::size_t{1} << 18U;
     std::vector<std::uint64_t> hashes(detail::ceil_div(size(), piece));
@@ -188,7 +188,8 @@ class Tokens {
     return hash;
   }
 
-  /// Shows `visit` all of a short stream, or a sample of a long one that includes both ends.
+  /// Calls `visit` on all of a short stream, or on evenly spaced samples of a long one, including
+  /// both ends.
   template <class Visit>
   void survey(Visit&& visit) const {
     constexpr std::size_t run = std::size_t{1} << 14U;
@@ -227,7 +228,7 @@ inline std::size_t held_out_count(std::size_t count, double fraction) {
   if (!(fraction >= 0 && fraction < 1)) {
     fail("the held-out fraction is ", fraction, ", but must be at least 0 and below 1");
   }
-  // The small step down keeps 0.07 of 100 at 7, though the product of the doubles is just over.
+  // The last factor absorbs rounding: in doubles 0.07 * 100 is just over 7, and would become 8.
   return static_cast<std::size_t>(std::ceil(static_cast<double>(count) * fraction * (1 - 0x1p-50)));
 }
 

@@ -21,8 +21,8 @@ inline std::string hex_byte(unsigned byte) {
   return {'0', 'x', digits[byte / 16 % 16], digits[byte % 16]};
 }
 
-/// The character at the start of some bytes. If it is not whole, `size` counts the bytes that could
-/// still have begun one, and is at least 1.
+/// The first character of some bytes. If it is invalid, `size` is the length of the longest prefix
+/// that could start a valid one, and at least 1.
 struct Utf8Character {
   std::size_t size = 1;
   bool whole = false;
@@ -122,7 +122,7 @@ inline std::string to_valid_utf8(std::string_view bytes) {
 
 namespace detail {
 
-/// A part of a file, made short and harmless enough to print in a message.
+/// Untrusted bytes for an error message: truncated, valid UTF-8, and with no control characters.
 inline std::string excerpt(std::string_view bytes, std::size_t limit = 120) {
   std::string text;
   for (const char byte : to_valid_utf8(bytes.substr(0, limit))) {

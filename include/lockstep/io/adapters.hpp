@@ -34,8 +34,8 @@ inline bool is_target(const AdapterOptions& options, const std::string& layer) {
                      [&](const std::string& end) { return ends_with_part(layer, end); });
 }
 
-/// Adds adapters to the layers for which `stored`, the names of saved parameters, has one, and
-/// the rows that the config in `folder` lists.
+/// Adds an adapter to each layer that has one among the `stored` parameter names, and adds the
+/// trainable token rows that the config in `folder` lists.
 inline void attach_stored(Module& model, const std::filesystem::path& folder,
                           const std::set<std::string>& stored, const std::string& file) {
   const AdapterOptions options = read_adapter_config(folder);
@@ -57,8 +57,9 @@ inline void attach_stored(Module& model, const std::filesystem::path& folder,
   add_token_rows(model, read_token_lists(folder));
 }
 
-/// With an adapter on the head, PEFT saves the head's own weight too, as `stored`. It is skipped,
-/// so it must be what the model has. One that is yet to be drawn, as for a plan, is not compared.
+/// With an adapter on the head, PEFT also saves the head's base weight, as `stored`. It is not
+/// loaded, so it must equal the model's. A weight that is not yet initialised, as in a dry run, is
+/// not compared.
 inline void require_same_weight(const SafetensorsReader& reader, const std::string& stored,
                                 const Parameter& weight) {
   bool same = reader.at(stored).shape == weight.shape();
@@ -78,7 +79,7 @@ inline void require_same_weight(const SafetensorsReader& reader, const std::stri
   }
 }
 
-/// A base with more layers than the adapter's own would otherwise load.
+/// Throws if a targeted layer has no adapter, as when the base has more layers than the original.
 inline void require_every_target(const std::filesystem::path& folder, const Module& model,
                                  const AdapterOptions& options) {
   const Json json = read_json(folder / adapter_config_file);
@@ -144,15 +145,15 @@ inline void load_stored_adapter(const std::filesystem::path& folder,
   }
 }
 
-/// For a model whose adapters came from a folder: a save names `files`, in place of the name there.
+/// Makes later saves record `files` as the base, in place of the name in the loaded config.
 inline void set_base_files(const Module& model, std::shared_ptr<const ModelFiles> files) {
   AdapterSetup& setup = *adapter_setup(model);
   setup.options.base.clear();
   setup.files = std::move(files);
 }
 
-/// Copies the tokenizer and generation settings of `source`. An adapter that PEFT saved has no such
-/// settings, and then its base's hold.
+/// Copies the tokenizer and generation settings of `source`. PEFT saves no generation_config.json
+/// with an adapter, so then the base's is used.
 inline void stage_companions(OutputFolder& out, const std::filesystem::path& source) {
   constexpr const char* settings = "generation_config.json";
   out.copy_companions(source);
@@ -185,7 +186,7 @@ inline void require_only_adapters(const Module& model) {
   }
 }
 
-/// The folder of the base that `setup` rests on, or an empty path if nothing tells.
+/// The folder of the adapters' base model, or an empty path if it is unknown.
 inline std::filesystem::path folder_under(const AdapterSetup& setup,
                                           const std::filesystem::path& source) {
   const std::string& name = setup.options.base;
@@ -216,7 +217,7 @@ inline BaseRecord record_base(AdapterSetup& setup, const std::filesystem::path& 
   return record;
 }
 
-/// Adds to `out`, which is `folder`, all of an adapter's files but the weights.
+/// Stages all of an adapter's files but the weights in `out`, which will become `folder`.
 inline void stage_adapter_config(OutputFolder& out, const std::filesystem::path& folder,
                                  const Module& model, const std::filesystem::path& source) {
   const std::vector<Named<Linear*>> layers = adapted_layers(model);

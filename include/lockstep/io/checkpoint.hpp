@@ -21,7 +21,7 @@ namespace lockstep {
 struct Checkpoint {
   std::filesystem::path path;
   CheckpointInfo info;
-  /// For each newer checkpoint that was passed over, a sentence that says what is wrong with it.
+  /// For each newer checkpoint that was skipped, a sentence that says what is wrong with it.
   std::vector<std::string> skipped;
 };
 
@@ -31,8 +31,8 @@ struct CheckpointOptions {
 
 namespace detail {
 
-/// What this rank writes of each array. Those that all ranks of its group have are laid end to end
-/// and cut evenly, so that the ranks share that work too.
+/// The elements of each array that this rank writes. Replicated arrays are concatenated and divided
+/// evenly, so that the ranks share that work too.
 inline std::vector<Held> share_of(const std::vector<TrainingState::Array>& arrays,
                                   const CollectiveIo& io) {
   using Spread = TrainingState::Distribution;
@@ -74,7 +74,7 @@ inline std::string write_share(const std::filesystem::path& staging, std::size_t
   return report;
 }
 
-/// Enters each rank's part in the manifest.
+/// Adds each rank's report from `write_share` to the manifest.
 inline void enter_reports(const std::vector<std::string>& reports, Manifest& manifest) {
   for (std::size_t rank = 0; rank < reports.size(); ++rank) {
     std::istringstream words(reports[rank]);
@@ -88,7 +88,8 @@ inline void enter_reports(const std::vector<std::string>& reports, Manifest& man
   }
 }
 
-/// The first of `names` for which `damage`, which fills in its `info`, finds nothing to say.
+/// The first undamaged checkpoint of `names`. `damage` fills in a candidate's `info`, and returns
+/// what is wrong with it, if anything.
 inline std::optional<Checkpoint> newest_sound(
     const std::filesystem::path& folder, const std::vector<std::string>& names,
     const std::function<std::optional<std::string>(Checkpoint&)>& damage) {
@@ -109,7 +110,8 @@ inline std::optional<Checkpoint> newest_sound(
   return std::nullopt;
 }
 
-/// Reads a manifest, and has the ranks share the work of checking its parts. Returns the damage.
+/// Reads a manifest and verifies its parts, divided among the ranks. Returns what is wrong, if
+/// anything.
 inline std::optional<std::string> inspect(const std::filesystem::path& checkpoint,
                                           const CollectiveIo& io, Manifest& manifest) {
   std::exception_ptr newer;
@@ -179,9 +181,9 @@ inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder
   return folder / io.share(name);
 }
 
-/// Restores the newest sound checkpoint in `folder`, or returns nothing if there is none at all.
-/// Every rank calls it, once the optimizer has its groups. If the checkpoints are all damaged, or
-/// of another model or optimizer, it throws on every rank and changes nothing.
+/// Restores the newest undamaged checkpoint in `folder`, or returns nothing if there is none at
+/// all. Every rank calls it, once the optimizer has its groups. If the checkpoints are all damaged,
+/// or belong to another model or optimizer, it throws on every rank and changes nothing.
 inline std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& folder, Module& model,
                                                  Optimizer& optimizer, detail::Where where = {}) {
   using namespace detail;
@@ -217,9 +219,8 @@ inline std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& fo
   return found;
 }
 
-/// The newest checkpoint whose manifest is sound, for reading its notes before there is a model.
-/// One thread can call it. The arrays are not checked, so `load_checkpoint` may yet go further
-/// back.
+/// The newest checkpoint with a valid manifest, for reading its notes before there is a model. One
+/// thread can call it. The arrays are not verified, so `load_checkpoint` may choose an older one.
 inline std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder) {
   using namespace detail;
   return newest_sound(folder, checkpoint_names(folder),

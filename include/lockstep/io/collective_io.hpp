@@ -16,11 +16,11 @@
 
 namespace lockstep::detail {
 
-/// Reading and writing by all the ranks that a model is sharded over, or by this thread alone.
-/// Files fail on one rank at a time, so this is also where one rank's failure becomes everyone's.
+/// Coordinates file I/O among the ranks that share a model, or runs it on this thread if the model
+/// is not sharded. An error on one rank is raised on all, so that none is left waiting.
 class CollectiveIo {
  public:
-  /// `call` is the public function at work, which errors about a missing rank will name.
+  /// `call` names the public function, for the error if some rank does not call it.
   CollectiveIo(const Module& model, const std::string& call)
       : label_(call + ", which every rank must call"), parameters_(model.parameters()) {
     for (const Parameter& parameter : parameters_) {
@@ -40,13 +40,13 @@ class CollectiveIo {
   std::size_t rank() const { return group_ != nullptr ? group_->rank() : 0; }
   std::size_t size() const { return group_ != nullptr ? group_->size() : 1; }
 
-  /// This rank's part of `count` things that all the ranks which shard the same weights have.
+  /// This rank's share of `count` elements that every rank of its ZeRO group holds.
   Range share_of(std::size_t count) const {
     return shards_ != nullptr ? chunk_at(count, shards_->size(), shards_->rank())
                               : chunk_at(count, size(), rank());
   }
 
-  /// The `text` of rank `root`.
+  /// Broadcasts `text` from rank `root`.
   std::string share(std::string text, std::size_t root = 0) const {
     if (group_ != nullptr) {
       group_->broadcast_control(text, root, label_, caller());
@@ -82,7 +82,7 @@ class CollectiveIo {
     return failed == size() ? std::nullopt : std::optional(share(cause, failed));
   }
 
-  /// The same, but every rank throws. They can all catch that, and go on working together.
+  /// Like `attempt`, but every rank throws. The ranks stay in step, so they may catch it and go on.
   void each(const std::function<void()>& work) const {
     if (const std::optional<std::string> cause = attempt(work)) {
       fail(*cause);
@@ -98,7 +98,7 @@ class CollectiveIo {
     });
   }
 
-  /// Runs `write`, which changes the pieces' weights, and makes every rank's model follow them.
+  /// Runs `write`, which changes this rank's shards, then updates every rank's copy of the weights.
   void set_weights(const std::function<void()>& write) const {
     detail::set_weights(parameters_, write);
   }

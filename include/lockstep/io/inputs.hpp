@@ -1,6 +1,6 @@
 #pragma once
 
-// No output may take the place of an input, by whatever path or link either was named.
+// Keeps an output from replacing an input, through whatever path or link either was named.
 
 #include <sys/stat.h>
 
@@ -17,7 +17,7 @@
 
 namespace lockstep {
 
-/// What a command reads. Paths that are empty or do not exist are passed over.
+/// What a command reads. Paths that are empty or do not exist are ignored.
 struct Inputs {
   std::vector<std::filesystem::path> data{};    ///< Files, and folders as `read_tokens` lists them.
   std::vector<std::filesystem::path> models{};  ///< Model folders.
@@ -25,8 +25,8 @@ struct Inputs {
 
 namespace detail {
 
-/// A file, link or folder within its parent. Another hard link to the same file is another entry:
-/// outputs are replaced by renaming, which leaves that one as it was.
+/// Identifies a directory entry by device, inode and parent's inode. A hard link elsewhere is a
+/// different entry, since replacing an output by a rename leaves it unchanged.
 using EntryId = std::tuple<dev_t, ino_t, ino_t>;
 
 inline std::optional<EntryId> entry_id(const std::filesystem::path& path) {
@@ -35,7 +35,7 @@ inline std::optional<EntryId> entry_id(const std::filesystem::path& path) {
   if (::lstat(path.c_str(), &entry) != 0) {
     return std::nullopt;
   }
-  if (!S_ISDIR(entry.st_mode)) {  // A folder has only one parent, which "." and ".." would hide.
+  if (!S_ISDIR(entry.st_mode)) {  // A folder has no hard links, so its inode is enough.
     ::stat((path.parent_path() / ".").c_str(), &parent);
   }
   return EntryId{entry.st_dev, entry.st_ino, parent.st_ino};

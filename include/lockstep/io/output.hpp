@@ -19,7 +19,7 @@
 
 namespace lockstep {
 
-/// A file that takes its place, and replaces what was there, only at `commit`.
+/// Writes a file atomically: nothing at `path` changes until `commit`.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path) : out_(path) {}
@@ -41,9 +41,9 @@ class OutputFile {
   std::size_t size_ = 0;
 };
 
-/// Has `write` make a file under a hidden name, which then becomes `path`. It replaces only an
-/// empty file, or what an earlier call wrote and nobody has changed since. Each file has a list of
-/// its own as proof, `.NAME.lockstep`, so that writers of neighbours never meet.
+/// Calls `write` with a hidden path, then renames that file to `path`. It replaces only an empty
+/// file, or one that an earlier call wrote and nobody has changed. The checksum that proves this is
+/// kept in `.NAME.lockstep`, so writers of different files never share a list.
 inline void write_owned_file(const std::filesystem::path& path,
                              const std::function<void(const std::filesystem::path&)>& write) {
   using namespace detail;
@@ -106,8 +106,9 @@ class OutputFolder {
     }
   }
 
-  /// Publishes the files. New weights displace all earlier weights, adapters and their configs.
-  /// What is in the way and is not Lockstep's own is set aside; the result is where, or else empty.
+  /// Publishes the files. New weights replace all earlier weights, adapters and their configs.
+  /// Files in the way that Lockstep did not write are moved to a subfolder. Returns that subfolder,
+  /// or an empty path.
   std::filesystem::path commit() {
     detail::OwnedFiles staged(staging_.path());
     Checksums incoming;
@@ -128,7 +129,7 @@ class OutputFolder {
  private:
   using Checksums = detail::OwnedFiles::Checksums;
 
-  /// A new folder is staged beside its place, and files for an existing one inside that.
+  /// A new folder is staged in its parent. Files for an existing folder are staged inside it.
   std::filesystem::path staging_target() const {
     if (!is_new_) {
       return folder_ / "model";
@@ -161,8 +162,9 @@ class OutputFolder {
     return names;
   }
 
-  /// One file changes by one rename. If more do, the config leaves first and arrives last, so that
-  /// a kill in between leaves a folder that fails to load, and never a mixture of two models.
+  /// A single changed file takes one rename. With more, the config is removed first and restored
+  /// last, so that a kill in between leaves a folder that fails to load, never a mixture of two
+  /// models.
   std::filesystem::path merge(const Checksums& incoming) const {
     detail::OwnedFiles owned(folder_);
     const std::string templates(detail::templates_folder);

@@ -82,7 +82,7 @@ class OwnedFiles {
 
   /// Removes every owned file, and then the folder if nothing else is in it.
   void discard_all() {
-    // Names come from the folder and not from the list, which could hold any path.
+    // Take names from the folder, since a damaged list could name any path.
     for (const std::string& name : model_files(folder_)) {
       if (owns(name)) {
         discard(name);
@@ -111,8 +111,8 @@ class OwnedFiles {
     const fs::path to = aside_ / name;
     make_folder(to.parent_path());
     std::error_code error;
-    // A relative link, as in the Hugging Face cache, must still lead to its file from one level
-    // down, and not by way of the folder that it leaves, which may be removed.
+    // A relative link, as in the Hugging Face cache, is rewritten to reach its target from the
+    // subfolder. The new link avoids the old link's folder, which may be removed.
     if (const fs::path target = fs::read_symlink(from, error); !error && target.is_relative()) {
       const fs::path way =
           fs::relative((from.parent_path() / target).parent_path(), to.parent_path(), error);
@@ -136,7 +136,7 @@ class OwnedFiles {
     for (const std::string& name : names) {
       checksums_.emplace(name, incoming.at(name));
     }
-    save();  // With both checksums, so that a file is owned on either side of its rename.
+    save();  // Lists the old and new checksums, so a kill at any point leaves the file owned.
     for (const std::string& name : names) {
       make_folder((folder_ / name).parent_path());
       rename_file(staging / name, folder_ / name);

@@ -28,7 +28,7 @@ namespace detail {
 
 inline constexpr std::size_t file_window_bytes = std::size_t{1} << 20U;
 
-/// A parameter or a buffer, on its way to a file.
+/// A parameter or a buffer to be written to a file.
 struct Exported {
   TensorSpec spec;
   std::function<void(Range, std::byte*)> fill;  ///< A collective, if the tensor is sharded.
@@ -141,7 +141,7 @@ inline void read_piece(const SafetensorsReader& reader, const std::string& store
   });
 }
 
-/// Pairs a module's tensors with a file's. Nothing in the module changes unless all of them pair.
+/// Matches a module's tensors with a file's. The module is unchanged unless all of them match.
 class WeightImport {
  public:
   /// The model's name for a stored tensor, or nothing for one that is to be skipped.
@@ -187,7 +187,7 @@ class WeightImport {
   }
 
  private:
-  /// A tied parameter has several.
+  /// Collects each parameter's names. A tied parameter has several.
   static void collect_names(const Module& module, const std::string& prefix,
                             std::map<const ParameterState*, std::vector<std::string>>& names) {
     for (const Named<Parameter>& entry : ModuleAccess::own_parameters(module)) {

@@ -1,7 +1,8 @@
 #pragma once
 
-// Accounts for the fields of a file that were not read. Each is bookkeeping, which goes into a
-// note, or could change what is learned, which is an error unless the user has named the columns.
+// Checks the fields of a file that are not read. Metadata, such as ids and dates, only gets a note.
+// A field that could change what is learned, such as a context, a label or a rating, is an error
+// unless the user has named the columns.
 
 #include <algorithm>
 #include <cmath>
@@ -23,7 +24,7 @@
 
 namespace lockstep::detail {
 
-/// What one unused field, or one field inside it, has held so far.
+/// Statistics of the values of one unused field. A tag is a value that is not prose.
 struct FieldTally {
   enum class Doubt : std::uint8_t { none, text, label, vote, media };
 
@@ -36,17 +37,18 @@ struct FieldTally {
   std::string example = {};
 
   std::size_t values = 0;
-  std::size_t copies = 0;  ///< Of text that was read. The counts below leave these out.
+  std::size_t copies = 0;  ///< Values that repeat text that is used. Other counts omit them.
   std::size_t prose = 0;
-  std::size_t sentences = 0;  ///< Those too short to be prose under a name such as "source".
+  /// Short sentences, which are not prose under a name such as "source".
+  std::size_t sentences = 0;
   std::size_t media = 0;
   std::size_t flags = 0;
   std::size_t noes = 0;
   std::size_t words = 0;       ///< Tags with no digit.
-  std::size_t classes = 0;     ///< Tags that are no date, address, fraction or large number.
+  std::size_t classes = 0;     ///< Tags that could name a class: not a date, URL or large number.
   std::size_t grades = 0;      ///< Small numbers.
   bool ranks_answers = false;  ///< It differs between two answers to one prompt.
-  bool is_content = false;     ///< It is a table of text, or a choice that an answer names.
+  bool is_content = false;     ///< It holds a table of text, or its name is a record's answer.
   std::unordered_set<std::size_t> distinct = {};  ///< Hashes of the first tags.
 
   /// Returns the value's hash.
@@ -76,7 +78,8 @@ struct FieldTally {
     return hash;
   }
 
-  /// The file has had so many `records`. Only short documents are likely to have answers.
+  /// Why ignoring this field could be a mistake, after `records` records. A field of unknown name
+  /// is taken for a class label only beside `short_documents`.
   Doubt doubt(std::size_t records, bool short_documents) const {
     // Data sets repeat the prompt beside the messages, and now and then edit one of the two.
     if (values == 0 || copies > 9 * values) {
@@ -88,7 +91,7 @@ struct FieldTally {
     const bool varies = distinct.size() > 1;
     const bool repeats = distinct.size() < most_distinct && 2 * distinct.size() <= values;
     if (seems == FieldName::bookkeeping) {
-      // A source that differs with each answer is the text to translate or to sum up.
+      // A "source" that differs in each record is the input of a translation or a summary.
       const bool is_input = shape->kind != RecordShape::Kind::document && varies && !repeats &&
                             (same_name(path, "source") || same_name(path, "src"));
       return 2 * (prose + (is_input ? sentences : 0)) > values ? Doubt::text : Doubt::none;
@@ -120,7 +123,7 @@ class FieldAccount {
  public:
   FieldAccount(std::string file, ReadingNotes& notes) : file_(std::move(file)), notes_(notes) {}
 
-  /// It may throw as `check` does, so that a large file is refused early.
+  /// Also runs `check` periodically, so that a large file is refused early.
   void add(const Record& record, const RecordShape& shape, const RecordContents& contents) {
     ++records_;
     for (const std::string& name : shape.prompts()) {
@@ -147,7 +150,7 @@ class FieldAccount {
     }
   }
 
-  /// Whether any record had this one of its shape's `prompts`.
+  /// Whether any record had the prompt field `name`.
   bool has_seen(const std::string& name) const { return prompts_seen_.contains(name); }
 
   /// Throws if an unused field could change what is learned.
@@ -177,7 +180,7 @@ class FieldAccount {
 
   struct Entry {
     FieldTally tally;
-    std::size_t record = 0;  // The last that had the field, its prompt's hash, and its value's.
+    std::size_t record = 0;  // The last record with this field, and hashes of its prompt and value.
     std::size_t prompt = 0;
     std::size_t value = 0;
   };
@@ -186,7 +189,7 @@ class FieldAccount {
   struct Current {
     const RecordShape* shape = nullptr;
     std::size_t line = 0;
-    std::vector<std::string_view> texts = {};  // Those that were read.
+    std::vector<std::string_view> texts = {};  // The texts of its used fields.
     std::size_t prompt = 0;
     std::size_t searches = 0;
   };
@@ -210,7 +213,8 @@ class FieldAccount {
     }
   }
 
-  /// Whether `text` is part of what was read; or is a "text" that has all of it, in some format.
+  /// Whether `text` repeats part of the used fields, or is a "text" field that contains them all,
+  /// such as a rendered conversation.
   bool is_copy(const std::string& name, std::string_view text) {
     if (text.empty() || ++now_.searches > most_searches) {
       return false;
@@ -304,13 +308,13 @@ class FieldAccount {
     entry.value = hash;
   }
 
-  /// The flags for each reading.
+  /// Suggests the flags for each way of using the doubtful fields.
   std::string advice(const std::vector<const FieldTally*>& doubted) const {
     const RecordShape& shape = *doubted[0]->shape;
     std::vector<std::string> prompt = shape.prompts();
     std::erase_if(prompt, [&](const std::string& name) { return !has_seen(name); });
     const bool pair = shape.kind == RecordShape::Kind::pair;
-    std::vector<std::string> texts;  // The fields that can be read as they are.
+    std::vector<std::string> texts;  // Plain text fields, which could be a prompt or an answer.
     std::vector<std::string> longer = prompt;
     std::string text;
     bool votes = false;
@@ -362,7 +366,7 @@ class FieldAccount {
   std::string file_;
   ReadingNotes& notes_;
   std::map<std::pair<bool, std::string>, Entry> entries_;  // By `in_message` and path.
-  std::vector<const Entry*> order_;                        // As they came.
+  std::vector<const Entry*> order_;                        // In order of first appearance.
   std::size_t records_ = 0;
   std::size_t document_bytes_ = 0;
   std::unordered_set<std::string> prompts_seen_;

@@ -16,7 +16,8 @@ namespace lockstep::detail {
 
 class RecordReader {
  public:
-  /// What a record holds, by one shape. It throws if that cannot be read at all.
+  /// Extracts the fields of `shape` from a record, and lists the rest as unused. Throws if it is
+  /// malformed.
   static RecordContents read(const Record& record, const RecordShape& shape) {
     RecordContents contents;
     RecordReader reader(record, shape, contents);
@@ -46,8 +47,8 @@ class RecordReader {
         messages_(contents, record.mended),
         used_(entries_.size() / 2) {}
 
-  /// Reads a field that is still unused, if `fits` accepts its value. Otherwise it gives none. A
-  /// name that is spelled exactly wins over those in another case.
+  /// Returns an unused field and marks it as used, if `fits` accepts its value; otherwise returns
+  /// none. An exact name wins over one that differs in case.
   template <class Fits>
   Value take_if(const std::string& name, const Fits& fits) {
     std::size_t alike = 0;
@@ -74,7 +75,7 @@ class RecordReader {
     return take_if(name, [](const Value&) { return true; });
   }
 
-  /// A list, which may be JSON in a cell. A column of words under that name is left unused.
+  /// Takes a list, which a table's cell may hold as JSON. Plain text under that name stays unused.
   Value take_list(const std::string& name) {
     const auto is_list = [](const Value& value) {
       return is_blank(value) || value.is(Kind::list) || value.text().starts_with('[');
@@ -115,7 +116,8 @@ class RecordReader {
     read_tools();
   }
 
-  /// A list that follows the prompt, as of its choices, gives a line for each item.
+  /// Formats a field that is appended to the prompt. A list, such as choices, gives a line per
+  /// item.
   std::string lines_of(const Value& value, const std::string& name) {
     if (!value.is(Kind::list)) {
       return is_blank(value) ? "" : messages_.text_of(value, name);
@@ -127,7 +129,7 @@ class RecordReader {
     return text;
   }
 
-  /// The answers inside a prompt are there to be read, and may well be wrong.
+  /// Assistant turns inside a prompt are context and may be wrong, so the loss leaves them out.
   void read_prompt() {
     const std::string& name = shape_.fields[0];
     const Value first = take(name);
@@ -148,7 +150,7 @@ class RecordReader {
     conversation_.add("user", std::move(text));
   }
 
-  /// LLaMA-Factory's earlier exchanges, each a prompt and an answer, which it learns too.
+  /// LLaMA-Factory's "history" holds earlier [prompt, answer] pairs, which it trains on too.
   void read_history() {
     const Value history = take_list("history");
     const jinja::Values last = std::exchange(conversation_.messages, {});

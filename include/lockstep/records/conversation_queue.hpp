@@ -1,6 +1,6 @@
 #pragma once
 
-// Conversations wait here until there are enough to share among the threads.
+// Queues conversations, to render and tokenize them in parallel.
 
 #include <atomic>
 #include <cstddef>
@@ -45,7 +45,7 @@ class ConversationQueue {
 
   bool full() const { return waiting_.size() >= 512 || bytes_ >= most_held; }
 
-  /// Hands on the examples in order, up to the first error. They all come from `file`.
+  /// Passes the queued examples to `use` in order, up to the first error. All come from `file`.
   void drain(const std::string& file, const Use& use) {
     std::vector<Entry> entries = std::exchange(waiting_, {});
     bytes_ = 0;
@@ -67,8 +67,8 @@ class ConversationQueue {
     std::optional<Example> example{};
   };
 
-  /// A template may add any amount of text, and be slow to fail. So the threads stop at `most_held`
-  /// tokens or at an error, and leave the other entries to be encoded one by one.
+  /// A template may produce any amount of text, or be slow to fail. So the threads stop after
+  /// `most_held` tokens or an error, and `drain` encodes the remaining entries serially.
   void encode_ahead(std::vector<Entry>& entries) {
     std::atomic<std::size_t> tokens = 0;
     parallel_for(TextEncoder::work(entries.size(), formats_.size()), [&](PoolTask task) {

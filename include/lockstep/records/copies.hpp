@@ -30,7 +30,7 @@ struct RecordList {
 
   std::size_t size() const { return part.examples.empty() ? starts.size() : part.examples.size(); }
 
-  /// A document's are without the separator that follows it.
+  /// A record's ids, without a document's trailing separator.
   std::vector<std::int32_t> ids(std::size_t index) const {
     if (!part.examples.empty()) {
       return part.examples[index].ids;
@@ -70,7 +70,7 @@ struct RecordList {
   }
 };
 
-/// Which of `keys` are among `others`. It holds only the shorter list in a table.
+/// Marks each of `keys` that is among `others`. Only the shorter list goes into a hash set.
 inline std::vector<bool> copies_among(std::span<const std::uint64_t> keys,
                                       std::span<const std::uint64_t> others) {
   std::unordered_set<std::uint64_t> shared;
@@ -107,8 +107,9 @@ inline std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys, d
   return held;
 }
 
-/// `dataset` was split from `all` by `fraction`, into the records `train` and `held`. A few
-/// held-out copies are just dropped. If most are copies, the split is drawn again.
+/// Removes duplicates across a split of `all` by `fraction` into `train` and `held`. A few
+/// duplicates are dropped from `held`. If they are most of it, the distinct records are split
+/// instead.
 inline void separate_copies(Dataset& dataset, const RecordList& all, const RecordList& train,
                             const RecordList& held, double fraction, ReadingNotes& notes) {
   if (held.size() == 0) {
@@ -133,8 +134,8 @@ inline void separate_copies(Dataset& dataset, const RecordList& all, const Recor
   dataset.resident_bytes += dataset.held_out.tokens.resident_bytes();
 }
 
-/// The user chose the records to hold out, so it is the training data that gives way. If that would
-/// leave none, the held-out data does; and two parts that are the same are taken as deliberate.
+/// Removes duplicates across the user's own split, by dropping them from `train`. If that would
+/// empty it, they are dropped from `held`. Identical parts are taken as deliberate, and kept.
 inline void separate_copies(Dataset& dataset, const RecordList& train, const RecordList& held,
                             ReadingNotes& notes) {
   if (train.size() == 0 || held.size() == 0) {

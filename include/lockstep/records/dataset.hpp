@@ -1,6 +1,6 @@
 #pragma once
 
-// From the files that people have to what a model trains on. Needs the target lockstep::records.
+// Reads users' data files into training and validation data. Needs the target lockstep::records.
 
 #include <sys/stat.h>
 
@@ -70,7 +70,7 @@ inline SplitFiles choose_files(const std::vector<std::filesystem::path>& paths,
   return files;
 }
 
-/// Where the held-out end of the documents starts: near `kept`, between two records if possible.
+/// The offset at which the held-out tokens start: near `kept`, and between two records if possible.
 inline std::size_t cut_between_records(const RecordList& all, std::size_t kept) {
   if (all.size() < 2) {
     return kept;
@@ -119,7 +119,7 @@ inline void hold_out_share(Dataset& dataset, const RecordList& all, const Datase
 /// folders of them. Records are documents or conversations, as their fields say.
 inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
                             const DatasetOptions& options = {}) {
-  if (!options.chat_template.empty()) {  // A fault in it is no record's.
+  if (!options.chat_template.empty()) {  // Reports a bad template now, not at a record.
     ChatTemplate::choose(options.model, options.chat_template, options.system);
   }
   detail::ReadingNotes notes;
@@ -172,7 +172,7 @@ inline Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
 
 struct WrittenTokens {
   std::size_t count = 0;
-  std::vector<std::string> notes = {};  ///< As those of a `Dataset`.
+  std::vector<std::string> notes = {};  ///< As in `Dataset::notes`.
 };
 
 /// Writes the documents that `read_dataset` would read to an llm.c token file, without holding them

@@ -17,12 +17,12 @@ struct DatasetOptions {
   Columns columns = {};
   bool as_text = false;  ///< Every file is one document of plain text, even JSON or a table.
 
-  bool train_on_all = false;  ///< Every token of a conversation counts, and not only the answers.
-  std::size_t context = 0;    ///< The most tokens of a conversation that the model reads. 0 is all.
+  bool train_on_all = false;  ///< The loss covers all tokens, not only the answers.
+  std::size_t context = 0;    ///< Conversations are truncated to this many inputs. 0 is no limit.
 
   std::filesystem::path validation = {};  ///< A file or a folder to hold out.
-  /// The share to hold out, if there is no `validation`. By default it is a folder's validation
-  /// files; or else a tenth, but at most 500 conversations. With 0, nothing is held out.
+  /// The fraction to hold out, if there is no `validation`. The default is a folder's validation
+  /// files, or else a tenth, but at most 500 conversations. With 0, nothing is held out.
   std::optional<double> held_out = {};
   bool whole_folders = false;  ///< Reads a folder's validation and test files like the others.
 

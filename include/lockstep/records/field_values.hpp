@@ -1,7 +1,7 @@
 #pragma once
 
-// What a field that is not read seems to be. Its values say most. Its name settles what they
-// cannot, such as whether a 3 is a rating or an id.
+// Heuristics for what an unused field holds. Its values are the main evidence. Its name decides the
+// rest, such as whether a 3 is a rating or an id.
 
 #include <algorithm>
 #include <cstddef>
@@ -21,9 +21,9 @@ namespace lockstep::detail {
 enum class FieldName : std::uint8_t {
   unknown,
   bookkeeping,  ///< An id, a date, a source or a count.
-  category,     ///< May be a document's answer. Beside an answer it is a tag.
-  label,        ///< May be a document's answer, or a vote on an answer.
-  score,        ///< A vote on an answer. Beside a document it is a tag.
+  category,     ///< A possible target for a document; harmless beside an answer.
+  label,        ///< A possible target for a document, or a rating of an answer.
+  score,        ///< A rating of an answer; harmless beside a document.
   content,      ///< Part of an example, however short.
   media
 };
@@ -64,7 +64,7 @@ inline FieldName judge_name(std::string_view name) {
   if (has({"image", "img", "picture", "photo", "audio", "video"}) && !ends_in({"id", "count"})) {
     return FieldName::media;
   }
-  if (name == "rows") {  // Those of a table, where "row" is a number.
+  if (name == "rows") {  // "row" is an index, but "rows" may hold a table.
     return FieldName::unknown;
   }
   if (jinja::strip(name).empty() || has({"num", "n", "unnamed", "index"}) ||
@@ -84,7 +84,7 @@ inline FieldName judge_name(std::string_view name) {
            "weight", "loss", "mask"})) {
     return FieldName::score;
   }
-  // The choices of a question: A, opa, option_a.
+  // The options of a multiple-choice question: A, opa, option_a.
   const std::string choice =
       words.size() == 1 ? words[0].substr(words[0].starts_with("op") ? 2 : 0) : "";
   if (has({"choice", "option"}) || (choice.size() == 1 && choice[0] <= 'e') ||
@@ -100,7 +100,7 @@ inline FieldName judge_name(std::string_view name) {
 }
 
 /// Whether `text` reads as a sentence, and not as a tag such as "Open QA", a date or an address.
-/// Where a title or a source is expected, it takes more `leeway` words.
+/// `leeway` raises the thresholds, for fields such as titles.
 inline bool is_prose(std::string_view text, std::size_t leeway = 0) {
   text = jinja::strip(text);
   std::size_t words = 0;
@@ -173,7 +173,7 @@ inline bool holds_prose(const jinja::Value& value, std::size_t leeway = 0) {
                      [&](const jinja::Value& item) { return holds_prose(item, leeway); });
 }
 
-/// Words that a title or a source may have beyond those of any other tag.
+/// The `leeway` of `is_prose` for metadata, such as a title or a source.
 inline constexpr std::size_t title_leeway = 3;
 
 }  // namespace lockstep::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// Decides what one file is, and hands on its documents or conversations.
+// Detects one file's format, and passes its documents or conversations to a callback.
 
 #include <algorithm>
 #include <cstddef>
@@ -22,13 +22,13 @@ namespace lockstep::detail {
 
 class RecordFile {
  public:
-  /// Gets each record that has no flaw, with its line.
+  /// Receives each usable record, with its line.
   using Use = std::function<void(const RecordShape&, const RecordContents&, std::size_t)>;
   /// `read_table`, which is passed in so that a program that reads no tables needs no libcsv.
   using ReadTable = bool (*)(TextReader&, std::string&, const std::vector<RecordShape>&,
                              std::size_t, ReadingNotes&, const VisitRecord&);
 
-  /// A record may have `most_bytes`.
+  /// `most_bytes` is the limit on one record's size.
   RecordFile(const CorpusFile& file, TextReader reader, std::size_t most_bytes,
              const std::vector<RecordShape>& shapes, ReadingNotes& notes)
       : file_(file),
@@ -50,7 +50,7 @@ class RecordFile {
     const bool looks_like_records =
         !is_json() && !is_table() &&
         (starts_as_json(start.substr(0, 2048)) || starts_as_table(start));
-    // A pipe has no telling name, nor need a file whose columns the user has named.
+    // Detect the format from the contents for a pipe, or if the user named the columns.
     const bool unnamed = !is_json() && !is_table() &&
                          (!is_regular(file_.path) ||
                           (file_.named && (required || (shapes_[0].named && looks_like_records))));
@@ -91,7 +91,7 @@ class RecordFile {
   bool is_json() const { return is_lines() || extension_ == ".json"; }
   bool is_table() const { return extension_ == ".csv" || extension_ == ".tsv"; }
 
-  /// Whether the first line is a header of two or more names, which has those of a shape.
+  /// Whether the first line is a header of two or more columns that match a known shape.
   bool starts_as_table(std::string_view head) const {
     head = head.substr(0, std::min<std::size_t>(head.find_first_of("\r\n"), 4096));
     const std::string padding = "\" ";
@@ -110,7 +110,7 @@ class RecordFile {
                        [&](const RecordShape& shape) { return shape.fits(names); });
   }
 
-  /// Notepad adds .txt to any name.
+  /// Detects JSON records under another extension, such as the .txt that Notepad adds.
   bool starts_as_json(std::string_view head) const {
     if (!jinja::strip_left(head.substr(head.starts_with('[') ? 1 : 0)).starts_with('{')) {
       return false;
@@ -128,7 +128,8 @@ class RecordFile {
     try {
       records.read(is_lines(), file_.named);
     } catch (const Error&) {
-      // A folder's settings may be JSON with comments, and a pipe's text may start with a bracket.
+      // Fall back to plain text: a folder may hold JSON with comments, and text from a pipe may
+      // start with a bracket.
       if (records.visited() || is_lines() || (file_.named && is_regular(file_.path)) ||
           text_.size() > most_bytes_) {
         throw;
@@ -150,7 +151,7 @@ class RecordFile {
   }
 
   void check_end() const {
-    // A few odd records are skipped. Many are data in a shape that is not known.
+    // A few records of unknown shape are skipped. More than a tenth is an error.
     if (first_unknown_ &&
         (shape_ == nullptr || (!shape_->named && unknown_ > 2 && 10 * unknown_ > records_))) {
       refuse_unknown_fields(name(), first_unknown_->fields, shapes_);
@@ -168,7 +169,8 @@ class RecordFile {
     }
   }
 
-  /// A record that has part of the file's shape is held to that shape.
+  /// A record with only some fields of the file's shape keeps that shape, and is skipped as
+  /// incomplete, unless it fits another kind of conversation.
   const RecordShape* shape_for(const Record& record) {
     if (shape_ != nullptr && shape_->fits(record.fields)) {
       return shape_;
@@ -198,7 +200,8 @@ class RecordFile {
     ++records_;
     const RecordShape* shape = shape_for(record);
     if (shape == nullptr) {
-      // A record of only bookkeeping may be one whose null fields were left out.
+      // A record with only ids, dates and the like is not an unknown shape: its writer may have
+      // omitted null fields.
       const std::vector<std::string> names = names_in(record.fields);
       if (shape_ == nullptr ||
           std::any_of(names.begin(), names.end(), [](const std::string& field) {
@@ -237,7 +240,7 @@ class RecordFile {
   TextReader reader_;
   FieldAccount account_;
   std::string text_;                    // What `reader_` has given so far.
-  const RecordShape* shape_ = nullptr;  // That of the first record that has one.
+  const RecordShape* shape_ = nullptr;  // The file's shape: the first that a record matched.
   std::optional<Record> first_unknown_;
   std::size_t records_ = 0;
   std::size_t unknown_ = 0;

@@ -19,8 +19,8 @@
 
 namespace lockstep::detail {
 
-/// Python writes what JSON lacks. NaN and Infinity become null, and a lone surrogate U+FFFD, which
-/// sets `mended`.
+/// Converts Python's extensions to standard JSON. NaN and Infinity become null. A lone surrogate
+/// becomes U+FFFD, and sets `mended`.
 inline std::string standard_json(std::string_view text, bool& mended) {
   const auto surrogate = [&](std::size_t index, unsigned first) {
     const std::string_view escape = text.substr(std::min(index, text.size()), 6);
@@ -58,16 +58,16 @@ inline std::string standard_json(std::string_view text, bool& mended) {
 
 class JsonRecords {
  public:
-  /// `text` is what `reader` has given so far. It only grows until the first record is visited, so
-  /// a file with none can still be read as plain text.
+  /// `text` is what was already read from `reader`. None of it is dropped before the first record
+  /// is visited, so a file with no records can still be read as plain text.
   JsonRecords(TextReader& reader, std::string& text, const std::vector<RecordShape>& shapes,
               std::size_t most_bytes, const VisitRecord& visit)
       : reader_(reader), text_(text), shapes_(shapes), most_bytes_(most_bytes), visit_(visit) {}
 
   bool visited() const { return visited_; }
 
-  /// With `as_lines`, an outermost object is a record whatever it holds. In a file that is `surely`
-  /// data, objects by id are records even if their shape is not known.
+  /// With `as_lines` (JSON Lines), each top-level object is a record. If the file is `surely` data,
+  /// the values of an object keyed by id are records even when their shape is unknown.
   void read(bool as_lines, bool surely) {
     const Place start = at_;
     if (take('[')) {
@@ -96,7 +96,7 @@ class JsonRecords {
 
  private:
   static constexpr int end = -1;
-  /// A list under a key that is longer than this is read without seeing what follows it.
+  /// A list under a key is streamed if it is longer than this, without first looking at later keys.
   static constexpr std::size_t lookahead_bytes = std::size_t{1} << 19U;
 
   struct Place {
@@ -138,7 +138,7 @@ class JsonRecords {
     }
   }
 
-  /// Moves past the next value, if it has at most `most` bytes. It may not be valid.
+  /// Moves past the next value without validating it. False if it is longer than `most` bytes.
   bool skip_value(std::size_t most) {
     peek();
     Place place = at_;
@@ -234,8 +234,8 @@ class JsonRecords {
     expect(']');
   }
 
-  /// Whether the outermost object's first two values, or its only one, are records. Under names
-  /// such as "text" or "prompt" they are a record's own fields.
+  /// Whether the top-level object maps ids to records, judging by its first two values. Keys such
+  /// as "text" or "prompt" mean that the object is itself a record.
   bool starts_by_id(bool surely) {
     const Place start = at_;
     jinja::Values entries;
@@ -293,7 +293,8 @@ class JsonRecords {
     return first && is_message(*first) ? std::nullopt : first;
   }
 
-  /// The outermost value is an object: a record, the first of many, or the holder of a list.
+  /// Reads a top-level object, which may be a record, the first of many, or a wrapper around a list
+  /// of records.
   void read_object() {
     const Place start = at_;
     std::vector<Place> lists;  // Those of a known shape come first.
@@ -351,7 +352,7 @@ class JsonRecords {
   const VisitRecord& visit_;
   Place at_;
   bool visited_ = false;
-  bool one_a_line_ = false;  // Then a record that is cut short cannot swallow those after it.
+  bool one_a_line_ = false;  // Keeps a truncated record from swallowing later lines.
 };
 
 }  // namespace lockstep::detail

@@ -18,7 +18,7 @@
 
 namespace lockstep::detail {
 
-/// A field that was not read, and that no template will be asked for.
+/// A field that is not read, and that the chat template is not required to render.
 struct UnusedField {
   std::string name;
   jinja::Value value;
@@ -30,7 +30,7 @@ struct RecordContents {
   std::string document = {};
   Conversation conversation = {};
   std::vector<UnusedField> unused = {};
-  std::string flaw = {};  ///< If it has one, the record is skipped. It reads as "with no text".
+  std::string flaw = {};        ///< Why the record is skipped, such as "with no text", or empty.
   bool has_lookalikes = false;  ///< Characters that look like others, but get different tokens.
 };
 
@@ -77,7 +77,7 @@ class MessageReader {
     }
   }
 
-  /// A tool or a call, as templates expect it around its name and its parameters or arguments.
+  /// Wraps a tool or a call as {"type": "function", "function": ...}, which templates expect.
   static Value as_function(const Value& function) {
     return function.find("function") != nullptr
                ? function
@@ -195,7 +195,8 @@ class MessageReader {
     return number == 1.0;
   }
 
-  /// A message's other fields go to the template, which must write all but bookkeeping.
+  /// Passes a message's extra field to the template. Metadata is listed as unused, and the template
+  /// may ignore it. It must render anything else.
   void leave_to_template(const std::string& name, const Value& value) {
     if (!value.is_number() &&
         jinja::is_one_of(name, {"reasoning_content", "reasoning", "thinking"})) {
@@ -219,7 +220,7 @@ class MessageReader {
     }
   }
 
-  /// A null field is dropped: tables of Arrow add one for every field that some other message has.
+  /// Null fields are dropped, since Arrow adds one for every field that any other message has.
   void add(const Value& message, bool learned) {
     const Value* speaker = filled_field(message, {"role", "from"});
     const std::string role = role_of(speaker);
@@ -250,7 +251,8 @@ class MessageReader {
       } else if (is_mask(name) && role == "assistant") {
         mask = mask_in(value, key.text()) && mask.value_or(true);
       } else if (is_mask(name)) {
-        // OpenAI defines a weight for the assistant alone. Another mask may ask to learn this turn.
+        // OpenAI defines "weight" only for the assistant. Another nonzero mask asks to train on a
+        // turn that is not an answer, so it is listed as unused.
         if (name != "weight" && number_in(value) != 0.0) {
           contents_.unused.push_back({key.text(), value, true});
         }

@@ -12,8 +12,7 @@
 
 namespace lockstep::detail {
 
-/// What the user should hear of how their files were read. Each kind of event is one line, however
-/// often it happens.
+/// Notes for the user on how their files were read. Each kind of event gets one line, with a count.
 class ReadingNotes {
  public:
   /// Counts an event, whose line will read "<verb> <count> <noun>s <reason> (<first place>)". A

@@ -146,7 +146,7 @@ class PartReader {
     }
   }
 
-  /// `RecordFile::read_records`, which leaves no conversation in the queue.
+  /// Calls `RecordFile::read_records`, then drains the queue of conversations.
   bool read_records(RecordFile& records, const RecordFile::Use& use) {
     bool found = false;
     try {
@@ -204,8 +204,8 @@ class PartReader {
   std::deque<std::size_t> record_starts_;  // Where each record's document starts in the stream.
   std::size_t record_end_ = 0;
   std::size_t answered_ = 0;  // Conversations with an answer.
-  std::size_t too_long_ = 0;  // Those that have none within the context.
-  std::size_t longest_ = 0;   // The context that would hold an answer of each.
+  std::size_t too_long_ = 0;  // Those whose answer starts past the context.
+  std::size_t longest_ = 0;   // The context that the longest of those needs.
 };
 
 }  // namespace lockstep::detail

@@ -1,6 +1,7 @@
 #pragma once
 
-// A row of a table or an object of JSON, and what it means: its shape.
+// A record is a table's row or a JSON object. Its shape is its schema: the fields that make it a
+// document, a prompt with an answer, or a list of messages.
 
 #include <algorithm>
 #include <cstddef>
@@ -30,8 +31,7 @@ struct ColumnNames : std::vector<std::string> {
 
 }  // namespace detail
 
-/// Names the fields to read, where they are not the usual ones. It also says that the record's
-/// other fields may be left unused.
+/// Names the fields to read, in place of the usual ones. A record's other fields are then ignored.
 struct Columns {
   std::string text = {};            ///< A document.
   detail::ColumnNames prompt = {};  ///< One name or a list, whose fields are joined by blank lines.
@@ -43,7 +43,7 @@ struct Columns {
     return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty();
   }
 
-  /// Throws if they name no one shape, or if the files are to be read `as_text`.
+  /// Throws unless the names describe at most one shape, or if they are given with `as_text`.
   void check(bool as_text) const {
     const int shapes =
         (text.empty() ? 0 : 1) + (prompt.empty() ? 0 : 1) + (messages.empty() ? 0 : 1);
@@ -62,13 +62,13 @@ struct Columns {
 
 namespace detail {
 
-/// A file has several readings, or none that is known. The message gives the flags that choose one.
+/// A file's schema is unknown or ambiguous. The message gives the options that choose one.
 class UnclearRecords : public Error {
  public:
   using Error::Error;
 };
 
-/// Returns `body()`, and puts the place in front of its error.
+/// Returns `body()`, and prefixes any error with the file and line.
 template <class Body>
 auto at_line(const std::string& file, std::size_t line, const Body& body) {
   try {
@@ -81,7 +81,7 @@ auto at_line(const std::string& file, std::size_t line, const Body& body) {
 struct Record {
   jinja::Value fields;  ///< A dict.
   std::size_t line = 0;
-  bool mended = false;  ///< Half of a surrogate pair became U+FFFD somewhere in it.
+  bool mended = false;  ///< A lone surrogate in it was replaced with U+FFFD.
 };
 
 using VisitRecord = std::function<void(const Record&)>;
@@ -111,7 +111,7 @@ inline const jinja::Value* field_of(const jinja::Value& dict,
   return nullptr;
 }
 
-/// The same, of the fields that are not null.
+/// Like `field_of`, but skips fields that are null.
 inline const jinja::Value* filled_field(const jinja::Value& dict,
                                         std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
@@ -153,7 +153,7 @@ inline std::string listed(const std::vector<std::string>& names) {
   return names.size() > most ? concat(text, " and ", names.size() - most, " more") : text;
 }
 
-/// A name as it is typed in a shell.
+/// Quotes a name for a shell, if it needs that.
 inline std::string shell_word(const std::string& name) {
   std::string word;
   for (const char letter : excerpt(name)) {
@@ -175,16 +175,16 @@ struct RecordShape {
   Kind kind = Kind::document;
   std::vector<std::string> fields = {};        ///< A record needs all of these.
   std::vector<std::string> more_prompts = {};  ///< These follow a pair's prompt, if it has them.
-  bool named = false;                          ///< By the user.
+  bool named = false;                          ///< The user chose these fields.
 
-  /// The first field, and those that follow it.
+  /// The fields that make up the prompt.
   std::vector<std::string> prompts() const {
     std::vector<std::string> names = more_prompts;
     names.insert(names.begin(), fields[0]);
     return names;
   }
 
-  /// Of the columns that the user named for the prompt, any one will do.
+  /// How many of `fields` the record has. Any of the user's prompt columns counts as the first.
   std::size_t fields_in(const jinja::Value& record) const {
     const auto has = [&](const std::string& name) { return field_of(record, {name}) != nullptr; };
     const bool first =
@@ -207,7 +207,7 @@ struct RecordShape {
   }
 };
 
-/// The shapes to look for. Of several that fit a record, the first is the richest.
+/// The shapes to look for, in order of preference.
 inline std::vector<RecordShape> shapes_for(const Columns& columns) {
   using Kind = RecordShape::Kind;
   std::vector<RecordShape> shapes;
@@ -232,8 +232,8 @@ inline std::vector<RecordShape> shapes_for(const Columns& columns) {
   return shapes;
 }
 
-/// The first shape that fits, or null. A field named as messages are may hold something else, such
-/// as their number.
+/// The first shape that fits, or null. A field called "messages" fits only if it holds messages,
+/// and not, say, their count.
 inline const RecordShape* shape_of(const jinja::Value& record,
                                    const std::vector<RecordShape>& shapes) {
   for (const RecordShape& shape : shapes) {

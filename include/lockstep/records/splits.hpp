@@ -19,8 +19,8 @@ namespace lockstep::detail {
 
 enum class SplitName : std::uint8_t { none, train, validation, test };
 
-/// The runs of letters in a name, in lower case, without those that only pad it: "val-00-of-02" and
-/// "val_data" are both {"val"}.
+/// The words of a name in lower case, without fillers such as "of" and "data": "val-00-of-02" and
+/// "val_data" both give {"val"}.
 inline std::vector<std::string> words_in(const std::string& name) {
   std::vector<std::string> words(1);
   for (const char letter : jinja::ascii_lower(name) + '.') {
@@ -49,9 +49,9 @@ inline SplitName split_named(std::string_view word) {
                                                                    : SplitName::none;
 }
 
-/// `path` is relative to the folder. A split is named by a whole subfolder's name or by the first
-/// or last word of a data file's; or by any word at all, `beside_training_files`. So a folder of
-/// notes or of code keeps blood_test_results.txt and parser_test.cpp.
+/// The split that `path`, relative to the data's folder, belongs to. These are held out: dev/1.txt,
+/// tickets_val.csv and test-00000.jsonl. These are not: blood_test_results.txt and parser_test.cpp.
+/// With `beside_training_files`, any word of the path counts.
 inline SplitName split_of(const std::filesystem::path& path, bool beside_training_files) {
   const std::string extension = content_extension(path);
   const bool records =
@@ -83,9 +83,8 @@ struct SplitFiles {
   std::vector<CorpusFile> test;
 };
 
-/// A file's name says which split it is, within a folder that was given. So does that of a path
-/// given beside others of its folder, as a shell's wildcard does, if one of them is left to train
-/// on.
+/// Assigns files to splits by their names. That applies within each folder of `paths`, and to
+/// sibling paths, as from a shell's wildcard, provided that one of them is left to train on.
 inline SplitFiles list_splits(std::span<const std::filesystem::path> paths) {
   using Path = std::filesystem::path;
   const auto trains = [](const Path& name) {

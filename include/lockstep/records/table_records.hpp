@@ -1,7 +1,7 @@
 #pragma once
 
-// The records of a CSV or TSV file, parsed by libcsv. The separator and the header are those under
-// which a row near the top names a known shape.
+// The records of a CSV or TSV file, parsed by libcsv. To find the separator and the header, it
+// tries each separator until a row near the top names the fields of a known shape.
 
 #include <csv.h>
 
@@ -28,7 +28,7 @@ struct TableRow {
     return cells.size() - static_cast<std::size_t>(std::count(cells.begin(), cells.end(), ""));
   }
 
-  /// The cells up to the last that is not empty.
+  /// The number of cells, without trailing empty ones.
   std::size_t width() const {
     std::size_t count = cells.size();
     while (count > 0 && cells[count - 1].empty()) {
@@ -80,7 +80,7 @@ class CsvParser {
 
  private:
   bool feed_line(std::string_view line) {
-    if (row_.line == 0 && line.starts_with("\xEF\xBB\xBF")) {  // As where two files were joined.
+    if (row_.line == 0 && line.starts_with("\xEF\xBB\xBF")) {  // A BOM from concatenated files.
       line.remove_prefix(3);
     }
     if (row_.line == 0 && line.find_first_not_of(" \t\r\n") != line.npos) {
@@ -92,7 +92,7 @@ class CsvParser {
       if (line.empty() || parser_.quoted != 0 || line[0] != '"') {
         return line.empty();
       }
-      // A quote inside a cell that did not start with one, as in 5" nail, can only be itself.
+      // A quote inside an unquoted cell, as in 5" nail, is literal.
       ::csv_set_opts(&parser_, 0);
       line.remove_prefix(::csv_parse(&parser_, line.data(), 1, end_cell, end_row, this));
       ::csv_set_opts(&parser_, options_);
@@ -129,8 +129,8 @@ class CsvParser {
 struct TableHeader {
   unsigned char separator = ',';
   TableRow row = {};
-  std::size_t rows_above = 0;  ///< That are not empty.
-  bool known = false;          ///< Whether it names a shape. Otherwise it is a guess, for an error.
+  std::size_t rows_above = 0;  ///< Non-empty rows above the header.
+  bool known = false;          ///< It names a shape. If not, it is a guess to show in the error.
 
   /// Files that were joined repeat the header, perhaps in another order or letter case.
   bool is_repeated_by(const TableRow& other) const {
@@ -148,8 +148,7 @@ struct TableHeader {
             sorted(other) == sorted(row));
   }
 
-  /// A dict of the header's names and `cells`, which may be fewer. What pandas and spreadsheets
-  /// write for a missing value is blank.
+  /// Pairs the header's names with `cells`. Missing cells, NaN and #N/A become empty.
   jinja::Value fields(std::vector<std::string> cells) const {
     cells.resize(row.width());
     jinja::Values entries;
@@ -179,7 +178,8 @@ inline TableHeader find_header(std::string_view text, const std::vector<RecordSh
     for (std::size_t index = 0; index < rows.size(); ++index) {
       const TableRow& row = rows[index];
       TableHeader header{static_cast<unsigned char>(separator), row, index};
-      // One word such as "text" may also be a value. In a header, it is set apart from a title.
+      // One word such as "text" could also be a value. It is a header only if its row is wider than
+      // those above, or follows a title and a blank line.
       const bool apart =
           row.filled() > fullest_above || (index == 1 && row.line > rows[0].line + 1);
       header.known = std::any_of(shapes.begin(), shapes.end(),
@@ -204,8 +204,8 @@ inline TableHeader find_header(std::string_view text, const std::vector<RecordSh
   return best;
 }
 
-/// Many programs write TSV with no quoting. There a cell that starts with a quote, and a later one
-/// that ends with one, look like a single cell whose lines each have the tabs of a whole row.
+/// Detects a TSV file written without quoting, in which a literal quote joined several rows into
+/// one cell: each line of the result has the tabs of a whole row.
 inline bool swallows_rows(const TableRow& row, std::size_t width) {
   std::string text;
   for (const std::string& cell : row.cells) {
@@ -224,8 +224,8 @@ inline bool swallows_rows(const TableRow& row, std::size_t width) {
   return full_lines > 1;
 }
 
-/// Visits each row below the header. `text` is what `reader` has given so far. False if it is
-/// blank.
+/// Visits each row below the header. `text` is what was already read from `reader`. Returns false
+/// if the file is blank.
 inline bool read_table(TextReader& reader, std::string& text,
                        const std::vector<RecordShape>& shapes, std::size_t most_bytes,
                        ReadingNotes& notes, const VisitRecord& visit) {

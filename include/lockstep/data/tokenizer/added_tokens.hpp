@@ -36,7 +36,8 @@ class AddedTokens {
     longest_ = std::max(longest_, text.size());
   }
 
-  /// How much of `text` is settled: if `more` will follow, a token may yet start in the rest.
+  /// The length of the prefix of `text` that can be searched now. If `more` text follows, a token
+  /// that starts in the rest may be incomplete.
   std::size_t settled(std::string_view text, bool more) const {
     std::size_t end = text.size() - std::min(text.size(), more ? longest_ : 0);
     while (end < text.size() && continues_character(text[end])) {

@@ -38,14 +38,14 @@ class Alphabet {
  public:
   void add(std::string_view character, std::int32_t id) { ids_[packed(character)] = id; }
 
-  /// Notes a merge of the tokens with these spellings.
+  /// Records a merge of the tokens with these spellings.
   void join(std::string_view left, std::string_view right) {
     if (!left.empty() && !right.empty()) {
       joined_.insert(packed(character_before(left, left.size()), character_at(right, 0)));
     }
   }
 
-  /// For a vocabulary whose merges cannot be told from their spellings.
+  /// Disables splitting, for a vocabulary whose spellings do not show which characters merges join.
   void join_all() { separable_ = false; }
 
   std::optional<std::int32_t> id_of(std::string_view character) const {
@@ -53,7 +53,7 @@ class Alphabet {
     return found == ids_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  /// Whether no token can reach from the character `left` to the character `right` after it.
+  /// Whether no token can span the boundary between the adjacent characters `left` and `right`.
   bool separates(std::string_view left, std::string_view right) const {
     return separable_ && !joined_.contains(packed(left, right)) && id_of(left) && id_of(right);
   }

@@ -1,8 +1,8 @@
 #pragma once
 
-// Byte-pair encoding. A word starts as one token a byte, or one a character. Of all neighbouring
-// pairs that have a merge, the one listed first (the leftmost, if it occurs twice) becomes one
-// token, until none is left.
+// Byte-pair encoding. A word starts as one token per byte, or per character. Of the adjacent pairs
+// that have a merge, the one with the lowest rank (the leftmost, on a tie) becomes one token. This
+// repeats until no pair has a merge.
 
 #include <algorithm>
 #include <array>
@@ -41,7 +41,7 @@ struct BpeModel {
   std::uint32_t ranks = 0;
   /// Words that are one token whatever the merges would make of them (`ignore_merges`).
   std::unordered_map<std::string, std::int32_t> whole_words = {};
-  /// If set, words start as characters, and only one that it lacks falls back on its bytes.
+  /// If set, words start as characters, and a character outside the alphabet falls back to bytes.
   std::optional<Alphabet> alphabet = std::nullopt;
   bool fuse_unknown = false;  ///< Whether a run of unknown characters is one token.
 };
@@ -188,7 +188,8 @@ class WordEncoder {
     }
   }
 
-  /// As in transformers, an unknown token waits for the next character of the alphabet.
+  /// As in transformers, an unknown token is emitted at the next character that is in the alphabet,
+  /// so after any fallback bytes in between.
   void push_characters(std::string_view word, const Alphabet& alphabet) {
     const auto byte_id = [&](char byte) {
       return model_->byte_ids[static_cast<unsigned char>(byte)];

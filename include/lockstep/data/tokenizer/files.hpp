@@ -71,7 +71,7 @@ class TokenizerLoader : public VocabularyBuilder {
                                : id_of("<|endoftext|>", "add_bos_token");
     }
     find_end_tokens(model_config);
-    // Half a merges.txt is still well formed, and would quietly give other ids.
+    // A truncated merges.txt is still well formed, and would silently give other ids.
     if (!whole && unreachable_tokens() > max_unreachable_tokens) {
       fail((folder / "merges.txt").string(), " is truncated or belongs to another vocab.json: its ",
            model_.bpe.ranks, " merges leave ", unreachable_tokens(), " tokens unmade");
@@ -79,10 +79,11 @@ class TokenizerLoader : public VocabularyBuilder {
   }
 
  private:
-  /// Some vocabularies are padded with a few.
+  /// Some vocabularies are padded with a few tokens that no merge makes.
   static constexpr std::size_t max_unreachable_tokens = 256;
 
-  /// The class that transformers would use, without its suffix, or nothing for a general one.
+  /// The tokenizer class that transformers would use, such as "Llama", or empty for the generic
+  /// one.
   static std::string class_of(const Json& config, const Json& model_config) {
     for (const Json* file : {&config, &model_config}) {
       if (const Json& name = member(*file, "tokenizer_class"); name.is_string()) {
@@ -137,8 +138,7 @@ class TokenizerLoader : public VocabularyBuilder {
     read_first_token(member(json, "post_processor"));
   }
 
-  /// In transformers, GPT-2's class takes the prefix space from
-  /// tokenizer_config.json alone.
+  /// In transformers, GPT-2's class takes `add_prefix_space` from tokenizer_config.json alone.
   void read_byte_level_steps(const Json& json, const Json& config, const std::string& kind) {
     model_.normalizer = Normalizer(member(json, "normalizer"), source_);
     Json steps = member(json, "pre_tokenizer");
@@ -220,7 +220,7 @@ class TokenizerLoader : public VocabularyBuilder {
     byte_level["type"] = "ByteLevel";
     byte_level["add_prefix_space"] = json_flag(config, "add_prefix_space", false, source_);
     model_.pre_tokenizer.emplace(byte_level, source_);
-    // These two files do not say how to cut words, so the class must be one that cuts as GPT-2's.
+    // These two files do not define a pre-tokenizer, so only GPT-2's class is accepted.
     if (const Json& kind = member(config, "tokenizer_class");
         !kind.is_null() && kind != "GPT2Tokenizer" && kind != "GPT2TokenizerFast") {
       refuse_setting(source_, "with no tokenizer.json, tokenizer_class", kind);
@@ -289,7 +289,7 @@ class TokenizerLoader : public VocabularyBuilder {
     }
   }
 
-  /// An id outside the vocabulary is a default that some other model left, and is passed over.
+  /// An id outside the vocabulary is ignored: it is usually a default left from another model.
   void add_end_tokens(const Json& settings, const char* file) {
     const Json& named = member(settings, "eos_token_id");
     std::vector<std::int32_t>& ends = model_.end_tokens;

@@ -20,8 +20,8 @@ enum class PiecePlace : std::uint8_t { document_start, after_token, continued };
 /// Turns spaces into `space_mark`, and may put one before the text.
 class Metaspace {
  public:
-  /// Older files leave both jobs to the normalizer. They have no pre-tokenizer, or one that cuts
-  /// at the spaces that are no longer there.
+  /// Older files do both in the normalizer. They have no pre-tokenizer, or one that splits at
+  /// spaces, which does nothing once the normalizer has replaced them.
   Metaspace(const Json& settings, const Normalizer& normalizer, const std::string& source) {
     const Json steps = steps_of(settings, "pretokenizers", source);
     const Json step = steps.empty() ? Json() : steps.front();

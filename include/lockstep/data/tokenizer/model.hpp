@@ -25,7 +25,7 @@ namespace lockstep::detail {
 struct TokenizerModel {
   AddedTokens added;
   Normalizer normalizer;
-  AddedTokens normalized_added;  ///< Those that are looked for after the normalizer has run.
+  AddedTokens normalized_added;               ///< Added tokens that are matched in normalized text.
   std::optional<PreTokenizer> pre_tokenizer;  ///< Set if the vocabulary is byte-level.
   std::optional<Metaspace> metaspace;         ///< Set if it is not.
   BpeModel bpe;
@@ -34,7 +34,7 @@ struct TokenizerModel {
   std::optional<std::int32_t> first_token;
   std::optional<std::int32_t> end_of_text;
   std::vector<std::int32_t> end_tokens;
-  std::map<std::string, std::int32_t> roles;  ///< From "bos_token" and the like.
+  std::map<std::string, std::int32_t> roles;  ///< Special tokens by role, such as "bos_token".
   std::vector<std::filesystem::path> files;
 };
 
@@ -162,7 +162,7 @@ class VocabularyBuilder {
     ++model_.bpe.ranks;
   }
 
-  /// `pair` is "left right". No token has a space in its spelling, nor a byte-level one a tab.
+  /// `pair` is "left right". No spelling contains a space, and no byte-level one contains a tab.
   void add_merge(std::string_view pair, const std::string& where) {
     const char* const gaps = model_.bpe.alphabet ? " " : " \t";
     std::vector<std::string> halves;
@@ -216,7 +216,7 @@ class VocabularyBuilder {
 
   bool has_token(const std::string& spelling) const { return ids_.contains(spelling); }
 
-  /// How many tokens no text can give: those that are not a byte, merged or added.
+  /// Counts the tokens that encoding never produces: neither a byte, a merge's result nor added.
   std::size_t unreachable_tokens() const {
     std::unordered_set<std::int32_t> reachable;
     for (const auto& [pair, merge] : model_.bpe.merges) {

@@ -21,7 +21,7 @@ namespace lockstep::detail {
 
 class PreTokenizer {
  public:
-  /// The first three are the places of their patterns in `word_patterns`.
+  /// The first three are indices into `word_patterns`.
   enum class Rule : std::uint8_t { gpt2, llama3, qwen2, each_digit, digits };
 
   /// Whether `settings` is of the kind that this class reads.
@@ -108,8 +108,8 @@ class PreTokenizer {
       R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
       R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"};
 
-  /// Spells out `\s`. To PCRE2 it includes U+180E, which Unicode and transformers count as no
-  /// space.
+  /// Replaces `\s` with an explicit class, because PCRE2's includes U+180E and transformers' does
+  /// not.
   static Pattern word_pattern(std::string_view pattern) {
     const std::string spaces = R"(\t-\r\x{85}\p{Z})";
     std::string spelled;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the readers of a tokenizer.json's parts share.
+// Helpers for reading the sections of tokenizer.json.
 
 #include <cstddef>
 #include <string>
@@ -41,7 +41,8 @@ inline bool json_flag(const Json& object, const char* key, bool fallback,
        "Gemma.");
 }
 
-/// The steps of one part of a tokenizer: none for null, and the list `key` for a Sequence.
+/// The steps of one section, such as the normalizer: none for null, the list `key` for a Sequence,
+/// and otherwise the section itself.
 inline Json steps_of(const Json& part, const char* key, const std::string& source) {
   constexpr std::size_t max_steps = 4;
   if (member(part, "type") != "Sequence") {

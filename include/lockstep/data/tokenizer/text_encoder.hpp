@@ -24,7 +24,8 @@ class TextEncoder {
   explicit TextEncoder(const TokenizerModel& model, std::size_t most_threads = 1)
       : model_(&model), threads_(most_threads) {}
 
-  /// Tasks of about `piece_bytes` each, with the cost that gets them `most_threads` threads.
+  /// Describes tasks of about `piece_bytes` each, with a cost that makes `parallel_for` use
+  /// `most_threads` threads.
   static Work work(std::size_t tasks, std::size_t most_threads) {
     return {.name = "tokenize", .tasks = tasks, .cost = most_threads * work_grain};
   }
@@ -47,7 +48,7 @@ class TextEncoder {
   }
 
  private:
-  /// What each thread that encodes words keeps, its cache of words included.
+  /// One thread's working memory, including its cache of words.
   struct Merger {
     explicit Merger(const BpeModel& model) : words(model) {}
 
@@ -75,7 +76,7 @@ class TextEncoder {
     text = text.substr(0, more ? normalizer.safe_cut(text) : text.size());
     normalized_ += normalizer.apply(text, normalizing_);
     normalizing_ = more && (normalizing_ || !text.empty());
-    // Text with no place to cut is tried again only once it has doubled, to keep the time linear.
+    // If no word has ended, retry only once the text has doubled, to keep the time linear.
     if (!more || normalized_.size() >= enough_) {
       normalized_.erase(0, encode_normalized(normalized_, more, ids));
       enough_ = 2 * normalized_.size();
@@ -106,7 +107,7 @@ class TextEncoder {
       encode_piece(text, place, merger(0), ids);
       return;
     }
-    // A stretch with no place to cut joins the next.
+    // A piece with no safe place to end is joined to the next.
     std::vector<std::size_t> cuts{0};
     for (std::size_t from = piece_bytes; from + 512 < text.size(); from += piece_bytes) {
       const std::size_t begin = character_start(text, from);
@@ -166,7 +167,7 @@ class TextEncoder {
   std::vector<std::unique_ptr<Merger>> threads_;
   PiecePlace place_ = PiecePlace::document_start;
   std::string normalized_;    // Text that is normalized, and waits for the end of a word.
-  std::size_t enough_ = 0;    // The size at which to look for that again.
+  std::size_t enough_ = 0;    // The size of `normalized_` at which to retry.
   bool normalizing_ = false;  // Part of the text since the last added token is normalized.
 };
 

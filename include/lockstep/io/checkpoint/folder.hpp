@@ -1,8 +1,8 @@
 #pragma once
 
-// A folder of checkpoints, each a folder named as 000007-step-300. The first number counts saves,
-// so the newest is known even when a step is saved twice or a run goes back. A checkpoint comes and
-// goes by one rename, so that a name of that form always holds a whole one.
+// A folder of checkpoints, each a folder named like 000007-step-300. The first number counts saves,
+// so the newest is known even when a step is saved twice or a run goes back. A checkpoint is added
+// or removed by one rename, so a name of that form always holds a complete one.
 
 #include <algorithm>
 #include <charconv>
@@ -74,8 +74,8 @@ inline std::vector<std::string> checkpoint_names(const std::filesystem::path& fo
   return names;
 }
 
-/// Records what loading found, so that a damaged checkpoint is not kept in place of a sound one.
-/// It may fail: a folder that cannot be written will not be pruned either.
+/// Marks a checkpoint as damaged or not, so that pruning never keeps a damaged one over a good one.
+/// Errors are ignored, since a read-only folder will not be pruned either.
 inline void mark_checkpoint(const std::filesystem::path& checkpoint, bool damaged) {
   const std::filesystem::path mark = checkpoint / "damaged";
   if (damaged) {
@@ -103,7 +103,7 @@ inline void remove_checkpoint(const std::filesystem::path& checkpoint) {
     return (name != "manifest.json" && !is_part_name(name)) || is_link(checkpoint / name) ||
            !is_regular(checkpoint / name);
   });
-  if (foreign == 0) {  // It loses its name at once, so that a kill cannot leave half of it.
+  if (foreign == 0) {  // Rename it first, so that a kill cannot leave half of it.
     const Staging bin(checkpoint.parent_path() / "checkpoint", Staging::Kind::folder);
     rename_file(checkpoint, bin.path() / "old");
     return;
@@ -113,7 +113,7 @@ inline void remove_checkpoint(const std::filesystem::path& checkpoint) {
   }
 }
 
-/// Rank 0's hold on the folder during one save. The ranks write into `staging()`.
+/// Rank 0's lock on the folder during one save. The ranks write into `staging()`.
 class CheckpointDraft {
  public:
   explicit CheckpointDraft(const std::filesystem::path& folder)
@@ -124,7 +124,7 @@ class CheckpointDraft {
 
   std::filesystem::path staging() const { return staging_.path(); }
 
-  /// Makes what is staged the newest of `keep` checkpoints, and returns its name.
+  /// Publishes the staged checkpoint, removes all but the newest `keep`, and returns its name.
   std::string publish(std::size_t step, std::size_t keep) const {
     std::size_t number = older_.empty() ? 0 : save_number(older_.front());
     std::string name;

@@ -61,15 +61,16 @@ struct SavedPart {
 struct Manifest {
   CheckpointInfo info;
   RandomState random;
-  std::optional<LossScale> loss_scale;       ///< Of the optimizer's first 16-bit model.
-  std::vector<LossScale> later_loss_scales;  ///< Of any others.
+  std::optional<LossScale> loss_scale;       ///< For the optimizer's first 16-bit model.
+  std::vector<LossScale> later_loss_scales;  ///< For any further models.
   std::string rule;
   std::vector<std::map<std::string, double>> groups;  ///< Each one's options.
   std::vector<SavedArray> arrays;                     ///< In the order that the parts have them.
   std::vector<SavedPart> parts;
 };
 
-/// Not damage, so no reason to fall back on an older checkpoint.
+/// A checkpoint from a newer Lockstep. It is not damaged, so loading must not fall back to an older
+/// one.
 class NewerFormat : public Error {
  public:
   using Error::Error;
@@ -147,7 +148,7 @@ inline std::string manifest_text(const Manifest& manifest) {
   return sealed(body + "}\n");
 }
 
-/// Trusts nothing: a checksum shows that a file is as it was written, not that Lockstep wrote it.
+/// Validates every field: a checksum shows that a file is unchanged, not that Lockstep wrote it.
 class ManifestParser {
  public:
   explicit ManifestParser(std::string file) : file_(std::move(file)) {}
@@ -212,7 +213,7 @@ class ManifestParser {
     return value.get<std::uint64_t>();
   }
 
-  /// A number that has room to go on counting.
+  /// A count below 2^62, so that incrementing it cannot overflow.
   std::int64_t counter(const Json& object, const char* key) const {
     check(whole(object, key) < std::uint64_t{1} << 62U, key, member(object, key));
     return static_cast<std::int64_t>(whole(object, key));

@@ -1,6 +1,7 @@
 #pragma once
 
-// A part is one rank's elements of each array, end to end, with nothing between them.
+// A part is the file that one rank writes: its elements of each array, concatenated without
+// padding.
 
 #include <cstddef>
 #include <filesystem>
@@ -17,7 +18,7 @@
 
 namespace lockstep::detail {
 
-inline constexpr std::size_t part_window_bytes = std::size_t{1} << 18U;  // It stays in the cache.
+inline constexpr std::size_t part_window_bytes = std::size_t{1} << 18U;  // Fits in the CPU's cache.
 
 /// Some elements of an array, and where this rank has them.
 struct Held {
@@ -69,7 +70,7 @@ inline void verify_part(const std::filesystem::path& path, const SavedPart& part
   }
 }
 
-/// By the name of a saved array.
+/// Where to read each saved array to, by its name.
 using PartTargets = std::multimap<std::string, Held>;
 
 /// Fills each of `targets` from the saved array of its name, which has its type and covers it. One

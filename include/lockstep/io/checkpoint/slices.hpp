@@ -1,7 +1,7 @@
 #pragma once
 
-// A checkpoint as a split model sees it, when the run that saved it had other slices, or none.
-// Weights, and optimizer state that has one entry for each weight, are cut anew as they are read.
+// Loads a checkpoint into a tensor-parallel model when it was saved with other slices, or unsplit.
+// Weights, and optimizer state with one entry per weight, are resliced as they are read.
 
 #include <algorithm>
 #include <cstddef>
@@ -112,7 +112,7 @@ class Reslicing {
     }
   }
 
-  /// Replaces the array that each piece has under `kind`, its name and `slot`.
+  /// Reslices the saved arrays named `kind` + piece + `slot` to match `slices`.
   void cut_array(const std::string& kind, const std::string& slot, std::vector<Slice> pieces,
                  const std::vector<Named<Parameter>>& slices) {
     SavedArray like = *find(concat(kind, pieces.front().name, slot));

@@ -25,8 +25,8 @@ namespace lockstep::detail {
 
 class TrainingState {
  public:
-  /// Whose values an array has: each element one rank's, all alike on every rank, or each rank's
-  /// own, of which rank 0's are saved.
+  /// How ranks hold an array: each has a shard, all have the same values, or each has its own
+  /// values, of which rank 0's are saved.
   enum class Distribution : std::uint8_t { sharded, replicated, local };
 
   struct Array {
@@ -55,7 +55,7 @@ class TrainingState {
     }
   }
 
-  /// All but the arrays and the parts.
+  /// The manifest without its arrays and parts.
   Manifest manifest(const CheckpointInfo& info) const {
     Manifest manifest;
     manifest.info = info;
@@ -95,7 +95,7 @@ class TrainingState {
     return all;
   }
 
-  /// Throws unless `manifest`, which is `file`, is of this model and this optimizer.
+  /// Throws unless `manifest`, read from `file`, matches this model and this optimizer.
   void check(const Manifest& manifest, const std::string& file) const {
     check_optimizer(manifest, file + " is of another optimizer: ");
     check_slices(manifest, file);
@@ -143,7 +143,7 @@ class TrainingState {
     }
   }
 
-  /// Takes on a checkpoint that has passed `check`.
+  /// Loads a checkpoint that has passed `check`.
   void restore(const std::filesystem::path& checkpoint, const Manifest& manifest) const {
     const Reslicing resliced(manifest, model_, checkpoint.string());
     std::map<std::string, std::int64_t> steps;
@@ -195,8 +195,8 @@ class TrainingState {
  private:
   static constexpr const char* adapter_key = "adapters";
 
-  /// What stands for the base, which is not saved. Every rank started from rank 0's weights, so
-  /// only that rank reads them.
+  /// Identifies the frozen base, which checkpoints leave out. Every rank started from rank 0's
+  /// weights, so only that rank hashes them.
   std::optional<std::string> adapter_note() const {
     const Group* group = adapters_ ? group_of(members_.front().parameter) : nullptr;
     if (!adapters_ || (group != nullptr && group->rank() != 0)) {
@@ -269,7 +269,8 @@ class TrainingState {
     return groups;
   }
 
-  /// A whole model does not know where the elements of a slice belong.
+  /// Refuses to load tensor-parallel slices into an unsplit model, which cannot place their
+  /// elements.
   void check_slices(const Manifest& manifest, const std::string& file) const {
     std::size_t saved = 1;
     for (const SavedArray& array : manifest.arrays) {

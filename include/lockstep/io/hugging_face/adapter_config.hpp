@@ -27,7 +27,7 @@ inline void refuse_other_features(const Json& json, const ConfigFields& fields) 
   constexpr auto known = std::to_array<std::string_view>(
       {"peft_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "base_model_name_or_path",
        "target_modules", "bias", "init_lora_weights", "revision", "trainable_token_indices",
-       // The file of weights says which layers have an adapter, and each layer knows its layout.
+       // The weights file already says which layers have adapters, and each layer knows its layout.
        "exclude_modules", "layers_to_transform", "layers_pattern", "fan_in_fan_out",
        // These change nothing that the model computes.
        "task_type", "auto_mapping", "inference_mode", "peft_version", "megatron_core",
@@ -53,7 +53,8 @@ inline bool ends_with_part(const std::string& name, const std::string& end) {
   return name == end || name.ends_with("." + end);
 }
 
-/// The last parts of the adapted layers' names, where those select no other module.
+/// PEFT's target_modules: each adapted layer's last name, such as q_proj, or its full name if the
+/// last would also match another module.
 inline std::vector<std::string> target_modules(const Module& model) {
   const std::vector<Named<Linear*>> layers = adapted_layers(model);
   const std::vector<Named<Parameter>> parameters = model.named_parameters();
@@ -125,8 +126,8 @@ inline bool is_adapter_folder(const std::filesystem::path& folder) {
   return is_present(folder / adapter_config_file);
 }
 
-/// An option that Lockstep lacks is an error that names it. `targets` is empty if the file gives a
-/// regular expression.
+/// Reads adapter_config.json. An unsupported option is an error that names it. `targets` is empty
+/// if the file gives a regular expression.
 inline AdapterOptions read_adapter_config(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / adapter_config_file;
   const Json json = read_json(file);

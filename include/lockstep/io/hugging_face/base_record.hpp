@@ -1,6 +1,6 @@
 #pragma once
 
-// What an adapter's folder records of its base model, and the way back to that model.
+// What an adapter's folder records about its base model, and how that model is found again.
 
 #include <algorithm>
 #include <filesystem>
@@ -29,10 +29,11 @@ inline BaseType base_type_named(const Json& name) {
 /// inside auto_mapping. So `hash`, `type` and `path` are there, under "lockstep".
 struct BaseRecord {
   std::string name{};      ///< A hub name, or a path from the directory that the writer ran in.
-  std::string revision{};  ///< Of a hub name. Empty is main.
+  std::string revision{};  ///< The Hub revision. Empty means main.
   std::string hash{};      ///< `ModelFiles::hash`, or empty if the writer gave none.
-  BaseType type = BaseType::f32;  ///< The type that rounded the base in training, if any did.
-  /// The way down from a folder above both. It is the same for a run and for its best/.
+  BaseType type = BaseType::f32;  ///< The type that the base was quantized to in training.
+  /// The base's path from the nearest folder that also contains the adapter. It is therefore the
+  /// same for a run and for its best/.
   std::string path{};
 
   static BaseRecord read(const std::filesystem::path& folder) {
@@ -81,8 +82,8 @@ struct BaseRecord {
     }
   }
 
-  /// The models that may be the base of the adapter in `folder`, likeliest first. The search is
-  /// wide only where a hash can choose.
+  /// The folders that may hold the base of the adapter in `folder`, likeliest first. More places
+  /// are searched if there is a hash to verify them with.
   std::vector<std::filesystem::path> candidates(const std::filesystem::path& folder) const {
     if (is_whole_model(folder)) {
       return {folder};
@@ -138,7 +139,7 @@ inline std::optional<std::filesystem::path> find_base(const std::filesystem::pat
   return std::nullopt;
 }
 
-/// The same, but it throws if the only models to be found are not the base.
+/// Like `find_base`, but throws if there are candidates and none has the recorded hash.
 inline std::optional<std::filesystem::path> find_unchanged_base(
     const std::filesystem::path& folder) {
   std::optional<std::filesystem::path> base = find_base(folder);

@@ -45,7 +45,7 @@ inline bool reads_bytes(const std::filesystem::path& folder,
   if (sizes_of(config ? *config : read_config(folder)).vocabulary <= 256) {
     return true;
   }
-  // Of all writers, only that release gave these two as null and left out the others.
+  // Only the first release wrote these two ids as null while omitting the other two fields.
   const detail::Json json = detail::read_json(detail::base_folder(folder) / "config.json");
   const auto is_null = [&](const char* key) { return json.contains(key) && json[key].is_null(); };
   return is_null("bos_token_id") && is_null("eos_token_id") && !json.contains("pad_token_id") &&

@@ -46,7 +46,7 @@ inline std::filesystem::path hub_cache() {
   return ".cache/huggingface/hub";
 }
 
-/// Where the cache has, or would have, everything of the model `name`, which is a hub name.
+/// The cache's folder for the Hub repository `name`, whether or not it exists.
 inline std::filesystem::path cached_repository(std::string name,
                                                const std::filesystem::path& cache = hub_cache()) {
   if (const std::size_t slash = name.find('/'); slash != std::string::npos) {
@@ -72,7 +72,7 @@ inline std::optional<std::filesystem::path> cached_revision(
   return !commit.empty() && is_folder(snapshot) ? std::optional(snapshot) : std::nullopt;
 }
 
-/// The name of the model that `folder` is a revision of in the cache, or else nothing.
+/// The Hub name of the model if `folder` is a snapshot in the cache, or else an empty string.
 inline std::string hub_name_of(const std::filesystem::path& folder) {
   constexpr std::string_view prefix = "models--";
   const std::filesystem::path snapshots = folder.parent_path();
@@ -94,8 +94,8 @@ inline std::optional<std::filesystem::path> find_in_hub_cache(
   return cached_revision(name, "main", cache);
 }
 
-/// A sentence that says how to get the model `name`, which is not in the cache. The Hub knows
-/// nearly every model only together with its owner.
+/// Advice on how to get the model `name`, which is not in the cache. If the name lacks its owner,
+/// it suggests cached models of that name.
 inline std::string hub_advice(const std::string& name,
                               const std::filesystem::path& cache = hub_cache()) {
   if (name.find('/') != std::string::npos) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// A model's config and weights, opened once, and the hash by which an adapter knows them.
+// A model's config and weights, opened once, and the hash that identifies them as an adapter's
+// base.
 
 #include <cstddef>
 #include <filesystem>
@@ -26,8 +27,8 @@ inline bool is_whole_model(const std::filesystem::path& folder) {
   return is_present(folder / "config.json") && has_weights(folder);
 }
 
-/// Of each tensor's name, type, shape and bytes, however the tensors are divided among files. A
-/// process reads one version of the files only once for it.
+/// Hashes each tensor's name, type, shape and bytes, however the files are sharded. The result is
+/// cached for the process, so that ranks on threads read the files once.
 inline std::string hash_of_tensors(const SafetensorsReader& reader) {
   static std::mutex mutex;
   static std::map<std::string, std::string> known;
@@ -53,7 +54,7 @@ inline std::string hash_of_tensors(const SafetensorsReader& reader) {
   return hash;
 }
 
-/// Whoever shares one reads the same version of the model, whatever becomes of its folder.
+/// Keeps the files open, so that all its users read the same model even if the folder changes.
 class ModelFiles {
  public:
   explicit ModelFiles(std::filesystem::path folder)
@@ -65,8 +66,8 @@ class ModelFiles {
   const std::filesystem::path& folder() const { return folder_; }
   const std::shared_ptr<const SafetensorsReader>& weights() const { return weights_; }
 
-  /// Of the weights, and of the config without the fields that change no logit. Saved adapters hold
-  /// this value, so its definition must never change.
+  /// Hashes the weights, and the config without the fields that cannot affect the logits. Saved
+  /// adapters hold this value, so its definition must never change.
   std::string hash() const {
     Json config = config_.is_object() ? config_ : Json::object();
     for (const char* key :

@@ -23,9 +23,9 @@
 namespace lockstep::detail {
 
 /// The tensors of a safetensors file or of a model folder, sharded or not. Opening reads only the
-/// headers, and `read` only the elements asked for, so a rank pays for its own slice alone. Any
-/// number of threads may read at once. All reads are of one version of each file: it stays open if
-/// it is replaced, and one that is rewritten in place is an error.
+/// headers, and `read` only the elements asked for, so a rank reads just its own shard. Any number
+/// of threads may read at once. The files stay open, so replacing one by a rename is safe.
+/// Rewriting one in place is an error.
 class SafetensorsReader {
  public:
   explicit SafetensorsReader(const std::filesystem::path& path) : name_(path.string()) {

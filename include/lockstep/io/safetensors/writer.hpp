@@ -26,8 +26,8 @@ struct TensorSpec {
   std::size_t bytes() const { return tensor_bits(shape, 8 * size_of(dtype), "tensor " + name) / 8; }
 };
 
-/// All that comes before the data of a file that holds `tensors` in this order. It depends on
-/// nothing else, so equal weights give equal files.
+/// The length and JSON header of a file that holds `tensors` in this order. It depends on nothing
+/// else, so equal weights give equal files.
 inline std::string safetensors_header(const std::vector<TensorSpec>& tensors,
                                       SafetensorsMetadata metadata = {}) {
   metadata.emplace("format", "pt");  // transformers looks for it.
