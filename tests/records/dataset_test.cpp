@@ -52,6 +52,16 @@ TEST_CASE("the same pairs are read from every format, however it was saved") {
   }
 }
 
+TEST_CASE("escapes, brackets and NaN inside a string do not end or change a record") {
+  const Desk desk;
+  const std::string one = R"({"prompt": "\"}] NaN", "completion": "c:\\", "n": NaN})";
+  const std::string two = R"({"prompt": "\\\"{[", "completion": "\\\\"})";
+  for (const Case& file :
+       std::vector<Case>{{"a.jsonl", one + "\n" + two}, {"a.json", "[" + one + "," + two + "]"}}) {
+    CHECK(desk.data(file) == R"(u:"}] NaN<end>|a:[c:\<end>]|u:\"{[<end>|a:[\\<end>]|)");
+  }
+}
+
 TEST_CASE("documents get their first token, and what is left out is noted") {
   const Desk desk;
   const std::vector<Case> files{
@@ -98,7 +108,7 @@ TEST_CASE("a file that is ambiguous or broken is refused with its cause") {
       {"a.csv", "question,answer\n", "no record to use"},
       {"a.csv", "question,answer\nb,\n", "only rows with no \"answer\""},
       {"a.csv", "", "is empty"},
-      {"a.csv.gz", packed.substr(0, packed.size() - 9), "cut or damaged"},
+      {"a.csv.gz", packed.substr(0, packed.size() - 9), "truncated or damaged"},
       {"a.csv.gz", packed + "appended\n", "goes on after its gzip stream"},
       {"a.tsv", "question\tanswer\nb\t\"c\nd\te\nf\t9\"\n",
        "line 2 has a cell that starts with a quote, and runs"},

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <numeric>
@@ -204,7 +205,7 @@ struct Examples::Split {
 namespace detail {
 
 /// A predicate that is true for a random `fraction` of the indices below `count`.
-inline auto draw_held_out(std::size_t count, double fraction) {
+inline std::function<bool(std::size_t)> draw_held_out(std::size_t count, double fraction) {
   const std::size_t held = std::min(held_out_count(count, fraction), count - 1);
   return [count, held, order = Random(0).fork(Purpose::shuffle)](std::size_t index) {
     return shuffled_index(index, count, order) < held;

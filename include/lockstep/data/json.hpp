@@ -28,35 +28,55 @@ inline void check_json_size(std::size_t bytes, const std::string& source) {
   }
 }
 
+/// Tracks strings and nesting through JSON text, a byte at a time. It validates nothing: it only
+/// finds the structure, for the checks and the splitting that come before the parser.
+class JsonScanner {
+ public:
+  void advance(char next) {
+    if (quoted_) {
+      quoted_ = escaped_ || next != '"';
+      escaped_ = !escaped_ && next == '\\';
+    } else if (next == '"') {
+      quoted_ = true;
+    } else if (next == '[' || next == '{') {
+      ++depth_;
+    } else if ((next == ']' || next == '}') && depth_ > 0) {
+      --depth_;
+    }
+  }
+
+  bool quoted() const { return quoted_; }
+  std::size_t depth() const { return depth_; }
+  /// Whether a string, a list or an object has begun and not ended.
+  bool is_open() const { return quoted_ || depth_ > 0; }
+
+ private:
+  std::size_t depth_ = 0;
+  bool quoted_ = false;
+  bool escaped_ = false;
+};
+
 /// Enforces the limits in one pass that allocates nothing. Returns the number of keys of the
 /// outermost object, repeated ones included.
 inline std::size_t check_json_limits(std::string_view text, const std::string& source) {
   check_json_size(text.size(), source);
-  std::size_t depth = 0;
+  JsonScanner scanner;
   std::size_t values = 0;
   std::size_t outer_keys = 0;
-  bool quoted = false;
   for (std::size_t index = 0; index < text.size(); ++index) {
     const char next = text[index];
     if (next == '\0') {  // The parser would take it for the end, and ignore what follows.
       fail(source, " is not valid JSON: byte 0x00 at offset ", index);
     }
-    if (next == '"') {
-      quoted = !quoted;
-    } else if (quoted) {
-      index += next == '\\' ? 1 : 0;
-    } else if (next == '[' || next == '{') {
-      ++values;
-      if (++depth > max_json_depth) {
-        fail(source, " nests JSON deeper than the limit of ", max_json_depth, " levels");
-      }
-    } else if ((next == ']' || next == '}') && depth > 0) {
-      --depth;
-    } else if (next == ',') {
-      ++values;
-    } else if (next == ':' && depth == 1) {
-      ++outer_keys;
+    scanner.advance(next);
+    if (scanner.quoted()) {
+      continue;
     }
+    if (scanner.depth() > max_json_depth) {
+      fail(source, " nests JSON deeper than the limit of ", max_json_depth, " levels");
+    }
+    values += next == '[' || next == '{' || next == ',' ? 1 : 0;
+    outer_keys += next == ':' && scanner.depth() == 1 ? 1 : 0;
   }
   if (values > max_json_values) {
     fail(source, " has ", values, " JSON values, past the limit of ", max_json_values);
@@ -89,10 +109,7 @@ inline std::string brief(const Json& value) {
 inline Json read_json(const std::filesystem::path& path) {
   File file = open_regular(path);
   check_json_size(file.size(), path.string());
-  TextReader reader(std::move(file));
-  std::string text;
-  while (reader.append_to(text)) {
-  }
+  const std::string text = TextReader(std::move(file)).read_rest();
   if (text.empty()) {
     fail(path.string(), " is empty, but must hold a JSON object");
   }

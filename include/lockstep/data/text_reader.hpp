@@ -92,6 +92,13 @@ class TextReader {
     return true;
   }
 
+  std::string read_rest() {
+    std::string text;
+    while (append_to(text)) {
+    }
+    return text;
+  }
+
  private:
   TextReader(const std::shared_ptr<const File>& file, const std::optional<std::string>& encoding)
       : TextReader(
@@ -117,8 +124,8 @@ class TextReader {
   /// Appends to `decoded_`, and returns the bytes of `raw_` that it used.
   std::size_t decode() {
     const std::size_t start = decoded_.size();
-    decoded_.resize(start + 4 * raw_.size() +
-                    16);  // If that is too little, the rest waits its turn.
+    // If this is too little room, the next call decodes the rest.
+    decoded_.resize(start + 4 * raw_.size() + 16);
     char* in = raw_.data();
     char* out = decoded_.data() + start;
     std::size_t unread = raw_.size();
@@ -160,36 +167,6 @@ class TextReader {
   std::size_t line_ = 1;
   bool ended_ = false;
 };
-
-/// Calls `visit(line, number)` on each line of `text` and the rest of `reader` that is not blank.
-/// A line ends with LF or CR.
-template <class Visit>
-void for_each_line(TextReader& reader, std::string text, std::size_t max_bytes, Visit&& visit) {
-  std::size_t number = 1;
-  std::size_t scanned = 0;
-  for (bool more = true; more;) {
-    more = reader.append_to(text);
-    if (!more) {
-      text += '\n';
-    }
-    std::size_t begin = 0;
-    for (; scanned < text.size(); ++scanned) {
-      if (scanned - begin > max_bytes) {
-        fail(reader.name(), " line ", number, " is longer than the limit of ", max_bytes, " bytes");
-      }
-      if (text[scanned] == '\n' || text[scanned] == '\r') {
-        const std::string_view line = std::string_view(text).substr(begin, scanned - begin);
-        if (line.find_first_not_of(" \t") != std::string_view::npos) {
-          visit(line, number);
-        }
-        ++number;
-        begin = scanned + 1;
-      }
-    }
-    text.erase(0, begin);
-    scanned -= begin;
-  }
-}
 
 /// All that a `TextReader` gives for `path`, or nothing if that is more than `most_bytes`.
 inline std::optional<std::string> read_text(const std::filesystem::path& path,

@@ -46,7 +46,7 @@ class GzipSource {
       const int status = ::inflate(&stream_, Z_NO_FLUSH);
       unread_.remove_prefix(unread_.size() - stream_.avail_in);
       if (status != Z_OK && status != Z_STREAM_END) {
-        fail("cannot read ", file_.name(), ", a gzip file that is cut or damaged: ",
+        fail("cannot read ", file_.name(), ", a gzip file that is truncated or damaged: ",
              stream_.msg == nullptr ? "it ends too soon" : stream_.msg);
       }
       in_stream_ = status == Z_OK;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "lockstep/chat/json_value.hpp"
+#include "lockstep/data/json.hpp"
 #include "lockstep/data/text_reader.hpp"
 #include "lockstep/records/field_values.hpp"
 #include "lockstep/records/record.hpp"
@@ -31,12 +32,12 @@ inline std::string standard_json(std::string_view text, bool& mended) {
     return code >= first && code < first + 0x400;
   };
   std::string json;
-  bool quoted = false;
+  JsonScanner scanner;
   for (std::size_t index = 0, size = 1; index < text.size(); index += size) {
     const std::string_view rest = text.substr(index);
     std::string_view instead;
     size = 1;
-    quoted = quoted != (rest[0] == '"');
+    const bool quoted = scanner.quoted();
     if (quoted && rest[0] == '\\') {
       size = surrogate(index, 0xD800) && surrogate(index + 6, 0xDC00) ? 12 : 2;
       if (size == 2 && (surrogate(index, 0xD800) || surrogate(index, 0xDC00))) {
@@ -50,6 +51,9 @@ inline std::string standard_json(std::string_view text, bool& mended) {
         size = word.size();
         instead = "null";
       }
+    }
+    for (const char byte : rest.substr(0, size)) {
+      scanner.advance(byte);
     }
     json += instead.empty() ? rest.substr(0, size) : instead;
   }
@@ -142,29 +146,21 @@ class JsonRecords {
   bool skip_value(std::size_t most) {
     peek();
     Place place = at_;
-    std::size_t depth = 0;
-    for (bool quoted = false, done = false; !done && has(place.offset); ++place.offset) {
+    JsonScanner scanner;
+    for (bool closed = false; !closed && has(place.offset); ++place.offset) {
       const char next = text_[place.offset];
       const bool new_line = next == '\n' || next == '\r';
+      const bool open = scanner.is_open();
       if (place.offset - at_.offset >= most) {
         return false;
       }
-      if ((new_line && (quoted || depth == 0 || one_a_line_)) ||
-          (!quoted && depth == 0 && place.offset > at_.offset &&
-           (next == ',' || next == '}' || next == ']'))) {
+      if ((new_line && (scanner.quoted() || !open || one_a_line_)) ||
+          (!open && place.offset > at_.offset && (next == ',' || next == '}' || next == ']'))) {
         break;
       }
       place.line += new_line ? 1 : 0;
-      if (next == '"') {
-        quoted = !quoted;
-        done = !quoted && depth == 0;
-      } else if (quoted) {
-        place.offset += next == '\\' && has(place.offset + 1) ? 1 : 0;
-      } else if (next == '{' || next == '[') {
-        ++depth;
-      } else if ((next == '}' || next == ']') && depth > 0) {
-        done = --depth == 0;
-      }
+      scanner.advance(next);
+      closed = open && !scanner.is_open();
     }
     at_ = place;
     return true;

@@ -232,12 +232,15 @@ class TokenizerLoader : public VocabularyBuilder {
     if (file.size() == 0 || file.size() > max_json_bytes) {
       fail(source_, " has ", file.size(), " bytes, outside the limits of 1 to ", max_json_bytes);
     }
-    TextReader reader(std::move(file));
-    for_each_line(reader, "", max_json_bytes, [&](std::string_view line, std::size_t number) {
-      if (!line.starts_with("#version")) {
+    const std::string text = TextReader(std::move(file)).read_rest();
+    for (std::size_t begin = 0, number = 1; begin < text.size(); ++number) {
+      const std::size_t end = std::min(text.find_first_of("\r\n", begin), text.size());
+      const std::string_view line = std::string_view(text).substr(begin, end - begin);
+      if (line.find_first_not_of(" \t") != line.npos && !line.starts_with("#version")) {
         add_merge(line, "line " + std::to_string(number));
       }
-    });
+      begin = end + 1;
+    }
     const Json added = read_if_present("added_tokens.json");
     for (auto entry = added.begin(); entry != added.end(); ++entry) {
       add_token(entry.key(), *entry);

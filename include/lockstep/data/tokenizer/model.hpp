@@ -80,12 +80,6 @@ inline std::string spell_byte(int byte) {
   return {static_cast<char>(0xC0 + code / 64), static_cast<char>(0x80 + code % 64)};
 }
 
-/// How a vocabulary with byte fallback spells a byte, such as <0x0A>.
-inline std::string fallback_spelling(std::size_t byte) {
-  constexpr std::string_view digits = "0123456789ABCDEF";
-  return {'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'};
-}
-
 /// Fills a `TokenizerModel` with tokens and merges, and checks that they agree with one another.
 class VocabularyBuilder {
  public:
@@ -136,9 +130,10 @@ class VocabularyBuilder {
     }
   }
 
+  /// A vocabulary with byte fallback has tokens such as <0x0A>.
   void read_byte_fallback() {
-    for (std::size_t byte = 0; byte < model_.bpe.byte_ids.size(); ++byte) {
-      if (const auto found = ids_.find(fallback_spelling(byte)); found != ids_.end()) {
+    for (unsigned byte = 0; byte < model_.bpe.byte_ids.size(); ++byte) {
+      if (const auto found = ids_.find(concat('<', hex_byte(byte), '>')); found != ids_.end()) {
         model_.bpe.byte_ids[byte] = found->second;
         model_.bytes_of[found->second] = std::string(1, static_cast<char>(byte));
         fallbacks_.insert(found->second);

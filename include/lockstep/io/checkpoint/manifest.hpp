@@ -225,10 +225,10 @@ class ManifestParser {
     return {value.get<double>(), counter(json, "clean_steps")};
   }
 
-  const Json::array_t& list(const Json& object, const char* key) const {
+  const Json& list(const Json& object, const char* key) const {
     const Json& value = member(object, key);
     check(value.is_array(), key, value);
-    return value.get_ref<const Json::array_t&>();
+    return value;
   }
 
   std::string bytes(const Json& value, const char* what) const {

@@ -36,7 +36,7 @@ class Reslicing {
       };
       if (!pieces.empty() &&
           !std::equal(pieces.begin(), pieces.end(), slices.begin(), slices.end(), alike)) {
-        cut_anew(pieces, slices);
+        reslice(pieces, slices);
       }
     }
   }
@@ -103,7 +103,7 @@ class Reslicing {
     return place.part.end == place.stretch ? pieces : std::vector<Slice>{};
   }
 
-  void cut_anew(const std::vector<Slice>& pieces, const std::vector<Named<Parameter>>& slices) {
+  void reslice(const std::vector<Slice>& pieces, const std::vector<Named<Parameter>>& slices) {
     cut_array("parameter/", "", pieces, slices);
     const std::string state = "state/" + pieces.front().name;
     for (auto slot = saved_.lower_bound(state + '/');
@@ -123,7 +123,7 @@ class Reslicing {
           element_count(array->shape) !=
               piece.place.count_before(element_count(piece.place.whole))) {
         fail(file_, " has other slices than this model, and ", excerpt(piece.name),
-             " cannot be cut anew, since it does not ",
+             " cannot be resliced, since it does not ",
              "have one entry for each weight. With this optimizer a run must keep its slices");
       }
       std::erase_if(arrays_, [&](const SavedArray& other) { return other.name == piece.name; });

@@ -60,8 +60,7 @@ class ModelFiles {
   explicit ModelFiles(std::filesystem::path folder)
       : folder_(std::move(folder)),
         weights_(std::make_shared<const SafetensorsReader>(folder_)),
-        config_(is_present(folder_ / "config.json") ? read_json(folder_ / "config.json") : Json()) {
-  }
+        config_(hashed_config(folder_ / "config.json")) {}
 
   const std::filesystem::path& folder() const { return folder_; }
   const std::shared_ptr<const SafetensorsReader>& weights() const { return weights_; }
@@ -69,20 +68,24 @@ class ModelFiles {
   /// Hashes the weights, and the config without the fields that cannot affect the logits. Saved
   /// adapters hold this value, so its definition must never change.
   std::string hash() const {
-    Json config = config_.is_object() ? config_ : Json::object();
+    const std::string text = hash_of_tensors(*weights_) + config_;
+    return Checksum().add(std::as_bytes(std::span(text))).text();
+  }
+
+ private:
+  static std::string hashed_config(const std::filesystem::path& file) {
+    Json config = is_present(file) ? read_json(file) : Json::object();
     for (const char* key :
          {"_name_or_path", "transformers_version", "auto_map", "use_cache", "dtype", "torch_dtype",
           "bos_token_id", "eos_token_id", "pad_token_id"}) {
       config.erase(key);
     }
-    const std::string text = hash_of_tensors(*weights_) + config.dump();
-    return Checksum().add(std::as_bytes(std::span(text))).text();
+    return config.dump();
   }
 
- private:
   std::filesystem::path folder_;
   std::shared_ptr<const SafetensorsReader> weights_;
-  Json config_;
+  std::string config_;
 };
 
 }  // namespace lockstep::detail

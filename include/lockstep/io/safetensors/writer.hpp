@@ -28,11 +28,9 @@ struct TensorSpec {
 
 /// The length and JSON header of a file that holds `tensors` in this order. It depends on nothing
 /// else, so equal weights give equal files.
-inline std::string safetensors_header(const std::vector<TensorSpec>& tensors,
-                                      SafetensorsMetadata metadata = {}) {
-  metadata.emplace("format", "pt");  // transformers looks for it.
+inline std::string safetensors_header(const std::vector<TensorSpec>& tensors) {
   Json header = Json::object();
-  header["__metadata__"] = metadata;
+  header["__metadata__"]["format"] = "pt";  // transformers looks for it.
   std::size_t offset = 0;
   for (const TensorSpec& tensor : tensors) {
     if (header.contains(tensor.name)) {
@@ -51,7 +49,7 @@ inline std::string safetensors_header(const std::vector<TensorSpec>& tensors,
   try {
     text = header.dump();
   } catch (const Json::exception& error) {
-    fail("cannot save tensors whose names or metadata are not UTF-8: ", error.what());
+    fail("cannot save tensors whose names are not UTF-8: ", error.what());
   }
   const std::uint64_t length = round_up(text.size(), 8);
   text.resize(length, ' ');
@@ -65,10 +63,9 @@ inline std::string safetensors_header(const std::vector<TensorSpec>& tensors,
 /// at `path` changes until `commit`.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const std::filesystem::path& path, const std::vector<TensorSpec>& tensors,
-                    const SafetensorsMetadata& metadata = {})
+  SafetensorsWriter(const std::filesystem::path& path, const std::vector<TensorSpec>& tensors)
       : out_(path) {
-    const std::string header = safetensors_header(tensors, metadata);
+    const std::string header = safetensors_header(tensors);
     out_.file().write(0, std::as_bytes(std::span{header}));
     unwritten_ = {header.size(), header.size()};
     for (const TensorSpec& tensor : tensors) {
