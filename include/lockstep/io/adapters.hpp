@@ -19,6 +19,7 @@
 #include "lockstep/io/hugging_face/base_record.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
+#include "lockstep/models/language_model.hpp"
 
 namespace lockstep {
 namespace detail {
