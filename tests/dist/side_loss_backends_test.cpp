@@ -184,4 +184,16 @@ TEST_CASE(
   CHECK(step(2, penalty).errors == none);
 }
 
+TEST_CASE("an earlier stage's weight is refused in the loss, though the last stage never sees it") {
+  const auto outcome = outcome_of(2, [](TestComm& comm) {
+    Perceptron model;
+    const ShardedModel sharded = shard(model, Mesh(comm, {.pipeline = 2}));
+    accumulate(model, split_batch(2, 1), [&](const MicroBatch& part) {
+      const Tensor loss = regression_loss(model, 0, part);
+      return comm.rank() == 0 ? loss + sum(model.parameters().front()) : loss;
+    });
+  });
+  check_all_failed(outcome, {"0.weight", "other than through the model's output"});
+}
+
 }  // namespace lockstep::testing::side_loss_tests

@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "lockstep/dist/detail/leftover_shards.hpp"
@@ -29,7 +31,8 @@ class StepStage {
   /// Receives gradients, calls `run_backward`, and sends gradients. Those of tied weights travel
   /// only if `with_ties`.
   virtual void backward(const std::function<void()>& run_backward, bool with_ties) = 0;
-  virtual void end_step() = 0;
+  /// Ends the step, and adds up `sums` over the stages.
+  virtual void end_step(std::span<std::int64_t> sums) = 0;
 };
 
 class ModelParts {

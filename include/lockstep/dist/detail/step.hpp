@@ -29,7 +29,7 @@
 
 namespace lockstep::detail {
 
-/// One thread's way to the mean. Backward adds up weighted gradients, and this divides the sums.
+/// Averages gradients when nothing is sharded: backward adds weighted ones, and this divides them.
 class LocalMean {
  public:
   explicit LocalMean(double total_weight) : total_weight_(total_weight) {}
@@ -88,16 +88,12 @@ class Step {
       if (first < parts_.size() && in_flight.size() <= ahead) {
         continue;
       }
-      // They are all-gathered again, and each bucket of gradients is reduce-scattered once
-      // complete.
+      // They are all-gathered again, and each complete bucket of gradients is reduce-scattered.
       if (training_) {
         backward(in_flight.front());
       }
       models_.end_round(in_flight.front().nodes);
       in_flight.pop_front();
-    }
-    if (stage_ != nullptr) {
-      stage_->end_step();
     }
     // Each rank now has the sum of its chunk of the gradients, which is all that its update needs.
     if (training_) {
@@ -147,7 +143,7 @@ class Step {
 
   bool runs(std::size_t index) const { return index < parts_.size() && parts_[index].weight > 0; }
 
-  /// Those that have something to run in the round that starts with micro-batch `first`.
+  /// The ranks that have something to run in the round that starts with micro-batch `first`.
   std::vector<std::size_t> busy_ranks(std::size_t first) const {
     std::vector<std::size_t> ranks;
     for (std::size_t rank = 0; rank < models_.world(); ++rank) {

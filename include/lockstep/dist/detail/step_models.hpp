@@ -58,7 +58,8 @@ class StepModels {
   /// Gives every parameter that is not frozen a place for its gradient.
   void follow_freezing() const { own_.front()->reducer().follow_freezing(); }
 
-  /// Ends whatever was being done by hand, and checks that all ranks have these micro-batches.
+  /// Finishes any step that was written by hand, and checks that all ranks have these
+  /// micro-batches.
   void begin_step(std::string micro_batches, bool training) {
     training_ = training;
     for (const auto& model : all_) {
@@ -87,7 +88,7 @@ class StepModels {
     }
   }
 
-  /// Makes a call of each of the step's own models last as long as the result.
+  /// Enters each of the step's own models, as a call does, until the result is destroyed.
   std::list<CallBracket> enter_models() const {
     std::list<CallBracket> calls;
     for (const auto& model : own_) {
@@ -97,7 +98,7 @@ class StepModels {
   }
 
   /// Begins `round` in the step's own models, and in each other that `pass` goes through. Returns
-  /// all that must follow the pass.
+  /// the observers of the pass.
   std::vector<std::shared_ptr<Observer>> begin_round(const BackwardPass& pass, Round round) const {
     std::vector<std::shared_ptr<Observer>> following;
     for (const std::weak_ptr<Observer>& entry : graph().observers) {
@@ -200,8 +201,8 @@ class StepModels {
     std::vector<std::int64_t> words(losses.words().begin(), losses.words().end());
     words.push_back(drew_masks ? 1 : 0);
     group().all_reduce_control(words, Op::sum, "the mean loss", caller());
-    if (Group* pipeline = groups().pipeline) {  // Any stage may have side losses.
-      pipeline->all_reduce_control(words, Op::sum, "the mean loss", caller());
+    if (stage() != nullptr) {
+      stage()->end_step(words);
     }
     std::copy(words.begin(), words.end() - 1, losses.words().begin());
     if (words.back() != 0) {

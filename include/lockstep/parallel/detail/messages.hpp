@@ -1,6 +1,6 @@
 #pragma once
 
-// Tensors between pipeline stages.
+// How tensors, and the result of the model's call, travel between pipeline stages.
 
 #include <array>
 #include <cstddef>

@@ -15,6 +15,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -77,9 +78,10 @@ class PipelineStage final : public Stage, public StepStage {
     send_gradients(*pass, with_ties);
   }
 
-  void end_step() override {
+  void end_step(std::span<std::int64_t> sums) override {
     results_->end_forward(0);
     passes_.clear();
+    group_.all_reduce_control(sums, Op::sum, "the mean loss", caller());
   }
 
   Tensor call(const std::function<Tensor()>& body, const std::optional<Shape>& shape) override {
@@ -162,7 +164,7 @@ class PipelineStage final : public Stage, public StepStage {
         return result;
       }
     } catch (const Error&) {
-      if (call_ != Progress::sent) {
+      if (call_ != Progress::sent) {  // After the send, the cause is a use of the missing output.
         throw;
       }
     }
