@@ -33,7 +33,7 @@ TEST_CASE("the head's loss and gradients are those of its unfused ops, in one bl
 
 TEST_CASE("the head's working space is bounded, however many tokens there are") {
   const GPT2Config config{.vocabulary = 5000, .width = 2, .layers = 1, .heads = 1};
-  const std::size_t bytes = footprint(config, {.samples = 2000, .context = 10}).head;
+  const std::size_t bytes = footprint(config, {.samples = 2000, .context = 10}).peak;
   CHECK(bytes > 25'000'000);
   CHECK(bytes < 40'000'000);
   CHECK(detail::HeadShape{1'000'000, 4096, 131'072}.block_tokens<float>() == 512);

@@ -1,9 +1,5 @@
 #include "lockstep/models/footprint.hpp"
 
-#include <algorithm>
-#include <memory>
-#include <utility>
-
 #include "models/small_models.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"
@@ -11,45 +7,20 @@
 namespace lockstep::testing {
 namespace {
 
-/// Notes the peak of the forward pass before the head, and starts it again.
-struct BeforeHead final : detail::CallHook {
-  std::size_t peak = 0;
-
-  void enter() override {
-    peak = memory_usage().peak;
-    reset_peak_memory();
-  }
-  void leave() noexcept override {}
-};
-
 /// What the ledger saw. Gradients are formed in memory made beforehand, so they do not show.
 Footprint measured(LanguageModel& model, const Workload& work) {
   model.to(work.dtype);
   model.recompute_blocks(work.recompute);
   const Tensor ids = random_ids(work.samples, work.context, model.vocabulary());
-  Footprint seen;
   for (const Parameter& parameter : model.parameters()) {
-    // The head's backward has ended when the last norm's begins.
-    const bool last_norm =
-        parameter.name().ends_with("ln_f.weight") || parameter.name() == "model.norm.weight";
-    detail::leaf_of(parameter).place = [&seen, last_norm, gradient = parameter.copy()] {
-      if (last_norm) {
-        seen.head = memory_usage().peak;
-        reset_peak_memory();
-      }
-      return gradient;
-    };
+    detail::leaf_of(parameter).place = [gradient = parameter.copy()] { return gradient; };
   }
-  const auto body = std::make_shared<BeforeHead>();
-  detail::ModuleAccess::hook(*detail::ModuleAccess::children(model).back().value) = body;
   const std::size_t before = memory_usage().live.total();
   reset_peak_memory();
   const Tensor loss = model.loss(ids, ids);
-  const MemoryUsage forward = memory_usage();
-  reset_peak_memory();
+  const std::size_t kept = memory_usage().live.total();
   loss.backward();
-  return {forward.live.total() - before, std::max(seen.head, forward.peak) - before,
-          std::max(memory_usage().peak, body->peak) - before};
+  return {.kept = kept - before, .peak = memory_usage().peak - before};
 }
 
 template <class Model>
@@ -61,8 +32,7 @@ void check_footprint(const typename Model::Config& config, Workload work) {
     const Footprint predicted = footprint(config, work);
     CAPTURE(config.width, config.inner, work.samples, work.context, recompute);
     CHECK(predicted.kept == Approx(seen.kept).epsilon(0.005));
-    CHECK(predicted.head == Approx(seen.head).epsilon(0.005));
-    CHECK(predicted.block == Approx(seen.block).epsilon(0.005));
+    CHECK(predicted.peak == Approx(seen.peak).epsilon(0.005));
   }
 }
 
@@ -99,15 +69,14 @@ TEST_CASE("the loss never holds all the logits of a large vocabulary") {
   const GPT2Config config{.vocabulary = 30'000, .width = 2, .layers = 1, .heads = 1};
   const Workload work{.samples = 3, .context = 100};
   GPT2 model(config);
-  const std::size_t head = measured(model, work).head;
-  CHECK(head < std::size_t{300} * 30'000 * sizeof(float) * 2 / 3);
-  CHECK(footprint(config, work).head == Approx(head).epsilon(0.005));
+  const std::size_t peak = measured(model, work).peak;
+  CHECK(peak < std::size_t{300} * 30'000 * sizeof(float) * 2 / 3);
+  CHECK(footprint(config, work).peak == Approx(peak).epsilon(0.005));
 }
 
 TEST_CASE("ten times the context takes at most ten times the memory") {
   const auto peak = [](auto model, std::size_t context) {
-    const Footprint seen = measured(model, {.context = context});
-    return std::max(seen.head, seen.block);
+    return measured(model, {.context = context}).peak;
   };
   const GPT2Config gpt2{.vocabulary = 16, .width = 16, .layers = 1, .heads = 2};
   const LlamaConfig llama{.vocabulary = 16, .width = 16, .layers = 1, .heads = 2, .inner = 32};

@@ -75,7 +75,12 @@ TEST_CASE("a dry run leaves the model, its gradients and the random streams as t
     Odd model;
     for (int pass = 0; pass < 2; ++pass) {
       if (dry_runs) {
-        footprint(model, [&] { return model.loss_with_effects(); });
+        const Footprint seen = footprint(model, [&] { return model.loss_with_effects(); });
+        plan<AdamW>(model, {.world = 2,
+                            .stage = 3,
+                            .micro_batches = 3,
+                            .sharding = {.precision = Precision::bf16, .offload = "/dev/null/no"},
+                            .activations = seen});
         CHECK_THROWS_WITH(model.kept.to_vector(), contains("dry run"));
       }
       model.loss_with_effects().backward();
@@ -94,7 +99,7 @@ TEST_CASE("a dry run that throws is over, and a footprint suits only its own mod
   CHECK(model.loss().item() != 0);
   Linear other(4, 4);
   const Footprint seen = footprint(model, [&] { return model.loss(); });
-  CHECK_THROWS_WITH(plan<SGD>(other, {.activations = seen}), contains("other layers"));
+  CHECK_THROWS_WITH(plan<SGD>(other, {.activations = seen}), contains("another model"));
 }
 
 TEST_CASE("planning a model of 8 billion parameters takes little memory") {

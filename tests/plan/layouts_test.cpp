@@ -68,6 +68,23 @@ TEST_CASE("a layout's planned traffic is exact, and its peak is within 5%") {
   check_plan({.world = 8, .stage = 2, .micro_batches = 4, .mesh = {.pipeline = 2, .tensor = 2}},
              true);
   check_plan({.world = 6, .stage = 3, .micro_batches = 7, .mesh = {.shard_size = 2}}, false);
+  check_plan({.world = 4, .stage = 3, .micro_batches = 13, .mesh = {.pipeline = 2}}, true);
+  check_plan({.world = 4, .stage = 2, .micro_batches = 1, .mesh = {.pipeline = 2}}, true);
+}
+
+TEST_CASE("an error in one stage ends the plan of a pipeline, and leaves the model whole") {
+  GPT2 model({.vocabulary = 11, .positions = 4, .width = 8, .layers = 3, .heads = 2});
+  const Tensor ids = Tensor::zeros({1, 4}, DType::int32);
+  const double before = model.loss(ids, ids).item();
+  int calls = 0;
+  const Footprint seen = footprint(model, [&] {
+    return ++calls == 6 ? throw std::runtime_error("the sixth call") : model.loss(ids, ids);
+  });
+  CHECK_THROWS_WITH(
+      plan<SGD>(model,
+                {.world = 3, .micro_batches = 4, .activations = seen, .mesh = {.pipeline = 3}}),
+      contains("the sixth call"));
+  CHECK(model.loss(ids, ids).item() == before);
 }
 
 TEST_CASE("the schedule is idle for (P - 1) / (M + P - 1) of a step") {

@@ -91,9 +91,7 @@ void check_trial(const Trial& trial) {
     CHECK(expected.held.optimizer == used[rank].live.optimizer);
     CHECK(expected.at_peak.total() == Approx(used[rank].peak).epsilon(0.01));
     CHECK(from_figures[rank].sent == sent[rank]);
-    if (trial.frozen == "none") {  // A config's footprint supposes that all is trained.
-      CHECK(from_figures[rank].at_peak.total() == Approx(used[rank].peak).epsilon(0.05));
-    }
+    CHECK(from_figures[rank].at_peak.total() == Approx(used[rank].peak).epsilon(0.05));
   }
 }
 
@@ -113,6 +111,20 @@ TEST_CASE("the plan gives the bytes that each rank holds and sends, and its peak
                                    static_cast<std::size_t>(1 + number % 2));
     constexpr std::array checks{check_trial<AdamW>, check_trial<AdamW8>, check_trial<Adafactor>};
     checks.at(number % 3)(trial);
+  }
+}
+
+TEST_CASE("the ranks and rounds that a plan leaves out are like those that it runs") {
+  Trial trial{{.vocabulary = 50, .positions = 16, .width = 32, .layers = 2, .heads = 2},
+              false,
+              "none",
+              {.world = 5, .micro_batches = 23, .most_ranks = 4}};
+  for (const bool no_sync : {false, true}) {
+    for (trial.options.stage = 0; trial.options.stage <= 3; ++trial.options.stage) {
+      CAPTURE(no_sync, trial.options.stage);
+      trial.options.sharding.no_sync = no_sync;
+      check_trial<AdamW>(trial);
+    }
   }
 }
 

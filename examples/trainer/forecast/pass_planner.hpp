@@ -1,15 +1,17 @@
 #pragma once
 
-// Plans a job's ranks from dry runs of its largest micro-batches, and makes each dry run only once.
+// Plans a job's ranks for its largest micro-batches.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "lockstep/plan/forecast.hpp"
@@ -22,7 +24,6 @@ namespace lockstep::trainer {
 struct Passes {
   Forecast run{};
   std::size_t micro_batches = 0;  ///< The most in a step.
-  std::vector<StageFootprint> stages{};
 };
 
 class PassPlanner {
@@ -33,23 +34,32 @@ class PassPlanner {
   }
 
   Passes operator()(const JobOptions& options) {
+    model_->recompute_blocks(options.recompute);
     return job_.conversations() ? of_conversations(options) : of_windows(options);
   }
 
+  /// The largest share of the model's arithmetic that any of so many pipeline stages has.
+  double slowest_stage(std::size_t stages) const {
+    return std::ranges::max(stage_footprints(*model_, {}, stages), {}, &StageFootprint::share)
+        .share;
+  }
+
  private:
-  /// Each thread rank keeps the memory of its own largest row. To plan a few of them apart is
-  /// enough, and of processes only the largest matters.
-  static constexpr std::size_t most_groups = 8;
+  /// What a rank's micro-batches hold. A pipeline stage keeps several, which are not all as long.
+  struct Rows {
+    Examples::Size largest{1, 1};
+    Examples::Size others{1, 1};
+  };
 
   Forecast planned_run(const JobOptions& options, std::size_t micro_batches,
-                       const std::vector<StageFootprint>& stages) const {
+                       const Footprint::Loss& loss) const {
     const PlanOptions planned{.world = static_cast<int>(options.world),
                               .stage = options.zero,
                               .micro_batches = micro_batches,
                               .sharding = shard_options(options),
                               .remote = options.remote,
-                              .mesh = mesh_shape(options),
-                              .stages = stages};
+                              .activations = {.loss = loss, .trains = graph().recording},
+                              .mesh = mesh_shape(options)};
     return visit_optimizer(optimizer_options(options),
                            [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
                              return lockstep::forecast<Opt>(*model_, planned, optimizer);
@@ -57,10 +67,12 @@ class PassPlanner {
   }
 
   Passes of_windows(const JobOptions& options) {
-    const std::size_t tokens = options.micro_batch * options.context;
+    const Shape shape{options.micro_batch, options.context};
     const std::size_t count = ceil_div(options.batch, options.micro_batch);
-    const std::vector<StageFootprint>& stages = dry_run_of(options, {tokens, tokens});
-    return {planned_run(options, count, stages), count, stages};
+    const auto loss = [&](Module& /*model*/, std::size_t /*micro_batch*/) {
+      return loss_of(shape, element_count(shape));
+    };
+    return {planned_run(options, count, loss), count};
   }
 
   /// Validation keeps no activations, but in a short run it may have by far the longest rows.
@@ -73,100 +85,83 @@ class PassPlanner {
     }
     Passes passes = of_rows(options, {job_.data.train.examples, packing_options(options)},
                             std::min(options.steps, options.stop_after.value_or(options.steps)));
-    std::vector<RankPlan>& ranks = passes.run.ranks;
     if (!job_.data.held_out.empty()) {
       const NoGrad no_grad;
-      const Forecast validation = held_out().run;
-      for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-        const MemoryBytes& other = validation.ranks[rank].at_peak;
-        ranks[rank].at_peak =
-            other.total() > ranks[rank].at_peak.total() ? other : ranks[rank].at_peak;
-      }
+      raise_peaks(options, passes.run, held_out().run);
     }
-    passes.run.resident = resident_bytes(ranks, model_->parameters().size(), options.remote);
     return passes;
+  }
+
+  void raise_peaks(const JobOptions& options, Forecast& run, const Forecast& other) const {
+    for (std::size_t rank = 0; rank < run.ranks.size(); ++rank) {
+      run.ranks[rank].at_peak = std::ranges::max(run.ranks[rank].at_peak, other.ranks[rank].at_peak,
+                                                 {}, &MemoryBytes::total);
+    }
+    run.resident = resident_bytes(run.ranks, model_->parameters().size(), options.remote);
   }
 
   /// Plans each rank for the largest row that it gets in so many `steps`, by default an epoch's.
   Passes of_rows(const JobOptions& options, const ExampleSampler& sampler,
                  std::optional<std::size_t> steps = {}) {
+    // Each thread rank keeps the memory of its own largest row. Of processes, or of more ranks than
+    // a plan runs, only the largest matters.
     const std::size_t data = options.data_parallel_ranks();
-    const std::size_t groups = options.remote ? 1 : std::min(data, most_groups);
+    const std::size_t groups = options.remote || data > PlanOptions{}.most_ranks ? 1 : data;
+    const Policy policy{.options = shard_options(options)};
+    const std::size_t in_flight =
+        1 + forwards_ahead(options.pipeline - 1, policy.overlaps_messages(options.remote));
     const RowSurvey survey =
         survey_rows(sampler, std::max<std::size_t>(steps.value_or(sampler.steps_per_epoch()), 1),
-                    data, groups, rows_in_flight(options, 0));
-    Passes passes{.micro_batches = survey.most_in_step};
-    for (std::size_t group = 0; group < std::min(groups, survey.most_in_step); ++group) {
-      const std::size_t turns = chunk_at(survey.most_in_step, data, group).size();
-      passes.stages = largest_pass(options, survey.groups[group], turns);
-      const Forecast run = planned_run(options, passes.micro_batches, passes.stages);
-      passes.run = group == 0 ? run : passes.run;
-      for (std::size_t rank = 0; rank < run.ranks.size(); ++rank) {
-        if (rank / options.tensor % data % groups == group) {
-          passes.run.ranks[rank] = run.ranks[rank];
-        }
+                    data, groups, in_flight);
+    const auto planned_for = [&](const std::function<std::size_t(Examples::Size)>& cost) {
+      std::vector<Rows> rows(groups);
+      for (std::size_t group = 0; group < std::min(groups, survey.most_in_step); ++group) {
+        const std::size_t turns = chunk_at(survey.most_in_step, data, group).size();
+        rows[group] = rows_of(survey.groups[group], std::min(turns, in_flight), cost);
       }
+      return planned_run(options, survey.most_in_step, [&](Module& /*model*/, std::size_t number) {
+        const Rows& own = rows[number % data % groups];
+        const Examples::Size row = number / data % in_flight == 0 ? own.largest : own.others;
+        return loss_of({1, row.inputs}, row.targets);
+      });
+    };
+    Forecast run = planned_for([&](Examples::Size row) { return peak_of(row, options.recompute); });
+    if (options.pipeline > 1) {  // Only the last stage's memory depends on the targets.
+      raise_peaks(options, run, planned_for([](Examples::Size row) { return row.inputs; }));
     }
-    passes.run.resident =
-        resident_bytes(passes.run.ranks, model_->parameters().size(), options.remote);
-    return passes;
+    return {std::move(run), survey.most_in_step};
   }
 
-  static std::size_t rows_in_flight(const JobOptions& options, std::size_t stage) {
-    const Policy policy{.options = shard_options(options)};
-    return 1 +
-           forwards_ahead(options.pipeline - 1 - stage, policy.overlaps_messages(options.remote));
+  /// For a rank that keeps up to `held` of the `seen` rows at once.
+  static Rows rows_of(const LargestRows& seen, std::size_t held,
+                      const std::function<std::size_t(Examples::Size)>& cost) {
+    const Examples::Size largest = std::ranges::max(seen.candidates(), {}, cost);
+    const std::size_t rest = seen.most_inputs(held) - largest.inputs;
+    const std::size_t inputs =
+        held == 1 ? largest.inputs : std::max<std::size_t>(rest / (held - 1), 1);
+    return {largest, {inputs, std::min(inputs, largest.targets)}};
   }
 
-  /// For each stage, the footprint of whichever of `rows` takes the most there, for a rank that has
-  /// up to `turns` rows in a step.
-  std::vector<StageFootprint> largest_pass(const JobOptions& options, const LargestRows& rows,
-                                           std::size_t turns) {
-    const auto peak = [](const Footprint& pass) { return std::max(pass.head, pass.block); };
-    std::vector<StageFootprint> largest(options.pipeline);
-    for (const Examples::Size row : rows.candidates()) {
-      const std::vector<StageFootprint>& stages = dry_run_of(options, row);
-      for (std::size_t stage = 0; stage < stages.size(); ++stage) {
-        if (peak(stages[stage].pass) >= peak(largest[stage].pass)) {
-          largest[stage] = stages[stage];
-          // The plan counts `kept` for each other row in flight, and those are not all this long.
-          const std::size_t held = std::min(turns, rows_in_flight(options, stage));
-          const std::size_t others = rows.most_inputs(held) - row.inputs;
-          std::size_t& kept = largest[stage].pass.kept;
-          kept = held == 1 ? 0 : kept / row.inputs * others / (held - 1);
-        }
-      }
+  /// Under `NoGrad`, it is validation's.
+  std::size_t peak_of(Examples::Size row, bool recompute) {
+    std::size_t& peak = peaks_[{recompute, graph().recording, row.inputs, row.targets}];
+    if (peak == 0) {
+      peak = footprint(*model_, [&] { return loss_of({1, row.inputs}, row.targets); }).peak;
     }
-    return largest;
+    return peak;
   }
 
-  /// Of a micro-batch of this `size`. A footprint that is taken under `NoGrad` is validation's.
-  const std::vector<StageFootprint>& dry_run_of(const JobOptions& options, Examples::Size size) {
-    const std::size_t thread_ranks = options.remote ? 1 : options.world;
-    std::vector<StageFootprint>& seen = footprints_[{options.recompute, graph().recording,
-                                                     size.inputs, size.targets, thread_ranks}];
-    if (seen.empty()) {
-      const bool packed = job_.conversations();
-      const Shape shape =
-          packed ? Shape{1, size.inputs} : Shape{options.micro_batch, options.context};
-      const auto loss = [&] {
-        const auto zeros = [&] { return Tensor::zeros(shape, DType::int32); };
-        const Tensor targets = zeros();
-        std::ranges::fill(targets.mutable_values<std::int32_t>().subspan(size.targets),
-                          ignored_index);
-        return batch_loss(*model_, {zeros(), targets, packed ? zeros() : Tensor()});
-      };
-      model_->recompute_blocks(options.recompute);
-      seen = stage_footprints(*model_, loss, options.pipeline, thread_ranks);
-    }
-    return seen;
+  /// Of a micro-batch of this `shape`, in which so many tokens are `counted`.
+  Tensor loss_of(const Shape& shape, std::size_t counted) const {
+    const auto zeros = [&] { return Tensor::zeros(shape, DType::int32); };
+    const Tensor targets = zeros();
+    std::ranges::fill(targets.mutable_values<std::int32_t>().subspan(counted), ignored_index);
+    return batch_loss(*model_, {zeros(), targets, job_.conversations() ? zeros() : Tensor()});
   }
 
   const Job& job_;
   std::unique_ptr<LanguageModel> model_;
-  std::map<std::tuple<bool, bool, std::size_t, std::size_t, std::size_t>,
-           std::vector<StageFootprint>>
-      footprints_;
+  std::map<std::tuple<bool, bool, std::size_t, std::size_t>, std::size_t> peaks_;
 };
 
 }  // namespace lockstep::trainer

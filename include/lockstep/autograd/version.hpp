@@ -18,7 +18,11 @@ class Version {
 
   Version() = default;
   Version(const Version& other) : value_(other.value()) {}
-  Version& operator=(const Version&) = delete;
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it copies one number.
+  Version& operator=(const Version& other) {
+    value_.store(other.value(), std::memory_order_relaxed);
+    return *this;
+  }
   ~Version() = default;
 
   std::uint64_t value() const { return value_.load(std::memory_order_relaxed); }

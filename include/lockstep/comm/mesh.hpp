@@ -41,7 +41,7 @@ class Mesh {
  public:
   /// Every rank of `world` must call it, with the same shape.
   Mesh(Comm<Backend>& world, const MeshShape& shape, detail::Where where = {})
-      : Mesh(world, shape, checked_data_ranks(world, shape, where), where) {}
+      : Mesh(world, shape, checked_data_ranks(world, shape, where)) {}
 
   /// Lets a mesh stand for a `Comm` in `shard` and the ZeRO optimizers.
   operator detail::MeshGroups() const {
@@ -66,14 +66,17 @@ class Mesh {
   Comm<Backend> replicas;  ///< The part of `data` that holds the same shard of them.
 
  private:
-  Mesh(Comm<Backend>& world, const MeshShape& shape, int data_ranks, detail::Where where)
+  Mesh(Comm<Backend>& world, const MeshShape& shape, int data_ranks)
       : all(world.group()),
-        tensor(world.split(world.rank() / shape.tensor, 0, where)),
-        data(world.split(world.rank() / (data_ranks * shape.tensor) * shape.tensor + tensor.rank(),
-                         0, where)),
-        pipeline(world.split(world.rank() % (data_ranks * shape.tensor), 0, where)),
-        shards(data.split(shape.shard_size == 0 ? 0 : data.rank() / shape.shard_size, 0, where)),
-        replicas(data.split(shards.rank(), 0, where)) {}
+        tensor(axis(world, shape.tensor, 1)),
+        data(axis(world, data_ranks, shape.tensor)),
+        pipeline(axis(world, shape.pipeline, data_ranks * shape.tensor)),
+        shards(axis(data, shape.shard_size == 0 ? data_ranks : shape.shard_size, 1)),
+        replicas(axis(data, data_ranks / shards.size(), shards.size())) {}
+
+  static detail::Group& axis(const Comm<Backend>& ranks, int count, int stride) {
+    return ranks.group().axis(static_cast<std::size_t>(count), static_cast<std::size_t>(stride));
+  }
 
   static int checked_data_ranks(Comm<Backend>& world, const MeshShape& shape, detail::Where where) {
     world.group().agree_on("the mesh",

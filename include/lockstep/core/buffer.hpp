@@ -11,7 +11,7 @@
 
 namespace lockstep::detail {
 
-/// A pointer to elements that are either in memory or on disk.
+/// A pointer to elements that are either in memory or on disk. A dry run moves none of them.
 struct Address {
   DType dtype = DType::float32;
   std::byte* memory = nullptr;
@@ -26,6 +26,9 @@ struct Address {
   }
 
   void read(void* to, std::size_t count) const {
+    if (dry_run()) {
+      return;
+    }
     if (disk != nullptr) {
       const Timed timed(Activity::disk, "read");
       disk->file().read(offset, {static_cast<std::byte*>(to), count * size_of(dtype)});
@@ -35,6 +38,9 @@ struct Address {
   }
 
   void write(const void* from, std::size_t count) const {
+    if (dry_run()) {
+      return;
+    }
     if (disk != nullptr) {
       const Timed timed(Activity::disk, "write");
       disk->file().write(offset, {static_cast<const std::byte*>(from), count * size_of(dtype)});
@@ -57,7 +63,7 @@ class Buffer {
     } else {
       storage_ = std::make_shared<Storage>(bytes, category, Lifetime::lasting);
       start_.memory = storage_->acquire();
-      std::memset(start_.memory, 0, bytes);
+      std::memset(start_.memory, 0, dry_run() ? 0 : bytes);
     }
   }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <system_error>
 
@@ -16,24 +17,31 @@ namespace lockstep::detail {
 
 /// One rank's offload file, and the thread that reads ahead in it and writes behind. The file loses
 /// its name at once, so runs can share a folder and not even a killed one leaves anything there.
+/// A dry run has no file, and only counts the bytes.
 class Disk {
  public:
-  explicit Disk(const std::string& folder) : file_(create(folder)) {}
+  explicit Disk(const std::string& folder) {
+    if (!dry_run()) {
+      file_ = std::make_unique<File>(create(folder));
+    }
+  }
 
   /// Returns the offset of `bytes` zeros. They are allocated now, so a later write has room.
   std::size_t reserve(std::size_t bytes) {
     const std::size_t offset = end_;
-    const int cause = bytes == 0 ? 0
-                                 : posix_fallocate(file_.descriptor(), static_cast<off_t>(offset),
-                                                   static_cast<off_t>(bytes));
+    const int cause = bytes == 0 || !file_
+                          ? 0
+                          : posix_fallocate(file_->descriptor(), static_cast<off_t>(offset),
+                                            static_cast<off_t>(bytes));
     if (cause != 0) {
-      file_.refuse(concat("make room for ", bytes, " more bytes in"), cause);
+      file_->refuse(concat("make room for ", bytes, " more bytes in"), cause);
     }
     end_ += round_up(bytes, cache_line);
     return offset;
   }
 
-  const File& file() const { return file_; }
+  std::size_t size() const { return end_; }
+  const File& file() const { return *file_; }
   Worker& worker() { return worker_; }
 
  private:
@@ -50,7 +58,7 @@ class Disk {
     return file;
   }
 
-  File file_;
+  std::unique_ptr<File> file_;
   std::size_t end_ = 0;
   Worker worker_{Lane::disk};
 };

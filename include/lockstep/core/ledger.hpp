@@ -48,7 +48,10 @@ class Ledger {
     const std::lock_guard lock(mutex_);
     const std::size_t held = entry(usage_.live, category) += bytes;
     entry(usage_.highest, category) = std::max(entry(usage_.highest, category), held);
-    usage_.peak = std::max(usage_.peak, usage_.live.total());
+    if (usage_.live.total() > usage_.peak) {
+      usage_.peak = usage_.live.total();
+      at_peak_ = usage_.live;
+    }
   }
 
   void refund(Category category, std::size_t bytes) {
@@ -61,9 +64,15 @@ class Ledger {
     return usage_;
   }
 
+  /// What was live at the moment of the peak.
+  MemoryBytes at_peak() const {
+    const std::lock_guard lock(mutex_);
+    return at_peak_;
+  }
+
   void reset_peak() {
     const std::lock_guard lock(mutex_);
-    usage_.highest = usage_.live;
+    usage_.highest = at_peak_ = usage_.live;
     usage_.peak = usage_.live.total();
   }
 
@@ -91,6 +100,7 @@ class Ledger {
  private:
   mutable std::mutex mutex_;
   MemoryUsage usage_;
+  MemoryBytes at_peak_;
   Arena arena_;
   std::list<Mapping> stand_ins_;
 };

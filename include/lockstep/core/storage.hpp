@@ -31,8 +31,8 @@ inline constexpr bool sanitized = false;
 /// of its own, so that it leaves no hole there and its memory returns to the system with it.
 enum class Lifetime : std::uint8_t { step, lasting };
 
-/// What a dry run must know of a block. Junk among numbers harms nothing, so all large blocks of
-/// them share one region. Code may take addresses from indices, so those are zeros of their own.
+/// Decides what memory a block gets in a dry run. Large blocks of numbers all share one region,
+/// since their values do not matter. Indices must stay in range, so they get zeroed memory.
 enum class Contents : std::uint8_t { numbers, indices };
 
 /// Aligned memory that is charged to the ledger of the rank that made it. It starts released, and
@@ -88,8 +88,9 @@ class Storage {
 
   std::byte* data() const {
     if (dry_ && !dry_run()) {
-      fail("this tensor was made during footprint's dry run, so it has a shape but no values. ",
-           "Take the footprint of another copy of a model that keeps what its forward computes");
+      fail(
+          "this tensor was made during the dry run of footprint or plan, so it has a shape but no ",
+          "values. Plan another copy of a model that keeps what its forward computes");
     }
     return data_;
   }

@@ -64,7 +64,15 @@ class WindowedPass {
   /// The size of the longest window.
   std::size_t longest() const { return std::min(step_, range_.size()); }
 
+  /// A dry run skips it.
   void run(const Visit& visit) {
+    if (!dry_run()) {
+      run_even_if_dry(visit);
+    }
+  }
+
+  /// For a `visit` that communicates, since a dry run must count what it sends.
+  void run_even_if_dry(const Visit& visit) {
     turn(sets_[0], {}, window(0));
     turn(sets_[1], {}, window(1));
     for (std::size_t index = 0; !window(index).empty(); ++index) {
@@ -93,7 +101,7 @@ class WindowedPass {
                        FunctionRef<Range, std::span<std::byte* const>, PoolTask> visit) {
     const std::size_t window_size = round_up(memory_window, granule_);
     const Override whole(step_, disk_ != nullptr ? step_ : range_.size());
-    run([&](Range frame, std::span<std::byte* const> starts) {
+    const auto share_out = [&](Range frame, std::span<std::byte* const> starts) {
       const std::size_t length = round_up(range_length(frame.size(), element_cost), window_size);
       parallel_for(
           {name, ceil_div(frame.size(), length), frame.size() * element_cost, scratch_bytes},
@@ -111,7 +119,12 @@ class WindowedPass {
               visit({frame.begin + part.begin, frame.begin + part.end}, entries, task);
             });
           });
-    });
+    };
+    if (!dry_run()) {
+      run(share_out);
+    } else if (!range_.empty()) {
+      share_out(window(0), {});  // No window needs more working space than the first.
+    }
   }
 
  private:

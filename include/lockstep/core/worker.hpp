@@ -32,6 +32,11 @@ class Worker {
 
   /// The future rethrows what `task` threw.
   std::future<void> submit(std::function<void()> task) {
+    if (dry_run()) {  // The task runs here and now, so that a plan does not depend on timing.
+      const Override lane(context().lane, lane_);
+      task();
+      return {};
+    }
     std::packaged_task<void()> job([task = std::move(task), ledger = context().ledger,
                                     timeline = context().timeline, lane = lane_] {
       context().ledger = ledger;

@@ -50,6 +50,9 @@ inline void parallel_front_to_back(std::string_view name, const void* from, DTyp
   const std::size_t from_size = size_of(from_type);
   const std::size_t to_size = size_of(to_type);
   const bool floats = from_type <= DType::float16 && to_type <= DType::float16;
+  if (count >= work_grain && floats && dry_run()) {
+    return;
+  }
   while (count != 0) {
     const auto reading = reinterpret_cast<std::uintptr_t>(source);
     const auto writing = reinterpret_cast<std::uintptr_t>(target);
@@ -57,7 +60,7 @@ inline void parallel_front_to_back(std::string_view name, const void* from, DTyp
     if (writing <= reading && (writing != reading || from_size != to_size)) {
       wave = std::min(count, (reading - writing) / to_size);
     }
-    if (wave < work_grain || (dry_run() && !floats)) {
+    if (wave < work_grain || dry_run()) {
       wave = std::min(count, work_grain);
       body(source, target, wave);
     } else {

@@ -294,6 +294,8 @@ struct ModuleAccess {
     module.add_module(std::move(name), std::move(child));
   }
   static bool is_container(const Module& module) { return module.is_container(); }
+  static bool& training(Module& module) { return module.training_; }
+  static bool& recompute(Module& module) { return module.recompute_; }
   static std::weak_ptr<CallHook>& hook(Module& module) { return module.hook_; }
   static AroundForward& around(Module& module) { return module.around_; }
   static Tensor call_on(Module& module, const Tensor& input, const Forward& body, Where where) {

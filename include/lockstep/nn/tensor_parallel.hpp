@@ -22,12 +22,14 @@ namespace lockstep {
 namespace detail {
 
 /// The ranks that share a layer's slices. As it stands it sends nothing, which is right for one
-/// rank, and for a dry run of the first of several.
+/// rank.
 class SliceRanks {
  public:
-  explicit SliceRanks(std::size_t ranks = 1, std::size_t mine = 0, const void* identity = nullptr)
-      : size(ranks), rank(mine), group(identity) {}
+  explicit SliceRanks(std::size_t ranks = 1, const void* identity = nullptr)
+      : size(ranks), group(identity) {}
   virtual ~SliceRanks() = default;
+
+  virtual std::size_t rank() const { return 0; }
 
   /// Adds every rank's `term` to this rank's chunk of `sum`, or starts it if this is the `first`.
   virtual void add(const Tensor& term, void* sum, bool first, bool /*in_reverse*/) const {
@@ -37,7 +39,6 @@ class SliceRanks {
   virtual void share(void* /*sum*/, std::size_t /*count*/, DType /*dtype*/) const {}
 
   const std::size_t size;
-  const std::size_t rank;
   const void* const group;  ///< Tells one set of several ranks from another.
 
  protected:
@@ -124,7 +125,7 @@ class TensorParallel {
     detail::SliceSum output(ranks_, false);
     std::vector<Tensor> terms;
     std::vector<Tensor> ignored;
-    for (std::size_t index = ranks_->rank; index < slices_; index += ranks_->size) {
+    for (std::size_t index = ranks_->rank(); index < slices_; index += ranks_->size) {
       std::vector<Tensor> copies(inputs.size());
       for (std::size_t input = 0; input < inputs.size(); ++input) {
         copies[input] = copy_for_slice(inputs[input], input_gradients[input], terms.empty());

@@ -34,14 +34,6 @@ struct Trained {
 /// Of one element, in the units of `work_grain`.
 inline constexpr std::size_t update_cost = 4;
 
-/// What a parallel pass over `count` elements in memory takes for its threads' scaled gradients.
-inline std::size_t update_scratch_bytes(std::size_t count, std::size_t granule, DType dtype) {
-  const std::size_t window = round_up(memory_window, granule);
-  const std::size_t tasks = ceil_div(count, round_up(range_length(count, update_cost), window));
-  return std::min(tasks, threads_for(count * update_cost)) *
-         round_up(std::min(window, count) * size_of(dtype), cache_line);
-}
-
 template <class T>
 class PieceUpdate final : public Update<T> {
  public:

@@ -18,8 +18,9 @@ namespace detail {
 class GroupSliceRanks final : public SliceRanks {
  public:
   explicit GroupSliceRanks(Group& ranks)
-      : SliceRanks(ranks.size(), ranks.rank(), ranks.size() > 1 ? &ranks : nullptr),
-        group_(ranks) {}
+      : SliceRanks(ranks.size(), ranks.size() > 1 ? &ranks : nullptr), group_(ranks) {}
+
+  std::size_t rank() const override { return group_.rank(); }
 
   void add(const Tensor& term, void* sum, bool first, bool in_reverse) const override {
     const DType dtype = term.dtype();
@@ -30,7 +31,7 @@ class GroupSliceRanks final : public SliceRanks {
                   dtype, window.size(), first && step == 0);
       }
     };
-    if (!dry_run()) {
+    if (dry_run() == planned_) {
       group_.exchange(std::array{Group::ScatterInput{Access::bytes(term), bounds}}, dtype, size,
                       default_window_bytes, fold,
                       in_reverse ? "the slices' gradients" : "the slices' outputs");
@@ -40,14 +41,15 @@ class GroupSliceRanks final : public SliceRanks {
   void share(void* sum, std::size_t count, DType dtype) const override {
     const std::vector<Range> bounds = chunk_bounds(count, size);
     const std::array parts{
-        Group::Gathered{element_at(sum, bounds[rank].begin, dtype), sum, bounds}};
-    if (!dry_run()) {
+        Group::Gathered{element_at(sum, bounds[rank()].begin, dtype), sum, bounds}};
+    if (dry_run() == planned_) {
       group_.all_gather(parts, dtype, "a sum of slices");
     }
   }
 
  private:
   Group& group_;
+  bool planned_ = dry_run();  // Real ranks must not communicate during a `footprint`.
 };
 
 inline TensorParallel tensor_parallel(Group& group, std::size_t slices, Where where = {}) {

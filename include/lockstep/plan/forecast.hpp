@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "lockstep/nn/adapters.hpp"
@@ -52,22 +53,27 @@ inline std::size_t resident_bytes(const std::vector<RankPlan>& ranks, std::size_
          (remote ? mpi_bytes : 0);
 }
 
-inline Forecast forecast(Module& model, const PlanOptions& options, const Groups& rule) {
-  const Planner planner(model, options, rule);
-  Forecast run{.ranks = planner.ranks()};
+inline Forecast forecast_from(std::vector<RankPlan> ranks, Module& model,
+                              const PlanOptions& options, const Groups& rule) {
+  Forecast run{.ranks = std::move(ranks)};
   const std::vector<Parameter> parameters = model.parameters();
   const auto adapters = detail::adapter_setup(model);
   std::size_t arrays = 0;
   for (const Parameter& parameter : parameters) {
     if (!detail::is_frozen_base(adapters.get(), parameter)) {
       run.weights += parameter.numel() * size_of(parameter.dtype());
-      arrays +=
-          1 + (parameter.frozen() ? 0 : rule.slots(0, parameter.shape(), parameter.dtype()).size());
+      const std::vector<Slot> slots = parameter.frozen()
+                                          ? std::vector<Slot>{}
+                                          : rule.slots(0, parameter.shape(), parameter.dtype());
+      arrays += 1 + slots.size();
+      for (const Slot& slot : slots) {
+        run.checkpoint += entries_of(slot, {0, parameter.numel()}).size() * size_of(slot.dtype);
+      }
     }
   }
   run.saving = arrays * (manifest_bytes_an_array +
                          (options.remote ? 1 : run.ranks.size()) * rank_bytes_an_array);
-  run.checkpoint = run.weights + planner.state_bytes();
+  run.checkpoint += run.weights;
   for (const RankPlan& rank : run.ranks) {
     run.offloaded += rank.offloaded;
   }
@@ -81,7 +87,8 @@ inline Forecast forecast(Module& model, const PlanOptions& options, const Groups
 template <class Opt>
 Forecast forecast(Module& model, const PlanOptions& options,
                   const typename Opt::Options& optimizer = {}) {
-  return detail::forecast(model, options, detail::GroupsOf<typename Opt::Rule>(optimizer));
+  return detail::forecast_from(plan<Opt>(model, options, optimizer), model, options,
+                               detail::GroupsOf<typename Opt::Rule>(optimizer));
 }
 
 }  // namespace lockstep

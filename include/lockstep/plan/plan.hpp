@@ -1,193 +1,211 @@
 #pragma once
 
-// Predicts a run from the same units, layouts and policy that the run will use, and from a dry run
-// of its graph. Parameters take no memory until they are used, so planning allocates none of them.
-// group_plan.hpp does so for one data-parallel group, and this adds what passes between groups.
+// A plan is a dry run of the real step, one rank at a time (dry_rank.hpp). This file chooses which
+// ranks and rounds to run, since most of those in a large job only repeat the others.
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
+#include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
-#include "lockstep/plan/group_plan.hpp"
+#include "lockstep/dist/zero.hpp"
+#include "lockstep/plan/dry_rank.hpp"
+#include "lockstep/plan/options.hpp"
 
 namespace lockstep {
 namespace detail {
 
+/// A loss that calls each layer once and gives every parameter a gradient, with no activations.
+inline Tensor loss_without_activations(Module& model, std::size_t /*micro_batch*/) {
+  Tensor loss = Tensor::zeros({});
+  for (const UnitSpec& unit : find_units(model)) {
+    std::vector<Tensor> inputs{loss};
+    inputs.insert(inputs.end(), unit.parameters.begin(), unit.parameters.end());
+    const auto backward = [count = inputs.size()](const Tensor& /*gradient*/, Gradients& to) {
+      for (std::size_t input = 0; input < count; ++input) {
+        if (to.wanted(input)) {
+          to.sink(input);
+        }
+      }
+    };
+    loss = unit.module->call([=] { return record(Tensor::zeros({}), inputs, backward); });
+  }
+  return loss;
+}
+
 class Planner {
  public:
-  Planner(Module& model, const PlanOptions& options, const Groups& rule)
-      : options_(checked(options)),
-        data_(static_cast<std::size_t>(data_ranks(options.world, options.mesh))),
+  Planner(Module& model, const PlanOptions& options, MakeOptimizer make_optimizer)
+      : model_(model),
+        options_(completed(model, options)),
+        make_optimizer_(std::move(make_optimizer)),
         stages_(static_cast<std::size_t>(options.mesh.pipeline)),
-        tensor_(static_cast<std::size_t>(options.mesh.tensor)),
-        specs_(find_units(model)),
-        partition_(specs_, stages_, tensor_, options.sharding.layer_costs),
-        ranks_(static_cast<std::size_t>(options.world)) {
-    const Policy policy{options.stage, common_dtype(specs_), options.sharding};
-    policy.validate();
-    const Partition by_stage(specs_, stages_, 1, options.sharding.layer_costs);
-    for (std::size_t stage = 0; stage < stages_; ++stage) {
-      const std::vector<UnitSpec> units = by_stage.units_of({stage, 0}, specs_);
-      const std::vector<PassEvent> events = events_of(model, stage, units);
-      for (std::size_t tensor = 0; tensor < tensor_; ++tensor) {
-        add_group({stage, tensor}, units, events, policy, rule);
-      }
-    }
+        data_(static_cast<std::size_t>(data_ranks(options.world, options.mesh))),
+        tensor_(static_cast<std::size_t>(options.mesh.tensor)) {
+    choose_steps();
   }
 
-  const std::vector<RankPlan>& ranks() const { return ranks_; }
-
-  /// Of the optimizer's state on all ranks together, without the master weights.
-  std::size_t state_bytes() const { return state_bytes_; }
+  std::vector<RankPlan> ranks() {
+    std::vector<RankPlan> plans(stages_ * data_ * tensor_);
+    for (std::size_t tensor = 0; tensor < tensor_; ++tensor) {
+      if (tensor == 0 || tensor_ <= options_.most_ranks) {
+        plan_data_ranks(tensor);
+      }
+      for (std::size_t data = 0; data < data_; ++data) {
+        for (std::size_t stage = 0; stage < stages_; ++stage) {
+          plans[rank_of(stage, data, tensor)] = pipelines_[data][stage];
+        }
+      }
+    }
+    return plans;
+  }
 
  private:
-  /// The bytes of the weights that a rank shares with other stages.
-  struct Ties {
-    std::size_t borrowed = 0;
-    std::size_t borrowed_gradients = 0;
-    std::size_t returned = 0;  ///< The messages that carry those gradients.
-    std::size_t lent = 0;      ///< After each update.
-    std::size_t largest_lent = 0;
+  struct TrialStep {
+    std::size_t micro_batches = 0;
+    bool trains = true;
   };
 
-  static const PlanOptions& checked(const PlanOptions& options) {
+  static PlanOptions completed(const Module& model, PlanOptions options) {
     if (options.world < 1 || options.micro_batches == 0) {
       fail("plan: there are ", options.world, " ranks and ", options.micro_batches,
            " micro-batches, but there must be at least one of each");
     }
-    const bool divided = options.mesh.pipeline > 1 || options.mesh.tensor > 1;
-    if ((divided || !options.stages.empty()) &&
-        std::ssize(options.stages) != options.mesh.pipeline) {
-      fail("plan: a mesh of ", options.mesh.pipeline, " pipeline stages needs a footprint of each ",
-           "in `stages`, from stage_footprints, but there are ", options.stages.size());
+    if (model.parameters().empty()) {
+      fail("plan: the model has no parameters");
+    }
+    if (!options.stages.empty()) {
+      options.activations = {.loss = options.stages.front().loss};
+    }
+    if (!options.activations.loss) {
+      if (options.mesh.pipeline > 1 || options.mesh.tensor > 1) {
+        fail("plan: what pipeline stages and tensor ranks send depends on the loss. Set ",
+             "`activations` to its footprint");
+      }
+      options.activations.loss = loss_without_activations;
     }
     return options;
   }
 
-  const Footprint& pass_of(std::size_t stage) const {
-    return options_.stages.empty() ? options_.activations : options_.stages[stage].pass;
+  /// The first step makes the optimizer's state, and the last is the one that is measured. Once a
+  /// pipeline is full, further rounds change no peak. So the last step leaves them out, and two
+  /// short steps before it show what one round sends.
+  void choose_steps() {
+    const std::size_t count = options_.micro_batches;
+    const bool trains = options_.activations.trains;
+    const bool overlaps = Policy{.options = options_.sharding}.overlaps_messages(options_.remote);
+    const std::size_t rounds = std::min(count / data_, forwards_ahead(stages_ - 1, overlaps) + 2);
+    rounds_left_out_ = count / data_ - rounds;
+    steps_ = {{std::min(count, data_), true}};
+    if (rounds_left_out_ > 0) {
+      steps_.insert(steps_.end(), {{data_, trains}, {2 * data_, trains}});
+    }
+    if (rounds_left_out_ == 0 || rounds * data_ + count % data_ != 2 * data_) {
+      steps_.push_back({rounds * data_ + count % data_, trains});
+    }
   }
 
-  bool is_lent(const Parameter& parameter) const {
-    return !parameter.frozen() && partition_.holder(parameter).stages.size() > 1;
+  std::size_t rank_of(std::size_t stage, std::size_t data, std::size_t tensor) const {
+    return (stage * data_ + data) * tensor_ + tensor;
   }
 
-  bool has_backward() const {
-    const std::shared_ptr<const PassRecord>& record = pass_of(stages_ - 1).record;
-    return !record ||
-           std::ranges::count(record->events, PassEvent::Kind::backward, &PassEvent::kind) > 0;
+  /// Runs one of each kind of data-parallel rank. The first always has a micro-batch, so it goes
+  /// first, and the others follow its commands.
+  void plan_data_ranks(std::size_t tensor) {
+    commands_.assign(stages_, {});
+    owned_.assign(data_, 0);
+    pipelines_ = {plan_pipeline(0, tensor)};
+    std::vector<std::size_t> twins = first_alike(/*by_weights=*/true);
+    std::size_t kinds = 0;
+    for (std::size_t data = 0; data < data_; ++data) {
+      kinds += twins[data] == data ? 1 : 0;
+    }
+    if (kinds > options_.most_ranks) {
+      twins = first_alike(/*by_weights=*/false);
+    }
+    for (std::size_t data = 1; data < data_; ++data) {
+      const bool runs = data_ <= options_.most_ranks || twins[data] == data;
+      pipelines_.push_back(runs ? plan_pipeline(data, tensor) : pipelines_[twins[data]]);
+    }
   }
 
-  /// Whether the stages that borrow it form its gradient, and send that back.
-  bool is_returned(const Parameter& parameter) const {
-    const std::vector<Parameter>& head = partition_.tied_head();
-    const auto is_it = [&](const Parameter& other) { return other.is(parameter); };
-    return is_lent(parameter) && has_backward() &&
-           !(options_.stages.back().redoes_head && std::any_of(head.begin(), head.end(), is_it));
+  /// For each data-parallel rank, the first that has as many micro-batches, and perhaps weights.
+  std::vector<std::size_t> first_alike(bool by_weights) const {
+    std::map<std::pair<bool, std::size_t>, std::size_t> firsts;
+    std::vector<std::size_t> twins(data_);
+    for (std::size_t data = 0; data < data_; ++data) {
+      const bool in_last_round = data < options_.micro_batches % data_;
+      twins[data] =
+          firsts.try_emplace({in_last_round, by_weights ? owned_[data] : 0}, data).first->second;
+    }
+    return twins;
   }
 
-  /// A gradient that is returned arrives before backward begins.
-  std::vector<PassEvent> events_of(Module& model, std::size_t stage,
-                                   const std::vector<UnitSpec>& units) const {
-    const Footprint& pass = pass_of(stage);
-    std::vector<PassEvent> events =
-        pass.record ? unit_events(*pass.record, model, units) : unit_events(pass, units);
-    for (std::size_t unit = 0; unit < units.size(); ++unit) {
-      const std::vector<Parameter>& own = units[unit].parameters;
-      const auto start = std::find_if(events.begin(), events.end(), [](const PassEvent& event) {
-        return event.kind == PassEvent::Kind::backward;
-      });
-      if (start != events.end() && std::any_of(own.begin(), own.end(), [&](const Parameter& one) {
-            return is_returned(one);
-          })) {
-        events.insert(start + 1,
-                      PassEvent{PassEvent::Kind::gradient, unit, start->live, start->most});
+  /// Runs the stages that have these places on the other two axes.
+  std::vector<RankPlan> plan_pipeline(std::size_t data, std::size_t tensor) {
+    std::vector<RankPlan> plans(stages_);
+    Messages messages;
+    Turns turns(stages_);
+    turns.run([&](std::size_t stage) {
+      DryRank rank(model_, options_, make_optimizer_,
+                   {.rank = rank_of(stage, data, tensor),
+                    .size = stages_ * data_ * tensor_,
+                    .remote = options_.remote,
+                    .messages = &messages,
+                    .follows = data != 0,
+                    .commands = commands_[stage]},
+                   turns);
+      plans[stage] = take_steps(rank);
+      if (data == 0) {
+        commands_[stage] = rank.commands();
+        std::ranges::transform(owned_, rank.weights_owned(), owned_.begin(), std::plus());
       }
-    }
-    return events;
+    });
+    return plans;
   }
 
-  Ties ties_of(ModelRank place) const {
-    Ties ties;
-    for (const Parameter& parameter : partition_.parameters()) {
-      const Holder& holder = partition_.holder(parameter);
-      const std::size_t bytes = stored_size(parameter) * size_of(parameter.dtype());
-      ties.borrowed += holder.borrowed_by(place) ? bytes : 0;
-      if (is_lent(parameter) && holder.borrowed_by(place)) {
-        const std::size_t gradient = is_returned(parameter) ? bytes : 0;
-        ties.borrowed_gradients += gradient;
-        ties.returned += sizeof(TensorHeader) + gradient;
-      } else if (is_lent(parameter) && holder.held_by(place)) {
-        ties.lent += (holder.stages.size() - 1) * bytes;
-        ties.largest_lent = std::max(ties.largest_lent, bytes);
-      }
+  RankPlan take_steps(DryRank& rank) const {
+    std::vector<RankPlan> seen;
+    seen.reserve(steps_.size());
+    for (const TrialStep& step : steps_) {
+      seen.push_back(rank.step(step.micro_batches, step.trains));
     }
-    return ties;
+    if (rounds_left_out_ > 0) {
+      seen.back().sent += rounds_left_out_ * (seen[2].sent - seen[1].sent);
+    }
+    return seen.back();
   }
 
-  void add_group(ModelRank place, std::vector<UnitSpec> units, const std::vector<PassEvent>& events,
-                 const Policy& policy, const Groups& rule) {
-    for (UnitSpec& unit : units) {
-      std::erase_if(unit.parameters,
-                    [&](const Parameter& one) { return !partition_.holder(one).held_by(place); });
-    }
-    const GroupPlanner group(units, events, options_, policy, rule,
-                             [this](const Parameter& one) { return is_lent(one); });
-    state_bytes_ += group.state_bytes(
-        [&](const Parameter& one) { return partition_.holder(one).counted_by(place); });
-    const Ties ties = ties_of(place);
-    const std::vector<RankPlan> plans = group.ranks();
-    for (std::size_t rank = 0; rank < data_; ++rank) {
-      RankPlan& plan = ranks_[(place.stage * data_ + rank) * tensor_ + place.tensor] = plans[rank];
-      const std::size_t turns = chunk_at(options_.micro_batches, data_, rank).size();
-      plan.held.params += ties.borrowed;
-      plan.at_peak.params += ties.borrowed;
-      plan.sent += ties.lent;
-      if (turns > 0 && !options_.stages.empty()) {
-        add_passes(place, turns, ties, policy, plan);
-      }
-      // The message that lends a weight is a copy, made while the weight is unsharded.
-      MemoryBytes lending = plan.held;
-      lending.params += policy.reshards() ? ties.largest_lent : 0;
-      lending.buffers += ties.lent;
-      plan.at_peak = lending.total() > plan.at_peak.total() ? lending : plan.at_peak;
-    }
-  }
-
-  void add_passes(ModelRank place, std::size_t turns, const Ties& ties, const Policy& policy,
-                  RankPlan& plan) const {
-    const StageFootprint& stage = options_.stages[place.stage];
-    const std::vector<std::size_t>& sums = stage.to_tensor_ranks;
-    plan.sent +=
-        turns * (stage.to_neighbours + (place.tensor < sums.size() ? sums[place.tensor] : 0));
-    plan.sent += (options_.sharding.no_sync ? 1 : turns) * ties.returned;
-    // A message is a copy, which is made once the pass has freed its activations.
-    const std::size_t in_pass = plan.at_peak.total() - plan.held.total();
-    plan.at_peak.buffers += ties.borrowed_gradients - std::min(ties.borrowed_gradients, in_pass);
-    plan.at_peak.grads += ties.borrowed_gradients;
-    const std::size_t ahead =
-        forwards_ahead(stages_ - 1 - place.stage, policy.overlaps_messages(options_.remote));
-    plan.at_peak.activations += std::min(turns - 1, ahead) * stage.pass.kept;
-  }
-
-  const PlanOptions& options_;
-  std::size_t data_;
+  Module& model_;
+  PlanOptions options_;
+  MakeOptimizer make_optimizer_;
   std::size_t stages_;
+  std::size_t data_;
   std::size_t tensor_;
-  std::vector<UnitSpec> specs_;
-  Partition partition_;
-  std::vector<RankPlan> ranks_;
-  std::size_t state_bytes_ = 0;
+  std::vector<TrialStep> steps_;
+  std::size_t rounds_left_out_ = 0;
+
+  // Of the tensor rank that is being planned.
+  std::vector<Commands> commands_;                // By stage.
+  std::vector<std::size_t> owned_;                // The weights of each data-parallel rank.
+  std::vector<std::vector<RankPlan>> pipelines_;  // By data-parallel rank, and then by stage.
 };
 
 }  // namespace detail
 
-/// What each rank will hold and send when `model` is trained by `accumulate` and `Opt`.
+/// What each rank will hold and send when `model` is trained by `accumulate` and `Opt`. The model
+/// must not be sharded. It is left as it was.
 template <class Opt>
 std::vector<RankPlan> plan(Module& model, const PlanOptions& options,
                            const typename Opt::Options& optimizer = {}) {
-  return detail::Planner(model, options, detail::GroupsOf<typename Opt::Rule>(optimizer)).ranks();
+  const auto make_optimizer = [&](const detail::MeshGroups& ranks) {
+    return std::make_unique<ShardedOptimizer<Opt>>(options.stage, model, ranks, optimizer,
+                                                   options.sharding);
+  };
+  return detail::Planner(model, options, make_optimizer).ranks();
 }
 
 }  // namespace lockstep

@@ -43,9 +43,10 @@ class ReplicatedBuffers {
   /// Whether a forward pass in training has been seen to write to one of them.
   bool& written_by_forward() { return written_by_forward_; }
 
-  /// The buffers that any rank has written to or replaced since the last `settle`.
+  /// The buffers that any rank has written to or replaced since the last `settle`. A dry run finds
+  /// none, because it runs one rank at a time and so cannot have the ranks take turns.
   std::vector<std::size_t> written() {
-    if (entries_.empty() || group_.size() == 1) {
+    if (entries_.empty() || group_.size() == 1 || dry_run()) {
       return {};
     }
     std::vector<std::int64_t> flags;

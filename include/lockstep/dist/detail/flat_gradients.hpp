@@ -204,7 +204,7 @@ class FlatGradients {
       share(chunk_, sum.memory);
     } else {
       WindowedPass(chunk_, {{.start = sum}})
-          .run([&](Range window, std::span<std::byte* const> entries) {
+          .run_even_if_dry([&](Range window, std::span<std::byte* const> entries) {
             share(window, entries[0]);
           });
     }

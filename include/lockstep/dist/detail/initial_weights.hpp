@@ -58,6 +58,9 @@ class InitialWeights {
 
  private:
   void make(const Source& source, const Packing& packing, const Piece& piece) const {
+    if (dry_run()) {
+      return;
+    }
     for_each_window(piece.range, transfer_window, [&](Range window) {
       source.fill_stored(packing, window, policy_.compute, window_.data());
       (piece.weights + (window.begin - piece.range.begin)).write(window_.data(), window.size());

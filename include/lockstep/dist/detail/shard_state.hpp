@@ -53,6 +53,7 @@ class ShardState : public Placement {
   const MeshGroups& groups() const { return channel_.groups(); }
   const Policy& policy() const { return policy_; }
   const ModelParts& parts() const { return *parts_; }
+  const Units& units() const { return units_; }
   Reducer& reducer() { return reducer_; }
   Channel& channel() { return channel_; }
   Scheduler& scheduler() { return scheduler_; }
@@ -137,7 +138,6 @@ class ShardState : public Placement {
   };
 
   Units& units() { return units_; }
-  const Units& units() const { return units_; }
   Home& home_of(const Parameter& parameter) { return homes_.at(&state_of(parameter)); }
 
   /// How all ranks get a copy of a parameter, from whichever hold it. It outlasts this object.

@@ -21,8 +21,6 @@ struct UnitSpec {
   std::string name;
   Module* module = nullptr;  ///< The one whose calls need the unit.
   std::vector<Parameter> parameters;
-  bool in_container =
-      false;  ///< Whether it is an element of a container, as a transformer's block is.
 };
 
 class UnitFinder {
@@ -63,7 +61,7 @@ class UnitFinder {
       const bool starts_unit = in_container ? !ModuleAccess::is_container(*child)
                                             : unit == 0 && !holds_container(*child);
       visit(*child, prefix + name + ".",
-            starts_unit ? add({prefix + name, child.get(), {}, in_container}, unit) : unit);
+            starts_unit ? add({prefix + name, child.get(), {}}, unit) : unit);
     }
   }
 

@@ -1,0 +1,217 @@
+#pragma once
+
+// The calls by which ranks keep in step: barriers, flags, short texts and checks that they agree.
+// None counts as traffic. `Group` adds the calls that move a program's data.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/comm/agreement.hpp"
+#include "lockstep/comm/call.hpp"
+#include "lockstep/comm/call_queue.hpp"
+#include "lockstep/comm/fold.hpp"
+#include "lockstep/comm/request.hpp"
+#include "lockstep/comm/transport.hpp"
+#include "lockstep/core/context.hpp"
+#include "lockstep/core/entry_point.hpp"
+
+namespace lockstep::detail {
+
+class Group;
+
+/// What a group needs of the job that it is part of. See `JobGroups`.
+class GroupOwner {
+ public:
+  virtual ~GroupOwner() = default;
+  virtual CallQueue& queue() = 0;
+  /// The group of all the job's ranks, in order.
+  virtual Group& whole() = 0;
+  /// The one group that has these ranks of the job, in this order.
+  virtual Group& group_of(const RankList& members) = 0;
+};
+
+/// Orders, checks and times one rank's calls. A `label` says what a call is for: it is compared
+/// between ranks and printed in errors. A call never ends, even by throwing, while a peer may still
+/// use its buffers. Once any group of the job has failed, every call throws.
+class ControlGroup {
+ public:
+  ControlGroup(GroupOwner& job, Transport& transport, const CommOptions& options)
+      : job_(job),
+        transport_(transport),
+        rank_(transport.rank()),
+        size_(transport.size()),
+        check_agreement_(options.check_agreement) {}
+
+  std::size_t rank() const { return rank_; }
+  std::size_t size() const { return size_; }
+  std::size_t job_rank() const { return transport_.job_rank(); }
+  bool remote() const { return transport_.remote(); }
+
+  LOCKSTEP_ENTRY_POINT void barrier(std::string_view label, Where where = {}) {
+    Call call{.kind = Collective::barrier, .label = label, .where = where};
+    perform(call, [&] { return transport_.meet(call, {}); });
+  }
+
+  /// Waits, with no timeout, for the other ranks to return from their programs.
+  void meet_at_end() {
+    Call call{.kind = Collective::finish};
+    perform(call, [&] { return transport_.meet(call, {}); });
+  }
+
+  /// An all-reduce of control values, such as flags and counts. It is not counted as traffic.
+  void all_reduce_control(std::span<std::int64_t> values, Op op, std::string_view label,
+                          Where where = {}) {
+    Call call{.kind = Collective::all_reduce_control,
+              .dtype = DType::int64,
+              .op = op,
+              .fold = fold_ranks<std::int64_t>,
+              .count = values.size(),
+              .label = label,
+              .where = where};
+    reduce(call, values.data(), values.size_bytes() <= note_limit);
+  }
+
+  /// The same for a broadcast, of a length that only `root` knows.
+  void broadcast_control(std::string& text, std::size_t root, std::string_view label,
+                         Where where = {}) {
+    Call call{.kind = Collective::broadcast_control, .root = root, .label = label, .where = where};
+    check_root(call, size_);
+    perform(call, [&] {
+      // A short text travels in the root's note, after '='. For a long one, '#' and its length do.
+      std::string note;
+      if (rank_ == root) {
+        note = text.size() < note_limit ? '=' + text : concat('#', text.size());
+      }
+      if (!transport_.meet(call, std::as_bytes(std::span{note}))) {
+        return false;
+      }
+      note = note_text(transport_.note(root));
+      if (note.front() == '=') {
+        text = note.substr(1);
+        return true;
+      }
+      call.count = std::stoull(note.substr(1));
+      text.resize(call.count);
+      return copy_from_root(call, text.data());
+    });
+  }
+
+  /// Gives rank 0 every rank's text, of any length, and gives the others nothing.
+  std::vector<std::string> gather_control(std::string_view text, std::string_view label,
+                                          Where where = {}) {
+    std::array longest{static_cast<std::int64_t>(text.size())};
+    all_reduce_control(longest, Op::max, label, where);
+    std::vector<std::string> texts(rank_ == 0 ? size_ : 0);
+    for_each_window({0, static_cast<std::size_t>(longest[0])}, note_limit, [&](Range piece) {
+      Call call{.kind = Collective::gather_control, .label = label, .where = where};
+      const std::string_view mine = text.substr(std::min(piece.begin, text.size()), piece.size());
+      perform(call, [&] { return transport_.meet(call, std::as_bytes(std::span{mine})); });
+      for (std::size_t peer = 0; peer < texts.size(); ++peer) {
+        texts[peer] += note_text(transport_.note(peer));
+      }
+    });
+    return texts;
+  }
+
+  /// Fails the group unless all ranks give the same lines, naming the first line that differs.
+  void agree_on(std::string_view what, const std::string& text, Where where = {}) {
+    if (!check_agreement_) {
+      return;
+    }
+    Call call{.kind = Collective::agree_on,
+              .dtype = DType::int64,
+              .op = Op::min,
+              .fold = fold_ranks<std::int64_t>,
+              .count = 2,
+              .label = what,
+              .where = where};
+    // One min-reduction of {h, ~h} gives both the least and the greatest hash. They are equal only
+    // if all ranks agree.
+    const std::uint64_t hash = hash_text(text);
+    std::array least{hash, ~hash};
+    reduce(call, least.data(), true);
+    if (least[0] != ~least[1]) {
+      std::string first_ranks = text;
+      broadcast_control(first_ranks, 0, what, where);
+      std::array line_start{first_different_line(text, first_ranks)};
+      all_reduce_control(line_start, Op::min, what, where);
+      report_different_lines(transport_, call, text, static_cast<std::size_t>(line_start[0]));
+    }
+  }
+
+  /// Runs `task`, which makes calls on any group, on the rank's helper thread. See `CallQueue`.
+  Request submit(std::function<void()> task) { return job_.queue().submit(std::move(task)); }
+
+  /// Ends every rank of the job with an error that names this one and `cause`.
+  void abort(const std::string& cause) noexcept { job_.queue().abort(cause); }
+
+ protected:
+  GroupOwner& job() const { return job_; }
+  Transport& transport() const { return transport_; }
+
+  /// `communicate` returns whether the ranks' calls agreed.
+  template <class Communicate>
+  void perform(Call& call, const Communicate& communicate) {
+    job_.queue().drain();
+    std::string name;
+    if (context().timeline != nullptr) {
+      name = collective_name(call.kind);
+      name.append(call.label.empty() ? "" : " ").append(call.label);
+    }
+    const Timed timed(Activity::collective, name);
+    try {
+      const CallQueue::Entry entry(job_.queue(), call);
+      const bool is_message = call.kind == Collective::send || call.kind == Collective::receive;
+      call.number = is_message ? 0 : ++calls_;
+      call.fingerprint = fingerprint_of(call, check_agreement_);
+      if (!communicate()) {
+        report_different_calls(transport_, call);
+      }
+    } catch (...) {
+      // If it was this rank's alone, say out of memory, the rest must know.
+      abort(current_cause());
+      throw;
+    }
+  }
+
+  /// A broadcast is an all-gather in which one rank supplies everything.
+  bool copy_from_root(const Call& call, void* data) {
+    std::vector<Range> bounds(size_);
+    bounds[call.root] = {0, call.count};
+    return transport_.all_gather(call, std::array{Transport::Gathered{data, data, bounds}});
+  }
+
+  void reduce(Call& call, void* data, bool in_notes) {
+    check_op(call);
+    call.senders = size_;
+    perform(call, [&] {
+      if (!in_notes) {
+        return transport_.all_reduce(call, data);
+      }
+      if (!transport_.meet(call,
+                           {static_cast<std::byte*>(data), call.count * size_of(call.dtype)})) {
+        return false;
+      }
+      transport_.fold_notes(call, data);
+      return true;
+    });
+  }
+
+ private:
+  GroupOwner& job_;
+  Transport& transport_;
+  std::size_t rank_;
+  std::size_t size_;
+  bool check_agreement_;
+  std::uint64_t calls_ = 0;
+};
+
+}  // namespace lockstep::detail
