@@ -34,7 +34,7 @@ class ShardedModel : public Module {
   /// Makes usable, until the next step, the parameters that no layer gathers for itself.
   void gather(detail::Where where = {}) {
     const detail::Caller caller(where);
-    state().gather();
+    state().weights().gather_root();
   }
 
   /// A whole copy of a parameter at full precision. In a loss, its gradient goes to the parameter.
@@ -47,14 +47,15 @@ class ShardedModel : public Module {
   /// copy.
   MemoryBytes memory_bytes() const {
     MemoryBytes total;
-    state().count(parameters(), total);
+    state();  // Refuses a model that is no longer sharded.
+    placement_->count(parameters(), total);
     return total;
   }
 
   /// Ends the sharding now, and leaves every rank with the whole model.
   LOCKSTEP_ENTRY_POINT void unshard(detail::Where where = {}) {
     const detail::Caller caller(where);
-    detail::Registry::of(*state().groups().all).unshard(*state_);
+    detail::Registry::of(*state().groups().all).unshard(state());
   }
 
  protected:
@@ -63,20 +64,20 @@ class ShardedModel : public Module {
       : model_(model) {
     add_module("", std::shared_ptr<Module>(std::shared_ptr<Module>(), &model));  // Not owned.
     const detail::Caller caller(where);
-    state_ = detail::shard_units(detail::find_units(model), ranks, policy);
+    placement_ = detail::shard_units(detail::find_units(model), ranks, policy);
   }
 
  private:
   detail::ShardState& state() const {
-    if (!state_->attached()) {
+    if (!placement_->shard_state()->attached()) {
       detail::fail("this model is no longer sharded, since unshard() was called or its ranks have ",
                    "ended. Use it as an ordinary model, or shard it again");
     }
-    return *state_;
+    return *placement_->shard_state();
   }
 
   Module& model_;
-  std::shared_ptr<detail::ShardState> state_;
+  std::shared_ptr<detail::ShardedPlacement> placement_;
 };
 
 ///     ShardedModel sharded = shard(model, comm, {.stage = 3});

@@ -22,6 +22,8 @@
 
 namespace lockstep::detail {
 
+class ShardState;
+
 /// This rank's part of one parameter. Each address is that of element `range.begin`.
 struct Piece {
   Range range;              ///< Which of the parameter's elements.
@@ -125,6 +127,8 @@ class Placement : public Owner {
   virtual void max_across(std::span<std::int64_t> /*values*/) {}
   /// Where the optimizer's state is to be offloaded, or null.
   virtual std::shared_ptr<Disk> disk() const { return nullptr; }
+  /// Null unless the parameters are sharded.
+  virtual ShardState* shard_state() { return nullptr; }
   /// Null at full precision.
   virtual LossScale* loss_scale() { return nullptr; }
 

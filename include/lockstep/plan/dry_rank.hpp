@@ -96,7 +96,7 @@ class DryRank {
   /// How many weights each of this rank's data-parallel ranks owns.
   std::vector<std::size_t> weights_owned() const {
     std::vector<std::size_t> owned(mesh_.data.group().size());
-    for (const Unit& unit : std::as_const(*sharded()).units()) {
+    for (const Unit& unit : sharded()->weights().units()) {
       for (const Flat& flat : unit.flats()) {
         const std::vector<Range>& chunks = flat.weights.layout().chunks;
         for (std::size_t rank = 0; rank < owned.size(); ++rank) {

@@ -40,14 +40,15 @@ class Registry final : public GroupExtension {
   }
 
   /// Shards a model. Every rank must call it.
-  std::shared_ptr<ShardState> add(const std::vector<UnitSpec>& specs, const MeshGroups& groups,
-                                  const Policy& policy, const Granule& granule) {
+  std::shared_ptr<ShardedPlacement> add(const std::vector<UnitSpec>& specs,
+                                        const MeshGroups& groups, const Policy& policy,
+                                        const Granule& granule) {
     free_unneeded();
     const auto leftovers = std::make_shared<LeftoverShards>(group_);
     auto model =
         std::make_shared<ShardedPlacement>(specs, groups, policy, granule, added_++, leftovers);
     free_unneeded();  // The new model may have been made from an old one's shards.
-    entries_.push_back({model, leftovers});
+    entries_.push_back({std::shared_ptr<ShardState>(model, model->shard_state()), leftovers});
     return model;
   }
 
@@ -112,7 +113,8 @@ class Registry final : public GroupExtension {
 
 /// The sharded model that has `parameter`, or null.
 inline std::shared_ptr<ShardState> shard_state_of(const Parameter& parameter) {
-  return std::static_pointer_cast<ShardState>(state_of(parameter).owner.lock());
+  const std::shared_ptr<Placement> placement = placement_of(parameter);
+  return {placement, placement->shard_state()};
 }
 
 /// The ranks that must all take part when `parameter` is read whole, or null if it is this rank's

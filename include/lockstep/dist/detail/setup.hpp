@@ -112,9 +112,9 @@ inline std::size_t any_cut(const Shape& /*shape*/) {
 
 /// Checks that all ranks have the same model and policy, and starts them all from rank 0's weights,
 /// buffers and seed. The policy's `compute` is taken from the parameters.
-LOCKSTEP_ENTRY_POINT std::shared_ptr<ShardState> shard_units(const std::vector<UnitSpec>& specs,
-                                                             MeshGroups groups, Policy policy,
-                                                             const Granule& granule = any_cut) {
+LOCKSTEP_ENTRY_POINT std::shared_ptr<ShardedPlacement> shard_units(
+    const std::vector<UnitSpec>& specs, MeshGroups groups, Policy policy,
+    const Granule& granule = any_cut) {
   Group& group = *groups.all;
   if (!policy.shards_optimizer()) {  // With nothing to shard, every rank is a replica already.
     groups.shards = groups.data;
@@ -130,13 +130,13 @@ LOCKSTEP_ENTRY_POINT std::shared_ptr<ShardState> shard_units(const std::vector<U
                  caller());
   share_random_state(group);
 
-  std::shared_ptr<ShardState> model = Registry::of(group).add(specs, groups, policy, granule);
+  std::shared_ptr<ShardedPlacement> model = Registry::of(group).add(specs, groups, policy, granule);
   for (const UnitSpec& spec : specs) {
     for (const Parameter& parameter : spec.parameters) {
       state_of(parameter).owner = model;
     }
   }
-  graph().observers.push_back(std::shared_ptr<Observer>(model, &model->scheduler()));
+  graph().observers.push_back(std::shared_ptr<Observer>(model, &model->shard_state()->scheduler()));
   claim.keep();
   return model;
 }

@@ -1,13 +1,15 @@
 #pragma once
 
 // A sharded model as an optimizer sees it: which piece of each parameter is this rank's, what the
-// gradients' norm is, and what must happen before and after the update.
+// gradients' norm is, and what must happen before and after the update. `ShardedModel` and
+// the optimizers made on it keep this alive, and it owns the rest.
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <span>
 #include <string>
@@ -19,42 +21,49 @@
 
 namespace lockstep::detail {
 
-class ShardedPlacement final : public ShardState {
+class ShardedPlacement final : public Placement {
  public:
-  using ShardState::ShardState;
+  /// Takes the arguments of `ShardState`.
+  ShardedPlacement(const std::vector<UnitSpec>& specs, const MeshGroups& groups,
+                   const Policy& policy, const Granule& granule, std::size_t number,
+                   std::shared_ptr<LeftoverShards> leftovers)
+      : state_(specs, groups, policy, granule, number, std::move(leftovers)) {}
+
+  ShardState* shard_state() override { return &state_; }
+  std::shared_ptr<Disk> disk() const override { return state_.disk(); }
 
   void zero_grad(const Parameter& parameter) override {
-    if (!parts().holds(parameter)) {
-      reducer().zero(nullptr, 0);
+    if (!parts_.holds(parameter)) {
+      reducer_.zero(nullptr, 0);
       return;
     }
-    const Home& home = home_of(parameter);
-    reducer().zero(home.flat->gradients.get(), home.segment);
+    const Home& home = weights_.home_of(parameter);
+    reducer_.zero(home.flat->gradients.get(), home.segment);
   }
 
   /// Moves the cuts between the ranks, if they lie where the optimizer allows none.
   bool admit(const Parameters& parameters, const Granule& granule) override {
     bool coarser = false;
     for (const Parameter& parameter : held(parameters)) {
-      std::size_t& known = home_of(parameter).granule;
+      std::size_t& known = weights_.home_of(parameter).granule;
       coarser =
           std::exchange(known, std::lcm(known, granule(parameter.shape()))) != known || coarser;
     }
-    for (Unit& unit : units()) {
+    for (Unit& unit : weights_.units()) {
       for (Flat& flat : unit.flats()) {
-        if (coarser && policy().shards_optimizer()) {
+        if (coarser && policy_.shards_optimizer()) {
           align_cuts(unit, flat);
         }
       }
     }
-    return !policy().ddp;
+    return !policy_.ddp;
   }
 
   Piece piece(const Parameter& parameter) override {
-    if (policy().ddp) {
+    if (policy_.ddp) {
       return Placement::piece(parameter);
     }
-    if (!parts().holds(parameter)) {
+    if (!parts_.holds(parameter)) {
       Piece piece;
       piece.weights.dtype = parameter.dtype();
       piece.counted = false;
@@ -62,9 +71,9 @@ class ShardedPlacement final : public ShardState {
       piece.stepped_elsewhere = with_gradient_.contains(&state_of(parameter));
       return piece;
     }
-    const Home& home = home_of(parameter);
+    const Home& home = weights_.home_of(parameter);
     Piece piece = home.flat->weights.piece(home.flat->segments()[home.segment]);
-    piece.counted = parts().counts(parameter) && MeshGroups::rank_in(groups().replicas) == 0;
+    piece.counted = parts_.counts(parameter) && MeshGroups::rank_in(groups_.replicas) == 0;
     if (has_gradient(parameter)) {
       home.flat->gradients->attach(home.segment, piece);
     }
@@ -73,33 +82,33 @@ class ShardedPlacement final : public ShardState {
 
   ExactSum grad_squares(const Parameters& parameters) override {
     require_gradients();
-    return policy().ddp ? Placement::grad_squares(parameters) : squares(parameters, true);
+    return policy_.ddp ? Placement::grad_squares(parameters) : squares(parameters, true);
   }
 
   void clip(const Parameters& parameters, double factor) override {
-    if (policy().ddp) {
+    if (policy_.ddp) {
       Placement::clip(parameters, factor);
       return;
     }
     for (const Parameter& parameter : parameters) {
-      reducer().scale().add_clip(parameter, factor);
+      reducer_.scale().add_clip(parameter, factor);
     }
   }
 
   bool begin_update(const Parameters& parameters, const std::string& settings) override {
     require_gradients();
-    group().agree_on("the optimizer's step", settings + describe_local_changes(held(parameters)),
-                     caller());
-    if (groups().divides_model()) {
-      groups().all->agree_on("the optimizer's step", settings, caller());
+    state_.group().agree_on("the optimizer's step",
+                            settings + describe_local_changes(held(parameters)), caller());
+    if (groups_.divides_model()) {
+      groups_.all->agree_on("the optimizer's step", settings, caller());
       find_gradients(parameters);
     }
-    reshard_all();
-    if (!policy().mixed()) {
+    weights_.reshard_all();
+    if (!policy_.mixed()) {
       return true;
     }
     const bool overflowed = !std::isfinite(squares(parameters, false).value());
-    reducer().scale().report(overflowed);
+    reducer_.scale().report(overflowed);
     return !overflowed;
   }
 
@@ -108,34 +117,28 @@ class ShardedPlacement final : public ShardState {
   void end_update(const Parameters& parameters) override {
     std::unordered_set<const Flat*> updated;
     for (const Parameter& parameter : held(parameters)) {
-      Home& home = home_of(parameter);
+      Home& home = weights_.home_of(parameter);
       home.version = Access::values(parameter).version.value();
       updated.insert(home.flat->gradients ? home.flat : nullptr);
     }
-    for (auto bucket = reducer().buckets().rbegin(); bucket != reducer().buckets().rend();
-         ++bucket) {
-      all_gather_weights(bucket->units, bucket->name, &updated);
+    for (auto bucket = reducer_.buckets().rbegin(); bucket != reducer_.buckets().rend(); ++bucket) {
+      weights_.all_gather_weights(bucket->units, bucket->name, &updated);
     }
     for (const Parameter& parameter : parameters) {
       if (with_gradient_.contains(&state_of(parameter))) {
-        lend(parameter, /*sparing=*/false);
+        weights_.lend(parameter, /*sparing=*/false);
       }
     }
   }
 
   void set_weights(const std::function<void()>& write) override {
-    reshard_all();
+    weights_.reshard_all();
     write();
-    for (const Unit& unit : units()) {
-      for (const Flat& flat : unit.flats()) {
-        flat.weights.copy_from_master();
-      }
-    }
-    all_gather_all_weights();
+    weights_.publish();
   }
 
   bool assign(const Parameter& parameter, const Tensor& values) override {
-    if (!policy().shards_optimizer() && !policy().mixed() && !groups().divides_model()) {
+    if (!policy_.shards_optimizer() && !policy_.mixed() && !groups_.divides_model()) {
       return false;
     }
     if (buffer_queue().in_step) {
@@ -150,10 +153,10 @@ class ShardedPlacement final : public ShardState {
     const std::byte* const bytes = Access::bytes(whole);
     const std::size_t width = size_of(whole.dtype());
     const auto hash = hash_text({reinterpret_cast<const char*>(bytes), whole.numel() * width});
-    groups().all->agree_on("the values assigned to a parameter",
-                           concat(parameter.name(), " gets values of hash ", hash, '\n'), caller());
+    groups_.all->agree_on("the values assigned to a parameter",
+                          concat(parameter.name(), " gets values of hash ", hash, '\n'), caller());
     Access::values(parameter).version.bump();
-    const bool gathered = root_gathered_;
+    const bool gathered = weights_.root_gathered();
     set_weights([&] {
       if (const Piece mine = piece(parameter); !mine.range.empty()) {
         mine.weights.write(bytes + mine.range.begin * width, mine.range.size());
@@ -165,61 +168,47 @@ class ShardedPlacement final : public ShardState {
     return true;
   }
 
-  void gather() override {
-    if (!std::exchange(root_gathered_, true)) {
-      units().front().unshard();
-    }
-  }
+  void gather() override { weights_.gather_root(); }
 
   void assemble(const Parameter& parameter, Range range, void* out) override {
-    const bool in_step = buffer_queue().in_step;
-    if (in_step) {
-      parts().require_on_this_stage(parameter);
-      channel().send({.kind = Command::Kind::assemble,
-                      .subject = parts().index_of(parameter),
-                      .range = range});
-    }
-    if (parts().holds(parameter)) {
-      home_of(parameter).unit->wait();
-    }
-    assembler_of(parameter, in_step)(range, out, "a copy of " + parameter.name());
+    state_.assemble(parameter, range, out);
   }
 
   /// Tensor ranks all compute the same loss, so a slice's holder forms its gradient by itself.
   bool forms_gradient(const Parameter& parameter) const override {
-    parts().require_on_this_stage(parameter);
-    return parts().holds(parameter);
+    parts_.require_on_this_stage(parameter);
+    return parts_.holds(parameter);
   }
 
   /// Counts the whole model, whichever of its parameters the optimizer has.
   void count(const Parameters& parameters, MemoryBytes& total) const override {
-    if (policy().ddp) {
+    if (policy_.ddp) {
       Placement::count(parameters, total);
       return;
     }
-    for (const Unit& unit : units()) {
+    for (const Unit& unit : weights_.units()) {
       unit.count(total);
     }
-    for (const Parameter& parameter : parts().parameters()) {
-      if (parts().borrows(parameter)) {
+    for (const Parameter& parameter : parts_.parameters()) {
+      if (parts_.borrows(parameter)) {
         Access::values(parameter).storage->count(total);
       }
     }
   }
 
   void sum_across(std::span<std::int64_t> values) override {
-    groups().shards->all_reduce_control(values, Op::sum, "the optimizer's sums", caller());
+    groups_.shards->all_reduce_control(values, Op::sum, "the optimizer's sums", caller());
   }
   void max_across(std::span<std::int64_t> values) override {
-    groups().shards->all_reduce_control(values, Op::max, "the optimizer's maxima", caller());
+    groups_.shards->all_reduce_control(values, Op::max, "the optimizer's maxima", caller());
   }
   LossScale* loss_scale() override {
-    return policy().mixed() ? &reducer().scale().loss_scale() : nullptr;
+    return policy_.mixed() ? &reducer_.scale().loss_scale() : nullptr;
   }
 
  private:
   Parameters held(Parameters parameters) const {
-    std::erase_if(parameters, [&](const Parameter& one) { return !parts().holds(one); });
+    std::erase_if(parameters, [&](const Parameter& one) { return !parts_.holds(one); });
     return parameters;
   }
 
@@ -230,7 +219,7 @@ class ShardedPlacement final : public ShardState {
     for (const Parameter& parameter : parameters) {
       found.push_back(has_gradient(parameter) ? 1 : 0);
     }
-    groups().all_reduce_over_model(found, Op::max, "which parameters have gradients", caller());
+    groups_.all_reduce_over_model(found, Op::max, "which parameters have gradients", caller());
     with_gradient_.clear();
     for (std::size_t index = 0; index < found.size(); ++index) {
       with_gradient_.insert(found[index] != 0 ? &state_of(parameters[index]) : nullptr);
@@ -238,18 +227,18 @@ class ShardedPlacement final : public ShardState {
   }
 
   bool has_gradient(const Parameter& parameter) {
-    if (!parts().holds(parameter)) {
+    if (!parts_.holds(parameter)) {
       return false;
     }
-    const Home& home = home_of(parameter);
+    const Home& home = weights_.home_of(parameter);
     return !parameter.frozen() && home.flat->gradients &&
            home.flat->gradients->states()[home.segment].used;
   }
 
   void require_gradients() {
-    if (!policy().ddp) {
-      sync_grads();
-    } else if (phase() == Phase::accumulating) {
+    if (!policy_.ddp) {
+      state_.sync_grads();
+    } else if (state_.phase() == Phase::accumulating) {
       fail("the gradients are not averaged yet. Call sync_grads() after backward");
     }
   }
@@ -257,7 +246,7 @@ class ShardedPlacement final : public ShardState {
   /// The sum over all ranks of the squares of these parameters' mean gradients.
   ExactSum squares(const Parameters& parameters, bool clipped) {
     ExactSum sum = squares_held(parameters, clipped);
-    groups().all_reduce_over_model(sum.words(), Op::sum, "the gradients' norm", caller());
+    groups_.all_reduce_over_model(sum.words(), Op::sum, "the gradients' norm", caller());
     return sum;
   }
 
@@ -265,21 +254,21 @@ class ShardedPlacement final : public ShardState {
   ExactSum squares_held(const Parameters& parameters, bool clipped) {
     Parameters used = parameters;
     std::erase_if(used, [&](const Parameter& parameter) {
-      return !has_gradient(parameter) || !parts().counts(parameter);
+      return !has_gradient(parameter) || !parts_.counts(parameter);
     });
     const auto clip_of = [&](const Parameter& parameter) {
-      return clipped ? reducer().scale().clip(parameter) : 1;
+      return clipped ? reducer_.scale().clip(parameter) : 1;
     };
-    if (used.size() == reducer().used() &&
+    if (used.size() == reducer_.used() &&
         std::all_of(used.begin(), used.end(), [&](const auto& one) { return clip_of(one) == 1; })) {
-      return reducer().squares();
+      return reducer_.squares();
     }
     ExactSum sum;
     for (const Parameter& parameter : used) {
-      const Home& home = home_of(parameter);
+      const Home& home = weights_.home_of(parameter);
       home.flat->gradients->measure(home.segment, clip_of(parameter), sum);
     }
-    group().all_reduce_control(sum.words(), Op::sum, "the gradients' norm", caller());
+    state_.group().all_reduce_control(sum.words(), Op::sum, "the gradients' norm", caller());
     return sum;
   }
 
@@ -298,7 +287,7 @@ class ShardedPlacement final : public ShardState {
     for (const Parameter& parameter : parameters) {
       lines += has_gradient(parameter) ? "" : parameter.name() + " has no gradient\n";
       if (!Access::values(parameter).sharded) {
-        describe_write(parameter, home_of(parameter).version);
+        describe_write(parameter, weights_.home_of(parameter).version);
         describe_write(parameter.grad(), 0);
       }
     }
@@ -306,30 +295,28 @@ class ShardedPlacement final : public ShardState {
   }
 
   void align_cuts(Unit& unit, Flat& flat) {
-    std::vector<Range> chunks =
-        aligned_chunks(flat.weights.layout(),
-                       [&](const Parameter& parameter) { return home_of(parameter).granule; });
+    std::vector<Range> chunks = aligned_chunks(
+        flat.weights.layout(),
+        [&](const Parameter& parameter) { return weights_.home_of(parameter).granule; });
     if (chunks == flat.weights.layout().chunks) {
       return;
     }
-    if (phase() != Phase::zeroed) {
+    if (state_.phase() != Phase::zeroed) {
       fail("this optimizer needs the shards of ", unit.name(), " cut elsewhere, but they hold ",
            "gradients. Construct it after sharding and before backward, or after zero_grad()");
     }
-    reshard_all();
-    reducer().drop_gradients(flat);
-    flat.weights.move_cuts(std::move(chunks), *groups().shards, "the new shards of " + unit.name());
-    reducer().follow_freezing();
+    weights_.reshard_all();
+    reducer_.drop_gradients(flat);
+    flat.weights.move_cuts(std::move(chunks), *groups_.shards, "the new shards of " + unit.name());
+    reducer_.follow_freezing();
   }
 
-  void reshard_all() {
-    root_gathered_ = false;
-    for (Unit& unit : units()) {
-      unit.force_reshard();
-    }
-  }
-
-  bool root_gathered_ = false;
+  ShardState state_;
+  const Policy& policy_ = state_.policy();
+  const MeshGroups& groups_ = state_.groups();
+  const ModelParts& parts_ = state_.parts();
+  ShardedWeights& weights_ = state_.weights();
+  Reducer& reducer_ = state_.reducer();
   std::unordered_set<const ParameterState*> with_gradient_;  // In this update, on any rank.
 };
 
