@@ -20,7 +20,7 @@ TEST_CASE("the first way that fits is the quickest, and otherwise the nearest is
     CHECK_FALSE(first_fit(ways, budget, peak_of).fits);
     CHECK(first_fit(ways, budget, peak_of).peak == 35);
   }
-  CHECK_FALSE(first_fit(stages_to_try(given), 50, peak_of).fits);
+  CHECK_FALSE(first_fit(detail::stages_to_try(given), 50, peak_of).fits);
   CHECK(ways_to_save_memory({.recompute = true, .offload = true}).size() == 4);
 }
 

@@ -72,6 +72,39 @@ TEST_CASE("a layout's planned traffic is exact, and its peak is within 5%") {
   check_plan({.world = 4, .stage = 2, .micro_batches = 1, .mesh = {.pipeline = 2}}, true);
 }
 
+TEST_CASE("a pipeline of the user's own layers is planned, with a loss of its own") {
+  const auto build = [](Sequential& model) {
+    for (int layer = 0; layer < 3; ++layer) {
+      model.add<Linear>(128, 128);
+    }
+  };
+  const auto loss = [](Sequential& model) {
+    const Tensor output = model(Tensor::zeros({4, 128}));
+    return mean(output * output);
+  };
+  Sequential unbuilt;
+  build(unbuilt);
+  const std::vector<RankPlan> planned =
+      plan<SGD>(unbuilt, {.world = 3,
+                          .stage = 2,
+                          .micro_batches = 9,
+                          .activations = footprint(unbuilt, [&] { return loss(unbuilt); }),
+                          .mesh = {.pipeline = 3}});
+  const auto measured = results_of(3, [&](TestComm& comm) {
+    Mesh mesh(comm, {.pipeline = 3});
+    Sequential model;
+    build(model);
+    ShardedOptimizer<SGD> optimizer(2, model, mesh);
+    const std::size_t before = comm.bytes_sent();
+    accumulate(model, split_batch(9, 1), [&](const MicroBatch&) { return loss(model); });
+    optimizer.step();
+    return std::vector{comm.bytes_sent() - before, optimizer.memory_bytes().total()};
+  });
+  for (std::size_t rank = 0; rank < planned.size(); ++rank) {
+    CHECK(std::vector{planned[rank].sent, planned[rank].held.total()} == measured[rank]);
+  }
+}
+
 TEST_CASE("an error in one stage ends the plan of a pipeline, and leaves the model whole") {
   GPT2 model({.vocabulary = 11, .positions = 4, .width = 8, .layers = 3, .heads = 2});
   const Tensor ids = Tensor::zeros({1, 4}, DType::int32);
@@ -88,25 +121,25 @@ TEST_CASE("an error in one stage ends the plan of a pipeline, and leaves the mod
 }
 
 TEST_CASE("the schedule is idle for (P - 1) / (M + P - 1) of a step") {
-  CHECK(pipeline_bubble(4, 9) == 0.25);
+  CHECK(detail::pipeline_bubble(4, 9) == 0.25);
   for (const std::size_t count : {1U, 2U, 9U}) {
-    const std::vector<ScheduledPass> passes = pipeline_schedule(4, count);
+    const std::vector<detail::ScheduledPass> passes = detail::pipeline_schedule(4, count);
     CHECK(passes.size() == 8 * count);
     CHECK(passes.back().time.end == 3 * (count + 3));
-    CHECK(pipeline_schedule(4, count, true).back().time.end == 3 * (count + 3));
+    CHECK(detail::pipeline_schedule(4, count, true).back().time.end == 3 * (count + 3));
   }
 }
 
 TEST_CASE("a step's time counts the bubble, idle ranks and sending") {
-  const StepCosts costs{.world = 2,
-                        .mesh = {.pipeline = 2},
-                        .micro_batches = 8,
-                        .compute_seconds = 8,
-                        .dearest_stage = 0.5,
-                        .send_seconds = 0.25};
+  const detail::StepCosts costs{.world = 2,
+                                .mesh = {.pipeline = 2},
+                                .micro_batches = 8,
+                                .compute_seconds = 8,
+                                .slowest_stage = 0.5,
+                                .send_seconds = 0.25};
   CHECK(costs.seconds() == 9.25);
-  CHECK(StepCosts{.world = 2, .micro_batches = 3, .compute_seconds = 3}.seconds() == 4);
-  CHECK(mesh_shapes(12, 4, 2).size() == 7);
+  CHECK(detail::StepCosts{.world = 2, .micro_batches = 3, .compute_seconds = 3}.seconds() == 4);
+  CHECK(detail::mesh_shapes(12, 4, 2).size() == 7);
 }
 
 }  // namespace lockstep::testing::planned_layouts

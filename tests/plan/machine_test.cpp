@@ -53,9 +53,10 @@ TEST_CASE("a folder on tmpfs is in memory, even before it is made") {
   for (std::string line; std::getline(mounts, line);) {
     shared_memory = line.find(" /dev/shm ") != std::string::npos ? line : shared_memory;
   }
-  CHECK(is_in_memory("/dev/shm/not/made") == (shared_memory.find(" tmpfs ") != std::string::npos));
-  CHECK_FALSE(is_in_memory("/proc/not/made"));
-  CHECK_FALSE(is_in_memory(""));
+  CHECK(detail::is_in_memory("/dev/shm/not/made") ==
+        (shared_memory.find(" tmpfs ") != std::string::npos));
+  CHECK_FALSE(detail::is_in_memory("/proc/not/made"));
+  CHECK_FALSE(detail::is_in_memory(""));
 }
 
 }  // namespace lockstep::testing

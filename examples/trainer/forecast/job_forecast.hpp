@@ -74,7 +74,7 @@ class Forecaster {
     result.costs = {.world = static_cast<int>(options.world),
                     .mesh = mesh_shape(options),
                     .micro_batches = passes.micro_batches,
-                    .dearest_stage = planner_.slowest_stage(options.pipeline)};
+                    .slowest_stage = planner_.slowest_stage(options.pipeline)};
     for (const RankPlan& plan : run.ranks) {
       result.sent = std::max(result.sent, plan.sent);
       RankBytes rank{.memory = plan.held, .peak = plan.at_peak.total(), .sent = plan.sent};

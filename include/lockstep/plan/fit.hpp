@@ -41,12 +41,16 @@ inline std::vector<MemoryChoices> ways_to_save_memory(const MemoryChoices& given
   return ways;
 }
 
-/// The first of those: the ways that change only the stage and recomputation, and so no bit.
+namespace detail {
+
+/// The ways that change only the stage and recomputation, and so no bit of the result.
 inline std::vector<MemoryChoices> stages_to_try(const MemoryChoices& given) {
   std::vector<MemoryChoices> ways = ways_to_save_memory(given);
   ways.resize(given.recompute ? 4 : 8);
   return ways;
 }
+
+}  // namespace detail
 
 struct Fit {
   MemoryChoices choices{};

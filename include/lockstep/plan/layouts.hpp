@@ -9,13 +9,13 @@
 #include "lockstep/comm/mesh.hpp"
 #include "lockstep/dist/detail/policy.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 
 /// The share of a step for which a pipeline of even stages is idle, when each stage runs
 /// `micro_batches` of them.
 inline double pipeline_bubble(std::size_t stages, std::size_t micro_batches) {
   if (stages == 0 || micro_batches == 0) {
-    detail::fail("pipeline_bubble needs at least one stage and one micro-batch");
+    fail("pipeline_bubble needs at least one stage and one micro-batch");
   }
   return static_cast<double>(stages - 1) / static_cast<double>(micro_batches + stages - 1);
 }
@@ -40,7 +40,7 @@ inline std::vector<ScheduledPass> pipeline_schedule(std::size_t stages, std::siz
   while (passes.size() < 2 * stages * micro_batches) {
     for (std::size_t stage = 0; stage < stages; ++stage) {
       const std::size_t started = forwards[stage].size();
-      const std::size_t ahead = detail::forwards_ahead(stages - 1 - stage, overlap);
+      const std::size_t ahead = forwards_ahead(stages - 1 - stage, overlap);
       const bool backward = started == micro_batches || started - backwards[stage].size() > ahead;
       std::vector<std::vector<std::size_t>>& ends = backward ? backwards : forwards;
       const std::size_t next = ends[stage].size();
@@ -74,21 +74,20 @@ struct StepCosts {
   MeshShape mesh{};
   std::size_t micro_batches = 1;  ///< Over all ranks.
   double compute_seconds = 0;     ///< If all the ranks shared the arithmetic evenly.
-  double dearest_stage = 1;       ///< Its share of the model's arithmetic.
+  double slowest_stage = 1;       ///< The slowest stage's share of the model's arithmetic.
   double send_seconds = 0;        ///< Of the rank that sends the most.
 
   /// The micro-batches of the busiest rank.
   std::size_t rounds() const {
-    return detail::ceil_div(micro_batches,
-                            static_cast<std::size_t>(detail::data_ranks(world, mesh)));
+    return ceil_div(micro_batches, static_cast<std::size_t>(data_ranks(world, mesh)));
   }
 
   /// Without overlap. The first micro-batch goes through every stage, and each further one adds
-  /// the time of the dearest.
+  /// the time of the slowest.
   double seconds() const {
     const double pass = compute_seconds * world / static_cast<double>(micro_batches) / mesh.tensor;
-    return pass * (1 + dearest_stage * static_cast<double>(rounds() - 1)) + send_seconds;
+    return pass * (1 + slowest_stage * static_cast<double>(rounds() - 1)) + send_seconds;
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -78,16 +78,9 @@ inline std::filesystem::path nearest_existing(const std::filesystem::path& path)
   return found;
 }
 
-}  // namespace detail
-
 /// The memory that this process holds now.
 inline std::size_t resident_memory() {
-  return detail::status_bytes("/", "VmRSS:");
-}
-
-/// The most that it has held.
-inline std::size_t peak_resident_memory() {
-  return detail::status_bytes("/", "VmHWM:");
+  return status_bytes("/", "VmRSS:");
 }
 
 /// Runs `work`, and returns the peak to which it took the process, or 0 if that is about the same
@@ -95,19 +88,40 @@ inline std::size_t peak_resident_memory() {
 /// peak.
 inline std::size_t peak_resident_during(const std::function<void()>& work) {
   constexpr std::size_t noise = std::size_t{8} << 20U;  // Less would only make equal plans differ.
-  const std::size_t before = peak_resident_memory();
+  const std::size_t before = status_bytes("/", "VmHWM:");
   work();
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
-  const std::size_t after = peak_resident_memory();
-  return after > before + noise && !detail::sanitized ? after : 0;
+  const std::size_t after = status_bytes("/", "VmHWM:");
+  return after > before + noise && !sanitized ? after : 0;
 }
 
 /// Whether the process's peak is over `bytes`. Never under a sanitizer, whose own memory would
 /// count.
 inline bool has_exceeded_memory(std::size_t bytes) {
-  return !detail::sanitized && peak_resident_memory() > bytes;
+  return !sanitized && status_bytes("/", "VmHWM:") > bytes;
+}
+
+/// Whether files in `folder`, which need not exist yet, take memory and not disk, as on tmpfs.
+inline bool is_in_memory(const std::filesystem::path& folder) {
+  struct statfs system {};
+  return !folder.empty() && statfs(nearest_existing(folder).c_str(), &system) == 0 &&
+         (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
+
+/// The bytes that can still be written under `folder`, which need not exist yet, if that is known.
+inline std::optional<std::size_t> free_disk(const std::filesystem::path& folder) {
+  std::error_code cause;
+  const auto space = std::filesystem::space(nearest_existing(folder), cause);
+  return cause || space.capacity == 0 ? std::nullopt : std::optional<std::size_t>(space.available);
+}
+
+}  // namespace detail
+
+/// The most memory that this process has held.
+inline std::size_t peak_resident_memory() {
+  return detail::status_bytes("/", "VmHWM:");
 }
 
 /// The least of the machine's available memory and of what other processes leave under the limits
@@ -122,20 +136,6 @@ inline MemoryLimit memory_limit(const std::filesystem::path& root = "/") {
     detail::apply_cgroup(group.folder, group.version_2, own, limit);
   }
   return limit;
-}
-
-/// Whether files in `folder`, which need not exist yet, take memory and not disk, as on tmpfs.
-inline bool is_in_memory(const std::filesystem::path& folder) {
-  struct statfs system {};
-  return !folder.empty() && statfs(detail::nearest_existing(folder).c_str(), &system) == 0 &&
-         (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
-}
-
-/// The bytes that can still be written under `folder`, which need not exist yet, if that is known.
-inline std::optional<std::size_t> free_disk(const std::filesystem::path& folder) {
-  std::error_code cause;
-  const auto space = std::filesystem::space(detail::nearest_existing(folder), cause);
-  return cause || space.capacity == 0 ? std::nullopt : std::optional<std::size_t>(space.available);
 }
 
 }  // namespace lockstep
