@@ -15,18 +15,18 @@ namespace {
 
 using namespace lockstep::detail;
 
-template <class T>
-T value_at(Function function, T x, double exponent = 0) {
-  function_forward(function, exponent, 1, &x, &x);
+template <Function F, class T>
+T value_at(T x, double exponent = 0) {
+  function_forward<F>(exponent, 1, &x, &x);
   return x;
 }
 
 /// The largest relative error at `points`, in units of T's epsilon.
-template <class T>
-double worst_error(Function function, const std::vector<T>& points,
-                   const std::function<double(double)>& exact, double exponent = 0) {
+template <Function F, class T>
+double worst_error(const std::vector<T>& points, const std::function<double(double)>& exact,
+                   double exponent = 0) {
   std::vector<T> found(points.size());
-  function_forward(function, exponent, points.size(), points.data(), found.data());
+  function_forward<F>(exponent, points.size(), points.data(), found.data());
   Doubles ratios;
   for (std::size_t index = 0; index < points.size(); ++index) {
     ratios.push_back(found[index] / exact(points[index]));
@@ -39,16 +39,16 @@ TEMPLATE_TEST_CASE("functions agree with the C library to the last digits", "", 
   for (const double reach : {1e-20, 1e-3, 1.5, 7.0, sizeof(T) == 4 ? 86.0 : 707.0}) {
     CAPTURE(reach);
     std::vector<T> x = noise<T>(2000, 1, reach);
-    CHECK(worst_error(Function::exp, x, [](double at) { return std::exp(at); }) <= 2);
-    CHECK(worst_error(Function::tanh, x, [](double at) { return std::tanh(at); }) <= 4);
-    CHECK(worst_error(Function::sin, x, [](double at) { return std::sin(at); }) <= 2);
-    CHECK(worst_error(Function::cos, x, [](double at) { return std::cos(at); }) <= 2);
+    CHECK(worst_error<Function::exp>(x, [](double at) { return std::exp(at); }) <= 2);
+    CHECK(worst_error<Function::tanh>(x, [](double at) { return std::tanh(at); }) <= 4);
+    CHECK(worst_error<Function::sin>(x, [](double at) { return std::sin(at); }) <= 2);
+    CHECK(worst_error<Function::cos>(x, [](double at) { return std::cos(at); }) <= 2);
     std::transform(x.begin(), x.end(), x.begin(), [](T at) { return std::exp(at) * T{1.001}; });
-    CHECK(worst_error(Function::log, x, [](double at) { return std::log(at); }) <= 1);
-    CHECK(worst_error(Function::sqrt, x, [](double at) { return std::sqrt(static_cast<T>(at)); }) ==
+    CHECK(worst_error<Function::log>(x, [](double at) { return std::log(at); }) <= 1);
+    CHECK(worst_error<Function::sqrt>(x, [](double at) { return std::sqrt(static_cast<T>(at)); }) ==
           0);
-    CHECK(worst_error(
-              Function::pow, x, [](double at) { return std::pow(at, -0.75); }, -0.75) <= 3);
+    CHECK(worst_error<Function::pow>(
+              x, [](double at) { return std::pow(at, -0.75); }, -0.75) <= 3);
   }
   CHECK(portable::pow(0.999, 20000) == Approx(std::pow(0.999, 20000)).epsilon(1e-15));
 }
@@ -56,7 +56,7 @@ TEMPLATE_TEST_CASE("functions agree with the C library to the last digits", "", 
 TEMPLATE_TEST_CASE("the sine of a huge angle is right", "", float, double) {
   for (TestType x = 3e4; std::isfinite(x); x *= -7) {
     CAPTURE(x);
-    CHECK(std::abs(value_at(Function::sin, x) - std::sin(double{x})) < tolerance<TestType> / 8);
+    CHECK(std::abs(value_at<Function::sin>(x) - std::sin(double{x})) < tolerance<TestType> / 8);
   }
 }
 
@@ -71,19 +71,19 @@ TEMPLATE_TEST_CASE("functions treat zeros, infinities and NaNs as the C library 
   for (const T x : std::vector<T>{0, -T{0}, 1, -1, -3, 1000, -1000, largest - T{0.125},
                                   largest + T{0.125}, infinity<T>, -infinity<T>, not_a_number<T>}) {
     CAPTURE(x);
-    CHECK(alike(value_at(Function::exp, x), std::exp(x)));
-    CHECK(alike(value_at(Function::log, x), std::log(x)));
-    CHECK(alike(value_at(Function::tanh, x), std::tanh(x)));
-    CHECK(alike(value_at(Function::cos, x), std::cos(x)));
-    CHECK(alike(value_at(Function::sigmoid, x), x > largest - 1 ? 1 : 1 / (1 + std::exp(-x))));
+    CHECK(alike(value_at<Function::exp>(x), std::exp(x)));
+    CHECK(alike(value_at<Function::log>(x), std::log(x)));
+    CHECK(alike(value_at<Function::tanh>(x), std::tanh(x)));
+    CHECK(alike(value_at<Function::cos>(x), std::cos(x)));
+    CHECK(alike(value_at<Function::sigmoid>(x), x > largest - 1 ? 1 : 1 / (1 + std::exp(-x))));
     for (const T exponent :
          std::vector<T>{0, 1, 2, 3, 4, -1, -2, 0.5, -1.5, infinity<T>, not_a_number<T>}) {
       CAPTURE(exponent);
-      CHECK(alike(value_at(Function::pow, x, exponent), std::pow(x, exponent)));
+      CHECK(alike(value_at<Function::pow>(x, exponent), std::pow(x, exponent)));
     }
   }
   const T least = std::numeric_limits<T>::denorm_min();
-  CHECK(alike(value_at(Function::log, least), std::log(least)));
+  CHECK(alike(value_at<Function::log>(least), std::log(least)));
 }
 
 TEMPLATE_TEST_CASE("a kernel writes exactly its elements, with the same bits wherever it starts",
@@ -91,12 +91,12 @@ TEMPLATE_TEST_CASE("a kernel writes exactly its elements, with the same bits whe
   using T = TestType;
   const std::vector<T> x = noise<T>(40, 3);
   std::vector<T> whole(x.size());
-  function_forward(Function::tanh, 0, x.size(), x.data(), whole.data());
+  function_forward<Function::tanh>(0, x.size(), x.data(), whole.data());
   for (std::size_t cut = 0; cut < x.size(); ++cut) {
     std::vector<T> parts(x.size(), 9);
-    function_forward(Function::tanh, 0, cut, x.data(), parts.data());
+    function_forward<Function::tanh>(0, cut, x.data(), parts.data());
     CHECK(parts[cut] == 9);
-    function_forward(Function::tanh, 0, x.size() - cut, &x[cut], &parts[cut]);
+    function_forward<Function::tanh>(0, x.size() - cut, &x[cut], &parts[cut]);
     CHECK(parts == whole);
   }
 }
@@ -152,12 +152,17 @@ std::vector<T> results_of(const Kernels<T>& table, std::size_t width) {
   const auto room = [&] { return std::exchange(next, next + count); };
   *room() = table.dot(count, x, y);
   *room() = static_cast<T>(table.sum(x, count));
-  for (int function = 0; function <= static_cast<int>(Function::cos); ++function) {
+  const auto apply_and_chain = [&]<Function F>(FunctionTag<F> function) {
     T* const out = room();
-    table.apply(Function::abs, 0, count, x, out);
-    table.apply(static_cast<Function>(function), 1.7, count, out, out);
-    table.chain(static_cast<Function>(function), 1.7, count, out, y, room());
+    FunctionKernels<T, Function::abs>{table.instructions}.apply({}, 0, count, x, out);
+    const FunctionKernels<T, F> own{table.instructions};
+    own.apply(function, 1.7, count, out, out);
+    own.chain(function, 1.7, count, out, y, room());
+  };
+  [&]<int... Number>(std::integer_sequence<int, Number...>) {
+    (apply_and_chain(FunctionTag<static_cast<Function>(Number)>{}), ...);
   }
+  (std::make_integer_sequence<int, static_cast<int>(Function::cos) + 1>{});
   for (const Activation activation :
        {Activation::silu, Activation::gelu_tanh, Activation::gelu_erf}) {
     table.activate_backward({activation, x, y, room()}, {y, room()}, {0, count});

@@ -4,12 +4,13 @@
 #include <cstddef>
 #include <memory>
 #include <span>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "lockstep/autograd/graph.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -20,12 +21,13 @@ class BackwardPass {
   /// Prepares to add the gradient of `weight` times the scalar `loss` to its parameters.
   BackwardPass(const Tensor& loss, double weight) : seed_(seed_of(loss, weight)) {
     const std::shared_ptr<Node> root = root_of(loss);
-    std::unordered_set<const Node*> seen{root.get()};
+    PointerSet seen;
+    seen.insert(root.get());
     nodes_.push_back(root);
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
       const Node& node = *nodes_[index];
       for (const std::shared_ptr<Node>& input : node.inputs) {
-        if (input && seen.insert(input.get()).second) {
+        if (input && seen.insert(input.get())) {
           (input->leaf ? leaves_ : nodes_).push_back(input);
         }
         if (input && input->leaf) {
@@ -54,7 +56,7 @@ class BackwardPass {
   /// Those of all its nodes, sorted.
   std::span<const std::size_t> numbers() const { return numbers_; }
   /// The nodes of the parameters that it reaches.
-  const std::vector<std::shared_ptr<Node>>& leaves() const { return leaves_; }
+  const LightVector<std::shared_ptr<Node>>& leaves() const { return leaves_; }
 
   /// Throws if an earlier pass has freed part of the history.
   void require_history() const {
@@ -68,7 +70,7 @@ class BackwardPass {
   }
 
   /// Runs the nodes, and tells `observers` before each one and after the last.
-  void run(const std::vector<std::shared_ptr<Observer>>& observers) {
+  void run(const LightVector<std::shared_ptr<Observer>>& observers) {
     const NoGrad no_grad;
     nodes_.back()->pending = std::move(seed_);
     for (; !nodes_.empty(); nodes_.pop_back()) {
@@ -106,15 +108,13 @@ class BackwardPass {
 
   /// Nodes that two threads made may have one number. They keep the order in which they were found.
   void sort_nodes() {
-    std::vector<std::pair<std::size_t, std::size_t>> order;
-    order.reserve(nodes_.size());
-    for (const std::shared_ptr<Node>& node : nodes_) {
-      order.emplace_back(node->number, order.size());
+    LightVector<std::shared_ptr<Node>> found = std::exchange(nodes_, {});
+    std::vector<std::size_t> keys(found.size());
+    for (std::size_t index = 0; index < keys.size(); ++index) {
+      keys[index] = found[index]->number;
     }
-    std::sort(order.begin(), order.end());
-    std::vector<std::shared_ptr<Node>> found = std::exchange(nodes_, {});
-    for (const auto& [number, index] : order) {
-      numbers_.push_back(number);
+    for (const std::size_t index : argsort(keys)) {
+      numbers_.push_back(keys[index]);
       nodes_.push_back(std::move(found[index]));
     }
   }
@@ -122,7 +122,7 @@ class BackwardPass {
   static void run_node(Node& node) {
     const Override limit(Version::limit(), node.version);
     if (!node.backward) {
-      (*node.recompute)();
+      node.recompute();
       Version::limit() = node.version;
     }
     if (node.pending.defined()) {
@@ -150,8 +150,8 @@ class BackwardPass {
 
   Tensor seed_;  // The gradient of the loss itself.
   std::vector<std::size_t> numbers_;
-  std::vector<std::shared_ptr<Node>> nodes_;  // Those yet to run, in the order they were made.
-  std::vector<std::shared_ptr<Node>> leaves_;
+  LightVector<std::shared_ptr<Node>> nodes_;  // Those yet to run, in the order they were made.
+  LightVector<std::shared_ptr<Node>> leaves_;
 };
 
 }  // namespace detail
@@ -161,9 +161,9 @@ LOCKSTEP_ENTRY_POINT void Tensor::backward(double weight, detail::Where where) c
   const detail::Timed timed(detail::Activity::compute, "backward");
   detail::BackwardPass pass(*this, weight);
   pass.require_history();
-  std::vector<std::weak_ptr<detail::Observer>>& observers = detail::graph().observers;
-  std::erase_if(observers, [](const auto& observer) { return observer.expired(); });
-  std::vector<std::shared_ptr<detail::Observer>> following;
+  detail::LightVector<std::weak_ptr<detail::Observer>>& observers = detail::graph().observers;
+  observers.erase_if([](const auto& observer) { return observer.expired(); });
+  detail::LightVector<std::shared_ptr<detail::Observer>> following;
   for (const std::weak_ptr<detail::Observer>& observer : observers) {
     if (auto alive = observer.lock(); alive && alive->begin_backward(pass.numbers())) {
       following.push_back(std::move(alive));

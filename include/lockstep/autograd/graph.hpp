@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <memory>
 #include <span>
@@ -16,6 +15,9 @@
 
 #include "lockstep/autograd/tensor.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/where.hpp"
 #include "lockstep/kernels/fold.hpp"
 
@@ -25,7 +27,7 @@ class Gradients;
 
 namespace detail {
 
-using Backward = std::function<void(const Tensor& gradient, Gradients& inputs)>;
+using Backward = LightFunction<void(const Tensor& gradient, Gradients& inputs)>;
 
 inline constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
 
@@ -35,7 +37,7 @@ struct Leaf {
   Tensor gradient;  ///< The sum over finished backward passes.
   /// Set by a sharded model: returns the memory in which backward is to form this pass's gradient.
   /// The model then takes it from `Node::pending` itself, and backward leaves `gradient` alone.
-  std::function<Tensor()> place;
+  LightFunction<Tensor()> place;
   std::size_t first_use = never;  ///< During backward, the lowest-numbered node that uses it.
   /// Nonzero if `accumulate` added to the gradient but could not make it the step's mean: the least
   /// version that a later write to the gradient would have.
@@ -53,11 +55,11 @@ struct Node {
   const Graph* graph = nullptr;  ///< That of the thread whose forward pass it belongs to.
   Shape shape;
   DType dtype = DType::float32;
-  std::vector<std::shared_ptr<Node>> inputs;  ///< Null for those that need no gradient.
+  LightVector<std::shared_ptr<Node>> inputs;  ///< Null for those that need no gradient.
   Backward backward;
-  Where where;                                       ///< That of the call of `record`.
-  std::shared_ptr<std::function<void()>> recompute;  ///< Brings back a `backward` that was dropped.
-  Tensor pending;                                    ///< The gradient so far, during backward.
+  Where where;                      ///< That of the call of `record`.
+  LightFunction<void()> recompute;  ///< Brings back a `backward` that was dropped.
+  Tensor pending;                   ///< The gradient so far, during backward.
   std::unique_ptr<Leaf> leaf;
 
   /// Frees a long history without recursing once per node.
@@ -68,7 +70,7 @@ struct Node {
       const std::shared_ptr<Node> input = std::move(inputs.back());
       inputs.pop_back();
       if (input.use_count() == 1) {
-        inputs.insert(inputs.end(), input->inputs.begin(), input->inputs.end());
+        inputs.append(input->inputs);
       }
     }
   }
@@ -92,8 +94,8 @@ struct Graph {
   bool replaying = false;  ///< Whether this forward pass repeats an earlier one.
   std::size_t next_number = 0;
   /// Recomputation sets this to take each new node, and say which one stands for it.
-  std::function<std::shared_ptr<Node>(std::shared_ptr<Node>)> intercept;
-  std::vector<std::weak_ptr<Observer>> observers;
+  LightFunction<std::shared_ptr<Node>(std::shared_ptr<Node>)> intercept;
+  LightVector<std::weak_ptr<Observer>> observers;
   std::vector<std::weak_ptr<Node>>* recorded = nullptr;  ///< If set, each new op's node is added.
 };
 
@@ -169,14 +171,14 @@ class Gradients {
   bool wanted(std::size_t input) const { return node_.inputs.at(input) != nullptr; }
 
   /// Says that the op gives this input no gradient, on purpose.
-  void none(std::size_t input) { answered_.at(input) = true; }
+  void none(std::size_t input) { answered_.at(input) = 1; }
 
   /// Adds `gradient`, which has the input's shape. It is ignored if not wanted.
   void add(std::size_t input, const Tensor& gradient) {
     if (!wanted(input)) {
       return;
     }
-    answered_[input] = true;
+    answered_[input] = 1;
     detail::Node& to = *node_.inputs[input];
     if (gradient.shape() != to.shape || gradient.dtype() != to.dtype) {
       detail::fail("input ", input, " of an op is ", detail::describe(to.shape), " ", to.dtype,
@@ -199,7 +201,7 @@ class Gradients {
     if (!wanted(input)) {
       detail::fail("input ", input, " of an op needs no gradient; check wanted() before sink()");
     }
-    answered_[input] = true;
+    answered_[input] = 1;
     detail::Node& to = *node_.inputs[input];
     const bool accumulate = to.pending.defined();
     if (!accumulate) {
@@ -216,7 +218,7 @@ class Gradients {
   /// A forgotten input would leave all that comes before it untrained, with no other sign.
   void require_all() const {
     for (std::size_t input = 0; input < answered_.size(); ++input) {
-      if (wanted(input) && !answered_[input]) {
+      if (wanted(input) && answered_[input] == 0) {
         detail::fail("the backward function of the op recorded at ", node_.where.text(),
                      " gave no gradient to input ", input, ", of shape ",
                      detail::describe(node_.inputs[input]->shape), ". Call add(", input,
@@ -247,19 +249,18 @@ class Gradients {
   }
 
   detail::Node& node_;
-  std::vector<bool> answered_;  // By input.
+  std::vector<std::size_t> answered_;  // By input, 0 or 1.
 };
 
 /// Makes an op: returns `output` with a history. `backward(gradient, inputs)` gets the gradient of
 /// the output and adds those of `inputs`, some of which may be undefined. It must call `add`,
 /// `sink` or `none` for each wanted input, and should capture, by value, the tensors that it reads.
 LOCKSTEP_ENTRY_POINT Tensor record(const Tensor& output, const std::vector<Tensor>& inputs,
-                                   std::function<void(const Tensor&, Gradients&)> backward,
-                                   detail::Where where = {}) {
+                                   detail::Backward backward, detail::Where where = {}) {
   Tensor result = output.detach();
   detail::Graph& graph = detail::graph();
-  if (!graph.recording || std::none_of(inputs.begin(), inputs.end(),
-                                       [](const Tensor& input) { return input.requires_grad(); })) {
+  if (!graph.recording ||
+      !detail::any_where(inputs, [](const Tensor& input) { return input.requires_grad(); })) {
     return result;
   }
   auto node = std::make_shared<detail::Node>();

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/autograd/graph.hpp"
+#include "lockstep/core/light/function.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -55,8 +56,9 @@ inline Tensor recompute(const std::function<Tensor()>& function) {
     return function();  // There is nothing to keep, or an outer call already drops it.
   }
   const auto nodes = std::make_shared<std::vector<std::weak_ptr<detail::Node>>>();
-  const auto again = std::make_shared<std::function<void()>>(
-      [function, nodes, then = detail::context()] { detail::replay(function, then, *nodes); });
+  const detail::LightFunction<void()> again = [function, nodes, then = detail::context()] {
+    detail::replay(function, then, *nodes);
+  };
   const auto drop = [&](std::shared_ptr<detail::Node> node) {
     node->backward = nullptr;
     node->recompute = again;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <ostream>
 #include <span>
@@ -16,6 +15,7 @@
 #include "lockstep/autograd/version.hpp"
 #include "lockstep/core/dtype.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/function.hpp"
 #include "lockstep/core/storage.hpp"
 #include "lockstep/kernels/convert.hpp"
 #include "lockstep/kernels/packed.hpp"
@@ -39,11 +39,11 @@ struct Values {
   std::string name;      ///< A parameter's, for errors.
   bool sharded = false;  ///< Other ranks hold copies or parts of it, so a write would be lost.
   /// Set for a parameter. It makes and fills the storage, if there is none yet.
-  std::function<void(Values&)> initialise;
+  LightFunction<void(Values&)> initialise;
   /// If set, waits for new values that are on their way from other ranks.
-  std::function<void()> arriving;
+  LightFunction<void()> arriving;
   /// Set for a parameter that is resharded between uses. Brings it back, if this moment allows.
-  std::function<void()> fetch;
+  LightFunction<void()> fetch;
   /// Set for a buffer of a sharded model: the `BufferQueue` of its rank's thread.
   const void* update_queue = nullptr;
 
@@ -87,6 +87,12 @@ class Tensor {
 
   /// No tensor at all, as for a missing bias or gradient.
   Tensor() = default;
+  // Inlined, these are a twentieth of a program's code, and save nothing beside their atomics.
+  [[gnu::noinline]] Tensor(const Tensor&) = default;
+  [[gnu::noinline]] Tensor(Tensor&&) noexcept = default;
+  [[gnu::noinline]] Tensor& operator=(const Tensor&) = default;
+  [[gnu::noinline]] Tensor& operator=(Tensor&&) noexcept = default;
+  [[gnu::noinline]] ~Tensor() = default;
 
   /// A copy of `elements`, in row-major order.
   template <class T>
@@ -130,10 +136,16 @@ class Tensor {
 
   LOCKSTEP_ENTRY_POINT static Tensor full(Shape shape, double value, DType dtype = DType::float32) {
     Tensor tensor = empty(std::move(shape), dtype);
-    detail::dispatch_any(dtype, [&]<class T>(T element) {
-      detail::convert<double, T>(&value, &element, 1);
-      std::fill_n(tensor.mutable_values<T>().data(), tensor.numel(), element);
-    });
+    std::byte* const bytes = tensor.bytes();
+    const std::size_t total = tensor.numel() * size_of(dtype);
+    detail::convert(&value, DType::float64, bytes, dtype, std::min<std::size_t>(tensor.numel(), 1));
+    for (std::size_t filled = size_of(dtype); filled < total;) {
+      // Each copy doubles what is filled, until its source would leave the first-level cache.
+      const std::size_t length = std::min(std::min<std::size_t>(filled, 16384), total - filled);
+      std::memcpy(bytes + filled, bytes, length);
+      filled += length;
+    }
+    tensor.handle().version.bump();
     return tensor;
   }
 

@@ -9,10 +9,10 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "lockstep/comm/call.hpp"
 #include "lockstep/comm/transport.hpp"
+#include "lockstep/core/light/vector.hpp"
 
 namespace lockstep::detail {
 
@@ -21,12 +21,12 @@ inline std::string_view note_text(Bytes note) {
 }
 
 /// Every rank's `words`, cut to the length of a note. They last until the next meeting.
-inline std::vector<std::string_view> compare_notes(Transport& transport, const Call& call,
+inline LightVector<std::string_view> compare_notes(Transport& transport, const Call& call,
                                                    std::string_view words) {
   transport.meet(call, std::as_bytes(std::span{words.substr(0, note_limit)}));
-  std::vector<std::string_view> all(transport.size());
-  for (std::size_t peer = 0; peer < all.size(); ++peer) {
-    all[peer] = note_text(transport.note(peer));
+  LightVector<std::string_view> all;
+  for (std::size_t peer = 0; peer < transport.size(); ++peer) {
+    all.push_back(note_text(transport.note(peer)));
   }
   return all;
 }

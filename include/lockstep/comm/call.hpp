@@ -17,6 +17,8 @@
 #include "lockstep/comm/fold.hpp"
 #include "lockstep/core/dtype.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/random.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/core/where.hpp"
@@ -186,38 +188,41 @@ inline std::string name_call(const Call& call) {
 }
 
 /// "rank 2", "ranks 0 and 3" or "ranks 0, 2 to 6 and 9".
-inline std::string name_ranks(RankList ranks) {
-  std::sort(ranks.begin(), ranks.end());
-  std::vector<std::string> runs;
+inline std::string name_ranks(const RankList& unsorted) {
+  RankList ranks = argsort(unsorted);
+  for (std::size_t& rank : ranks) {
+    rank = unsorted[rank];
+  }
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0; first < ranks.size();) {
     std::size_t last = first;
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) {
       ++last;
     }
-    const bool run = last >= first + 2;
-    runs.push_back(run ? concat(ranks[first], " to ", ranks[last]) : concat(ranks[first]));
-    first = run ? last + 1 : first + 1;
-  }
-  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
-  for (std::size_t index = 0; index < runs.size(); ++index) {
-    if (index > 0) {
-      text += index + 1 == runs.size() ? " and " : ", ";
+    last = last >= first + 2 ? last : first;
+    const char* const separator = last + 1 == ranks.size() ? " and " : ", ";
+    text += concat(first == 0 ? "" : separator, ranks[first]);
+    if (last != first) {
+      text += concat(" to ", ranks[last]);
     }
-    text += runs[index];
+    first = last + 1;
   }
   return text;
 }
 
 /// "rank 0 did this, ranks 1 to 3 did that", where `deeds[i]` is what `members[i]` did.
-inline std::string name_sides(const std::vector<std::string_view>& deeds, const RankList& members) {
+inline std::string name_sides(const LightVector<std::string_view>& deeds, const RankList& members) {
   constexpr std::size_t most_sides = 8;
-  std::vector<std::pair<std::string_view, std::vector<std::size_t>>> sides;
+  struct Side {
+    std::string_view deed;
+    RankList ranks;
+  };
+  LightVector<Side> sides;
   std::vector<std::size_t> others;
   for (std::size_t rank = 0; rank < deeds.size(); ++rank) {
-    const auto side = std::find_if(sides.begin(), sides.end(),
-                                   [&](const auto& known) { return known.first == deeds[rank]; });
-    if (side != sides.end()) {
-      side->second.push_back(members[rank]);
+    if (Side* const side =
+            first_where(sides, [&](const Side& known) { return known.deed == deeds[rank]; })) {
+      side->ranks.push_back(members[rank]);
     } else if (sides.size() < most_sides) {
       sides.push_back({deeds[rank], {members[rank]}});
     } else {

@@ -2,14 +2,13 @@
 
 #include <atomic>
 #include <exception>
-#include <functional>
-#include <future>
 #include <string>
 #include <utility>
 
 #include "lockstep/comm/request.hpp"
 #include "lockstep/comm/transport.hpp"
 #include "lockstep/core/context.hpp"
+#include "lockstep/core/light/function.hpp"
 #include "lockstep/core/worker.hpp"
 
 namespace lockstep::detail {
@@ -51,10 +50,10 @@ class CallQueue {
   /// Runs `task`, which makes collective calls, on the rank's helper thread. Tasks run in order,
   /// and a call from the rank's own thread waits for them, so calls keep the program's order. If
   /// `task` throws, the job fails.
-  Request submit(std::function<void()> task) {
-    last_task_ = helper_.submit([this, task = std::move(task)]() mutable {
+  Request submit(LightFunction<void()> task) {
+    last_task_ = helper_.submit([this, task = std::move(task)] {
       try {
-        std::exchange(task, nullptr)();  // What it captured must not last as long as the future.
+        task();
       } catch (...) {
         abort(current_cause());
         throw;
@@ -65,7 +64,7 @@ class CallQueue {
 
   /// Ends every rank with an error that names this one and `cause`.
   void abort(const std::string& cause) noexcept {
-    transport_.poison("rank " + std::to_string(transport_.job_rank()) + " failed: " + cause);
+    transport_.poison(concat("rank ", transport_.job_rank(), " failed: ", cause));
   }
 
   /// Waits for the tasks, unless it is called by one of them.
@@ -78,7 +77,7 @@ class CallQueue {
  private:
   Transport& transport_;
   std::atomic<bool> in_call_ = false;
-  std::shared_future<void> last_task_;
+  Completion last_task_;
   Worker helper_{Lane::network};
 };
 

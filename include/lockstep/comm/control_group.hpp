@@ -7,7 +7,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +21,7 @@
 #include "lockstep/comm/transport.hpp"
 #include "lockstep/core/context.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/function.hpp"
 
 namespace lockstep::detail {
 
@@ -148,7 +148,7 @@ class ControlGroup {
   }
 
   /// Runs `task`, which makes calls on any group, on the rank's helper thread. See `CallQueue`.
-  Request submit(std::function<void()> task) { return job_.queue().submit(std::move(task)); }
+  Request submit(LightFunction<void()> task) { return job_.queue().submit(std::move(task)); }
 
   /// Ends every rank of the job with an error that names this one and `cause`.
   void abort(const std::string& cause) noexcept { job_.queue().abort(cause); }

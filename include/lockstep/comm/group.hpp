@@ -226,7 +226,7 @@ class Group : public ControlGroup {
     const Layout layout = lay_out(call, parts);
     // Peers are still reading from this rank, so an exception has to wait for them.
     std::exception_ptr thrown;
-    const Visit guarded = [&](std::size_t part, Range window, std::span<const void* const> copies) {
+    const auto guarded = [&](std::size_t part, Range window, std::span<const void* const> copies) {
       try {
         if (!thrown) {
           visit(part, window, copies);

@@ -5,12 +5,12 @@
 
 #include <functional>
 #include <memory>
-#include <vector>
 
 #include "lockstep/comm/agreement.hpp"
 #include "lockstep/comm/call_queue.hpp"
 #include "lockstep/comm/group.hpp"
 #include "lockstep/comm/transport.hpp"
+#include "lockstep/core/light/vector.hpp"
 
 namespace lockstep::detail {
 
@@ -63,7 +63,7 @@ class JobGroups final : public GroupOwner {
         return *entry.group;
       }
     }
-    return add(*subgroup_transports_.emplace_back(transport_.subgroup(members)));
+    return add(*subgroup_transports_.push_back(transport_.subgroup(members)));
   }
 
  private:
@@ -79,8 +79,8 @@ class JobGroups final : public GroupOwner {
 
   Transport& transport_;
   CommOptions options_;
-  std::vector<std::unique_ptr<Transport>> subgroup_transports_;
-  std::vector<Entry> groups_;  // In the order made, so the whole job's is first.
+  LightVector<std::unique_ptr<Transport>> subgroup_transports_;
+  LightVector<Entry> groups_;  // In the order made, so the whole job's is first.
   CallQueue queue_;
 };
 

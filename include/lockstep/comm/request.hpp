@@ -1,11 +1,10 @@
 #pragma once
 
-#include <chrono>
-#include <future>
 #include <utility>
 
 #include "lockstep/comm/transport.hpp"
 #include "lockstep/core/context.hpp"
+#include "lockstep/core/worker.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -39,11 +38,11 @@ class [[nodiscard]] Request {
  private:
   friend class detail::CallQueue;
 
-  Request(std::shared_future<void> done, detail::Transport& transport)
+  Request(detail::Completion done, detail::Transport& transport)
       : done_(std::move(done)), transport_(&transport) {}
 
   void settle() noexcept {
-    if (!done_.valid() || done_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+    if (!done_.valid() || done_.ready()) {
       return;
     }
     const detail::Timed timed(detail::Activity::waiting, "wait");
@@ -52,7 +51,7 @@ class [[nodiscard]] Request {
     transport_->set_main_thread_idle(false);
   }
 
-  std::shared_future<void> done_;
+  detail::Completion done_;
   detail::Transport* transport_ = nullptr;  // Lives at least until `done_` is ready.
 };
 

@@ -7,18 +7,18 @@
 #include <cstdio>
 #include <exception>
 #include <functional>
-#include <future>
+#include <list>
 #include <mutex>
 #include <system_error>
-#include <thread>
-#include <vector>
 
 #include "lockstep/comm/comm.hpp"
 #include "lockstep/comm/job_groups.hpp"
 #include "lockstep/comm/threads/transport.hpp"
 #include "lockstep/comm/threads/world.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/pool.hpp"
+#include "lockstep/core/worker.hpp"
 
 namespace lockstep {
 
@@ -30,12 +30,12 @@ namespace detail {
 inline constexpr int largest_world = 1024;
 
 /// A thread cannot be stopped from outside, so one that is stuck keeps `launch` from throwing. The
-/// error is then printed, lest it never be seen.
-inline void await_ranks(const std::vector<std::future<void>>& ranks, const Failure& failure) {
+/// error is then printed, since it might otherwise never be seen.
+inline void await_ranks(const LightVector<Completion>& ranks, const Failure& failure) {
   bool printed = false;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     bool failed_before = failure.happened();
-    while (ranks[rank].wait_for(std::chrono::seconds(5)) != std::future_status::ready) {
+    while (!ranks[rank].wait_for(std::chrono::seconds(5))) {
       if (failed_before && !printed) {
         std::fprintf(stderr, "lockstep: %s\nlockstep: waiting for rank %zu to stop\n",
                      failure.message().c_str(), rank);
@@ -82,12 +82,14 @@ LOCKSTEP_ENTRY_POINT void launch_threads(int size, const std::function<void(Grou
     }
   };
 
-  std::vector<std::future<void>> ranks;
-  ranks.reserve(world.size());
+  std::list<Worker> workers;
+  LightVector<Completion> ranks;
   try {
     const std::lock_guard lock(starting);
     while (ranks.size() < world.size()) {
-      ranks.push_back(std::async(std::launch::async, run_rank, ranks.size()));
+      ranks.push_back(workers.emplace_back(Lane::main).start([&run_rank, rank = ranks.size()] {
+        run_rank(rank);
+      }));
     }
     all_started = true;
   } catch (const std::system_error& error) {
@@ -95,7 +97,7 @@ LOCKSTEP_ENTRY_POINT void launch_threads(int size, const std::function<void(Grou
          error.what(), "). Use fewer ranks, or raise the limits on threads and memory.");
   }
   await_ranks(ranks, world.failure());
-  ranks.clear();
+  workers.clear();
   if (first_thrown) {
     std::rethrow_exception(first_thrown);
   }

@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <limits>
 #include <memory>
 #include <mutex>
@@ -25,6 +24,7 @@
 #include "lockstep/comm/deadlock.hpp"
 #include "lockstep/comm/fold.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/light/function.hpp"
 #include "lockstep/core/range.hpp"
 
 namespace lockstep {
@@ -118,7 +118,7 @@ class Transport {
 
   /// `window` counts from the start of the whole buffer; `copies[r]` points at sender r's window.
   using Visit =
-      std::function<void(std::size_t part, Range window, std::span<const void* const> copies)>;
+      FunctionRef<std::size_t /*part*/, Range /*window*/, std::span<const void* const> /*copies*/>;
 
   /// `members` are ranks of the job, in the group's order. `job_rank` is one of them.
   Transport(RankList members, std::size_t job_rank, std::size_t job_size, double timeout)

@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <fstream>
 #include <string>
-#include <vector>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/core/light/vector.hpp"
 
 namespace lockstep::detail {
 
@@ -16,25 +18,26 @@ struct Cgroup {
 
 /// This process's cgroups that may have `controller`, and their ancestors, whose limits hold too.
 /// `root` is where to look for proc and sys.
-inline std::vector<Cgroup> enclosing_cgroups(const std::string& controller,
+inline LightVector<Cgroup> enclosing_cgroups(const std::string& controller,
                                              const std::string& root) {
-  std::vector<Cgroup> found;
-  std::ifstream lines(root + "/proc/self/cgroup");
+  LightVector<Cgroup> found;
+  std::ifstream lines(concat(root, "/proc/self/cgroup"));
   for (std::string line; std::getline(lines, line);) {  // "number:controllers:/path"
     const std::size_t first = line.find(':');
     const std::size_t second = line.find(":/", first + 1);
     if (second == std::string::npos) {
       continue;
     }
-    const std::string controllers = "," + line.substr(first + 1, second - first - 1) + ",";
+    const std::string controllers = concat(',', line.substr(first + 1, second - first - 1), ',');
     const bool version_2 = controllers == ",,";
-    if (!version_2 && controllers.find("," + controller + ",") == std::string::npos) {
+    if (!version_2 && controllers.find(concat(',', controller, ',')) == std::string::npos) {
       continue;
     }
-    const std::string mount = root + "/sys/fs/cgroup" + (version_2 ? "" : "/" + controller);
-    for (std::string group = line.substr(second + 1) + "/"; !group.empty();) {
+    const std::string mount =
+        version_2 ? concat(root, "/sys/fs/cgroup") : concat(root, "/sys/fs/cgroup/", controller);
+    for (std::string group = concat(line.substr(second + 1), '/'); !group.empty();) {
       group.erase(group.rfind('/'));
-      found.push_back({mount + group, version_2});
+      found.push_back({concat(mount, group), version_2});
     }
   }
   return found;

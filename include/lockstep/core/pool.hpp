@@ -9,12 +9,12 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "lockstep/core/context.hpp"
 #include "lockstep/core/cores.hpp"
 #include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/core/storage.hpp"
 #include "lockstep/core/thread_pool.hpp"
@@ -87,13 +87,20 @@ class TaskRunner {
 inline void run_traced(const Work& work, std::size_t threads, const ThreadPool::Body& body,
                        Timeline& timeline) {
   using Clock = Timeline::Clock;
-  std::vector<std::pair<Clock::time_point, Clock::time_point>> spans(threads);
+  struct Busy {
+    Clock::time_point start;
+    Clock::time_point end;
+  };
+  LightVector<Busy> spans;
+  while (spans.size() < threads) {
+    spans.push_back({});
+  }
   ThreadPool::mine().run(work.tasks, threads, [&](std::size_t task, std::size_t thread) {
-    if (spans[thread].first == Clock::time_point{}) {
-      spans[thread].first = Clock::now();
+    if (spans[thread].start == Clock::time_point{}) {
+      spans[thread].start = Clock::now();
     }
     body(task, thread);
-    spans[thread].second = Clock::now();
+    spans[thread].end = Clock::now();
   });
   for (std::size_t thread = 0; thread < threads; ++thread) {
     if (const auto [start, end] = spans[thread]; start != Clock::time_point{}) {

@@ -17,30 +17,14 @@
 #include <system_error>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "lockstep/core/context.hpp"
 #include "lockstep/core/cores.hpp"
+#include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/range.hpp"
 
 namespace lockstep::detail {
-
-/// Refers to a callable that outlives it. Unlike `std::function` it never allocates.
-template <class... Arguments>
-class FunctionRef {
- public:
-  template <class Function>
-  FunctionRef(const Function& function)
-      : function_(&function), call_([](const void* erased, Arguments... arguments) {
-          (*static_cast<const Function*>(erased))(arguments...);
-        }) {}
-
-  void operator()(Arguments... arguments) const { call_(function_, arguments...); }
-
- private:
-  const void* function_;
-  void (*call_)(const void*, Arguments...);
-};
 
 class ThreadPool {
  public:
@@ -88,8 +72,8 @@ class ThreadPool {
         seats_[thread]->wait_while(State::working, yielder_);
       }
     }
-    if (!errors_.empty()) {
-      rethrow_first();
+    if (error_) {
+      std::rethrow_exception(std::exchange(error_, nullptr));
     }
   }
 
@@ -141,10 +125,10 @@ class ThreadPool {
   /// Returns how many of `threads` there are. If the system refuses one, fewer do the same work.
   std::size_t grow(std::size_t threads) {
     while (seats_.size() < threads && !refused_) {
-      Seat& seat = *seats_.emplace_back(std::make_unique<Seat>());
+      Seat& seat = *seats_.push_back(std::make_unique<Seat>());
       try {
-        seat.thread =
-            std::thread([this, &seat, thread = seats_.size() - 1] { help(seat, thread); });
+        seat.thread = std::thread(LightFunction<void()>(
+            [this, &seat, thread = seats_.size() - 1] { help(seat, thread); }));
       } catch (const std::system_error&) {
         seats_.pop_back();
         refused_ = true;
@@ -179,31 +163,26 @@ class ThreadPool {
             (*body_)(task, thread);
           }
         } catch (...) {
-          const std::lock_guard lock(errors_mutex_);
-          errors_.emplace_back(task, std::current_exception());
+          const std::lock_guard lock(error_mutex_);
+          if (!error_ || task < failed_task_) {
+            error_ = std::current_exception();
+            failed_task_ = task;
+          }
         }
       }
     }
   }
 
-  /// That is the error which one thread, taking the tasks in order, would have met.
-  [[noreturn]] void rethrow_first() {
-    const auto errors = std::exchange(errors_, {});
-    const auto* first = errors.data();
-    for (const auto& error : errors) {
-      first = error.first < first->first ? &error : first;
-    }
-    std::rethrow_exception(first->second);
-  }
-
-  std::vector<std::unique_ptr<Seat>> seats_;
+  LightVector<std::unique_ptr<Seat>> seats_;
   std::size_t threads_ = 1;
   const Body* body_ = nullptr;
   const std::shared_ptr<Ledger>* ledger_ = nullptr;
   bool refused_ = false;
   Yielder yielder_;
-  std::mutex errors_mutex_;
-  std::vector<std::pair<std::size_t, std::exception_ptr>> errors_;
+  std::mutex error_mutex_;
+  // The error of the lowest task that failed: what one thread, taking them in order, would meet.
+  std::exception_ptr error_;
+  std::size_t failed_task_ = 0;
 };
 
 }  // namespace lockstep::detail

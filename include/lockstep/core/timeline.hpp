@@ -7,7 +7,8 @@
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "lockstep/core/light/vector.hpp"
 
 namespace lockstep::detail {
 
@@ -60,7 +61,7 @@ class Timeline {
     return seconds_;
   }
 
-  std::vector<Event> events() const {
+  LightVector<Event> events() const {
     const std::lock_guard lock(mutex_);
     return events_;
   }
@@ -70,7 +71,7 @@ class Timeline {
   std::size_t event_limit_;
   std::size_t pool_events_ = 0;
   std::array<double, 4> seconds_{};
-  std::vector<Event> events_;
+  LightVector<Event> events_;
 };
 
 }  // namespace lockstep::detail

@@ -7,14 +7,14 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <functional>
-#include <future>
 #include <list>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lockstep/core/buffer.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/pool.hpp"
 
 namespace lockstep::detail {
@@ -33,10 +33,10 @@ struct Operand {
 class WindowedPass {
  public:
   /// Gets a window's indices, and a pointer to its entries in each operand.
-  using Visit = std::function<void(Range window, std::span<std::byte* const> entries)>;
+  using Visit = FunctionRef<Range, std::span<std::byte* const>>;
 
   /// Windows are whole multiples of `granule`, which every stride must divide.
-  WindowedPass(Range range, std::vector<Operand> operands, std::size_t granule = 1)
+  WindowedPass(Range range, LightVector<Operand> operands, std::size_t granule = 1)
       : range_(range), operands_(std::move(operands)), granule_(granule) {
     for (const Operand& operand : operands_) {
       disk_ = operand.start.disk != nullptr ? operand.start.disk : disk_;
@@ -130,7 +130,7 @@ class WindowedPass {
  private:
   struct Frames {
     std::vector<std::byte*> entries;
-    std::future<void> ready;
+    Completion ready;
   };
 
   Range window(std::size_t index) const {
@@ -164,12 +164,12 @@ class WindowedPass {
   static void await(Frames& set) {
     if (set.ready.valid()) {
       const Timed timed(Activity::disk, "wait for the disk");
-      set.ready.get();
+      std::exchange(set.ready, {}).get();
     }
   }
 
   Range range_;
-  std::vector<Operand> operands_;
+  LightVector<Operand> operands_;
   std::size_t granule_;
   Disk* disk_ = nullptr;
   std::size_t step_;

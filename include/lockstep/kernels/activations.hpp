@@ -10,20 +10,19 @@
 namespace lockstep::detail {
 
 /// Only `Function::pow` uses `exponent`.
-template <class T>
-void function_forward(Function function, double exponent, std::size_t count, const T* x, T* y) {
+template <Function F, class T>
+void function_forward(double exponent, std::size_t count, const T* x, T* y) {
   parallel_ranges("function", count, 2, [&](Range part) {
-    kernels<T>().apply(function, exponent, part.size(), x + part.begin, y + part.begin);
+    FunctionKernels<T, F>().apply({}, exponent, part.size(), x + part.begin, y + part.begin);
   });
 }
 
 /// `kept` is the function's output if `slope_uses_output`, and otherwise its input.
-template <class T>
-void function_backward(Function function, double exponent, std::size_t count, const T* kept,
-                       const T* dy, T* dx) {
+template <Function F, class T>
+void function_backward(double exponent, std::size_t count, const T* kept, const T* dy, T* dx) {
   parallel_ranges("function backward", count, 2, [&](Range part) {
-    kernels<T>().chain(function, exponent, part.size(), kept + part.begin, dy + part.begin,
-                       dx + part.begin);
+    FunctionKernels<T, F>().chain({}, exponent, part.size(), kept + part.begin, dy + part.begin,
+                                  dx + part.begin);
   });
 }
 

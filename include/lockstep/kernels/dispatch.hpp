@@ -110,10 +110,6 @@ struct Kernels {
   LOCKSTEP_DETAIL_KERNEL(fill, void(T* values, std::size_t count, T value));
   LOCKSTEP_DETAIL_KERNEL(combine,
                          void(Arithmetic, std::size_t count, Term<T> left, Term<T> right, T* out));
-  LOCKSTEP_DETAIL_KERNEL(apply,
-                         void(Function, double exponent, std::size_t count, const T* x, T* y));
-  LOCKSTEP_DETAIL_KERNEL(chain, void(Function, double exponent, std::size_t count, const T* kept,
-                                     const T* dy, T* dx));
   LOCKSTEP_DETAIL_KERNEL(activate, void(const Gating<T>&, Range elements));
   LOCKSTEP_DETAIL_KERNEL(activate_backward,
                          void(const Gating<T>&, const GatingGradient<T>&, Range elements));
@@ -142,6 +138,17 @@ struct Kernels {
                          void(std::size_t count, T kept, T rate, const T* direction, T* weights));
   LOCKSTEP_DETAIL_KERNEL(tally_squares, void(std::size_t count, const T* grads,
                                              const double* scales, std::int64_t* words));
+};
+
+/// The kernels of one elementwise function, also in simd/elementwise.inc.
+template <class T, Function F>
+struct FunctionKernels {
+  InstructionSet instructions = instruction_set();
+
+  LOCKSTEP_DETAIL_KERNEL(apply, void(FunctionTag<F>, double exponent, std::size_t count, const T* x,
+                                     T* y));
+  LOCKSTEP_DETAIL_KERNEL(chain, void(FunctionTag<F>, double exponent, std::size_t count,
+                                     const T* kept, const T* dy, T* dx));
 };
 
 #undef LOCKSTEP_DETAIL_KERNEL

@@ -8,33 +8,34 @@
 
 namespace lockstep::detail::portable {
 
-inline double evaluate(Function function, double x, double exponent = 0) {
-  kernels<double>().apply(function, exponent, 1, &x, &x);
+template <Function F>
+double evaluate(double x, double exponent = 0) {
+  FunctionKernels<double, F>().apply({}, exponent, 1, &x, &x);
   return x;
 }
 
 inline double exp(double x) {
-  return evaluate(Function::exp, x);
+  return evaluate<Function::exp>(x);
 }
 
 inline double log(double x) {
-  return evaluate(Function::log, x);
+  return evaluate<Function::log>(x);
 }
 
 inline double pow(double x, double exponent) {
-  return evaluate(Function::pow, x, exponent);
+  return evaluate<Function::pow>(x, exponent);
 }
 
 inline double sin(double x) {
-  return evaluate(Function::sin, x);
+  return evaluate<Function::sin>(x);
 }
 
 inline double cos(double x) {
-  return evaluate(Function::cos, x);
+  return evaluate<Function::cos>(x);
 }
 
 inline double tanh(double x) {
-  return evaluate(Function::tanh, x);
+  return evaluate<Function::tanh>(x);
 }
 
 }  // namespace lockstep::detail::portable

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/autograd/graph.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/kernels/math.hpp"
 
 namespace lockstep {
@@ -32,7 +33,7 @@ struct BufferUpdate {
 
 /// The updates that one thread has yet to apply.
 struct BufferQueue {
-  std::vector<BufferUpdate> updates;
+  LightVector<BufferUpdate> updates;
   bool in_step = false;  ///< Inside `accumulate` or `evaluate`, where every update waits.
 };
 

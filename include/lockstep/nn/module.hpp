@@ -6,12 +6,12 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "lockstep/autograd/recompute.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/lookup.hpp"
 #include "lockstep/nn/buffer_updates.hpp"
 #include "lockstep/nn/parameter.hpp"
 
@@ -89,7 +89,7 @@ class Module {
   LOCKSTEP_ENTRY_POINT Tensor call(const std::function<Tensor()>& body, detail::Where where = {}) {
     const detail::Caller caller(where);
     const detail::CallBracket bracket(hook_.lock());
-    return recompute_ && detail::graph().recording ? recompute(repeatable(body)) : body();
+    return recompute_ && detail::graph().recording ? recomputed_call_(*this, body) : body();
   }
 
   /// Every parameter of this module and those inside it. A tied one appears once, where first met.
@@ -104,10 +104,10 @@ class Module {
   /// The same, with dotted paths such as "blocks.0.weight".
   LOCKSTEP_ENTRY_POINT std::vector<Named<Parameter>> named_parameters() const {
     std::vector<Named<Parameter>> found;
-    std::unordered_set<const detail::ParameterState*> seen;
+    detail::PointerSet seen;
     visit("", [&](const std::string& prefix, const Module& module) {
       for (const Named<Parameter>& entry : module.parameters_) {
-        if (entry.value.defined() && seen.insert(&detail::state_of(entry.value)).second) {
+        if (entry.value.defined() && seen.insert(&detail::state_of(entry.value))) {
           found.push_back({prefix + entry.name, entry.value});
           const std::lock_guard lock(detail::state_of(entry.value).mutex);
           if (entry.value.name().size() < found.back().name.size()) {
@@ -139,7 +139,10 @@ class Module {
   void eval() { train(false); }
 
   /// Keeps none of this module's activations, and computes them again during backward.
-  void set_recompute(bool on = true) { recompute_ = on; }
+  void set_recompute(bool on = true) {
+    recompute_ = on;
+    recomputed_call_ = &recomputed_call;
+  }
 
   /// Converts the parameters and the floating-point buffers to float32 or float64.
   LOCKSTEP_ENTRY_POINT void to(DType dtype) {
@@ -212,8 +215,7 @@ class Module {
 
   template <class T>
   static T& add(std::list<Named<T>>& entries, std::string name, T value) {
-    if (std::any_of(entries.begin(), entries.end(),
-                    [&](const Named<T>& entry) { return entry.name == name; })) {
+    if (detail::any_where(entries, [&](const Named<T>& entry) { return entry.name == name; })) {
       detail::fail("this module already has a member named ", name);
     }
     entries.push_back({std::move(name), std::move(value)});
@@ -221,7 +223,7 @@ class Module {
   }
 
   void visit(const std::string& prefix,
-             const std::function<void(const std::string&, const Module&)>& visitor) const {
+             detail::FunctionRef<const std::string&, const Module&> visitor) const {
     visitor(prefix, *this);
     for (const auto& child : children_) {
       child.value->visit(child.name.empty() ? prefix : prefix + child.name + ".", visitor);
@@ -270,6 +272,10 @@ class Module {
     };
   }
 
+  static Tensor recomputed_call(Module& module, const std::function<Tensor()>& body) {
+    return recompute(module.repeatable(body));
+  }
+
   // Lists, so that the references handed out stay valid.
   std::list<Named<Parameter>> parameters_;
   std::list<Named<Tensor>> buffers_;
@@ -278,6 +284,8 @@ class Module {
   detail::AroundForward around_;
   bool training_ = true;
   bool recompute_ = false;
+  // A pointer, so that only a program that calls `set_recompute` compiles recomputation.
+  Tensor (*recomputed_call_)(Module&, const std::function<Tensor()>&) = nullptr;
 };
 
 namespace detail {
@@ -306,11 +314,12 @@ struct ModuleAccess {
 /// `model` and each module inside it, once, parents first.
 inline std::vector<Named<Module*>> named_modules(Module& model) {
   std::vector<Named<Module*>> found{{"", &model}};
-  std::unordered_set<const Module*> seen{&model};
+  PointerSet seen;
+  seen.insert(&model);
   for (std::size_t index = 0; index < found.size(); ++index) {
     const std::string prefix = index == 0 ? "" : found[index].name + ".";
     for (const auto& child : ModuleAccess::children(*found[index].value)) {
-      if (seen.insert(child.value.get()).second) {
+      if (seen.insert(child.value.get())) {
         found.push_back({prefix + child.name, child.value.get()});
       }
     }

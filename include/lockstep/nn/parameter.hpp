@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "lockstep/autograd/backward.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/function.hpp"
 #include "lockstep/nn/init.hpp"
 #include "lockstep/nn/packed_words.hpp"
 
@@ -32,7 +31,7 @@ class Owner {
 };
 
 /// Writes the elements `range` of a parameter to `out`, as `dtype`.
-using Loader = std::function<void(Range range, DType dtype, void* out)>;
+using Loader = LightFunction<void(Range range, DType dtype, void* out)>;
 
 /// Where a parameter's values will come from, until it has some. It is plain data but for `loader`,
 /// so that rank 0 can send its recipe instead of its values.
@@ -91,9 +90,9 @@ struct SliceOf {
            part.begin;
   }
 
-  /// Cuts `range` of the slice into runs that are adjacent in the whole too.
-  void for_each_run(Range range,
-                    const std::function<void(Range in_slice, Range in_whole)>& visit) const {
+  /// Cuts `range` of the slice into runs that are adjacent in the whole too, and gives `visit` the
+  /// place of each in the slice and in the whole.
+  void for_each_run(Range range, FunctionRef<Range, Range> visit) const {
     for (std::size_t at = range.begin; at < range.end;) {
       const std::size_t count = std::min(range.end - at, part.size() - at % part.size());
       const std::size_t place = at / part.size() * stretch + part.begin + at % part.size();
@@ -123,6 +122,11 @@ ParameterState& state_of(const Parameter& parameter);
 class Parameter : public Tensor {
  public:
   Parameter() = default;
+  [[gnu::noinline]] Parameter(const Parameter&) = default;
+  [[gnu::noinline]] Parameter(Parameter&&) noexcept = default;
+  [[gnu::noinline]] Parameter& operator=(const Parameter&) = default;
+  [[gnu::noinline]] Parameter& operator=(Parameter&&) noexcept = default;
+  [[gnu::noinline]] ~Parameter() = default;
 
   /// The values depend on the seed and on how many parameters were made since it was set.
   Parameter(Shape shape, Init init, DType dtype = DType::float32)
@@ -138,7 +142,8 @@ class Parameter : public Tensor {
       if (values.storage) {
         return;
       }
-      detail::Values filled = values;  // A failure leaves the parameter as it was.
+      detail::Values filled;  // A failure leaves the parameter as it was.
+      filled.dtype = values.dtype;
       const std::size_t size =
           values.packing.packed() ? values.packing.rows * values.packing.row_words() : count;
       filled.allocate(size, detail::Category::params, detail::Lifetime::lasting);

@@ -1,14 +1,15 @@
 #pragma once
 
-// A rule with the options of its parameter groups, behind an untemplated face.
+// A rule with the options of its parameter groups, behind an interface that is not a template.
 
 #include <array>
 #include <charconv>
-#include <deque>
+#include <list>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/optim/rule.hpp"
 
 namespace lockstep::detail {
@@ -66,23 +67,21 @@ class GroupsOf final : public Groups {
   using Options = typename Rule::Options;
 
   explicit GroupsOf(const Options& first) { add(first); }
+  GroupsOf(const GroupsOf&) = delete;
+  GroupsOf& operator=(const GroupsOf&) = delete;
 
   std::size_t add(const Options& options) {
     describe(groups_.size(), options);
     // With the first group's rate its ratio is 1, even while a schedule holds that rate at 0.
     const bool follows = !groups_.empty() && options.lr == groups_.front().options.lr;
     groups_.push_back({options, 1, 1, follows ? std::optional<double>(options.lr) : std::nullopt});
+    by_number_.push_back(&groups_.back());
     update_ratios();
     groups_.back().first_ratio = groups_.back().lr_ratio;
     return groups_.size() - 1;
   }
 
-  Options& options(std::size_t group) {
-    if (group >= groups_.size()) {
-      fail("there is no parameter group ", group, "; the last is ", groups_.size() - 1);
-    }
-    return groups_[group].options;
-  }
+  Options& options(std::size_t group) { return at(group).options; }
 
   std::string_view rule_name() const override { return Rule::name; }
 
@@ -94,13 +93,13 @@ class GroupsOf final : public Groups {
   }
 
   std::vector<Slot> slots(std::size_t group, const Shape& shape, DType dtype) const override {
-    return Rule::slots(groups_[group].options, shape, dtype);
+    return Rule::slots(at(group).options, shape, dtype);
   }
   void update(std::size_t group, Update<float>& update) const override {
-    Rule::update(groups_[group].options, update);
+    Rule::update(at(group).options, update);
   }
   void update(std::size_t group, Update<double>& update) const override {
-    Rule::update(groups_[group].options, update);
+    Rule::update(at(group).options, update);
   }
 
   void set_lr(double lr) override {
@@ -111,18 +110,18 @@ class GroupsOf final : public Groups {
   }
   std::optional<double> changed_lr_ratio(std::size_t group) override {
     update_ratios();
-    const double ratio = groups_.at(group).lr_ratio;
-    return ratio != groups_[group].first_ratio ? std::optional(ratio) : std::nullopt;
+    const double ratio = at(group).lr_ratio;
+    return ratio != at(group).first_ratio ? std::optional(ratio) : std::nullopt;
   }
   void restore_lr(std::size_t group, double lr, std::optional<double> ratio) override {
-    groups_.at(group).assign(lr);
-    groups_[group].lr_ratio = ratio.value_or(groups_[group].lr_ratio);
+    at(group).assign(lr);
+    at(group).lr_ratio = ratio.value_or(at(group).lr_ratio);
   }
 
   std::string settings() const override {
     std::string text = "rule = " + std::string(Rule::name) + "\n";
     for (std::size_t group = 0; group < groups_.size(); ++group) {
-      text += describe(group, groups_[group].options);
+      text += describe(group, at(group).options);
     }
     return text;
   }
@@ -140,6 +139,13 @@ class GroupsOf final : public Groups {
     }
   };
 
+  Group& at(std::size_t group) const {
+    if (group >= groups_.size()) {
+      fail("there is no parameter group ", group, "; the last is ", groups_.size() - 1);
+    }
+    return *by_number_[group];
+  }
+
   /// Notices rates that the user has written to the options. While the first group's rate is 0, as
   /// at the start of a warm-up, no ratio can be found, so the last rate above 0 stands in for it.
   void update_ratios() {
@@ -156,10 +162,9 @@ class GroupsOf final : public Groups {
   }
 
   static std::string describe(std::size_t group, const Options& options) {
-    std::vector<Setting> all{{"lr", static_cast<double>(options.lr)}};
+    LightVector<Setting> all{{"lr", static_cast<double>(options.lr)}};
     if constexpr (requires { Rule::settings(options); }) {
-      const std::vector<Setting> others = Rule::settings(options);
-      all.insert(all.end(), others.begin(), others.end());
+      all.append(Rule::settings(options));
     }
     std::string text;
     for (const Setting& setting : all) {
@@ -168,12 +173,16 @@ class GroupsOf final : public Groups {
              setting.least, ", ", setting.limit, ")");
       }
       text.append(setting.name).append(" = ").append(shortest(setting.value));
-      text += group == 0 ? "\n" : " in group " + std::to_string(group) + "\n";
+      if (group != 0) {
+        text.append(" in group ").append(std::to_string(group));
+      }
+      text += '\n';
     }
     return text;
   }
 
-  std::deque<Group> groups_;  // A deque, so that references to options stay valid.
+  std::list<Group> groups_;  // A list, so that references to options stay valid.
+  LightVector<Group*> by_number_;
   double reference_lr_ = 0;
 };
 

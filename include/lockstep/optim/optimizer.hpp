@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <memory>
@@ -9,6 +8,8 @@
 #include <vector>
 
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/optim/groups.hpp"
 #include "lockstep/optim/update.hpp"
 
@@ -46,7 +47,7 @@ class Optimizer {
     if (!(limit > 0)) {
       detail::fail("clip_grad_norm: the limit is ", limit, ", but must be above 0");
     }
-    const std::vector<detail::Placed> parts = placed();
+    const detail::LightVector<detail::Placed> parts = placed();
     detail::ExactSum squares;
     for (const detail::Placed& part : parts) {
       squares.add(part.placement->grad_squares(part.parameters));
@@ -66,7 +67,7 @@ class Optimizer {
   LOCKSTEP_ENTRY_POINT bool step(detail::Where where = {}) {
     const detail::Caller caller(where);
     const detail::Timed timed(detail::Activity::compute, "update");
-    const std::vector<detail::Placed> parts = placed();
+    const detail::LightVector<detail::Placed> parts = placed();
     admit(parts, false);
     for (const detail::Trained& trained : trained_) {
       require_averaged(trained.parameter);
@@ -131,10 +132,9 @@ class Optimizer {
 
   LOCKSTEP_ENTRY_POINT void assign(const std::vector<Parameter>& parameters, std::size_t group) {
     for (const Parameter& parameter : parameters) {
-      const auto known = std::find_if(trained_.begin(), trained_.end(), [&](const auto& trained) {
-        return trained.parameter.is(parameter);
-      });
-      if (known != trained_.end()) {
+      detail::Trained* const known = detail::first_where(
+          trained_, [&](const auto& trained) { return trained.parameter.is(parameter); });
+      if (known != nullptr) {
         known->group = group;
       } else {
         detail::state_of(parameter);  // Refuses an undefined one.
@@ -149,7 +149,7 @@ class Optimizer {
  private:
   friend struct detail::OptimizerAccess;
 
-  std::vector<detail::Placed> placed() const {
+  detail::LightVector<detail::Placed> placed() const {
     std::vector<Parameter> parameters;
     parameters.reserve(trained_.size());
     for (const detail::Trained& trained : trained_) {
@@ -189,16 +189,17 @@ class Optimizer {
   }
 
   /// Tells each placement of its parameters: `again`, or only if the model was sharded since.
-  void admit(const std::vector<detail::Placed>& parts, bool again) {
+  void admit(const detail::LightVector<detail::Placed>& parts, bool again) {
     const auto granule_of = [this](const Shape& shape) { return groups_->granule(shape); };
-    std::vector<std::shared_ptr<detail::Placement>> sharded;
+    detail::LightVector<std::shared_ptr<detail::Placement>> sharded;
     const Parameter* unsharded = nullptr;
-    for (const auto& [placement, parameters] : parts) {
-      const bool known = std::find(sharded_.begin(), sharded_.end(), placement) != sharded_.end();
-      if ((known && !again) || placement->admit(parameters, granule_of)) {
-        sharded.push_back(placement);
+    for (const detail::Placed& part : parts) {
+      const bool known =
+          detail::any_where(sharded_, [&](const auto& one) { return one == part.placement; });
+      if ((known && !again) || part.placement->admit(part.parameters, granule_of)) {
+        sharded.push_back(part.placement);
       }
-      for (const Parameter& parameter : parameters) {
+      for (const Parameter& parameter : part.parameters) {
         const bool alone = !parameter.frozen() && detail::state_of(parameter).owner.expired();
         unsharded = alone ? &parameter : unsharded;
       }
@@ -235,7 +236,8 @@ class Optimizer {
   std::string settings() const {
     std::string text = groups_->settings();
     for (const detail::Trained& trained : trained_) {
-      text += trained.parameter.name() + " is in group " + std::to_string(trained.group) + "\n";
+      text.append(trained.parameter.name()).append(" is in group ");
+      text.append(std::to_string(trained.group)).append("\n");
     }
     return text;
   }
@@ -270,8 +272,9 @@ class Optimizer {
   }
 
   std::unique_ptr<detail::Groups> groups_;
-  std::vector<std::shared_ptr<detail::Placement>> sharded_;  // The models that it keeps sharded.
-  std::vector<detail::Trained> trained_;
+  detail::LightVector<std::shared_ptr<detail::Placement>>
+      sharded_;  // The models that it keeps sharded.
+  detail::LightVector<detail::Trained> trained_;
   std::string clipping_;  // What was done since the last step, for ranks to compare.
 };
 
@@ -324,7 +327,7 @@ struct OptimizerAccess {
   static std::vector<LossScale*> loss_scales(const Optimizer& optimizer) {
     return optimizer.loss_scales();
   }
-  static std::vector<Trained>& trained(Optimizer& optimizer) { return optimizer.trained_; }
+  static LightVector<Trained>& trained(Optimizer& optimizer) { return optimizer.trained_; }
   static void make_slots(const Optimizer& optimizer, Trained& trained) {
     optimizer.make_slots(trained, piece_of(trained.parameter));
   }

@@ -3,7 +3,6 @@
 // Where an optimizer finds weights and gradients. It asks each parameter's placement, so one
 // optimizer serves a single thread, DDP and every stage of ZeRO.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -16,6 +15,9 @@
 
 #include "lockstep/core/buffer.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/kernels/exact_sum.hpp"
 #include "lockstep/nn/parameter.hpp"
 #include "lockstep/optim/loss_scale.hpp"
@@ -40,7 +42,7 @@ struct Piece {
 };
 
 /// The multiple at which an optimizer lets a parameter of this shape be cut between ranks.
-using Granule = std::function<std::size_t(const Shape&)>;
+using Granule = LightFunction<std::size_t(const Shape&)>;
 
 inline Address address_of(const Tensor& tensor) {
   return tensor.defined() ? Address{tensor.dtype(), Access::stored_bytes(tensor)} : Address{};
@@ -195,14 +197,13 @@ struct Placed {
 };
 
 /// In the order of each placement's first parameter, which is the same on every rank.
-inline std::vector<Placed> group_by_placement(const std::vector<Parameter>& parameters) {
-  std::vector<Placed> groups;
+inline LightVector<Placed> group_by_placement(const std::vector<Parameter>& parameters) {
+  LightVector<Placed> groups;
   for (const Parameter& parameter : parameters) {
     const std::shared_ptr<Placement> placement = placement_of(parameter);
-    const auto known = std::find_if(groups.begin(), groups.end(), [&](const Placed& group) {
-      return group.placement == placement;
-    });
-    Placed& group = known != groups.end() ? *known : groups.emplace_back(Placed{placement, {}});
+    Placed* const known =
+        first_where(groups, [&](const Placed& group) { return group.placement == placement; });
+    Placed& group = known != nullptr ? *known : groups.push_back({placement, {}});
     group.parameters.push_back(parameter);
   }
   return groups;
@@ -214,7 +215,7 @@ inline void set_weights(const std::vector<Parameter>& parameters, std::function<
   for (const Parameter& parameter : parameters) {
     Access::values(parameter).version.bump();
   }
-  const std::vector<Placed> groups = group_by_placement(parameters);
+  const LightVector<Placed> groups = group_by_placement(parameters);
   for (const Placed& group : groups) {
     write = [&group, inner = std::move(write)] { group.placement->set_weights(inner); };
   }

@@ -13,15 +13,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "lockstep/autograd/shape.hpp"
 #include "lockstep/core/dtype.hpp"
+#include "lockstep/core/light/function.hpp"
 #include "lockstep/core/range.hpp"
 
 namespace lockstep {
@@ -62,7 +61,7 @@ struct Window {
 template <class T>
 class Update {
  public:
-  using Visit = std::function<void(const Window<T>&)>;
+  using Visit = detail::LightFunction<void(const Window<T>&)>;
 
   virtual ~Update() = default;
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/windowed_pass.hpp"
 #include "lockstep/kernels/fold.hpp"
 #include "lockstep/optim/placement.hpp"
@@ -28,7 +28,7 @@ struct Trained {
   Parameter parameter;
   std::size_t group = 0;
   std::int64_t steps = 0;
-  std::vector<SlotState> slots;
+  LightVector<SlotState> slots;
 };
 
 /// Of one element, in the units of `work_grain`.
@@ -72,7 +72,7 @@ class PieceUpdate final : public Update<T> {
   static constexpr std::size_t slots = 3;
 
   void pass(const Visit& visit, bool changes_weights, bool parallel) {
-    std::vector<Operand> operands{
+    LightVector<Operand> operands{
         {.start = piece_.weights, .writes = changes_weights},
         {.start = piece_.grads, .writes = false},
         {.start = piece_.model_copy, .reads = false, .writes = changes_weights}};

@@ -95,11 +95,11 @@ inline Tensor hardswish(const Tensor& x) {
 }
 
 inline Tensor sin(const Tensor& x) {
-  return detail::elementwise("sin", x, detail::Function::sin);
+  return detail::elementwise<detail::Function::sin>("sin", x);
 }
 
 inline Tensor cos(const Tensor& x) {
-  return detail::elementwise("cos", x, detail::Function::cos);
+  return detail::elementwise<detail::Function::cos>("cos", x);
 }
 
 }  // namespace lockstep

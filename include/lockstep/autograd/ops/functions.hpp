@@ -15,19 +15,19 @@ enum class Gelu : std::uint8_t { erf, tanh };
 
 namespace detail {
 
-inline Tensor elementwise(std::string_view op, const Tensor& x, Function function,
-                          double exponent = 0) {
+template <Function F>
+Tensor elementwise(std::string_view op, const Tensor& x, double exponent = 0) {
   require_float(op, x);
   const Tensor out = empty_like(x);
   dispatch(x.dtype(), [&]<class T>(T) {
-    function_forward(function, exponent, x.numel(), read<T>(x), write<T>(out));
+    function_forward<F>(exponent, x.numel(), read<T>(x), write<T>(out));
   });
-  const Tensor kept = slope_uses_output(function) ? out : x.detach();
-  return record(out, {x}, [kept, function, exponent](const Tensor& gradient, Gradients& inputs) {
+  const Tensor kept = slope_uses_output(F) ? out : x.detach();
+  return record(out, {x}, [kept, exponent](const Tensor& gradient, Gradients& inputs) {
     const Tensor result = reuse(gradient);
     dispatch(kept.dtype(), [&]<class T>(T) {
-      function_backward(function, exponent, kept.numel(), read<T>(kept), read<T>(gradient),
-                        write<T>(result));
+      function_backward<F>(exponent, kept.numel(), read<T>(kept), read<T>(gradient),
+                           write<T>(result));
     });
     inputs.add(0, result);
   });
@@ -58,15 +58,15 @@ inline Tensor activated(std::string_view op, const Tensor& x, Activation activat
 }  // namespace detail
 
 inline Tensor relu(const Tensor& x) {
-  return detail::elementwise("relu", x, detail::Function::relu);
+  return detail::elementwise<detail::Function::relu>("relu", x);
 }
 
 inline Tensor tanh(const Tensor& x) {
-  return detail::elementwise("tanh", x, detail::Function::tanh);
+  return detail::elementwise<detail::Function::tanh>("tanh", x);
 }
 
 inline Tensor sigmoid(const Tensor& x) {
-  return detail::elementwise("sigmoid", x, detail::Function::sigmoid);
+  return detail::elementwise<detail::Function::sigmoid>("sigmoid", x);
 }
 
 inline Tensor silu(const Tensor& x) {
@@ -78,24 +78,24 @@ inline Tensor gelu(const Tensor& x, Gelu form = Gelu::erf) {
 }
 
 inline Tensor exp(const Tensor& x) {
-  return detail::elementwise("exp", x, detail::Function::exp);
+  return detail::elementwise<detail::Function::exp>("exp", x);
 }
 
 inline Tensor log(const Tensor& x) {
-  return detail::elementwise("log", x, detail::Function::log);
+  return detail::elementwise<detail::Function::log>("log", x);
 }
 
 inline Tensor sqrt(const Tensor& x) {
-  return detail::elementwise("sqrt", x, detail::Function::sqrt);
+  return detail::elementwise<detail::Function::sqrt>("sqrt", x);
 }
 
 inline Tensor pow(const Tensor& x, double exponent) {
-  return detail::elementwise("pow", x, detail::Function::pow, exponent);
+  return detail::elementwise<detail::Function::pow>("pow", x, exponent);
 }
 
 /// Its slope at 0 is taken to be 0.
 inline Tensor abs(const Tensor& x) {
-  return detail::elementwise("abs", x, detail::Function::abs);
+  return detail::elementwise<detail::Function::abs>("abs", x);
 }
 
 }  // namespace lockstep

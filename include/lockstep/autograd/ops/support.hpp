@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "lockstep/autograd/backward.hpp"
+#include "lockstep/core/light/lookup.hpp"
 #include "lockstep/kernels/matrix.hpp"
 
 namespace lockstep::detail {
@@ -123,7 +123,7 @@ inline Tensor reuse(const Tensor& x) {
 /// Whether an op on `inputs` will have a backward pass.
 inline bool will_record(const std::vector<Tensor>& inputs) {
   return graph().recording &&
-         std::any_of(inputs.begin(), inputs.end(), std::mem_fn(&Tensor::requires_grad));
+         any_where(inputs, [](const Tensor& input) { return input.requires_grad(); });
 }
 
 /// Where a kernel is to put the gradient of an input, wanted or not.

@@ -2,7 +2,6 @@
 
 // Messages between threads, from their `send` to their `receive`.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -11,8 +10,8 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/storage.hpp"
 
 namespace lockstep::detail {
@@ -29,7 +28,11 @@ class Inboxes {
     std::unique_ptr<Scratch<std::byte>> contents;  ///< Charged to the sender.
   };
 
-  explicit Inboxes(std::size_t ranks) : inboxes_(ranks) {}
+  explicit Inboxes(std::size_t ranks) {
+    while (inboxes_.size() < ranks) {
+      inboxes_.push_back({});
+    }
+  }
 
   void post(std::size_t rank, Message message) {
     const std::lock_guard lock(mutex_);
@@ -60,12 +63,15 @@ class Inboxes {
 
  private:
   std::list<Message>::iterator find(std::size_t rank, Route route) {
-    return std::find_if(inboxes_[rank].begin(), inboxes_[rank].end(),
-                        [&](const Message& message) { return message.route == route; });
+    auto place = inboxes_[rank].begin();
+    while (place != inboxes_[rank].end() && place->route != route) {
+      ++place;
+    }
+    return place;
   }
 
   std::mutex mutex_;
-  std::vector<std::list<Message>> inboxes_;
+  LightVector<std::list<Message>> inboxes_;
 };
 
 }  // namespace lockstep::detail

@@ -8,7 +8,6 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -20,6 +19,7 @@
 #include "lockstep/comm/transport.hpp"
 #include "lockstep/comm/waiting.hpp"
 #include "lockstep/core/context.hpp"
+#include "lockstep/core/light/function.hpp"
 
 namespace lockstep::detail {
 
@@ -58,11 +58,7 @@ class ThreadWorld {
   };
 
   explicit ThreadWorld(std::size_t size)
-      : size_(size),
-        core_each_(size <= usable_cores()),
-        inboxes_(size),
-        inbox_bells_(size),
-        waits_(size) {}
+      : size_(size), core_each_(size <= usable_cores()), inboxes_(size), ranks_(size) {}
 
   std::size_t size() const { return size_; }
 
@@ -71,7 +67,7 @@ class ThreadWorld {
     return boards_.try_emplace(group.id(), group.size()).first->second;
   }
 
-  Bell& inbox_bell(std::size_t rank) { return inbox_bells_[rank]; }
+  Bell& inbox_bell(std::size_t rank) { return ranks_[rank].inbox_bell; }
   Inboxes& inboxes() { return inboxes_; }
   const Failure& failure() const { return failure_; }
 
@@ -115,12 +111,17 @@ class ThreadWorld {
   }
 
  private:
-  bool sleep(Bell& bell, const std::function<bool()>& ready, double seconds, const Wait* wait) {
+  struct Rank {
+    Bell inbox_bell;
+    const Wait* wait = nullptr;  ///< Set while it is asleep.
+  };
+
+  bool sleep(Bell& bell, const LightFunction<bool()>& ready, double seconds, const Wait* wait) {
     const auto deadline = WaitClock::now() + wait_duration(seconds);
     std::unique_lock lock(mutex_);
     std::optional<Override<const Wait*>> listed;
     if (wait != nullptr) {
-      listed.emplace(waits_[wait->rank], wait);
+      listed.emplace(ranks_[wait->rank].wait, wait);
     }
     ++bell.sleepers;
     CycleTimer timer;
@@ -139,12 +140,12 @@ class ThreadWorld {
   void fail_if_deadlocked(std::size_t first) {
     std::string chain;
     std::size_t rank = first;
-    for (std::size_t links = 0; links < size_ && waits_[rank] != nullptr; ++links) {
-      const std::optional<std::size_t> peer = waits_[rank]->awaited();
+    for (std::size_t links = 0; links < size_ && ranks_[rank].wait != nullptr; ++links) {
+      const std::optional<std::size_t> peer = ranks_[rank].wait->awaited();
       if (!peer) {
         return;
       }
-      chain += (chain.empty() ? "" : "; ") + waits_[rank]->describe(*peer);
+      chain += (chain.empty() ? "" : "; ") + ranks_[rank].wait->describe(*peer);
       rank = *peer;
       if (rank == first) {
         failure_.record(describe_deadlock(chain));
@@ -176,8 +177,8 @@ class ThreadWorld {
     for (auto& board : boards_) {
       board.second.bell.rung.notify_all();
     }
-    for (Bell& bell : inbox_bells_) {
-      bell.rung.notify_all();
+    for (Rank& rank : ranks_) {
+      rank.inbox_bell.rung.notify_all();
     }
   }
 
@@ -185,8 +186,7 @@ class ThreadWorld {
   bool core_each_;
   std::map<std::uint64_t, Board> boards_;
   Inboxes inboxes_;
-  std::vector<Bell> inbox_bells_;
-  std::vector<const Wait*> waits_;  // Of the ranks that are asleep.
+  std::vector<Rank> ranks_;
   Failure failure_;
   std::atomic<std::size_t> failed_first_ = SIZE_MAX;
   std::mutex mutex_;

@@ -9,12 +9,13 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/channel.hpp"
 #include "lockstep/nn/module.hpp"
 
@@ -118,8 +119,8 @@ class ReplicatedBuffers {
 
   /// Makes them ordinary buffers again, without touching the modules, which may be gone.
   void detach() {
-    std::erase_if(buffer_queue().updates, [&](const BufferUpdate& update) {
-      const bool mine = std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+    buffer_queue().updates.erase_if([&](const BufferUpdate& update) {
+      const bool mine = any_where(entries_, [&](const Entry& entry) {
         return &Access::values(entry.known) == &Access::values(update.buffer);
       });
       if (mine) {
@@ -170,21 +171,21 @@ class ReplicatedBuffers {
 
   /// Takes this model's updates out of the thread's queue.
   std::vector<double> take_updates() const {
-    std::map<const Values*, std::size_t> numbers;
+    PointerMap<std::size_t> numbers;
     for (std::size_t index = 0; index < entries_.size(); ++index) {
-      numbers[&Access::values(*entries_[index].tensor)] = index;
+      numbers.get_or_add(&Access::values(*entries_[index].tensor), index) = index;
     }
     std::vector<double> packed;
-    std::erase_if(buffer_queue().updates, [&](const BufferUpdate& update) {
-      const auto found = numbers.find(&Access::values(update.buffer));
-      if (found == numbers.end()) {
+    buffer_queue().updates.erase_if([&](const BufferUpdate& update) {
+      const std::size_t* const found = numbers.find(&Access::values(update.buffer));
+      if (found == nullptr) {
         return false;
       }
-      const Tensor& whole = *entries_[found->second].tensor;
+      const Tensor& whole = *entries_[*found].tensor;
       const auto offset =
           static_cast<std::size_t>(Access::bytes(update.buffer) - Access::bytes(whole));
-      for (const std::size_t number : {update.micro_batch, found->second,
-                                       offset / size_of(whole.dtype()), update.term.size()}) {
+      for (const std::size_t number :
+           {update.micro_batch, *found, offset / size_of(whole.dtype()), update.term.size()}) {
         packed.push_back(static_cast<double>(number));
       }
       packed.push_back(update.keep);
@@ -217,25 +218,26 @@ class ReplicatedBuffers {
   }
 
   void apply_in_order(const std::vector<double>& packed) const {
-    std::multimap<std::size_t, BufferUpdate> updates;  // Keeps each micro-batch's in their order.
+    LightVector<BufferUpdate> updates;
+    std::vector<std::size_t> micro_batches;
     for (const double* next = packed.data(); next != packed.data() + packed.size();) {
       const auto field = [&](Field name) { return static_cast<std::size_t>(next[name]); };
       const Tensor& whole = *entries_.at(field(buffer)).tensor;
       const double* end = next + fields + field(count);
-      updates.emplace(field(micro_batch),
-                      BufferUpdate{Access::view(whole, field(first), {field(count)}),
-                                   field(micro_batch),
-                                   next[keep],
-                                   {next + fields, end}});
+      micro_batches.push_back(field(micro_batch));
+      updates.push_back({Access::view(whole, field(first), {field(count)}),
+                         field(micro_batch),
+                         next[keep],
+                         {next + fields, end}});
       next = end;
     }
-    for (const auto& entry : updates) {
-      entry.second.apply();
+    for (const std::size_t index : argsort(micro_batches)) {
+      updates[index].apply();
     }
   }
 
   Group& group_;
-  std::vector<Entry> entries_;
+  LightVector<Entry> entries_;
   bool written_by_forward_ = false;
 };
 

@@ -9,8 +9,8 @@
 #include <cstddef>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/range.hpp"
 
 namespace lockstep::detail {
@@ -37,16 +37,16 @@ class CallLog {
 
   /// Removes and returns the marks of the outermost calls that made any of the nodes with these
   /// sorted `numbers`, or that made no node and lie among them.
-  std::vector<Mark> take(std::span<const std::size_t> numbers) {
-    std::vector<Mark> marks;
-    std::erase_if(calls_, [&](const Call& call) {
+  LightVector<Mark> take(std::span<const std::size_t> numbers) {
+    LightVector<Mark> marks;
+    calls_.erase_if([&](const Call& call) {
       const Range made = call.nodes();
       const auto next = std::lower_bound(numbers.begin(), numbers.end(), made.begin);
       const bool taken = made.empty()
                              ? numbers.front() <= made.begin && made.end <= numbers.back() + 1
                              : next != numbers.end() && *next < made.end;
       if (taken) {
-        marks.insert(marks.end(), call.marks.begin(), call.marks.end());
+        marks.append(call.marks);
       }
       return taken;
     });
@@ -55,21 +55,21 @@ class CallLog {
 
   /// Forgets the calls of the pass that made `nodes`.
   void forget(Range nodes) {
-    std::erase_if(calls_, [&](const Call& call) {
+    calls_.erase_if([&](const Call& call) {
       return call.nodes().begin >= nodes.begin && call.nodes().end <= nodes.end;
     });
   }
 
   /// Forgets the calls that made no node.
   void forget_empty() {
-    std::erase_if(calls_, [](const Call& call) { return call.nodes().empty(); });
+    calls_.erase_if([](const Call& call) { return call.nodes().empty(); });
   }
 
   /// Keeps the log from growing with calls that no backward follows. A call outlasts the end of one
   /// step, as a generator's must while its critic is stepped, but not of two.
   void end_step() {
     forget_empty();
-    std::erase_if(calls_, [](const Call& call) { return call.outlasted_a_step; });
+    calls_.erase_if([](const Call& call) { return call.outlasted_a_step; });
     for (Call& call : calls_) {
       call.outlasted_a_step = true;
     }
@@ -78,14 +78,14 @@ class CallLog {
  private:
   /// An outermost call, with all those inside it.
   struct Call {
-    std::vector<Mark> marks;
+    LightVector<Mark> marks;
     bool outlasted_a_step = false;
 
     Range nodes() const { return {marks.front().number, marks.back().number}; }
   };
 
-  std::vector<Call> calls_;
-  std::vector<Mark> open_;  // The marks of the outermost call that has not ended.
+  LightVector<Call> calls_;
+  LightVector<Mark> open_;  // The marks of the outermost call that has not ended.
   std::size_t depth_ = 0;
 };
 

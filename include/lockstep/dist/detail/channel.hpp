@@ -10,10 +10,10 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <utility>
-#include <vector>
 
+#include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/mesh_groups.hpp"
 
 namespace lockstep::detail {
@@ -56,7 +56,7 @@ class Channel {
   bool overlaps() const { return overlaps_; }
 
   /// Runs `task` on the helper thread when overlapping, and otherwise here and now.
-  Request start(std::function<void(Group&, Where)> task) {
+  Request start(LightFunction<void(Group&, Where)> task) {
     if (overlaps_) {
       return group_.submit(
           [task = std::move(task), &group = group_, where = caller()] { task(group, where); });
@@ -66,7 +66,7 @@ class Channel {
   }
 
   /// Starts a task that has no result. `finish_posted` throws its error, if it has one.
-  void post(std::function<void(Group&, Where)> task) { posted_.push_back(start(std::move(task))); }
+  void post(LightFunction<void(Group&, Where)> task) { posted_.push_back(start(std::move(task))); }
 
   void finish_posted() {
     for (Request& request : std::exchange(posted_, {})) {
@@ -115,7 +115,7 @@ class Channel {
   std::size_t model_;
   bool overlaps_;
   bool leading_ = false;
-  std::vector<Request> posted_;
+  LightVector<Request> posted_;
 };
 
 }  // namespace lockstep::detail

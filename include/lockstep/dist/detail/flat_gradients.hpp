@@ -15,7 +15,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,6 +22,7 @@
 #include <vector>
 
 #include "lockstep/comm/group.hpp"
+#include "lockstep/core/light/lookup.hpp"
 #include "lockstep/core/windowed_pass.hpp"
 #include "lockstep/dist/detail/gradient_scale.hpp"
 #include "lockstep/dist/detail/layout.hpp"
@@ -96,7 +96,7 @@ class FlatGradients {
   std::vector<State>& states() { return states_; }
 
   bool any_used() const {
-    return std::any_of(states_.begin(), states_.end(), std::mem_fn(&State::used));
+    return any_where(states_, [](const State& state) { return state.used; });
   }
 
   /// Starts a step that will have the factors `next`. A gradient that was not zeroed stays in the
@@ -270,8 +270,7 @@ class FlatGradients {
   /// Where backward forms the gradient that is to be reduced next.
   const std::shared_ptr<Storage>& destination() {
     if (!destination_) {
-      const bool first =
-          std::none_of(states_.begin(), states_.end(), std::mem_fn(&State::holds_sum));
+      const bool first = !any_where(states_, [](const State& state) { return state.holds_sum; });
       const bool in_place = first && policy_.forms_in_place(parts_.size());
       destination_ = in_place ? (chunk_sum_ ? chunk_sum_ : whole_).storage() : unreduced_;
       destination_->acquire();

@@ -10,8 +10,8 @@
 
 #include <cmath>
 #include <optional>
-#include <unordered_map>
 
+#include "lockstep/core/light/lookup.hpp"
 #include "lockstep/nn/parameter.hpp"
 #include "lockstep/optim/loss_scale.hpp"
 
@@ -34,11 +34,11 @@ class GradientScale {
   double from_mean() const { return from_mean_; }
 
   double clip(const Parameter& parameter) const {
-    const auto found = clips_.find(&state_of(parameter));
-    return found != clips_.end() ? found->second : 1;
+    const double* const found = clips_.find(&state_of(parameter));
+    return found != nullptr ? *found : 1;
   }
   void add_clip(const Parameter& parameter, double factor) {
-    clips_.try_emplace(&state_of(parameter), 1).first->second *= factor;
+    clips_.get_or_add(&state_of(parameter), 1) *= factor;
   }
 
   LossScale& loss_scale() { return loss_scale_; }
@@ -56,7 +56,7 @@ class GradientScale {
   LossScale loss_scale_;
   double cast_ = 1;
   double from_mean_ = 1;
-  std::unordered_map<const ParameterState*, double> clips_;
+  PointerMap<double> clips_;
   std::optional<bool> overflowed_;
 };
 

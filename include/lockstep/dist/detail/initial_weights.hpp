@@ -6,9 +6,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
+#include "lockstep/core/light/function.hpp"
 #include "lockstep/dist/detail/flat_weights.hpp"
 
 namespace lockstep::detail {
@@ -22,8 +22,8 @@ class InitialWeights {
   /// Fills this rank's piece of each parameter, and then calls `done`, which may free its old
   /// values.
   void fill(const std::vector<Parameter>& parameters,
-            const std::function<Piece(const Parameter&)>& piece_here,
-            const std::function<void(const Parameter&)>& done) {
+            const LightFunction<Piece(const Parameter&)>& piece_here,
+            const LightFunction<void(const Parameter&)>& done) {
     std::vector<Source::Recipe> recipes;
     // For each parameter: whether rank 0 has only a recipe, and the ranks' lowest and, negated,
     // highest origin.

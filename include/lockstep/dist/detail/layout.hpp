@@ -5,9 +5,10 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
 #include <vector>
 
+#include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/unit_spec.hpp"
 #include "lockstep/optim/placement.hpp"
 
@@ -20,7 +21,7 @@ struct Segment {
 
 struct Layout {
   bool frozen = false;  ///< Those frozen at the start have a buffer of their own.
-  std::vector<Segment> segments;
+  LightVector<Segment> segments;
   std::vector<Range> chunks;  ///< By rank.
 
   std::size_t size() const { return chunks.back().end; }
@@ -29,7 +30,7 @@ struct Layout {
 
 /// The first place from `cut` on that is between parameters, or at a multiple of one's granule.
 inline std::size_t aligned_cut(const Layout& layout, std::size_t cut,
-                               const std::function<std::size_t(const Parameter&)>& granule) {
+                               const LightFunction<std::size_t(const Parameter&)>& granule) {
   for (const auto& [parameter, range] : layout.segments) {
     if (range.begin < cut && cut < range.end) {
       return std::min(range.begin + round_up(cut - range.begin, granule(parameter)), range.end);
@@ -40,7 +41,7 @@ inline std::size_t aligned_cut(const Layout& layout, std::size_t cut,
 
 /// The layout's chunks, with each cut moved to such a place.
 inline std::vector<Range> aligned_chunks(
-    const Layout& layout, const std::function<std::size_t(const Parameter&)>& granule) {
+    const Layout& layout, const LightFunction<std::size_t(const Parameter&)>& granule) {
   std::vector<Range> chunks;
   chunks.reserve(layout.chunks.size());
   for (const Range chunk : layout.chunks) {
@@ -56,8 +57,8 @@ class Sharder {
   Sharder(std::size_t world, Granule granule) : world_(world), granule_(std::move(granule)) {}
 
   /// The unit's trainable parameters and then its frozen ones, leaving out either if it has none.
-  std::vector<Layout> lay_out(const UnitSpec& unit) {
-    std::vector<Layout> layouts;
+  LightVector<Layout> lay_out(const UnitSpec& unit) {
+    LightVector<Layout> layouts;
     for (const bool frozen : {false, true}) {
       Layout layout{frozen, {}, {}};
       std::size_t size = 0;

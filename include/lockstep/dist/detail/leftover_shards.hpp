@@ -8,18 +8,20 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/flat_weights.hpp"
 
 namespace lockstep::detail {
 
 /// Gives every rank some elements of a parameter, at full precision. The label is for errors.
-using Assemble = std::function<void(Range range, void* out, const std::string& label)>;
+using Assemble = LightFunction<void(Range range, void* out, const std::string& label)>;
 
 /// For the parameter that starts at element `first` of a flat buffer.
 inline Assemble assembler(const WeightShard& shard, std::size_t first, Group& shards) {
@@ -63,8 +65,7 @@ class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
 
   /// Whether a parameter on this rank has yet to be read.
   bool needed() const {
-    return std::any_of(entries_.begin(), entries_.end(),
-                       [](const Entry& entry) { return !entry.reader.expired(); });
+    return any_where(entries_, [](const Entry& entry) { return !entry.reader.expired(); });
   }
 
   /// Gives each rank all of the parameters that it has yet to read. Every rank must call it.
@@ -154,7 +155,7 @@ class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
 
   Group& group_;
   std::shared_ptr<Disk> disk_;
-  std::vector<Entry> entries_;
+  LightVector<Entry> entries_;
 };
 
 }  // namespace lockstep::detail

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/unit.hpp"
 
 namespace lockstep::detail {
@@ -33,7 +34,7 @@ class Reducer {
   struct Bucket {
     std::string name;
     std::vector<std::size_t> units;
-    std::vector<FlatGradients*> flats;
+    LightVector<FlatGradients*> flats;
   };
 
   Reducer(Units& units, const Policy& policy, Channel& channel, std::shared_ptr<Disk> disk)
@@ -41,7 +42,7 @@ class Reducer {
 
   Phase phase() const { return phase_; }
   GradientScale& scale() { return scale_; }
-  const std::vector<Bucket>& buckets() const { return buckets_; }
+  const LightVector<Bucket>& buckets() const { return buckets_; }
   /// Whether `no_sync` has left gradients on this rank that no round has reduced.
   bool postponed() const { return postponed_; }
   /// Once they are reduced: how many parameters have a gradient.
@@ -107,8 +108,7 @@ class Reducer {
   void reduce_next() {
     const Bucket& bucket = buckets_.at(next_++);
     channel_.send({.kind = Command::Kind::reduce_bucket});
-    std::vector<Group::ScatterInput> parts;
-    parts.reserve(bucket.flats.size());
+    LightVector<Group::ScatterInput> parts;
     for (FlatGradients* flat : bucket.flats) {
       parts.push_back(channel_.group().rank() < round_.senders ? flat->offer()
                                                                : flat->offer_nothing());
@@ -196,7 +196,9 @@ class Reducer {
     std::string frozen;
     for (const Unit& unit : units_) {
       unit.each_parameter([&](const Parameter& parameter) {
-        frozen += parameter.frozen() ? parameter.name() + " is frozen\n" : "";
+        if (parameter.frozen()) {
+          frozen.append(parameter.name()).append(" is frozen\n");
+        }
       });
     }
     channel_.post([frozen](Group& group, Where where) {
@@ -213,7 +215,7 @@ class Reducer {
   }
 
   void make_buckets() {
-    std::vector<Bucket> singles;  // One for each unit that has gradients.
+    LightVector<Bucket> singles;  // One for each unit that has gradients.
     std::vector<std::size_t> bytes;
     flats_.clear();
     for (const std::size_t unit : order_) {
@@ -233,13 +235,15 @@ class Reducer {
     }
     buckets_.clear();
     for (const Range run : fill_buckets(bytes, policy_.options.bucket_bytes)) {
-      Bucket& bucket = buckets_.emplace_back(singles[run.begin]);
+      Bucket& bucket = buckets_.push_back(std::move(singles[run.begin]));
       for (std::size_t index = run.begin + 1; index < run.end; ++index) {
         const Bucket& single = singles[index];
         bucket.units.push_back(single.units.front());
-        bucket.flats.insert(bucket.flats.end(), single.flats.begin(), single.flats.end());
+        bucket.flats.append(single.flats);
       }
-      bucket.name += run.size() > 1 ? " to " + singles[run.end - 1].name : "";
+      if (run.size() > 1) {
+        bucket.name.append(" to ").append(singles[run.end - 1].name);
+      }
     }
   }
 
@@ -262,8 +266,7 @@ class Reducer {
       }
     }
     if (!policy_.shards_gradients()) {
-      std::vector<Group::Gathered> parts;
-      parts.reserve(bucket.flats.size());
+      LightVector<Group::Gathered> parts;
       for (FlatGradients* flat : bucket.flats) {
         parts.push_back(flat->averaged_chunks());
       }
@@ -277,8 +280,8 @@ class Reducer {
   Channel& channel_;
   std::shared_ptr<Disk> disk_;
   std::vector<std::size_t> order_;
-  std::vector<FlatGradients*> flats_;
-  std::vector<Bucket> buckets_;
+  LightVector<FlatGradients*> flats_;
+  LightVector<Bucket> buckets_;
 
   // The step.
   Phase phase_ = Phase::zeroed;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/sharded_placement.hpp"
 
 namespace lockstep::detail {
@@ -82,8 +83,10 @@ class Registry final : public GroupExtension {
   };
 
   void detach_all() const {
-    for (const std::shared_ptr<ShardState>& model : models()) {
-      model->detach();
+    for (const Entry& entry : entries_) {
+      if (const std::shared_ptr<ShardState> model = entry.sharded()) {
+        model->detach();
+      }
     }
   }
 
@@ -98,7 +101,7 @@ class Registry final : public GroupExtension {
       needed.push_back(entry.sharded() || entry.leftovers->needed() ? 1 : 0);
     }
     group_.all_reduce_control(needed, Op::max, "which sharded models are in use", caller());
-    std::vector<Entry> all = std::exchange(entries_, {});
+    LightVector<Entry> all = std::exchange(entries_, {});
     for (std::size_t index = 0; index < all.size(); ++index) {
       if (needed[index] != 0) {
         entries_.push_back(std::move(all[index]));
@@ -107,7 +110,7 @@ class Registry final : public GroupExtension {
   }
 
   Group& group_;
-  std::vector<Entry> entries_;
+  LightVector<Entry> entries_;
   std::size_t added_ = 0;
 };
 

@@ -7,13 +7,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <numeric>
 #include <span>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/call_log.hpp"
 #include "lockstep/dist/detail/reducer.hpp"
 #include "lockstep/nn/buffer_updates.hpp"
@@ -81,9 +81,8 @@ class Scheduler final : public Observer {
     for (const Mark& mark : marks_) {
       calls_left_[mark.unit] += mark.begins_call ? 1 : 0;
     }
-    return !marks_.empty() || std::any_of(units_.begin(), units_.end(), [](const Unit& unit) {
-      return unit.first_use() != never;
-    });
+    return !marks_.empty() ||
+           any_where(units_, [](const Unit& unit) { return unit.first_use() != never; });
   }
 
   void begin_round(Round round) {
@@ -161,8 +160,8 @@ class Scheduler final : public Observer {
   bool on_helper_thread() const { return std::this_thread::get_id() != rank_thread_; }
 
   bool trainable() const {
-    return std::any_of(units_.begin(), units_.end(), [](const Unit& unit) {
-      return std::any_of(unit.flats().begin(), unit.flats().end(), std::mem_fn(&Flat::trainable));
+    return any_where(units_, [](const Unit& unit) {
+      return any_where(unit.flats(), [](const Flat& flat) { return flat.trainable(); });
     });
   }
 
@@ -210,19 +209,20 @@ class Scheduler final : public Observer {
   }
 
   std::size_t next_in_backward() const {
-    const auto next = std::find_if(marks_.rbegin(), marks_.rend(), [&](const Mark& mark) {
-      return !mark.begins_call && mark.unit != running_.back();
-    });
-    return next == marks_.rend() ? never : next->unit;
+    for (std::size_t index = marks_.size(); index > 0; --index) {
+      if (const Mark& mark = marks_[index - 1]; !mark.begins_call && mark.unit != running_.back()) {
+        return mark.unit;
+      }
+    }
+    return never;
   }
 
   void reduce_complete_buckets(std::size_t number) {
-    const auto complete = [&](std::size_t unit) {
-      return calls_left_[unit] == 0 && units_[unit].first_use() >= number;
+    const auto incomplete = [&](std::size_t unit) {
+      return calls_left_[unit] != 0 || units_[unit].first_use() < number;
     };
     for (const Reducer::Bucket* bucket = reducer_.next();
-         bucket != nullptr && std::all_of(bucket->units.begin(), bucket->units.end(), complete);
-         bucket = reducer_.next()) {
+         bucket != nullptr && !any_where(bucket->units, incomplete); bucket = reducer_.next()) {
       reducer_.reduce_next();
     }
   }
@@ -236,12 +236,11 @@ class Scheduler final : public Observer {
       first_call[marks_[index - 1].unit] = static_cast<std::int64_t>(index);
     }
     channel_.group().all_reduce_control(first_call, Op::max, "the order of the layers", caller());
-    std::vector<std::size_t> order(units_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin() + 1, order.end(), [&](std::size_t left, std::size_t right) {
-      return first_call[left] == first_call[right] ? left < right
-                                                   : first_call[left] < first_call[right];
-    });
+    std::vector<std::size_t> keys(units_.size(), 0);  // The root's stays 0, so it comes first.
+    for (std::size_t unit = 1; unit < keys.size(); ++unit) {
+      keys[unit] = static_cast<std::size_t>(first_call[unit]);
+    }
+    std::vector<std::size_t> order = argsort(keys);
     following_.assign(units_.size(), never);
     std::size_t previous = 0;
     for (const std::size_t unit : order) {
@@ -249,7 +248,8 @@ class Scheduler final : public Observer {
         following_[std::exchange(previous, unit)] = unit;
       }
     }
-    reducer_.set_order({order.rbegin(), order.rend()});
+    std::reverse(order.begin(), order.end());
+    reducer_.set_order(std::move(order));
   }
 
   Units& units_;
@@ -262,7 +262,7 @@ class Scheduler final : public Observer {
   std::size_t depth_ = 0;                // The calls that forward is inside.
   std::vector<std::size_t> fetched_;     // The units that `fetch` has unsharded.
   std::vector<std::size_t> following_;   // By unit: the one that forward is expected to need next.
-  std::vector<Mark> marks_;              // Those that this backward pass has yet to reach.
+  LightVector<Mark> marks_;              // Those that this backward pass has yet to reach.
   std::vector<std::size_t> calls_left_;  // By unit: its calls that this pass has yet to finish.
   std::vector<std::size_t> running_;     // The units that backward is inside, outermost first.
 };

@@ -73,7 +73,7 @@ class Claim {
 /// The parameters and buffers, one to a line, for ranks to compare.
 inline std::string describe_members(const std::vector<UnitSpec>& specs) {
   const auto describe_member = [](const std::string& name, const Tensor& tensor) {
-    return name + ": " + describe(tensor.shape()) + " " + std::string(name_of(tensor.dtype()));
+    return concat(name, ": ", describe(tensor.shape()), ' ', name_of(tensor.dtype()));
   };
   std::string lines;
   for (const UnitSpec& spec : specs) {
@@ -81,12 +81,12 @@ inline std::string describe_members(const std::vector<UnitSpec>& specs) {
       lines += describe_member(parameter.name(), parameter);
       lines +=
           packing_of(parameter).packed() ? concat(" as ", name_of(packing_of(parameter).type)) : "";
-      lines += (parameter.frozen() ? ", frozen, in " : ", in ") + spec.name + "\n";
+      lines += concat(parameter.frozen() ? ", frozen, in " : ", in ", spec.name, '\n');
     }
   }
   if (const Module* model = specs.front().module) {
     for (const auto& [name, buffer] : model->named_buffers()) {
-      lines += describe_member("buffer " + name, buffer) + "\n";
+      lines += concat("buffer ", describe_member(name, buffer), '\n');
     }
   }
   return lines;

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/buffers.hpp"
 #include "lockstep/dist/detail/model_parts.hpp"
 #include "lockstep/dist/detail/scheduler.hpp"
@@ -183,7 +184,7 @@ class ShardState {
   ShardedWeights weights_;
   Reducer reducer_{weights_.units(), policy_, channel_, disk_};
   Scheduler scheduler_{weights_.units(), reducer_, policy_, channel_};
-  std::vector<std::shared_ptr<CallHook>> hooks_;  // By unit.
+  LightVector<std::shared_ptr<CallHook>> hooks_;  // By unit.
 };
 
 }  // namespace lockstep::detail

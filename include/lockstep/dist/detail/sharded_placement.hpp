@@ -13,10 +13,10 @@
 #include <numeric>
 #include <span>
 #include <string>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/lookup.hpp"
 #include "lockstep/dist/detail/shard_state.hpp"
 
 namespace lockstep::detail {
@@ -115,14 +115,15 @@ class ShardedPlacement final : public Placement {
   /// Stages 1 and 2 end with an all-gather of the updated chunks. It takes the first layers first,
   /// so with overlap the next forward pass starts while the later ones are still on their way.
   void end_update(const Parameters& parameters) override {
-    std::unordered_set<const Flat*> updated;
+    PointerSet updated;
     for (const Parameter& parameter : held(parameters)) {
       Home& home = weights_.home_of(parameter);
       home.version = Access::values(parameter).version.value();
       updated.insert(home.flat->gradients ? home.flat : nullptr);
     }
-    for (auto bucket = reducer_.buckets().rbegin(); bucket != reducer_.buckets().rend(); ++bucket) {
-      weights_.all_gather_weights(bucket->units, bucket->name, &updated);
+    for (std::size_t index = reducer_.buckets().size(); index > 0; --index) {
+      const Reducer::Bucket& bucket = reducer_.buckets()[index - 1];
+      weights_.all_gather_weights(bucket.units, bucket.name, &updated);
     }
     for (const Parameter& parameter : parameters) {
       if (with_gradient_.contains(&state_of(parameter))) {
@@ -260,7 +261,7 @@ class ShardedPlacement final : public Placement {
       return clipped ? reducer_.scale().clip(parameter) : 1;
     };
     if (used.size() == reducer_.used() &&
-        std::all_of(used.begin(), used.end(), [&](const auto& one) { return clip_of(one) == 1; })) {
+        !any_where(used, [&](const auto& one) { return clip_of(one) != 1; })) {
       return reducer_.squares();
     }
     ExactSum sum;
@@ -317,7 +318,7 @@ class ShardedPlacement final : public Placement {
   const ModelParts& parts_ = state_.parts();
   ShardedWeights& weights_ = state_.weights();
   Reducer& reducer_ = state_.reducer();
-  std::unordered_set<const ParameterState*> with_gradient_;  // In this update, on any rank.
+  PointerSet with_gradient_;  // In this update, on any rank.
 };
 
 }  // namespace lockstep::detail

@@ -8,11 +8,11 @@
 #include <memory>
 #include <numeric>
 #include <string>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/initial_weights.hpp"
 #include "lockstep/dist/detail/leftover_shards.hpp"
 #include "lockstep/dist/detail/model_parts.hpp"
@@ -45,7 +45,8 @@ class ShardedWeights {
       for (Flat& flat : unit.flats()) {
         for (std::size_t index = 0; index < flat.segments().size(); ++index) {
           const Parameter& parameter = flat.segments()[index].parameter;
-          homes_[&state_of(parameter)] = {&unit, &flat, index, granule(parameter.shape())};
+          homes_.get_or_add(&state_of(parameter),
+                            {&unit, &flat, index, granule(parameter.shape())});
         }
       }
     }
@@ -119,8 +120,8 @@ class ShardedWeights {
 
   /// Stages 1 and 2: gives every rank the others' chunks of these units, or of `only` some buffers.
   void all_gather_weights(const std::vector<std::size_t>& units, const std::string& name,
-                          const std::unordered_set<const Flat*>* only) {
-    std::vector<Group::Gathered> parts;
+                          const PointerSet* only) {
+    LightVector<Group::Gathered> parts;
     for (const std::size_t unit : units) {
       for (const Flat& flat : units_[unit].flats()) {
         if (policy_.shards_optimizer() && !policy_.shards_parameters() &&
@@ -152,8 +153,8 @@ class ShardedWeights {
     std::vector<std::size_t> all(units_.size());
     std::iota(all.begin(), all.end(), 0);
     all_gather_weights(all, "the model", nullptr);
-    for (auto& entry : homes_) {
-      entry.second.version = Version::now();
+    for (Home& home : homes_.values()) {
+      home.version = Version::now();
     }
     for (const Parameter& parameter : parts_.parameters()) {
       lend(parameter, /*sparing=*/true);
@@ -184,7 +185,7 @@ class ShardedWeights {
   Channel& channel_;
   const ModelParts& parts_;
   Units units_;
-  std::unordered_map<const ParameterState*, Home> homes_;
+  PointerMap<Home> homes_;
   bool root_gathered_ = false;
 };
 

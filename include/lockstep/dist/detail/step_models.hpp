@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/registry.hpp"
 
 namespace lockstep::detail {
@@ -99,8 +100,8 @@ class StepModels {
 
   /// Begins `round` in the step's own models, and in each other that `pass` goes through. Returns
   /// the observers of the pass.
-  std::vector<std::shared_ptr<Observer>> begin_round(const BackwardPass& pass, Round round) const {
-    std::vector<std::shared_ptr<Observer>> following;
+  LightVector<std::shared_ptr<Observer>> begin_round(const BackwardPass& pass, Round round) const {
+    LightVector<std::shared_ptr<Observer>> following;
     for (const std::weak_ptr<Observer>& entry : graph().observers) {
       std::shared_ptr<Observer> observer = entry.lock();
       const auto model = std::find_if(all_.begin(), all_.end(), [&](const auto& candidate) {
@@ -160,8 +161,8 @@ class StepModels {
     for (const auto& model : all_) {
       model->scheduler().log().forget({first_node, never});
     }
-    std::erase_if(buffer_queue().updates,
-                  [&](const BufferUpdate& update) { return update.micro_batch == micro_batch; });
+    buffer_queue().updates.erase_if(
+        [&](const BufferUpdate& update) { return update.micro_batch == micro_batch; });
   }
 
   void end_round(Range nodes) const {

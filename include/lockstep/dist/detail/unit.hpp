@@ -10,8 +10,10 @@
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/flat_gradients.hpp"
 #include "lockstep/dist/detail/flat_weights.hpp"
 
@@ -21,11 +23,11 @@ namespace lockstep::detail {
 struct Flat {
   explicit Flat(FlatWeights flat_weights) : weights(std::move(flat_weights)) {}
 
-  const std::vector<Segment>& segments() const { return weights.layout().segments; }
+  const LightVector<Segment>& segments() const { return weights.layout().segments; }
 
   bool trainable() const {
-    return std::any_of(segments().begin(), segments().end(),
-                       [](const Segment& segment) { return !segment.parameter.frozen(); });
+    return any_where(segments(),
+                     [](const Segment& segment) { return !segment.parameter.frozen(); });
   }
 
   FlatWeights weights;
@@ -34,7 +36,7 @@ struct Flat {
 
 class Unit {
  public:
-  Unit(std::string name, std::size_t number, const std::vector<Layout>& layouts,
+  Unit(std::string name, std::size_t number, const LightVector<Layout>& layouts,
        const Policy& policy, Channel& channel, const std::shared_ptr<Disk>& disk)
       : name_(std::move(name)), number_(number), policy_(policy), channel_(channel) {
     for (const Layout& layout : layouts) {
@@ -85,7 +87,7 @@ class Unit {
     }
     channel_.send({.kind = Command::Kind::unshard, .subject = number_});
     expect(std::make_shared<Request>(channel_.start([this](Group& /*data*/, Where where) {
-      std::vector<Group::Gathered> parts;
+      LightVector<Group::Gathered> parts;
       for (const Flat& flat : flats_) {
         parts.push_back(flat.weights.shards());
       }
@@ -126,9 +128,8 @@ class Unit {
   void expect(const std::shared_ptr<Request>& arrival) {
     if (channel_.overlaps()) {
       arrival_ = arrival;
-      each_parameter([this](const Parameter& parameter) {
-        Access::values(parameter).arriving = [this] { wait(); };
-      });
+      each_parameter(
+          [this](const Parameter& parameter) { Access::values(parameter).arriving = wait_; });
     }
   }
 
@@ -180,6 +181,7 @@ class Unit {
   bool unsharded_ = false;  // Or on its way to being so.
   std::size_t users_ = 0;
   std::shared_ptr<Request> arrival_;
+  LightFunction<void()> wait_ = [this] { wait(); };
 };
 
 using Units = std::deque<Unit>;

@@ -9,10 +9,10 @@
 #include <iterator>
 #include <mutex>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/lookup.hpp"
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep::detail {
@@ -44,15 +44,14 @@ class UnitFinder {
   static bool holds_container(const Module& module) {
     const auto& children = ModuleAccess::children(module);
     return ModuleAccess::is_container(module) ||
-           std::any_of(children.begin(), children.end(),
-                       [](const auto& child) { return holds_container(*child.value); });
+           any_where(children, [](const auto& child) { return holds_container(*child.value); });
   }
 
   void visit(const Module& module, const std::string& prefix, std::size_t unit) {
     for (const Named<Parameter>& entry : ModuleAccess::own_parameters(module)) {
       if (entry.value.defined()) {
         // A tied weight must be there for all its users.
-        std::size_t& home = homes_.try_emplace(&state_of(entry.value), unit).first->second;
+        std::size_t& home = homes_.get_or_add(&state_of(entry.value), unit);
         home = common_ancestor(home, unit);
       }
     }
@@ -66,14 +65,14 @@ class UnitFinder {
   }
 
   std::size_t add(const UnitSpec& unit, std::size_t parent) {
-    const auto [known, is_new] = numbers_.try_emplace(unit.module, units_.size());
-    if (is_new) {
+    const std::size_t number = numbers_.get_or_add(unit.module, units_.size());
+    if (number == units_.size()) {
       units_.push_back(unit);
       parents_.push_back(parent);
     }
-    std::size_t& ancestor = parents_[known->second];
+    std::size_t& ancestor = parents_[number];
     ancestor = common_ancestor(ancestor, parent);
-    return known->second;
+    return number;
   }
 
   /// A parent's number is below its children's.
@@ -87,8 +86,8 @@ class UnitFinder {
 
   std::vector<UnitSpec> units_;
   std::vector<std::size_t> parents_;  // The unit during whose calls each one is called.
-  std::unordered_map<const Module*, std::size_t> numbers_;
-  std::unordered_map<const ParameterState*, std::size_t> homes_;
+  PointerMap<std::size_t> numbers_;   // By module.
+  PointerMap<std::size_t> homes_;     // By parameter.
 };
 
 LOCKSTEP_ENTRY_POINT std::vector<UnitSpec> find_units(Module& model) {

@@ -18,6 +18,10 @@ struct Term {
 
 enum class Function : std::uint8_t { relu, tanh, sigmoid, exp, log, sqrt, pow, abs, sin, cos };
 
+/// Names a function to a kernel. It is a type, so that a program compiles only those that it calls.
+template <Function>
+struct FunctionTag {};
+
 /// Whether a function's slope is computed from its output. Otherwise it needs the input.
 constexpr bool slope_uses_output(Function function) {
   return function <= Function::exp || function == Function::sqrt;

@@ -160,7 +160,7 @@ void attend_block(const AttentionForward<T>& attention, const QueryBlock<T>& blo
     scale_in_place(attention.shape.head_size, 1 / totals[row], output.row(row));
   }
   if (attention.log_totals != nullptr) {
-    apply(Function::log, 0, block.rows, totals, totals);
+    apply(FunctionTag<Function::log>{}, 0, block.rows, totals, totals);
     combine<T>(Arithmetic::add, block.rows, {tops}, {totals},
                attention.log_totals + block.first_row());
   }

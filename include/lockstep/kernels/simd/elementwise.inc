@@ -1,5 +1,5 @@
-// Functions of each element on its own. The choice of function is made inside the loop, where the
-// processor predicts it for nothing, so that each loop is compiled once.
+// Functions of each element on its own. `combine` and the activations choose their operation inside
+// the loop, where the processor predicts it for nothing, so that each loop is compiled once.
 
 template <class T>
 [[gnu::noinline]] void fill(T* values, std::size_t count, T value) {
@@ -50,79 +50,77 @@ LOCKSTEP_DETAIL_INLINE Vec<T> power(Vec<T> x, double exponent) {
   return load(values);
 }
 
-template <class T>
-LOCKSTEP_DETAIL_INLINE Vec<T> value_of(Function function, double exponent, Vec<T> x) {
-  switch (function) {
-    case Function::relu:
-      return max(x, 0);
-    case Function::tanh:
-      return tanh(x);
-    case Function::sigmoid:
-      return sigmoid(x);
-    case Function::exp:
-      return exp(x);
-    case Function::log:
-      return log(x);
-    case Function::sqrt:
-      return sqrt(x);
-    case Function::pow:
-      return power(x, exponent);
-    case Function::abs:
-      return abs(x);
-    default:
-      if (max_lanes(max(Vec<T>(0), abs(x))) > Wave<T>::widest) {
-        T angles[lanes<T>];
-        store(angles, x);
-        unwind(angles, lanes<T>, Wave<T>::widest);
-        x = load(angles);
-      }
-      const Wave<T> wave(x);
-      return function == Function::sin ? wave.sin : wave.cos;
+template <Function F, class T>
+LOCKSTEP_DETAIL_INLINE Vec<T> value_of([[maybe_unused]] double exponent, Vec<T> x) {
+  if constexpr (F == Function::relu) {
+    return max(x, 0);
+  } else if constexpr (F == Function::tanh) {
+    return tanh(x);
+  } else if constexpr (F == Function::sigmoid) {
+    return sigmoid(x);
+  } else if constexpr (F == Function::exp) {
+    return exp(x);
+  } else if constexpr (F == Function::log) {
+    return log(x);
+  } else if constexpr (F == Function::sqrt) {
+    return sqrt(x);
+  } else if constexpr (F == Function::pow) {
+    return power(x, exponent);
+  } else if constexpr (F == Function::abs) {
+    return abs(x);
+  } else {
+    if (max_lanes(max(Vec<T>(0), abs(x))) > Wave<T>::widest) {
+      T angles[lanes<T>];
+      store(angles, x);
+      unwind(angles, lanes<T>, Wave<T>::widest);
+      x = load(angles);
+    }
+    const Wave<T> wave(x);
+    return F == Function::sin ? wave.sin : wave.cos;
   }
 }
 
-template <class T>
-[[gnu::noinline]] void apply(Function function, double exponent, std::size_t count, const T* x,
-                             T* y) {
+template <Function F, class T>
+[[gnu::noinline]] void apply(FunctionTag<F> /*function*/, double exponent, std::size_t count,
+                             const T* x, T* y) {
   for (Place<T> at(count); at; ++at) {
-    at.write(y, value_of(function, exponent, at.read(x)));
+    at.write(y, value_of<F>(exponent, at.read(x)));
   }
 }
 
 /// `dy` times the slope. `kept` is the output or the input, as `slope_uses_output` says.
-template <class T>
-LOCKSTEP_DETAIL_INLINE Vec<T> chained(Function function, double exponent, Vec<T> kept, Vec<T> dy) {
-  const Vec<T> zero = 0;
-  switch (function) {
-    case Function::relu:
-      return select(kept <= 0, zero, dy);
-    case Function::tanh:
-      return dy * fma(-kept, kept, 1);
-    case Function::sigmoid:
-      return dy * kept * (-kept + 1);
-    case Function::exp:
-      return dy * kept;
-    case Function::log:
-      return dy / kept;
-    case Function::sqrt:
-      return dy / (kept + kept);
-    case Function::pow:
-      return exponent == 0 ? zero : dy * static_cast<T>(exponent) * power(kept, exponent - 1);
-    case Function::abs:
-      return select(kept == 0, zero, select(kept < 0, -dy, dy));
-    default:
-      T other[lanes<T>];
-      store(other, kept);
-      apply(function == Function::sin ? Function::cos : Function::sin, 0, lanes<T>, other, other);
-      return (function == Function::sin ? dy : -dy) * load(other);
+template <Function F, class T>
+LOCKSTEP_DETAIL_INLINE Vec<T> chained([[maybe_unused]] double exponent, Vec<T> kept, Vec<T> dy) {
+  if constexpr (F == Function::relu) {
+    return select(kept <= 0, Vec<T>(0), dy);
+  } else if constexpr (F == Function::tanh) {
+    return dy * fma(-kept, kept, 1);
+  } else if constexpr (F == Function::sigmoid) {
+    return dy * kept * (-kept + 1);
+  } else if constexpr (F == Function::exp) {
+    return dy * kept;
+  } else if constexpr (F == Function::log) {
+    return dy / kept;
+  } else if constexpr (F == Function::sqrt) {
+    return dy / (kept + kept);
+  } else if constexpr (F == Function::pow) {
+    return exponent == 0 ? Vec<T>(0) : dy * static_cast<T>(exponent) * power(kept, exponent - 1);
+  } else if constexpr (F == Function::abs) {
+    return select(kept == 0, Vec<T>(0), select(kept < 0, -dy, dy));
+  } else {
+    constexpr Function slope = F == Function::sin ? Function::cos : Function::sin;
+    T other[lanes<T>];
+    store(other, kept);
+    apply(FunctionTag<slope>{}, 0, lanes<T>, other, other);
+    return (F == Function::sin ? dy : -dy) * load(other);
   }
 }
 
-template <class T>
-void chain(Function function, double exponent, std::size_t count, const T* kept, const T* dy,
-           T* dx) {
+template <Function F, class T>
+void chain(FunctionTag<F> /*function*/, double exponent, std::size_t count, const T* kept,
+           const T* dy, T* dx) {
   for (Place<T> at(count); at; ++at) {
-    at.write(dx, chained(function, exponent, at.read(kept), at.read(dy)));
+    at.write(dx, chained<F>(exponent, at.read(kept), at.read(dy)));
   }
 }
 

@@ -134,7 +134,7 @@ void softmax(bool logarithm, std::size_t rows, std::size_t width, const T* x, T*
       scale_in_place(width, 1 / total, y);
       continue;
     }
-    apply(Function::log, 0, 1, &total, &total);
+    apply(FunctionTag<Function::log>{}, 0, 1, &total, &total);
     for (Place<T> at(width); at; ++at) {
       at.write(y, at.read(x) - top - total);
     }
@@ -178,7 +178,7 @@ void cross_entropy(const CrossEntropy<T>& loss, Range rows, double* losses) {
         dx[target] -= 1;
       }
     }
-    apply(Function::log, 0, count, totals, totals);
+    apply(FunctionTag<Function::log>{}, 0, count, totals, totals);
     combine<double>(Arithmetic::add, count, {losses + first}, {totals}, losses + first);
   }
 }
