@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/core/light/vector.hpp"
 
@@ -61,9 +62,9 @@ class Timeline {
     return seconds_;
   }
 
-  LightVector<Event> events() const {
+  std::vector<Event> events() const {
     const std::lock_guard lock(mutex_);
-    return events_;
+    return {events_.begin(), events_.end()};
   }
 
  private:

@@ -85,6 +85,8 @@ class LightFunction<Result(Arguments...)> {
   }
 
   explicit operator bool() const { return shared_.get() != nullptr; }
+  /// A `std::function` that held an empty one would not itself be empty.
+  operator std::function<Result(Arguments...)>() const = delete;
 
   Result operator()(Arguments... arguments) const {
     if (shared_.get() == nullptr) {

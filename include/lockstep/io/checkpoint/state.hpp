@@ -161,7 +161,9 @@ class TrainingState {
         if (saved > 0) {
           OptimizerAccess::make_slots(optimizer_, *member.trained);
         }
-        member.trained->slots.resize(saved);
+        while (member.trained->slots.size() > saved) {
+          member.trained->slots.pop_back();
+        }
       }
     }
     PartTargets targets;

@@ -6,13 +6,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <limits>
 #include <memory>
 #include <string>
 #include <utility>
 
 #include "lockstep/autograd/graph.hpp"
+#include "lockstep/core/light/function.hpp"
 #include "lockstep/dist/detail/channel.hpp"
 
 namespace lockstep::detail {
@@ -74,7 +74,7 @@ struct Received {
 
 /// Receives into the tensor that `place` gives, if it is set.
 inline Received receive_tensor(Group& group, std::size_t from, const std::string& label,
-                               const std::function<Tensor()>& place = nullptr) {
+                               const LightFunction<Tensor()>& place = nullptr) {
   TensorHeader header;
   group.receive(&header, sizeof header, DType::uint8, from, label, caller());
   if (!header.defined) {
