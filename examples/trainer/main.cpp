@@ -15,6 +15,7 @@
 #include "trainer/cli/command_line.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/cli/config_file.hpp"
+#include "trainer/cli/flags.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/memory.hpp"
 #include "trainer/system/processes.hpp"
@@ -22,40 +23,17 @@
 namespace lockstep::trainer {
 namespace {
 
-/// Of two flags that exclude each other, one that is typed takes the place of one in the file.
-void drop_alternatives(const Flags& typed, Flags& filed) {
-  const auto drop = [&](const char* given, const char* other) {
-    const auto found = typed.find(given);
-    if (found != typed.end() && found->second.back() != "false" && found->second.back() != "0") {
-      filed.erase(other);
-    }
-  };
-  for (const auto& [one, other] : {std::pair{"steps", "epochs"},
-                                   {"val", "val-fraction"},
-                                   {"resume", "overwrite"},
-                                   {"out", "no-save"},
-                                   {"text-column", "prompt-column"},
-                                   {"text-column", "answer-column"},
-                                   {"messages-column", "text-column"},
-                                   {"messages-column", "prompt-column"},
-                                   {"messages-column", "answer-column"}}) {
-    drop(one, other);
-    drop(other, one);
-  }
-}
-
 /// The command line's flags, over those of its --config file.
-Settings settings_of(Call call) {
-  const Settings typed = read_settings(call.flags);
-  if (!typed.config.empty()) {
-    Flags filed = read_config_file(typed.config, call.command);
-    if (filed.empty()) {
-      note(typed.config.string(), " sets no flag of ", call.command);
-    }
-    drop_alternatives(call.flags, filed);
-    call.flags.merge(filed);
+Settings settings_of(const Call& call) {
+  Settings typed = read_settings(call.flags);
+  if (typed.config.empty()) {
+    return typed;
   }
-  return read_settings(call.flags);
+  const Flags filed = read_config_file(typed.config, call.command);
+  if (filed.empty()) {
+    note(typed.config.string(), " sets no flag of ", call.command);
+  }
+  return read_settings(overlay(call.flags, filed));
 }
 
 void run_program(std::vector<std::string> arguments) {
@@ -77,7 +55,7 @@ void run_program(std::vector<std::string> arguments) {
     }
     throw;
   }
-  set_num_threads(settings.threads);
+  set_num_threads(settings.machine.threads);
   kernels_in_use();  // A wrong LOCKSTEP_CPU fails here, before anything is read or written.
   find_command(command)->run(settings);
   watch_memory(settings);

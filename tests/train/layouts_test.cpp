@@ -94,7 +94,9 @@ double one_more_step(const std::filesystem::path& folder, const MeshShape& shape
     AdamW optimizer(sharded, {.lr = 0.05});
     load_checkpoint(folder, model, optimizer);
     const Data data(false);
-    const auto loss = [&](const MicroBatch& part) { return batch_loss(model, data.load(0, part)); };
+    const auto loss = [&](const MicroBatch& part) {
+      return detail::batch_loss(model, data.load(0, part));
+    };
     accumulate(model, split_batch(2, 1), loss);
     optimizer.step();
     save_checkpoint(folder, model, optimizer, {});
@@ -116,7 +118,7 @@ TEST_CASE("state that is shared between weights cannot be cut into other slices"
   const TempFolder here;
   GPT2 whole(gpt);
   Adafactor first(whole);
-  batch_loss(whole, Data(false).load(0, {0, 1})).backward();
+  detail::batch_loss(whole, Data(false).load(0, {0, 1})).backward();
   first.step();
   save_checkpoint(here.path(), whole, first, {});
   GPT2 split(gpt);

@@ -71,7 +71,7 @@ TEST_CASE("a Trainer on any ranks gives the bytes of a loop written by hand") {
   AdamW optimizer(*model);
   for (std::size_t step = 0; step < 4; ++step) {
     accumulate(*model, split_batch(3, 1), [&](const MicroBatch& part) {
-      return batch_loss(*model, batches.load(step, part));
+      return detail::batch_loss(*model, batches.load(step, part));
     });
     optimizer.clip_grad_norm(1);
     optimizer.set_lr(schedule(step));
@@ -140,7 +140,7 @@ TEST_CASE("held-out windows have every token but the first as a target, once") {
         {.context = from_one_to(9), .batch = from_one_to(5), .micro_batch = from_one_to(5)});
     std::vector<std::int32_t> targets;
     double weight = 0;
-    for (std::size_t step = 0; step < held_out_batches(data); ++step) {
+    for (std::size_t step = 0; step < detail::held_out_batches(data); ++step) {
       for (const MicroBatch& part : data.micro_batches(step)) {
         for (const double target : data.load(step, part).targets.to_vector()) {
           targets.push_back(static_cast<std::int32_t>(target));
@@ -160,8 +160,9 @@ TEST_CASE("with every parameter frozen a step changes nothing, so a Trainer refu
     const auto model = source.build({.freeze = {"*"}});
     save_weights(here / "before", *model);
     AdamW optimizer(*model);
-    accumulate(*model, split_batch(3, 1),
-               [&](const MicroBatch& part) { return batch_loss(*model, batches.load(0, part)); });
+    accumulate(*model, split_batch(3, 1), [&](const MicroBatch& part) {
+      return detail::batch_loss(*model, batches.load(0, part));
+    });
     optimizer.step();
     save_weights(here / "after", *model);
     CHECK_THROWS_WITH(Trainer(*model, optimizer, comm, batches, {.steps = 1}).run(),

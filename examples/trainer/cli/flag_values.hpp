@@ -1,10 +1,13 @@
 #pragma once
 
-// The kinds of value that flags take. Each checks the text, and stores it in a member of Settings.
+// The kinds of value that flags take. Each checks the text, and stores it in a member of
+// `Settings`.
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -22,20 +25,21 @@ inline constexpr std::uint64_t most_steps = 1'000'000'000'000;
 inline constexpr std::uint64_t most_size = std::uint64_t{1} << 20U;
 
 /// With the switch, the member is `on`.
-inline FlagValue on_or_off(bool Settings::*member, bool on = true) {
-  return {"", "true or false", [=](Settings& settings, const std::string& text) {
+template <class Member>
+FlagValue on_or_off(Member& member, Member on = true, Member off = false) {
+  return {"", "true or false", [=, &member](const std::string& text) {
             const bool given = text == "true" || text == "1";
-            settings.*member = given == on;
+            member = given ? on : off;
             return given || text == "false" || text == "0";
           }};
 }
 
 template <class Member>
-FlagValue count(Member member, std::uint64_t least, std::uint64_t most) {
+FlagValue count(Member& member, std::uint64_t least, std::uint64_t most) {
   return {"N", concat("a whole number from ", least, " to ", most),
-          [=](Settings& settings, const std::string& text) {
+          [=, &member](const std::string& text) {
             const auto value = parse_count(text);
-            settings.*member = value.value_or(0);
+            member = value.value_or(0);
             return value && *value >= least && *value <= most;
           }};
 }
@@ -53,63 +57,68 @@ inline constexpr Interval fraction{"a number of at least 0 and below 1",
                                    [](double value) { return value >= 0 && value < 1; }};
 
 template <class Member>
-FlagValue real(Member member, Interval interval, const char* placeholder = "X") {
-  return {placeholder, interval.words, [=](Settings& settings, const std::string& text) {
+FlagValue real(Member& member, Interval interval, const char* placeholder = "X") {
+  return {placeholder, interval.words, [=, &member](const std::string& text) {
             const auto value = parse_real(text);
-            settings.*member = value.value_or(0) + 0.0;  // Turns -0 into 0.
+            member = value.value_or(0) + 0.0;  // Turns -0 into 0.
             return value && interval.holds(*value);
           }};
 }
 
 /// `per` is a suffix that may follow, as in 25GB/s.
 template <class Member>
-FlagValue size(Member member, std::uint64_t least, std::string_view per = "") {
+FlagValue size(Member& member, std::uint64_t least, std::string_view per = "") {
   return {"SIZE",
           concat("a size", least > 0 ? " above 0" : "", ", such as 80GB, 1.3GiB, 512M or 1e9"),
-          [=](Settings& settings, std::string_view text) {
+          [=, &member](std::string_view text) {
             text.remove_suffix(text.ends_with(per) ? per.size() : 0);
             const auto value = parse_size(text);
-            settings.*member = value.value_or(0);
+            member = value.value_or(0);
             return value && *value >= least;
           }};
 }
 
-template <class Value, class Member>
-FlagValue choice(Member member, const std::vector<std::pair<std::string, Value>>& choices) {
-  std::string bars = choices.front().first;
-  std::string words = bars;
-  for (std::size_t index = 1; index < choices.size(); ++index) {
-    bars += "|" + choices[index].first;
-    words += (index + 1 == choices.size() ? " or " : ", ") + choices[index].first;
+/// One of `words`, whose index `store` gets.
+inline FlagValue word(const std::vector<std::string>& words,
+                      const std::function<void(std::size_t)>& store) {
+  std::string bars = words.front();
+  std::string sentence = bars;
+  for (std::size_t index = 1; index < words.size(); ++index) {
+    bars += "|" + words[index];
+    sentence += (index + 1 == words.size() ? " or " : ", ") + words[index];
   }
-  return {bars, words, [=](Settings& settings, const std::string& text) {
-            for (const auto& [word, value] : choices) {
-              if (word == text) {
-                settings.*member = value;
-                return true;
-              }
+  return {bars, sentence, [=](const std::string& text) {
+            const auto found = std::find(words.begin(), words.end(), text);
+            if (found != words.end()) {
+              store(static_cast<std::size_t>(found - words.begin()));
             }
-            return false;
+            return found != words.end();
           }};
+}
+
+/// Each of `words` stands for the value at its index.
+template <class Member, class Value>
+FlagValue choice(Member& member, const std::vector<std::string>& words, std::vector<Value> values) {
+  return word(words, [=, &member](std::size_t index) { member = values[index]; });
 }
 
 /// Words that are kept as they are, or enumerators that go by their `name_of`.
 template <class Member, class Value>
-FlagValue one_of(Member member, std::initializer_list<Value> values) {
-  std::vector<std::pair<std::string, Value>> choices;
+FlagValue one_of(Member& member, std::initializer_list<Value> values) {
+  std::vector<std::string> words;
   for (const Value& value : values) {
     if constexpr (std::is_enum_v<Value>) {
-      choices.emplace_back(name_of(value), value);
+      words.emplace_back(name_of(value));
     } else {
-      choices.emplace_back(value, value);
+      words.emplace_back(value);
     }
   }
-  return choice(member, choices);
+  return choice(member, words, std::vector(values));
 }
 
-inline FlagValue any_text(std::string Settings::*member) {
-  return {"TEXT", "text", [=](Settings& settings, const std::string& text) {
-            settings.*member = text;
+inline FlagValue any_text(std::string& member) {
+  return {"TEXT", "text", [=, &member](const std::string& text) {
+            member = text;
             return true;
           }};
 }
@@ -126,18 +135,18 @@ inline std::string with_home(const std::string& text) {
 
 /// An empty one is most likely a shell variable that was never set.
 template <class Member>
-FlagValue name(Member member, const char* placeholder) {
-  return {placeholder, "a name", [=](Settings& settings, const std::string& text) {
-            settings.*member = with_home(text);
+FlagValue name(Member& member, const char* placeholder) {
+  return {placeholder, "a name", [=, &member](const std::string& text) {
+            member = with_home(text);
             return !text.empty();
           }};
 }
 
 template <class Member>
-FlagValue names(Member member, const char* placeholder) {
+FlagValue names(Member& member, const char* placeholder) {
   return {placeholder, "a name",
-          [=](Settings& settings, const std::string& text) {
-            (settings.*member).emplace_back(with_home(text));
+          [=, &member](const std::string& text) {
+            member.emplace_back(with_home(text));
             return !text.empty();
           },
           true};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "trainer/cli/commands.hpp"
@@ -52,6 +53,42 @@ const std::map<std::string_view, std::string_view> other_names{
     {"target-modules", "lora-targets"},
     {"gradient-checkpointing", "recompute"}};
 
+/// Each row lists the ways to say one thing. The flags of one way exclude those of the others.
+const std::vector<std::vector<std::set<std::string>>> alternatives{
+    {{"steps"}, {"epochs"}},
+    {{"val"}, {"val-fraction"}},
+    {{"resume"}, {"overwrite"}},
+    {{"out"}, {"no-save"}},
+    {{"prompt-column", "answer-column"}, {"text-column"}, {"messages-column"}, {"as-text"}}};
+
+/// A switch that is off excludes nothing. Nor does --val-fraction 0, since the files of --val are
+/// still not to be trained on.
+bool is_off(const std::string& name, const std::string& text) {
+  const bool is_switch = find_flag(name)->value.placeholder.empty();
+  return (is_switch || name == "val-fraction") && (text == "false" || text == "0");
+}
+
+std::vector<Flag> flags_into(Settings& into) {
+  std::vector<Flag> flags;
+  const auto add = [&](const char* title, std::vector<Flag> group) {
+    for (Flag& flag : group) {
+      flags.emplace_back(std::move(flag)).group = title;
+    }
+  };
+  add("Data", data_flags(into));
+  add("Records", record_flags(into));
+  add("Model", model_flags(into));
+  add("Adapters", adapter_flags(into));
+  add("Optimizer", optimizer_flags(into));
+  add("Ranks and memory", rank_flags(into));
+  add("Sampling", sampling_flags(into));
+  add("Export", export_flags(into));
+  add("Chat", chat_flags(into));
+  add("The ZeRO paper's model", paper_flags(into));
+  add("Output", output_flags(into));
+  return flags;
+}
+
 }  // namespace
 
 bool Flag::belongs_to(std::string_view command) const {
@@ -66,26 +103,8 @@ bool Flag::belongs_to(std::string_view command) const {
 }
 
 const std::vector<Flag>& all_flags() {
-  static const std::vector<Flag> all = [] {
-    std::vector<Flag> flags;
-    const auto add = [&](const char* title, std::vector<Flag> group) {
-      for (Flag& flag : group) {
-        flags.emplace_back(std::move(flag)).group = title;
-      }
-    };
-    add("Data", data_flags());
-    add("Records", record_flags());
-    add("Model", model_flags());
-    add("Adapters", adapter_flags());
-    add("Optimizer", optimizer_flags());
-    add("Ranks and memory", rank_flags());
-    add("Sampling", sampling_flags());
-    add("Export", export_flags());
-    add("Chat", chat_flags());
-    add("The ZeRO paper's model", paper_flags());
-    add("Output", output_flags());
-    return flags;
-  }();
+  static Settings unused;
+  static const std::vector<Flag> all = flags_into(unused);
   return all;
 }
 
@@ -119,21 +138,41 @@ const Flag* nearest_flag(std::string_view wrong, std::string_view command) {
 
 Settings read_settings(const Flags& flags) {
   Settings settings;
+  const std::vector<Flag> table = flags_into(settings);
   for (const auto& [flag_name, texts] : flags) {
-    const Flag* flag = find_flag(flag_name);
-    if (flag == nullptr) {
+    const auto flag = std::ranges::find(table, flag_name, &Flag::name);
+    if (flag == table.end()) {
       refuse_call("there is no flag --", flag_name);
     }
     for (const std::string& text : texts) {
-      if (!flag->value.store(settings, text)) {
+      if (!flag->value.store(text)) {
         refuse_call("--", flag_name, " is ", text.empty() ? "empty" : first_words(text),
                     ", but must be ", flag->value.expected);
       }
     }
   }
-  settings.remote = settings.backend == "mpi";
+  settings.layout.remote = settings.machine.backend == "mpi";
+  settings.batching.seed = settings.sampling.seed = settings.build.seed;
   settings.given = flags;
   return settings;
+}
+
+Flags overlay(Flags over, Flags under) {
+  for (const auto& [name, texts] : over) {
+    for (const auto& ways : alternatives) {
+      const auto own = std::ranges::find_if(
+          ways, [&flag = name](const auto& way) { return way.contains(flag); });
+      if (own == ways.end() || is_off(name, texts.back())) {
+        continue;
+      }
+      for (const auto& way : ways) {
+        std::erase_if(under,
+                      [&](const auto& flag) { return way != *own && way.contains(flag.first); });
+      }
+    }
+  }
+  over.merge(under);
+  return over;
 }
 
 }  // namespace lockstep::trainer

@@ -8,9 +8,18 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "trainer/job/job_options.hpp"
+#include "lockstep/comm/mesh.hpp"
+#include "lockstep/export/export.hpp"
+#include "lockstep/models/sampling.hpp"
+#include "lockstep/optim/schedule.hpp"
+#include "lockstep/records/dataset_options.hpp"
+#include "lockstep/train/model_source.hpp"
+#include "lockstep/train/optimizers.hpp"
+#include "lockstep/train/train_options.hpp"
+#include "lockstep/train/windows.hpp"
 #include "trainer/system/text.hpp"
 
 namespace lockstep::trainer {
@@ -20,53 +29,111 @@ using Path = std::filesystem::path;
 /// The values of each flag that was given, by its name without the dashes. A switch is "true".
 using Flags = std::map<std::string, std::vector<std::string>>;
 
-/// The flags that describe a job are read straight into the library's options.
-struct Settings : JobOptions {
-  std::string encoding;
-  std::string text_column;
-  std::vector<std::string> prompt_column;
-  std::string answer_column;
-  std::string messages_column;
-  bool columns_from_run = false;  ///< Then a file that lacks them is read as if none were named.
-  bool as_text = false;
-  bool skip_long = false;
-  std::string train_on = "answers";
-  std::string date;
-
-  std::string model = "tiny";
+/// Which model, and how it differs from its preset or its config.
+struct ModelChoice {
+  std::string name = "tiny";
   bool from_scratch = false;
-  bool continues_own_model = false;  ///< On a resume, `model` is the run's own folder.
-  std::optional<std::size_t> layers;
-  std::optional<std::size_t> heads;
-  std::optional<std::size_t> width;
-
-  std::size_t threads = 0;  ///< 0 shares the cores among the ranks.
-  std::string backend;
-  double timeout = 600;
-  Path config;
-  bool no_save = false;
-  bool json = false;
-
-  std::string prompt;
-  std::size_t tokens = 200;
-  double temperature = 1;
-  std::size_t top_k = 0;
-  double top_p = 1;
-
-  std::string format;
-  std::string type;
-
-  std::optional<std::size_t> parameters;
-  std::size_t activations = 0;
-  std::optional<std::size_t> bandwidth;
-  std::optional<double> compute_seconds;
-
-  Flags given;  ///< The text that all of the above was read from.
-
-  bool gave(const std::string& flag) const { return given.contains(flag); }
+  bool is_own_run = false;  ///< On a resume, `name` is the run's own folder.
+  std::optional<std::size_t> layers{};
+  std::optional<std::size_t> heads{};
+  std::optional<std::size_t> width{};
+  std::optional<double> dropout{};
 };
 
-/// Throws an `OptionError` that names the first flag whose value is wrong.
-Settings read_settings(const Flags& flags);
+/// How the work is divided among the ranks.
+struct Layout {
+  static constexpr int auto_zero = -1;  ///< Asks for the lowest stage that fits.
+
+  std::size_t world = 1;
+  bool remote = false;  ///< Whether each rank is an MPI process, and not a thread.
+  int zero = 0;
+  std::size_t pipeline = 1;
+  std::size_t tensor = 1;
+  std::optional<std::size_t> slices{};  ///< The parts of a split layer. By default, `tensor`.
+  std::size_t shard_size = 0;           ///< By default, all the data-parallel ranks.
+
+  std::size_t slice_count() const { return slices.value_or(tensor); }
+  std::size_t data_parallel_ranks() const { return world / (pipeline * tensor); }
+  MeshShape mesh() const {
+    return {.pipeline = static_cast<int>(pipeline),
+            .tensor = static_cast<int>(tensor),
+            .shard_size = static_cast<int>(shard_size)};
+  }
+};
+
+struct MachineSettings {
+  std::string backend{};
+  std::size_t threads = 0;  ///< 0 shares the cores among the ranks.
+  double timeout = CommOptions{}.timeout;
+  std::optional<std::size_t> memory{};  ///< The budget of one process.
+};
+
+struct OutputSettings {
+  Path path{};  ///< Once `train` has started, it is empty only under --no-save.
+  bool resume = false;
+  bool overwrite = false;
+  bool no_save = false;
+  Path trace{};
+  bool json = false;
+};
+
+/// For `plan`.
+struct PaperSettings {
+  std::optional<std::size_t> parameters{};
+  std::size_t activations = 0;
+  std::optional<std::size_t> bandwidth{};
+  std::optional<double> compute_seconds{};
+};
+
+/// Flags are read straight into the library's options. The defaults that depend on the model or the
+/// data are filled in when a `Job` is made; see job/defaults.hpp.
+struct Settings {
+  std::vector<Path> data{};
+  DatasetOptions reading{};
+  WindowOptions batching{.context = 0, .batch = 0, .micro_batch = 0};
+
+  ModelChoice model{};
+  ModelOptions build{};
+  AdapterOptions adapters{.rank = 0};
+  bool has_adapter_tokens = false;  ///< Whether `adapters.tokens` have been chosen.
+
+  OptimizerOptions optimizer{};
+  Schedule schedule{};
+  std::string decay = "cosine";  ///< Of the learning rate.
+  TrainOptions loop{};
+  std::optional<double> epochs{};  ///< In the place of `loop.steps`.
+
+  Layout layout{};
+  ShardOptions sharding{};
+  MachineSettings machine{};
+  OutputSettings out{};
+
+  std::string prompt{};
+  SamplingOptions sampling{};
+  ExportOptions exporting{};
+  PaperSettings paper{};
+
+  Path config{};
+  Flags given{};  ///< The text that all of the above was read from.
+
+  bool gave(const std::string& flag) const { return given.contains(flag); }
+  bool adapts() const { return adapters.rank > 0; }
+  bool mixed() const { return sharding.precision != Precision::full; }
+
+  /// The word of --precision, which sets both the type of the arithmetic and that of the shards.
+  std::string_view precision() const {
+    if (mixed()) {
+      return sharding.precision == Precision::bf16 ? "bf16" : "fp16";
+    }
+    return build.dtype == DType::float64 ? "fp64" : "fp32";
+  }
+
+  void set_precision(std::string_view word) {
+    build.dtype = word == "fp64" ? DType::float64 : DType::float32;
+    sharding.precision = word == "bf16"   ? Precision::bf16
+                         : word == "fp16" ? Precision::fp16
+                                          : Precision::full;
+  }
+};
 
 }  // namespace lockstep::trainer

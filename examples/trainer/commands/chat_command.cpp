@@ -10,7 +10,8 @@
 
 #include "lockstep/train/chat.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/from_flags.hpp"
+#include "trainer/forecast/fit.hpp"
+#include "trainer/job/make_job.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/ranks.hpp"
@@ -21,44 +22,45 @@ namespace {
 /// An answer is the likeliest one, unless a flag asks for sampling.
 void default_answers(Settings& settings) {
   if (!settings.gave("tokens")) {
-    settings.tokens = 1000;
+    settings.sampling.tokens = 1000;
   }
   if (!settings.gave("temperature") && !settings.gave("top-k") && !settings.gave("top-p")) {
-    settings.temperature = 0;
+    settings.sampling.temperature = 0;
   }
 }
 
 ChatFormat chat_format(const Job& job, const Settings& settings) {
   ChatFormat format(job.model.tokenizer,
-                    ChatTemplate::choose(job.model.folder, settings.chat_template, ""),
-                    settings.date);
+                    ChatTemplate::choose(job.model.folder, settings.reading.chat_template, ""),
+                    settings.reading.date);
   if (settings.gave("chat-template") && !format.end_of_turn()) {
-    refuse_call("--chat-template ", settings.chat_template, " ends an answer with no token of ",
-                settings.model, ", so answers would never end. Give one that writes eos_token");
+    refuse_call("--chat-template ", settings.reading.chat_template,
+                " ends an answer with no token of ", settings.model.name,
+                ", so answers would never end. Give one that writes eos_token");
   }
   if (!format.has_template()) {
     if (settings.gave("system")) {
-      refuse_call("--system needs a chat template, but ", settings.model,
+      refuse_call("--system needs a chat template, but ", settings.model.name,
                   " has none. Give one with --chat-template");
     }
-    note(settings.model,
+    note(settings.model.name,
          " has no chat template, so it continues each message by itself, with no history");
   }
   return format;
 }
 
 void answer_message(Chat& chat, const std::string& message, const Settings& settings) {
-  const Chat::Answer answer =
-      chat.ask(message, sampling_options(settings),
-               [&](const std::string& text) { print_generated(settings.json ? "" : text); });
-  print(settings.json ? json_text({{"completion", answer.text}, {"ids", answer.ids}}) + '\n'
-                      : "\n");
+  const Chat::Answer answer = chat.ask(message, settings.sampling, [&](const std::string& text) {
+    print_generated(settings.out.json ? "" : text);
+  });
+  print(settings.out.json ? json_text({{"completion", answer.text}, {"ids", answer.ids}}) + '\n'
+                          : "\n");
   if (answer.forgotten > 0) {
     note("The model's context is full, so the oldest ", answer.forgotten,
          " of the exchanges were dropped");
   }
   if (answer.cut) {
-    note("The answer was cut at --tokens ", settings.tokens);
+    note("The answer was cut at --tokens ", settings.sampling.tokens);
   }
 }
 
@@ -108,7 +110,7 @@ void chat_command(Settings& settings) {
     const Replica replica(job, ranks);
     Chat chat(replica.model(), std::move(format), ranks);
     if (settings.gave("system")) {
-      chat.restart({{"system", settings.system}});
+      chat.restart({{"system", settings.reading.system}});
     }
     if (settings.gave("prompt")) {
       answer_message(chat, settings.prompt, settings);

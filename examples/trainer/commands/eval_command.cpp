@@ -4,12 +4,11 @@
 #include <optional>
 
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/from_flags.hpp"
+#include "trainer/forecast/fit.hpp"
+#include "trainer/job/make_job.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/run/resume.hpp"
 #include "trainer/system/console.hpp"
-#include "trainer/system/memory.hpp"
-#include "trainer/system/processes.hpp"
 #include "trainer/system/ranks.hpp"
 
 namespace lockstep::trainer {
@@ -24,12 +23,13 @@ void print_loss(double loss, std::size_t tokens, const Job& job, bool json) {
     print_json({{"loss", loss},
                 {"perplexity", std::exp(loss)},
                 {"tokens", tokens},
-                {"context", job.options.context}});
+                {"context", job.settings.batching.context}});
   } else {
     print(concat("loss ", fixed_text(loss, 4), ", perplexity ", fixed_text(std::exp(loss), 2),
                  ", over ", count_text(tokens),
-                 job.conversations() ? " tokens that count"
-                                     : concat(" tokens in windows of ", job.options.context),
+                 job.conversations()
+                     ? " tokens that count"
+                     : concat(" tokens in windows of ", job.settings.batching.context),
                  "\n"));
   }
 }
@@ -43,16 +43,15 @@ void eval_command(Settings& settings) {
   }
   Job job;
   on_each_process(settings, [&](Ranks& processes) {
-    const MemoryLimit budget = memory_budget(settings, this_process().on_this_machine, processes);
+    const MemoryLimit budget = memory_budget(settings, processes);
     job = inference_job(with_run_reading(settings));
-    const JobForecast expected = fit_into(job, budget);
-    watch_memory(settings, expected.peak - expected.resident);
+    fit_into(job, budget);
   });
   on_each_rank(settings, [&](Ranks& ranks) {
     const Replica replica(job, ranks);
     const std::optional<HeldOutLoss> whole = evaluate_job(job, replica.model(), ranks);
     if (whole && ranks.rank() == 0) {
-      print_loss(whole->loss, whole->tokens, job, settings.json);
+      print_loss(whole->loss, whole->tokens, job, settings.out.json);
     }
   });
 }

@@ -8,7 +8,6 @@
 
 #include "lockstep/export/export.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/adapter_notes.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
@@ -16,24 +15,23 @@
 namespace lockstep::trainer {
 
 void export_command(Settings& settings) {
-  if (settings.out.empty()) {
+  if (settings.out.path.empty()) {
     refuse_call("--out is missing. Give the folder or the GGUF file to write");
   }
-  const bool gguf = settings.format.empty()
-                        ? ::strcasecmp(settings.out.extension().c_str(), ".gguf") == 0
-                        : settings.format == "gguf";
-  ExportOptions options{.format = gguf ? ExportFormat::gguf : ExportFormat::hf,
-                        .base_type = settings.base_type};
-  for (const auto type : {ExportType::f32, ExportType::f16, ExportType::bf16, ExportType::q8_0}) {
-    options.type = settings.type == name_of(type) ? type : options.type;
+  ExportOptions& options = settings.exporting;
+  options.base_type = settings.build.base_type;
+  if (!settings.gave("format") &&
+      ::strcasecmp(settings.out.path.extension().c_str(), ".gguf") == 0) {
+    options.format = ExportFormat::gguf;
   }
+  const bool gguf = options.format == ExportFormat::gguf;
   if (options.type == ExportType::q8_0 && !gguf) {
     refuse_call("--type q8_0 is for --format gguf. A Hugging Face folder takes f32, f16 or bf16");
   }
   const ModelSource model = trained_model(settings);
   note_adapter_changes(model, settings);
   // The folders, and not the name, so that a base or a model in the hub's cache is protected too.
-  settings.model = model.folder.string();
+  settings.model.name = model.folder.string();
   const std::vector<Path> more =
       model.adapter.empty() ? std::vector<Path>() : std::vector{model.adapter, model.weights};
   if (gguf) {
@@ -42,17 +40,18 @@ void export_command(Settings& settings) {
     check_output_folder(settings, more);
   }
 
-  const ExportSummary summary = export_model(model, settings.out, options);
+  const ExportSummary summary = export_model(model, settings.out.path, options);
   note_set_aside(summary.set_aside);
   const std::string type(name_of(summary.type));
-  if (settings.json) {
-    print_json({{"out", settings.out.string()},
+  if (settings.out.json) {
+    print_json({{"out", settings.out.path.string()},
                 {"format", gguf ? "gguf" : "hf"},
                 {"type", type},
                 {"tensors", summary.tensors},
                 {"bytes", summary.bytes}});
   } else {
-    note("Wrote ", size_text(summary.bytes), " of ", type, " weights to ", settings.out.string());
+    note("Wrote ", size_text(summary.bytes), " of ", type, " weights to ",
+         settings.out.path.string());
   }
 }
 

@@ -9,7 +9,9 @@
 
 #include "lockstep/plan/paper.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/from_flags.hpp"
+#include "trainer/forecast/fit.hpp"
+#include "trainer/job/make_job.hpp"
+#include "trainer/report/summary.hpp"
 #include "trainer/run/outputs.hpp"
 #include "trainer/run/resume.hpp"
 #include "trainer/system/console.hpp"
@@ -29,15 +31,16 @@ std::size_t whole_bytes(double bytes) {
 
 /// Adds what --compute-seconds and --bandwidth tell of sending `sent` bytes a step.
 void add_network(OrderedJson& object, const Settings& settings, double sent) {
-  if (settings.bandwidth) {
-    object["send_seconds"] = sent / static_cast<double>(*settings.bandwidth);
+  if (settings.paper.bandwidth) {
+    object["send_seconds"] = sent / static_cast<double>(*settings.paper.bandwidth);
   }
-  if (!settings.compute_seconds) {
+  if (!settings.paper.compute_seconds) {
     return;
   }
-  const double seconds = *settings.compute_seconds;
-  if (settings.bandwidth) {
-    object["efficiency"] = efficiency(seconds, sent, static_cast<double>(*settings.bandwidth));
+  const double seconds = *settings.paper.compute_seconds;
+  if (settings.paper.bandwidth) {
+    object["efficiency"] =
+        efficiency(seconds, sent, static_cast<double>(*settings.paper.bandwidth));
   }
   object["bandwidth_needed"] = whole_bytes(bandwidth_needed(seconds, sent, wanted_efficiency));
 }
@@ -65,10 +68,11 @@ std::string paper_text(const OrderedJson& answer, const Settings& settings) {
       add_column("75% needs", size_text(stage["bandwidth_needed"], 1000) + "/s");
     }
   }
-  std::string text = concat("The ZeRO paper's model for ", count_text(answer["parameters"]),
-                            " parameters and --world ", settings.world, "\n\n", table_text(rows));
-  if (settings.memory) {
-    const std::string memory = size_text(*settings.memory, 1000);
+  std::string text =
+      concat("The ZeRO paper's model for ", count_text(answer["parameters"]),
+             " parameters and --world ", settings.layout.world, "\n\n", table_text(rows));
+  if (settings.machine.memory) {
+    const std::string memory = size_text(*settings.machine.memory, 1000);
     text += answer["stage"].is_null() ? "\nNo stage fits in " + memory + ". Use more ranks.\n"
                                       : "\nStage " + answer["stage"].dump() +
                                             " is the lowest that fits in " + memory + ".\n";
@@ -88,12 +92,13 @@ void plan_paper(const Settings& settings, std::size_t parameters) {
     refuse_call("--parameters and --model both say what to plan for. Give one of them");
   }
   const PaperModel paper{.parameters = static_cast<double>(parameters),
-                         .world = static_cast<int>(settings.world),
-                         .activations = static_cast<double>(settings.activations)};
+                         .world = static_cast<int>(settings.layout.world),
+                         .activations = static_cast<double>(settings.paper.activations)};
   const std::optional<int> lowest =
-      settings.memory ? paper.lowest_stage(static_cast<double>(*settings.memory)) : std::nullopt;
+      settings.machine.memory ? paper.lowest_stage(static_cast<double>(*settings.machine.memory))
+                              : std::nullopt;
   OrderedJson answer{{"parameters", parameters},
-                     {"world", settings.world},
+                     {"world", settings.layout.world},
                      {"stage", lowest ? OrderedJson(*lowest) : OrderedJson()}};
   for (int stage = 0; stage <= 3; ++stage) {
     OrderedJson row{{"stage", stage},
@@ -102,16 +107,14 @@ void plan_paper(const Settings& settings, std::size_t parameters) {
     add_network(row, settings, paper.sent(stage));
     answer["stages"].push_back(row);
   }
-  print(settings.json ? json_text(answer) + '\n' : paper_text(answer, settings));
+  print(settings.out.json ? json_text(answer) + '\n' : paper_text(answer, settings));
 }
 
-std::string layout_flags(const JobOptions& settings) {
-  return concat("--pipeline ", settings.pipeline,
-                settings.tensor > 1 ? concat(" --tensor ", settings.tensor) : "",
-                settings.shard_size > 0 && settings.zero > 0
-                    ? concat(" --shard-size ", settings.shard_size)
-                    : "",
-                " --zero ", settings.zero);
+std::string layout_flags(const Layout& layout) {
+  return concat(
+      "--pipeline ", layout.pipeline, layout.tensor > 1 ? concat(" --tensor ", layout.tensor) : "",
+      layout.shard_size > 0 && layout.zero > 0 ? concat(" --shard-size ", layout.shard_size) : "",
+      " --zero ", layout.zero);
 }
 
 /// Adds each layout and the quickest that fits to `answer`, and returns the same as text.
@@ -120,8 +123,8 @@ std::string compare_layouts(const Job& job, const Settings& settings, const Memo
   constexpr double assumed_flops = 1e11;  // Of one rank.
   const double flops =
       6 * static_cast<double>(job.parameters) * static_cast<double>(job.batches->tokens(0));
-  const double compute = settings.compute_seconds.value_or(flops / assumed_flops /
-                                                           static_cast<double>(settings.world));
+  const double compute = settings.paper.compute_seconds.value_or(
+      flops / assumed_flops / static_cast<double>(settings.layout.world));
   Table rows{{"layout", "memory", "sent/step", "bubble", "step"}};
   std::optional<double> quickest;
   answer["recommended"] = OrderedJson();
@@ -129,11 +132,11 @@ std::string compare_layouts(const Job& job, const Settings& settings, const Memo
     JobForecast& run = layout.run;
     run.costs.compute_seconds = compute;
     run.costs.send_seconds =
-        static_cast<double>(run.sent) / static_cast<double>(settings.bandwidth.value_or(1));
+        static_cast<double>(run.sent) / static_cast<double>(settings.paper.bandwidth.value_or(1));
     const double seconds = run.costs.seconds();
-    const double bubble = pipeline_bubble(layout.options.pipeline, run.costs.rounds());
+    const double bubble = pipeline_bubble(layout.settings.layout.pipeline, run.costs.rounds());
     const bool fits = run.peak <= budget.bytes;
-    const std::string flags = layout_flags(layout.options);
+    const std::string flags = layout_flags(layout.settings.layout);
     answer["layouts"].push_back({{"flags", flags},
                                  {"peak_bytes", run.peak},
                                  {"fits", fits},
@@ -148,11 +151,14 @@ std::string compare_layouts(const Job& job, const Settings& settings, const Memo
       answer["recommended"] = flags;
     }
   }
-  const std::size_t slices = std::gcd(sizes_of(job.model.config).key_value_heads, settings.world);
-  const bool could_split = settings.slice_count() == 1 && slices > 1 && !job.options.lora;
+  const std::size_t slices =
+      std::gcd(sizes_of(job.model.config).key_value_heads, settings.layout.world);
+  const bool could_split =
+      settings.layout.slice_count() == 1 && slices > 1 && !job.settings.adapts();
   return concat(
       "\nLayouts that give the same bits, without overlap",
-      settings.compute_seconds ? "" : ", if a rank computes 100 GFLOP/s (see --compute-seconds)",
+      settings.paper.compute_seconds ? ""
+                                     : ", if a rank computes 100 GFLOP/s (see --compute-seconds)",
       ":\n\n", table_text(rows),
       could_split ? concat("\nTo compare --tensor too, which changes the rounding, add --slices ",
                            slices, '\n')
@@ -166,24 +172,29 @@ void plan_run(const Settings& given) {
     refuse_call("--activations needs --parameters. For a --model, they are worked out");
   }
   // Here --memory may be that of another machine, so this one's does not limit it.
-  const MemoryLimit budget = given.memory ? MemoryLimit{*given.memory, "--memory"} : memory_limit();
-  const Path files = last_run_in(given.out);
-  const std::optional<RunRecord> record = given.resume ? read_run_record(files) : std::nullopt;
+  const MemoryLimit budget =
+      given.machine.memory ? MemoryLimit{*given.machine.memory, "--memory"} : memory_limit();
+  const Path files = last_run_in(given.out.path);
+  const std::optional<RunRecord> record = given.out.resume ? read_run_record(files) : std::nullopt;
   Settings settings =
       record ? resumed_settings(given, record, find_checkpoint(files / run_files::checkpoints))
              : given;
-  if (settings.out.empty() && !settings.no_save) {
-    settings.out = runs_folder;
+  if (settings.out.path.empty() && !settings.out.no_save) {
+    settings.out.path = runs_folder;
   }
   Job job = training_job(settings);
   choose_stage(job, budget);
   const JobForecast run = forecast_job(job);
   const std::size_t sent = run.sent;
-  const double bubble = pipeline_bubble(settings.pipeline, run.costs.rounds());
-  OrderedJson answer{{"parameters", job.parameters},     {"world", settings.world},
-                     {"stage", job.options.zero},        {"recompute", job.options.recompute},
-                     {"peak_bytes", run.peak},           {"budget_bytes", budget.bytes},
-                     {"fits", run.peak <= budget.bytes}, {"sent", sent}};
+  const double bubble = pipeline_bubble(settings.layout.pipeline, run.costs.rounds());
+  OrderedJson answer{{"parameters", job.parameters},
+                     {"world", settings.layout.world},
+                     {"stage", job.settings.layout.zero},
+                     {"recompute", job.settings.build.recompute},
+                     {"peak_bytes", run.peak},
+                     {"budget_bytes", budget.bytes},
+                     {"fits", run.peak <= budget.bytes},
+                     {"sent", sent}};
   add_network(answer, settings, static_cast<double>(sent));
   answer["bubble"] = bubble;
   answer["resident_bytes"] = run.resident;
@@ -194,17 +205,18 @@ void plan_run(const Settings& given) {
 
   std::string text = concat(
       job.model.description(), ": ", count_text(job.parameters), " parameters\n",
-      batch_text(job.options, job.conversations()), " a step, on ", placement_text(job.options),
+      batch_text(job.settings, job.conversations()), " a step, on ", placement_text(job.settings),
       "\n\n", ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.resident),
-      settings.remote ? " in each process\n" : "\n");
+      settings.layout.remote ? " in each process\n" : "\n");
   if (run.peak > run.resident) {
     text += "With the files that it keeps in memory, on tmpfs: " + size_text(run.peak) + '\n';
   }
   text += concat(
       "Disk: at most ", size_text(run.out_disk), " in --out, where a checkpoint is ",
       size_text(run.checkpoint),
-      settings.offload.empty() ? "" : "; " + size_text(run.offload_disk) + " in --offload", "\n");
-  if (settings.pipeline > 1) {
+      settings.sharding.offload.empty() ? "" : "; " + size_text(run.offload_disk) + " in --offload",
+      "\n");
+  if (settings.layout.pipeline > 1) {
     text += "The pipeline's bubble is " + fixed_text(100 * bubble, 1) + "% of a step\n";
   }
   if (answer.contains("send_seconds")) {
@@ -217,18 +229,18 @@ void plan_run(const Settings& given) {
     text += "75% efficiency needs " + size_text(answer["bandwidth_needed"], 1000) + "/s\n";
   }
   std::string misfit = run.peak > budget.bytes ? misfit_text(job, budget) : "";
-  if (settings.bandwidth && settings.world > 1) {
+  if (settings.paper.bandwidth && settings.layout.world > 1) {
     const std::string layouts = compare_layouts(job, settings, budget, answer);
     if (!misfit.empty() && !answer["recommended"].is_null()) {  // One piece of advice is enough.
       text += "As it stands, this run does not fit in " + size_text(budget.bytes) + '\n';
       misfit.clear();
     }
     text += layouts;
-  } else if (settings.world > 1) {
+  } else if (settings.layout.world > 1) {
     text += "To compare pipelines and other layouts, add a link's --bandwidth\n";
   }
   if (this_process().rank == 0) {
-    print(settings.json ? json_text(answer) + '\n' : text);
+    print(settings.out.json ? json_text(answer) + '\n' : text);
   }
   if (!misfit.empty()) {
     note("train would refuse: ", misfit);
@@ -241,8 +253,8 @@ void plan_command(Settings& settings) {
   if (started_by_mpirun()) {  // Otherwise `--backend mpi --world N` plans a job without being one.
     choose_backend(settings);
   }
-  if (settings.parameters) {
-    plan_paper(settings, *settings.parameters);
+  if (settings.paper.parameters) {
+    plan_paper(settings, *settings.paper.parameters);
   } else {
     plan_run(settings);
   }

@@ -6,7 +6,8 @@
 
 #include "lockstep/chat/chat_format.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/from_flags.hpp"
+#include "trainer/forecast/fit.hpp"
+#include "trainer/job/make_job.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/ranks.hpp"
@@ -33,14 +34,14 @@ std::vector<std::int32_t> prompt_ids(const Job& job, const std::string& prompt) 
 void sample_command(Settings& settings) {
   const Job job = inference_job(settings);
   require_room(job);
-  SamplingOptions options = sampling_options(settings);
+  SamplingOptions options = settings.sampling;
   options.stop_tokens =
       ChatFormat(job.model.tokenizer, ChatTemplate::find(job.model.folder)).end_tokens();
   const std::vector<std::int32_t> prompt = prompt_ids(job, settings.prompt);
 
   Utf8Stream stream;
   const auto show = [&](const std::string& text) {
-    if (!settings.json) {
+    if (!settings.out.json) {
       print_generated(text);
     }
   };
@@ -51,7 +52,7 @@ void sample_command(Settings& settings) {
     show(stream.push(settings.prompt));
     const std::vector<std::int32_t> ids = generate_sharded(replica.model(), ranks, prompt, options);
     show(stream.finish() + '\n');
-    if (settings.json) {
+    if (settings.out.json) {
       const std::string completion = job.model.decode(ids);
       print_json(
           {{"text", settings.prompt + completion}, {"completion", completion}, {"ids", ids}});

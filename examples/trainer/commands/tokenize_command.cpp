@@ -9,7 +9,7 @@
 #include "lockstep/io/output.hpp"
 #include "lockstep/records/dataset.hpp"
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/from_flags.hpp"
+#include "trainer/job/data.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
@@ -19,7 +19,7 @@ namespace {
 
 /// The folder needs no model. Without a tokenizer it needs one, lest a wrong path go unnoticed.
 std::optional<Tokenizer> find_tokenizer(const Settings& settings, const Path& folder) {
-  const std::string& name = settings.model;
+  const std::string& name = settings.model.name;
   if (Tokenizer::exists_in(folder)) {
     return Tokenizer(folder);
   }
@@ -59,7 +59,7 @@ void print_examples(const Examples& examples) {
 
 void print_data(const DatasetPart& data, const Settings& settings) {
   const Examples& examples = data.examples;
-  if (settings.json) {
+  if (settings.out.json) {
     examples.empty() ? print_ids(data.tokens) : print_examples(examples);
   } else if (examples.empty()) {
     print(count_text(data.tokens.size()) + " tokens\n");
@@ -78,22 +78,22 @@ void tokenize_command(Settings& settings) {
     refuse_call("--data is missing. Give the text to tokenize");
   }
   check_output_file(settings);
-  const Path folder =
-      is_preset(settings.model) ? Path(settings.model) : find_model_folder(settings.model);
+  const Path folder = is_preset(settings.model.name) ? Path(settings.model.name)
+                                                     : find_model_folder(settings.model.name);
   const std::optional<Tokenizer> tokenizer = find_tokenizer(settings, folder);
   DatasetOptions options = reading_options(settings);
   options.model = folder;
   options.corpus.tokenizer = tokenizer ? &*tokenizer : nullptr;
-  options.corpus.memory = memory_for_data();
-  if (!settings.out.empty()) {
+
+  if (!settings.out.path.empty()) {
     WrittenTokens written;
-    write_owned_file(settings.out, [&](const Path& staged) {
+    write_owned_file(settings.out.path, [&](const Path& staged) {
       written = write_dataset(settings.data, staged, options);
     });
     std::for_each(written.notes.begin(), written.notes.end(), write_note);
-    note("Wrote ", count_text(written.count), " tokens to ", settings.out.string());
-    if (settings.json) {
-      print_ids(map_token_file(settings.out));
+    note("Wrote ", count_text(written.count), " tokens to ", settings.out.path.string());
+    if (settings.out.json) {
+      print_ids(map_token_file(settings.out.path));
     }
     return;
   }

@@ -1,16 +1,20 @@
 // `lockstep train`. The run itself is in run/training_run.hpp.
 
+#include <filesystem>
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include "trainer/cli/commands.hpp"
-#include "trainer/job/from_flags.hpp"
+#include "trainer/forecast/fit.hpp"
+#include "trainer/job/make_job.hpp"
 #include "trainer/report/run_report.hpp"
+#include "trainer/run/announcement.hpp"
 #include "trainer/run/outputs.hpp"
+#include "trainer/run/recipe_changes.hpp"
 #include "trainer/run/resume.hpp"
 #include "trainer/run/training_run.hpp"
 #include "trainer/system/console.hpp"
-#include "trainer/system/memory.hpp"
 #include "trainer/system/processes.hpp"
 #include "trainer/system/ranks.hpp"
 
@@ -18,56 +22,86 @@ namespace lockstep::trainer {
 
 namespace {
 
-void show_run(const RunSummary& summary, const Path& folder, bool json) {
-  if (!folder.empty() && summary.steps > 0) {
-    note_set_aside(write_report(folder, summary));
+void conclude(const Job& job, RunFolder& folder, const RunSummary& summary) {
+  const Settings& settings = job.settings;
+  const std::string out = settings.out.path.string();
+  const bool finished = summary.steps >= settings.loop.steps;
+  if (!out.empty()) {
+    folder.report_set_aside();
   }
-  if (!folder.empty() && summary.steps >= summary.options.steps) {
-    note("The model and ", run_files::report, " are in ", folder.string());
+  if (!finished) {
+    note("Stopped after step ", summary.steps,
+         out.empty() ? ". Nothing was saved" : ". To go on, give --resume and --out " + out);
   }
-  print(json ? json_text(summary_json(summary)) + '\n' : summary_text(summary));
+  if (summary.skipped_steps > 0 && summary.skipped_steps == summary.steps) {
+    note("Warning: every step overflowed and was skipped, so the weights are unchanged. ",
+         "Try --precision bf16 or fp32");
+  } else if (summary.skipped_steps > 0) {
+    note(summary.skipped_steps, " of the ", summary.steps, " steps overflowed, and were skipped");
+  }
+  if (!out.empty() && summary.steps > 0) {
+    note_set_aside(write_report(folder.path(), job, summary));
+  }
+  if (!out.empty() && finished) {
+    note("The model and ", run_files::report, " are in ", folder.path().string());
+  }
+  print(settings.out.json ? json_text(summary_json(job, summary)) + '\n'
+                          : summary_text(job, summary));
 }
 
 }  // namespace
 
 void train_command(Settings& settings) {
   choose_backend(settings);
-  if (settings.no_save && (!settings.out.empty() || settings.resume || settings.save_every != 0)) {
-    refuse_call("--no-save writes nothing, so it cannot go with --out, --resume or --save-every");
-  }
+  OutputSettings& out = settings.out;
   std::optional<RunFolder> folder;
   Job job;
-  std::optional<TrainingRun> run;
+  RunRecord record;
+  std::optional<TraceFile> trace;  // In the first process alone.
 
   // Every check that can be made before anything is allocated or removed.
   on_each_process(settings, [&](Ranks& processes) {
-    if (settings.out.empty() && !settings.no_save && !settings.resume) {
-      settings.out = new_run_folder(settings, processes);
+    if (out.path.empty() && !out.no_save && !out.resume) {
+      out.path = new_run_folder(settings, processes);
     }
-    name_open_folder(settings.out);
-    folder.emplace(settings, inputs_of(settings), processes);
-    if (!settings.out.empty()) {
+    name_open_folder(out.path);
+    folder.emplace(settings, processes);
+    if (!out.path.empty()) {
       match_privacy(folder->path());
     }
-    const MemoryLimit budget = memory_budget(settings, this_process().on_this_machine, processes);
-    Settings flags = settings.resume
-                         ? resumed_settings(settings, folder->record(), folder->checkpoint())
-                         : settings;
-    job = training_job(flags);
-    RunOptions options = run_options(flags, job, folder->record());
-    options.on_step = [&](const StepRecord&) { watch_memory(settings); };
-    const JobForecast expected = fit_into(job, budget);
-    watch_memory(settings, expected.peak - expected.resident);
-    run.emplace(job, *folder, std::move(options));
-    if (!job.model.weights.empty() && flags.data.empty()) {
-      note("Warning: there is no --data, so the model will learn Lockstep's own C++ sources");
+    const MemoryLimit budget = memory_budget(settings, processes);
+    job = training_job(
+        out.resume ? resumed_settings(settings, folder->record(), folder->checkpoint()) : settings);
+    fit_into(job, budget);
+    record = starting_record(job, *folder);
+    if (!folder->first()) {
+      return;
     }
+    if (!out.trace.empty()) {
+      std::error_code ignored;
+      std::filesystem::create_directories(out.trace.parent_path(), ignored);
+      trace.emplace(out.trace);
+    }
+    announce_run(job);
   });
 
   catch_stop_signals();
-  on_each_rank(settings, [&](Ranks& ranks) { run->train(ranks); });
-  if (this_process().rank == 0) {
-    show_run(run->summary(), folder->path(), settings.json);
+  RunSummary summary;
+  on_each_rank(settings, [&](Ranks& ranks) {
+    const bool first = ranks.rank() == 0;
+    RunWriter writer(job, *folder, first ? record : RunRecord(), ranks);
+    try {
+      RunSummary own = run_training(job, *folder, writer, trace ? &*trace : nullptr, ranks);
+      if (first) {
+        summary = std::move(own);
+      }
+    } catch (...) {
+      writer.record_failure();
+      throw;
+    }
+  });
+  if (folder->first()) {
+    conclude(job, *folder, summary);
   }
 }
 

@@ -33,27 +33,29 @@ struct JobForecast {
 inline constexpr const char* some_disk = "DIR";
 
 /// Whether advice must leave the world size alone.
-inline bool world_is_fixed(const JobOptions& options) {
-  return options.remote || options.pipeline > 1 || options.tensor > 1 || options.shard_size > 1;
+inline bool world_is_fixed(const Settings& settings) {
+  return settings.layout.remote || settings.layout.pipeline > 1 || settings.layout.tensor > 1 ||
+         settings.layout.shard_size > 1;
 }
 
-inline MemoryChoices choices_of(const JobOptions& options) {
-  return {.stage = options.zero,
-          .recompute = options.recompute,
-          .micro_batch = options.micro_batch,
-          .offload = !options.offload.empty() && !is_in_memory(options.offload),
-          .thread_ranks = world_is_fixed(options) ? 1 : options.world};
+inline MemoryChoices choices_of(const Settings& settings) {
+  return {.stage = settings.layout.zero,
+          .recompute = settings.build.recompute,
+          .micro_batch = settings.batching.micro_batch,
+          .offload = !settings.sharding.offload.empty() && !is_in_memory(settings.sharding.offload),
+          .thread_ranks = world_is_fixed(settings) ? 1 : settings.layout.world};
 }
 
-inline JobOptions with_choices(JobOptions options, const MemoryChoices& choices) {
-  if (choices.offload && !choices_of(options).offload) {
-    options.offload = some_disk;
+inline Settings with_choices(Settings settings, const MemoryChoices& choices) {
+  Layout& layout = settings.layout;
+  if (choices.offload && !choices_of(settings).offload) {
+    settings.sharding.offload = some_disk;
   }
-  options.zero = choices.stage;
-  options.recompute = choices.recompute;
-  options.micro_batch = choices.micro_batch;
-  options.world = world_is_fixed(options) ? options.world : choices.thread_ranks;
-  return options;
+  layout.zero = choices.stage;
+  settings.build.recompute = choices.recompute;
+  settings.batching.micro_batch = choices.micro_batch;
+  layout.world = world_is_fixed(settings) ? layout.world : choices.thread_ranks;
+  return settings;
 }
 
 /// Forecasts one job under many sets of options.
@@ -61,20 +63,20 @@ class Forecaster {
  public:
   explicit Forecaster(const Job& job) : job_(job), planner_(job) {}
 
-  JobForecast operator()(const JobOptions& options) {
-    const Passes passes = planner_(options);
+  JobForecast operator()(const Settings& settings) {
+    const Passes passes = planner_(settings);
     const Forecast& run = passes.run;
-    const std::size_t saving = options.out.empty() ? 0 : run.saving;
+    const std::size_t saving = settings.out.path.empty() ? 0 : run.saving;
     JobForecast result{
         .ranks = {},
-        .resident = std::max(run.resident + saving + data_bytes(options), job_.data.peak_resident),
+        .resident = std::max(run.resident + saving + data_bytes(settings), job_.data.peak_resident),
         .offload_disk = run.offloaded,
         .checkpoint = run.checkpoint,
-        .out_disk = out_bytes(run, options)};
-    result.costs = {.world = static_cast<int>(options.world),
-                    .mesh = mesh_shape(options),
+        .out_disk = out_bytes(run, settings)};
+    result.costs = {.world = static_cast<int>(settings.layout.world),
+                    .mesh = settings.layout.mesh(),
                     .micro_batches = passes.micro_batches,
-                    .slowest_stage = planner_.slowest_stage(options.pipeline)};
+                    .slowest_stage = planner_.slowest_stage(settings.layout.pipeline)};
     for (const RankPlan& plan : run.ranks) {
       result.sent = std::max(result.sent, plan.sent);
       RankBytes rank{.memory = plan.held, .peak = plan.at_peak.total(), .sent = plan.sent};
@@ -82,52 +84,55 @@ class Forecaster {
       rank.memory.buffers = plan.at_peak.buffers;
       result.ranks.push_back(rank);
     }
-    const bool offloads_to_memory = options.offload != some_disk && is_in_memory(options.offload);
+    const bool offloads_to_memory =
+        settings.sharding.offload != some_disk && is_in_memory(settings.sharding.offload);
     const std::size_t files = (offloads_to_memory ? result.offload_disk : 0) +
-                              (is_in_memory(options.out) ? result.out_disk : 0);
-    result.peak = result.resident + ceil_div(files, options.remote ? options.world : 1);
+                              (is_in_memory(settings.out.path) ? result.out_disk : 0);
+    result.peak =
+        result.resident + ceil_div(files, settings.layout.remote ? settings.layout.world : 1);
     return result;
   }
 
-  Fit first_fit(const JobOptions& options, const std::vector<MemoryChoices>& ways,
+  Fit first_fit(const Settings& settings, const std::vector<MemoryChoices>& ways,
                 const MemoryLimit& budget) {
     return lockstep::first_fit(ways, budget.bytes, [&](const MemoryChoices& way) {
-      return (*this)(with_choices(options, way)).peak;
+      return (*this)(with_choices(settings, way)).peak;
     });
   }
 
  private:
-  std::size_t data_bytes(const JobOptions& options) const {
+  std::size_t data_bytes(const Settings& settings) const {
     constexpr std::size_t tokenizer_bytes_a_token = 400;
     const std::size_t trace =
-        options.trace.empty() ? 0 : TraceFile::memory(options.remote ? 1 : options.world);
+        settings.out.trace.empty()
+            ? 0
+            : TraceFile::memory(settings.layout.remote ? 1 : settings.layout.world);
     const auto& tokenizer = job_.model.tokenizer;
     return trace + job_.data.resident_bytes +
            (tokenizer ? tokenizer->vocabulary() * tokenizer_bytes_a_token : 0);
   }
 
   /// A checkpoint is complete before the oldest goes, and the exported model is beside them.
-  static std::size_t out_bytes(const Forecast& run, const JobOptions& options) {
-    const std::size_t saves = options.save_every != 0 && !options.resume
-                                  ? ceil_div(options.steps, options.save_every)
-                                  : options.steps;
-    const std::size_t models = options.val_fraction != 0.0 ? 2 : 1;  // With best/.
-    return std::min(saves, options.keep_checkpoints + 1) * run.checkpoint + models * run.weights;
+  static std::size_t out_bytes(const Forecast& run, const Settings& settings) {
+    const std::size_t saves = settings.loop.save_every != 0 && !settings.out.resume
+                                  ? ceil_div(settings.loop.steps, settings.loop.save_every)
+                                  : settings.loop.steps;
+    const std::size_t models = settings.reading.held_out != 0.0 ? 2 : 1;  // With best/.
+    return std::min(saves, settings.loop.keep + 1) * run.checkpoint + models * run.weights;
   }
 
   const Job& job_;
   PassPlanner planner_;
 };
 
-/// The job must have its data.
 inline JobForecast forecast_job(const Job& job) {
-  return Forecaster(job)(job.options);
+  return Forecaster(job)(job.settings);
 }
 
 /// One way to lay out the job's ranks, at the ZeRO stage and shard size that send least among those
 /// that fit.
 struct LayoutForecast {
-  JobOptions options;
+  Settings settings;
   JobForecast run;
 };
 
@@ -135,34 +140,36 @@ struct LayoutForecast {
 inline std::vector<LayoutForecast> forecast_layouts(const Job& job, const MemoryLimit& budget) {
   std::vector<LayoutForecast> layouts;
   Job other = job;
-  JobOptions& options = other.options;
-  options.slices = options.slice_count();
-  for (const MeshShape& shape : mesh_shapes(static_cast<int>(options.world),
+  Settings& settings = other.settings;
+  Layout& layout = settings.layout;
+  layout.slices = layout.slice_count();
+  for (const MeshShape& shape : mesh_shapes(static_cast<int>(layout.world),
                                             static_cast<int>(sizes_of(job.model.config).layers),
-                                            static_cast<int>(options.slice_count()))) {
-    options.pipeline = static_cast<std::size_t>(shape.pipeline);
-    options.tensor = static_cast<std::size_t>(shape.tensor);
-    const std::size_t given = job.options.shard_size;
-    options.shard_size = given > 0 && options.data_parallel_ranks() % given == 0 ? given : 0;
+                                            static_cast<int>(layout.slice_count()))) {
+    layout.pipeline = static_cast<std::size_t>(shape.pipeline);
+    layout.tensor = static_cast<std::size_t>(shape.tensor);
+    const std::size_t given = job.settings.layout.shard_size;
+    layout.shard_size = given > 0 && layout.data_parallel_ranks() % given == 0 ? given : 0;
     Forecaster forecaster(other);
     const auto cost = [&](const JobForecast& run) {
       return std::pair(std::max(run.peak, budget.bytes), run.sent);
     };
-    for (options.zero = 0; options.zero <= 3; ++options.zero) {
-      JobForecast run = forecaster(options);
-      if (options.zero == 0) {
-        layouts.push_back({options, std::move(run)});
+    for (layout.zero = 0; layout.zero <= 3; ++layout.zero) {
+      JobForecast run = forecaster(settings);
+      if (layout.zero == 0) {
+        layouts.push_back({settings, std::move(run)});
       } else if (cost(run) < cost(layouts.back().run)) {
-        layouts.back() = {options, std::move(run)};
+        layouts.back() = {settings, std::move(run)};
       }
     }
     // Stage 3 gathers the less, the smaller its groups are. Other stages send the same in any.
     LayoutForecast& best = layouts.back();
-    const std::size_t data = options.data_parallel_ranks();
-    const bool searches = given == 0 && best.options.zero == 3 && best.run.peak <= budget.bytes;
-    for (JobOptions hybrid = best.options;
-         searches && best.options.shard_size == 0 && ++hybrid.shard_size < data;) {
-      if (data % hybrid.shard_size == 0) {
+    const std::size_t data = layout.data_parallel_ranks();
+    const bool searches =
+        given == 0 && best.settings.layout.zero == 3 && best.run.peak <= budget.bytes;
+    for (Settings hybrid = best.settings;
+         searches && best.settings.layout.shard_size == 0 && ++hybrid.layout.shard_size < data;) {
+      if (data % hybrid.layout.shard_size == 0) {
         if (JobForecast run = forecaster(hybrid); cost(run) < cost(best.run)) {
           best = {hybrid, std::move(run)};
         }

@@ -28,14 +28,14 @@ struct Passes {
 
 class PassPlanner {
  public:
-  explicit PassPlanner(const Job& job) : job_(job), model_(build_model(job.model, job.options)) {
-    batches_of(job.batches ? job.batches : job.validation);
-    model_->split(planned_tensor_parallel(job.options.tensor, job.options.slice_count()));
+  explicit PassPlanner(const Job& job) : job_(job), model_(job.build_model()) {
+    const Layout& layout = job.settings.layout;
+    model_->split(planned_tensor_parallel(layout.tensor, layout.slice_count()));
   }
 
-  Passes operator()(const JobOptions& options) {
-    model_->recompute_blocks(options.recompute);
-    return job_.conversations() ? of_conversations(options) : of_windows(options);
+  Passes operator()(const Settings& settings) {
+    model_->recompute_blocks(settings.build.recompute);
+    return job_.conversations() ? of_conversations(settings) : of_windows(settings);
   }
 
   /// The largest share of the model's arithmetic that any of so many pipeline stages has.
@@ -51,65 +51,68 @@ class PassPlanner {
     Examples::Size others{1, 1};
   };
 
-  Forecast planned_run(const JobOptions& options, std::size_t micro_batches,
+  Forecast planned_run(const Settings& settings, std::size_t micro_batches,
                        const Footprint::Loss& loss) const {
-    const PlanOptions planned{.world = static_cast<int>(options.world),
-                              .stage = options.zero,
+    const PlanOptions planned{.world = static_cast<int>(settings.layout.world),
+                              .stage = settings.layout.zero,
                               .micro_batches = micro_batches,
-                              .sharding = shard_options(options),
-                              .remote = options.remote,
+                              .sharding = settings.sharding,
+                              .remote = settings.layout.remote,
                               .activations = {.loss = loss, .trains = graph().recording},
-                              .mesh = mesh_shape(options)};
-    return visit_optimizer(optimizer_options(options),
+                              .mesh = settings.layout.mesh()};
+    return visit_optimizer(settings.optimizer,
                            [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
                              return lockstep::forecast<Opt>(*model_, planned, optimizer);
                            });
   }
 
-  Passes of_windows(const JobOptions& options) {
-    const Shape shape{options.micro_batch, options.context};
-    const std::size_t count = ceil_div(options.batch, options.micro_batch);
+  Passes of_windows(const Settings& settings) {
+    const Shape shape{settings.batching.micro_batch, settings.batching.context};
+    const std::size_t count = ceil_div(settings.batching.batch, settings.batching.micro_batch);
     const auto loss = [&](Module& /*model*/, std::size_t /*micro_batch*/) {
       return loss_of(shape, element_count(shape));
     };
-    return {planned_run(options, count, loss), count};
+    return {planned_run(settings, count, loss), count};
   }
 
   /// Validation keeps no activations, but in a short run it may have by far the longest rows.
-  Passes of_conversations(const JobOptions& options) {
-    ExampleSampler::Options in_order = packing_options(options);
-    in_order.shuffle = false;
-    const auto held_out = [&] { return of_rows(options, {job_.data.held_out.examples, in_order}); };
+  Passes of_conversations(const Settings& settings) {
+    const ExampleSampler::Options in_order = packing_options(settings, true);
+    const auto held_out = [&] {
+      return of_rows(settings, {job_.data.held_out.examples, in_order});
+    };
     if (job_.data.train.empty()) {
       return held_out();
     }
-    Passes passes = of_rows(options, {job_.data.train.examples, packing_options(options)},
-                            std::min(options.steps, options.stop_after.value_or(options.steps)));
+    Passes passes = of_rows(
+        settings, {job_.data.train.examples, packing_options(settings)},
+        std::min(settings.loop.steps, settings.loop.stop_after.value_or(settings.loop.steps)));
     if (!job_.data.held_out.empty()) {
       const NoGrad no_grad;
-      raise_peaks(options, passes.run, held_out().run);
+      raise_peaks(settings, passes.run, held_out().run);
     }
     return passes;
   }
 
-  void raise_peaks(const JobOptions& options, Forecast& run, const Forecast& other) const {
+  void raise_peaks(const Settings& settings, Forecast& run, const Forecast& other) const {
     for (std::size_t rank = 0; rank < run.ranks.size(); ++rank) {
       run.ranks[rank].at_peak = std::ranges::max(run.ranks[rank].at_peak, other.ranks[rank].at_peak,
                                                  {}, &MemoryBytes::total);
     }
-    run.resident = resident_bytes(run.ranks, model_->parameters().size(), options.remote);
+    run.resident = resident_bytes(run.ranks, model_->parameters().size(), settings.layout.remote);
   }
 
   /// Plans each rank for the largest row that it gets in so many `steps`, by default an epoch's.
-  Passes of_rows(const JobOptions& options, const ExampleSampler& sampler,
+  Passes of_rows(const Settings& settings, const ExampleSampler& sampler,
                  std::optional<std::size_t> steps = {}) {
     // Each thread rank keeps the memory of its own largest row. Of processes, or of more ranks than
     // a plan runs, only the largest matters.
-    const std::size_t data = options.data_parallel_ranks();
-    const std::size_t groups = options.remote || data > PlanOptions{}.most_ranks ? 1 : data;
-    const Policy policy{.options = shard_options(options)};
+    const std::size_t data = settings.layout.data_parallel_ranks();
+    const std::size_t groups = settings.layout.remote || data > PlanOptions{}.most_ranks ? 1 : data;
+    const Policy policy{.options = settings.sharding};
     const std::size_t in_flight =
-        1 + forwards_ahead(options.pipeline - 1, policy.overlaps_messages(options.remote));
+        1 + forwards_ahead(settings.layout.pipeline - 1,
+                           policy.overlaps_messages(settings.layout.remote));
     const RowSurvey survey =
         survey_rows(sampler, std::max<std::size_t>(steps.value_or(sampler.steps_per_epoch()), 1),
                     data, groups, in_flight);
@@ -119,15 +122,16 @@ class PassPlanner {
         const std::size_t turns = chunk_at(survey.most_in_step, data, group).size();
         rows[group] = rows_of(survey.groups[group], std::min(turns, in_flight), cost);
       }
-      return planned_run(options, survey.most_in_step, [&](Module& /*model*/, std::size_t number) {
+      return planned_run(settings, survey.most_in_step, [&](Module& /*model*/, std::size_t number) {
         const Rows& own = rows[number % data % groups];
         const Examples::Size row = number / data % in_flight == 0 ? own.largest : own.others;
         return loss_of({1, row.inputs}, row.targets);
       });
     };
-    Forecast run = planned_for([&](Examples::Size row) { return peak_of(row, options.recompute); });
-    if (options.pipeline > 1) {  // Only the last stage's memory depends on the targets.
-      raise_peaks(options, run, planned_for([](Examples::Size row) { return row.inputs; }));
+    Forecast run =
+        planned_for([&](Examples::Size row) { return peak_of(row, settings.build.recompute); });
+    if (settings.layout.pipeline > 1) {  // Only the last stage's memory depends on the targets.
+      raise_peaks(settings, run, planned_for([](Examples::Size row) { return row.inputs; }));
     }
     return {std::move(run), survey.most_in_step};
   }

@@ -9,46 +9,48 @@
 
 #include "lockstep/train/inference.hpp"
 #include "lockstep/train/model_source.hpp"
-#include "trainer/job/job_options.hpp"
+#include "trainer/cli/settings.hpp"
 
 namespace lockstep::trainer {
 
-inline bool is_adam(const JobOptions& options) {
-  return options.optimizer == OptimizerKind::adamw || options.optimizer == OptimizerKind::adamw8;
+inline bool is_adam(const Settings& settings) {
+  return settings.optimizer.kind == OptimizerKind::adamw ||
+         settings.optimizer.kind == OptimizerKind::adamw8;
 }
 
 inline bool has_preset(const ModelSource& model, const char* name) {
   return model.folder.empty() && model.name == name;
 }
 
-/// A step has a part for each of up to four ranks, unless a part would be so short that reading the
-/// weights takes much of its time. A very small step is quick either way.
+/// A step has four micro-batches, so that four ranks can share it. Small steps use fewer, so that
+/// each has about 384 tokens and reading the weights does not dominate. Tiny ones are quick anyway.
 inline std::size_t default_parts(std::size_t tokens) {
   constexpr std::size_t least_tokens_a_pass = 384;
   return tokens < 256 ? 4 : std::clamp<std::size_t>(tokens / least_tokens_a_pass, 1, 4);
 }
 
 /// For documents. `context` and `batch` are what the kind of job would like.
-inline void default_batch(JobOptions& options, const ModelSource& model, std::size_t context,
+inline void default_batch(Settings& settings, const ModelSource& model, std::size_t context,
                           std::size_t batch) {
+  WindowOptions& batching = settings.batching;
   constexpr std::size_t most_tokens_a_pass = 4096;
-  if (options.context == 0) {
-    options.context = std::min(context, model.positions());
+  if (batching.context == 0) {
+    batching.context = std::min(context, model.positions());
   }
-  if (options.batch == 0) {
-    options.batch = batch;
+  if (batching.batch == 0) {
+    batching.batch = batch;
   }
-  if (options.micro_batch == 0) {
-    const std::size_t parts = default_parts(options.batch * options.context);
-    options.micro_batch = std::clamp<std::size_t>(most_tokens_a_pass / options.context, 1,
-                                                  ceil_div(options.batch, parts));
+  if (batching.micro_batch == 0) {
+    const std::size_t parts = default_parts(batching.batch * batching.context);
+    batching.micro_batch = std::clamp<std::size_t>(most_tokens_a_pass / batching.context, 1,
+                                                   ceil_div(batching.batch, parts));
   }
-  options.micro_batch = std::min(options.micro_batch, options.batch);
+  batching.micro_batch = std::min(batching.micro_batch, batching.batch);
 }
 
-inline void default_training_batch(JobOptions& options, const ModelSource& model) {
+inline void default_training_batch(Settings& settings, const ModelSource& model) {
   const bool small = has_preset(model, "small");
-  default_batch(options, model, small || !model.folder.empty() ? 256 : 64,
+  default_batch(settings, model, small || !model.folder.empty() ? 256 : 64,
                 has_preset(model, "tiny") ? 12
                 : small                   ? 8
                                           : 4);
@@ -56,73 +58,84 @@ inline void default_training_batch(JobOptions& options, const ModelSource& model
 
 inline constexpr std::size_t evaluation_batch = 16;
 
-inline void default_evaluation_batch(JobOptions& options, const ModelSource& model) {
+inline void default_evaluation_batch(Settings& settings, const ModelSource& model) {
   constexpr std::size_t tokens_a_pass = 1024;
-  const bool given = options.micro_batch != 0;
-  default_batch(options, model, tokens_a_pass, evaluation_batch);
+  const bool given = settings.batching.micro_batch != 0;
+  default_batch(settings, model, tokens_a_pass, evaluation_batch);
   if (!given) {
-    options.micro_batch = std::min(options.micro_batch, ceil_div(tokens_a_pass, options.context));
+    settings.batching.micro_batch =
+        std::min(settings.batching.micro_batch, ceil_div(tokens_a_pass, settings.batching.context));
   }
 }
 
 /// The most tokens of a conversation that the model reads.
-inline std::size_t conversation_context(const JobOptions& options, const ModelSource& model) {
-  return options.context != 0 ? options.context : std::min<std::size_t>(model.positions(), 2048);
+inline std::size_t conversation_context(const Settings& settings, const ModelSource& model) {
+  return settings.batching.context != 0 ? settings.batching.context
+                                        : std::min<std::size_t>(model.positions(), 2048);
 }
 
 /// Conversations are often short, and one long row is quicker than several short ones.
-inline void default_conversations(JobOptions& options, const ModelSource& model,
-                                  std::size_t batch) {
-  options.context = conversation_context(options, model);
-  options.batch = options.batch != 0 ? options.batch : batch;
-  options.micro_batch =
-      std::min(options.micro_batch != 0 ? options.micro_batch : options.batch, options.batch);
+inline void default_conversations(Settings& settings, const ModelSource& model, std::size_t batch) {
+  WindowOptions& batching = settings.batching;
+  batching.context = conversation_context(settings, model);
+  batching.batch = batching.batch != 0 ? batching.batch : batch;
+  batching.micro_batch =
+      std::min(batching.micro_batch != 0 ? batching.micro_batch : batching.batch, batching.batch);
 }
 
 /// Turns epochs into steps.
-inline void default_length(JobOptions& options, const Batches& data, bool conversations) {
+inline void default_length(Settings& settings, const Batches& data, bool conversations) {
   constexpr double most_steps = 1e12;
-  if (options.epochs || (conversations && options.steps == 0)) {
+  if (settings.epochs || (conversations && settings.loop.steps == 0)) {
     // The small step down keeps 1.1 epochs of 10 steps at 11, though the product is just over.
     const double steps =
-        std::ceil(options.epochs.value_or(3) * data.steps_per_epoch() * (1 - 0x1p-50));
+        std::ceil(settings.epochs.value_or(3) * data.steps_per_epoch() * (1 - 0x1p-50));
     if (steps > most_steps) {
       refuse_call("--epochs makes a run of more than ", most_steps, " steps");
     }
-    options.steps = std::max<std::size_t>(static_cast<std::size_t>(steps), 1);
-  } else if (options.steps == 0) {
-    options.steps = 500;
+    settings.loop.steps = std::max<std::size_t>(static_cast<std::size_t>(steps), 1);
+  } else if (settings.loop.steps == 0) {
+    settings.loop.steps = 500;
   }
 }
 
-inline double default_rate(const JobOptions& options, const ModelSource& model,
-                           bool conversations) {
+inline double default_rate(const Settings& settings, const ModelSource& model, bool conversations) {
   const bool fine_tuning = !model.weights.empty();
-  if (!is_adam(options)) {
-    return fine_tuning ? 1e-3 : options.optimizer == OptimizerKind::sgd ? 0.1 : 1e-2;
+  if (!is_adam(settings)) {
+    return fine_tuning ? 1e-3 : settings.optimizer.kind == OptimizerKind::sgd ? 0.1 : 1e-2;
   }
   if (!fine_tuning) {
     return has_preset(model, "tiny") || has_preset(model, "small") ? 1e-3 : 3e-4;
   }
   // A run on conversations often has only some tens of steps.
-  return options.lora ? 2e-4 : conversations ? 1e-4 : 5e-5;
+  return settings.adapts() ? 2e-4 : conversations ? 1e-4 : 5e-5;
 }
 
-inline void default_optimizer(JobOptions& options, const ModelSource& model, bool conversations) {
-  const bool cosine = options.schedule == ScheduleKind::cosine;
-  options.lr = options.lr.value_or(default_rate(options, model, conversations));
-  options.min_lr = options.min_lr.value_or(*options.lr / 10);
-  options.warmup =
-      options.warmup.value_or(cosine ? std::min<std::size_t>(options.steps / 10, 100) : 0);
-  options.weight_decay = options.weight_decay.value_or(is_adam(options) ? 0.01 : 0);
+inline void default_optimizer(Settings& settings, const ModelSource& model, bool conversations) {
+  Schedule& schedule = settings.schedule;
+  schedule.steps = settings.decay == "cosine" ? settings.loop.steps : 0;
+  if (!settings.gave("lr")) {
+    schedule.lr = default_rate(settings, model, conversations);
+  }
+  if (!settings.gave("min-lr")) {
+    schedule.min_lr = schedule.lr / 10;
+  }
+  if (!settings.gave("warmup")) {
+    schedule.warmup = std::min<std::size_t>(schedule.steps / 10, 100);
+  }
+  if (!settings.gave("weight-decay") && is_adam(settings)) {
+    settings.optimizer.weight_decay = 0.01;
+  }
+  settings.optimizer.lr = schedule.lr;
 }
 
 /// A held-out batch costs about a third of a step, so by default validation adds about a ninth.
-inline void default_validation(JobOptions& options, const Batches& held_out) {
-  if (options.eval_every == 0) {
-    options.eval_batches = options.eval_batches.value_or(16);
-    options.eval_every = std::max(ceil_div(options.steps, 10),
-                                  3 * held_out_batches(held_out, *options.eval_batches));
+inline void default_validation(Settings& settings, const Batches& held_out) {
+  TrainOptions& loop = settings.loop;
+  if (loop.eval_every == 0) {
+    loop.eval_batches = settings.gave("eval-batches") ? loop.eval_batches : 16;
+    loop.eval_every =
+        std::max(ceil_div(loop.steps, 10), 3 * held_out_batches(held_out, loop.eval_batches));
   }
 }
 

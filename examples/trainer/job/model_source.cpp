@@ -4,51 +4,55 @@
 #include <filesystem>
 #include <vector>
 
+#include "lockstep/chat/chat_template.hpp"
+#include "trainer/job/checks.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
 namespace {
 
 ModelSource edited_preset(GPT2Config config, const Settings& settings) {
-  config.layers = settings.layers.value_or(config.layers);
-  config.heads = settings.heads.value_or(config.heads);
-  config.width = settings.width.value_or(config.width);
-  config.positions = std::max(config.positions, settings.context);
+  config.layers = settings.model.layers.value_or(config.layers);
+  config.heads = settings.model.heads.value_or(config.heads);
+  config.width = settings.model.width.value_or(config.width);
+  config.positions = std::max(config.positions, settings.batching.context);
   if (config.width % config.heads != 0) {
     refuse_call("--width is ", config.width, ", but must be a multiple of --heads, which is ",
                 config.heads);
   }
-  ModelSource source{.config = config, .name = settings.model};
+  ModelSource source{.config = config, .name = settings.model.name};
   set_dropout(source.config, 0);
   return source;
 }
 
 ModelSource open_folder(const Settings& settings) {
-  ModelSource source = open_model(
-      settings.model, {.from_scratch = settings.from_scratch || settings.continues_own_model});
+  ModelSource source =
+      open_model(settings.model.name,
+                 {.from_scratch = settings.model.from_scratch || settings.model.is_own_run});
   const bool adapts = !source.adapter.empty();
   const Path& latest = adapts ? source.adapter_weights : source.weights;
   if (!latest.empty() && latest != (adapts ? source.adapter : source.folder)) {
     const std::optional<RunRecord> record =
         read_run_record(adapts ? source.adapter : source.folder);
     const bool failed = record && record->state == RunState::failed;
-    note("The run in ", settings.model,
+    note("The run in ", settings.model.name,
          failed ? concat(" failed after step ", record->step) : " has not ended",
          ", so its weights are those in ", latest.string());
   }
   // A run that began by reading bytes goes on so. Its checkpoint checks that the data is the same.
-  if (settings.resume && std::filesystem::exists(settings.out / run_files::checkpoints)) {
+  if (resumes_checkpoint(settings)) {
     source.reads_text = true;
   }
   if (!source.tokenizer) {
-    for (const std::vector<Path>& paths : {settings.data, std::vector{settings.val}}) {
+    for (const std::vector<Path>& paths :
+         {settings.data, std::vector{settings.reading.validation}}) {
       if (!paths.empty() && !paths.front().empty() && holds_text(paths)) {
         source.require_text("text");
       }
     }
   }
   if (!source.tokenizer && source.reads_text && source.vocabulary() > 256) {
-    note(settings.model, " has no tokenizer, so text is read as bytes");
+    note(settings.model.name, " has no tokenizer, so text is read as bytes");
   }
   return source;
 }
@@ -59,12 +63,18 @@ bool names_files(const std::string& name) {
 
 }  // namespace
 
+bool holds_text(const std::vector<Path>& paths) {
+  const std::vector<CorpusFile> files = list_corpus(paths);
+  return std::any_of(files.begin(), files.end(),
+                     [](const CorpusFile& file) { return !file.holds_tokens; });
+}
+
 bool is_preset(const std::string& name) {
   return GPT2Config::preset(name).has_value();
 }
 
 ModelSource model_to_train(const Settings& settings) {
-  const std::string& name = settings.model;
+  const std::string& name = settings.model.name;
   if (const std::optional<GPT2Config> preset = GPT2Config::preset(name)) {
     if (std::filesystem::exists(Path(name) / "config.json")) {
       note("--model ", name, " is the preset, from scratch. For the folder, write ./", name);
@@ -89,7 +99,7 @@ ModelSource model_to_train(const Settings& settings) {
 }
 
 ModelSource trained_model(const Settings& settings) {
-  const std::string& name = settings.model;
+  const std::string& name = settings.model.name;
   if (!settings.gave("model")) {
     refuse_call("--model is missing. Give a folder that train wrote, or a Hugging Face folder");
   }
@@ -100,6 +110,27 @@ ModelSource trained_model(const Settings& settings) {
         name.starts_with("gpt2") ? ". For the published weights, run: hf download " + name : "");
   }
   return open_folder(settings);
+}
+
+void note_adapter_changes(const ModelSource& model, const Settings& settings) {
+  if (model.adapter.empty() || settings.out.resume) {
+    return;
+  }
+  if (model.folder != model.adapter && ChatTemplate::find(model.adapter)) {
+    note("Warning: the chat template in ", model.name, " is not used, since the folder ",
+         "has no tokenizer. To use it, copy the base's tokenizer files there");
+  }
+  if (const std::optional<RunRecord> run = run_behind(model.adapter);
+      run && run->identity.contains("first_weights") &&
+      run->identity.at("first_weights") != model.fingerprint()) {
+    note("Warning: the model in ", model.weights.string(), " is not the one that ", model.name,
+         " was trained on");
+  }
+  if (const BaseType trained = model.trained_base_type;
+      trained != BaseType::f32 && settings.build.base_type.value_or(trained) != trained) {
+    note(model.name, " was trained on a base in ", name_of(trained), ", but this uses ",
+         name_of(settings.build.base_type.value_or(trained)));
+  }
 }
 
 }  // namespace lockstep::trainer

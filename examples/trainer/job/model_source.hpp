@@ -3,6 +3,7 @@
 // What --model names: a preset, a folder, or a model in the Hugging Face cache.
 
 #include <string>
+#include <vector>
 
 #include "lockstep/train/open_model.hpp"
 #include "trainer/cli/settings.hpp"
@@ -11,10 +12,16 @@ namespace lockstep::trainer {
 
 bool is_preset(const std::string& name);
 
+/// Whether any of these files and folders holds more than token files.
+bool holds_text(const std::vector<Path>& paths);
+
 /// For `train` and `plan`, to which a preset's name means the preset.
 ModelSource model_to_train(const Settings& settings);
 
 /// For the commands that need trained weights.
 ModelSource trained_model(const Settings& settings);
+
+/// Warns when an adapter is used with something other than what it was trained with.
+void note_adapter_changes(const ModelSource& model, const Settings& settings);
 
 }  // namespace lockstep::trainer

@@ -19,29 +19,24 @@ class Replica {
  public:
   /// Without `read_weights` they are new, as before a resume.
   Replica(const Job& job, Ranks ranks, bool read_weights = true)
-      : model_(build_model(job.model, job.options, read_weights)) {
-    const JobOptions& options = job.options;
-    if (ranks.group().size() != options.world) {
-      refuse_call("--world is ", options.world, ", but there are ", ranks.group().size(), " ranks");
-    }
-    if (options.zero == JobOptions::auto_zero) {
-      refuse_call("the ZeRO stage has not been chosen yet. Call fit_into first");
-    }
-    const ShardOptions sharding = shard_options(options);
+      : model_(job.build_model(read_weights)) {
+    const Settings& settings = job.settings;
+    const Layout& layout = settings.layout;
     const auto shard_over = [&](const auto& group) {
       if (job.trainable > 0) {
         optimizer_ =
-            make_optimizer(options.zero, *model_, group, optimizer_options(options), sharding);
+            make_optimizer(layout.zero, *model_, group, settings.optimizer, settings.sharding);
       } else {
-        sharded_.emplace(*model_, group, Sharding{.stage = options.zero, .options = sharding});
+        sharded_.emplace(*model_, group,
+                         Sharding{.stage = layout.zero, .options = settings.sharding});
       }
     };
-    if (options.pipeline == 1 && options.slice_count() == 1 && options.shard_size == 0) {
+    if (layout.pipeline == 1 && layout.slice_count() == 1 && layout.shard_size == 0) {
       shard_over(ranks);
       return;
     }
-    Mesh mesh(ranks, mesh_shape(options));
-    model_->split(tensor_parallel(mesh.tensor, options.slice_count()));
+    Mesh mesh(ranks, layout.mesh());
+    model_->split(tensor_parallel(mesh.tensor, layout.slice_count()));
     shard_over(mesh);
   }
 
@@ -58,15 +53,14 @@ class Replica {
   std::optional<ShardedModel> sharded_;
 };
 
-/// For one `held_out_loss` that a signal stops, and whose progress the first rank draws. If the
-/// options are used again, they draw nothing.
+/// For one `held_out_loss` that a signal stops, and whose progress the first rank draws. If they
+/// are used again, they draw nothing.
 inline HeldOutOptions watched(const Job& job, const Ranks& ranks, std::size_t most_batches = 0) {
-  HeldOutOptions options{.most_batches = most_batches, .should_stop = stop_requested};
+  HeldOutOptions watching{.most_batches = most_batches, .should_stop = stop_requested};
   if (ranks.rank() == 0) {
     auto progress = std::make_shared<std::optional<Progress>>(
-        std::in_place, "held-out batch", 0,
-        held_out_batches(batches_of(job.validation), most_batches));
-    options.on_batch = [progress](std::size_t done, std::size_t total, const HeldOutLoss& so_far) {
+        std::in_place, "held-out batch", 0, held_out_batches(*job.validation, most_batches));
+    watching.on_batch = [progress](std::size_t done, std::size_t total, const HeldOutLoss& so_far) {
       if (std::optional<Progress>& shown = *progress) {
         shown->show(done, so_far.tokens, so_far.loss);
       }
@@ -75,14 +69,14 @@ inline HeldOutOptions watched(const Job& job, const Ranks& ranks, std::size_t mo
       }
     };
   }
-  return options;
+  return watching;
 }
 
 /// The loss over all the job's held-out data, with its progress shown. Every rank must call it.
 /// Returns nothing if a signal stopped it.
 inline std::optional<HeldOutLoss> evaluate_job(const Job& job, LanguageModel& model,
                                                const Ranks& ranks) {
-  return held_out_loss(model, ranks, batches_of(job.validation), watched(job, ranks));
+  return held_out_loss(model, ranks, *job.validation, watched(job, ranks));
 }
 
 }  // namespace lockstep::trainer

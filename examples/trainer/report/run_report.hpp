@@ -47,7 +47,8 @@ class Thinned {
   std::vector<Point> points_;
 };
 
-inline std::string curves_html(const RunSummary& summary, const std::filesystem::path& log) {
+inline std::string curves_html(const Job& job, const RunSummary& summary,
+                               const std::filesystem::path& log) {
   const std::size_t stride = ceil_div(summary.steps + 1, 512);
   Thinned loss(stride);
   Thinned held_out(stride);
@@ -57,7 +58,7 @@ inline std::string curves_html(const RunSummary& summary, const std::filesystem:
   read_log(log, summary.steps, [&](const StepRecord& step) {
     loss.add(step.number, step.loss);
     held_out.add(step.number, step.val_loss.value_or(StepRecord::unknown));
-    pace.add(step.number, summary.tokens_per_second(step.tokens, step.ms));
+    pace.add(step.number, pace_of(job.settings, step.tokens, step.ms));
     rate.add(step.number, step.lr);
     norm.add(step.number, step.grad_norm);
   });
@@ -72,8 +73,8 @@ inline std::string curves_html(const RunSummary& summary, const std::filesystem:
                 stride > 1 ? concat("<p>Each point is the mean of ", stride, " steps.</p>\n") : "");
 }
 
-inline std::string tiles_html(const RunSummary& summary) {
-  const JobOptions& options = summary.options;
+inline std::string tiles_html(const Job& job, const RunSummary& summary) {
+  const Settings& settings = job.settings;
   std::string html = "<div class='tiles'>";
   const auto tile = [&](const char* name, const std::string& value) {
     html += concat("<div><b>", value, "</b>", name, "</div>");
@@ -83,26 +84,27 @@ inline std::string tiles_html(const RunSummary& summary) {
       tile(name, fixed_text(value, decimals));
     }
   };
-  tile("steps", count_text(summary.steps) + " of " + count_text(options.steps));
+  tile("steps", count_text(summary.steps) + " of " + count_text(settings.loop.steps));
   figure("last loss", summary.loss, 4);
   figure("validation loss", summary.val_loss, 4);
   if (summary.was_better_before()) {
     figure(concat("at best, after step ", summary.best->step).c_str(), summary.best->val_loss, 4);
   }
   figure("ms a step", summary.step_ms, 1);
-  if (const double pace = summary.tokens_per_second(); std::isfinite(pace)) {
+  if (const double pace = summary.tokens_per_second(settings); std::isfinite(pace)) {
     tile("tokens a second", count_text(static_cast<std::size_t>(pace)));
   }
   tile("peak resident", size_text(summary.peak_resident));
   return html + "</div>\n";
 }
 
-inline std::string memory_html(const RunSummary& summary, const JobOptions& options) {
+inline std::string memory_html(const RunSummary& summary, const Settings& settings) {
   std::vector<Bar> bars;
   for (const RankBytes& rank : summary.ranks) {
-    const std::size_t stage = bars.size() * options.pipeline / summary.ranks.size();
+    const std::size_t stage = bars.size() * settings.layout.pipeline / summary.ranks.size();
     Bar& bar = bars.emplace_back(Bar{
-        concat("rank ", bars.size(), options.pipeline > 1 ? concat(", stage ", stage) : ""), {}});
+        concat("rank ", bars.size(), settings.layout.pipeline > 1 ? concat(", stage ", stage) : ""),
+        {}});
     const MemoryBytes& held = rank.memory;
     for (const std::size_t bytes :
          {held.params, held.grads, held.optimizer, held.activations, held.buffers}) {
@@ -142,63 +144,64 @@ inline std::string time_html(const RunSummary& summary) {
 }
 
 /// A report may be uploaded with its model, so it names each file without the way to it.
-inline std::string settings_html(const RunSummary& summary) {
-  const JobOptions& options = summary.options;
+inline std::string settings_html(const Job& job, const RunSummary& summary) {
+  const Settings& settings = job.settings;
   std::string html = "<h2>Settings</h2>\n<table>\n";
   const auto row = [&](const char* name, const auto&... parts) {
     html += concat("<tr><th>", name, "</th><td>", escaped(concat(parts...)), "</td></tr>\n");
   };
-  row("Model", is_hub_name(summary.model_name) || summary.model_name.empty()
-                   ? summary.model_name
-                   : last_name(summary.model_name));
-  if (options.lora) {
-    const AdapterOptions adapters{.rank = *options.lora, .alpha = options.lora_alpha};
+  row("Model", is_hub_name(job.model.name) || job.model.name.empty() ? job.model.name
+                                                                     : last_name(job.model.name));
+  if (settings.adapts()) {
+    const AdapterOptions& adapters = settings.adapters;
     row("Adapters", "LoRA of rank ", adapters.rank, " and alpha ", adapters.alpha_or_default(),
-        ", with ", count_text(summary.trainable), " parameters, on a frozen base in ",
-        name_of(options.base_type.value_or(BaseType::f32)));
+        ", with ", count_text(job.trainable), " parameters, on a frozen base in ",
+        name_of(settings.build.base_type.value_or(BaseType::f32)));
   }
-  for (const std::filesystem::path& path : options.data) {
+  for (const std::filesystem::path& path : settings.data) {
     row("Data", last_name(path));
   }
-  if (options.data.empty()) {
-    row("Data", summary.data_name);
+  if (settings.data.empty()) {
+    row("Data", job.data.before_split.name());
   }
-  if (summary.held_out > 0) {
-    row("Held out", count_text(summary.held_out),
-        summary.conversations ? " conversations" : " tokens",
-        options.val.empty() ? "" : " in " + last_name(options.val));
+  if (const DatasetPart& part = job.data.held_out; !part.empty()) {
+    row("Held out", count_text(job.conversations() ? part.examples.size() : part.tokens.size()),
+        job.conversations() ? " conversations" : " tokens",
+        settings.reading.validation.empty() ? "" : " in " + last_name(settings.reading.validation));
   }
-  for (const std::string& glob : options.freeze) {
+  for (const std::string& glob : settings.build.freeze) {
     row("Frozen", glob);
   }
-  row("Batch", batch_text(options, summary.conversations), ", in micro-batches of ",
-      options.micro_batch, "; seed ", options.seed);
-  row("Optimizer", name_of(options.optimizer), "; rate ", options.lr.value_or(0), ", ",
-      name_of(options.schedule), ", warmup ", options.warmup.value_or(0), "; weight decay ",
-      options.weight_decay.value_or(0), "; clip ", options.clip);
-  if (options.mixed()) {
+  row("Batch", batch_text(settings, job.conversations()), ", in micro-batches of ",
+      settings.batching.micro_batch, "; seed ", settings.build.seed);
+  row("Optimizer", name_of(settings.optimizer.kind), "; rate ", settings.schedule.lr, ", ",
+      settings.decay, ", warmup ", settings.schedule.warmup, "; weight decay ",
+      settings.optimizer.weight_decay, "; clip ", settings.loop.clip);
+  if (settings.mixed()) {
     row("Steps skipped for overflow", summary.skipped_steps);
   }
   return html + "</table>\n";
 }
 
-inline std::string report_page(const RunSummary& summary, const std::filesystem::path& log) {
-  const JobOptions& options = summary.options;
+inline std::string report_page(const Job& job, const RunSummary& summary,
+                               const std::filesystem::path& log) {
+  const Settings& settings = job.settings;
   const std::string title =
-      "Lockstep run: " + escaped(options.out.empty() ? "" : last_name(options.out));
+      "Lockstep run: " + escaped(settings.out.path.empty() ? "" : last_name(settings.out.path));
   std::string page =
       concat(page_head, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n<p>",
-             escaped(summary.model), " with ", count_text(summary.parameters), " parameters, on ",
-             placement_text(options), "</p>\n", tiles_html(summary), curves_html(summary, log),
-             memory_html(summary, options), time_html(summary));
-  if (options.pipeline > 1) {
-    page += schedule_html(options.pipeline, summary.rounds, options.remote && options.overlap);
+             escaped(job.model.description()), " with ", count_text(job.parameters),
+             " parameters, on ", placement_text(settings), "</p>\n", tiles_html(job, summary),
+             curves_html(job, summary, log), memory_html(summary, settings), time_html(summary));
+  if (settings.layout.pipeline > 1) {
+    page += schedule_html(settings.layout.pipeline, job.rounds(),
+                          settings.layout.remote && settings.sharding.overlap != Overlap::off);
   }
   // The prompt is the user's data, and so may be the answer to it.
-  if (!summary.continuation.empty() && !summary.conversations) {
+  if (!summary.continuation.empty() && !job.conversations()) {
     page += concat("<h2>A sample</h2>\n<pre>", escaped(summary.continuation), "</pre>\n");
   }
-  return page + settings_html(summary) + "</body></html>\n";
+  return page + settings_html(job, summary) + "</body></html>\n";
 }
 
 }  // namespace html
@@ -206,13 +209,10 @@ inline std::string report_page(const RunSummary& summary, const std::filesystem:
 /// Writes report.html in a run's `folder`, with the curves of the log there. It is one page with no
 /// script, which loads nothing. Returns where someone else's file of that name was set aside, if
 /// any.
-inline std::filesystem::path write_report(const std::filesystem::path& folder,
+inline std::filesystem::path write_report(const std::filesystem::path& folder, const Job& job,
                                           const RunSummary& summary) {
-  if (folder.empty() || summary.ranks.empty()) {
-    fail("write_report needs the run's folder, and the summary that its first rank made");
-  }
   OutputFolder out(folder);
-  out.write(run_files::report, html::report_page(summary, folder / run_files::log));
+  out.write(run_files::report, html::report_page(job, summary, folder / run_files::log));
   return out.commit();
 }
 

@@ -11,21 +11,19 @@
 
 #include "lockstep/train/rank_figures.hpp"
 #include "lockstep/train/train_options.hpp"
-#include "trainer/job/job_options.hpp"
+#include "trainer/job/job.hpp"
 #include "trainer/report/numbers.hpp"
 
 namespace lockstep::trainer {
 
+/// Tokens a second. `tokens` is 0 in a log of version 0.1, where every step was full.
+inline double pace_of(const Settings& settings, std::size_t tokens, double ms) {
+  const std::size_t full = settings.batching.batch * settings.batching.context;
+  return static_cast<double>(tokens > 0 ? tokens : full) * 1000 / ms;
+}
+
 /// A figure that is not known is NaN.
 struct RunSummary {
-  JobOptions options{};
-  std::string model_name{};
-  std::string model{};  ///< Its description.
-  std::string data_name{};
-  std::size_t held_out = 0;  ///< Conversations, or else tokens.
-  bool conversations = false;
-  std::size_t parameters = 0;
-  std::size_t trainable = 0;
   std::size_t resumed_from = 0;
   std::size_t steps = 0;  ///< The last step that was done.
   std::size_t skipped_steps = 0;
@@ -35,9 +33,9 @@ struct RunSummary {
   double val_loss = StepRecord::unknown;
   std::optional<BestModel> best{};
   double step_ms = StepRecord::unknown;
-  std::size_t step_tokens = 0;    ///< The mean.
-  std::size_t threads = 1;        ///< Of the first rank.
-  std::size_t rounds = 1;         ///< The micro-batches of the first rank, in the first step.
+  std::size_t step_tokens = 0;  ///< The mean.
+  std::size_t threads = 1;      ///< Of the first rank.
+
   std::size_t peak_resident = 0;  ///< Of the largest process.
   std::vector<RankBytes> ranks{};
   std::vector<ActivitySeconds> rank_seconds{};  ///< During the steps.
@@ -48,35 +46,34 @@ struct RunSummary {
   /// Whether an earlier step beat the last. A run that stops between validations cannot tell.
   bool was_better_before() const { return last_was_validated && best && best->step != steps; }
 
-  /// The pace of a step. `tokens` is 0 in a log of version 0.1, where every step was full.
-  double tokens_per_second(std::size_t tokens, double ms) const {
-    return static_cast<double>(tokens > 0 ? tokens : options.batch * options.context) * 1000 / ms;
+  double tokens_per_second(const Settings& settings) const {
+    return pace_of(settings, step_tokens, step_ms);
   }
-  double tokens_per_second() const { return tokens_per_second(step_tokens, step_ms); }
 };
 
 /// Such as "12 x 64 tokens" or "8 conversations".
-inline std::string batch_text(const JobOptions& options, bool conversations) {
+inline std::string batch_text(const Settings& settings, bool conversations) {
   return conversations
-             ? concat(options.batch, options.batch == 1 ? " conversation" : " conversations")
-             : concat(options.batch, " x ", options.context, " tokens");
+             ? concat(settings.batching.batch,
+                      settings.batching.batch == 1 ? " conversation" : " conversations")
+             : concat(settings.batching.batch, " x ", settings.batching.context, " tokens");
 }
 
 /// Such as "4 ranks, ZeRO stage 2, fp32".
-inline std::string placement_text(const JobOptions& options) {
-  const bool many = options.world > 1;
+inline std::string placement_text(const Settings& settings) {
+  const Layout& layout = settings.layout;
+  const bool many = layout.world > 1;
   const char* processes = many ? " MPI processes, " : " MPI process, ";
   const char* ranks = many ? " ranks, " : " rank, ";
   return concat(
-      options.world, options.remote ? processes : ranks,
-      options.pipeline > 1 ? concat(options.pipeline, " pipeline stages, ") : "",
-      options.tensor > 1 ? concat(options.tensor, " tensor ranks, ") : "",
-      options.slice_count() != options.tensor ? concat(options.slice_count(), " slices, ") : "",
-      options.zero == 0 ? "DDP" : concat("ZeRO stage ", options.zero),
-      options.shard_size > 0 && options.zero > 0 ? concat(" in groups of ", options.shard_size)
-                                                 : "",
-      ", ", name_of(options.precision), options.recompute ? ", recomputing" : "",
-      options.offload.empty() ? "" : ", offloading");
+      layout.world, layout.remote ? processes : ranks,
+      layout.pipeline > 1 ? concat(layout.pipeline, " pipeline stages, ") : "",
+      layout.tensor > 1 ? concat(layout.tensor, " tensor ranks, ") : "",
+      layout.slice_count() != layout.tensor ? concat(layout.slice_count(), " slices, ") : "",
+      layout.zero == 0 ? "DDP" : concat("ZeRO stage ", layout.zero),
+      layout.shard_size > 0 && layout.zero > 0 ? concat(" in groups of ", layout.shard_size) : "",
+      ", ", settings.precision(), settings.build.recompute ? ", recomputing" : "",
+      settings.sharding.offload.empty() ? "" : ", offloading");
 }
 
 inline nlohmann::ordered_json ranks_json(const std::vector<RankBytes>& ranks) {
@@ -111,37 +108,38 @@ inline std::string ranks_text(const std::vector<RankBytes>& ranks) {
   return table_text(rows);
 }
 
-inline nlohmann::ordered_json summary_json(const RunSummary& summary) {
-  const JobOptions& options = summary.options;
+inline nlohmann::ordered_json summary_json(const Job& job, const RunSummary& summary) {
+  const Settings& settings = job.settings;
   return {{"steps", summary.steps},
           {"resumed_from", summary.resumed_from},
-          {"finished", summary.steps >= options.steps},
+          {"finished", summary.steps >= settings.loop.steps},
           {"skipped_steps", summary.skipped_steps},
           {"loss", summary.loss},
           {"val_loss", summary.val_loss},
           {"best_step",
            summary.best ? nlohmann::ordered_json(summary.best->step) : nlohmann::ordered_json()},
           {"best_val_loss", summary.best ? summary.best->val_loss : StepRecord::unknown},
-          {"parameters", summary.parameters},
-          {"trainable_parameters", summary.trainable},
-          {"world", options.world},
+          {"parameters", job.parameters},
+          {"trainable_parameters", job.trainable},
+          {"world", settings.layout.world},
           {"threads", summary.threads},
-          {"stage", options.zero},
-          {"recompute", options.recompute},
+          {"stage", settings.layout.zero},
+          {"recompute", settings.build.recompute},
           {"step_ms", summary.step_ms},
-          {"tokens_per_s", summary.tokens_per_second()},
+          {"tokens_per_s", summary.tokens_per_second(settings)},
           {"peak_resident_bytes", summary.peak_resident},
           {"ranks", ranks_json(summary.ranks)},
-          {"out", options.out.empty() ? nlohmann::ordered_json()
-                                      : nlohmann::ordered_json(options.out.string())},
+          {"out", settings.out.path.empty() ? nlohmann::ordered_json()
+                                            : nlohmann::ordered_json(settings.out.path.string())},
           {"sample", summary.prompt + summary.continuation}};
 }
 
-inline std::string summary_text(const RunSummary& summary) {
-  const JobOptions& options = summary.options;
-  std::string text = summary.steps <= options.steps
-                         ? concat("Step ", summary.steps, " of ", options.steps)
-                         : concat("Step ", summary.steps, ", already past --steps ", options.steps);
+inline std::string summary_text(const Job& job, const RunSummary& summary) {
+  const Settings& settings = job.settings;
+  std::string text =
+      summary.steps <= settings.loop.steps
+          ? concat("Step ", summary.steps, " of ", settings.loop.steps)
+          : concat("Step ", summary.steps, ", already past --steps ", settings.loop.steps);
   if (std::isfinite(summary.loss)) {
     text += ": loss " + fixed_text(summary.loss, 4);
   }
@@ -152,13 +150,13 @@ inline std::string summary_text(const RunSummary& summary) {
   if (summary.was_better_before()) {
     text += concat("The lowest validation loss was ", fixed_text(summary.best->val_loss, 4),
                    ", at step ", summary.best->step,
-                   options.out.empty()
+                   settings.out.path.empty()
                        ? ""
-                       : ". That model is in " + one_line((options.out / "best").string()),
+                       : ". That model is in " + one_line((settings.out.path / "best").string()),
                    '\n');
   }
   if (std::isfinite(summary.step_ms)) {
-    const auto pace = static_cast<std::size_t>(summary.tokens_per_second());
+    const auto pace = static_cast<std::size_t>(summary.tokens_per_second(settings));
     text += concat(fixed_text(summary.step_ms, 1), " ms a step, ", count_text(pace),
                    " tokens a second, ");
   }

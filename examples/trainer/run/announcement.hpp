@@ -66,8 +66,8 @@ inline void describe_data(const Job& job) {
 
 /// Where the pipeline cuts the model. Its links are the embedding, the blocks and the head.
 inline void describe_stages(const Job& job) {
-  const auto model = build_model(job.model, job.options);
-  const Partition partition(find_units(*model), job.options.pipeline, 1);
+  const auto model = job.build_model();
+  const Partition partition(find_units(*model), job.settings.layout.pipeline, 1);
   std::string counts;
   for (const Range links : partition.links()) {
     const Range blocks = overlap(links, {1, sizes_of(job.model.config).layers + 1});
@@ -77,43 +77,45 @@ inline void describe_stages(const Job& job) {
 }
 
 inline void announce_run(const Job& job) {
-  const JobOptions& options = job.options;
+  const Settings& settings = job.settings;
   note(job.model.description(), ": ", count_text(job.parameters), " parameters",
        job.trainable < job.parameters ? ", " + count_text(job.trainable) + " of them trained" : "");
-  if (options.lora) {
-    const AdapterOptions adapters{.rank = *options.lora, .alpha = options.lora_alpha};
+  if (settings.adapts()) {
+    const AdapterOptions& adapters = settings.adapters;
     note("Adapters of rank ", adapters.rank, " and alpha ", adapters.alpha_or_default(),
-         ", on a frozen base in ", name_of(options.base_type.value_or(BaseType::f32)));
+         ", on a frozen base in ", name_of(settings.build.base_type.value_or(BaseType::f32)));
   }
   describe_data(job);
-  const double epochs = static_cast<double>(options.steps) / job.batches->steps_per_epoch();
-  note(options.steps, options.steps == 1 ? " step of " : " steps of ",
-       batch_text(options, job.conversations()), " (", fixed_text(epochs, epochs < 1 ? 2 : 1),
-       " epochs), on ", placement_text(options));
+  const double epochs = static_cast<double>(settings.loop.steps) / job.batches->steps_per_epoch();
+  note(settings.loop.steps, settings.loop.steps == 1 ? " step of " : " steps of ",
+       batch_text(settings, job.conversations()), " (", fixed_text(epochs, epochs < 1 ? 2 : 1),
+       " epochs), on ", placement_text(settings));
   if (constexpr double many_epochs = 5; epochs > many_epochs) {
     note("Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
          " times, so the model may learn it by heart. --epochs 3 is usually enough");
   }
-  if (options.pipeline > 1) {
+  if (settings.layout.pipeline > 1) {
     describe_stages(job);
   }
-  const std::size_t parts = job.batches->micro_batches(0).size();
-  if (const std::size_t rounds = ceil_div(parts, options.data_parallel_ranks());
-      rounds < 3 * (options.pipeline - 1)) {
+  if (const std::size_t rounds = job.rounds(); rounds < 3 * (settings.layout.pipeline - 1)) {
     note("Each stage will be idle for ",
-         fixed_text(100 * pipeline_bubble(options.pipeline, rounds), 0),
+         fixed_text(100 * pipeline_bubble(settings.layout.pipeline, rounds), 0),
          "% of a step. More micro-batches shrink that: ",
-         options.micro_batch > 1 ? "give --micro-batch 1" : "raise --batch");
+         settings.batching.micro_batch > 1 ? "give --micro-batch 1" : "raise --batch");
   }
-  if (parts < options.data_parallel_ranks()) {
-    note("Only ", parts * options.pipeline * options.tensor,
+  if (const std::size_t parts = job.batches->micro_batches(0).size();
+      parts < settings.layout.data_parallel_ranks()) {
+    note("Only ", parts * settings.layout.pipeline * settings.layout.tensor,
          " of the ranks will compute, as a step has no more micro-batches. ",
          "Lower --micro-batch or raise --batch");
   }
-  if (options.out.empty()) {
+  if (settings.out.path.empty()) {
     note("Nothing will be saved");
   } else {
-    note("The run is saved in ", options.out.string());
+    note("The run is saved in ", settings.out.path.string());
+  }
+  if (!job.model.weights.empty() && settings.data.empty()) {
+    note("Warning: there is no --data, so the model will learn Lockstep's own C++ sources");
   }
 }
 

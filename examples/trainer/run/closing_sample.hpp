@@ -49,7 +49,7 @@ inline std::pair<std::string, std::string> closing_answer(const Job& job, const 
 /// rank must call it.
 inline std::pair<std::string, std::string> closing_sample(const Job& job, LanguageModel& model,
                                                           const Ranks& ranks) {
-  const JobOptions& options = job.options;
+  const Settings& settings = job.settings;
   const DatasetPart& part = job.data.held_out.empty() ? job.data.train : job.data.held_out;
   if (job.conversations()) {
     return closing_answer(job, part.examples, model, ranks);
@@ -59,16 +59,16 @@ inline std::pair<std::string, std::string> closing_sample(const Job& job, Langua
   std::vector<std::int32_t> ids = data.slice({0, given}).to_vector();
   // Each token costs a pass over the weights, so a large model or a short run gets few.
   const std::size_t end =
-      given +
-      std::clamp<std::size_t>(std::min(500'000'000 / job.parameters, 2 * options.steps), 16, 600);
+      given + std::clamp<std::size_t>(
+                  std::min(500'000'000 / job.parameters, 2 * settings.loop.steps), 16, 600);
 
   // The model may have more positions than the job has trained, so it is shown no more than those.
   for (std::size_t length = given; length < end;) {
-    const std::size_t shown = std::min(length, ceil_div(options.context, 2));
-    const std::size_t count = std::min(end - length, options.context + 1 - shown);
+    const std::size_t shown = std::min(length, ceil_div(settings.batching.context, 2));
+    const std::size_t count = std::min(end - length, settings.batching.context + 1 - shown);
     const std::vector<std::int32_t> more = generate_sharded(
         model, ranks, std::span(ids).last(shown),
-        {.tokens = count, .temperature = 0.8, .top_k = 40, .seed = options.seed + length});
+        {.tokens = count, .temperature = 0.8, .top_k = 40, .seed = settings.build.seed + length});
     ids.insert(ids.end(), more.begin(), more.end());
     length += count;
   }

@@ -33,8 +33,8 @@ class Journal {
       val_loss_ = step.val_loss ? step.val_loss : val_loss_;
     });
     if (last_.number != done) {
-      note((job.options.out / run_files::log).string(), " lacks steps ", last_.number + 1, " to ",
-           done);
+      note((job.settings.out.path / run_files::log).string(), " lacks steps ", last_.number + 1,
+           " to ", done);
       last_ = {};
     }
     reopen(kept);
@@ -108,7 +108,7 @@ class Journal {
   }
 
   std::string line_of(const StepRecord& step) const {
-    return json_text(log_line(step, job_.options.mixed())) + '\n';
+    return json_text(log_line(step, job_.settings.mixed())) + '\n';
   }
 
   /// Keeps the log's first bytes, and adds `more`. The file is replaced and not cut short, since a
@@ -125,9 +125,10 @@ class Journal {
   }
 
   void start_progress(std::size_t done) {
-    const JobOptions& options = job_.options;
-    progress_.emplace("step", done,
-                      std::min(options.steps, options.stop_after.value_or(options.steps)));
+    const Settings& settings = job_.settings;
+    progress_.emplace(
+        "step", done,
+        std::min(settings.loop.steps, settings.loop.stop_after.value_or(settings.loop.steps)));
   }
 
   void count(const StepRecord& step) {

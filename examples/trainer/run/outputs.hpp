@@ -19,6 +19,12 @@ void check_output_file(const Settings& settings, const std::vector<Path>& more_m
 /// The same for an --out that is a model's folder.
 void check_output_folder(const Settings& settings, const std::vector<Path>& more_models = {});
 
+/// Refuses flags about a run's folder that clash.
+void check_output_options(const Settings& settings);
+
+/// Refuses a trace that would replace anything but a trace, and outputs that would collide.
+void check_run_outputs(const Settings& settings);
+
 inline constexpr const char* runs_folder = "runs";
 
 /// Without --out, a run gets a new folder, such as runs/tiny-3. Every process must call it.

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a run records of its options, data and model, and which of them a resume may change.
+// What a run records of its flags, data and model.
 
 #include <algorithm>
 #include <cstddef>
@@ -10,16 +10,65 @@
 #include <system_error>
 #include <vector>
 
+#include "lockstep/chat/jinja/strings.hpp"
+#include "lockstep/data/portable_path.hpp"
 #include "lockstep/train/run_record.hpp"
+#include "trainer/cli/flags.hpp"
+#include "trainer/cli/numbers.hpp"
 #include "trainer/job/job.hpp"
-#include "trainer/report/numbers.hpp"
-#include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
 
+/// Whether a flag says what is trained, rather than where or on which ranks.
+inline bool shapes_the_run(const Flag& flag) {
+  return jinja::is_one_of(flag.group, {"Data", "Records", "Model", "Adapters", "Optimizer"}) ||
+         jinja::is_one_of(flag.name, {"system", "save-every", "keep-checkpoints"});
+}
+
+inline std::string replaced(std::string name, char from, char to) {
+  std::replace(name.begin(), name.end(), from, to);
+  return name;
+}
+
+inline Json json_of(const Flag& flag, const std::vector<std::string>& texts) {
+  const std::string& kind = flag.value.placeholder;
+  const std::string& text = texts.back();
+  if (flag.value.many) {
+    return texts;
+  }
+  if (kind.empty()) {
+    return text == "true" || text == "1";
+  }
+  if (kind == "N") {
+    return parse_count(text).value_or(0);
+  }
+  return kind == "X" ? Json(parse_real(text).value_or(0)) : Json(text);
+}
+
+/// The flags that were given and that shape the run. Under "given" it lists their names.
+inline Json given_flags(const Settings& settings) {
+  Json config{{"given", Json::array()}};
+  for (const auto& [name, texts] : settings.given) {
+    const Flag& flag = *find_flag(name);
+    if (!shapes_the_run(flag)) {
+      continue;
+    }
+    config["given"].push_back(name);
+    // These are recorded in another form.
+    if (!jinja::is_one_of(name,
+                          {"data", "val", "model", "chat-template", "no-shuffle", "base-type"})) {
+      config[replaced(name, '-', '_')] = json_of(flag, texts);
+    }
+  }
+  if (!settings.model.from_scratch) {
+    config.erase("from_scratch");
+  }
+  return config;
+}
+
 /// Where the model and the data are, seen from `out`.
 inline Json sources_of(const Job& job, const std::filesystem::path& out) {
-  const JobOptions& options = job.options;
+  const Settings& settings = job.settings;
   const auto way = [&](const std::filesystem::path& path) {
     return portable_path(path, out).string();
   };
@@ -30,212 +79,68 @@ inline Json sources_of(const Job& job, const std::filesystem::path& out) {
     config["model_folder"] =
         way(job.model.name.empty() ? job.model.folder.string() : job.model.name);
   }
-  for (const std::filesystem::path& path : options.data) {
+  for (const std::filesystem::path& path : settings.data) {
     config["data"].push_back(way(path));
   }
-  if (!options.val.empty()) {
-    config["val"] = way(options.val);
+  if (!settings.reading.validation.empty()) {
+    config["val"] = way(settings.reading.validation);
   }
-  if (options.chat_template == "chatml") {
-    config["chat_template"] = options.chat_template;
-  } else if (!options.chat_template.empty()) {
-    config["chat_template_file"] = way(options.chat_template);
+  if (settings.reading.chat_template == "chatml") {
+    config["chat_template"] = settings.reading.chat_template;
+  } else if (!settings.reading.chat_template.empty()) {
+    config["chat_template_file"] = way(settings.reading.chat_template);
   }
   return config;
 }
 
-/// The record of a run that has not started. Defaults are kept too, so that the program can resume
-/// with more steps and the same warmup.
+/// The record of a run that has not started. Defaults are kept too, so that a resume with more
+/// steps has the same warmup.
 inline RunRecord record_of(const Job& job, const std::filesystem::path& out) {
-  const JobOptions& options = job.options;
-  RunRecord record{.config = {{"context", options.context},
-                              {"batch", options.batch},
-                              {"micro_batch", options.micro_batch},
-                              {"steps", options.steps},
-                              {"seed", options.seed},
-                              {"shuffle", options.shuffle},
-                              {"optimizer", name_of(options.optimizer)},
-                              {"lr", options.lr.value()},
-                              {"warmup", options.warmup.value()},
-                              {"schedule", name_of(options.schedule)},
-                              {"beta1", options.beta1},
-                              {"beta2", options.beta2},
-                              {"momentum", options.momentum},
-                              {"weight_decay", options.weight_decay.value()},
-                              {"clip", options.clip},
-                              {"precision", name_of(options.precision)},
-                              {"half_grads", options.half_grads}},
+  const Settings& settings = job.settings;
+  RunRecord record{.config = {{"context", settings.batching.context},
+                              {"batch", settings.batching.batch},
+                              {"micro_batch", settings.batching.micro_batch},
+                              {"steps", settings.loop.steps},
+                              {"seed", settings.build.seed},
+                              {"shuffle", settings.batching.shuffle},
+                              {"optimizer", name_of(settings.optimizer.kind)},
+                              {"lr", settings.schedule.lr},
+                              {"warmup", settings.schedule.warmup},
+                              {"schedule", settings.decay},
+                              {"beta1", settings.optimizer.beta1},
+                              {"beta2", settings.optimizer.beta2},
+                              {"momentum", settings.optimizer.momentum},
+                              {"weight_decay", settings.optimizer.weight_decay},
+                              {"clip", settings.loop.clip},
+                              {"precision", settings.precision()},
+                              {"half_grads", settings.sharding.half_grads}},
                    .identity = {{"data", job.batches->fingerprint()},
                                 {"model", job.model.description()},
                                 {"trainable", job.trainable}}};
   Json& config = record.config;
   config.update(sources_of(job, out));
+  const Json given = given_flags(settings);
+  config.insert(given.begin(), given.end());
+  if (job.conversations()) {
+    config["date"] = settings.reading.date;
+  }
   if (!job.model.weights.empty()) {
     record.identity["first_weights"] = job.model.fingerprint();
   }
   // The types that lose nothing all give the same bits, so a run may change between those.
-  if (const BaseType type = options.base_type.value();
+  if (const BaseType type = settings.build.base_type.value();
       type != BaseType::f32 && type != job.model.exact_base_type()) {
     config["base_type"] = name_of(type);
   }
-  if (options.lora) {
-    config["lora"] = *options.lora;
-    config["lora_alpha"] =
-        AdapterOptions{.rank = *options.lora, .alpha = options.lora_alpha}.alpha_or_default();
-    config["lora_tokens"] = options.lora_tokens.value_or(std::vector<std::int32_t>());
+  if (settings.adapts()) {
+    config["lora"] = settings.adapters.rank;
+    config["lora_alpha"] = settings.adapters.alpha_or_default();
+    config["lora_tokens"] = settings.adapters.tokens;
   }
-  if (options.slice_count() > 1) {
-    config["slices"] = options.slice_count();
-  }
-  if (options.dropout) {
-    config["dropout"] = *options.dropout;
-  }
-  if (options.lora_dropout) {
-    config["lora_dropout"] = *options.lora_dropout;
+  if (settings.layout.slice_count() > 1) {
+    config["slices"] = settings.layout.slice_count();
   }
   return record;
 }
-
-inline std::string flag_of(std::string key) {
-  std::replace(key.begin(), key.end(), '_', '-');
-  return key == "shuffle" ? "shuffling, which --no-shuffle turns off," : "--" + key;
-}
-
-/// Compares a job with the record of the run that it is to continue.
-class RecipeChanges {
- public:
-  RecipeChanges(const Job& job, const RunRecord& before, const RunRecord& now)
-      : job_(job), before_(before), now_(now) {}
-
-  /// Why the job is a different run, or nothing if it is the same.
-  std::string obstacle(bool check_data) const {
-    const JobOptions& options = job_.options;
-    if (changed("model")) {
-      return "the model is different. It" + change(before_.identity, now_.identity, "model");
-    }
-    if (changed("first_weights")) {
-      return differs("model") || differs("model_folder")
-                 ? "the model is different. The run did not start from --model " + job_.model.name
-                 : "the model is different. The files of " + job_.model.name +
-                       " have changed since the run began";
-    }
-    for (const char* key : {"lora", "lora_tokens"}) {
-      if (differs(key)) {
-        return option_change(key);
-      }
-    }
-    if (differs("slices") && options.slice_count() == 1) {
-      return slices_change() +
-             ". A split model cannot be made whole, but one rank can run its slices";
-    }
-    if (differs("slices") && (options.optimizer == OptimizerKind::adafactor ||
-                              options.optimizer == OptimizerKind::adamw8)) {
-      return concat(slices_change(), ". The state of ", name_of(options.optimizer),
-                    " cannot be cut anew, so use --pipeline or --zero");
-    }
-    if (changed("trainable")) {
-      return concat(options.lora ? "--lora-targets or " : "", "--freeze is different. It left ",
-                    text(before_.identity, "trainable"), " parameters to train, but now leaves ",
-                    job_.trainable);
-    }
-    if (check_data && changed("data") && !is_read_anew()) {
-      for (const char* key :
-           {"system", "prompt_column", "answer_column", "text_column", "train_on", "date"}) {
-        if (differs(key) && before_.version == RunRecord::current_version) {
-          return "the data is different, since " + option_change(key);
-        }
-      }
-      return concat("the data is different. It was ", text(before_.identity, "data"), ", but ",
-                    job_.data.train.name(), " has ", text(now_.identity, "data"));
-    }
-    if (differs("base_type")) {
-      return concat("--base-type was ", before_.config.value("base_type", "exact"), ", but is now ",
-                    name_of(options.base_type.value()));
-    }
-    // These set the order of the data, or the meaning of the optimizer's state.
-    for (const char* key :
-         {"lora_alpha", "context", "batch", "seed", "shuffle", "optimizer", "beta1", "beta2",
-          "momentum", "precision", "half_grads", "weight_decay", "from_scratch"}) {
-      if (differs(key)) {
-        return option_change(key);
-      }
-    }
-    return "";
-  }
-
-  /// Tells of the changes that alter the result, but with which the run can go on.
-  void note_the_rest(bool check_data) const {
-    if (check_data && changed("data")) {
-      note("The run goes on with other tokens: this version of Lockstep reads the run's data ",
-           "differently, as CHANGELOG.md says, or else the files have changed. It was ",
-           text(before_.identity, "data"), ", and is ", text(now_.identity, "data"),
-           " from here on");
-    }
-    if (differs("slices")) {
-      note(slices_change(), " from here on, which changes the rounding");
-    }
-    for (const char* key : {"steps", "lr", "min_lr", "warmup", "schedule", "clip", "micro_batch",
-                            "dropout", "lora_dropout"}) {
-      if (differs(key)) {
-        note(flag_of(key), " was ", text(before_.config, key), ", and is ", text(now_.config, key),
-             " from here on");
-      }
-    }
-  }
-
- private:
-  bool changed(const char* key) const {
-    return member(before_.identity, key) != member(now_.identity, key);
-  }
-  bool differs(const char* key) const {
-    return member(before_.config, key) != member(now_.config, key);
-  }
-
-  static std::string text(const Json& values, const char* key) {
-    const Json& value = member(values, key);
-    if (value.is_null() || value.is_string()) {
-      return value.is_null() ? "unset" : value.get<std::string>();
-    }
-    return value.is_number_float() ? exact_text(value.get<double>()) : brief(value);
-  }
-
-  static std::string change(const Json& before, const Json& now, const char* key) {
-    return concat(" was ", text(before, key), ", but is now ", text(now, key));
-  }
-
-  std::string option_change(const char* key) const {
-    return concat(flag_of(key), change(before_.config, now_.config, key));
-  }
-
-  std::string slices_change() const {
-    return concat("--slices was ", before_.config.value("slices", 1), ", and --",
-                  job_.options.slices ? "slices" : "tensor", " makes it ",
-                  job_.options.slice_count());
-  }
-
-  /// A run from before version 0.2 knows its data only by tokens that may have been read wrongly.
-  /// So it goes on with files of the same names, unless they are of a kind that is read as ever.
-  bool is_read_anew() const {
-    const std::vector<std::filesystem::path>& data = job_.options.data;
-    const Json& earlier = member(before_.config, "data");
-    const auto same_name = [](const Json& way, const std::filesystem::path& path) {
-      return last_name(way.get<std::string>()) == last_name(path);
-    };
-    if (before_.version == RunRecord::current_version ||
-        !std::equal(earlier.begin(), earlier.end(), data.begin(), data.end(), same_name) ||
-        differs("val_fraction")) {
-      return false;
-    }
-    constexpr std::size_t hashed_whole = std::size_t{1} << 26U;
-    const bool plain = data.size() == 1 && is_regular(data[0]) && !job_.conversations() &&
-                       (lower_extension(data[0]) == ".txt" || holds_tokens(data[0]));
-    const bool has_bos = job_.model.tokenizer && job_.model.tokenizer->first_token();
-    return !plain || has_bos || job_.data.train.tokens.size() > hashed_whole;
-  }
-
-  const Job& job_;
-  const RunRecord& before_;
-  const RunRecord& now_;
-};
 
 }  // namespace lockstep::trainer

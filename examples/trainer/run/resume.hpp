@@ -4,14 +4,10 @@
 
 #include <optional>
 
+#include "lockstep/train/run_migration.hpp"
 #include "trainer/cli/settings.hpp"
-#include "trainer/run/training_run.hpp"
 
 namespace lockstep::trainer {
-
-/// With the flags that the library does not record itself. `before` is the run to resume.
-RunOptions run_options(const Settings& settings, const Job& job,
-                       const std::optional<RunRecord>& before);
 
 /// `settings`, with the value in the record of --out for each flag that was not given.
 Settings resumed_settings(const Settings& settings, const std::optional<RunRecord>& record,

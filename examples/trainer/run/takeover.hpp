@@ -15,6 +15,7 @@
 #include "lockstep/io/owned_files.hpp"
 #include "lockstep/train/latest_weights.hpp"
 #include "trainer/run/log.hpp"
+#include "trainer/run/record.hpp"
 
 namespace lockstep::trainer {
 
@@ -118,7 +119,7 @@ inline void take_over(const std::filesystem::path& folder) {
   RunRecord replacing = record;
   replacing.state = RunState::replacing;
   if (!is_present(folder / run_files::record) && version_1::read(folder)) {
-    version_1::migrate(folder, replacing);
+    migrate(folder, replacing);
   }
   write_record(folder, replacing);
   remove_file(folder / run_files::list);  // Of a model that no run wrote. The record has it.

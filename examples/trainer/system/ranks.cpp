@@ -13,25 +13,25 @@
 namespace lockstep::trainer {
 
 void choose_backend(Settings& settings) {
-  if (settings.backend.empty()) {
-    settings.backend = started_by_mpirun() ? "mpi" : "threads";
+  if (settings.machine.backend.empty()) {
+    settings.machine.backend = started_by_mpirun() ? "mpi" : "threads";
   }
-  settings.remote = settings.backend == "mpi";
-  if (settings.remote) {
+  settings.layout.remote = settings.machine.backend == "mpi";
+  if (settings.layout.remote) {
     join_mpi_job();
     const std::size_t count = this_process().count;
-    if (settings.gave("world") && settings.world != count) {
+    if (settings.gave("world") && settings.layout.world != count) {
       note("--world is ignored: under MPI the world is mpirun's, which is ", count);
     }
-    settings.world = count;
+    settings.layout.world = count;
   }
 }
 
 void on_each_process(const Settings& settings, const std::function<void(Ranks&)>& task) {
   Settings single = settings;
-  single.world = 1;
+  single.layout.world = 1;
   // Machines may read the data at very different speeds.
-  single.timeout = std::max(settings.timeout, Settings{}.timeout);
+  single.machine.timeout = std::max(settings.machine.timeout, MachineSettings{}.timeout);
   on_each_rank(single, task);
 }
 
@@ -41,12 +41,12 @@ void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& p
     program(ranks);
   };
 #ifdef LOCKSTEP_WITH_MPI
-  if (settings.remote) {
-    launch_mpi(run, {.timeout = settings.timeout});
+  if (settings.layout.remote) {
+    launch_mpi(run, {.timeout = settings.machine.timeout});
     return;
   }
 #endif
-  launch(static_cast<int>(settings.world), run, {.timeout = settings.timeout});
+  launch(static_cast<int>(settings.layout.world), run, {.timeout = settings.machine.timeout});
 }
 
 }  // namespace lockstep::trainer

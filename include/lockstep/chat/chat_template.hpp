@@ -101,12 +101,12 @@ inline std::map<std::string, std::string> special_tokens_in(const std::filesyste
   return tokens;
 }
 
-}  // namespace detail
-
 /// Today's date as a template takes it, such as 2025-03-31.
 inline std::string todays_date() {
-  return detail::jinja::format_time("%Y-%m-%d", detail::start_of_day(""));
+  return jinja::format_time("%Y-%m-%d", start_of_day(""));
 }
+
+}  // namespace detail
 
 /// Turns a conversation into the text that a model was trained to read. Copies share the parsed
 /// template, and any number of threads may render at once.

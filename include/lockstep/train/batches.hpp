@@ -23,9 +23,13 @@ struct TokenBatch {
   Tensor positions{};  ///< If a row holds several examples, each token's place in its own.
 };
 
+namespace detail {
+
 inline Tensor batch_loss(LanguageModel& model, const TokenBatch& batch) {
   return model.loss(batch.inputs, batch.targets, batch.positions);
 }
+
+}  // namespace detail
 
 /// The task of predicting tokens. It has no state, so any rank can make any micro-batch of any
 /// step, no data is sent, and thread ranks can share one. Steps count from 0.
@@ -105,7 +109,7 @@ inline TaskStep Batches::prepare(Module& model, const Ranks& /*ranks*/, std::siz
     loader->try_together(parts, sharded->groups());
   }
   const auto loss = [language_model, loader](const MicroBatch& part, Metrics& /*metrics*/) {
-    return batch_loss(*language_model, loader->load(part));
+    return detail::batch_loss(*language_model, loader->load(part));
   };
   return {.micro_batches = parts, .loss = loss, .tokens = tokens(step), .check = [loader] {
             loader->check();

@@ -77,4 +77,14 @@ inline void follow_run(ModelSource& source, const std::filesystem::path& run) {
   }
 }
 
+/// For an adapter with no hash of its base: the record of the run whose folder or best/ it is.
+inline std::optional<RunRecord> run_behind(const std::filesystem::path& adapter) {
+  return BaseRecord::read(adapter).hash.empty() ? record_of_model(adapter) : std::nullopt;
+}
+
+inline BaseType trained_base_type(const std::filesystem::path& adapter) {
+  const std::optional<RunRecord> run = run_behind(adapter);
+  return run ? base_type_named(member(run->config, "base_type")) : BaseRecord::read(adapter).type;
+}
+
 }  // namespace lockstep::detail

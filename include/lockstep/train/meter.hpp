@@ -46,8 +46,8 @@ class Meter {
     Phase phase{.name = std::move(name),
                 .seconds = std::chrono::duration<double>(start_ - start).count()};
     if (timeline_) {
-      const ActivitySeconds before = std::exchange(totals_, timeline_->seconds());
-      ActivitySeconds& spent = phase.activities;
+      const detail::ActivitySeconds before = std::exchange(totals_, timeline_->seconds());
+      detail::ActivitySeconds& spent = phase.activities;
       std::transform(totals_.begin(), totals_.end(), before.begin(), spent.begin(), std::minus{});
       // What the library does not time, such as cutting samples, is computing too.
       spent[static_cast<std::size_t>(detail::Activity::compute)] +=
@@ -105,7 +105,7 @@ class Meter {
   std::size_t event_limit_ = 0;
   std::shared_ptr<detail::Timeline> timeline_;
   Clock::time_point start_ = Clock::now();
-  ActivitySeconds totals_{};  // When the last phase ended.
+  detail::ActivitySeconds totals_{};  // When the last phase ended.
   std::vector<Phase> phases_;
 };
 

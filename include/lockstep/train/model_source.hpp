@@ -36,13 +36,6 @@ struct ModelOptions {
   std::optional<BaseType> base_type{};
 };
 
-/// Whether any of these files and folders holds more than token files.
-inline bool holds_text(const std::vector<std::filesystem::path>& paths) {
-  const std::vector<detail::CorpusFile> files = detail::list_corpus(paths);
-  return std::any_of(files.begin(), files.end(),
-                     [](const detail::CorpusFile& file) { return !file.holds_tokens; });
-}
-
 /// A model that is not built yet. Thread ranks can share one, and each build its own from it.
 struct ModelSource {
   ModelConfig config;

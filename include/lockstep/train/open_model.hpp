@@ -19,32 +19,22 @@
 
 namespace lockstep {
 
-/// The folder that `name` is, or else that of the model of this name in the Hugging Face cache.
-inline std::filesystem::path find_model_folder(const std::string& name) {
-  if (detail::is_folder(name)) {
-    return name;
-  }
-  if (const std::optional<std::filesystem::path> cached = detail::find_in_hub_cache(name)) {
-    return *cached;
-  }
-  if (!detail::is_present(name) && detail::is_hub_name(name)) {
-    detail::fail(name, " does not exist as a folder, and is not in the Hugging Face cache, ",
-                 detail::hub_cache().string(), ". ", detail::hub_advice(name));
-  }
-  detail::fail(name, detail::is_present(name) ? " is not a folder" : " does not exist",
-               ". Give the folder that holds config.json and the weights");
-}
-
 namespace detail {
 
-/// For an adapter with no hash of its base: the record of the run whose folder or best/ it is.
-inline std::optional<RunRecord> run_behind(const std::filesystem::path& adapter) {
-  return BaseRecord::read(adapter).hash.empty() ? record_of_model(adapter) : std::nullopt;
-}
-
-inline BaseType trained_base_type(const std::filesystem::path& adapter) {
-  const std::optional<RunRecord> run = run_behind(adapter);
-  return run ? base_type_named(member(run->config, "base_type")) : BaseRecord::read(adapter).type;
+/// The folder that `name` is, or else that of the model of this name in the Hugging Face cache.
+inline std::filesystem::path find_model_folder(const std::string& name) {
+  if (is_folder(name)) {
+    return name;
+  }
+  if (const std::optional<std::filesystem::path> cached = find_in_hub_cache(name)) {
+    return *cached;
+  }
+  if (!is_present(name) && is_hub_name(name)) {
+    fail(name, " does not exist as a folder, and is not in the Hugging Face cache, ",
+         hub_cache().string(), ". ", hub_advice(name));
+  }
+  fail(name, is_present(name) ? " is not a folder" : " does not exist",
+       ". Give the folder that holds config.json and the weights");
 }
 
 /// A checkpoint is open already, and a plan needs no weights at all.
@@ -68,7 +58,7 @@ struct OpenOptions {
 /// Opens a Hugging Face folder, a model in the Hugging Face cache, or the folder of a run, which
 /// need not have ended. Any of them may hold an adapter, with or without its base.
 inline ModelSource open_model(const std::string& name, const OpenOptions& options = {}) {
-  const std::filesystem::path folder = detail::current_run(find_model_folder(name));
+  const std::filesystem::path folder = detail::current_run(detail::find_model_folder(name));
   const std::filesystem::path base = detail::base_folder(folder);
   const bool whole = detail::is_present(base / "config.json") &&
                      (options.from_scratch || detail::has_weights(base));

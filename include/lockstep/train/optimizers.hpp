@@ -2,7 +2,10 @@
 
 // An optimizer that is chosen at run time.
 
+#include <array>
+#include <cstdint>
 #include <memory>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -13,10 +16,15 @@
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/adamw8.hpp"
 #include "lockstep/optim/sgd.hpp"
-#include "lockstep/train/optimizer_kind.hpp"
 #include "lockstep/train/ranks.hpp"
 
 namespace lockstep {
+
+enum class OptimizerKind : std::uint8_t { adamw, adamw8, adafactor, sgd };
+
+constexpr std::string_view name_of(OptimizerKind kind) {
+  return std::array{"adamw", "adamw8", "adafactor", "sgd"}.at(static_cast<std::size_t>(kind));
+}
 
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::adamw;
@@ -26,6 +34,8 @@ struct OptimizerOptions {
   double momentum = 0;      ///< For SGD.
   double weight_decay = 0;  ///< For tensors of two or more dimensions: no bias or norm decays.
 };
+
+namespace detail {
 
 /// Returns `use(std::type_identity<Opt>{}, Opt::Options{...})` for the optimizer of `options`.
 template <class Use>
@@ -46,6 +56,8 @@ auto visit_optimizer(const OptimizerOptions& options, const Use& use) {
                                                : use(std::type_identity<AdamW>{}, adam);
 }
 
+}  // namespace detail
+
 /// Shards `model` at `stage` over a `Comm` or a `Mesh`, and returns the optimizer that steps it.
 inline std::unique_ptr<Optimizer> make_optimizer(int stage, Module& model,
                                                  const detail::MeshGroups& ranks,
@@ -54,7 +66,7 @@ inline std::unique_ptr<Optimizer> make_optimizer(int stage, Module& model,
                                                  detail::Where where = {}) {
   std::vector<Parameter> biases_and_norms = model.parameters();
   std::erase_if(biases_and_norms, [](const Parameter& each) { return each.shape().size() >= 2; });
-  return visit_optimizer(options, [&]<class Opt>(std::type_identity<Opt>, auto own) {
+  return detail::visit_optimizer(options, [&]<class Opt>(std::type_identity<Opt>, auto own) {
     auto optimizer =
         std::make_unique<ShardedOptimizer<Opt>>(stage, model, ranks, own, sharding, where);
     own.weight_decay = 0;

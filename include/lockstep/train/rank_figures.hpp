@@ -10,15 +10,10 @@
 
 namespace lockstep {
 
+namespace detail {
+
 /// Spent computing, in collectives, waiting for other ranks, and on the disk.
 using ActivitySeconds = std::array<double, 4>;
-
-/// A stretch of one rank's run.
-struct Phase {
-  std::string name;
-  double seconds = 0;
-  ActivitySeconds activities{};
-};
 
 /// One rank's bytes, measured or predicted.
 struct RankBytes {
@@ -28,9 +23,18 @@ struct RankBytes {
   std::size_t sent = 0;  ///< In a step.
 };
 
+}  // namespace detail
+
+/// A stretch of one rank's run.
+struct Phase {
+  std::string name;
+  double seconds = 0;
+  detail::ActivitySeconds activities{};
+};
+
 struct RankFigures {
-  RankBytes bytes{};
-  ActivitySeconds seconds{};
+  detail::RankBytes bytes{};
+  detail::ActivitySeconds seconds{};
   std::size_t peak_resident = 0;  ///< Of the rank's process.
 };
 

@@ -8,11 +8,15 @@
 
 namespace lockstep {
 
+namespace detail {
+
 struct AnyBackend {};
+
+}  // namespace detail
 
 /// A `Comm` of either backend, so that code which takes one is compiled once. It is a handle: a
 /// copy stands for the same rank, and none may outlive `launch`.
-class Ranks : public Comm<AnyBackend> {
+class Ranks : public Comm<detail::AnyBackend> {
  public:
   template <class Backend>
   Ranks(const Comm<Backend>& comm) : Comm(comm.group()) {}

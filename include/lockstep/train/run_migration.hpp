@@ -1,7 +1,7 @@
 #pragma once
 
 // Run folders from before version 0.2 have no record. Their flags are notes in each checkpoint, and
-// the rest must be told from their files. This is the only code that knows those forms.
+// the rest must be told from their files.
 
 #include <algorithm>
 #include <cstddef>
@@ -17,8 +17,8 @@
 #include "lockstep/train/best_model.hpp"
 #include "lockstep/train/run_record.hpp"
 
-namespace lockstep {
-namespace detail::version_1 {
+namespace lockstep::detail {
+namespace version_1 {
 
 inline std::string contents(const std::filesystem::path& path) {
   if (is_link(path) || !is_regular(path)) {
@@ -126,52 +126,13 @@ inline std::optional<RunRecord> read(const std::filesystem::path& folder) {
   return record;
 }
 
-/// The validation before training was a field of the first step's line, and is now a line.
-inline void migrate_log(const std::filesystem::path& path) {
-  const std::string log = contents(path);
-  const std::size_t end = log.find('\n');
-  auto first = nlohmann::ordered_json::parse(log.substr(0, end), nullptr, false);
-  if (end != std::string::npos && first.contains("initial_val_loss")) {
-    const nlohmann::ordered_json before{{"step", 0}, {"val_loss", first["initial_val_loss"]}};
-    first.erase("initial_val_loss");
-    write_file(path, before.dump() + '\n' + first.dump() + log.substr(end));
-  }
-}
-
-/// Gives such a folder `record`, and takes away what that replaces.
-inline void migrate(const std::filesystem::path& folder, const RunRecord& record) {
-  const bool has_report = reported_step(folder) > 0;
-  std::vector<std::string> unlisted;
-  if (has_report) {
-    unlisted.emplace_back(run_files::report);
-  }
-  if (!is_present(folder / run_files::marker)) {  // The first release listed nothing.
-    unlisted.emplace_back("config.json");
-    unlisted.resize(unlisted.size() + (has_report ? 1 : 0), "model.safetensors");
-  }
-  std::vector<std::string> files = OwnedFiles(folder).lines();
-  files.push_back(OwnedFiles::growing_line(run_files::log));
-  for (const std::string& name : unlisted) {
-    if (is_regular(folder / name)) {
-      files.push_back(checksum_of(open_regular(folder / name)) + "  " + name);
-    }
-  }
-  migrate_log(folder / run_files::log);
-  write_record(folder, record, files);
-  remove_file(folder / run_files::marker);
-  remove_file(folder / run_files::list);
-}
-
-}  // namespace detail::version_1
+}  // namespace version_1
 
 /// The record of the run in `folder`, or nothing if it holds none. It changes nothing.
 inline std::optional<RunRecord> read_run_record(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / detail::run_files::record;
-  return detail::is_present(path) ? detail::read_record_file(path)
-                                  : detail::version_1::read(folder);
+  return is_present(path) ? read_record_file(path) : version_1::read(folder);
 }
-
-namespace detail {
 
 /// The record of the run whose folder or best/ `model` is.
 inline std::optional<RunRecord> record_of_model(const std::filesystem::path& model) {
@@ -182,5 +143,4 @@ inline std::optional<RunRecord> record_of_model(const std::filesystem::path& mod
   return missing ? std::nullopt : read_run_record(is_best ? folder.parent_path() : folder);
 }
 
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

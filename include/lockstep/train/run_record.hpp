@@ -1,7 +1,7 @@
 #pragma once
 
-// lockstep-run.json: all that a run's folder says about the run. It is written before the first
-// step, and replaced atomically. Needs the target lockstep::io.
+// Reading lockstep-run.json, in which the lockstep program keeps all that it knows of a run. The
+// library needs it to open a run's folder as a model.
 
 #include <algorithm>
 #include <array>
@@ -13,12 +13,10 @@
 #include <vector>
 
 #include "lockstep/data/json.hpp"
-#include "lockstep/data/portable_path.hpp"
 #include "lockstep/data/run_files.hpp"
-#include "lockstep/io/owned_files.hpp"
 #include "lockstep/train/train_options.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 
 enum class RunState : std::uint8_t {
   running,  ///< Or killed.
@@ -31,57 +29,21 @@ enum class RunState : std::uint8_t {
 struct RunRecord {
   static constexpr int current_version = 2;
 
-  /// The options that a resume needs, by their names in `JobOptions`. Paths are relative to the
-  /// run's folder.
-  nlohmann::json config = nlohmann::json::object();
+  /// The flags that a resume needs, with _ for -. Paths are relative to the run's folder.
+  Json config = Json::object();
   /// What a resume must find unchanged: `model`, `first_weights`, `trainable` and `data`.
-  nlohmann::json identity = nlohmann::json::object();
+  Json identity = Json::object();
   RunState state = RunState::running;
   std::size_t step = 0;        ///< The last that was done when the state changed.
   std::size_t model_step = 0;  ///< Of the weights in the folder itself, or 0 if there are none.
   std::optional<BestModel> best{};
   int version = current_version;  ///< 1 for a folder that had no record.
-
-  /// `config`, with each path as it is found today from `folder`.
-  nlohmann::json config_from(const std::filesystem::path& folder) const {
-    const auto find = [&](nlohmann::json& way) {
-      const std::vector<std::filesystem::path> places =
-          detail::places_of(way.get<std::string>(), folder);
-      const auto found = std::find_if(places.begin(), places.end(), detail::is_present);
-      way = (found == places.end() ? places.front() : *found).string();
-    };
-    nlohmann::json found = config;
-    for (const char* key : {"data", "val", "model_folder", "chat_template_file"}) {
-      if (found.contains(key)) {
-        for (nlohmann::json& way : found[key]) {  // One string is a range of one.
-          find(way);
-        }
-      }
-    }
-    return found;
-  }
 };
-
-namespace detail {
 
 inline constexpr std::array run_state_names{"running", "stopped", "finished", "failed",
                                             "replacing"};
 
-// A file's name need not be UTF-8, but a JSON string must. Such a one is stored as {"bytes":
-// [...]}.
-
-inline Json with_bytes_escaped(Json value) {
-  if (value.is_string()) {
-    const std::string text = value.get<std::string>();
-    return to_valid_utf8(text) == text
-               ? value
-               : Json{{"bytes", std::vector<std::uint8_t>(text.begin(), text.end())}};
-  }
-  for (auto inner = value.begin(); value.is_structured() && inner != value.end(); ++inner) {
-    *inner = with_bytes_escaped(*inner);
-  }
-  return value;
-}
+/// A name that is not UTF-8, as a JSON string must be, is stored as {"bytes": [...]}.
 
 inline Json with_bytes_restored(Json value) {
   if (value.contains("bytes")) {
@@ -120,25 +82,4 @@ inline RunRecord read_record_file(const std::filesystem::path& path) {
   }
 }
 
-/// `files` are lines of `OwnedFiles`, which keeps them up to date from then on.
-inline void write_record(const std::filesystem::path& folder, const RunRecord& record,
-                         const std::vector<std::string>& files) {
-  const Json json{
-      {"version", RunRecord::current_version},
-      {"config", with_bytes_escaped(record.config)},
-      {"identity", record.identity},
-      {"state", run_state_names.at(static_cast<std::size_t>(record.state))},
-      {"step", record.step},
-      {"model_step", record.model_step},
-      {"best", record.best ? Json{{"step", record.best->step}, {"val_loss", record.best->val_loss}}
-                           : Json()},
-      {"files", files}};
-  write_file(folder / run_files::record, json.dump(2) + "\n");
-}
-
-inline void write_record(const std::filesystem::path& folder, const RunRecord& record) {
-  write_record(folder, record, OwnedFiles(folder).lines());
-}
-
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -29,15 +29,19 @@ struct HeldOutOptions {
   std::function<void(std::size_t, std::size_t, const HeldOutLoss&)> on_batch{};
 };
 
+namespace detail {
+
 /// How many batches `held_out_loss` reads.
 inline std::size_t held_out_batches(const Task& data, std::size_t most_batches = 0) {
   const double steps = std::ceil(data.steps_per_epoch());
   if (!(steps >= 0 && steps < 0x1p63)) {
-    detail::fail("held-out data must have an end, but its steps_per_epoch() is ", steps);
+    fail("held-out data must have an end, but its steps_per_epoch() is ", steps);
   }
   const auto all = static_cast<std::size_t>(steps);
   return most_batches == 0 ? all : std::min(all, most_batches);
 }
+
+}  // namespace detail
 
 /// The loss and the metrics over one epoch of `data`, with the same bits on every rank and in any
 /// layout. Returns nothing if it was stopped. A batch at a time keeps as many ranks busy as a step
@@ -45,8 +49,8 @@ inline std::size_t held_out_batches(const Task& data, std::size_t most_batches =
 inline std::optional<HeldOutLoss> held_out_loss(Module& model, const Ranks& ranks, const Task& data,
                                                 const HeldOutOptions& options = {},
                                                 detail::Where where = {}) {
-  const std::size_t all = held_out_batches(data);
-  const std::size_t count = held_out_batches(data, options.most_batches);
+  const std::size_t all = detail::held_out_batches(data);
+  const std::size_t count = detail::held_out_batches(data, options.most_batches);
   HeldOutLoss result;
   double sum = 0;
   detail::MetricSums metrics;

@@ -2,15 +2,15 @@
 
 namespace lockstep::trainer {
 
-std::vector<Flag> paper_flags() {
+std::vector<Flag> paper_flags(Settings& into) {
   using namespace values;
   return {
-      {"parameters", count(&Settings::parameters, 1, 1000 * most_steps),
+      {"parameters", count(into.paper.parameters, 1, 1000 * most_steps),
        "Plan for this many parameters, not for a --model"},
-      {"activations", size(&Settings::activations, 0), "Further memory that a rank needs (0)"},
-      {"bandwidth", size(&Settings::bandwidth, 1, "/s"),
+      {"activations", size(into.paper.activations, 0), "Further memory that a rank needs (0)"},
+      {"bandwidth", size(into.paper.bandwidth, 1, "/s"),
        "What a rank can send in a second; for a --model, compares layouts"},
-      {"compute-seconds", real(&Settings::compute_seconds, positive, "SECONDS"),
+      {"compute-seconds", real(into.paper.compute_seconds, positive, "SECONDS"),
        "The time of a step's arithmetic"},
   };
 }

@@ -2,26 +2,26 @@
 
 namespace lockstep::trainer {
 
-std::vector<Flag> sampling_flags() {
+std::vector<Flag> sampling_flags(Settings& into) {
   using namespace values;
   constexpr Interval chance{"a number from 0 to 1",
                             [](double value) { return value >= 0 && value <= 1; }};
   return {
-      {"prompt", any_text(&Settings::prompt),
+      {"prompt", any_text(into.prompt),
        "The text to continue; for chat, the one message to answer"},
-      {"tokens", count(&Settings::tokens, 0, 1'000'000'000),
+      {"tokens", count(into.sampling.tokens, 0, 1'000'000'000),
        "The most to generate (200; for chat, 1000)"},
-      {"temperature", real(&Settings::temperature, not_negative),
+      {"temperature", real(into.sampling.temperature, not_negative),
        "0 is greedy (1; for chat, 0 unless --top-k or --top-p is given)"},
-      {"top-k", count(&Settings::top_k, 0, 1'000'000'000),
+      {"top-k", count(into.sampling.top_k, 0, 1'000'000'000),
        "Draw from this many of the likeliest; 0 is all (0)"},
-      {"top-p", real(&Settings::top_p, chance),
+      {"top-p", real(into.sampling.top_p, chance),
        "Of those, from the fewest whose chances add up to this (1)"},
   };
 }
 
-std::vector<Flag> chat_flags() {
-  return {{"system", values::any_text(&Settings::system),
+std::vector<Flag> chat_flags(Settings& into) {
+  return {{"system", values::any_text(into.reading.system),
            "The system message of conversations that have none. train saves it with the model"}};
 }
 
