@@ -253,14 +253,14 @@ TEST_CASE("a private run stays private when it is resumed") {
 
 TEST_CASE("the user's text is not rewritten, and a file's name adds no line") {
   const Workspace here;
-  here.write("a\nb.csv", "question,answer\nwhat is JobOptions::lr,the ModelSource\n");
+  here.write("a\nb.csv", "question,answer\nwhat is /proc/self/fd/3/,a folder\n");
   const Ended ended =
       here.run("train --model tiny --width 4 --steps 1 --val-fraction 0 --data a?b.csv");
   CHECK(ended.status == 0);
-  CHECK_THAT(ended.err, contains("what is JobOptions::lr[[the ModelSource") &&
-                            contains("a\\nb.csv") && !contains("\nb.csv"));
-  here.write("c.csv", "text,label\nwhat is it,JobOptions::lr\n");
-  here.refuses("train --model tiny --data c.csv", 1, {"JobOptions::lr"});
+  CHECK_THAT(ended.err, contains("what is /proc/self/fd/3/[[a folder") && contains("a\\nb.csv") &&
+                            !contains("\nb.csv"));
+  here.write("c.csv", "text,label\nwhat is it,CommOptions::timeout\n");
+  here.refuses("train --model tiny --data c.csv", 1, {"CommOptions::timeout"});
 }
 
 /// Does things at random to one run's folder. Each seed is a different run, and a model is known by

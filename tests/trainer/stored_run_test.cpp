@@ -13,6 +13,7 @@
 //   adapter  train --model /proc/self/cwd/base --data /proc/self/cwd/pairs.csv --lora 2
 //              --steps 6 --stop-after 3 --lr 0.01
 //   misread  the same on gaps.csv, whose cell NaN that program learned as an answer
+//   dot      the same on /proc/self/cwd/notes/. with gaps.csv in it. Only its checkpoint is kept.
 
 #include <cmath>
 
@@ -116,6 +117,16 @@ TEST_CASE("a run that read its data wrongly goes on with the right reading, and 
 
   here.write("text.txt", "1" + here.text.substr(1));  // Plain text is read as it always was.
   here.refuses("train --resume --out full", 1, {"data is different"});
+}
+
+TEST_CASE("an old run on --data . knows that folder under its own name too") {
+  const Workspace here;
+  copy_listed_runs(here);
+  here.write("notes/gaps.csv", here.read("gaps.csv"));
+  here.write("other/gaps.csv", here.read("gaps.csv"));
+  here.refuses("train --resume --out dot --data other/.", 1, {"data is different"});
+  const std::string data = GENERATE("", " --data notes", " --data notes/.");
+  CHECK(here.json("train --resume --out dot" + data)["resumed_from"] == 3);
 }
 
 }  // namespace stored_run_test

@@ -90,7 +90,7 @@ void tokenize_command(Settings& settings) {
     write_owned_file(settings.out.path, [&](const Path& staged) {
       written = write_dataset(settings.data, staged, options);
     });
-    std::for_each(written.notes.begin(), written.notes.end(), write_note);
+    std::for_each(written.notes.begin(), written.notes.end(), quote);
     note("Wrote ", count_text(written.count), " tokens to ", settings.out.path.string());
     if (settings.out.json) {
       print_ids(map_token_file(settings.out.path));
@@ -98,7 +98,7 @@ void tokenize_command(Settings& settings) {
     return;
   }
   const Dataset data = read_dataset(settings.data, options);
-  std::for_each(data.notes.begin(), data.notes.end(), write_note);
+  std::for_each(data.notes.begin(), data.notes.end(), quote);
   print_data(data.train, settings);
 }
 

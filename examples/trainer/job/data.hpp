@@ -59,7 +59,7 @@ inline void read_files(Job& job, DatasetOptions reading) {
   const std::size_t peak =
       peak_resident_during([&] { job.data = read_dataset(job.settings.data, reading); });
   job.data.peak_resident = peak;
-  std::for_each(job.data.notes.begin(), job.data.notes.end(), write_note);
+  std::for_each(job.data.notes.begin(), job.data.notes.end(), quote);
 }
 
 /// The data of a run that has no --data.

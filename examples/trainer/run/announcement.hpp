@@ -60,7 +60,7 @@ inline void describe_data(const Job& job) {
   note("The first, with what it learns in double brackets:");
   std::istringstream lines('\n' + marked_text(job.model, train.examples[0]) + "\n\n");
   for (std::string line; std::getline(lines, line);) {
-    note(line);
+    quote(line);
   }
 }
 

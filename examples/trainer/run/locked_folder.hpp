@@ -8,14 +8,12 @@
 #include <cstddef>
 #include <filesystem>
 #include <string>
-#include <string_view>
 #include <system_error>
 
 #include "lockstep/data/run_files.hpp"
-#include "trainer/system/text.hpp"
+#include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
-inline constexpr std::string_view descriptor_folder = "/proc/self/fd/";
 
 /// A hold on a run's folder itself, and not on its name, which someone may give to another.
 class LockedFolder {
@@ -100,22 +98,5 @@ class LockedFolder {
   bool made_lock_ = false;
   bool kept_ = false;
 };
-
-/// A run writes through /proc/self/fd/N/, so an error may name that. This puts `out` in its place.
-inline std::string with_folder_name(std::string message, const std::filesystem::path& out) {
-  constexpr std::string_view anchor = descriptor_folder;
-  std::string name = out.string();
-  if (name.size() > 1 && name.ends_with('/')) {
-    name.pop_back();
-  }
-  for (std::size_t at = 0; !name.empty() && (at = message.find(anchor, at)) != std::string::npos;
-       ++at) {
-    const std::size_t end = message.find_first_not_of("0123456789", at + anchor.size());
-    if (end != std::string::npos && message[end] == '/') {
-      message.replace(at, end - at, name);
-    }
-  }
-  return message;
-}
 
 }  // namespace lockstep::trainer

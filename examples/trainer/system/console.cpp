@@ -8,13 +8,29 @@
 #include <system_error>
 #include <utility>
 
-#include "trainer/run/locked_folder.hpp"
 #include "trainer/system/processes.hpp"
 
 namespace lockstep::trainer {
 namespace {
 
 std::filesystem::path run_folder;  // Set before any rank starts.
+
+/// A run writes through /proc/self/fd/N/, so an error may name that. This puts `out` in its place.
+std::string with_folder_name(std::string message, const std::filesystem::path& out) {
+  constexpr std::string_view anchor = descriptor_folder;
+  std::string name = out.string();
+  if (name.size() > 1 && name.ends_with('/')) {
+    name.pop_back();
+  }
+  for (std::size_t at = 0; !name.empty() && (at = message.find(anchor, at)) != std::string::npos;
+       ++at) {
+    const std::size_t end = message.find_first_not_of("0123456789", at + anchor.size());
+    if (end != std::string::npos && message[end] == '/') {
+      message.replace(at, end - at, name);
+    }
+  }
+  return message;
+}
 
 }  // namespace
 
@@ -37,8 +53,12 @@ void name_open_folder(const std::filesystem::path& out) {
 }
 
 void write_note(const std::string& line) {
+  quote(with_folder_name(line, run_folder));
+}
+
+void quote(const std::string& line) {
   if (this_process().rank == 0) {
-    print_note(with_folder_name(line, run_folder));
+    print_note(line);
   }
 }
 

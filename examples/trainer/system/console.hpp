@@ -21,10 +21,15 @@ void print_json(const OrderedJson& value);
 /// Prints a model's text: on a terminal, only what is `printable`.
 void print_generated(std::string_view text);
 
+inline constexpr std::string_view descriptor_folder = "/proc/self/fd/";
+
 /// From now on, notes show this name for the run's folder, however it was reached.
 void name_open_folder(const std::filesystem::path& out);
 
 void write_note(const std::string& line);
+
+/// The same for a line that has the user's data in it, which stays exactly as it is.
+void quote(const std::string& line);
 
 /// One line on standard error, from the first process alone.
 template <class... Parts>
