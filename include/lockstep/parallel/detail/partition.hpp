@@ -148,12 +148,6 @@ class Partition {
   /// The modules that have buffers, and the stage that runs each.
   const std::vector<std::pair<Module*, std::size_t>>& buffered() const { return buffered_; }
 
-  /// `specs` with only the parameters that `rank` holds.
-  std::vector<UnitSpec> units_of(ModelRank rank, std::vector<UnitSpec> specs) const {
-    return units_with(std::move(specs),
-                      [&](const Parameter& one) { return holder(one).held_by(rank); });
-  }
-
  private:
   void cut(Module* model, std::size_t stages, std::vector<double> costs) {
     auto* const chain = dynamic_cast<Chain*>(model);
