@@ -47,7 +47,7 @@ inline std::vector<std::filesystem::path> paths_at_stake(const std::filesystem::
   return paths;
 }
 
-/// The log has no checksum, since it grows. What is there in its place and cannot be read is kept.
+/// The log grows, so it has no checksum. A file of its name that is not a log is set aside.
 inline void set_aside_unreadable_log(const std::filesystem::path& folder, OwnedFiles& owned) {
   const std::filesystem::path log = folder / run_files::log;
   if (is_present(log) && (is_link(log) || !is_regular(log) ||

@@ -152,8 +152,8 @@ class AnswerFinder {
     std::size_t last_probe = 0;  ///< The number of its last.
   };
 
-  /// What a prompt has after the text of its last message, and how much of that came before the
-  /// answer for which it was rendered.
+  /// The text between a prompt's last message and its answer, such as <|im_start|>assistant, and
+  /// how much of it the whole conversation has before that answer.
   struct Cue {
     std::string text;
     std::size_t matched = 0;
@@ -190,7 +190,7 @@ class AnswerFinder {
     return found;
   }
 
-  /// Where the generation prompt ends. Prompts repeat their cues, so few need to be rendered.
+  /// Where the generation prompt ends. Most turns have the same one, so few are rendered.
   std::size_t start(const Span& previous, const Span& answer) {
     const std::size_t from = previous.bytes.end;
     const std::string_view rest = text_.substr(from);
@@ -224,7 +224,7 @@ class AnswerFinder {
     return missing.empty() ? from + matched : std::min(from + matched, answer.first_at);
   }
 
-  /// The start of <think> also matches that of <tool_call>, and a byte may match half a character.
+  /// Shortens a match that ends inside a tag or a character, as <think> and <tool_call> share <t.
   static std::size_t whole_tags(std::string_view cue, std::size_t matched) {
     if (matched == cue.size()) {
       return matched;

@@ -23,7 +23,7 @@ namespace lockstep {
 /// How one model reads conversations. It keeps working memory, so it is for one thread.
 ///
 /// With no template, a conversation is one prompt and one answer: their tokens in turn, between the
-/// tokenizer's first token and its end-of-text token. With no tokenizer, a token is a byte.
+/// tokenizer's BOS and EOS. With no tokenizer, a token is a byte.
 class ChatFormat {
  public:
   /// `date` is as in `ChatTemplate::Options`.

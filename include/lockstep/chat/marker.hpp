@@ -22,7 +22,7 @@ inline bool is_short_tag(const jinja::Value& value) {
                                value.text().find_first_of(" \t\r\n") == std::string::npos);
 }
 
-/// Spaces, or an empty thought, which reasoning models write before a tool call.
+/// Spaces, or an empty <think> block, which reasoning models write before a tool call.
 inline bool says_nothing(std::string_view text) {
   constexpr std::string_view opening = "<think>";
   text = jinja::strip(text);
@@ -62,7 +62,8 @@ class Marker {
   Marker(std::string_view stem, Range marked, std::vector<Probe>* probes)
       : stem_(stem), marked_(marked), probes_(probes) {}
 
-  /// A 9, then digits below 8. So no mark can start inside another, and an 8 can end one.
+  /// A prefix for marks that is not in `text`: a 9, then digits below 8. No mark can then start
+  /// inside another, and an 8 can end one.
   static std::string stem_for(std::string_view text) {
     std::string stem = "9370";
     for (std::size_t salt = 0; text.find(stem) != std::string_view::npos; ++salt) {

@@ -67,7 +67,7 @@ class ProbedText {
   static constexpr std::size_t free_renderings = 64;
   static constexpr std::size_t most_bytes = std::size_t{64} << 20U;
 
-  /// Gives nothing if the template refuses.
+  /// Returns nothing if the template raises an error.
   std::optional<std::string> render(const Conversation& conversation, bool as_prompt) const {
     try {
       return template_.render(conversation, as_prompt, now_);
@@ -137,7 +137,7 @@ class ProbedText {
     return true;
   }
 
-  /// The mark changes the text, so its place is where the two texts part, or else meet again.
+  /// For a mark that changes the text around it: takes the first or the last byte that differs.
   void locate_alone(std::size_t number, const std::optional<std::string>& marked) {
     Probe& probe = probes_[number];
     const std::string mark = Marker::mark(stem_, number);

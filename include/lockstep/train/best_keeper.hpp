@@ -54,7 +54,7 @@ class BestKeeper {
     best = now;
   }
 
-  /// The model that an earlier run left in the folder, with a score that later ones can be held to.
+  /// The model that an earlier run left in the folder, with a score comparable to later ones.
   std::optional<BestModel> recall(Optimizer& optimizer, bool has_checkpoint, Where where) const {
     std::string text;
     if (ranks_.rank() == 0 && !options_.best.empty() && options_.held_out != nullptr) {

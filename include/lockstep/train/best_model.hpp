@@ -19,7 +19,7 @@ struct BestRecord {
   static constexpr const char* file_name = "validation.json";
 
   BestModel best;
-  std::string held_out;  ///< What the loss was measured on. A loss on other data is no rival.
+  std::string held_out;  ///< What the loss was measured on. Losses on other data are not compared.
 
   /// Nothing if it is missing or damaged, so that the next validation replaces it.
   static std::optional<BestRecord> read(const std::filesystem::path& folder) {

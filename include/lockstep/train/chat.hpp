@@ -32,7 +32,7 @@ class Chat {
 
   const std::vector<Message>& history() const { return history_; }
 
-  /// Starts again, from these messages: say one whose role is system. They are never forgotten.
+  /// Starts again, from these messages, such as a system message. They are never dropped.
   void restart(std::vector<Message> opening = {}) {
     history_ = std::move(opening);
     opening_ = history_.size();
@@ -91,8 +91,8 @@ class Chat {
     return messages;
   }
 
-  /// Dropping an exchange moves all the others, so the model must read them again. To make that
-  /// rare, it frees half of the room that the history can have, but keeps the latest if it fits.
+  /// Dropping an exchange invalidates the KV cache. To make that rare, this frees half of the room
+  /// for history at once, but keeps the latest exchange if it fits.
   std::size_t exchanges_to_forget(const std::vector<Message>& messages, std::size_t room) {
     const auto tokens_without = [&](std::size_t exchanges) {
       return format_.prompt(without_oldest(messages, exchanges)).size();

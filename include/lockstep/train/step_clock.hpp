@@ -17,7 +17,7 @@ class StepClock {
 
   explicit StepClock(const Ranks& ranks) : ranks_(ranks) { restart(); }
 
-  /// Starts a step again, after something that is no part of it.
+  /// Call it after validating or saving, which are not part of a step.
   void restart() {
     sent_before_ = settled_bytes_sent();
     start_ = Clock::now();
@@ -44,7 +44,7 @@ class StepClock {
   std::size_t sent_a_step() const { return sent_a_step_; }
 
  private:
-  /// Nothing is still on its way once a barrier has returned.
+  /// Waits at a barrier first, so that sends in flight are counted.
   std::size_t settled_bytes_sent() {
     ranks_.barrier();
     return ranks_.bytes_sent();

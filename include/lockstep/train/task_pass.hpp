@@ -72,9 +72,9 @@ class TaskPass {
     };
   }
 
-  /// Follows the passes, on every rank. Throws `DataFault` on all if the step's check fails on any.
-  /// Otherwise it adds the step to `sums`, and returns whether each of `wishes` is true on any
-  /// rank. Unless there are metrics, all that takes one collective.
+  /// Every rank calls it after the forward and backward passes. It throws `DataFault` on all if the
+  /// step's check fails on any. Otherwise it adds the step to `sums`, and returns whether each of
+  /// `wishes` is true on any rank. Without metrics, that takes one collective.
   std::array<bool, 2> finish(MetricSums& sums, std::array<bool, 2> wishes, Where where) {
     std::exception_ptr fault;
     try {
@@ -115,7 +115,7 @@ class TaskPass {
  private:
   using Buffers = std::vector<std::pair<Tensor*, Tensor>>;
 
-  /// A step that is undone must not have moved them, as BatchNorm moves its running statistics.
+  /// To restore them, such as BatchNorm's running statistics, if the step is undone.
   static Buffers copy_buffers(Module& model) {
     Buffers copies;
     for (const Named<Module*>& module : named_modules(model)) {

@@ -105,7 +105,7 @@ class TraceFile {
                                     : (rank + 1) * pool_ids + lane;
   }
 
-  /// That of its main thread, as on Linux. Perfetto takes process 0 for the idle task.
+  /// The id of the rank's main thread, as on Linux. Perfetto takes process 0 for the idle task.
   static std::size_t process_id(std::size_t rank) { return thread_id(rank, 0); }
 
   static std::string line(detail::Json event, std::size_t rank, std::size_t lane) {
@@ -114,7 +114,7 @@ class TraceFile {
     return event.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
   }
 
-  /// Rank 0's begin with the rest of `trace_signature`.
+  /// The events that name a rank's process and threads. Rank 0's complete `trace_signature`.
   static std::string name_lines(std::size_t rank, std::size_t pool_threads) {
     const auto naming = [&](const std::string& kind, std::size_t lane, const std::string& name) {
       return R"({"name":")" + kind + R"(","ph":"M","pid":)" + std::to_string(process_id(rank)) +

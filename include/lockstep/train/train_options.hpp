@@ -22,7 +22,7 @@ struct HeldOutLoss;
 struct StepRecord {
   static constexpr double unknown = std::numeric_limits<double>::quiet_NaN();
 
-  std::size_t number = 0;  ///< From 1. Number 0 is the validation before any step, and has no more.
+  std::size_t number = 0;  ///< From 1. Record 0 has only the validation before training.
   double lr = unknown;     ///< The schedule's.
   double loss = unknown;
   double grad_norm = unknown;  ///< Before clipping.
@@ -67,7 +67,7 @@ class CheckpointFailed : public Error {
 struct TrainOptions {
   std::size_t steps = 0;                    ///< The length of the whole run.
   std::optional<std::size_t> stop_after{};  ///< Saves and returns once this step is done.
-  /// The rate of each step, such as a `Schedule`. With none, the optimizer keeps its own.
+  /// The learning rate of each step, such as a `Schedule`. With none, the optimizer keeps its own.
   std::function<double(std::size_t)> schedule{};
   double clip = 1;  ///< The largest gradient norm. 0 is no limit.
 

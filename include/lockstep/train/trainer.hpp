@@ -215,7 +215,7 @@ class Trainer {
     }
   }
 
-  /// A step that was done is told of even if its validation fails.
+  /// `on_step` is called even if the validation throws.
   void validate_and_tell(std::optional<StepRecord> record) {
     const auto tell = [&] {
       if (record && options_.on_step && (record->number > 0 || result_.val_loss)) {
