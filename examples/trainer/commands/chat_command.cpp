@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <iostream>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>

@@ -2,7 +2,6 @@
 
 #include <strings.h>
 
-#include <filesystem>
 #include <string>
 #include <vector>
 

@@ -13,6 +13,7 @@
 #include "lockstep/train/train_options.hpp"
 #include "trainer/job/job.hpp"
 #include "trainer/report/numbers.hpp"
+#include "trainer/report/text.hpp"
 
 namespace lockstep::trainer {
 

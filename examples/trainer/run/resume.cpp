@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <initializer_list>
 #include <string>
-#include <string_view>
 #include <system_error>
 #include <vector>
 

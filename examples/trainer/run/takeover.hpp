@@ -6,9 +6,7 @@
 
 #include <filesystem>
 #include <limits>
-#include <optional>
 #include <string>
-#include <system_error>
 #include <vector>
 
 #include "lockstep/io/checkpoint.hpp"
