@@ -3,11 +3,12 @@
 // A model's sizes and tensors, as llama.cpp reads them from GGUF.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -117,8 +118,8 @@ struct GgufTensor {
   std::size_t columns = 0;
   bool transposed = false;     ///< The parameter is [columns, rows].
   std::size_t head_width = 0;  ///< If set, the two halves of each head's outputs are interleaved.
-  float offset = 0;            ///< Is added to each value,
-  float gain = 1;              ///< which is then multiplied by this.
+  float offset = 0;            ///< Each value is written as (value + offset) * gain.
+  float gain = 1;
 
   /// `range` holds whole heads.
   std::vector<float> read(const ExportSource& source, Range range) const {
@@ -158,8 +159,37 @@ struct GgufTensor {
   }
 };
 
+/// A module's name in a model, without the body's and the block's, and its name in GGUF.
+inline constexpr auto gguf_names = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"embed_tokens", "token_embd"},
+    {"input_layernorm", "attn_norm"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"self_attn.o_proj", "attn_output"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},
+    {"norm", "output_norm"},
+    {"lm_head", "output"},
+    {"pre_feedforward_layernorm", "ffn_norm"},
+    {"post_feedforward_layernorm", "post_ffw_norm"},
+    {"wte", "token_embd"},
+    {"wpe", "position_embd"},
+    {"ln_1", "attn_norm"},
+    {"attn.c_attn", "attn_qkv"},
+    {"attn.c_proj", "attn_output"},
+    {"ln_2", "ffn_norm"},
+    {"mlp.c_fc", "ffn_up"},
+    {"mlp.c_proj", "ffn_down"},
+    {"ln_f", "output_norm"},
+});
+
 /// From a name such as model.layers.3.mlp.up_proj.weight to one such as blk.3.ffn_up.weight.
-inline std::string gguf_name(const Family& family, std::string_view body,
+inline std::string gguf_name(bool output_norms, std::string_view body,
                              const std::string& parameter) {
   const std::size_t last_dot = parameter.rfind('.');
   std::string_view module = std::string_view(parameter).substr(0, last_dot);
@@ -170,12 +200,13 @@ inline std::string gguf_name(const Family& family, std::string_view body,
     block = concat("blk", module.substr(dot, end - dot));
     module.remove_prefix(end);
   }
-  for (const std::span<const GgufName> names :
-       {family.gguf.renames, std::span<const GgufName>(usual_gguf_names)}) {
-    for (const GgufName& name : names) {
-      if (name.first == module) {
-        return concat(block, name.second, parameter.substr(last_dot));
-      }
+  // transformers gives this name to whichever norm follows attention.
+  if (output_norms && module == "post_attention_layernorm") {
+    return concat(block, "post_attention_norm", parameter.substr(last_dot));
+  }
+  for (const auto& [ours, theirs] : gguf_names) {
+    if (ours == module) {
+      return concat(block, theirs, parameter.substr(last_dot));
     }
   }
   fail("GGUF has no name for ", parameter);
@@ -189,9 +220,11 @@ inline void adapt_to_llama_cpp(GgufTensor& tensor, const LlamaConfig& config,
   }
   tensor.offset = config.offset_norms && is("norm.") ? 1 : 0;
   // GGUF has no key for the scale of the scores, so the queries' norm makes up the difference.
-  if (is(".attn_q_norm.") && architecture.score_divisor != nullptr && config.score_divisor != 0) {
-    tensor.gain = std::sqrt(static_cast<float>(architecture.score_divisor(config)) /
-                            static_cast<float>(config.score_divisor));
+  if (is(".attn_q_norm.") && architecture.name == "gemma3" && config.score_divisor != 0) {
+    // llama.cpp takes any Gemma 3 of 62 layers for the 27B model, whose divisor differs.
+    const std::size_t assumed =
+        config.layers == 62 ? config.width / config.heads : config.head_width;
+    tensor.gain = std::sqrt(static_cast<float>(assumed) / static_cast<float>(config.score_divisor));
   }
 }
 
@@ -201,9 +234,10 @@ inline std::vector<GgufTensor> gguf_tensors(const ExportSource& source) {
   const std::string body = body_prefix(source.config());
   std::vector<GgufTensor> tensors;
   for (const TensorSpec& spec : source.tensors()) {
-    GgufTensor tensor{.name = gguf_name(family, body, spec.name),
-                      .parameter = spec.name,
-                      .columns = spec.shape.back()};
+    GgufTensor tensor{
+        .name = gguf_name(decoder != nullptr && decoder->output_norms, body, spec.name),
+        .parameter = spec.name,
+        .columns = spec.shape.back()};
     if (spec.shape.size() == 2) {
       tensor.transposed = decoder == nullptr && tensor.name.starts_with("blk.");
       tensor.rows = spec.shape[tensor.transposed ? 1 : 0];

@@ -1,7 +1,7 @@
 #pragma once
 
-// The built-in families: for each model_type, the fields of its config.json, and the names of its
-// weights in GGUF. A field that changes the arithmetic is either
+// The built-in families: for each model_type, how its config.json is read and
+// written. A field that changes the arithmetic is either
 // honoured or refused by name, and a missing one has the default that transformers gives it.
 
 #include <array>
@@ -13,23 +13,6 @@
 #include "lockstep/io/hugging_face/family_fields.hpp"
 
 namespace lockstep::detail {
-
-inline constexpr auto usual_gguf_names = std::to_array<GgufName>({
-    {"embed_tokens", "token_embd"},
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"self_attn.o_proj", "attn_output"},
-    {"post_attention_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
-    {"norm", "output_norm"},
-    {"lm_head", "output"},
-});
 
 // GPT-2
 
@@ -84,18 +67,6 @@ inline void write_gpt2(const ModelConfig& any, Json& json) {
     json.erase(alias.first);
   }
 }
-
-inline constexpr auto gpt2_gguf_names = std::to_array<GgufName>({
-    {"wte", "token_embd"},
-    {"wpe", "position_embd"},
-    {"ln_1", "attn_norm"},
-    {"attn.c_attn", "attn_qkv"},
-    {"attn.c_proj", "attn_output"},
-    {"ln_2", "ffn_norm"},
-    {"mlp.c_fc", "ffn_up"},
-    {"mlp.c_proj", "ffn_down"},
-    {"ln_f", "output_norm"},
-});
 
 // Llama 2 to 3.3, and SmolLM2
 
@@ -223,24 +194,13 @@ inline void write_gemma3(const ModelConfig& any, Json& json) {
                              {"sliding_attention", rotary_json(config.window_theta, {})}};
 }
 
-inline constexpr auto gemma3_gguf_names = std::to_array<GgufName>({
-    {"post_attention_layernorm", "post_attention_norm"},
-    {"pre_feedforward_layernorm", "ffn_norm"},
-    {"post_feedforward_layernorm", "post_ffw_norm"},
-});
-
-/// llama.cpp takes any Gemma 3 of 62 layers for the 27B model, whose divisor differs.
-inline std::size_t gemma3_gguf_divisor(const LlamaConfig& config) {
-  return config.layers == 62 ? config.width / config.heads : config.head_width;
-}
-
 inline constexpr std::array families{
     Family{.model_type = "gpt2",
            .name = "GPT-2",
            .classes = {"GPT2LMHeadModel", "GPT2Model"},
            .read = read_gpt2,
            .write = write_gpt2,
-           .gguf = {.name = "gpt2", .renames = gpt2_gguf_names}},
+           .gguf = {.name = "gpt2"}},
     Family{.model_type = "llama",
            .name = "Llama",
            .classes = {"LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"},
@@ -267,10 +227,7 @@ inline constexpr std::array families{
            .classes = {"Gemma3ForCausalLM", "Gemma3TextModel"},
            .read = read_gemma3,
            .write = write_gemma3,
-           .gguf = {.name = "gemma3",
-                    .renames = gemma3_gguf_names,
-                    .has_windows = true,
-                    .score_divisor = gemma3_gguf_divisor}},
+           .gguf = {.name = "gemma3", .has_windows = true}},
 };
 
 }  // namespace lockstep::detail

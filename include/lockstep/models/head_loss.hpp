@@ -25,8 +25,8 @@ namespace lockstep::detail {
 
 enum class HeadOutput : std::uint8_t { mean_loss, log_probs };
 
-/// Turns `rows` of the gradient of each token's loss into those of the log-probabilities, whose own
-/// gradient is `upstream`.
+/// Row t of `values` is the gradient of token t's loss. A log-probability is minus that loss, so
+/// this multiplies the row by -upstream[t].
 template <class T>
 void weigh_rows(std::size_t rows, std::size_t width, Strided<T> values, const T* upstream) {
   for (std::size_t row = 0; row < rows && !dry_run(); ++row) {
@@ -233,7 +233,7 @@ inline Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tenso
       (all.size() - rows.size()) * shape.vocabulary >= all.size() * shape.width) {
     const Tensor chosen =
         embedding(Tensor({rows.size()}, rows), reshape(x, {all.size(), shape.width}));
-    // Fewer rows must not mean a larger block than a plan for all of them allows.
+    // Keep the block size of the full batch, which is what the plan has counted.
     const std::size_t block =
         dispatch(x.dtype(), [&]<class T>(T) { return shape.block_tokens<T>(); });
     const Tensor result =

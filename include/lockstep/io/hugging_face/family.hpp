@@ -4,12 +4,9 @@
 // by passing them to `read_config` or `open_model`.
 
 #include <array>
-#include <cstddef>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <variant>
 
 #include "lockstep/io/hugging_face/config_fields.hpp"
@@ -22,19 +19,13 @@ namespace detail {
 
 struct AddedFamily;
 
-/// A module's name in a model, without the body's and the block's, and its name in GGUF.
-using GgufName = std::pair<std::string_view, std::string_view>;
-
 /// The architecture of llama.cpp that runs a family, and what it can do.
 struct GgufArchitecture {
   std::string_view name{};
-  std::span<const GgufName> renames{};  ///< Where it departs from `usual_gguf_names`.
-  bool interleaves_pairs = false;       ///< A rotary pair is two neighbours, not two halves.
-  bool has_rotary_table = false;        ///< It takes a factor for each rotary pair.
+  bool interleaves_pairs = false;  ///< A rotary pair is two neighbours, not two halves.
+  bool has_rotary_table = false;   ///< It takes a factor for each rotary pair.
   bool has_windows = false;
   bool has_biases = false;
-  /// The number by whose square root it divides scores, if that is not a head's width.
-  std::size_t (*score_divisor)(const LlamaConfig&) = nullptr;
 };
 
 }  // namespace detail
