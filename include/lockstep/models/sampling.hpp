@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/kernels/math.hpp"
+#include "lockstep/models/config_check.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/nn/evaluating.hpp"
 
