@@ -1,9 +1,10 @@
 #pragma once
 
-// The core, which needs only Eigen and threads. More layers, such as batch norm and convolutions,
+// The core, which needs only Eigen and threads. More layers, such as batch norm and LSTM,
 // are in lockstep/nn.hpp. Files are in lockstep/io.hpp, with the target lockstep::io, and MPI is in
 // lockstep/comm/mpi.hpp, with lockstep::mpi.
 
+#include "lockstep/autograd/ops.hpp"
 #include "lockstep/comm/mesh.hpp"
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/data/batches.hpp"
@@ -16,8 +17,11 @@
 #include "lockstep/models/llama.hpp"
 #include "lockstep/models/sampling.hpp"
 #include "lockstep/nn/adapters.hpp"
+#include "lockstep/nn/convolutions.hpp"
 #include "lockstep/nn/layers.hpp"
+#include "lockstep/nn/pooling.hpp"
 #include "lockstep/nn/quantize.hpp"
+#include "lockstep/nn/self_attention.hpp"
 #include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/adamw8.hpp"

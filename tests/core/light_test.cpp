@@ -33,6 +33,7 @@ TEST_CASE("a light vector holds what a standard one does, through growth, copies
   light.erase_if(odd);
   std::erase_if(standard, odd);
   CHECK(std::ranges::equal(light, standard));
+  CHECK(std::ranges::equal(LightVector<int>(3), std::vector<int>(3)));
   CHECK(copy.size() == 51);
   CHECK(copy.at(0) == first);
   CHECK_THROWS_AS(copy.at(51), std::out_of_range);

@@ -64,8 +64,8 @@ MISTAKES = [
     (
         "no all-gather after the update",
         "detail/sharded_placement.hpp",
-        "weights_.all_gather_weights(bucket->units",
-        "if (!FAULT) weights_.all_gather_weights(bucket->units",
+        "weights_.all_gather_weights(bucket.units",
+        "if (!FAULT) weights_.all_gather_weights(bucket.units",
     ),
     (
         "stage 2 keeps full gradients",

@@ -1,4 +1,7 @@
 #include "lockstep/nn/layers.hpp"
+#include "lockstep/nn/convolutions.hpp"
+#include "lockstep/nn/pooling.hpp"
+#include "lockstep/nn/self_attention.hpp"
 
 #include <algorithm>
 #include <cmath>

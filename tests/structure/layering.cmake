@@ -68,9 +68,9 @@ forbid(lockstep/train/trainer.hpp
 forbid(lockstep/comm/mpi.hpp "^(nlohmann/|pcre2)")
 
 # Programs may have their own layers and ops under the names that nn.hpp adds.
-set(nn_ops "activations|channel_norm|class_losses|convolutions|creation|dimensions")
+set(nn_ops "activations|channel_norm|class_losses|creation|dimensions")
 string(APPEND nn_ops "|elementwise_losses|indexing|masked_attention|masks|statistics")
-set(nn_layers "activations|convolutions|normalization|recurrent|transformer")
+set(nn_layers "activations|normalization|recurrent|transformer")
 foreach(header lockstep/lockstep.hpp lockstep/io.hpp)
   forbid(${header} "/(ops/(${nn_ops})|nn/(${nn_layers})|optim/(adam|moving_average|rmsprop))\\.hpp")
 endforeach()

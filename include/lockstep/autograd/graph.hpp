@@ -171,14 +171,14 @@ class Gradients {
   bool wanted(std::size_t input) const { return node_.inputs.at(input) != nullptr; }
 
   /// Says that the op gives this input no gradient, on purpose.
-  void none(std::size_t input) { answered_.at(input) = 1; }
+  void none(std::size_t input) { answered_.at(input) = true; }
 
   /// Adds `gradient`, which has the input's shape. It is ignored if not wanted.
   void add(std::size_t input, const Tensor& gradient) {
     if (!wanted(input)) {
       return;
     }
-    answered_[input] = 1;
+    answered_[input] = true;
     detail::Node& to = *node_.inputs[input];
     if (gradient.shape() != to.shape || gradient.dtype() != to.dtype) {
       detail::fail("input ", input, " of an op is ", detail::describe(to.shape), " ", to.dtype,
@@ -201,7 +201,7 @@ class Gradients {
     if (!wanted(input)) {
       detail::fail("input ", input, " of an op needs no gradient; check wanted() before sink()");
     }
-    answered_[input] = 1;
+    answered_[input] = true;
     detail::Node& to = *node_.inputs[input];
     const bool accumulate = to.pending.defined();
     if (!accumulate) {
@@ -218,7 +218,7 @@ class Gradients {
   /// A forgotten input would leave all that comes before it untrained, with no other sign.
   void require_all() const {
     for (std::size_t input = 0; input < answered_.size(); ++input) {
-      if (wanted(input) && answered_[input] == 0) {
+      if (wanted(input) && !answered_[input]) {
         detail::fail("the backward function of the op recorded at ", node_.where.text(),
                      " gave no gradient to input ", input, ", of shape ",
                      detail::describe(node_.inputs[input]->shape), ". Call add(", input,
@@ -249,7 +249,7 @@ class Gradients {
   }
 
   detail::Node& node_;
-  std::vector<std::size_t> answered_;  // By input, 0 or 1.
+  detail::LightVector<bool> answered_;  // By input.
 };
 
 /// Makes an op: returns `output` with a history. `backward(gradient, inputs)` gets the gradient of

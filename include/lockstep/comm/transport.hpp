@@ -18,13 +18,13 @@
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "lockstep/comm/call.hpp"
 #include "lockstep/comm/deadlock.hpp"
 #include "lockstep/comm/fold.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/range.hpp"
 
 namespace lockstep {
@@ -149,7 +149,6 @@ class Transport {
 
   /// Reduces the notes of the last meeting, which were the ranks' elements, into `data`.
   virtual void fold_notes(const Call& call, void* data) {
-    notes_.resize(size());
     for (std::size_t peer = 0; peer < size(); ++peer) {
       notes_[peer] = note(peer).data();
     }
@@ -226,7 +225,7 @@ class Transport {
   bool whole_job_;
   double timeout_;
   std::uint64_t id_ = 0;
-  std::vector<const void*> notes_;
+  LightVector<const void*> notes_ = LightVector<const void*>(members_.size());
 };
 
 }  // namespace detail

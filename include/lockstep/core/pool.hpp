@@ -91,10 +91,7 @@ inline void run_traced(const Work& work, std::size_t threads, const ThreadPool::
     Clock::time_point start;
     Clock::time_point end;
   };
-  LightVector<Busy> spans;
-  while (spans.size() < threads) {
-    spans.push_back({});
-  }
+  LightVector<Busy> spans(threads);
   ThreadPool::mine().run(work.tasks, threads, [&](std::size_t task, std::size_t thread) {
     if (spans[thread].start == Clock::time_point{}) {
       spans[thread].start = Clock::now();

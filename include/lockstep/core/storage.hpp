@@ -69,7 +69,7 @@ class Storage {
     return data_;
   }
 
-  void release() {
+  [[gnu::noinline]] void release() {
     if (!resident()) {
       return;
     }

@@ -11,7 +11,6 @@
 #include <span>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "lockstep/core/buffer.hpp"
 #include "lockstep/core/light/vector.hpp"
@@ -106,7 +105,7 @@ class WindowedPass {
       parallel_for(
           {name, ceil_div(frame.size(), length), frame.size() * element_cost, scratch_bytes},
           [&](PoolTask task) {
-            std::vector<std::byte*> entries(starts.size());
+            LightVector<std::byte*> entries(starts.size());
             const Range mine{task.index * length,
                              std::min((task.index + 1) * length, frame.size())};
             for_each_window(mine, window_size, [&](Range part) {
@@ -129,7 +128,7 @@ class WindowedPass {
 
  private:
   struct Frames {
-    std::vector<std::byte*> entries;
+    LightVector<std::byte*> entries;
     Completion ready;
   };
 

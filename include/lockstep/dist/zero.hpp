@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "lockstep/comm/comm.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/setup.hpp"
 #include "lockstep/optim/optimizer.hpp"
 
@@ -33,9 +34,9 @@ class ShardedOptimizer : public detail::OptimizerOf<typename Opt::Rule> {
   }
 
  private:
-  void shard(const std::vector<detail::UnitSpec>& specs, const std::vector<Parameter>& parameters,
-             const detail::MeshGroups& ranks, int stage, const ShardOptions& sharding,
-             detail::Where where) {
+  void shard(const detail::LightVector<detail::UnitSpec>& specs,
+             const std::vector<Parameter>& parameters, const detail::MeshGroups& ranks, int stage,
+             const ShardOptions& sharding, detail::Where where) {
     const detail::Caller caller(where);
     const auto granule = [this](const Shape& shape) { return this->groups().granule(shape); };
     const auto sharded =

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/models/projection.hpp"
 #include "lockstep/models/split_vocabulary.hpp"
 #include "lockstep/models/token_places.hpp"
@@ -98,9 +99,9 @@ class DecoderBody : public Module {
     }
   }
 
-  std::vector<Module*> embeddings() const {
-    return positions != nullptr ? std::vector<Module*>{&tokens, positions}
-                                : std::vector<Module*>{&tokens};
+  LightVector<Module*> embeddings() const {
+    return positions != nullptr ? LightVector<Module*>{&tokens, positions}
+                                : LightVector<Module*>{&tokens};
   }
 
   Tensor embed(const Tensor& ids, const TokenPlaces& places) {

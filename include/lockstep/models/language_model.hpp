@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -106,7 +105,6 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   /// A link for the embeddings, one for each block, and one for the last norm and the head.
   Links chain_links() final {
     Links links{body_.embeddings()};
-    links.reserve(body_.blocks.size() + 2);
     for (DecoderLayer* block : body_.blocks) {
       links.push_back({block});
     }

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep::detail {
@@ -51,7 +52,7 @@ class Stage {
 
 class Chain {
  public:
-  using Links = std::vector<std::vector<Module*>>;
+  using Links = LightVector<LightVector<Module*>>;
 
   virtual ~Chain() = default;
 

@@ -61,7 +61,6 @@ class Sequential : public ModuleList, public detail::Chain {
  private:
   Links chain_links() override {
     Links links;
-    links.reserve(size());
     for (Module& layer : *this) {
       links.push_back({&layer});
     }

@@ -1,17 +1,26 @@
 #pragma once
 
-// The layers. They start from the same distributions as PyTorch's, and take no memory until used.
-// A parameter is a reference, so `a.weight = b.weight` ties two layers, and
-// `a.weight = Parameter(a.weight.shape(), init)` starts one differently.
+// The basic layers. All start from the same distributions as PyTorch's, and take no memory until
+// used. A parameter is a reference, so `a.weight = b.weight` ties two layers, and `a.weight =
+// Parameter(a.weight.shape(), init)` starts one differently.
 
 #include <cmath>
 #include <cstddef>
 #include <memory>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "lockstep/autograd/ops.hpp"
+#include "lockstep/autograd/eigen_op.hpp"
+#include "lockstep/autograd/ops/arithmetic.hpp"
+#include "lockstep/autograd/ops/embedding.hpp"
+#include "lockstep/autograd/ops/functions.hpp"
+#include "lockstep/autograd/ops/linear.hpp"
+#include "lockstep/autograd/ops/losses.hpp"
+#include "lockstep/autograd/ops/matmul.hpp"
+#include "lockstep/autograd/ops/normalize.hpp"
+#include "lockstep/autograd/ops/random.hpp"
+#include "lockstep/autograd/ops/reduce.hpp"
+#include "lockstep/autograd/ops/reshape.hpp"
 #include "lockstep/nn/containers.hpp"
 #include "lockstep/nn/module.hpp"
 
@@ -22,20 +31,6 @@ namespace detail {
 inline Parameter scaled_by_fan_in(Shape shape, std::size_t fan_in) {
   const double bound = fan_in == 0 ? 0 : 1 / std::sqrt(static_cast<double>(fan_in));
   return {std::move(shape), Init::uniform(-bound, bound)};
-}
-
-/// A convolution's weight, [filters, channels / groups, window...].
-inline Parameter filter_bank(std::string_view layer, std::size_t filters, std::size_t channels,
-                             std::size_t groups, Shape window) {
-  group_size(layer, filters, groups);
-  window.insert(window.begin(), group_size(layer, channels, groups));
-  const std::size_t fan_in = element_count(window);
-  window.insert(window.begin(), filters);
-  return scaled_by_fan_in(std::move(window), fan_in);
-}
-
-inline Parameter filter_bias(bool wanted, std::size_t count, const Parameter& weight) {
-  return wanted ? scaled_by_fan_in({count}, DimSplit(weight.shape(), 0).inner) : Parameter();
 }
 
 struct AdapterAccess;
@@ -158,84 +153,29 @@ class GELU : public Module {
   Gelu form_;
 };
 
-/// [batch, time, width] to the same. Its dropout applies to the attention weights.
-class CausalSelfAttention : public Module {
- public:
-  CausalSelfAttention(std::size_t width, std::size_t heads, double dropout = 0)
-      : qkv(add_module<Linear>("qkv", width, 3 * width)),
-        output(add_module<Linear>("output", width, width)),
-        heads_(heads),
-        dropout_(detail::checked_probability("dropout", dropout)) {
-    if (heads == 0 || width % heads != 0) {
-      detail::fail("CausalSelfAttention: a width of ", width, " does not divide into ", heads,
-                   " heads");
-    }
-  }
-
-  Tensor forward(const Tensor& x) override {
-    return output(
-        causal_attention(qkv(x), {.heads = heads_, .dropout = training() ? dropout_ : 0}));
-  }
-
-  Linear& qkv;
-  Linear& output;
-
- private:
-  std::size_t heads_;
-  double dropout_;
-};
-
 /// Joins all dimensions but the first.
 class Flatten : public Module {
  public:
   Tensor forward(const Tensor& x) override { return flatten(x, 1); }
 };
 
-/// [batch, in, height, width] to [batch, out, ...], through windows of `size` x `size`.
-class Conv2d : public Module {
+// lockstep/nn.hpp makes these public.
+namespace detail::nn_only {
+
+/// The reverse of `Flatten`: [batch, n] to [batch, shape...].
+class Unflatten : public Module {
  public:
-  using Options = ConvolutionOptions;
+  explicit Unflatten(Shape shape) : shape_(std::move(shape)) {}
 
-  Conv2d(std::size_t in, std::size_t out, std::size_t size, Options options = {},
-         bool with_bias = true)
-      : weight(add_parameter("weight",
-                             detail::filter_bank("Conv2d", out, in, options.groups, {size, size}))),
-        bias(add_parameter("bias", detail::filter_bias(with_bias, out, weight))),
-        options_(options) {}
-
-  Tensor forward(const Tensor& x) override { return conv2d(x, weight, bias, options_); }
-
-  Parameter& weight;  ///< [out, in / groups, size, size]
-  Parameter& bias;    ///< [out], or undefined
+  Tensor forward(const Tensor& x) override {
+    Shape shape = shape_;
+    shape.insert(shape.begin(), x.size(0));
+    return reshape(x, std::move(shape));
+  }
 
  private:
-  Options options_;
+  Shape shape_;
 };
 
-class MaxPool2d : public Module {
- public:
-  using Options = PoolOptions;
-
-  explicit MaxPool2d(std::size_t size, Options options = {}) : size_(size), options_(options) {}
-
-  Tensor forward(const Tensor& x) override { return max_pool2d(x, size_, options_); }
-
- private:
-  std::size_t size_;
-  Options options_;
-};
-
-class AvgPool2d : public Module {
- public:
-  using Options = PoolOptions;
-
-  explicit AvgPool2d(std::size_t size, Options options = {}) : size_(size), options_(options) {}
-
-  Tensor forward(const Tensor& x) override { return avg_pool2d(x, size_, options_); }
-
- private:
-  std::size_t size_;
-  Options options_;
-};
-
+}  // namespace detail::nn_only
 }  // namespace lockstep

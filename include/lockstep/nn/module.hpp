@@ -12,6 +12,7 @@
 #include "lockstep/autograd/recompute.hpp"
 #include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/nn/buffer_updates.hpp"
 #include "lockstep/nn/parameter.hpp"
 
@@ -312,8 +313,8 @@ struct ModuleAccess {
 };
 
 /// `model` and each module inside it, once, parents first.
-inline std::vector<Named<Module*>> named_modules(Module& model) {
-  std::vector<Named<Module*>> found{{"", &model}};
+inline LightVector<Named<Module*>> named_modules(Module& model) {
+  LightVector<Named<Module*>> found{{"", &model}};
   PointerSet seen;
   seen.insert(&model);
   for (std::size_t index = 0; index < found.size(); ++index) {

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/autograd/ops.hpp"
 #include "lockstep/autograd/ops/creation.hpp"
 #include "lockstep/nn/layers.hpp"
 

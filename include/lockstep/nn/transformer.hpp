@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "lockstep/autograd/ops.hpp"
 #include "lockstep/autograd/ops/masked_attention.hpp"
 #include "lockstep/nn/layers.hpp"
 

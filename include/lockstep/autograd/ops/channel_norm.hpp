@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "lockstep/autograd/ops/image.hpp"
+#include "lockstep/autograd/ops/windows.hpp"
 #include "lockstep/kernels/channel_norm.hpp"
 
 namespace lockstep {

@@ -12,6 +12,7 @@
 
 #include "lockstep/autograd/ops/elementwise_losses.hpp"
 #include "lockstep/autograd/ops/indexing.hpp"
+#include "lockstep/autograd/ops/losses.hpp"
 #include "lockstep/autograd/ops/normalize.hpp"
 #include "lockstep/autograd/ops/random.hpp"
 
@@ -57,12 +58,7 @@ namespace detail {
 inline Tensor hard_target_losses(std::string_view op, const Tensor& scores, const Tensor& targets,
                                  const CrossEntropyOptions& options) {
   const Tensor classes =
-      checked_indices(op, "target", targets, scores.size(-1), options.ignore_index);
-  if (Shape(scores.shape().begin(), scores.shape().end() - 1) != targets.shape()) {
-    fail(op, ": targets of shape ", describe(targets.shape()),
-         " do not give one class for each row of shape ", describe(scores.shape()),
-         ", whose last dimension is the classes");
-  }
+      Targets(op, scores, targets, scores.size(-1), options.ignore_index).classes;
   const Tensor ignored = classes == options.ignore_index;
   Tensor likelihoods = squeeze(gather(scores, -1, unsqueeze(where(ignored, 0, classes), -1)), -1);
   if (const double spread = options.label_smoothing; spread > 0) {
@@ -107,6 +103,10 @@ struct NoOptions {
 /// `logits`. The mean divides by `loss_weight`, and is 0 if that is.
 inline Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                             const CrossEntropyOptions& options) {
+  if (detail::is_integer(targets.dtype()) && !options.weight.defined() &&
+      options.label_smoothing == 0 && options.reduction == Reduction::mean) {
+    return cross_entropy(logits, targets, options.ignore_index);  // The fused kernel.
+  }
   detail::require_float("cross_entropy", logits);
   detail::dimension_of("cross_entropy", logits, -1);
   return detail::class_loss("cross_entropy", log_softmax(logits), targets, options);

@@ -31,8 +31,14 @@ struct LinearOperands {
 
   /// The inputs to record for an op of this layer. `others` start at `Affine::first_input`.
   std::vector<Tensor> followed_by(std::initializer_list<Tensor> others) const {
-    std::vector<Tensor> inputs{weight, bias, adapter.a, adapter.b};
-    inputs.insert(inputs.end(), others);
+    std::vector<Tensor> inputs(4 + others.size());
+    Tensor* next = inputs.data();
+    for (const Tensor* own : {&weight, &bias, &adapter.a, &adapter.b}) {
+      *next++ = *own;
+    }
+    for (const Tensor& other : others) {
+      *next++ = other;
+    }
     return inputs;
   }
 };

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/autograd/ops/extremes.hpp"
 #include "lockstep/autograd/ops/functions.hpp"
 #include "lockstep/autograd/ops/normalize.hpp"
 #include "lockstep/autograd/ops/reduce.hpp"

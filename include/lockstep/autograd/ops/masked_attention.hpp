@@ -10,6 +10,7 @@
 
 #include "lockstep/autograd/ops/attention.hpp"
 #include "lockstep/autograd/ops/creation.hpp"
+#include "lockstep/autograd/ops/extremes.hpp"
 #include "lockstep/autograd/ops/matmul.hpp"
 #include "lockstep/autograd/ops/normalize.hpp"
 #include "lockstep/autograd/ops/reduce.hpp"

@@ -1,17 +1,18 @@
 #pragma once
 
-// Reductions. The order in which they add depends on the shape alone. With a dimension, they drop
-// it from the shape, or leave it with size 1 if `keep` is set.
+// Sums and means. The order in which they add depends on the shape alone. Given dimensions, as in
+// `mean(x, {2, 3})`, they drop those from the shape, or leave them with size 1 if `keep` is set.
 
-#include <cmath>
 #include <cstddef>
-#include <cstdint>
+#include <initializer_list>
 #include <iterator>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "lockstep/autograd/ops/arithmetic.hpp"
-#include "lockstep/autograd/ops/map.hpp"
 #include "lockstep/autograd/ops/reshape.hpp"
+#include "lockstep/core/light/lookup.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -43,65 +44,50 @@ inline Tensor sum_to(const Tensor& x, const Shape& small, const Shape& shown) {
   });
 }
 
-/// For each line of `x` along `dim`, the flat index of its first largest element, or first NaN.
-inline Tensor places_of_largest(std::string_view op, const Tensor& x, int dim, bool keep) {
-  require_float(op, x);
-  const std::size_t along = dimension_of(op, x, dim);
-  const DimSplit split(x.shape(), along);
-  if (split.length == 0) {
-    fail(op, ": dimension ", dim, " of shape ", describe(x.shape()), " is empty");
+/// One dimension, or a list of them.
+struct Dimensions {
+  std::vector<int> listed;
+
+  Dimensions(int dim) : listed{dim} {}
+  Dimensions(std::initializer_list<int> dims) : listed(dims) {}
+  Dimensions(std::vector<int> dims) : listed(std::move(dims)) {}
+
+  /// Their indices in `x`, the last first.
+  std::vector<int> of(std::string_view op, const Tensor& x) const {
+    require_float(op, x);
+    std::vector<int> dims;
+    for (std::size_t index = x.shape().size(); index > 0; --index) {
+      if (any_where(listed, [&](int dim) { return dimension_of(op, x, dim) == index - 1; })) {
+        dims.push_back(static_cast<int>(index - 1));
+      }
+    }
+    for (const int dim : listed) {
+      dimension_of(op, x, dim);  // Refuses one that `x` lacks.
+    }
+    if (dims.empty() || dims.size() != listed.size()) {
+      fail(op, ": list at least one dimension, and none twice");
+    }
+    return dims;
   }
-  Tensor places = Tensor::empty(reduced_shape(x.shape(), along, keep), DType::int64);
-  auto* const out = write<std::int64_t>(places);
-  dispatch(x.dtype(), [&]<class T>(T) {
-    const T* const values = read<T>(x);
-    for (std::size_t line = 0; line < places.numel(); ++line) {
-      std::size_t best = line / split.inner * split.length * split.inner + line % split.inner;
-      const std::size_t end = best + split.length * split.inner;
-      for (std::size_t at = best; at < end && !std::isnan(values[best]); at += split.inner) {
-        best = values[at] <= values[best] ? best : at;
-      }
-      out[line] = static_cast<std::int64_t>(best);
-    }
-  });
-  return places;
-}
 
-/// The elements of `x` at the flat indices `places`.
-inline Tensor pick(const Tensor& x, const Tensor& places) {
-  const Tensor out = Tensor::empty(places.shape(), x.dtype());
-  dispatch(x.dtype(), [&]<class T>(T) {
-    const T* const from = read<T>(x);
-    T* to = write<T>(out);
-    for (const std::int64_t place : places.values<std::int64_t>()) {
-      *to++ = from[place];
+  /// How many elements of `x` each result comes from.
+  double count(std::string_view op, const Tensor& x) const {
+    std::size_t product = 1;
+    for (const int dim : of(op, x)) {
+      product *= x.size(dim);
     }
-  });
-  return record(out, {x}, [places](const Tensor& gradient, Gradients& inputs) {
-    dispatch(gradient.dtype(), [&]<class T>(T) {
-      const T* from = read<T>(gradient);
-      T* const to = write<T>(accumulator(inputs, 0));
-      for (const std::int64_t place : places.values<std::int64_t>()) {
-        to[place] += *from++;
-      }
-    });
-  });
-}
+    return static_cast<double>(product);
+  }
 
-/// Gives `top`, the maxima of `x`, a history in which equal elements share the gradient evenly.
-/// `small` is its shape with the reduced dimensions kept.
-inline Tensor share_among_ties(const Tensor& top, const Tensor& x, const Shape& small) {
-  return record(
-      top, {x}, [top, small, all = x.detach()](const Tensor& gradient, Gradients& inputs) {
-        const auto is_top = [](double at, double most) {
-          return at == most || std::isnan(at) ? 1 : 0;
-        };
-        const Tensor ties = map_elements(is_top, all, spread_to(top, small, all.shape()));
-        const Tensor share = gradient / sum_to(ties, small, top.shape());
-        const auto if_tied = [](double tied, double part) { return tied != 0 ? part : 0; };
-        inputs.add(0, map_elements(if_tied, ties, spread_to(share, small, all.shape())));
-      });
-}
+  Tensor reduce(std::string_view op, const Tensor& x, bool keep,
+                Tensor (*along)(const Tensor&, int, bool)) const {
+    Tensor result = x;
+    for (const int dim : of(op, x)) {
+      result = along(result, dim, keep);
+    }
+    return result;
+  }
+};
 
 }  // namespace detail
 
@@ -128,25 +114,13 @@ inline Tensor mean(const Tensor& x, int dim, bool keep = false) {
   return sum(x, dim, keep) / static_cast<double>(length);
 }
 
-/// Of equal elements, the first gets the gradient: the one that `argmax` names.
-inline Tensor max(const Tensor& x, int dim, bool keep = false) {
-  return detail::pick(x, detail::places_of_largest("max", x, dim, keep));
+inline Tensor sum(const Tensor& x, const detail::Dimensions& dims, bool keep = false) {
+  return dims.reduce("sum", x, keep, sum);
 }
 
-/// Equal elements share the gradient evenly.
-inline Tensor max(const Tensor& x) {
-  detail::require_float("max", x);
-  return detail::share_among_ties(max(reshape(x.detach(), {x.numel()}), 0), x, {});
-}
-
-/// The int64 index along `dim` of the first largest element.
-inline Tensor argmax(const Tensor& x, int dim = -1, bool keep = false) {
-  Tensor indices = detail::places_of_largest("argmax", x, dim, keep);
-  const detail::DimSplit split(x.shape(), detail::dimension_index(x.shape(), dim));
-  for (std::int64_t& index : indices.mutable_values<std::int64_t>()) {
-    index = static_cast<std::int64_t>(static_cast<std::size_t>(index) / split.inner % split.length);
-  }
-  return indices;
+inline Tensor mean(const Tensor& x, const detail::Dimensions& dims, bool keep = false) {
+  const double count = dims.count("mean", x);
+  return sum(x, dims, keep) / count;
 }
 
 }  // namespace lockstep

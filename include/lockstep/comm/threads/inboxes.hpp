@@ -28,11 +28,7 @@ class Inboxes {
     std::unique_ptr<Scratch<std::byte>> contents;  ///< Charged to the sender.
   };
 
-  explicit Inboxes(std::size_t ranks) {
-    while (inboxes_.size() < ranks) {
-      inboxes_.push_back({});
-    }
-  }
+  explicit Inboxes(std::size_t ranks) : inboxes_(ranks) {}
 
   void post(std::size_t rank, Message message) {
     const std::lock_guard lock(mutex_);

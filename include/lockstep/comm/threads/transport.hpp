@@ -12,11 +12,11 @@
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "lockstep/comm/fold.hpp"
 #include "lockstep/comm/threads/world.hpp"
 #include "lockstep/comm/transport.hpp"
+#include "lockstep/core/light/vector.hpp"
 
 namespace lockstep::detail {
 
@@ -79,7 +79,7 @@ class ThreadTransport final : public Transport {
           copies_[peer] =
               element_at(lent_by<const ScatterInput>(peer)[index].whole, chunk.begin, call.dtype);
         }
-        visit(index, chunk, std::span{copies_}.first(call.senders));
+        visit(index, chunk, {copies_.begin(), call.senders});
       }
     });
   }
@@ -247,8 +247,8 @@ class ThreadTransport final : public Transport {
   ThreadWorld::Board& board_;
   std::uint64_t meeting_ = 0;
   Yielder yielder_;
-  std::vector<const void*> copies_;
-  std::vector<void*> results_;
+  LightVector<const void*> copies_;
+  LightVector<void*> results_;
 };
 
 }  // namespace lockstep::detail

@@ -8,7 +8,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <map>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -20,6 +20,8 @@
 #include "lockstep/comm/waiting.hpp"
 #include "lockstep/core/context.hpp"
 #include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 
 namespace lockstep::detail {
 
@@ -51,8 +53,9 @@ class ThreadWorld {
   /// A group's meetings use two sets of slots and findings in turn. A rank can only come back to a
   /// set after the meeting between, which proves that every peer has finished with it.
   struct Board {
-    explicit Board(std::size_t members) : slots(2 * members) {}
+    Board(std::uint64_t id, std::size_t members) : group(id), slots(2 * members) {}
     std::array<Findings, 2> findings;
+    std::uint64_t group;
     std::vector<Slot> slots;
     Bell bell;
   };
@@ -64,7 +67,9 @@ class ThreadWorld {
 
   Board& board_of(const Transport& group) {
     const std::lock_guard lock(mutex_);
-    return boards_.try_emplace(group.id(), group.size()).first->second;
+    Board* const known =
+        first_where(boards_, [&](const Board& board) { return board.group == group.id(); });
+    return known != nullptr ? *known : boards_.emplace_back(group.id(), group.size());
   }
 
   Bell& inbox_bell(std::size_t rank) { return ranks_[rank].inbox_bell; }
@@ -174,8 +179,8 @@ class ThreadWorld {
 
   /// The caller holds the lock.
   void wake_all() {
-    for (auto& board : boards_) {
-      board.second.bell.rung.notify_all();
+    for (Board& board : boards_) {
+      board.bell.rung.notify_all();
     }
     for (Rank& rank : ranks_) {
       rank.inbox_bell.rung.notify_all();
@@ -184,9 +189,9 @@ class ThreadWorld {
 
   std::size_t size_;
   bool core_each_;
-  std::map<std::uint64_t, Board> boards_;
+  std::list<Board> boards_;
   Inboxes inboxes_;
-  std::vector<Rank> ranks_;
+  LightVector<Rank> ranks_;
   Failure failure_;
   std::atomic<std::size_t> failed_first_ = SIZE_MAX;
   std::mutex mutex_;

@@ -18,6 +18,12 @@ template <class T>
 class LightVector {
  public:
   LightVector() = default;
+  explicit LightVector(std::size_t count) : LightVector() {
+    data_ = allocate(count);
+    for (capacity_ = count; size_ < count; ++size_) {
+      ::new (static_cast<void*>(data_ + size_)) T();
+    }
+  }
   LightVector(std::initializer_list<T> elements) : LightVector() { append(elements); }
   LightVector(const LightVector& other) : LightVector() { append(other); }
   LightVector(LightVector&& other) noexcept
@@ -56,11 +62,10 @@ class LightVector {
 
   /// `element` is taken by value, so it may be one of this list's.
   [[gnu::noinline]] T& push_back(T element) {
-    static_assert(std::is_nothrow_move_constructible_v<T> &&
-                  alignof(T) <= alignof(std::max_align_t));
+    static_assert(std::is_nothrow_move_constructible_v<T>);
     if (size_ == capacity_) {
       const std::size_t capacity = capacity_ == 0 ? 4 : 2 * capacity_;
-      T* const larger = static_cast<T*>(::operator new(capacity * sizeof(T)));
+      T* const larger = allocate(capacity);
       for (std::size_t index = 0; index < size_; ++index) {
         ::new (static_cast<void*>(larger + index)) T(std::move(data_[index]));
         data_[index].~T();  // NOLINT(bugprone-use-after-move)
@@ -104,6 +109,11 @@ class LightVector {
   }
 
  private:
+  static T* allocate(std::size_t count) {
+    static_assert(alignof(T) <= alignof(std::max_align_t));
+    return count == 0 ? nullptr : static_cast<T*>(::operator new(count * sizeof(T)));
+  }
+
   std::size_t checked(std::size_t index) const {
     if (index >= size_) {
       throw std::out_of_range("an index is past the end of its list");

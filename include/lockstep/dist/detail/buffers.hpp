@@ -24,7 +24,7 @@ namespace lockstep::detail {
 class ReplicatedBuffers {
  public:
   /// Gives every rank the buffers of `modules` that rank 0 of `all` has.
-  ReplicatedBuffers(const std::vector<Named<Module*>>& modules, Group& group, Group& all)
+  ReplicatedBuffers(const LightVector<Named<Module*>>& modules, Group& group, Group& all)
       : group_(group) {
     for (const auto& [path, module] : modules) {
       for (auto& [name, tensor] : ModuleAccess::own_buffers(*module)) {

@@ -23,6 +23,7 @@
 
 #include "lockstep/comm/group.hpp"
 #include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/windowed_pass.hpp"
 #include "lockstep/dist/detail/gradient_scale.hpp"
 #include "lockstep/dist/detail/layout.hpp"
@@ -93,7 +94,7 @@ class FlatGradients {
   }
 
   const Layout& layout() const { return layout_; }
-  std::vector<State>& states() { return states_; }
+  LightVector<State>& states() { return states_; }
 
   bool any_used() const {
     return any_where(states_, [](const State& state) { return state.used; });
@@ -265,7 +266,7 @@ class FlatGradients {
   }
 
  private:
-  using ThreadSquares = std::vector<ExactDigits>;
+  using ThreadSquares = LightVector<ExactDigits>;
 
   /// Where backward forms the gradient that is to be reduced next.
   const std::shared_ptr<Storage>& destination() {
@@ -331,7 +332,7 @@ class FlatGradients {
   Buffer chunk_sum_;
   Buffer whole_;
   bool sum_is_mean_ = false;  // Stage 0 turns the sum into the mean where it lies.
-  std::vector<State> states_;
+  LightVector<State> states_;
 };
 
 }  // namespace lockstep::detail

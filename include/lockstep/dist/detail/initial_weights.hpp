@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/core/light/function.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/flat_weights.hpp"
 
 namespace lockstep::detail {
@@ -24,7 +25,7 @@ class InitialWeights {
   void fill(const std::vector<Parameter>& parameters,
             const LightFunction<Piece(const Parameter&)>& piece_here,
             const LightFunction<void(const Parameter&)>& done) {
-    std::vector<Source::Recipe> recipes;
+    LightVector<Source::Recipe> recipes;
     // For each parameter: whether rank 0 has only a recipe, and the ranks' lowest and, negated,
     // highest origin.
     std::vector<std::int64_t> sources;
@@ -38,7 +39,7 @@ class InitialWeights {
                      {group_.rank() != 0 || (unset && !source.loader) ? 1 : 0, origin, -origin});
     }
     group_.all_reduce_control(sources, Op::min, "the source of the first weights", caller());
-    group_.broadcast(recipes.data(), recipes.size() * sizeof(Source::Recipe), DType::uint8, 0,
+    group_.broadcast(recipes.begin(), recipes.size() * sizeof(Source::Recipe), DType::uint8, 0,
                      "the recipes for the first weights", caller());
     for (std::size_t index = 0; index < parameters.size(); ++index) {
       const Parameter& parameter = parameters[index];

@@ -5,9 +5,9 @@
 #include <memory>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "lockstep/comm/comm.hpp"
+#include "lockstep/core/light/vector.hpp"
 
 namespace lockstep::detail {
 
@@ -46,7 +46,7 @@ struct MeshGroups {
   Group* pipeline = nullptr;
   Group* tensor = nullptr;
   /// Set by a `Mesh`, so that only a program that shards on one compiles pipelines and slices.
-  std::unique_ptr<ModelParts> (*divide)(const std::vector<UnitSpec>&, const MeshGroups&,
+  std::unique_ptr<ModelParts> (*divide)(const LightVector<UnitSpec>&, const MeshGroups&,
                                         const Policy&) = nullptr;
 };
 

@@ -12,6 +12,7 @@
 #include <span>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/leftover_shards.hpp"
 #include "lockstep/dist/detail/mesh_groups.hpp"
 #include "lockstep/dist/detail/unit_spec.hpp"
@@ -37,7 +38,7 @@ class StepStage {
 
 class ModelParts {
  public:
-  ModelParts(const std::vector<UnitSpec>& specs, const MeshGroups& groups) {
+  ModelParts(const LightVector<UnitSpec>& specs, const MeshGroups& groups) {
     for (const UnitSpec& spec : specs) {
       parameters_.insert(parameters_.end(), spec.parameters.begin(), spec.parameters.end());
     }

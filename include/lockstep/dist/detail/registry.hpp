@@ -41,7 +41,7 @@ class Registry final : public GroupExtension {
   }
 
   /// Shards a model. Every rank must call it.
-  std::shared_ptr<ShardedPlacement> add(const std::vector<UnitSpec>& specs,
+  std::shared_ptr<ShardedPlacement> add(const LightVector<UnitSpec>& specs,
                                         const MeshGroups& groups, const Policy& policy,
                                         const Granule& granule) {
     free_unneeded();

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/registry.hpp"
 
 namespace lockstep::detail {
@@ -30,7 +31,7 @@ class Claim {
   }
 
   /// Throws on every rank if two of them have the same parameter. Every rank must call it.
-  void take(const std::vector<UnitSpec>& specs, Group& group) {
+  void take(const LightVector<UnitSpec>& specs, Group& group) {
     std::array<std::int64_t, 1> shared{0};
     for (const UnitSpec& spec : specs) {
       for (const Parameter& parameter : spec.parameters) {
@@ -71,7 +72,7 @@ class Claim {
 };
 
 /// The parameters and buffers, one to a line, for ranks to compare.
-inline std::string describe_members(const std::vector<UnitSpec>& specs) {
+inline std::string describe_members(const LightVector<UnitSpec>& specs) {
   const auto describe_member = [](const std::string& name, const Tensor& tensor) {
     return concat(name, ": ", describe(tensor.shape()), ' ', name_of(tensor.dtype()));
   };
@@ -113,7 +114,7 @@ inline std::size_t any_cut(const Shape& /*shape*/) {
 /// Checks that all ranks have the same model and policy, and starts them all from rank 0's weights,
 /// buffers and seed. The policy's `compute` is taken from the parameters.
 LOCKSTEP_ENTRY_POINT std::shared_ptr<ShardedPlacement> shard_units(
-    const std::vector<UnitSpec>& specs, MeshGroups groups, Policy policy,
+    const LightVector<UnitSpec>& specs, MeshGroups groups, Policy policy,
     const Granule& granule = any_cut) {
   Group& group = *groups.all;
   if (!policy.shards_optimizer()) {  // With nothing to shard, every rank is a replica already.

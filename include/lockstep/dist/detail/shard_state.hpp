@@ -8,7 +8,6 @@
 #include <memory>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/buffers.hpp"
@@ -22,14 +21,14 @@ class ShardState {
  public:
   /// Use `shard_units`, which first checks that the ranks agree. `number` tells the models of one
   /// group apart.
-  ShardState(const std::vector<UnitSpec>& specs, const MeshGroups& groups, Policy policy,
+  ShardState(const LightVector<UnitSpec>& specs, const MeshGroups& groups, Policy policy,
              const Granule& granule, std::size_t number, std::shared_ptr<LeftoverShards> leftovers)
       : policy_(std::move(policy)),
         leftovers_(std::move(leftovers)),
         disk_(policy_.offloads() ? std::make_shared<Disk>(policy_.options.offload) : nullptr),
         channel_(groups, number, policy_.overlaps(groups.all->remote())),
         modules_(specs.front().module != nullptr ? named_modules(*specs.front().module)
-                                                 : std::vector<Named<Module*>>{}),
+                                                 : LightVector<Named<Module*>>{}),
         buffers_(modules_, *groups.data, *groups.all),
         parts_(groups.divides_model() ? groups.divide(specs, groups, policy_)
                                       : std::make_unique<ModelParts>(specs, groups)),
@@ -53,7 +52,7 @@ class ShardState {
   Scheduler& scheduler() { return scheduler_; }
   ReplicatedBuffers& buffers() { return buffers_; }
   Phase phase() const { return reducer_.phase(); }
-  const std::vector<Named<Module*>>& modules() const { return modules_; }
+  const LightVector<Named<Module*>>& modules() const { return modules_; }
   /// Brackets a call of the whole model.
   const std::shared_ptr<CallHook>& root_hook() const { return hooks_.front(); }
   std::shared_ptr<Disk> disk() const { return disk_; }
@@ -146,12 +145,12 @@ class ShardState {
     std::size_t unit_;
   };
 
-  std::vector<UnitSpec> held(const std::vector<UnitSpec>& specs) const {
+  LightVector<UnitSpec> held(const LightVector<UnitSpec>& specs) const {
     return units_with(specs, [&](const Parameter& one) { return parts_->holds(one); });
   }
 
   /// Tells the scheduler when a unit's module is called, or its weights are read outside a call.
-  void hook_units(const std::vector<UnitSpec>& specs) {
+  void hook_units(const LightVector<UnitSpec>& specs) {
     for (std::size_t number = 0; number < specs.size(); ++number) {
       hooks_.push_back(std::make_shared<Hook>(scheduler_, number));
       if (Module* module = specs[number].module) {
@@ -178,7 +177,7 @@ class ShardState {
   std::shared_ptr<LeftoverShards> leftovers_;  // Null once detached.
   std::shared_ptr<Disk> disk_;
   Channel channel_;
-  std::vector<Named<Module*>> modules_;
+  LightVector<Named<Module*>> modules_;
   ReplicatedBuffers buffers_;
   std::unique_ptr<ModelParts> parts_;
   ShardedWeights weights_;

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/shard_state.hpp"
 
 namespace lockstep::detail {
@@ -24,7 +25,7 @@ namespace lockstep::detail {
 class ShardedPlacement final : public Placement {
  public:
   /// Takes the arguments of `ShardState`.
-  ShardedPlacement(const std::vector<UnitSpec>& specs, const MeshGroups& groups,
+  ShardedPlacement(const LightVector<UnitSpec>& specs, const MeshGroups& groups,
                    const Policy& policy, const Granule& granule, std::size_t number,
                    std::shared_ptr<LeftoverShards> leftovers)
       : state_(specs, groups, policy, granule, number, std::move(leftovers)) {}

@@ -32,7 +32,7 @@ struct Home {
 class ShardedWeights {
  public:
   /// `specs` has only the parameters that this rank's data-parallel group holds.
-  ShardedWeights(const std::vector<UnitSpec>& specs, const Policy& policy, Channel& channel,
+  ShardedWeights(const LightVector<UnitSpec>& specs, const Policy& policy, Channel& channel,
                  const ModelParts& parts, const Granule& granule, const std::shared_ptr<Disk>& disk)
       : policy_(policy), channel_(channel), parts_(parts) {
     Sharder sharder(channel.shards().size(), granule);

@@ -6,13 +6,13 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <iterator>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/light/lookup.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep::detail {
@@ -22,6 +22,12 @@ struct UnitSpec {
   Module* module = nullptr;  ///< The one whose calls need the unit.
   std::vector<Parameter> parameters;
 };
+
+/// The root stays even if it has no parameters.
+inline void drop_empty_units(LightVector<UnitSpec>& specs) {
+  specs.erase_if(
+      [&](const UnitSpec& spec) { return &spec != specs.begin() && spec.parameters.empty(); });
+}
 
 class UnitFinder {
  public:
@@ -33,10 +39,9 @@ class UnitFinder {
   }
 
   /// The root, and every other unit that has parameters.
-  std::vector<UnitSpec> units() const {
-    std::vector<UnitSpec> kept{units_.front()};
-    std::copy_if(units_.begin() + 1, units_.end(), std::back_inserter(kept),
-                 [](const UnitSpec& unit) { return !unit.parameters.empty(); });
+  LightVector<UnitSpec> units() const {
+    LightVector<UnitSpec> kept = units_;
+    drop_empty_units(kept);
     return kept;
   }
 
@@ -84,18 +89,18 @@ class UnitFinder {
     return left;
   }
 
-  std::vector<UnitSpec> units_;
+  LightVector<UnitSpec> units_;
   std::vector<std::size_t> parents_;  // The unit during whose calls each one is called.
   PointerMap<std::size_t> numbers_;   // By module.
   PointerMap<std::size_t> homes_;     // By parameter.
 };
 
-LOCKSTEP_ENTRY_POINT std::vector<UnitSpec> find_units(Module& model) {
+LOCKSTEP_ENTRY_POINT LightVector<UnitSpec> find_units(Module& model) {
   return UnitFinder(model).units();
 }
 
 /// A bare list of parameters is one unit.
-inline std::vector<UnitSpec> find_units(const std::vector<Parameter>& parameters) {
+inline LightVector<UnitSpec> find_units(const std::vector<Parameter>& parameters) {
   UnitSpec root{"the parameters", nullptr, {}};
   for (const Parameter& parameter : parameters) {
     state_of(parameter);  // Refuses an undefined one.
@@ -112,7 +117,7 @@ inline std::vector<UnitSpec> find_units(const std::vector<Parameter>& parameters
 }
 
 /// The type that all the parameters have.
-inline DType common_dtype(const std::vector<UnitSpec>& specs) {
+inline DType common_dtype(const LightVector<UnitSpec>& specs) {
   const Parameter* first = nullptr;
   for (const UnitSpec& spec : specs) {
     for (const Parameter& parameter : spec.parameters) {
@@ -131,12 +136,11 @@ inline DType common_dtype(const std::vector<UnitSpec>& specs) {
 
 /// `specs` with only the parameters that are `wanted`. The first unit stays even if it is empty.
 template <class Predicate>
-std::vector<UnitSpec> units_with(std::vector<UnitSpec> specs, Predicate wanted) {
+LightVector<UnitSpec> units_with(LightVector<UnitSpec> specs, Predicate wanted) {
   for (UnitSpec& spec : specs) {
     std::erase_if(spec.parameters, [&](const Parameter& parameter) { return !wanted(parameter); });
   }
-  const auto empty = [](const UnitSpec& spec) { return spec.parameters.empty(); };
-  specs.erase(std::remove_if(specs.begin() + 1, specs.end(), empty), specs.end());
+  drop_empty_units(specs);
   return specs;
 }
 

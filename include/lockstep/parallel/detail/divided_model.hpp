@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/model_parts.hpp"
 #include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/parallel/detail/pipeline.hpp"
@@ -19,7 +20,7 @@ namespace lockstep::detail {
 
 class DividedModel final : public ModelParts {
  public:
-  DividedModel(const std::vector<UnitSpec>& specs, const MeshGroups& groups, const Policy& policy)
+  DividedModel(const LightVector<UnitSpec>& specs, const MeshGroups& groups, const Policy& policy)
       : ModelParts(specs, groups),
         groups_(groups),
         rank_{MeshGroups::rank_in(groups.pipeline), MeshGroups::rank_in(groups.tensor)},
@@ -163,7 +164,7 @@ class DividedModel final : public ModelParts {
   std::shared_ptr<PipelineStage> stage_;
 };
 
-LOCKSTEP_ENTRY_POINT std::unique_ptr<ModelParts> divide_model(const std::vector<UnitSpec>& specs,
+LOCKSTEP_ENTRY_POINT std::unique_ptr<ModelParts> divide_model(const LightVector<UnitSpec>& specs,
                                                               const MeshGroups& groups,
                                                               const Policy& policy) {
   return std::make_unique<DividedModel>(specs, groups, policy);

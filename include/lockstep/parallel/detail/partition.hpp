@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/unit_spec.hpp"
 #include "lockstep/nn/chain.hpp"
 #include "lockstep/nn/layers.hpp"
@@ -55,7 +56,7 @@ inline std::vector<Range> balanced_runs(const std::vector<double>& costs, std::s
 inline std::vector<double> link_costs(const Chain::Links& links) {
   std::vector<double> costs;
   costs.reserve(links.size());
-  for (const std::vector<Module*>& link : links) {
+  for (const LightVector<Module*>& link : links) {
     double& cost = costs.emplace_back();
     for (Module* outer : link) {
       for (const Named<Module*>& inner : named_modules(*outer)) {
@@ -114,7 +115,7 @@ struct Holder {
 class Partition {
  public:
   /// `costs` has one for each link of the model, or is empty.
-  Partition(const std::vector<UnitSpec>& specs, std::size_t stages, std::size_t tensor_ranks,
+  Partition(const LightVector<UnitSpec>& specs, std::size_t stages, std::size_t tensor_ranks,
             const std::vector<double>& costs = {}) {
     if (stages > 1) {
       cut(specs.front().module, stages, costs);
