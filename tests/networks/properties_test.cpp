@@ -138,8 +138,7 @@ TEST_CASE("the new layers give the same bits on any number of threads, in the pl
     const auto held = [] { return memory_usage().live.activations + memory_usage().live.buffers; };
     const std::size_t before = held();
     const Tensor loss = model.loss(images);
-    CHECK(held() - before + sizeof(float) ==
-          planned.kept);  // The float is the gradient of the loss.
+    CHECK(held() - before == planned.kept);
     loss.backward();
     gradients.push_back(take_gradients(model.parameters()));
   }

@@ -1,11 +1,11 @@
 #include "lockstep/nn/layers.hpp"
-#include "lockstep/nn/convolutions.hpp"
-#include "lockstep/nn/pooling.hpp"
-#include "lockstep/nn/self_attention.hpp"
 
 #include <algorithm>
 #include <cmath>
 
+#include "lockstep/nn/convolutions.hpp"
+#include "lockstep/nn/pooling.hpp"
+#include "lockstep/nn/self_attention.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"
 
