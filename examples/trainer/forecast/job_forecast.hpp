@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -61,7 +62,7 @@ inline Settings with_choices(Settings settings, const MemoryChoices& choices) {
 /// Forecasts one job under many sets of options.
 class Forecaster {
  public:
-  explicit Forecaster(const Job& job) : job_(job), planner_(job) {}
+  explicit Forecaster(const Job& job, bool search = true) : job_(job), planner_(job, search) {}
 
   JobForecast operator()(const Settings& settings) {
     const Passes passes = planner_(settings);
@@ -126,7 +127,7 @@ class Forecaster {
 };
 
 inline JobForecast forecast_job(const Job& job) {
-  return Forecaster(job)(job.settings);
+  return Forecaster(job, /*search=*/false)(job.settings);
 }
 
 /// One way to lay out the job's ranks, at the ZeRO stage and shard size that send least among those
@@ -154,26 +155,31 @@ inline std::vector<LayoutForecast> forecast_layouts(const Job& job, const Memory
     const auto cost = [&](const JobForecast& run) {
       return std::pair(std::max(run.peak, budget.bytes), run.sent);
     };
-    for (layout.zero = 0; layout.zero <= 3; ++layout.zero) {
-      JobForecast run = forecaster(settings);
-      if (layout.zero == 0) {
-        layouts.push_back({settings, std::move(run)});
-      } else if (cost(run) < cost(layouts.back().run)) {
-        layouts.back() = {settings, std::move(run)};
+    LayoutForecast& best = layouts.emplace_back();
+    const auto try_with = [&](int zero, std::size_t shard_size) {
+      Settings tried = settings;
+      tried.layout.zero = zero;
+      tried.layout.shard_size = shard_size;
+      JobForecast run = forecaster(tried);
+      const bool fits = run.peak <= budget.bytes;
+      if (zero == 0 || cost(run) < cost(best.run)) {
+        best = {tried, std::move(run)};
       }
-    }
-    // Stage 3 gathers the less, the smaller its groups are. Other stages send the same in any.
-    LayoutForecast& best = layouts.back();
-    const std::size_t data = layout.data_parallel_ranks();
-    const bool searches =
-        given == 0 && best.settings.layout.zero == 3 && best.run.peak <= budget.bytes;
-    for (Settings hybrid = best.settings;
-         searches && best.settings.layout.shard_size == 0 && ++hybrid.layout.shard_size < data;) {
-      if (data % hybrid.layout.shard_size == 0) {
-        if (JobForecast run = forecaster(hybrid); cost(run) < cost(best.run)) {
-          best = {hybrid, std::move(run)};
+      return fits;
+    };
+    // Stage 1 holds and sends no less than stage 2, and stage 3 sends the most.
+    try_with(0, layout.shard_size);
+    try_with(2, layout.shard_size);
+    if (best.run.peak > budget.bytes && try_with(3, layout.shard_size) && given == 0) {
+      // Smaller groups gather less and hold more, so bisect for the smallest that fits.
+      std::vector<std::size_t> sizes;
+      for (std::size_t size = 1; size < layout.data_parallel_ranks(); ++size) {
+        if (layout.data_parallel_ranks() % size == 0) {
+          sizes.push_back(size);
         }
       }
+      std::ignore =
+          std::ranges::partition_point(sizes, [&](std::size_t size) { return !try_with(3, size); });
     }
   }
   return layouts;

@@ -28,7 +28,8 @@ struct Passes {
 
 class PassPlanner {
  public:
-  explicit PassPlanner(const Job& job) : job_(job), model_(job.build_model()) {
+  /// For a `search`, one rank of a large job stands for all that are as busy.
+  PassPlanner(const Job& job, bool search) : job_(job), search_(search), model_(job.build_model()) {
     const Layout& layout = job.settings.layout;
     model_->split(planned_tensor_parallel(layout.tensor, layout.slice_count()));
   }
@@ -45,6 +46,8 @@ class PassPlanner {
   }
 
  private:
+  static constexpr std::size_t most_ranks = 8;
+
   /// What a rank's micro-batches hold. A pipeline stage keeps several, which are not all as long.
   struct Rows {
     Examples::Size largest{1, 1};
@@ -53,13 +56,15 @@ class PassPlanner {
 
   Forecast planned_run(const Settings& settings, std::size_t micro_batches,
                        const Footprint::Loss& loss) const {
-    const PlanOptions planned{.world = static_cast<int>(settings.layout.world),
-                              .stage = settings.layout.zero,
-                              .micro_batches = micro_batches,
-                              .sharding = settings.sharding,
-                              .remote = settings.layout.remote,
-                              .activations = {.loss = loss, .trains = graph().recording},
-                              .mesh = settings.layout.mesh()};
+    const PlanOptions planned{
+        .world = static_cast<int>(settings.layout.world),
+        .stage = settings.layout.zero,
+        .micro_batches = micro_batches,
+        .sharding = settings.sharding,
+        .remote = settings.layout.remote,
+        .activations = {.loss = loss, .trains = graph().recording},
+        .mesh = settings.layout.mesh(),
+        .most_ranks = search_ && settings.layout.world > most_ranks ? 1 : most_ranks};
     return visit_optimizer(settings.optimizer,
                            [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
                              return lockstep::forecast<Opt>(*model_, planned, optimizer);
@@ -108,7 +113,8 @@ class PassPlanner {
     // Each thread rank keeps the memory of its own largest row. Of processes, or of more ranks than
     // a plan runs, only the largest matters.
     const std::size_t data = settings.layout.data_parallel_ranks();
-    const std::size_t groups = settings.layout.remote || data > PlanOptions{}.most_ranks ? 1 : data;
+    const std::size_t groups =
+        settings.layout.remote || settings.layout.world > most_ranks ? 1 : data;
     const Policy policy{.options = settings.sharding};
     const std::size_t in_flight =
         1 + forwards_ahead(settings.layout.pipeline - 1,
@@ -164,6 +170,7 @@ class PassPlanner {
   }
 
   const Job& job_;
+  bool search_;
   std::unique_ptr<LanguageModel> model_;
   std::map<std::tuple<bool, bool, std::size_t, std::size_t>, std::size_t> peaks_;
 };

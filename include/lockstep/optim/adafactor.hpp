@@ -157,7 +157,7 @@ struct AdafactorRule {
           eps1_(static_cast<T>(options.eps1.value_or(std::numeric_limits<T>::epsilon()))) {}
 
     void run() {
-      if (factored_) {
+      if (factored_ && !dry_run()) {  // It takes no memory that the passes below do not.
         update_factors();
       }
       update_.scan_in_parallel([&](const Window<T>& window) {

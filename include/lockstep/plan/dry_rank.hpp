@@ -64,7 +64,7 @@ class DryRank {
       dry_.pause([&] { came = turns.wait_until(ready); });
       return came;
     };
-    for (const Parameter& parameter : model.parameters()) {
+    for (const Parameter& parameter : parameters_) {
       std::optional<SliceOf>& slice = state_of(parameter).slice;
       if (slice && slice->ranks > 1 && slice->group == nullptr) {
         slice->group = &mesh_.tensor.group();
@@ -81,7 +81,7 @@ class DryRank {
     const std::size_t sent = comm_.bytes_sent();
     reset_peak_memory();
     if (trains) {
-      accumulate(model_, split_batch(micro_batches, 1), loss_);
+      accumulate(parameters_, split_batch(micro_batches, 1), loss_);
       optimizer_->step();
     } else {
       evaluate(model_, split_batch(micro_batches, 1), loss_);
@@ -108,10 +108,10 @@ class DryRank {
   }
 
  private:
-  std::shared_ptr<ShardState> sharded() const { return shard_state_of(any_parameter_); }
+  std::shared_ptr<ShardState> sharded() const { return shard_state_of(parameters_.front()); }
 
   Module& model_;
-  Parameter any_parameter_ = model_.parameters().front();
+  std::vector<Parameter> parameters_ = model_.parameters();
   LossFunction loss_;
   DryRun dry_;
   Override<bool> recording_{graph().recording, true};

@@ -41,8 +41,8 @@ struct PlanOptions {
   MeshShape mesh{};
   /// From `stage_footprints`. If given, it takes the place of `activations`.
   std::vector<StageFootprint> stages{};
-  /// If there are more data-parallel or tensor ranks than this, only some of them are run. Each of
-  /// the rest gets the figures of a rank with as many micro-batches and about as many weights.
+  /// If a pipeline stage, or a model without any, has more ranks than this, only about so many are
+  /// run. Each of the rest gets the figures of the one that is most like it.
   std::size_t most_ranks = 8;
 };
 

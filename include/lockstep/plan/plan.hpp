@@ -51,7 +51,7 @@ class Planner {
   std::vector<RankPlan> ranks() {
     std::vector<RankPlan> plans(stages_ * data_ * tensor_);
     for (std::size_t tensor = 0; tensor < tensor_; ++tensor) {
-      if (tensor == 0 || tensor_ <= options_.most_ranks) {
+      if (tensor == 0 || runs_all()) {
         plan_data_ranks(tensor);
       }
       for (std::size_t data = 0; data < data_; ++data) {
@@ -118,28 +118,30 @@ class Planner {
     commands_.assign(stages_, {});
     owned_.assign(data_, 0);
     pipelines_ = {plan_pipeline(0, tensor)};
-    std::vector<std::size_t> twins = first_alike(/*by_weights=*/true);
-    std::size_t kinds = 0;
-    for (std::size_t data = 0; data < data_; ++data) {
-      kinds += twins[data] == data ? 1 : 0;
-    }
-    if (kinds > options_.most_ranks) {
-      twins = first_alike(/*by_weights=*/false);
-    }
+    const std::vector<std::size_t> twins = choose_twins();
     for (std::size_t data = 1; data < data_; ++data) {
-      const bool runs = data_ <= options_.most_ranks || twins[data] == data;
-      pipelines_.push_back(runs ? plan_pipeline(data, tensor) : pipelines_[twins[data]]);
+      pipelines_.push_back(twins[data] == data ? plan_pipeline(data, tensor)
+                                               : pipelines_[twins[data]]);
     }
   }
 
-  /// For each data-parallel rank, the first that has as many micro-batches, and perhaps weights.
-  std::vector<std::size_t> first_alike(bool by_weights) const {
-    std::map<std::pair<bool, std::size_t>, std::size_t> firsts;
-    std::vector<std::size_t> twins(data_);
-    for (std::size_t data = 0; data < data_; ++data) {
-      const bool in_last_round = data < options_.micro_batches % data_;
-      twins[data] =
-          firsts.try_emplace({in_last_round, by_weights ? owned_[data] : 0}, data).first->second;
+  bool runs_all() const { return data_ * tensor_ <= options_.most_ranks; }
+
+  /// For each data-parallel rank, the one that is run for it. That is the first with as many
+  /// micro-batches and weights, or if that would make too many runs, the first that is less alike.
+  std::vector<std::size_t> choose_twins() const {
+    std::vector<std::size_t> twins = all_ranks(data_);
+    for (int likeness = 2; !runs_all() && likeness >= 0; --likeness) {
+      std::map<std::pair<std::size_t, std::size_t>, std::size_t> firsts;
+      for (std::size_t data = 0; data < data_; ++data) {
+        const std::size_t turns = chunk_at(options_.micro_batches, data_, data).size();
+        const std::pair kind{likeness > 0 ? turns : std::min<std::size_t>(turns, 1),
+                             likeness > 1 ? owned_[data] : 0};
+        twins[data] = firsts.try_emplace(kind, data).first->second;
+      }
+      if (firsts.size() <= options_.most_ranks) {
+        break;
+      }
     }
     return twins;
   }
