@@ -113,7 +113,7 @@ TEST_CASE("the head's log-probabilities are the same in one block or many") {
   if (kind == "trained") {
     trained.push_back(weight);
   } else if (kind == "adapted") {
-    head.adapter = {a, b};
+    head.adapter = {.a = a, .b = b, .ops = &detail::low_rank_ops};
     trained.insert(trained.end(), {a, b});
   }
   const Tensor targets = targets_of(1, 7, 19, 1);

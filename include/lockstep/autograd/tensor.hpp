@@ -17,8 +17,8 @@
 #include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/light/function.hpp"
 #include "lockstep/core/storage.hpp"
+#include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/convert.hpp"
-#include "lockstep/kernels/packed.hpp"
 
 namespace lockstep {
 namespace detail {

@@ -13,8 +13,8 @@
 namespace lockstep {
 
 struct Launcher {
-  std::string variable;       ///< The one in the environment that told.
-  std::size_t processes = 1;  ///< That it started.
+  std::string variable;       ///< The environment variable that revealed it.
+  std::size_t processes = 1;  ///< How many it started.
   bool exact = true;          ///< PMIx gives only a rank, so there may be more.
 };
 

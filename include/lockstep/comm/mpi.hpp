@@ -211,7 +211,7 @@ inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& p
     thrown = std::current_exception();
   }
   job.say_farewell();
-  // A rank that caused a timeout has had its time already.
+  // Do not wait again for a rank that has already timed out.
   close_mailbox(mailbox, job.timed_out() ? 1.0 : std::max(options.timeout, 1.0));
   if (thrown) {
     std::rethrow_exception(thrown);

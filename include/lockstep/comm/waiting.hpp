@@ -7,7 +7,7 @@
 
 namespace lockstep::detail {
 
-/// Thirty years stand in for anything longer, which the clock could not hold.
+/// Capped at thirty years, so that a deadline cannot overflow the clock.
 inline WaitClock::duration wait_duration(double seconds) {
   return std::chrono::duration_cast<WaitClock::duration>(
       std::chrono::duration<double>(std::min(seconds, 1e9)));

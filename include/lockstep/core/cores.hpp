@@ -38,7 +38,7 @@ inline Cores allowed_cores() {
   return ~cores >> (cores.size() - std::clamp<std::size_t>(count, 1, cores.size()));
 }
 
-/// The whole cores' worth of time that one cgroup allows. A cgroup with no quota says "max" in
+/// One cgroup's CPU quota, rounded down to whole cores. A cgroup with no quota says "max" in
 /// version 2, and -1 in version 1.
 inline std::size_t cgroup_quota(const Cgroup& group) {
   std::int64_t quota = 0;
@@ -71,11 +71,11 @@ inline std::size_t usable_cores() {
 
 using WaitClock = std::chrono::steady_clock;
 
-/// How long a thread with a core to itself stays awake. Threads in step differ by less than this,
-/// and after it the time taken to wake is a small part of the wait.
+/// How long a thread with a core to itself stays awake. Threads that do equal work finish within
+/// this of each other. In a longer wait, the cost of waking from sleep hardly matters.
 inline constexpr std::chrono::milliseconds spin_time{3};
 
-/// Offers the core to other threads between looks at a condition. On an idle machine that costs
+/// Yields the core between polls of a condition. On an idle machine that costs
 /// nothing. On a busy one it costs a whole time slice, whereas a sleeper gets its core back as soon
 /// as it wakes, so after a slow yield this advises sleeping for a while.
 class Yielder {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdlib>
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <system_error>
@@ -46,10 +47,15 @@ class Disk {
 
  private:
   static File create(const std::string& folder) {
-    std::error_code cause;
-    std::filesystem::create_directories(folder, cause);
-    if (cause) {
-      fail("cannot make the offload folder ", folder, ": ", cause.message());
+    // By hand, because <filesystem> would lengthen every program's compile.
+    for (std::size_t end = 0; end != std::string::npos;) {
+      end = folder.find('/', end + 1);
+      const std::string parent = folder.substr(0, end);
+      const int cause = ::mkdir(parent.c_str(), 0777) == 0 ? 0 : errno;
+      if (struct stat status{}; ::stat(parent.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
+        fail("cannot make the offload folder ", folder, ": ",
+             std::generic_category().message(cause == EEXIST ? ENOTDIR : cause));
+      }
     }
     const std::string name = "a file in the offload folder " + folder;
     std::string path = folder + "/lockstep-offload-XXXXXX";

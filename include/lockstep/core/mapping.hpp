@@ -26,7 +26,7 @@ class Mapping {
     sparse,  ///< Little of it will be, so it may be far larger than the machine's memory.
   };
 
-  /// It starts at the address `wish` if that is free, and otherwise anywhere.
+  /// It is mapped at the address `wish` if that is free, and otherwise anywhere.
   explicit Mapping(std::size_t bytes, Use use = Use::dense, std::uintptr_t wish = 0) {
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     const std::size_t alignment = bytes >= huge_page ? huge_page : page;

@@ -180,7 +180,7 @@ class ThreadPool {
   bool refused_ = false;
   Yielder yielder_;
   std::mutex error_mutex_;
-  // The error of the lowest task that failed: what one thread, taking them in order, would meet.
+  // The error of the lowest-numbered task that failed, so that it does not depend on timing.
   std::exception_ptr error_;
   std::size_t failed_task_ = 0;
 };

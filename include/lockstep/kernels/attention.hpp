@@ -13,7 +13,7 @@
 
 namespace lockstep::detail {
 
-/// Forward's, in the units of `work_grain`.
+/// The cost of the forward pass, in the units of `work_grain`.
 constexpr std::size_t attention_cost(const AttentionShape& shape) {
   return shape.batch * shape.heads * (shape.queries + 16) * shape.keys * (shape.head_size + 32) /
          16;
@@ -40,9 +40,9 @@ void attention_forward(const AttentionShape& shape, const Qkv<const T>& input, H
                });
 }
 
-/// A group in one task takes five products. Cut into tasks for the queries' gradient and others for
-/// the keys', it takes seven, since both need P and dS. So only the groups that would otherwise
-/// leave threads idle are cut.
+/// Backward needs five GEMMs if one task has a whole group of heads. It needs seven if dQ and dK
+/// are separate tasks, since each recomputes P and dS. So a group is split only where threads would
+/// otherwise be idle.
 inline std::vector<AttentionPart> attention_parts(const AttentionShape& shape,
                                                   std::size_t threads) {
   const std::size_t spare = shape.groups() % threads;

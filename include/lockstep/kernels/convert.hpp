@@ -3,6 +3,7 @@
 // Conversion between dtypes. Narrowing rounds to the nearest value, ties to even.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -36,6 +37,23 @@ void convert(const void* from, void* to, std::size_t count) {
       std::memcpy(static_cast<std::byte*>(to) + index * sizeof(To), &converted, sizeof converted);
     }
   }
+}
+
+using Conversion = void (*)(const void* from, void* to, std::size_t count);
+
+/// Null for equal types, and between a 16-bit float and anything but float32.
+[[gnu::noinline]] inline Conversion direct_conversion(DType from_type, DType to_type) {
+  return dispatch_any(from_type, [&]<class From>(From) {
+    return dispatch_any(to_type, []<class To>(To) -> Conversion {
+      constexpr bool has_half = sizeof(From) == 2 || sizeof(To) == 2;
+      constexpr bool has_float = std::is_same_v<From, float> || std::is_same_v<To, float>;
+      if constexpr (std::is_same_v<From, To> || (has_half && !has_float)) {
+        return nullptr;
+      } else {
+        return &convert<From, To>;
+      }
+    });
+  });
 }
 
 /// Calls `body(from, to, count)` on parts of two arrays, with the result of going front to back. So
@@ -77,12 +95,21 @@ inline void parallel_front_to_back(std::string_view name, const void* from, DTyp
 /// `to` may overlap `from` only if it does not start after it.
 LOCKSTEP_ENTRY_POINT void convert(const void* from, DType from_type, void* to, DType to_type,
                                   std::size_t count) {
-  if (from_type != to_type) {
-    using Convert = void (*)(const void*, void*, std::size_t);
-    const Convert function = dispatch_any(from_type, [&]<class From>(From) {
-      return dispatch_any(to_type, []<class To>(To) -> Convert { return &convert<From, To>; });
-    });
-    parallel_front_to_back("convert", from, from_type, to, to_type, count, function);
+  if (const Conversion direct =
+          from_type != to_type ? direct_conversion(from_type, to_type) : nullptr) {
+    parallel_front_to_back("convert", from, from_type, to, to_type, count, direct);
+  } else if (from_type != to_type) {
+    const Conversion to_floats = direct_conversion(from_type, DType::float32);
+    const Conversion from_floats = direct_conversion(DType::float32, to_type);
+    parallel_front_to_back(
+        "convert", from, from_type, to, to_type, count,
+        [&](const std::byte* source, std::byte* target, std::size_t part) {
+          std::array<float, 256> floats;
+          for_each_window({0, part}, floats.size(), [&](Range window) {
+            to_floats(source + window.begin * size_of(from_type), floats.data(), window.size());
+            from_floats(floats.data(), target + window.begin * size_of(to_type), window.size());
+          });
+        });
   } else if (from != to) {
     parallel_front_to_back("copy", from, from_type, to, to_type, count,
                            [&](const std::byte* source, std::byte* target, std::size_t part) {

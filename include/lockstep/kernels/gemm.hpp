@@ -1,7 +1,7 @@
 #pragma once
 
-// The matrix product. Threads share out the rows and columns of the result, and never the depth of
-// the sum, so the cut may follow the number of threads without changing a bit.
+// GEMM. Threads divide the rows and columns of the result, and never the inner dimension, so the
+// number of threads does not change a bit.
 
 #include <algorithm>
 #include <cstddef>
@@ -33,7 +33,7 @@ struct ProductGrid {
   std::size_t columns = 0;
 
   /// Each task reads its own rows of a and packs its own columns of b, so square pieces waste
-  /// least. A thread gets several only if each is long enough to hide that.
+  /// least. A thread gets several pieces only if each is large enough to repay its packing.
   ProductGrid(std::size_t m, std::size_t n, std::size_t k, bool a_transposed)
       : rows(m), columns(n) {
     constexpr std::size_t long_task = std::size_t{1} << 22U;

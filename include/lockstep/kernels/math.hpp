@@ -1,6 +1,6 @@
 #pragma once
 
-// Functions of single numbers that reach the weights. The C library's differ in the last bit from
+// Scalar functions for values that affect the weights. The C library's differ in the last bit from
 // one system and CPU to the next; these are the kernels' own, and do not.
 
 #include "lockstep/core/unfused.hpp"

@@ -6,18 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <string_view>
 
 #include "lockstep/kernels/gemm.hpp"
 
-namespace lockstep {
-
-constexpr std::string_view name_of(BaseType type) {
-  constexpr std::string_view names[]{"f32", "bf16", "q8", "q4"};
-  return names[static_cast<std::size_t>(type)];
-}
-
-namespace detail {
+namespace lockstep::detail {
 
 /// Packs `rows` whole rows.
 inline void pack_rows(const Packing& packing, std::size_t rows, const float* values,
@@ -124,13 +116,4 @@ inline void packed_gemm(const PackedProduct& product) {
   }
 }
 
-/// Layers and parameters reach the functions above only through their weight's `Packing`, so a
-/// program that never quantizes does not compile them.
-struct PackedOps {
-  void (*pack_rows)(const Packing&, std::size_t rows, const float* values, std::uint8_t* to);
-  void (*unpack_row)(const PackedMatrix&, std::size_t row, float* values);
-  void (*gemm)(const PackedProduct&);
-};
-
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

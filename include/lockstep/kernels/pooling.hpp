@@ -20,7 +20,7 @@ struct Pooling {
   std::size_t planes = 0;
   std::size_t height = 0;
   std::size_t width = 0;
-  std::vector<Range> rows{};  ///< What each window covers of the image, which is never nothing.
+  std::vector<Range> rows{};  ///< The part of the image under each window; never empty.
   std::vector<Range> columns{};
   std::size_t divisor = 0;  ///< Of a mean. 0 stands for the number of elements covered.
 

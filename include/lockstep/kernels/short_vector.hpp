@@ -1,7 +1,8 @@
 #pragma once
 
 // Vectors of 16 bytes, which every supported CPU has. They serve loops that wait for memory, and so
-// would gain little from a place in the table of kernels, which every program has to compile.
+// would gain little from a place in the table of kernels, where each is compiled for every
+// instruction set.
 
 #include <algorithm>
 #include <cstddef>

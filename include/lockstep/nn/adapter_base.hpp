@@ -63,7 +63,7 @@ class AdapterBase {
   }
 
  private:
-  /// One to one in each argument, so a change to any one word changes the result.
+  /// A bijection in each argument, so a change to any one word changes the result.
   static std::uint64_t step(std::uint64_t hash, std::uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
     return hash ^ (hash >> 29U);

@@ -72,6 +72,7 @@ struct AdapterAccess {
     layer.adapter_b_.to(layer.weight.dtype());
     layer.adapter_scale_ = setup->options.scale();
     layer.adapter_dropout_ = setup->options.dropout;
+    layer.adapter_ops_ = &low_rank_ops;
     layer.adapter_setup_ = setup;
   }
 

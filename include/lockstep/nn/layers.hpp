@@ -54,7 +54,7 @@ class Linear : public Module {
       return slices_.at(*detail::context().slice)->operands();
     }
     const double dropout = training() ? adapter_dropout_ : 0;
-    return {weight, bias, layout_, {adapter_a_, adapter_b_, adapter_scale_, dropout}};
+    return {weight, bias, layout_, {adapter_a_, adapter_b_, adapter_scale_, dropout, adapter_ops_}};
   }
 
   Parameter& weight;  ///< [out, in]
@@ -77,6 +77,7 @@ class Linear : public Module {
   Parameter& adapter_b_ = add_parameter("lora_B.weight", {});
   double adapter_scale_ = 1;
   double adapter_dropout_ = 0;
+  const detail::LowRankOps* adapter_ops_ = nullptr;
   std::shared_ptr<detail::AdapterSetup> adapter_setup_;  // One for the whole model.
   std::vector<Linear*> slices_;  // Once it is split, it computes the running slice.
 };

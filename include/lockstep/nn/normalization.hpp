@@ -110,7 +110,7 @@ class BatchNorm : public ChannelLayer {
 }  // namespace detail
 
 /// For [batch, channels] or [batch, channels, length]. Training uses the statistics of the
-/// micro-batch, and eval mode the running ones, which take in the micro-batches in their order.
+/// micro-batch, and eval mode the running ones, which are updated in micro-batch order.
 class BatchNorm1d : public detail::BatchNorm {
  public:
   explicit BatchNorm1d(std::size_t channels, const Options& options = {})

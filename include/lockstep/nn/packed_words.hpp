@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/convert.hpp"
-#include "lockstep/kernels/packed.hpp"
 
 namespace lockstep::detail {
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "lockstep/kernels/packed.hpp"
 #include "lockstep/nn/glob.hpp"
 #include "lockstep/nn/layers.hpp"
 

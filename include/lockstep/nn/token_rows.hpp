@@ -15,7 +15,8 @@ namespace lockstep::detail {
 
 inline constexpr const char* token_rows_name = "token_adapter.trainable_tokens_delta";  // PEFT's.
 
-/// An untrained row has far to go in a short run, so it learns this much faster than the adapters.
+/// An untrained row must change a lot in a short run, so its learning rate is this multiple of the
+/// adapters'.
 inline constexpr double token_rows_lr_ratio = 10;
 
 struct TokenRows {

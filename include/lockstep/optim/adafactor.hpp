@@ -20,8 +20,9 @@
 namespace lockstep {
 namespace detail {
 
-/// Many sums of non-negative terms, each in fixed point. Every term is shown twice: first to find
-/// the scale, and after `settle` to be added. Each thread has words of its own.
+/// Many sums of non-negative terms, each in fixed point. It takes two passes over the terms: the
+/// first finds the scale, and the second, after `settle`, adds them. Each thread has words of its
+/// own.
 class FixedPointSums {
  public:
   FixedPointSums(std::size_t sums, std::size_t most_terms)
@@ -29,7 +30,7 @@ class FixedPointSums {
         sums_(sums),
         headroom_(static_cast<int>(std::bit_width(most_terms))) {}
 
-  /// Shows the squares of `count` values to the sums from `first` on.
+  /// Passes the squares of `count` values to the sums from `first` on.
   template <class T>
   void show_squares(std::size_t thread, std::size_t first, const T* values, std::size_t count) {
     kernels<T>().tally_squares(count, values, scales_.empty() ? nullptr : &scales_[first],
@@ -39,8 +40,8 @@ class FixedPointSums {
   void show(std::size_t thread, std::size_t sum, double term) {
     std::int64_t& word = words(thread)[sum];
     if (scales_.empty()) {
-      word = std::max(
-          word, std::bit_cast<std::int64_t>(std::abs(term)));  // These order as their bits do.
+      // Non-negative doubles sort as their bits do.
+      word = std::max(word, std::bit_cast<std::int64_t>(std::abs(term)));
     } else if (const double scaled = term * scales_[sum]; scaled < 0x1p62) {
       word += static_cast<std::int64_t>(scaled);
     }

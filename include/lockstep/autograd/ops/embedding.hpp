@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "lockstep/autograd/ops/support.hpp"
+#include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/broadcast.hpp"
-#include "lockstep/kernels/packed.hpp"
 
 namespace lockstep {
 

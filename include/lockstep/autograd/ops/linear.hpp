@@ -13,8 +13,8 @@
 #include "lockstep/autograd/ops/low_rank.hpp"
 #include "lockstep/autograd/ops/support.hpp"
 #include "lockstep/core/entry_point.hpp"
+#include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/gemm.hpp"
-#include "lockstep/kernels/packed.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -73,7 +73,7 @@ class Affine {
       bias_ = layer.bias.detach();
     }
     if (layer.adapter.defined()) {
-      adapter_ = layer.adapter.checked(op, x, out_);
+      adapter_ = (layer.adapter.*layer.adapter.ops->checked)(op, x, out_);
       narrow_ = Tensor::empty({rows_, adapter_.rank()}, x.dtype());
     }
   }
@@ -92,8 +92,8 @@ class Affine {
   void forward(std::size_t rows, const T* x, Strided<T> y) const {
     base_forward<T>(rows, x, y);
     if (adapter_.defined()) {
-      adapter_.project<T>(rows, x, write<T>(narrow_));
-      adapter_.add_output<T>(rows, read<T>(narrow_), y);
+      (adapter_.*products<T>().project)(rows, x, write<T>(narrow_));
+      (adapter_.*products<T>().add_output)(rows, read<T>(narrow_), y);
     }
   }
 
@@ -155,12 +155,17 @@ class Affine {
 
  private:
   template <class T>
+  const LowRankProducts<T>& products() const {
+    return *adapter_.ops;
+  }
+
+  template <class T>
   Tensor project_back(std::size_t rows, Strided<const T> gradient, T scale) const {
     if (!adapter_.defined()) {
       return {};
     }
     Tensor back = Tensor::empty({rows, adapter_.rank()}, narrow_.dtype());
-    adapter_.project_back<T>(rows, gradient, write<T>(back), scale);
+    (adapter_.*products<T>().project_back)(rows, gradient, write<T>(back), scale);
     return back;
   }
 
@@ -169,7 +174,7 @@ class Affine {
                       GradientOut<T> to, T scale) const {
     base_input_gradient<T>(rows, gradient, to, scale);
     if (adapter_.defined()) {
-      adapter_.add_input_gradient<T>(rows, read<T>(back), to.data);
+      (adapter_.*products<T>().add_input_gradient)(rows, read<T>(back), to.data);
     }
   }
 
@@ -178,8 +183,9 @@ class Affine {
                            const T* x, Gradients& inputs, T scale) const {
     base_gradients<T>(rows, gradient, x, inputs, scale);
     if (adapter_.defined()) {
-      adapter_.a_gradient<T>(rows, read<T>(back), x, gradient_out<T>(inputs, 2));
-      adapter_.b_gradient<T>(rows, gradient, read<T>(narrow_), gradient_out<T>(inputs, 3), scale);
+      (adapter_.*products<T>().a_gradient)(rows, read<T>(back), x, gradient_out<T>(inputs, 2));
+      (adapter_.*products<T>().b_gradient)(rows, gradient, read<T>(narrow_),
+                                           gradient_out<T>(inputs, 3), scale);
     }
   }
 

@@ -13,12 +13,15 @@
 
 namespace lockstep::detail {
 
+struct LowRankOps;
+
 struct LowRank {
   Tensor a{};  ///< [rank, in]. Undefined if the layer has no adapter.
   Tensor b{};  ///< [out, rank]
   double scale = 1;
   double dropout = 0;
-  DropoutMask mask{};  ///< `checked` draws it.
+  const LowRankOps* ops = nullptr;  ///< `low_rank_ops`, if it is defined.
+  DropoutMask mask{};               ///< `checked` draws it.
 
   bool defined() const { return a.defined(); }
   std::size_t rank() const { return a.size(0); }
@@ -33,7 +36,7 @@ struct LowRank {
       fail(op, ": an adapter of shapes ", describe(a.shape()), " and ", describe(b.shape()),
            " does not fit a layer from ", x.size(-1), " to ", outputs, " features");
     }
-    return {a.detach(), b.detach(), scale, dropout, next_dropout_mask(dropout, x.numel())};
+    return {a.detach(), b.detach(), scale, dropout, ops, next_dropout_mask(dropout, x.numel())};
   }
 
   /// narrow = scale * x a^T
@@ -134,5 +137,23 @@ struct LowRank {
     return spare;
   }
 };
+
+template <class T>
+struct LowRankProducts {
+  decltype(&LowRank::project<T>) project = &LowRank::project<T>;
+  decltype(&LowRank::add_output<T>) add_output = &LowRank::add_output<T>;
+  decltype(&LowRank::project_back<T>) project_back = &LowRank::project_back<T>;
+  decltype(&LowRank::add_input_gradient<T>) add_input_gradient = &LowRank::add_input_gradient<T>;
+  decltype(&LowRank::a_gradient<T>) a_gradient = &LowRank::a_gradient<T>;
+  decltype(&LowRank::b_gradient<T>) b_gradient = &LowRank::b_gradient<T>;
+};
+
+/// A linear layer reaches the functions above only through this, so a program that adds no adapter
+/// does not compile them.
+struct LowRankOps : LowRankProducts<float>, LowRankProducts<double> {
+  decltype(&LowRank::checked) checked = &LowRank::checked;
+};
+
+inline constexpr LowRankOps low_rank_ops{};
 
 }  // namespace lockstep::detail

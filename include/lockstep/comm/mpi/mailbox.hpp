@@ -1,9 +1,9 @@
 #pragma once
 
-// The letters by which MPI ranks keep in step. A rank writes to each member of a group once per
-// meeting, to a peer for each message, and at last to all to say farewell, with the reason if it
-// failed. MPI keeps letters in order, so a farewell that comes in place of another letter says that
-// the letter will never come.
+// The control messages, called letters, that synchronise MPI ranks. A rank writes to each member of
+// a group once per meeting, to a peer for each message, and at last to all to say farewell, with
+// the reason if it failed. MPI keeps letters in order, so a farewell that comes in place of another
+// letter says that the letter will never come.
 
 #include <mpi.h>
 
@@ -102,7 +102,7 @@ class Mailbox {
   /// The first failure of which a farewell has told, or nothing.
   const std::string& failure() const { return failure_; }
 
-  /// A `note` past the limit is cut.
+  /// A `note` past the limit is truncated.
   void write(std::span<const std::size_t> ranks, Kind kind, std::uint64_t group,
              std::uint64_t number, Bytes note, std::uint16_t tag = 0) {
     Outgoing& outgoing = outgoing_.emplace_back();
@@ -125,7 +125,7 @@ class Mailbox {
     }
   }
 
-  /// Only the first counts.
+  /// Calls after the first do nothing.
   void send_farewell(std::string_view failure) {
     if (peers_[rank_].farewell) {
       return;
@@ -136,7 +136,7 @@ class Mailbox {
     }
   }
 
-  /// Files what has arrived, and forgets what has been sent.
+  /// Queues the letters that have arrived, and frees the buffers of finished sends.
   void poll() {
     for (int count = 1; count > 0;) {
       MPI_Testsome(static_cast<int>(size()), receives_.data(), &count, arrivals_.data(),

@@ -148,7 +148,7 @@ class MpiMeetings : public Transport {
   /// nothing can be thrown, and the job must end.
   template <class Over>
   void finish_transfer(const Call& call, std::size_t job_peer, const Over& over) {
-    const double seconds = std::max(timeout(), 2.0);  // Time for word of a withdrawal to come.
+    const double seconds = std::max(timeout(), 2.0);  // Lets a peer's farewell arrive first.
     if (!poll_until(over, seconds, [&] { return job_.stay_awake(); })) {
       end_mpi_job(concat(name_call(call), " timed out after ", seconds,
                          " s: ", describe_deed(job_rank(), call), ", but rank ", job_peer,

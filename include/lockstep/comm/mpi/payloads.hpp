@@ -55,7 +55,7 @@ class Payloads {
     return requests;
   }
 
-  /// Frees the copies that have left.
+  /// Frees the buffers of finished sends.
   void poll() {
     outgoing_.remove_if([](Outgoing& outgoing) { return all_complete(outgoing.sends); });
   }

@@ -96,7 +96,8 @@ class MpiTransport final : public MpiMeetings {
     return plan_rounds(parts, std::max<std::size_t>(limit, 1));
   }
 
-  /// Staging has a shelf for each round in flight and each sender but this rank.
+  /// The staging buffer has one region, or shelf, for each round in flight and each sender but this
+  /// rank.
   std::size_t remote_senders(const Call& call) const {
     return call.senders - (rank() < call.senders ? 1 : 0);
   }

@@ -96,7 +96,7 @@ struct AttentionPart {
   Range blocks{};           ///< Counted from the group's first.
   Range keys{};             ///< It starts at a multiple of `widest_panel`.
   bool query_grad = false;  ///< Needs all the keys.
-  bool key_grad = false;    ///< The values' too. Needs all the blocks.
+  bool key_grad = false;    ///< And that of the values. Needs all the query blocks.
 };
 
 /// The sizes of the working arrays for `keys` keys at a time, in elements.

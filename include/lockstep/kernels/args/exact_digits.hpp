@@ -16,7 +16,7 @@ class ExactDigits {
  public:
   void add(double term) {
     if (!std::isfinite(term)) {
-      words_[positive_infinities] += term < 0 ? 0 : 1;  // A NaN counts as one of each.
+      words_[positive_infinities] += term < 0 ? 0 : 1;  // A NaN counts as an infinity of each sign.
       words_[negative_infinities] += term > 0 ? 0 : 1;
       return;
     }

@@ -13,6 +13,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "lockstep/core/range.hpp"
 #include "lockstep/kernels/args/matrix.hpp"
@@ -21,6 +22,11 @@ namespace lockstep {
 
 /// How frozen weights are held. `q8` takes 8 bits for each, and `q4` 4.25.
 enum class BaseType : std::uint8_t { f32, bf16, q8, q4 };
+
+constexpr std::string_view name_of(BaseType type) {
+  constexpr std::string_view names[]{"f32", "bf16", "q8", "q4"};
+  return names[static_cast<std::size_t>(type)];
+}
 
 namespace detail {
 
@@ -111,6 +117,14 @@ struct LevelTables {
 };
 
 inline constexpr LevelTables level_tables;
+
+/// Layers and parameters reach the functions of kernels/packed.hpp only through their weight's
+/// `Packing`, so a program that never quantizes does not compile them.
+struct PackedOps {
+  void (*pack_rows)(const Packing&, std::size_t rows, const float* values, std::uint8_t* to);
+  void (*unpack_row)(const PackedMatrix&, std::size_t row, float* values);
+  void (*gemm)(const PackedProduct&);
+};
 
 }  // namespace detail
 }  // namespace lockstep

@@ -62,8 +62,8 @@ struct Blocking {
     return step * (panels + (a_transposed ? round_up(std::min(m, most_rows), tile_rows) : 0));
   }
 
-  /// A multiple of `unit`, at most `most` if that is one, that cuts `count` into almost equal
-  /// pieces.
+  /// A block size that cuts `count` into almost equal blocks. It is a multiple of `unit`, and is at
+  /// most `most` if that is such a multiple too.
   static constexpr std::size_t even_step(std::size_t count, std::size_t most, std::size_t unit) {
     return count == 0 ? unit : round_up(ceil_div(count, ceil_div(count, most)), unit);
   }

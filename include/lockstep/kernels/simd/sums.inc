@@ -102,7 +102,7 @@ void add_squares(const T* values, std::size_t count, T factor, ExactDigits& sum)
       const Vec<T> square = value * value;
       store(squares + at.index, square);
       bounds = bounds + square;
-      // One less in the bits of 0 is a NaN, which `min` passes over.
+      // Subtracting 1 from the bits of 0 gives a NaN, so `min` ignores zeros.
       least = min(least, from_bits<T>(square.bits() - 1));
     }
     double bound = fold_lanes<false>(bounds);
