@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_DATADIR}/cmake/lockstep)
 
 install(DIRECTORY include/lockstep TYPE INCLUDE
-  FILES_MATCHING PATTERN *.hpp PATTERN *.inc PATTERN *.cpp)
+  FILES_MATCHING PATTERN *.hpp PATTERN *.ipp PATTERN *.inc PATTERN *.cpp)
 install(TARGETS lockstep EXPORT lockstepTargets)
 install(EXPORT lockstepTargets NAMESPACE lockstep:: DESTINATION ${package_folder})
 # A program that follows an earlier manual still builds, so asking for 0.1 finds this one.

@@ -83,36 +83,43 @@ function(_lockstep_find_mpi)
   endif()
 endfunction()
 
-function(_lockstep_compiled_library name)
+# Builds the units in one folder of lockstep/compiled, always optimised, as a part of
+# lockstep::compiled.
+function(_lockstep_compiled_part name folder)
   get_target_property(imported lockstep::lockstep IMPORTED)
-  set(headers ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../include)
+  cmake_path(SET headers NORMALIZE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../include)
   if(imported)
     get_target_property(headers lockstep::lockstep INTERFACE_INCLUDE_DIRECTORIES)
   endif()
-  list(TRANSFORM ARGN REPLACE "^.+$" "${headers}/lockstep/compiled/\\0.cpp")
-  add_library(${name} STATIC EXCLUDE_FROM_ALL ${ARGN})
-  set_target_properties(${name} PROPERTIES
-    POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
-  target_link_libraries(${name} PUBLIC lockstep::lockstep)
-  target_compile_options(${name} PRIVATE -O2)
+  file(GLOB units CONFIGURE_DEPENDS ${headers}/lockstep/compiled/${folder}*.cpp)
+  set(target lockstep_compiled_${name})
+  add_library(${target} STATIC EXCLUDE_FROM_ALL ${units})
+  # Joined, the units share their parsing and their templates, which halves the first build.
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
+    EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_source_files_properties(${headers}/lockstep/compiled/simd.cpp PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON)
+  target_link_libraries(${target} PUBLIC lockstep::lockstep PRIVATE ${ARGN})
+  target_compile_definitions(${target} INTERFACE LOCKSTEP_COMPILED)
+  # Position-independent code otherwise keeps GCC from inlining one of its functions in another.
+  target_compile_options(${target} PRIVATE -O2 -fno-semantic-interposition)
+  target_link_libraries(lockstep_compiled INTERFACE ${target})
 endfunction()
 
-# The kernels and the engine, built once and always optimised, in place of a copy in each file.
 function(_lockstep_add_compiled)
-  _lockstep_compiled_library(lockstep_kernels kernels)
-  target_compile_definitions(lockstep_kernels INTERFACE LOCKSTEP_COMPILED_KERNELS)
-  _lockstep_compiled_library(lockstep_compiled engine)
+  add_library(lockstep_compiled INTERFACE)
   add_library(lockstep::compiled ALIAS lockstep_compiled)
-  target_link_libraries(lockstep_compiled PUBLIC lockstep_kernels)
-  target_compile_definitions(lockstep_compiled INTERFACE LOCKSTEP_COMPILED)
-  # GCC would read every virtual function of the engine, in the hope of calling one directly.
-  target_compile_options(lockstep_compiled INTERFACE
-    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-devirtualize>)
+  _lockstep_compiled_part(core "")
+  add_library(lockstep::compiled_core ALIAS lockstep_compiled_core)
+  if(TARGET lockstep::io)
+    _lockstep_compiled_part(io io/
+      lockstep_compiled_core lockstep::io $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
+  endif()
+  if(TARGET lockstep::records)
+    _lockstep_compiled_part(records records/ lockstep_compiled_io lockstep::records)
+  endif()
 endfunction()
 
-if(NOT TARGET lockstep::compiled)
-  _lockstep_add_compiled()
-endif()
 if(NOT TARGET lockstep::io)
   _lockstep_find_io()
 endif()
@@ -124,4 +131,7 @@ if(NOT TARGET lockstep::records)
 endif()
 if(NOT TARGET lockstep::mpi)
   _lockstep_find_mpi()
+endif()
+if(NOT TARGET lockstep::compiled)
+  _lockstep_add_compiled()
 endif()

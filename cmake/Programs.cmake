@@ -1,7 +1,7 @@
 # Flags for this project's own programs. None of them reaches a consumer of the library.
 
 option(LOCKSTEP_NATIVE "Build the project's programs for this CPU alone" OFF)
-option(LOCKSTEP_COMPILED "Build the kernels once for all the project's programs" ON)
+option(LOCKSTEP_UNITS_APART "Build each folder of the library apart, so that an edit rebuilds one" OFF)
 option(LOCKSTEP_WERROR "Treat warnings in the project's programs as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers for the project's programs, as for -fsanitize=")
 # In this form the value can also stand inside a generator expression.
@@ -9,38 +9,47 @@ string(REPLACE "," "$<COMMA>" LOCKSTEP_SANITIZE "${LOCKSTEP_SANITIZE}")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# The arithmetic is in lockstep_kernels, which is always optimised. More than -O1 for the rest
+# The work is done in lockstep::compiled, which is always optimised. To optimise the programs too
 # would lengthen the first build, and not shorten a step.
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
-  add_compile_options(-O1)
   add_compile_definitions(NDEBUG)
 endif()
 
 add_library(lockstep_flags INTERFACE)
 target_compile_features(lockstep_flags INTERFACE cxx_std_20)
 target_compile_options(lockstep_flags INTERFACE -Wall -Wextra -Wpedantic -Wshadow)
-if(LOCKSTEP_COMPILED)
-  target_link_libraries(lockstep_flags INTERFACE lockstep_kernels)
-endif()
 if(LOCKSTEP_NATIVE)
   target_compile_options(lockstep_flags INTERFACE -march=native)
 endif()
 if(LOCKSTEP_WERROR)
   target_compile_options(lockstep_flags INTERFACE -Werror)
-  foreach(library lockstep_kernels lockstep_compiled)
-    target_compile_options(${library} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Werror)
-  endforeach()
 endif()
 # Optimising code that is full of checks takes longer than it saves in a test run.
 if(LOCKSTEP_SANITIZE)
   target_compile_options(lockstep_flags INTERFACE
     -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O0 -g1 -UNDEBUG)
-  target_compile_options(lockstep_kernels PRIVATE
-    -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   target_link_options(lockstep_flags INTERFACE -fsanitize=${LOCKSTEP_SANITIZE})
+  set_source_files_properties(include/lockstep/compiled/simd.cpp PROPERTIES COMPILE_OPTIONS -O1)
 endif()
+get_target_property(compiled_parts lockstep_compiled INTERFACE_LINK_LIBRARIES)
+foreach(part IN LISTS compiled_parts)
+  target_link_libraries(${part} PRIVATE lockstep_flags)
+  if(LOCKSTEP_UNITS_APART)
+    set_target_properties(${part} PROPERTIES UNITY_BUILD OFF)
+  endif()
+endforeach()
 
-include(${CMAKE_CURRENT_LIST_DIR}/Precompiled.cmake)
+# lockstep_link(<target> <library>...) links those of the library's targets, and the compiled
+# definitions that they need and no more.
+function(lockstep_link target)
+  set(parts lockstep_compiled_core)
+  if(lockstep::records IN_LIST ARGN)
+    set(parts lockstep_compiled_records)
+  elseif(lockstep::io IN_LIST ARGN)
+    set(parts lockstep_compiled_io)
+  endif()
+  target_link_libraries(${target} PUBLIC lockstep_flags ${parts} ${ARGN})
+endfunction()
 
 # The start of a command that runs a job. The number of processes follows it.
 set(lockstep_mpirun ${MPIEXEC_EXECUTABLE} ${MPIEXEC_PREFLAGS} ${MPIEXEC_NUMPROC_FLAG})

@@ -35,7 +35,7 @@ has_file() {
 has_package() {
   case $1 in
     g++) has_command "${CXX:-c++}" ;;
-    cmake | git | mold | python3) has_command "$1" ;;
+    cmake | git | python3) has_command "$1" ;;
     clang-19) has_command clang++-19 ;;
     universal-ctags) has_command ctags-universal ;;
     ninja-build) has_command ninja ;;

@@ -1,14 +1,7 @@
 # lockstep_example(<name> <libraries>...) builds <name>.cpp as examples/<name>.
 function(lockstep_example name)
   add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE lockstep_flags ${ARGN})
-  lockstep_use_precompiled(${name})
-  if(LOCKSTEP_COMPILED AND NOT LOCKSTEP_PRECOMPILED AND NOT LOCKSTEP_SANITIZE)
-    target_link_libraries(${name} PRIVATE lockstep::compiled)
-  endif()
-  if(NOT CMAKE_BUILD_TYPE)
-    target_compile_options(${name} PRIVATE -O0) # The kernels are optimised, and compiling takes the time.
-  endif()
+  lockstep_link(${name} ${ARGN})
 endfunction()
 
 # An example checks each claim that it prints, so running it is a test.
@@ -30,7 +23,7 @@ if(TARGET lockstep::io)
   lockstep_example(12_trainer lockstep::io)
   lockstep_example_test(12_trainer)
   add_subdirectory(networks)
-  lockstep_example(09_fine_tune lockstep::io $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
+  lockstep_example(09_fine_tune lockstep::io)
 endif()
 
 if(TARGET lockstep::mpi)
@@ -55,8 +48,6 @@ if(TARGET lockstep::records)
   find_package(tomlplusplus 3 QUIET)
   if(CLI11_FOUND AND tomlplusplus_FOUND)
     add_subdirectory(trainer)
-    target_link_libraries(lockstep_program_text PRIVATE tomlplusplus::tomlplusplus)
-    lockstep_use_precompiled(lockstep_program lockstep_program_code lockstep_program_text)
   endif()
 endif()
 if(NOT TARGET lockstep_program)

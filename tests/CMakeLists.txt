@@ -10,24 +10,19 @@ target_compile_definitions(lockstep_test_main PUBLIC
   LOCKSTEP_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(lockstep_test_main PUBLIC Catch2::Catch2 lockstep_flags)
 
-function(_lockstep_test_program name sources)
+# lockstep_suite(<folder> <libraries>...) builds the folder's *_test.cpp files as test_<folder> and
+# labels its cases <folder>. They share one translation unit, so Catch2 and Eigen are parsed once.
+function(lockstep_suite name)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*_test.cpp)
   add_executable(test_${name} ${sources})
   set_target_properties(test_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_link_libraries(test_${name} PRIVATE lockstep_test_main ${ARGN})
-  lockstep_use_precompiled(test_${name})
+  lockstep_link(test_${name} lockstep_test_main ${ARGN})
   set(seconds 300)
   if(LOCKSTEP_SANITIZE)
     set(seconds 900)
   endif()
   catch_discover_tests(test_${name} TEST_PREFIX "${name}: "
     PROPERTIES LABELS ${name} TIMEOUT ${seconds})
-endfunction()
-
-# lockstep_suite(<folder> <libraries>...) builds the folder's *_test.cpp files as test_<folder> and
-# labels its cases <folder>. They share one translation unit, so the library is compiled once.
-function(lockstep_suite folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*_test.cpp)
-  _lockstep_test_program(${folder} "${sources}" ${ARGN})
 endfunction()
 
 add_library(lockstep_everything INTERFACE)
@@ -43,27 +38,14 @@ file(GENERATE OUTPUT syntax.flags CONTENT
 set(lockstep_check_syntax
   ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only @${CMAKE_CURRENT_BINARY_DIR}/syntax.flags)
 
-# The folders that mirror the library's can share a unit too, so no two may use the same name.
-option(LOCKSTEP_ONE_SUITE "Build the library's suites as one program, which is less work in all" OFF)
 set(LOCKSTEP_SUITES ".*" CACHE STRING "A regular expression for the folders of tests to build")
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 list(FILTER suites INCLUDE REGEX "/(${LOCKSTEP_SUITES})/CMakeLists.txt$")
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
-  cmake_path(GET folder FILENAME name)
-  if(LOCKSTEP_ONE_SUITE AND TARGET lockstep::records
-      AND IS_DIRECTORY ${PROJECT_SOURCE_DIR}/include/lockstep/${name})
-    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
-    list(APPEND joined_sources ${sources})
-  else()
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
-if(joined_sources)
-  _lockstep_test_program(library "${joined_sources}" lockstep::io
-    lockstep::records $<TARGET_NAME_IF_EXISTS:lockstep::unicode>)
-endif()
 
 # A test whose dependency is missing is left out, which must not go unnoticed in CI.
 option(LOCKSTEP_ALL_TESTS "Fail if a dependency of any test is missing" OFF)
@@ -83,13 +65,11 @@ file(STRINGS /proc/cpuinfo has_avx512 REGEX " avx512f" LIMIT_COUNT 1)
 if(has_avx512)
   list(APPEND slower_sets avx2)
 endif()
-foreach(program test_kernels test_library)
-  if(TARGET ${program} AND "kernels" MATCHES "^(${LOCKSTEP_SUITES})$")
-    foreach(kernels IN LISTS slower_sets)
-      set(name "kernels: the ${kernels} kernels agree with Eigen")
-      add_test(NAME ${name} COMMAND ${program} [eigen])
-      set_tests_properties(${name} PROPERTIES ENVIRONMENT LOCKSTEP_CPU=${kernels} LABELS kernels
-        PASS_REGULAR_EXPRESSION "All tests passed" TIMEOUT 900)
-    endforeach()
-  endif()
-endforeach()
+if(TARGET test_kernels)
+  foreach(kernels IN LISTS slower_sets)
+    set(name "kernels: the ${kernels} kernels agree with Eigen")
+    add_test(NAME ${name} COMMAND test_kernels [eigen])
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT LOCKSTEP_CPU=${kernels} LABELS kernels
+      PASS_REGULAR_EXPRESSION "All tests passed" TIMEOUT 900)
+  endforeach()
+endif()

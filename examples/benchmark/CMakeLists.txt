@@ -4,7 +4,8 @@ add_custom_target(benchmarks)
 
 function(lockstep_benchmark name)
   add_executable(benchmark_${name} ${name}.cpp)
-  target_link_libraries(benchmark_${name} PRIVATE lockstep_flags ${ARGN})
+  lockstep_link(benchmark_${name} ${ARGN})
+  target_compile_options(benchmark_${name} PRIVATE -O2)
   add_dependencies(benchmarks benchmark_${name})
 endfunction()
 

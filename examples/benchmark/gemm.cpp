@@ -4,8 +4,6 @@
 //
 //   benchmark_gemm [tiny] [small] [gpt2]
 
-#include "lockstep/kernels/gemm.hpp"
-
 #include <cblas.h>
 
 #include <algorithm>
@@ -17,7 +15,10 @@
 #include <vector>
 
 #include "lockstep/core/eigen.hpp"
+#include "lockstep/core/storage.hpp"
+#include "lockstep/kernels/gemm.hpp"
 #include "lockstep/kernels/noise.hpp"
+
 #include "measure.hpp"
 
 namespace {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/chat/jinja/methods.hpp"
 #include "lockstep/core/pool.hpp"
 #include "lockstep/kernels/cpu.hpp"
 #include "trainer/cli/command_line.hpp"

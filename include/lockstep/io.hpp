@@ -8,6 +8,7 @@
 #include "lockstep/io/adapters.hpp"
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/hugging_face/byte_tokenizer.hpp"
+#include "lockstep/io/hugging_face/family_fields.hpp"
 #include "lockstep/io/hugging_face/pretrained.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "lockstep/chat/saved_chat.hpp"
 
 #include "chat/chat_model.hpp"

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include "lockstep/core/storage.hpp"
 
 #include <cstring>

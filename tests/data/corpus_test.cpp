@@ -1,9 +1,12 @@
-#include "lockstep/data/corpus.hpp"
+#include <sys/stat.h>
 
 #include <thread>
 
-#include "data/samples.hpp"
 #include "lockstep/core/random.hpp"
+#include "lockstep/data/corpus.hpp"
+#include "lockstep/data/run_files.hpp"
+
+#include "data/samples.hpp"
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"
 

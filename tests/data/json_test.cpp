@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "lockstep/data/json.hpp"
 
 #include "data/samples.hpp"

@@ -1,9 +1,11 @@
-#include "lockstep/data/tokenizer.hpp"
-
 #include <algorithm>
 
-#include "data/samples.hpp"
 #include "lockstep/core/random.hpp"
+#include "lockstep/data/tokenizer.hpp"
+#include "lockstep/data/tokenizer/files.hpp"
+#include "lockstep/data/tokenizer/text_encoder.hpp"
+
+#include "data/samples.hpp"
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"
 

@@ -4,9 +4,12 @@
 #include <stdexcept>
 #include <utility>
 
-#include "dist/programs.hpp"
 #include "lockstep/models/sampling.hpp"
+#include "lockstep/parallel/detail/messages.hpp"
+#include "lockstep/parallel/detail/partition.hpp"
 #include "lockstep/parallel/tensor_parallel.hpp"
+
+#include "dist/programs.hpp"
 
 namespace lockstep::testing::pipelines {
 

@@ -5,8 +5,7 @@ add_custom_command(OUTPUT readme.cpp
   COMMAND ${CMAKE_COMMAND} -DPAGES=${readme} -DOUTPUT=readme.cpp -P ${here}/readme_source.cmake
   DEPENDS ${readme} readme_source.cmake extract.cmake VERBATIM)
 add_executable(readme_loops readme.cpp)
-target_link_libraries(readme_loops PRIVATE lockstep::lockstep lockstep_flags)
-lockstep_use_precompiled(readme_loops)
+lockstep_link(readme_loops lockstep::lockstep)
 add_test(NAME "docs: the README's two loops give the same loss" COMMAND ${CMAKE_COMMAND}
   -DREADME=${readme} -DPROGRAM=$<TARGET_FILE:readme_loops> -P ${here}/readme_check.cmake)
 set_tests_properties("docs: the README's two loops give the same loss" PROPERTIES

@@ -2,10 +2,13 @@
 // and two parts. The last gets its checksums made right, so that mutations reach what is behind
 // them.
 
+#include <nlohmann/json.hpp>
 #include "fuzz/fuzzer.hpp"
+
 #include "lockstep/autograd/ops/arithmetic.hpp"
 #include "lockstep/autograd/ops/reduce.hpp"
 #include "lockstep/io/checkpoint.hpp"
+#include "lockstep/io/checksum.hpp"
 #include "lockstep/io/hugging_face/model_config.hpp"
 #include "lockstep/optim/adafactor.hpp"
 

@@ -2,6 +2,7 @@
 
 #include "fuzz/fuzzer.hpp"
 #include "lockstep/chat/answers.hpp"
+#include "lockstep/data/utf8.hpp"
 
 std::vector<std::string> fuzz_seeds() {
   return {

@@ -3,6 +3,8 @@
 
 #include "fuzz/fuzzer.hpp"
 #include "lockstep/data/tokenizer.hpp"
+#include "lockstep/data/tokenizer/files.hpp"
+#include "lockstep/data/tokenizer/text_encoder.hpp"
 
 namespace {
 

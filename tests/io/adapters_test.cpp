@@ -1,5 +1,3 @@
-#include "lockstep/io/adapters.hpp"
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -9,11 +7,15 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/io/adapters.hpp"
 #include "lockstep/io/checkpoint.hpp"
+#include "lockstep/io/hugging_face/adapter_config.hpp"
 #include "lockstep/io/hugging_face/byte_tokenizer.hpp"
 #include "lockstep/io/hugging_face/pretrained.hpp"
+#include "lockstep/nn/glob.hpp"
 #include "lockstep/nn/quantize.hpp"
 #include "lockstep/optim/sgd.hpp"
+
 #include "models/small_models.hpp"
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"

@@ -2,10 +2,13 @@
 
 #include "io/added_families.hpp"
 
+#include <nlohmann/json.hpp>
 #include "io/runs.hpp"
+
 #include "lockstep/export/export.hpp"
 #include "lockstep/lockstep.hpp"
 #include "lockstep/train/open_model.hpp"
+
 #include "models/small_models.hpp"
 
 namespace added_families_test {

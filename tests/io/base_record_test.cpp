@@ -1,7 +1,9 @@
 #include <filesystem>
 #include <memory>
+#include <nlohmann/json.hpp>
 
 #include "lockstep/io/hugging_face/pretrained.hpp"
+
 #include "models/small_models.hpp"
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"

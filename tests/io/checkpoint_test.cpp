@@ -1,8 +1,10 @@
 #include <chrono>
 #include <thread>
 
-#include "io/runs.hpp"
 #include "lockstep/dist/sharded_model.hpp"
+#include "lockstep/io/checksum.hpp"
+
+#include "io/runs.hpp"
 
 namespace checkpoint_test {
 

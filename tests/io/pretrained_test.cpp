@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "io/runs.hpp"
 
 namespace pretrained_test {

@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "lockstep/core/random.hpp"
+#include "lockstep/data/files.hpp"
 #include "lockstep/io/safetensors/reader.hpp"
 #include "lockstep/io/safetensors/writer.hpp"
+
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"
 

@@ -1,7 +1,8 @@
 #include "lockstep/kernels/gemm.hpp"
+#include "lockstep/core/eigen.hpp"
+#include "lockstep/kernels/matrix.hpp"
 
 #include "kernels/arrays.hpp"
-#include "lockstep/core/eigen.hpp"
 #include "support/catch.hpp"
 
 namespace kernel_tests {

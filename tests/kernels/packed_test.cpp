@@ -1,6 +1,7 @@
 // Packed matrices and their products, against the float32 product.
 
 #include "lockstep/kernels/packed.hpp"
+#include "lockstep/kernels/gemm.hpp"
 
 #include "kernels/arrays.hpp"
 #include "support/catch.hpp"

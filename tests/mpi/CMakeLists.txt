@@ -13,8 +13,8 @@ endif()
 add_executable(test_mpi ${sources})
 set_target_properties(test_mpi PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(test_mpi PRIVATE LOCKSTEP_TEST_MPI)
-target_link_libraries(test_mpi PRIVATE
-  lockstep_test_main lockstep::mpi $<TARGET_NAME_IF_EXISTS:lockstep::io>)
+lockstep_link(test_mpi lockstep_test_main lockstep::mpi lockstep::compiled
+  $<TARGET_NAME_IF_EXISTS:lockstep::io>)
 
 # One job for each file. Every process must take its cases in the same order.
 set(four_processes
@@ -30,8 +30,7 @@ lockstep_mpi_test("collectives and faults over TCP"
   ${four_processes} "[#collectives_backends_test],[#faults_backends_test]")
 
 add_executable(mpi_endings endings.cpp)
-target_link_libraries(mpi_endings PRIVATE lockstep::mpi lockstep_flags)
-lockstep_use_precompiled(test_mpi mpi_endings)
+lockstep_link(mpi_endings lockstep::mpi)
 
 function(lockstep_ending name scenario status times pattern)
   list(JOIN lockstep_mpirun "$<SEMICOLON>" job)

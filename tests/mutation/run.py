@@ -39,13 +39,13 @@ MISTAKES = [
     ),
     (
         "sum for mean",
-        "detail/flat_gradients.hpp",
+        "detail/flat_gradients.ipp",
         "type_, to_mean(), mine",
         "type_, FAULT ? 1 : to_mean(), mine",
     ),
     (
         "only some parameters synchronised",
-        "detail/flat_gradients.hpp",
+        "detail/flat_gradients.ipp",
         "copy : copies",
         "copy : FAULT && index > 0 ? copies.first(1) : copies",
     ),
@@ -57,19 +57,19 @@ MISTAKES = [
     ),
     (
         "reduce-scatter without dividing by the ranks",
-        "detail/flat_gradients.hpp",
+        "detail/flat_gradients.ipp",
         "grad_factor = to_mean()",
         "grad_factor = FAULT ? 1 : to_mean()",
     ),
     (
         "no all-gather after the update",
-        "detail/sharded_placement.hpp",
+        "detail/sharded_placement.ipp",
         "weights_.all_gather_weights(bucket.units",
         "if (!FAULT) weights_.all_gather_weights(bucket.units",
     ),
     (
         "stage 2 keeps full gradients",
-        "detail/flat_gradients.hpp",
+        "detail/flat_gradients.ipp",
         "unreduced_->release()",
         "if (!FAULT || policy_.stage != 2) unreduced_->release()",
     ),
@@ -81,7 +81,7 @@ MISTAKES = [
     ),
     (
         "unflattening in the wrong order",
-        "detail/flat_weights.hpp",
+        "detail/flat_weights.ipp",
         "offset = segment.range.begin",
         "offset = FAULT ? layout_.size() - segment.range.end : segment.range.begin",
     ),
@@ -109,7 +109,7 @@ def plant(library: Path) -> tuple[list[Fault], list[Fault]]:
     """Rewrites the headers of dist and parallel, and returns the mistakes and the mutations."""
     mutations: list[Fault] = []
     folder = library / "dist"
-    for path in sorted([*folder.rglob("*.hpp"), *(library / "parallel").rglob("*.hpp")]):
+    for path in sorted([*folder.rglob("*.?pp"), *(library / "parallel").rglob("*.?pp")]):
         lines = path.read_text().splitlines()
         for index, line in enumerate(lines[1:], start=1):
             starts_statement = re.search(r"([;{}]|//.*|^)$", lines[index - 1])

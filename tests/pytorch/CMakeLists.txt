@@ -9,8 +9,7 @@ if(NOT TARGET lockstep_program)
 endif()
 
 add_executable(render_template render_template.cpp)
-target_link_libraries(render_template PRIVATE lockstep::io lockstep_flags)
-lockstep_use_precompiled(render_template)
+lockstep_link(render_template lockstep::io)
 
 # One process runs them all, since importing PyTorch and transformers takes longer than most do.
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)

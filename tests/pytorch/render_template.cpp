@@ -2,6 +2,7 @@
 // and `cases`, and each case gets a line of output with `text` and `answers`, or with `error`.
 
 #include <iostream>
+#include <nlohmann/json.hpp>
 #include <string>
 
 #include "lockstep/chat/answers.hpp"

@@ -1,6 +1,10 @@
-#include "lockstep/records/dataset.hpp"
+#include <sys/stat.h>
+#include <zlib.h>
 
 #include <thread>
+
+#include "lockstep/data/files.hpp"
+#include "lockstep/records/dataset.hpp"
 
 #include "records/desk.hpp"
 

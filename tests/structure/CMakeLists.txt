@@ -89,7 +89,6 @@ add_executable(two_units
   ${CMAKE_CURRENT_BINARY_DIR}/first_unit.cpp ${CMAKE_CURRENT_BINARY_DIR}/second_unit.cpp)
 target_include_directories(two_units PRIVATE ..)
 target_link_libraries(two_units PRIVATE lockstep_everything lockstep_flags)
-lockstep_use_precompiled(two_units)
 add_test(NAME "structure: two translation units link and share a rank's state" COMMAND two_units)
 set_tests_properties("structure: two translation units link and share a rank's state"
   PROPERTIES LABELS structure)

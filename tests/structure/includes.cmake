@@ -1,6 +1,7 @@
 # Reads the includes of the headers under ${INCLUDE_DIR}. It sets:
 #
 #   headers           every header, as "lockstep/core/error.hpp"
+#   definitions       every file of definitions, as "lockstep/core/file.ipp"
 #   reached_<header>  all that the header includes, directly or not; other libraries' headers too
 #   usable            the headers that reach nothing which matches ${MISSING}
 
@@ -11,7 +12,9 @@ if(NOT headers)
   message(FATAL_ERROR "${INCLUDE_DIR} has no headers")
 endif()
 
-foreach(header IN LISTS headers)
+file(GLOB_RECURSE definitions RELATIVE ${INCLUDE_DIR} ${INCLUDE_DIR}/*.ipp)
+
+foreach(header IN LISTS headers definitions)
   file(STRINGS ${INCLUDE_DIR}/${header} direct_${header} REGEX "^ *# *include")
   list(TRANSFORM direct_${header} REPLACE "^[^\"<]*[\"<]([^\">]*).*" "\\1")
 endforeach()

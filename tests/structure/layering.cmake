@@ -52,6 +52,22 @@ foreach(header IN LISTS headers)
   endforeach()
 endforeach()
 
+# lockstep::compiled builds each file of definitions exactly once.
+file(GLOB_RECURSE units ${INCLUDE_DIR}/lockstep/compiled/*.cpp)
+set(built "")
+foreach(unit IN LISTS units)
+  file(STRINGS ${unit} lines REGEX "^#include .*\\.ipp")
+  list(TRANSFORM lines REPLACE "^#include \"(.*)\"$" "\\1")
+  list(APPEND built ${lines})
+endforeach()
+foreach(file IN LISTS definitions)
+  set(times ${built})
+  list(FILTER times INCLUDE REGEX "^${file}$")
+  if(NOT times STREQUAL file)
+    message(SEND_ERROR "exactly one unit in lockstep/compiled must include ${file}")
+  endif()
+endforeach()
+
 # The optional libraries stay behind their own targets.
 function(forbid header pattern)
   list(FILTER reached_${header} INCLUDE REGEX "${pattern}")

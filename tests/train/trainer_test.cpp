@@ -6,11 +6,15 @@
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/dist/sharded_model.hpp"
 #include "lockstep/dist/zero.hpp"
+#include "lockstep/io/hugging_face/hub_cache.hpp"
+#include "lockstep/nn/glob.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/schedule.hpp"
+#include "lockstep/train/inference.hpp"
 #include "lockstep/train/open_model.hpp"
 #include "lockstep/train/trainer.hpp"
 #include "lockstep/train/windows.hpp"
+
 #include "support/catch.hpp"
 #include "support/temp_folder.hpp"
 

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "chat/chat_model.hpp"
 #include "trainer/program.hpp"
 

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "trainer/cli/flags.hpp"
 
 #include "support/catch.hpp"

@@ -2,6 +2,8 @@
 
 #include <sys/vfs.h>
 
+#include <nlohmann/json.hpp>
+
 #include "trainer/program.hpp"
 
 namespace {

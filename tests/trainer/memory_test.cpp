@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "trainer/program.hpp"
 
 TEST_CASE("plan gives the ZeRO paper's table") {

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "trainer/program.hpp"
 
 TEST_CASE("a hub name is looked up in the Hugging Face cache, or says how to fetch it") {

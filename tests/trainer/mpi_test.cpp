@@ -1,5 +1,7 @@
 // Hidden from the suite's own list: CMakeLists.txt adds these where there is MPI.
 
+#include <nlohmann/json.hpp>
+
 #include "trainer/program.hpp"
 #include "trainer/trace_checks.hpp"
 

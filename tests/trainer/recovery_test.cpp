@@ -1,6 +1,7 @@
 // Whatever happens to a run, its last good model is still there, and is the one that opens.
 
 #include <map>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <random>
 

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "trainer/program.hpp"
 
 TEST_CASE("the model and the log are the same at every world size and stage") {

@@ -16,6 +16,7 @@
 //   dot      the same on /proc/self/cwd/notes/. with gaps.csv in it. Only its checkpoint is kept.
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "trainer/program.hpp"
 

@@ -1,6 +1,7 @@
 // What the program tells a user whose run is not going as they think.
 
 #include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "trainer/program.hpp"
 

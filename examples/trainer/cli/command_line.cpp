@@ -1,12 +1,12 @@
 // The only file that includes CLI11.
 
-#include "trainer/cli/command_line.hpp"
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <utility>
 
+#include "lockstep/chat/jinja/methods.hpp"
 #include "lockstep/kernels/cpu.hpp"
+#include "trainer/cli/command_line.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/cli/flags.hpp"
 

@@ -1,7 +1,5 @@
 // The only file that includes toml++.
 
-#include "trainer/cli/config_file.hpp"
-
 #include <toml++/toml.h>
 
 #include <algorithm>
@@ -13,8 +11,10 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/chat/jinja/printing.hpp"
 #include "lockstep/data/text_reader.hpp"
 #include "trainer/cli/commands.hpp"
+#include "trainer/cli/config_file.hpp"
 #include "trainer/cli/flags.hpp"
 
 namespace lockstep::trainer {

@@ -3,17 +3,12 @@
 // The kinds of value that flags take. Each checks the text, and stores it in a member of
 // `Settings`.
 
-#include <algorithm>
 #include <cstdint>
-#include <cstdlib>
-#include <filesystem>
 #include <functional>
 #include <initializer_list>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "trainer/cli/flags.hpp"
@@ -79,22 +74,8 @@ FlagValue size(Member& member, std::uint64_t least, std::string_view per = "") {
 }
 
 /// One of `words`, whose index `store` gets.
-inline FlagValue word(const std::vector<std::string>& words,
-                      const std::function<void(std::size_t)>& store) {
-  std::string bars = words.front();
-  std::string sentence = bars;
-  for (std::size_t index = 1; index < words.size(); ++index) {
-    bars += "|" + words[index];
-    sentence += (index + 1 == words.size() ? " or " : ", ") + words[index];
-  }
-  return {bars, sentence, [=](const std::string& text) {
-            const auto found = std::find(words.begin(), words.end(), text);
-            if (found != words.end()) {
-              store(static_cast<std::size_t>(found - words.begin()));
-            }
-            return found != words.end();
-          }};
-}
+FlagValue word(const std::vector<std::string>& words,
+               const std::function<void(std::size_t)>& store);
 
 /// Each of `words` stands for the value at its index.
 template <class Member, class Value>
@@ -116,22 +97,11 @@ FlagValue one_of(Member& member, std::initializer_list<Value> values) {
   return choice(member, words, std::vector(values));
 }
 
-inline FlagValue any_text(std::string& member) {
-  return {"TEXT", "text", [=, &member](const std::string& text) {
-            member = text;
-            return true;
-          }};
-}
+FlagValue any_text(std::string& member);
 
 /// No shell expands the ~ of `--out=~/run`, or of a config file. A folder that has that very name
 /// is still found.
-inline std::string with_home(const std::string& text) {
-  const char* const home = std::getenv("HOME");
-  std::error_code ignored;
-  return text.starts_with("~/") && home != nullptr && !std::filesystem::exists("~", ignored)
-             ? home + text.substr(1)
-             : text;
-}
+std::string with_home(const std::string& text);
 
 /// An empty one is most likely a shell variable that was never set.
 template <class Member>

@@ -54,11 +54,7 @@ struct Layout {
 
   std::size_t slice_count() const { return slices.value_or(tensor); }
   std::size_t data_parallel_ranks() const { return world / (pipeline * tensor); }
-  MeshShape mesh() const {
-    return {.pipeline = static_cast<int>(pipeline),
-            .tensor = static_cast<int>(tensor),
-            .shard_size = static_cast<int>(shard_size)};
-  }
+  MeshShape mesh() const;
 };
 
 struct MachineSettings {
@@ -121,19 +117,9 @@ struct Settings {
   bool mixed() const { return sharding.precision != Precision::full; }
 
   /// The word of --precision, which sets both the type of the arithmetic and that of the shards.
-  std::string_view precision() const {
-    if (mixed()) {
-      return sharding.precision == Precision::bf16 ? "bf16" : "fp16";
-    }
-    return build.dtype == DType::float64 ? "fp64" : "fp32";
-  }
+  std::string_view precision() const;
 
-  void set_precision(std::string_view word) {
-    build.dtype = word == "fp64" ? DType::float64 : DType::float32;
-    sharding.precision = word == "bf16"   ? Precision::bf16
-                         : word == "fp16" ? Precision::fp16
-                                          : Precision::full;
-  }
+  void set_precision(std::string_view word);
 };
 
 }  // namespace lockstep::trainer

@@ -12,6 +12,7 @@
 #include "trainer/forecast/fit.hpp"
 #include "trainer/job/make_job.hpp"
 #include "trainer/job/replica.hpp"
+#include "trainer/report/json_text.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/ranks.hpp"
 

@@ -7,6 +7,7 @@
 #include "trainer/forecast/fit.hpp"
 #include "trainer/job/make_job.hpp"
 #include "trainer/job/replica.hpp"
+#include "trainer/report/numbers.hpp"
 #include "trainer/run/resume.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/ranks.hpp"

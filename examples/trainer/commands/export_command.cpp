@@ -8,6 +8,7 @@
 #include "lockstep/export/export.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/model_source.hpp"
+#include "trainer/report/numbers.hpp"
 #include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
 

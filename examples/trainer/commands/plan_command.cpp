@@ -8,9 +8,13 @@
 #include <vector>
 
 #include "lockstep/plan/paper.hpp"
+#include "lockstep/train/run_migration.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
+#include "trainer/forecast/job_forecast.hpp"
 #include "trainer/job/make_job.hpp"
+#include "trainer/report/json_text.hpp"
+#include "trainer/report/numbers.hpp"
 #include "trainer/report/summary.hpp"
 #include "trainer/run/outputs.hpp"
 #include "trainer/run/resume.hpp"

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lockstep/chat/chat_format.hpp"
+#include "lockstep/train/inference.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
 #include "trainer/job/make_job.hpp"

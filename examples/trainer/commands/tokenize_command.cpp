@@ -8,9 +8,12 @@
 
 #include "lockstep/io/output.hpp"
 #include "lockstep/records/dataset.hpp"
+#include "lockstep/train/open_model.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/data.hpp"
 #include "trainer/job/model_source.hpp"
+#include "trainer/report/json_text.hpp"
+#include "trainer/report/numbers.hpp"
 #include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
 

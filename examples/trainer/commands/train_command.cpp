@@ -5,9 +5,11 @@
 #include <system_error>
 #include <utility>
 
+#include "lockstep/train/stop_signals.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
 #include "trainer/job/make_job.hpp"
+#include "trainer/report/json_text.hpp"
 #include "trainer/report/run_report.hpp"
 #include "trainer/run/announcement.hpp"
 #include "trainer/run/outputs.hpp"

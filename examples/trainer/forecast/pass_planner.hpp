@@ -2,17 +2,12 @@
 
 // Plans a job's ranks for its largest micro-batches.
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <tuple>
-#include <type_traits>
-#include <utility>
-#include <vector>
 
 #include "lockstep/plan/forecast.hpp"
 #include "trainer/forecast/largest_rows.hpp"
@@ -29,21 +24,12 @@ struct Passes {
 class PassPlanner {
  public:
   /// For a `search`, one rank of a large job stands for all that are as busy.
-  PassPlanner(const Job& job, bool search) : job_(job), search_(search), model_(job.build_model()) {
-    const Layout& layout = job.settings.layout;
-    model_->split(planned_tensor_parallel(layout.tensor, layout.slice_count()));
-  }
+  PassPlanner(const Job& job, bool search);
 
-  Passes operator()(const Settings& settings) {
-    model_->recompute_blocks(settings.build.recompute);
-    return job_.conversations() ? of_conversations(settings) : of_windows(settings);
-  }
+  Passes operator()(const Settings& settings);
 
   /// The largest share of the model's arithmetic that any of so many pipeline stages has.
-  double slowest_stage(std::size_t stages) const {
-    return std::ranges::max(stage_footprints(*model_, {}, stages), {}, &StageFootprint::share)
-        .share;
-  }
+  double slowest_stage(std::size_t stages) const;
 
  private:
   static constexpr std::size_t most_ranks = 8;
@@ -55,119 +41,27 @@ class PassPlanner {
   };
 
   Forecast planned_run(const Settings& settings, std::size_t micro_batches,
-                       const Footprint::Loss& loss) const {
-    const PlanOptions planned{
-        .world = static_cast<int>(settings.layout.world),
-        .stage = settings.layout.zero,
-        .micro_batches = micro_batches,
-        .sharding = settings.sharding,
-        .remote = settings.layout.remote,
-        .activations = {.loss = loss, .trains = graph().recording},
-        .mesh = settings.layout.mesh(),
-        .most_ranks = search_ && settings.layout.world > most_ranks ? 1 : most_ranks};
-    return visit_optimizer(settings.optimizer,
-                           [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
-                             return lockstep::forecast<Opt>(*model_, planned, optimizer);
-                           });
-  }
-
-  Passes of_windows(const Settings& settings) {
-    const Shape shape{settings.batching.micro_batch, settings.batching.context};
-    const std::size_t count = ceil_div(settings.batching.batch, settings.batching.micro_batch);
-    const auto loss = [&](Module& /*model*/, std::size_t /*micro_batch*/) {
-      return loss_of(shape, element_count(shape));
-    };
-    return {planned_run(settings, count, loss), count};
-  }
+                       const Footprint::Loss& loss) const;
+  Passes of_windows(const Settings& settings);
 
   /// Validation keeps no activations, but in a short run it may have by far the longest rows.
-  Passes of_conversations(const Settings& settings) {
-    const ExampleSampler::Options in_order = packing_options(settings, true);
-    const auto held_out = [&] {
-      return of_rows(settings, {job_.data.held_out.examples, in_order});
-    };
-    if (job_.data.train.empty()) {
-      return held_out();
-    }
-    Passes passes = of_rows(
-        settings, {job_.data.train.examples, packing_options(settings)},
-        std::min(settings.loop.steps, settings.loop.stop_after.value_or(settings.loop.steps)));
-    if (!job_.data.held_out.empty()) {
-      const NoGrad no_grad;
-      raise_peaks(settings, passes.run, held_out().run);
-    }
-    return passes;
-  }
+  Passes of_conversations(const Settings& settings);
 
-  void raise_peaks(const Settings& settings, Forecast& run, const Forecast& other) const {
-    for (std::size_t rank = 0; rank < run.ranks.size(); ++rank) {
-      run.ranks[rank].at_peak = std::ranges::max(run.ranks[rank].at_peak, other.ranks[rank].at_peak,
-                                                 {}, &MemoryBytes::total);
-    }
-    run.resident = resident_bytes(run.ranks, model_->parameters().size(), settings.layout.remote);
-  }
+  void raise_peaks(const Settings& settings, Forecast& run, const Forecast& other) const;
 
   /// Plans each rank for the largest row that it gets in so many `steps`, by default an epoch's.
   Passes of_rows(const Settings& settings, const ExampleSampler& sampler,
-                 std::optional<std::size_t> steps = {}) {
-    // Each thread rank keeps the memory of its own largest row. Of processes, or of more ranks than
-    // a plan runs, only the largest matters.
-    const std::size_t data = settings.layout.data_parallel_ranks();
-    const std::size_t groups =
-        settings.layout.remote || settings.layout.world > most_ranks ? 1 : data;
-    const Policy policy{.options = settings.sharding};
-    const std::size_t in_flight =
-        1 + forwards_ahead(settings.layout.pipeline - 1,
-                           policy.overlaps_messages(settings.layout.remote));
-    const RowSurvey survey =
-        survey_rows(sampler, std::max<std::size_t>(steps.value_or(sampler.steps_per_epoch()), 1),
-                    data, groups, in_flight);
-    const auto planned_for = [&](const std::function<std::size_t(Examples::Size)>& cost) {
-      std::vector<Rows> rows(groups);
-      for (std::size_t group = 0; group < std::min(groups, survey.most_in_step); ++group) {
-        const std::size_t turns = chunk_at(survey.most_in_step, data, group).size();
-        rows[group] = rows_of(survey.groups[group], std::min(turns, in_flight), cost);
-      }
-      return planned_run(settings, survey.most_in_step, [&](Module& /*model*/, std::size_t number) {
-        const Rows& own = rows[number % data % groups];
-        const Examples::Size row = number / data % in_flight == 0 ? own.largest : own.others;
-        return loss_of({1, row.inputs}, row.targets);
-      });
-    };
-    Forecast run =
-        planned_for([&](Examples::Size row) { return peak_of(row, settings.build.recompute); });
-    if (settings.layout.pipeline > 1) {  // Only the last stage's memory depends on the targets.
-      raise_peaks(settings, run, planned_for([](Examples::Size row) { return row.inputs; }));
-    }
-    return {std::move(run), survey.most_in_step};
-  }
+                 std::optional<std::size_t> steps = {});
 
   /// For a rank that keeps up to `held` of the `seen` rows at once.
   static Rows rows_of(const LargestRows& seen, std::size_t held,
-                      const std::function<std::size_t(Examples::Size)>& cost) {
-    const Examples::Size largest = std::ranges::max(seen.candidates(), {}, cost);
-    const std::size_t rest = seen.most_inputs(held) - largest.inputs;
-    const std::size_t inputs =
-        held == 1 ? largest.inputs : std::max<std::size_t>(rest / (held - 1), 1);
-    return {largest, {inputs, std::min(inputs, largest.targets)}};
-  }
+                      const std::function<std::size_t(Examples::Size)>& cost);
 
   /// Under `NoGrad`, it is validation's.
-  std::size_t peak_of(Examples::Size row, bool recompute) {
-    std::size_t& peak = peaks_[{recompute, graph().recording, row.inputs, row.targets}];
-    if (peak == 0) {
-      peak = footprint(*model_, [&] { return loss_of({1, row.inputs}, row.targets); }).peak;
-    }
-    return peak;
-  }
+  std::size_t peak_of(Examples::Size row, bool recompute);
 
   /// Of a micro-batch of this `shape`, in which so many tokens are `counted`.
-  Tensor loss_of(const Shape& shape, std::size_t counted) const {
-    const auto zeros = [&] { return Tensor::zeros(shape, DType::int32); };
-    const Tensor targets = zeros();
-    std::ranges::fill(targets.mutable_values<std::int32_t>().subspan(counted), ignored_index);
-    return batch_loss(*model_, {zeros(), targets, job_.conversations() ? zeros() : Tensor()});
-  }
+  Tensor loss_of(const Shape& shape, std::size_t counted) const;
 
   const Job& job_;
   bool search_;

@@ -3,140 +3,32 @@
 // The defaults that depend on the model, the data or other options. None may depend on the world
 // size, or the bits would.
 
-#include <algorithm>
-#include <cmath>
 #include <cstddef>
 
-#include "lockstep/train/inference.hpp"
 #include "lockstep/train/model_source.hpp"
 #include "trainer/cli/settings.hpp"
 
 namespace lockstep::trainer {
 
-inline bool is_adam(const Settings& settings) {
-  return settings.optimizer.kind == OptimizerKind::adamw ||
-         settings.optimizer.kind == OptimizerKind::adamw8;
-}
-
-inline bool has_preset(const ModelSource& model, const char* name) {
-  return model.folder.empty() && model.name == name;
-}
-
-/// A step has four micro-batches, so that four ranks can share it. Small steps use fewer, so that
-/// each has about 384 tokens and reading the weights does not dominate. Tiny ones are quick anyway.
-inline std::size_t default_parts(std::size_t tokens) {
-  constexpr std::size_t least_tokens_a_pass = 384;
-  return tokens < 256 ? 4 : std::clamp<std::size_t>(tokens / least_tokens_a_pass, 1, 4);
-}
-
-/// For documents. `context` and `batch` are what the kind of job would like.
-inline void default_batch(Settings& settings, const ModelSource& model, std::size_t context,
-                          std::size_t batch) {
-  WindowOptions& batching = settings.batching;
-  constexpr std::size_t most_tokens_a_pass = 4096;
-  if (batching.context == 0) {
-    batching.context = std::min(context, model.positions());
-  }
-  if (batching.batch == 0) {
-    batching.batch = batch;
-  }
-  if (batching.micro_batch == 0) {
-    const std::size_t parts = default_parts(batching.batch * batching.context);
-    batching.micro_batch = std::clamp<std::size_t>(most_tokens_a_pass / batching.context, 1,
-                                                   ceil_div(batching.batch, parts));
-  }
-  batching.micro_batch = std::min(batching.micro_batch, batching.batch);
-}
-
-inline void default_training_batch(Settings& settings, const ModelSource& model) {
-  const bool small = has_preset(model, "small");
-  default_batch(settings, model, small || !model.folder.empty() ? 256 : 64,
-                has_preset(model, "tiny") ? 12
-                : small                   ? 8
-                                          : 4);
-}
+bool is_adam(const Settings& settings);
+void default_training_batch(Settings& settings, const ModelSource& model);
 
 inline constexpr std::size_t evaluation_batch = 16;
 
-inline void default_evaluation_batch(Settings& settings, const ModelSource& model) {
-  constexpr std::size_t tokens_a_pass = 1024;
-  const bool given = settings.batching.micro_batch != 0;
-  default_batch(settings, model, tokens_a_pass, evaluation_batch);
-  if (!given) {
-    settings.batching.micro_batch =
-        std::min(settings.batching.micro_batch, ceil_div(tokens_a_pass, settings.batching.context));
-  }
-}
+void default_evaluation_batch(Settings& settings, const ModelSource& model);
 
 /// The most tokens of a conversation that the model reads.
-inline std::size_t conversation_context(const Settings& settings, const ModelSource& model) {
-  return settings.batching.context != 0 ? settings.batching.context
-                                        : std::min<std::size_t>(model.positions(), 2048);
-}
+std::size_t conversation_context(const Settings& settings, const ModelSource& model);
 
 /// Conversations are often short, and one long row is quicker than several short ones.
-inline void default_conversations(Settings& settings, const ModelSource& model, std::size_t batch) {
-  WindowOptions& batching = settings.batching;
-  batching.context = conversation_context(settings, model);
-  batching.batch = batching.batch != 0 ? batching.batch : batch;
-  batching.micro_batch =
-      std::min(batching.micro_batch != 0 ? batching.micro_batch : batching.batch, batching.batch);
-}
+void default_conversations(Settings& settings, const ModelSource& model, std::size_t batch);
 
 /// Turns epochs into steps.
-inline void default_length(Settings& settings, const Batches& data, bool conversations) {
-  constexpr double most_steps = 1e12;
-  if (settings.epochs || (conversations && settings.loop.steps == 0)) {
-    // The small step down keeps 1.1 epochs of 10 steps at 11, though the product is just over.
-    const double steps =
-        std::ceil(settings.epochs.value_or(3) * data.steps_per_epoch() * (1 - 0x1p-50));
-    if (steps > most_steps) {
-      refuse_call("--epochs makes a run of more than ", most_steps, " steps");
-    }
-    settings.loop.steps = std::max<std::size_t>(static_cast<std::size_t>(steps), 1);
-  } else if (settings.loop.steps == 0) {
-    settings.loop.steps = 500;
-  }
-}
+void default_length(Settings& settings, const Batches& data, bool conversations);
 
-inline double default_rate(const Settings& settings, const ModelSource& model, bool conversations) {
-  const bool fine_tuning = !model.weights.empty();
-  if (!is_adam(settings)) {
-    return fine_tuning ? 1e-3 : settings.optimizer.kind == OptimizerKind::sgd ? 0.1 : 1e-2;
-  }
-  if (!fine_tuning) {
-    return has_preset(model, "tiny") || has_preset(model, "small") ? 1e-3 : 3e-4;
-  }
-  // A run on conversations often has only some tens of steps.
-  return settings.adapts() ? 2e-4 : conversations ? 1e-4 : 5e-5;
-}
-
-inline void default_optimizer(Settings& settings, const ModelSource& model, bool conversations) {
-  Schedule& schedule = settings.schedule;
-  schedule.steps = settings.decay == "cosine" ? settings.loop.steps : 0;
-  if (!settings.gave("lr")) {
-    schedule.lr = default_rate(settings, model, conversations);
-  }
-  if (!settings.gave("min-lr")) {
-    schedule.min_lr = schedule.lr / 10;
-  }
-  if (!settings.gave("warmup")) {
-    schedule.warmup = std::min<std::size_t>(schedule.steps / 10, 100);
-  }
-  if (!settings.gave("weight-decay") && is_adam(settings)) {
-    settings.optimizer.weight_decay = 0.01;
-  }
-  settings.optimizer.lr = schedule.lr;
-}
+void default_optimizer(Settings& settings, const ModelSource& model, bool conversations);
 
 /// A held-out batch costs about a third of a step, so by default validation adds about a ninth.
-inline void default_validation(Settings& settings, const Batches& held_out) {
-  TrainOptions& loop = settings.loop;
-  if (loop.eval_every == 0) {
-    loop.eval_batches = settings.gave("eval-batches") ? loop.eval_batches : 16;
-    loop.eval_every =
-        std::max(ceil_div(loop.steps, 10), 3 * held_out_batches(held_out, loop.eval_batches));
-  }
-}
+void default_validation(Settings& settings, const Batches& held_out);
 
 }  // namespace lockstep::trainer

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <string_view>
 
 #include "lockstep/data/dataset_parts.hpp"
 #include "lockstep/data/packing.hpp"
@@ -21,45 +20,16 @@ struct Job {
   std::size_t parameters = 0;
   std::size_t trainable = 0;
 
-  bool conversations() const {
-    return !data.train.examples.empty() || !data.held_out.examples.empty();
-  }
+  bool conversations() const;
 
   /// The micro-batches of the first rank, in the first step.
-  std::size_t rounds() const {
-    return ceil_div(batches->micro_batches(0).size(), settings.layout.data_parallel_ranks());
-  }
+  std::size_t rounds() const;
 
   /// Its weights take no memory yet.
-  std::unique_ptr<LanguageModel> build_model(bool read_weights = false) const {
-    ModelOptions options = settings.build;
-    options.read_weights = read_weights;
-    if (settings.adapts()) {
-      options.adapters = settings.adapters;
-    }
-    try {
-      std::unique_ptr<LanguageModel> built = model.build(options);
-      if (settings.gave("lora-dropout")) {
-        set_adapter_dropout(*built, settings.adapters.dropout);
-      } else if (settings.model.dropout) {
-        set_adapter_dropout(*built, *settings.model.dropout);
-      }
-      return built;
-    } catch (const UnmatchedGlob& error) {
-      const bool is_target =
-          std::string_view(error.what()).find("no linear layer") != std::string_view::npos;
-      refuse_call(is_target ? "--lora-targets " : "--freeze ", error.what());
-    }
-  }
+  std::unique_ptr<LanguageModel> build_model(bool read_weights = false) const;
 };
 
 /// Held-out conversations are never shuffled.
-inline ExampleSampler::Options packing_options(const Settings& settings, bool held_out = false) {
-  const WindowOptions& batching = settings.batching;
-  return {.batch = batching.batch,
-          .micro_batch = batching.micro_batch,
-          .seed = batching.seed,
-          .shuffle = batching.shuffle && !held_out};
-}
+ExampleSampler::Options packing_options(const Settings& settings, bool held_out = false);
 
 }  // namespace lockstep::trainer

@@ -1,11 +1,14 @@
-#include "trainer/job/model_source.hpp"
-
 #include <algorithm>
 #include <filesystem>
 #include <vector>
 
 #include "lockstep/chat/chat_template.hpp"
+#include "lockstep/io/hugging_face/hub_cache.hpp"
+#include "lockstep/train/latest_weights.hpp"
+#include "lockstep/train/open_model.hpp"
+#include "lockstep/train/run_migration.hpp"
 #include "trainer/job/checks.hpp"
+#include "trainer/job/model_source.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/train/open_model.hpp"
 #include "trainer/cli/settings.hpp"
 
 namespace lockstep::trainer {

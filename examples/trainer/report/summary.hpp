@@ -2,9 +2,8 @@
 
 // What a run measured, as text and as JSON.
 
-#include <cmath>
 #include <cstddef>
-#include <nlohmann/json.hpp>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,16 +11,11 @@
 #include "lockstep/train/rank_figures.hpp"
 #include "lockstep/train/train_options.hpp"
 #include "trainer/job/job.hpp"
-#include "trainer/report/numbers.hpp"
-#include "trainer/report/text.hpp"
 
 namespace lockstep::trainer {
 
 /// Tokens a second. `tokens` is 0 in a log of version 0.1, where every step was full.
-inline double pace_of(const Settings& settings, std::size_t tokens, double ms) {
-  const std::size_t full = settings.batching.batch * settings.batching.context;
-  return static_cast<double>(tokens > 0 ? tokens : full) * 1000 / ms;
-}
+double pace_of(const Settings& settings, std::size_t tokens, double ms);
 
 /// A figure that is not known is NaN.
 struct RunSummary {
@@ -47,125 +41,21 @@ struct RunSummary {
   /// Whether an earlier step beat the last. A run that stops between validations cannot tell.
   bool was_better_before() const { return last_was_validated && best && best->step != steps; }
 
-  double tokens_per_second(const Settings& settings) const {
-    return pace_of(settings, step_tokens, step_ms);
-  }
+  double tokens_per_second(const Settings& settings) const;
 };
 
 /// Such as "12 x 64 tokens" or "8 conversations".
-inline std::string batch_text(const Settings& settings, bool conversations) {
-  return conversations
-             ? concat(settings.batching.batch,
-                      settings.batching.batch == 1 ? " conversation" : " conversations")
-             : concat(settings.batching.batch, " x ", settings.batching.context, " tokens");
-}
+std::string batch_text(const Settings& settings, bool conversations);
 
 /// Such as "4 ranks, ZeRO stage 2, fp32".
-inline std::string placement_text(const Settings& settings) {
-  const Layout& layout = settings.layout;
-  const bool many = layout.world > 1;
-  const char* processes = many ? " MPI processes, " : " MPI process, ";
-  const char* ranks = many ? " ranks, " : " rank, ";
-  return concat(
-      layout.world, layout.remote ? processes : ranks,
-      layout.pipeline > 1 ? concat(layout.pipeline, " pipeline stages, ") : "",
-      layout.tensor > 1 ? concat(layout.tensor, " tensor ranks, ") : "",
-      layout.slice_count() != layout.tensor ? concat(layout.slice_count(), " slices, ") : "",
-      layout.zero == 0 ? "DDP" : concat("ZeRO stage ", layout.zero),
-      layout.shard_size > 0 && layout.zero > 0 ? concat(" in groups of ", layout.shard_size) : "",
-      ", ", settings.precision(), settings.build.recompute ? ", recomputing" : "",
-      settings.sharding.offload.empty() ? "" : ", offloading");
-}
+std::string placement_text(const Settings& settings);
 
-inline nlohmann::ordered_json ranks_json(const std::vector<RankBytes>& ranks) {
-  nlohmann::ordered_json list = nlohmann::ordered_json::array();
-  for (const RankBytes& rank : ranks) {
-    list.push_back({{"params", rank.memory.params},
-                    {"grads", rank.memory.grads},
-                    {"optimizer", rank.memory.optimizer},
-                    {"activations", rank.memory.activations},
-                    {"buffers", rank.memory.buffers},
-                    {"peak", rank.peak},
-                    {"sent", rank.sent}});
-  }
-  return list;
-}
+nlohmann::ordered_json ranks_json(const std::vector<RankBytes>& ranks);
 
 /// A table. Of many ranks, it shows the first few and the last.
-inline std::string ranks_text(const std::vector<RankBytes>& ranks) {
-  constexpr std::size_t most_rows = 8;
-  std::vector<std::vector<std::string>> rows{
-      {"rank", "parameters", "gradients", "optimizer", "activations", "peak", "sent/step"}};
-  for (std::size_t index = 0; index < ranks.size(); ++index) {
-    const auto& [memory, peak, sent] = ranks[index];
-    if (index + 1 < most_rows || index + 1 == ranks.size()) {
-      rows.push_back({std::to_string(index), size_text(memory.params), size_text(memory.grads),
-                      size_text(memory.optimizer), size_text(memory.activations), size_text(peak),
-                      size_text(sent)});
-    } else if (index + 1 == most_rows) {
-      rows.push_back({"..."});
-    }
-  }
-  return table_text(rows);
-}
+std::string ranks_text(const std::vector<RankBytes>& ranks);
 
-inline nlohmann::ordered_json summary_json(const Job& job, const RunSummary& summary) {
-  const Settings& settings = job.settings;
-  return {{"steps", summary.steps},
-          {"resumed_from", summary.resumed_from},
-          {"finished", summary.steps >= settings.loop.steps},
-          {"skipped_steps", summary.skipped_steps},
-          {"loss", summary.loss},
-          {"val_loss", summary.val_loss},
-          {"best_step",
-           summary.best ? nlohmann::ordered_json(summary.best->step) : nlohmann::ordered_json()},
-          {"best_val_loss", summary.best ? summary.best->val_loss : StepRecord::unknown},
-          {"parameters", job.parameters},
-          {"trainable_parameters", job.trainable},
-          {"world", settings.layout.world},
-          {"threads", summary.threads},
-          {"stage", settings.layout.zero},
-          {"recompute", settings.build.recompute},
-          {"step_ms", summary.step_ms},
-          {"tokens_per_s", summary.tokens_per_second(settings)},
-          {"peak_resident_bytes", summary.peak_resident},
-          {"ranks", ranks_json(summary.ranks)},
-          {"out", settings.out.path.empty() ? nlohmann::ordered_json()
-                                            : nlohmann::ordered_json(settings.out.path.string())},
-          {"sample", summary.prompt + summary.continuation}};
-}
-
-inline std::string summary_text(const Job& job, const RunSummary& summary) {
-  const Settings& settings = job.settings;
-  std::string text =
-      summary.steps <= settings.loop.steps
-          ? concat("Step ", summary.steps, " of ", settings.loop.steps)
-          : concat("Step ", summary.steps, ", already past --steps ", settings.loop.steps);
-  if (std::isfinite(summary.loss)) {
-    text += ": loss " + fixed_text(summary.loss, 4);
-  }
-  if (std::isfinite(summary.val_loss)) {
-    text += ", validation loss " + fixed_text(summary.val_loss, 4);
-  }
-  text += '\n';
-  if (summary.was_better_before()) {
-    text += concat("The lowest validation loss was ", fixed_text(summary.best->val_loss, 4),
-                   ", at step ", summary.best->step,
-                   settings.out.path.empty()
-                       ? ""
-                       : ". That model is in " + one_line((settings.out.path / "best").string()),
-                   '\n');
-  }
-  if (std::isfinite(summary.step_ms)) {
-    const auto pace = static_cast<std::size_t>(summary.tokens_per_second(settings));
-    text += concat(fixed_text(summary.step_ms, 1), " ms a step, ", count_text(pace),
-                   " tokens a second, ");
-  }
-  text += size_text(summary.peak_resident) + " resident at most\n\n" + ranks_text(summary.ranks);
-  if (!summary.continuation.empty()) {
-    text += "\nA sample:\n\n" + printable(summary.prompt + summary.continuation) + '\n';
-  }
-  return text;
-}
+nlohmann::ordered_json summary_json(const Job& job, const RunSummary& summary);
+std::string summary_text(const Job& job, const RunSummary& summary);
 
 }  // namespace lockstep::trainer

@@ -1,17 +1,6 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstddef>
 #include <filesystem>
-#include <string>
-#include <system_error>
-
-#include "lockstep/data/run_files.hpp"
-#include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
 
@@ -20,31 +9,7 @@ class LockedFolder {
  public:
   /// With `lock`, it makes the folder and locks it until the process ends, however it ends. Under
   /// MPI the first process does that, and the others then only open it.
-  LockedFolder(const std::filesystem::path& name, bool lock) : name_(name), path_(name) {
-    std::error_code cause;
-    made_folder_ = lock && std::filesystem::create_directories(name, cause);
-    if (cause) {
-      fail("cannot make the folder ", name.string(), " for --out: ", cause.message());
-    }
-    folder_ = ::open(name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder_ < 0) {
-      cause.assign(errno, std::generic_category());
-      fail("cannot open --out ", name.string(), ": ", cause.message(),
-           lock ? "" : ". It must be on a file system that all processes share");
-    }
-    if (const std::filesystem::path anchor = concat(descriptor_folder, folder_, "/");
-        std::filesystem::is_directory(anchor, cause)) {
-      path_ = anchor;
-    }
-    try {
-      if (lock) {
-        take_lock();
-      }
-    } catch (...) {
-      release();
-      throw;
-    }
-  }
+  LockedFolder(const std::filesystem::path& name, bool lock);
 
   LockedFolder(const LockedFolder&) = delete;
   LockedFolder& operator=(const LockedFolder&) = delete;
@@ -57,38 +22,8 @@ class LockedFolder {
   void keep() { kept_ = true; }
 
  private:
-  void take_lock() {
-    constexpr int flags = O_RDWR | O_NOFOLLOW | O_CLOEXEC;
-    lock_ = ::openat(folder_, run_files::lock, flags | O_CREAT | O_EXCL, 0666);
-    const bool is_new = lock_ >= 0;
-    if (!is_new && errno == EEXIST) {
-      lock_ = ::openat(folder_, run_files::lock, flags);
-    }
-    if (lock_ < 0) {
-      const std::error_code cause(errno, std::generic_category());
-      fail("cannot open ", (name_ / run_files::lock).string(), ": ", cause.message());
-    }
-    // A file system that has no locks fails in some other way, and is let through.
-    if (::flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      fail("another run is writing to ", name_.string(),
-           ". Wait for it to end, or give another --out");
-    }
-    made_lock_ = is_new;
-  }
-
-  void release() {
-    if (!kept_ && made_lock_) {
-      ::unlinkat(folder_, run_files::lock, 0);
-    }
-    for (const int descriptor : {lock_, folder_}) {
-      if (descriptor >= 0) {
-        ::close(descriptor);
-      }
-    }
-    if (!kept_ && made_folder_) {
-      ::rmdir(name_.c_str());
-    }
-  }
+  void take_lock();
+  void release();
 
   std::filesystem::path name_;
   std::filesystem::path path_;

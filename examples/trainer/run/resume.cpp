@@ -1,15 +1,17 @@
-#include "trainer/run/resume.hpp"
-
 #include <algorithm>
 #include <cstdint>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <system_error>
 #include <vector>
 
 #include "lockstep/data/portable_path.hpp"
+#include "lockstep/io/hugging_face/adapter_config.hpp"
+#include "lockstep/train/run_migration.hpp"
 #include "trainer/cli/flags.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/run/recipe.hpp"
+#include "trainer/run/resume.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {

@@ -4,7 +4,8 @@
 
 #include <optional>
 
-#include "lockstep/train/run_migration.hpp"
+#include "lockstep/io/checkpoint.hpp"
+#include "lockstep/train/run_record.hpp"
 #include "trainer/cli/settings.hpp"
 
 namespace lockstep::trainer {

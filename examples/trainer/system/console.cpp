@@ -1,5 +1,3 @@
-#include "trainer/system/console.hpp"
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +6,8 @@
 #include <system_error>
 #include <utility>
 
+#include "trainer/report/json_text.hpp"
+#include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
 
 namespace lockstep::trainer {

@@ -6,8 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "trainer/report/json_text.hpp"
-#include "trainer/report/numbers.hpp"
 #include "trainer/system/text.hpp"
 
 namespace lockstep::trainer {

@@ -1,36 +1,13 @@
 #pragma once
 
-#include <algorithm>
-#include <atomic>
 #include <cstddef>
 
-#include "lockstep/plan/machine.hpp"
 #include "trainer/cli/settings.hpp"
-#include "trainer/system/console.hpp"
-#include "trainer/system/processes.hpp"
 
 namespace lockstep::trainer {
 
 /// Warns, once in a process, if it has held more than --memory. `in_files` is its share of the
 /// files on tmpfs, which its resident memory does not show; it is remembered for later calls.
-inline void watch_memory(const Settings& settings, std::size_t in_files = 0) {
-  static std::atomic<std::size_t> remembered = 0;
-  static std::atomic<bool> warned = false;
-  if (!settings.machine.memory || warned) {
-    return;
-  }
-  if (in_files > 0) {
-    remembered = in_files;
-  }
-  const std::size_t files = remembered;
-  if (has_exceeded_memory(*settings.machine.memory - std::min(*settings.machine.memory, files)) &&
-      !warned.exchange(true)) {
-    const std::string warning = concat(
-        "Warning: process ", this_process().rank, " has held ",
-        size_text(peak_resident_memory() + files), ", which is more than the ",
-        size_text(*settings.machine.memory), " of --memory. Give a lower --memory to leave room");
-    print_note(warning);  // `note` speaks only in the first process.
-  }
-}
+void watch_memory(const Settings& settings, std::size_t in_files = 0);
 
 }  // namespace lockstep::trainer

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "lockstep/autograd/shape.hpp"
-#include "lockstep/core/dtype.hpp"
+#include "lockstep/core/eigen.hpp"
 #include "lockstep/core/pool.hpp"
 
 namespace lockstep::detail {

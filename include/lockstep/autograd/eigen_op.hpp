@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/backward.hpp"
 #include "lockstep/autograd/ops/support.hpp"
 
 namespace lockstep {

@@ -2,8 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <unordered_set>
-#include <vector>
 
 #include "lockstep/autograd/graph.hpp"
 
@@ -11,20 +9,10 @@ namespace lockstep::detail {
 
 /// Shows `visit` the node of `result`, and then the inputs of each node for which it returns true.
 /// By setting an input to null, it tells backward that the gradient is not wanted there.
-inline void walk_history(const Tensor& result,
-                         const std::function<bool(std::shared_ptr<Node>&)>& visit) {
-  std::shared_ptr<Node> last = result.requires_grad() ? Access::node(result) : nullptr;
-  std::vector<std::shared_ptr<Node>*> waiting{&last};
-  std::unordered_set<const Node*> entered;
-  while (!waiting.empty()) {
-    std::shared_ptr<Node>& node = *waiting.back();
-    waiting.pop_back();
-    if (node && visit(node) && node && entered.insert(node.get()).second) {
-      for (std::shared_ptr<Node>& input : node->inputs) {
-        waiting.push_back(&input);
-      }
-    }
-  }
-}
+void walk_history(const Tensor& result, const std::function<bool(std::shared_ptr<Node>&)>& visit);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/autograd/history.ipp"
+#endif

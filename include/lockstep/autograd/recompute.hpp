@@ -4,69 +4,19 @@
 // activations. When backward reaches the first of them, the function runs again and puts them back.
 // The history itself never changes, so neither do the bits, nor the moment a gradient is final.
 
-#include <algorithm>
 #include <functional>
-#include <memory>
-#include <utility>
-#include <vector>
 
 #include "lockstep/autograd/graph.hpp"
 #include "lockstep/core/light/function.hpp"
 
 namespace lockstep {
-namespace detail {
-
-inline void replay(const std::function<Tensor()>& function, const Context& then,
-                   const std::vector<std::weak_ptr<Node>>& nodes) {
-  std::size_t made = 0;
-  const auto refill = [&](std::shared_ptr<Node> fresh) {
-    std::shared_ptr<Node> first = made < nodes.size() ? nodes[made].lock() : nullptr;
-    ++made;
-    if (!first || first->shape != fresh->shape) {
-      return fresh;
-    }
-    first->backward = std::move(fresh->backward);
-    first->version = fresh->version;
-    return first;
-  };
-  const Override recording(graph().recording, true);
-  const Override replaying(graph().replaying, true);
-  const Override<decltype(Graph::intercept)> intercept(graph().intercept, refill);
-  const Override random(context().random, then.random);
-  const Override samples(context().samples, then.samples);
-  const Override micro_batch(context().micro_batch, then.micro_batch);
-  const Override slice(context().slice, then.slice);
-  function();
-  const bool refilled = std::all_of(nodes.begin(), nodes.end(), [](const auto& node) {
-    return node.expired() || node.lock()->backward;
-  });
-  if (made != nodes.size() || !refilled) {
-    fail("a recomputed function ran ", nodes.size(), " ops the first time, and ", made,
-         " different ones the second. It must do the same both times");
-  }
-}
-
-}  // namespace detail
 
 /// Returns `function()`, but keeps none of its activations: backward runs it again, with the same
 /// random numbers. It must capture its tensors by value.
-inline Tensor recompute(const std::function<Tensor()>& function) {
-  detail::Graph& graph = detail::graph();
-  if (!graph.recording || graph.intercept) {
-    return function();  // There is nothing to keep, or an outer call already drops it.
-  }
-  const auto nodes = std::make_shared<std::vector<std::weak_ptr<detail::Node>>>();
-  const detail::LightFunction<void()> again = [function, nodes, then = detail::context()] {
-    detail::replay(function, then, *nodes);
-  };
-  const auto drop = [&](std::shared_ptr<detail::Node> node) {
-    node->backward = nullptr;
-    node->recompute = again;
-    nodes->push_back(node);
-    return node;
-  };
-  const detail::Override<decltype(graph.intercept)> intercept(graph.intercept, drop);
-  return function();
-}
+Tensor recompute(const std::function<Tensor()>& function);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/autograd/recompute.ipp"
+#endif

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <ostream>
 #include <span>
@@ -14,7 +12,6 @@
 #include "lockstep/autograd/shape.hpp"
 #include "lockstep/autograd/version.hpp"
 #include "lockstep/core/dtype.hpp"
-#include "lockstep/core/entry_point.hpp"
 #include "lockstep/core/light/function.hpp"
 #include "lockstep/core/storage.hpp"
 #include "lockstep/kernels/args/packed.hpp"
@@ -47,32 +44,8 @@ struct Values {
   /// Set for a buffer of a sharded model: the `BufferQueue` of its rank's thread.
   const void* update_queue = nullptr;
 
-  void allocate(std::size_t count, Category category, Lifetime lifetime = Lifetime::step) {
-    const bool integers = dtype == DType::int32 || dtype == DType::int64 || dtype == DType::uint8;
-    auto fresh = std::make_shared<Storage>(count * size_of(dtype), category, lifetime,
-                                           integers ? Contents::indices : Contents::numbers);
-    fresh->acquire();
-    storage = std::move(fresh);
-    offset = 0;
-  }
-
-  std::byte* data() {
-    if (arriving) {
-      std::exchange(arriving, nullptr)();
-    }
-    if (initialise) {
-      initialise(*this);
-    }
-    if (!storage->resident() && fetch) {
-      fetch();
-    }
-    if (!storage->resident()) {
-      fail("parameter ", name, " is resharded outside calls of its model. Use it in a forward or ",
-           "in the loss function of accumulate; or, on every rank, use weights(parameter) of the ",
-           "sharded model or its optimizer, or call their gather() if no layer holds it");
-    }
-    return storage->data() + offset * size_of(dtype);
-  }
+  void allocate(std::size_t count, Category category, Lifetime lifetime = Lifetime::step);
+  std::byte* data();
 };
 
 }  // namespace detail
@@ -119,35 +92,9 @@ class Tensor {
   template <detail::EigenMatrix Other>
   friend void operator*(const Other&, const Tensor&) = delete;  // Use matmul, or other.array().
 
-  LOCKSTEP_ENTRY_POINT static Tensor empty(Shape shape, DType dtype = DType::float32) {
-    auto values = std::make_shared<detail::Values>();
-    values->dtype = dtype;
-    values->allocate(detail::element_count(shape), detail::Category::activations);
-    return {std::move(values), 0, std::move(shape)};
-  }
-
-  static Tensor zeros(Shape shape, DType dtype = DType::float32) {
-    Tensor tensor = empty(std::move(shape), dtype);
-    if (!detail::dry_run()) {
-      std::memset(tensor.bytes(), 0, tensor.numel() * size_of(dtype));
-    }
-    return tensor;
-  }
-
-  LOCKSTEP_ENTRY_POINT static Tensor full(Shape shape, double value, DType dtype = DType::float32) {
-    Tensor tensor = empty(std::move(shape), dtype);
-    std::byte* const bytes = tensor.bytes();
-    const std::size_t total = tensor.numel() * size_of(dtype);
-    detail::convert(&value, DType::float64, bytes, dtype, std::min<std::size_t>(tensor.numel(), 1));
-    for (std::size_t filled = size_of(dtype); filled < total;) {
-      // Each copy doubles what is filled, until its source would leave the first-level cache.
-      const std::size_t length = std::min(std::min<std::size_t>(filled, 16384), total - filled);
-      std::memcpy(bytes + filled, bytes, length);
-      filled += length;
-    }
-    tensor.handle().version.bump();
-    return tensor;
-  }
+  static Tensor empty(Shape shape, DType dtype = DType::float32);
+  static Tensor zeros(Shape shape, DType dtype = DType::float32);
+  static Tensor full(Shape shape, double value, DType dtype = DType::float32);
 
   bool defined() const { return values_ != nullptr; }
   DType dtype() const { return handle().dtype; }
@@ -214,19 +161,10 @@ class Tensor {
   }
 
   /// The only element.
-  double item() const {
-    if (defined() && numel_ != 1) {
-      detail::fail("item() needs one element, but the shape is ", detail::describe(shape_));
-    }
-    return to_vector().front();
-  }
+  double item() const;
 
   /// New elements of type `to`, with no history.
-  Tensor copy(DType to) const {
-    Tensor result = empty(shape_, to);
-    detail::convert(bytes(), dtype(), result.bytes(), to, numel_);
-    return result;
-  }
+  Tensor copy(DType to) const;
   Tensor copy() const { return copy(dtype()); }
 
   /// The same elements, with no history.
@@ -250,44 +188,12 @@ class Tensor {
         numel_(detail::element_count(shape)),
         shape_(std::move(shape)) {}
 
-  detail::Values& handle() const {
-    if (!defined()) {
-      detail::fail("this tensor is undefined, as a gradient is before backward reaches it");
-    }
-    return *values_;
-  }
-  std::byte* bytes() const {
-    if (handle().packing.packed()) {
-      detail::fail("parameter ", handle().name, " is held as ", name_of(handle().packing.type),
-                   ", so only linear and embedding can read it, and nothing can write it. ",
-                   "save_weights writes its values");
-    }
-    return stored_bytes();
-  }
-  std::byte* stored_bytes() const {
-    if (handle().version.value() > detail::Version::limit()) {
-      refuse_changed();
-    }
-    if (detail::dry_run() && !handle().storage) {  // A dry run never initialises a parameter.
-      return detail::context().ledger->stand_in(numel_ * size_of(dtype()));
-    }
-    return handle().data() + first_ * size_of(dtype());
-  }
-  [[noreturn]] void refuse_changed() const {
-    const std::string& name = handle().name;
-    detail::fail(name.empty() ? "a tensor" : "parameter " + name, " of shape ",
-                 detail::describe(shape_),
-                 " was changed after forward saved it, and backward needs the old values. Call ",
-                 "backward before writing to it or stepping it, or give forward a copy()");
-  }
+  detail::Values& handle() const;
+  std::byte* bytes() const;
+  std::byte* stored_bytes() const;
+  [[noreturn]] void refuse_changed() const;
   Eigen::Index columns() const { return static_cast<Eigen::Index>(shape_.empty() ? 1 : size(-1)); }
-  Eigen::Index rows() const {
-    std::size_t count = 1;
-    for (std::size_t dim = 0; dim + 1 < shape_.size(); ++dim) {
-      count *= shape_[dim];
-    }
-    return static_cast<Eigen::Index>(count);
-  }
+  Eigen::Index rows() const;
 
   std::shared_ptr<detail::Values> values_;
   std::size_t first_ = 0;
@@ -311,58 +217,28 @@ struct Access {
   static bool unshared(const Tensor& tensor) { return tensor.values_.use_count() == 1; }
 
   /// The elements of `tensor` from `first` on, as `shape`, with no history.
-  static Tensor view(const Tensor& tensor, std::size_t first, Shape shape) {
-    return {tensor.values_, tensor.first_ + first, std::move(shape)};
-  }
+  static Tensor view(const Tensor& tensor, std::size_t first, Shape shape);
 
   /// A tensor over part of `storage`, which may be null or released for now.
   static Tensor over(std::shared_ptr<Storage> storage, std::size_t offset, Shape shape,
-                     DType dtype) {
-    auto values = std::make_shared<Values>();
-    values->dtype = dtype;
-    values->storage = std::move(storage);
-    values->offset = offset;
-    return {std::move(values), 0, std::move(shape)};
-  }
+                     DType dtype);
 };
 
-inline const Packing& packing_of(const Tensor& tensor) {
-  return Access::values(tensor).packing;
-}
+const Packing& packing_of(const Tensor& tensor);
 
 /// How many values of its type a tensor takes in memory.
-inline std::size_t stored_size(const Tensor& tensor) {
-  const Packing& packing = packing_of(tensor);
-  return packing.packed() ? packing.rows * packing.row_words() : tensor.numel();
-}
+std::size_t stored_size(const Tensor& tensor);
 
 /// Has no data unless `tensor` is packed.
-inline PackedMatrix packed_matrix(const Tensor& tensor) {
-  const Packing& packing = packing_of(tensor);
-  if (!packing.packed()) {
-    return {};
-  }
-  if (tensor.shape() != Shape{packing.rows, packing.columns}) {
-    fail("parameter ", Access::values(tensor).name, " is held as ", name_of(packing.type),
-         ", so it cannot be reshaped or sliced");
-  }
-  return {packing, reinterpret_cast<const std::uint8_t*>(Access::stored_bytes(tensor))};
-}
+PackedMatrix packed_matrix(const Tensor& tensor);
 
 }  // namespace detail
 
 /// Prints the type, the shape and the first 16 elements, as in "float32 [2] {1, 2.5}".
-inline std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
-  if (!tensor.defined()) {
-    return out << "undefined";
-  }
-  const std::size_t shown = std::min<std::size_t>(tensor.numel(), 16);
-  const std::vector<double> elements = detail::Access::view(tensor, 0, {shown}).to_vector();
-  out << tensor.dtype() << ' ' << detail::describe(tensor.shape()) << " {";
-  for (std::size_t index = 0; index < shown; ++index) {
-    out << (index == 0 ? "" : ", ") << elements[index];
-  }
-  return out << (shown < tensor.numel() ? ", ...}" : "}");
-}
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/autograd/tensor.ipp"
+#endif

@@ -19,21 +19,13 @@ class Version {
   Version() = default;
   Version(const Version& other) : value_(other.value()) {}
   // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it copies one number.
-  Version& operator=(const Version& other) {
-    value_.store(other.value(), std::memory_order_relaxed);
-    return *this;
-  }
+  Version& operator=(const Version& other);
   ~Version() = default;
 
   std::uint64_t value() const { return value_.load(std::memory_order_relaxed); }
 
   /// Notes a write. What backward functions write is their own working space, and is not dated.
-  void bump() {
-    if (limit() == any) {
-      value_.store(counter().fetch_add(1, std::memory_order_relaxed) + 1,
-                   std::memory_order_relaxed);
-    }
-  }
+  void bump();
 
   void clear() { value_.store(0, std::memory_order_relaxed); }
 
@@ -41,19 +33,17 @@ class Version {
   static std::uint64_t now() { return counter().load(std::memory_order_relaxed); }
 
   /// The newest version that this thread may read.
-  static std::uint64_t& limit() {
-    thread_local std::uint64_t newest = any;
-    return newest;
-  }
+  static std::uint64_t& limit();
 
  private:
   /// All threads share it, because they may share tensors. No result depends on its value.
-  static std::atomic<std::uint64_t>& counter() {
-    static std::atomic<std::uint64_t> writes = 0;
-    return writes;
-  }
+  static std::atomic<std::uint64_t>& counter();
 
   std::atomic<std::uint64_t> value_ = 0;
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/autograd/version.ipp"
+#endif

@@ -2,14 +2,12 @@
 
 // Checks that a template shows all of a conversation, and finds the assistant's answers in it.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <ctime>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "lockstep/chat/probes.hpp"
@@ -17,103 +15,25 @@
 
 namespace lockstep::detail {
 
-inline std::string_view role_of(const jinja::Value& message) {
-  const jinja::Value* role = message.find("role");
-  return role == nullptr ? std::string_view() : role->text();
-}
-
-inline bool is_learned(const jinja::Value& message) {
-  const jinja::Value* weight = message.find("weight");
-  return role_of(message) == "assistant" && (weight == nullptr || weight->truthy());
-}
+bool is_learned(const jinja::Value& message);
 
 /// The index of the last message that is learned, or else the number of messages.
-inline std::size_t last_learned(const jinja::Values& messages) {
-  const auto found = std::find_if(messages.rbegin(), messages.rend(), is_learned);
-  return found == messages.rend() ? messages.size()
-                                  : static_cast<std::size_t>(messages.rend() - found) - 1;
-}
+std::size_t last_learned(const jinja::Values& messages);
 
 /// What a template writes after the last of `turns` messages, which are the user's and the
 /// assistant's in turn. After the user's, that includes the generation prompt.
-inline std::optional<std::string> text_after_turns(const ChatTemplate& chat_template,
-                                                   std::size_t turns, std::time_t now) {
-  const std::string placeholder = "\x1A";  // ASCII's SUB is no space, and has no case.
-  Conversation sample;
-  for (std::size_t turn = 0; turn < turns; ++turn) {
-    sample.add(turn % 2 == 0 ? "user" : "assistant", turn + 1 < turns ? "a" : placeholder);
-  }
-  try {
-    const std::string text = chat_template.render(sample, turns % 2 == 1, now);
-    const std::size_t at = text.find(placeholder);
-    return at == std::string::npos ? std::nullopt : std::optional(text.substr(at + 1));
-  } catch (const Error&) {
-    return std::nullopt;  // If real conversations fail too, they will say why.
-  }
-}
+std::optional<std::string> text_after_turns(const ChatTemplate& chat_template, std::size_t turns,
+                                            std::time_t now);
 
 /// The first added token that a template writes after an answer, apart from spaces, which are added
 /// tokens in Gemma's vocabulary.
-inline std::optional<std::int32_t> end_of_turn(const TokenizerModel& model,
-                                               const ChatTemplate& chat_template, std::time_t now) {
-  const std::string rest = text_after_turns(chat_template, 4, now).value_or("");
-  for (const auto& [tokens, text] :
-       {std::pair{&model.added, rest}, {&model.normalized_added, model.normalizer.apply(rest)}}) {
-    std::size_t from = 0;
-    while (const auto added = tokens->find(text, {from, text.size()})) {
-      if (!jinja::strip(model.bytes_of.at(added->id)).empty()) {
-        return added->id;
-      }
-      from = added->bytes.end;
-    }
-  }
-  return std::nullopt;
-}
-
-[[noreturn]] inline void refuse_dropped(const ProbedText& probed, const Probe& probe) {
-  const jinja::Values& messages = probed.conversation().messages;
-  if (probe.message == messages.size()) {
-    fail(probed.template_name(), " leaves out \"tools\", so the model would never see them. ",
-         "Use a model whose template has tools, or give one with --chat-template");
-  }
-  const bool thought = probe.enclosed && probe.field == "content";
-  fail(probed.template_name(), " leaves out ",
-       thought ? "the reasoning or other tagged text in " : "", "\"", excerpt(probe.field),
-       "\" of message ", probe.message + 1, " (role \"", excerpt(role_of(messages[probe.message])),
-       "\"), so the model would never see it. ",
-       "Give a template that writes it with --chat-template, or ",
-       probe.field == "content" ? "remove it" : "move it into \"content\" or remove it");
-}
+std::optional<std::int32_t> end_of_turn(const TokenizerModel& model,
+                                        const ChatTemplate& chat_template, std::time_t now);
 
 /// Throws if the template drops anything but the reasoning of earlier answers, which the model does
 /// not see at inference either. A field is such reasoning if it shows while its message is the
 /// last.
-inline void require_shown(ProbedText& probed) {
-  const jinja::Values& messages = probed.conversation().messages;
-  const std::size_t last = last_learned(messages);
-  std::vector<std::string_view> reasoning;
-  for (std::size_t index = 0; index < probed.probes().size(); ++index) {
-    const Probe& probe = probed.probes()[index];
-    if (probe.shown) {
-      continue;
-    }
-    if (probe.message == messages.size() || probe.message == last ||
-        role_of(messages[probe.message]) != "assistant" ||
-        !messages[probe.message].find(probe.field)->is_text()) {
-      refuse_dropped(probed, probe);
-    }
-    if (probe.field == "content") {
-      if (!probe.enclosed) {
-        refuse_dropped(probed, probe);
-      }
-    } else if (std::find(reasoning.begin(), reasoning.end(), probe.field) == reasoning.end()) {
-      if (!probed.text_after(index, probe.message + 1, false)) {
-        refuse_dropped(probed, probe);
-      }
-      reasoning.push_back(probe.field);
-    }
-  }
-}
+void require_shown(ProbedText& probed);
 
 struct Answer {
   Range bytes;  ///< From the end of the generation prompt to that of the turn's last text.
@@ -124,24 +44,7 @@ class AnswerFinder {
  public:
   /// The answers that are learned, in order. `usual_cue` is `text_after_turns` of one turn, which
   /// saves a rendering.
-  static std::vector<Answer> find(ProbedText& probed, const std::optional<std::string>& usual_cue) {
-    AnswerFinder finder(probed, usual_cue);
-    const std::vector<Span> spans = finder.spans();
-    std::vector<Answer> answers;
-    for (std::size_t index = 0; index < spans.size(); ++index) {
-      const Span& span = spans[index];
-      if (!is_learned(probed.conversation().messages[span.message])) {
-        continue;
-      }
-      const std::size_t begin =
-          index == 0 ? span.bytes.begin : finder.start(spans[index - 1], span);
-      const std::size_t next =
-          index + 1 < spans.size() ? spans[index + 1].bytes.begin : probed.text().size();
-      answers.push_back(
-          {{std::min(begin, span.bytes.end), span.bytes.end}, std::max(next, span.bytes.end)});
-    }
-    return answers;
-  }
+  static std::vector<Answer> find(ProbedText& probed, const std::optional<std::string>& usual_cue);
 
  private:
   /// The stretch of the text that holds a message's own texts.
@@ -166,76 +69,13 @@ class AnswerFinder {
         last_(last_learned(probed.conversation().messages)) {}
 
   /// In the order of the text, since a template may move the system message.
-  std::vector<Span> spans() const {
-    std::vector<Span> found;
-    for (std::size_t index = 0; index < probed_.probes().size(); ++index) {
-      const Probe& probe = probed_.probes()[index];
-      if (!probe.at || probe.message == probed_.conversation().messages.size()) {
-        continue;
-      }
-      const std::size_t at = *probe.at;
-      const Range bytes{at - common_suffix(probe.before, text_.substr(0, at)),
-                        at + common_prefix(probe.after, text_.substr(at))};
-      if (found.empty() || found.back().message != probe.message) {
-        found.push_back({probe.message, bytes, at, index});
-      }
-      Span& span = found.back();
-      span.last_probe = bytes.end >= span.bytes.end ? index : span.last_probe;
-      span.bytes = {std::min(span.bytes.begin, bytes.begin), std::max(span.bytes.end, bytes.end)};
-      span.first_at = std::min(span.first_at, at);
-    }
-    std::sort(found.begin(), found.end(), [](const Span& one, const Span& other) {
-      return std::pair(one.first_at, one.message) < std::pair(other.first_at, other.message);
-    });
-    return found;
-  }
+  std::vector<Span> spans() const;
 
   /// Where the generation prompt ends. Most turns have the same one, so few are rendered.
-  std::size_t start(const Span& previous, const Span& answer) {
-    const std::size_t from = previous.bytes.end;
-    const std::string_view rest = text_.substr(from);
-    if (usual_cue_ && rest.starts_with(*usual_cue_)) {
-      const std::size_t end = from + usual_cue_->size();
-      if (jinja::strip(text_.substr(end, std::max(end, answer.bytes.begin) - end)).empty()) {
-        return end;
-      }
-    }
-    auto cue = std::find_if(cues_.begin(), cues_.end(), [&](const Cue& known) {
-      return known.matched > 0 && common_prefix(known.text, rest) >= known.matched;
-    });
-    if (cue == cues_.end() || answer.message == last_) {
-      std::optional<std::string> text =
-          probed_.text_after(previous.last_probe, answer.message, true);
-      if (!text) {
-        return answer.bytes.begin;
-      }
-      text->erase(0, common_prefix(*text, probed_.probes()[previous.last_probe].after));
-      const std::size_t matched = whole_tags(*text, common_prefix(*text, rest));
-      cue = cues_.insert(cues_.end(), {std::move(*text), matched});
-    }
-    const std::size_t matched = whole_tags(cue->text, common_prefix(cue->text, rest));
-    const std::string_view missing = std::string_view(cue->text).substr(matched);
-    if (answer.message == last_ && !jinja::strip(missing).empty()) {
-      fail(probed_.template_name(), " ends its generation prompt with \"",
-           excerpt(jinja::strip(missing)),
-           "\", but writes the last answer without that, so the model would not learn to answer ",
-           "the prompt that it gets. Give another template with --chat-template");
-    }
-    return missing.empty() ? from + matched : std::min(from + matched, answer.first_at);
-  }
+  std::size_t start(const Span& previous, const Span& answer);
 
   /// Shortens a match that ends inside a tag or a character, as <think> and <tool_call> share <t.
-  static std::size_t whole_tags(std::string_view cue, std::size_t matched) {
-    if (matched == cue.size()) {
-      return matched;
-    }
-    const std::size_t sign = cue.substr(0, matched).find_last_of("<> \n");
-    matched = sign != std::string_view::npos && cue[sign] == '<' ? sign : matched;
-    while (matched > 0 && continues_character(cue[matched])) {
-      --matched;
-    }
-    return matched;
-  }
+  static std::size_t whole_tags(std::string_view cue, std::size_t matched);
 
   ProbedText& probed_;
   std::string_view text_;
@@ -245,3 +85,7 @@ class AnswerFinder {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/chat/answers.ipp"
+#endif

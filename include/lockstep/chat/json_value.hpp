@@ -5,10 +5,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -21,28 +20,14 @@ namespace lockstep::detail {
 class ValueBuilder {
  public:
   /// Throws an error that starts "is not valid JSON" or names a limit, to follow the text's name.
-  static jinja::Value parse(std::string_view text, std::size_t most_values = max_json_values) {
-    if (text.find('\0') != std::string_view::npos) {  // The parser would take it for the end.
-      fail("is not valid JSON: it has a byte 0x00");
-    }
-    ValueBuilder builder(most_values);
-    Json::sax_parse(text.data(), text.data() + text.size(), &builder);
-    return builder.open_.front().front();
-  }
+  static jinja::Value parse(std::string_view text, std::size_t most_values = max_json_values);
 
   bool null() { return add(Value::none()); }
   bool boolean(bool value) { return add(Value::boolean(value)); }
   bool number_integer(std::int64_t value) { return add(Value::integer(value)); }
-  bool number_unsigned(std::uint64_t value) {
-    return add(value <= std::numeric_limits<std::int64_t>::max()
-                   ? Value::count(value)
-                   : Value::string(std::to_string(value)));
-  }
+  bool number_unsigned(std::uint64_t value);
   /// An integer too long for 64 bits keeps its digits, as a string.
-  bool number_float(double value, const std::string& spelling) {
-    return add(spelling.find_first_of(".eE") == std::string::npos ? Value::string(spelling)
-                                                                  : Value::real(value));
-  }
+  bool number_float(double value, const std::string& spelling);
   bool string(std::string& text) { return add(Value::string(std::move(text))); }
   bool key(std::string& text) { return string(text); }
   bool binary(Json::binary_t& /*bytes*/) { return null(); }
@@ -52,53 +37,19 @@ class ValueBuilder {
   bool end_array() { return add(Value::list(close())); }
 
   [[noreturn]] bool parse_error(std::size_t /*offset*/, const std::string& /*token*/,
-                                const Json::exception& error) {
-    const std::string_view cause = error.what();  // "[json.exception.<id>] <where>: <cause>"
-    const std::size_t colon = cause.find(": ");
-    fail("is not valid JSON: ", excerpt(cause.substr(colon == cause.npos ? 0 : colon + 2), 200));
-  }
+                                const Json::exception& error);
 
  private:
   using Value = jinja::Value;
 
   explicit ValueBuilder(std::size_t most_values) : most_values_(most_values) {}
 
-  bool add(Value value) {
-    if (++values_ > most_values_) {
-      fail("has more than the limit of ", most_values_, " JSON values");
-    }
-    open_.back().push_back(std::move(value));
-    return true;
-  }
-
-  bool open() {
-    if (open_.size() > max_json_depth) {
-      fail("nests JSON deeper than the limit of ", max_json_depth, " levels");
-    }
-    open_.emplace_back();
-    return true;
-  }
-
-  jinja::Values close() {
-    jinja::Values items = std::move(open_.back());
-    open_.pop_back();
-    return items;
-  }
+  bool add(Value value);
+  bool open();
+  jinja::Values close();
 
   /// As in Python, a repeated key keeps its first place and its last value.
-  static jinja::Values last_of_each_key(const jinja::Values& entries) {
-    std::unordered_map<std::string_view, std::size_t> places;
-    jinja::Values kept;
-    kept.reserve(entries.size());
-    for (std::size_t index = 0; index < entries.size(); index += 2) {
-      const auto [place, fresh] = places.try_emplace(entries[index].text(), kept.size());
-      if (fresh) {
-        kept.insert(kept.end(), {entries[index], {}});
-      }
-      kept[place->second + 1] = entries[index + 1];
-    }
-    return kept;
-  }
+  static jinja::Values last_of_each_key(const jinja::Values& entries);
 
   std::size_t most_values_;
   std::size_t values_ = 0;
@@ -106,3 +57,7 @@ class ValueBuilder {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/chat/json_value.ipp"
+#endif

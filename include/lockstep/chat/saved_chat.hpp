@@ -2,33 +2,23 @@
 
 // The files with which a model's folder tells other tools how to prompt it, and when to stop.
 
-#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "lockstep/chat/chat_format.hpp"
+#include "lockstep/chat/chat_template.hpp"
 #include "lockstep/data/json.hpp"
+#include "lockstep/data/tokenizer.hpp"
 
 namespace lockstep::detail {
 
 /// A JSON object of settings, from `folder` or else from `base`. It is empty if neither has it.
-inline Json settings_in(const std::filesystem::path& folder, const std::filesystem::path& base,
-                        const char* name) {
-  for (const std::filesystem::path& place : {folder, base}) {
-    if (!place.empty() && is_present(place / name)) {
-      Json settings = read_json(place / name);
-      if (!settings.is_object()) {
-        fail((place / name).string(), " must hold a JSON object, but holds ", brief(settings));
-      }
-      return settings;
-    }
-  }
-  return Json::object();
-}
+Json settings_in(const std::filesystem::path& folder, const std::filesystem::path& base,
+                 const char* name);
 
 /// Works out the files, by name, that a model needs in place of those in its `folder` once it has
 /// been trained with a template, or on pairs with none. `base` is the folder of an adapter's base.
@@ -38,19 +28,7 @@ class SavedChat {
 
   static Files files(const std::filesystem::path& folder, const std::filesystem::path& base,
                      const std::optional<Tokenizer>& tokenizer,
-                     const std::optional<ChatTemplate>& chat_template) {
-    SavedChat saved(folder, base);
-    if (chat_template) {
-      saved.save_templates(*chat_template);
-    }
-    if (tokenizer) {
-      saved.save_end_tokens(*tokenizer, chat_template);
-    }
-    if (saved.tokenizer_config_ != settings_in(folder, {}, "tokenizer_config.json")) {
-      saved.save("tokenizer_config.json", saved.tokenizer_config_);
-    }
-    return std::move(saved.files_);
-  }
+                     const std::optional<ChatTemplate>& chat_template);
 
  private:
   SavedChat(const std::filesystem::path& folder, const std::filesystem::path& base)
@@ -62,76 +40,14 @@ class SavedChat {
 
   /// A chat_template.jinja hides the templates in tokenizer_config.json, so they all become files.
   /// One named tool_use would win over the template that was trained, so that replaces it.
-  void save_templates(const ChatTemplate& chosen) {
-    for (const auto& [name, source] : folder_templates(folder_, tokenizer_config_)) {
-      files_[template_file(name)] = name == "tool_use" ? chosen.source() : source;
-    }
-    files_[template_file("default")] = chosen.source();
-    if (const ChatTemplate* other = chosen.for_tools()) {
-      files_[template_file("tool_use")] = other->source();
-    }
-    if (const char* const twin = "additional_chat_templates/default.jinja";
-        !folder_.empty() && is_present(folder_ / twin)) {
-      files_[twin] = chosen.source();
-    }
-    // Older readers know only this key.
-    if (const Json& old = member(tokenizer_config_, "chat_template");
-        !old.is_null() && old != Json(chosen.source())) {
-      tokenizer_config_["chat_template"] = chosen.source();
-    }
-  }
+  void save_templates(const ChatTemplate& chosen);
 
   void save_end_tokens(const Tokenizer& tokenizer,
-                       const std::optional<ChatTemplate>& chat_template) {
-    const ChatFormat format(tokenizer, chat_template);
-    const std::optional<std::int32_t> end =
-        chat_template ? format.end_of_turn() : tokenizer.end_of_text();
-    if (!end) {
-      return;
-    }
-    save_generation_config(*end, format.end_tokens());
-    // PEFT takes the base's generation_config.json, so its users stop at the tokenizer's EOS. That
-    // can change only if the template does not write it.
-    const std::vector<std::int32_t>& known = tokenizer.end_tokens();
-    if (std::count(known.begin(), known.end(), *end) == 0 && !names_eos(*chat_template)) {
-      const std::string spelling = tokenizer.decode({&*end, 1});
-      tokenizer_config_["eos_token"] = spelling;
-      if (Json map = settings_in(folder_, {}, "special_tokens_map.json");
-          map.contains("eos_token")) {
-        map["eos_token"] = spelling;
-        save("special_tokens_map.json", map);
-      }
-    }
-  }
-
-  static bool names_eos(const ChatTemplate& chat_template) {
-    const ChatTemplate* other = chat_template.for_tools();
-    return chat_template.source().find("eos_token") != std::string::npos ||
-           (other != nullptr && names_eos(*other));
-  }
+                       const std::optional<ChatTemplate>& chat_template);
+  static bool names_eos(const ChatTemplate& chat_template);
 
   /// transformers reads generation_config.json, or config.json only if there is none.
-  void save_generation_config(std::int32_t end, const std::vector<std::int32_t>& ends) {
-    Json settings = settings_in(folder_, base_, "generation_config.json");
-    if (settings.empty()) {
-      const Json config = settings_in(folder_, base_, "config.json");
-      for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-        if (!member(config, key).is_null()) {
-          settings[key] = config[key];
-        }
-      }
-    }
-    const Json& listed = member(settings, "eos_token_id");  // One id iterates as a list of itself.
-    if (std::find(listed.begin(), listed.end(), Json(end)) != listed.end()) {
-      return;
-    }
-    std::vector<std::int32_t> ids = ends;
-    std::erase(ids, end);
-    ids.insert(ids.begin(), end);
-    settings["eos_token_id"] = ids;
-    settings.erase("_from_model_config");  // With it, config.json may win.
-    save("generation_config.json", settings);
-  }
+  void save_generation_config(std::int32_t end, const std::vector<std::int32_t>& ends);
 
   std::filesystem::path folder_;
   std::filesystem::path base_;
@@ -140,3 +56,7 @@ class SavedChat {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/chat/saved_chat.ipp"
+#endif

@@ -1,28 +1,17 @@
 #pragma once
 
 #include <atomic>
-#include <exception>
 #include <string>
-#include <utility>
 
 #include "lockstep/comm/request.hpp"
 #include "lockstep/comm/transport.hpp"
-#include "lockstep/core/context.hpp"
 #include "lockstep/core/light/function.hpp"
 #include "lockstep/core/worker.hpp"
 
 namespace lockstep::detail {
 
 /// What the exception being handled says.
-inline std::string current_cause() {
-  try {
-    throw;
-  } catch (const std::exception& error) {
-    return error.what();
-  } catch (...) {
-    return "it threw something that is not a std::exception";
-  }
-}
+std::string current_cause();
 
 /// Keeps one rank's calls in the program's order, on all of its groups, although some of them run
 /// on its helper thread.
@@ -31,12 +20,7 @@ class CallQueue {
   /// Marks a call as under way. Two at once would have no order for the ranks to agree on.
   class Entry {
    public:
-    Entry(CallQueue& queue, const Call& call) : queue_(queue) {
-      if (queue_.in_call_.exchange(true, std::memory_order_acquire)) {
-        fail("a second thread ", describe_call(call), " during another call. A rank makes one ",
-             "call at a time; the _async calls overlap one with other work.");
-      }
-    }
+    Entry(CallQueue& queue, const Call& call);
     Entry(const Entry&) = delete;
     Entry& operator=(const Entry&) = delete;
     ~Entry() { queue_.in_call_.store(false, std::memory_order_release); }
@@ -50,29 +34,13 @@ class CallQueue {
   /// Runs `task`, which makes collective calls, on the rank's helper thread. Tasks run in order,
   /// and a call from the rank's own thread waits for them, so calls keep the program's order. If
   /// `task` throws, the job fails.
-  Request submit(LightFunction<void()> task) {
-    last_task_ = helper_.submit([this, task = std::move(task)] {
-      try {
-        task();
-      } catch (...) {
-        abort(current_cause());
-        throw;
-      }
-    });
-    return {last_task_, transport_};
-  }
+  Request submit(LightFunction<void()> task);
 
   /// Ends every rank with an error that names this one and `cause`.
-  void abort(const std::string& cause) noexcept {
-    transport_.poison(concat("rank ", transport_.job_rank(), " failed: ", cause));
-  }
+  void abort(const std::string& cause) noexcept;
 
   /// Waits for the tasks, unless it is called by one of them.
-  void drain() {
-    if (context().lane != Lane::network && last_task_.valid()) {
-      Request(std::exchange(last_task_, {}), transport_).settle();
-    }
-  }
+  void drain();
 
  private:
   Transport& transport_;
@@ -82,3 +50,7 @@ class CallQueue {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/comm/call_queue.ipp"
+#endif

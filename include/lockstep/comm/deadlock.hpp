@@ -4,7 +4,6 @@
 // barrier, say, and the other in a `receive`. A rank that has waited for a while follows the chain
 // of who waits for whom, and fails the job if it leads back to itself.
 
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <functional>
@@ -13,7 +12,7 @@
 #include <string_view>
 
 #include "lockstep/comm/call.hpp"
-#include "lockstep/comm/waiting.hpp"
+#include "lockstep/core/cores.hpp"
 
 namespace lockstep::detail {
 
@@ -29,11 +28,7 @@ struct Wait {
   std::function<std::optional<std::string>()> unreceived = {};
 
   /// One link of the chain.
-  std::string describe(std::size_t peer) const {
-    const std::optional<std::string> other = unreceived ? unreceived() : std::nullopt;
-    return concat(describe_deed(rank, call), " and waits for rank ", peer,
-                  other ? " (a message of another group or rank is waiting: " + *other + ")" : "");
-  }
+  std::string describe(std::size_t peer) const;
 };
 
 /// When to look for a cycle: soon, and then more and more seldom.
@@ -41,24 +36,17 @@ class CycleTimer {
  public:
   WaitClock::time_point next() const { return next_; }
 
-  bool due() {
-    if (WaitClock::now() < next_) {
-      return false;
-    }
-    interval_ = std::min<WaitClock::duration>(2 * interval_, std::chrono::seconds(2));
-    next_ = WaitClock::now() + interval_;
-    return true;
-  }
+  bool due();
 
  private:
   WaitClock::duration interval_ = std::chrono::milliseconds(100);
   WaitClock::time_point next_ = WaitClock::now() + interval_;
 };
 
-inline std::string describe_deadlock(std::string_view chain) {
-  return concat("deadlock: ", chain,
-                ". Each receive needs a send, and ranks must make the calls that they share in "
-                "the same order.");
-}
+std::string describe_deadlock(std::string_view chain);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/comm/deadlock.ipp"
+#endif

@@ -6,7 +6,6 @@
 #include <functional>
 #include <memory>
 
-#include "lockstep/comm/agreement.hpp"
 #include "lockstep/comm/call_queue.hpp"
 #include "lockstep/comm/group.hpp"
 #include "lockstep/comm/transport.hpp"
@@ -17,54 +16,20 @@ namespace lockstep::detail {
 class JobGroups final : public GroupOwner {
  public:
   /// `transport` connects all the ranks.
-  JobGroups(Transport& transport, const CommOptions& options)
-      : transport_(transport), options_(options), queue_(transport) {
-    add(transport);
-  }
+  JobGroups(Transport& transport, const CommOptions& options);
   JobGroups(const JobGroups&) = delete;
   JobGroups& operator=(const JobGroups&) = delete;
 
   /// An extension may refer to any group, so they all go before the first group does.
-  ~JobGroups() override {
-    for (const Entry& entry : groups_) {
-      entry.group->extension().reset();
-    }
-  }
+  ~JobGroups() override;
 
   /// Runs the rank's whole program, and then waits for the other ranks to end theirs.
-  void run(const std::function<void(Group&)>& program) {
-    try {
-      program(whole());
-      whole().meet_at_end();
-      if (const auto message = transport_.unreceived()) {
-        fail_together(transport_, concat(*message, ", but rank ", transport_.rank(),
-                                         " returned without receiving it."));
-      }
-      // Ranks made the groups that they share in the same order, so these calls match.
-      for (const Entry& entry : groups_) {
-        if (const std::shared_ptr<GroupExtension>& extension = entry.group->extension()) {
-          extension->finish();
-        }
-      }
-      whole().meet_at_end();
-    } catch (...) {
-      queue_.abort(current_cause());
-      queue_.drain();
-      throw;
-    }
-  }
+  void run(const std::function<void(Group&)>& program);
 
   CallQueue& queue() override { return queue_; }
   Group& whole() override { return *groups_.front().group; }
 
-  Group& group_of(const RankList& members) override {
-    for (const Entry& entry : groups_) {
-      if (members == entry.transport->members()) {
-        return *entry.group;
-      }
-    }
-    return add(*subgroup_transports_.push_back(transport_.subgroup(members)));
-  }
+  Group& group_of(const RankList& members) override;
 
  private:
   struct Entry {
@@ -72,10 +37,7 @@ class JobGroups final : public GroupOwner {
     std::unique_ptr<Group> group;
   };
 
-  Group& add(Transport& transport) {
-    groups_.push_back({&transport, std::make_unique<Group>(*this, transport, options_)});
-    return *groups_.back().group;
-  }
+  Group& add(Transport& transport);
 
   Transport& transport_;
   CommOptions options_;
@@ -85,3 +47,7 @@ class JobGroups final : public GroupOwner {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/comm/job_groups.ipp"
+#endif

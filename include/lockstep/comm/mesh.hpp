@@ -3,6 +3,7 @@
 // A mesh is how a program asks for pipelines and tensor parallelism, so this header brings them in.
 // It belongs to the layer `parallel`: nothing in `comm` or `dist` may include it.
 
+#include "lockstep/autograd/ops/reshape.hpp"
 #include "lockstep/comm/comm.hpp"
 #include "lockstep/parallel/detail/divided_model.hpp"
 
@@ -18,19 +19,7 @@ struct MeshShape {
 namespace detail {
 
 /// The length of the data axis. Fails if `world` ranks cannot take this shape.
-inline int data_ranks(int world, const MeshShape& shape) {
-  if (shape.pipeline < 1 || shape.tensor < 1 || world % shape.pipeline != 0 ||
-      world / shape.pipeline % shape.tensor != 0) {
-    fail("a world of ", world, " ranks is not a multiple of ", shape.pipeline,
-         " pipeline stages x ", shape.tensor, " tensor-parallel ranks");
-  }
-  const int data = world / shape.pipeline / shape.tensor;
-  if (shape.shard_size < 0 || (shape.shard_size > 0 && data % shape.shard_size != 0)) {
-    fail("a shard size of ", shape.shard_size, " does not divide the ", data,
-         " data-parallel ranks");
-  }
-  return data;
-}
+int data_ranks(int world, const MeshShape& shape);
 
 }  // namespace detail
 
@@ -88,3 +77,7 @@ class Mesh {
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/comm/mesh.ipp"
+#endif

@@ -20,6 +20,7 @@
 #include "lockstep/comm/mpi/mailbox.hpp"
 #include "lockstep/comm/mpi/polling.hpp"
 #include "lockstep/comm/mpi/transport.hpp"
+#include "lockstep/core/random.hpp"
 
 namespace lockstep {
 

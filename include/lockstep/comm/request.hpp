@@ -17,23 +17,13 @@ class [[nodiscard]] Request {
   /// Nothing to wait for.
   Request() = default;
   Request(Request&&) noexcept = default;
-  Request& operator=(Request&& other) noexcept {
-    settle();
-    done_ = std::move(other.done_);
-    transport_ = other.transport_;
-    return *this;
-  }
+  Request& operator=(Request&& other) noexcept;
 
   /// Waits without throwing. An error is not lost: the rank's next collective throws it.
   ~Request() { settle(); }
 
   /// Returns when the collective is complete, or throws its error. Waiting again does nothing.
-  void wait() {
-    settle();
-    if (done_.valid()) {
-      std::exchange(done_, {}).get();
-    }
-  }
+  void wait();
 
  private:
   friend class detail::CallQueue;
@@ -41,18 +31,14 @@ class [[nodiscard]] Request {
   Request(detail::Completion done, detail::Transport& transport)
       : done_(std::move(done)), transport_(&transport) {}
 
-  void settle() noexcept {
-    if (!done_.valid() || done_.ready()) {
-      return;
-    }
-    const detail::Timed timed(detail::Activity::waiting, "wait");
-    transport_->set_main_thread_idle(true);
-    done_.wait();
-    transport_->set_main_thread_idle(false);
-  }
+  void settle() noexcept;
 
   detail::Completion done_;
   detail::Transport* transport_ = nullptr;  // Lives at least until `done_` is ready.
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/comm/request.ipp"
+#endif

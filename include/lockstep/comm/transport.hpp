@@ -4,20 +4,15 @@
 // others the fingerprint of its call and a short note. No buffer is touched unless all ranks came
 // and agree, and a small collective needs nothing more: its data is the note.
 
-#include <algorithm>
-#include <array>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <limits>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "lockstep/comm/call.hpp"
 #include "lockstep/comm/deadlock.hpp"
@@ -48,49 +43,23 @@ inline constexpr std::size_t note_limit = 3968;
 /// How much of each peer's data a reduction holds at a time, where it has to be received.
 inline constexpr std::size_t default_window_bytes = std::size_t{2} << 20U;
 
-inline void check_options(const CommOptions& options) {
-  if (!(options.timeout > 0)) {
-    fail("the timeout must be above 0 seconds, but it is ", options.timeout);
-  }
-}
-
-inline void* element_at(void* data, std::size_t index, DType dtype) {
-  return static_cast<std::byte*>(data) + index * size_of(dtype);
-}
-
-inline const void* element_at(const void* data, std::size_t index, DType dtype) {
-  return static_cast<const std::byte*>(data) + index * size_of(dtype);
-}
+void check_options(const CommOptions& options);
+void* element_at(void* data, std::size_t index, DType dtype);
+const void* element_at(const void* data, std::size_t index, DType dtype);
 
 /// `to` may be `from`, and either may be null when there is nothing to copy.
-inline void copy_elements(void* to, const void* from, std::size_t count, DType dtype) {
-  if (count > 0 && to != from) {
-    std::memcpy(to, from, count * size_of(dtype));
-  }
-}
+void copy_elements(void* to, const void* from, std::size_t count, DType dtype);
 
 /// The first thing that went wrong in a job. It never changes once set.
 class Failure {
  public:
   /// Returns whether this was the first.
-  bool record(const std::string& message) {
-    const std::lock_guard lock(mutex_);
-    if (happened_) {
-      return false;
-    }
-    message_ = message;
-    happened_ = true;
-    return true;
-  }
+  bool record(const std::string& message);
 
   bool happened() const { return happened_; }
   std::string message() const { return happened_ ? message_ : std::string(); }
 
-  void throw_if_happened() const {
-    if (happened_) {
-      throw Error(message_);
-    }
-  }
+  void throw_if_happened() const;
 
  private:
   std::mutex mutex_;
@@ -121,16 +90,7 @@ class Transport {
       FunctionRef<std::size_t /*part*/, Range /*window*/, std::span<const void* const> /*copies*/>;
 
   /// `members` are ranks of the job, in the group's order. `job_rank` is one of them.
-  Transport(RankList members, std::size_t job_rank, std::size_t job_size, double timeout)
-      : members_(std::move(members)),
-        rank_(static_cast<std::size_t>(std::find(members_.begin(), members_.end(), job_rank) -
-                                       members_.begin())),
-        whole_job_(members_ == all_ranks(job_size)),
-        timeout_(timeout) {
-    for (const std::size_t member : members_) {
-      id_ = scramble(id_ + 1) ^ member;
-    }
-  }
+  Transport(RankList members, std::size_t job_rank, std::size_t job_size, double timeout);
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
@@ -148,12 +108,7 @@ class Transport {
   virtual Bytes note(std::size_t peer) const = 0;
 
   /// Reduces the notes of the last meeting, which were the ranks' elements, into `data`.
-  virtual void fold_notes(const Call& call, void* data) {
-    for (std::size_t peer = 0; peer < size(); ++peer) {
-      notes_[peer] = note(peer).data();
-    }
-    call.fold(notes_, std::array{data}, {0, call.count}, call.op);
-  }
+  virtual void fold_notes(const Call& call, void* data);
 
   virtual bool all_gather(const Call& call, std::span<const Gathered> parts) = 0;
   /// `visit` must not throw.
@@ -185,31 +140,15 @@ class Transport {
   void set_timeout(double seconds) { timeout_ = seconds; }
 
   /// A rank may go on working for any time after the others have returned.
-  double timeout_of(const Call& call) const {
-    // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
-    return call.kind == Collective::finish ? forever : timeout_;
-  }
+  double timeout_of(const Call& call) const;
 
   /// Whether `peer` has come to the meeting that this rank is at.
   virtual bool arrived(std::size_t peer) const = 0;
 
   /// The ranks of the job that have not.
-  RankList missing() const {
-    RankList ranks;
-    for (std::size_t peer = 0; peer < size(); ++peer) {
-      if (!arrived(peer)) {
-        ranks.push_back(members_[peer]);
-      }
-    }
-    return ranks;
-  }
+  RankList missing() const;
 
-  Wait meeting_wait(const Call& call) const {
-    return {call, job_rank(), !whole_job_, [this] {
-              const RankList ranks = missing();
-              return ranks.empty() ? std::nullopt : std::optional(ranks.front());
-            }};
-  }
+  Wait meeting_wait(const Call& call) const;
 
   /// `came` says whether the message is there, and must outlive the result.
   template <class Came>
@@ -230,3 +169,7 @@ class Transport {
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/comm/transport.ipp"
+#endif

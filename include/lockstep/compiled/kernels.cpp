@@ -1,24 +1,10 @@
-// A part of the library lockstep::compiled: every kernel, for every instruction set.
+// A unit of the library lockstep::compiled.
 
-#undef LOCKSTEP_COMPILED
-#undef LOCKSTEP_COMPILED_KERNELS
+#define LOCKSTEP_COMPILED 1
 
-#include "lockstep/kernels/dispatch.hpp"
-
-template struct lockstep::detail::Kernels<float>;
-template struct lockstep::detail::Kernels<double>;
-
-#define LOCKSTEP_DETAIL_FUNCTION(name)                                                        \
-  template struct lockstep::detail::FunctionKernels<float, lockstep::detail::Function::name>; \
-  template struct lockstep::detail::FunctionKernels<double, lockstep::detail::Function::name>
-LOCKSTEP_DETAIL_FUNCTION(relu);
-LOCKSTEP_DETAIL_FUNCTION(tanh);
-LOCKSTEP_DETAIL_FUNCTION(sigmoid);
-LOCKSTEP_DETAIL_FUNCTION(exp);
-LOCKSTEP_DETAIL_FUNCTION(log);
-LOCKSTEP_DETAIL_FUNCTION(sqrt);
-LOCKSTEP_DETAIL_FUNCTION(pow);
-LOCKSTEP_DETAIL_FUNCTION(abs);
-LOCKSTEP_DETAIL_FUNCTION(sin);
-LOCKSTEP_DETAIL_FUNCTION(cos);
-#undef LOCKSTEP_DETAIL_FUNCTION
+#include "lockstep/kernels/attention.ipp"
+#include "lockstep/kernels/convert.ipp"
+#include "lockstep/kernels/convolution.ipp"
+#include "lockstep/kernels/fold.ipp"
+#include "lockstep/kernels/gemm.ipp"
+#include "lockstep/kernels/packed.ipp"

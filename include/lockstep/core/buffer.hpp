@@ -1,9 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <cstring>
 #include <memory>
-#include <utility>
 
 #include "lockstep/core/disk.hpp"
 #include "lockstep/core/dtype.hpp"
@@ -20,34 +18,9 @@ struct Address {
 
   explicit operator bool() const { return memory != nullptr || disk != nullptr; }
 
-  Address operator+(std::size_t count) const {
-    const std::size_t bytes = count * size_of(dtype);
-    return {dtype, memory != nullptr ? memory + bytes : nullptr, disk, offset + bytes};
-  }
-
-  void read(void* to, std::size_t count) const {
-    if (dry_run()) {
-      return;
-    }
-    if (disk != nullptr) {
-      const Timed timed(Activity::disk, "read");
-      disk->file().read(offset, {static_cast<std::byte*>(to), count * size_of(dtype)});
-    } else if (count != 0) {
-      std::memcpy(to, memory, count * size_of(dtype));
-    }
-  }
-
-  void write(const void* from, std::size_t count) const {
-    if (dry_run()) {
-      return;
-    }
-    if (disk != nullptr) {
-      const Timed timed(Activity::disk, "write");
-      disk->file().write(offset, {static_cast<const std::byte*>(from), count * size_of(dtype)});
-    } else if (count != 0) {
-      std::memcpy(memory, from, count * size_of(dtype));
-    }
-  }
+  Address operator+(std::size_t count) const;
+  void read(void* to, std::size_t count) const;
+  void write(const void* from, std::size_t count) const;
 };
 
 /// An array that lasts from step to step: in memory, or on `disk` if there is one. It starts as
@@ -55,27 +28,13 @@ struct Address {
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(std::size_t count, DType dtype, Category category, std::shared_ptr<Disk> disk = nullptr)
-      : disk_(std::move(disk)), start_{.dtype = dtype, .disk = disk_.get()} {
-    const std::size_t bytes = count * size_of(dtype);
-    if (disk_) {
-      start_.offset = disk_->reserve(bytes);
-    } else {
-      storage_ = std::make_shared<Storage>(bytes, category, Lifetime::lasting);
-      start_.memory = storage_->acquire();
-      std::memset(start_.memory, 0, dry_run() ? 0 : bytes);
-    }
-  }
+  Buffer(std::size_t count, DType dtype, Category category, std::shared_ptr<Disk> disk = nullptr);
 
   explicit operator bool() const { return static_cast<bool>(start_); }
   Address at(std::size_t index) const { return start_ + index; }
   const std::shared_ptr<Storage>& storage() const { return storage_; }
 
-  void count(MemoryBytes& total) const {
-    if (storage_) {
-      storage_->count(total);
-    }
-  }
+  void count(MemoryBytes& total) const;
 
  private:
   std::shared_ptr<Disk> disk_;
@@ -84,3 +43,7 @@ class Buffer {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/core/buffer.ipp"
+#endif

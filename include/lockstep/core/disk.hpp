@@ -1,15 +1,8 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstddef>
-#include <cstdlib>
 #include <memory>
 #include <string>
-#include <system_error>
 
 #include "lockstep/core/file.hpp"
 #include "lockstep/core/worker.hpp"
@@ -21,48 +14,17 @@ namespace lockstep::detail {
 /// A dry run has no file, and only counts the bytes.
 class Disk {
  public:
-  explicit Disk(const std::string& folder) {
-    if (!dry_run()) {
-      file_ = std::make_unique<File>(create(folder));
-    }
-  }
+  explicit Disk(const std::string& folder);
 
   /// Returns the offset of `bytes` zeros. They are allocated now, so a later write has room.
-  std::size_t reserve(std::size_t bytes) {
-    const std::size_t offset = end_;
-    const int cause = bytes == 0 || !file_
-                          ? 0
-                          : posix_fallocate(file_->descriptor(), static_cast<off_t>(offset),
-                                            static_cast<off_t>(bytes));
-    if (cause != 0) {
-      file_->refuse(concat("make room for ", bytes, " more bytes in"), cause);
-    }
-    end_ += round_up(bytes, cache_line);
-    return offset;
-  }
+  std::size_t reserve(std::size_t bytes);
 
   std::size_t size() const { return end_; }
   const File& file() const { return *file_; }
   Worker& worker() { return worker_; }
 
  private:
-  static File create(const std::string& folder) {
-    // By hand, because <filesystem> would lengthen every program's compile.
-    for (std::size_t end = 0; end != std::string::npos;) {
-      end = folder.find('/', end + 1);
-      const std::string parent = folder.substr(0, end);
-      const int cause = ::mkdir(parent.c_str(), 0777) == 0 ? 0 : errno;
-      if (struct stat status{}; ::stat(parent.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
-        fail("cannot make the offload folder ", folder, ": ",
-             std::generic_category().message(cause == EEXIST ? ENOTDIR : cause));
-      }
-    }
-    const std::string name = "a file in the offload folder " + folder;
-    std::string path = folder + "/lockstep-offload-XXXXXX";
-    File file(mkostemp(path.data(), O_CLOEXEC), name);
-    ::unlink(path.c_str());
-    return file;
-  }
+  static File create(const std::string& folder);
 
   std::unique_ptr<File> file_;
   std::size_t end_ = 0;
@@ -70,3 +32,7 @@ class Disk {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/core/disk.ipp"
+#endif

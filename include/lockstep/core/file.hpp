@@ -1,7 +1,6 @@
 #pragma once
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,7 +8,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "lockstep/core/error.hpp"
@@ -24,50 +22,20 @@ class File {
       : File(::open(path.c_str(), flags | O_CLOEXEC, 0666), path) {}
 
   /// Takes over `descriptor`, the result of a call that has just opened `name` or failed to.
-  File(int descriptor, const std::string& name) : descriptor_(descriptor) {
-    const int cause = errno;
-    name_ = name;
-    if (descriptor_ < 0) {
-      refuse("open", cause);
-    }
-  }
+  File(int descriptor, const std::string& name);
   File(File&& other) noexcept
       : descriptor_(std::exchange(other.descriptor_, -1)), name_(std::move(other.name_)) {}
   File& operator=(File&&) = delete;
-  ~File() {
-    if (descriptor_ >= 0) {
-      ::close(descriptor_);
-    }
-  }
+  ~File();
 
   int descriptor() const { return descriptor_; }
   const std::string& name() const { return name_; }
 
-  std::size_t size() const {
-    struct stat status {};
-    if (::fstat(descriptor_, &status) != 0) {
-      refuse("inspect", errno);
-    }
-    return static_cast<std::size_t>(status.st_size);
-  }
-
-  void read(std::size_t offset, std::span<std::byte> bytes) const {
-    transfer("read", offset, bytes, ::pread);
-  }
-
-  void write(std::size_t offset, std::span<const std::byte> bytes) const {
-    transfer("write", offset, bytes, ::pwrite);
-  }
-
-  void sync() const {
-    if (::fsync(descriptor_) != 0) {
-      refuse("sync", errno);
-    }
-  }
-
-  [[noreturn]] void refuse(std::string_view verb, int cause) const {
-    fail("cannot ", verb, " ", name_, ": ", std::generic_category().message(cause));
-  }
+  std::size_t size() const;
+  void read(std::size_t offset, std::span<std::byte> bytes) const;
+  void write(std::size_t offset, std::span<const std::byte> bytes) const;
+  void sync() const;
+  [[noreturn]] void refuse(std::string_view verb, int cause) const;
 
  private:
   template <class Byte, class Call>
@@ -91,3 +59,7 @@ class File {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/core/file.ipp"
+#endif

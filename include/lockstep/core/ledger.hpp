@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -34,68 +32,25 @@ namespace detail {
 
 enum class Category : std::uint8_t { params, grads, optimizer, activations, buffers };
 
-inline std::size_t& entry(MemoryBytes& bytes, Category category) {
-  constexpr std::array entries{&MemoryBytes::params, &MemoryBytes::grads, &MemoryBytes::optimizer,
-                               &MemoryBytes::activations, &MemoryBytes::buffers};
-  return bytes.*entries.at(static_cast<std::size_t>(category));
-}
+std::size_t& entry(MemoryBytes& bytes, Category category);
 
 /// One rank's account of memory, and its arena. Every `Storage` reports here, so the figures are
 /// measured. It is locked because a rank's helper threads use it, and tensors may outlive the rank.
 class Ledger {
  public:
-  void charge(Category category, std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
-    const std::size_t held = entry(usage_.live, category) += bytes;
-    entry(usage_.highest, category) = std::max(entry(usage_.highest, category), held);
-    if (usage_.live.total() > usage_.peak) {
-      usage_.peak = usage_.live.total();
-      at_peak_ = usage_.live;
-    }
-  }
-
-  void refund(Category category, std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
-    entry(usage_.live, category) -= bytes;
-  }
-
-  MemoryUsage usage() const {
-    const std::lock_guard lock(mutex_);
-    return usage_;
-  }
+  void charge(Category category, std::size_t bytes);
+  void refund(Category category, std::size_t bytes);
+  MemoryUsage usage() const;
 
   /// What was live at the moment of the peak.
-  MemoryBytes at_peak() const {
-    const std::lock_guard lock(mutex_);
-    return at_peak_;
-  }
+  MemoryBytes at_peak() const;
 
-  void reset_peak() {
-    const std::lock_guard lock(mutex_);
-    usage_.highest = at_peak_ = usage_.live;
-    usage_.peak = usage_.live.total();
-  }
-
-  std::byte* allocate(std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
-    return arena_.allocate(bytes);
-  }
-
-  void deallocate(const std::byte* block, std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
-    arena_.deallocate(block, bytes);
-  }
+  void reset_peak();
+  std::byte* allocate(std::size_t bytes);
+  void deallocate(const std::byte* block, std::size_t bytes);
 
   /// For a dry run: `bytes` of addresses that may be read and written, but that all callers share.
-  std::byte* stand_in(std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
-    const std::size_t largest = stand_ins_.empty() ? 0 : stand_ins_.back().size();
-    if (stand_ins_.empty() || bytes > largest) {
-      stand_ins_.emplace_back(std::max({bytes, largest + largest / 2, huge_page}),
-                              Mapping::Use::sparse);
-    }
-    return stand_ins_.back().data();
-  }
+  std::byte* stand_in(std::size_t bytes);
 
  private:
   mutable std::mutex mutex_;
@@ -107,3 +62,7 @@ class Ledger {
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/core/ledger.ipp"
+#endif

@@ -2,9 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
-#include <new>
 #include <optional>
 #include <span>
 #include <type_traits>
@@ -51,49 +49,14 @@ class Storage {
   ~Storage() { release(); }
 
   /// The contents are undefined, unless it was already resident.
-  std::byte* acquire() {
-    if (resident()) {
-      return data_;
-    }
-    if (source_ == Source::heap) {
-      data_ = static_cast<std::byte*>(::operator new (bytes_, std::align_val_t{cache_line}));
-      std::memset(data_, 0, dry_ ? bytes_ : 0);
-    } else if (source_ == Source::mapping) {
-      mapping_.emplace(bytes_, dry_ ? Mapping::Use::sparse : Mapping::Use::dense);
-      mapping_->use_huge_pages(huge_page);
-      data_ = mapping_->data();
-    } else {
-      data_ = source_ == Source::arena ? ledger_->allocate(bytes_) : ledger_->stand_in(bytes_);
-    }
-    ledger_->charge(category_, bytes_);
-    return data_;
-  }
+  std::byte* acquire();
 
-  [[gnu::noinline]] void release() {
-    if (!resident()) {
-      return;
-    }
-    if (source_ == Source::heap) {
-      ::operator delete (data_, std::align_val_t{cache_line});
-    } else if (source_ == Source::arena) {
-      ledger_->deallocate(data_, bytes_);
-    }
-    mapping_.reset();
-    ledger_->refund(category_, bytes_);
-    data_ = nullptr;
-  }
+  void release();
 
   bool resident() const { return data_ != nullptr; }
   std::size_t bytes() const { return bytes_; }
 
-  std::byte* data() const {
-    if (dry_ && !dry_run()) {
-      fail(
-          "this tensor was made during the dry run of footprint or plan, so it has a shape but no ",
-          "values. Plan another copy of a model that keeps what its forward computes");
-    }
-    return data_;
-  }
+  std::byte* data() const;
 
   /// Adds what it holds at this moment to `total`.
   void count(MemoryBytes& total) const { entry(total, category_) += resident() ? bytes_ : 0; }
@@ -101,16 +64,7 @@ class Storage {
  private:
   enum class Source : std::uint8_t { heap, arena, mapping, stand_in };
 
-  Source choose_source(Lifetime lifetime, Contents contents) const {
-    const bool alone = dry_ ? contents == Contents::indices : lifetime == Lifetime::lasting;
-    if ((sanitized && !dry_) || bytes_ < (alone ? 65536 : 1024)) {
-      return Source::heap;
-    }
-    if (alone) {
-      return Source::mapping;
-    }
-    return dry_ ? Source::stand_in : Source::arena;
-  }
+  Source choose_source(Lifetime lifetime, Contents contents) const;
 
   std::shared_ptr<Ledger> ledger_;
   std::size_t bytes_;
@@ -139,3 +93,7 @@ class Scratch {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/core/storage.ipp"
+#endif

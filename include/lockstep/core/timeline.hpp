@@ -38,34 +38,15 @@ class Timeline {
   explicit Timeline(std::size_t event_limit = 0) : event_limit_(event_limit) {}
 
   /// `own` is the event's length less that of the events nested in it.
-  void add(Event event, Clock::duration own) {
-    const std::lock_guard lock(mutex_);
-    if (event.lane == Lane::main) {
-      seconds_.at(static_cast<std::size_t>(event.activity)) +=
-          std::chrono::duration<double>(own).count();
-    }
-    if (events_.size() < event_limit_) {
-      pool_events_ += event.lane == Lane::pool ? 1 : 0;
-      events_.push_back(std::move(event));
-    }
-  }
+  void add(Event event, Clock::duration own);
 
   /// The pool has an event for each thread and op, so it gets only half of the limit.
-  bool keeps_pool_events() const {
-    const std::lock_guard lock(mutex_);
-    return 2 * pool_events_ < event_limit_;
-  }
+  bool keeps_pool_events() const;
 
   /// Seconds that the rank's own thread has spent on each `Activity`.
-  std::array<double, 4> seconds() const {
-    const std::lock_guard lock(mutex_);
-    return seconds_;
-  }
+  std::array<double, 4> seconds() const;
 
-  std::vector<Event> events() const {
-    const std::lock_guard lock(mutex_);
-    return {events_.begin(), events_.end()};
-  }
+  std::vector<Event> events() const;
 
  private:
   mutable std::mutex mutex_;
@@ -76,3 +57,7 @@ class Timeline {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/core/timeline.ipp"
+#endif

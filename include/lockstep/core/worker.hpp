@@ -7,11 +7,11 @@
 #include <memory>
 #include <mutex>
 #include <thread>
-#include <utility>
 
-#include "lockstep/core/context.hpp"
+#include "lockstep/core/ledger.hpp"
 #include "lockstep/core/light/function.hpp"
 #include "lockstep/core/light/vector.hpp"
+#include "lockstep/core/timeline.hpp"
 
 namespace lockstep::detail {
 
@@ -23,30 +23,13 @@ class Completion {
   bool valid() const { return state_ != nullptr; }
   bool ready() const { return state_->done; }
 
-  void wait() const {
-    std::unique_lock lock(state_->mutex);
-    while (!ready()) {
-      state_->changed.wait(lock);
-    }
-  }
+  void wait() const;
 
   /// Returns whether the task ended within `limit`.
-  bool wait_for(std::chrono::steady_clock::duration limit) const {
-    const auto deadline = std::chrono::steady_clock::now() + limit;
-    std::unique_lock lock(state_->mutex);
-    while (!ready() && std::chrono::steady_clock::now() < deadline) {
-      state_->changed.wait_until(lock, deadline);
-    }
-    return ready();
-  }
+  bool wait_for(std::chrono::steady_clock::duration limit) const;
 
   /// Waits, and rethrows what the task threw.
-  void get() const {
-    wait();
-    if (state_->error) {
-      std::rethrow_exception(state_->error);
-    }
-  }
+  void get() const;
 
  private:
   friend class Worker;
@@ -68,42 +51,13 @@ class Worker {
   explicit Worker(Lane lane) : lane_(lane) {}
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  ~Worker() {
-    {
-      const std::lock_guard lock(mutex_);
-      stopping_ = true;
-    }
-    changed_.notify_one();
-    if (thread_.joinable()) {
-      thread_.join();
-    }
-  }
+  ~Worker();
 
   /// As `start`, but in a dry run the task runs here and now, so that no plan depends on timing.
-  Completion submit(LightFunction<void()> task) {
-    if (!dry_run()) {
-      return start(std::move(task));
-    }
-    const Override lane(context().lane, lane_);
-    task();
-    return {};
-  }
+  Completion submit(LightFunction<void()> task);
 
   /// Gives `task` to the thread. What it captured is destroyed before its completion is ready.
-  Completion start(LightFunction<void()> task) {
-    Completion completion;
-    completion.state_ = std::make_shared<Completion::State>();
-    {
-      const std::lock_guard lock(mutex_);
-      if (!thread_.joinable()) {
-        thread_ = std::thread(LightFunction<void()>([this] { run(); }));
-      }
-      finished_.clear();
-      waiting_.push_back({std::move(task), context().ledger, context().timeline, completion});
-    }
-    changed_.notify_one();
-    return completion;
-  }
+  Completion start(LightFunction<void()> task);
 
  private:
   struct Job {
@@ -113,38 +67,8 @@ class Worker {
     Completion completion;
   };
 
-  void run() {
-    std::unique_lock lock(mutex_);
-    while (!stopping_ || !waiting_.empty()) {
-      if (waiting_.empty()) {
-        changed_.wait(lock);
-      }
-      LightVector<Job> jobs = std::exchange(waiting_, {});
-      for (Job& job : jobs) {
-        lock.unlock();
-        perform(job);
-        lock.lock();
-        finished_.push_back(std::move(job));
-      }
-    }
-  }
-
-  void perform(Job& job) const {
-    Completion::State& state = *job.completion.state_;
-    try {
-      context().ledger = job.ledger;
-      context().timeline = job.timeline;
-      context().lane = lane_;
-      std::exchange(job.task, nullptr)();
-    } catch (...) {
-      state.error = std::current_exception();
-    }
-    {
-      const std::lock_guard lock(state.mutex);
-      state.done = true;
-    }
-    state.changed.notify_all();
-  }
+  void run();
+  void perform(Job& job) const;
 
   Lane lane_;
   std::mutex mutex_;
@@ -158,3 +82,7 @@ class Worker {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/core/worker.ipp"
+#endif

@@ -3,27 +3,17 @@
 // An output is written under a hidden name beside its place, and then renamed, so that it appears
 // whole or not at all.
 
-#include <sys/file.h>
-
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
-#include <random>
-#include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 
-#include "lockstep/core/error.hpp"
 #include "lockstep/core/file.hpp"
-#include "lockstep/data/files.hpp"
 
 namespace lockstep::detail {
 
 /// False only if someone else holds the lock. True on a file system that has no locks.
-inline bool try_lock(const File& file) {
-  return ::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
-}
+bool try_lock(const File& file);
 
 /// A new file or folder named `.TARGET.lockstep-DIGITS`, which is removed unless it is published.
 /// No name is used twice, because an NFS client may cache an old one for a minute. The writer holds
@@ -33,91 +23,37 @@ class Staging {
   enum class Kind : std::uint8_t { file, folder };
 
   /// Also removes what killed writers of the same target left.
-  Staging(const std::filesystem::path& target, Kind kind)
-      : folder_(target.has_parent_path() ? target.parent_path() : "."),
-        name_(prefix_for(target) + random_digits()),
-        parent_(open_at(AT_FDCWD, folder_, O_RDONLY | O_DIRECTORY, target)),
-        entry_(create(target, kind)) {
-    try_lock(entry_);
-    if (!remove_leftovers(prefix_for(target))) {
-      remove();
-      fail("cannot write ", target.string(), ": something else is writing it");
-    }
-  }
+  Staging(const std::filesystem::path& target, Kind kind);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging() { remove(); }
 
   /// `.TARGET.lockstep`
-  static std::string hidden_name(const std::filesystem::path& target) {
-    constexpr std::size_t most_bytes = 200;  // Leaves room for the rest within a name's 255.
-    return "." + target.filename().string().substr(0, most_bytes) + ".lockstep";
-  }
+  static std::string hidden_name(const std::filesystem::path& target);
 
   std::filesystem::path path() const { return folder_ / name_; }
   const File& file() const { return entry_; }
 
   /// Durably renames it to `name`, in the folder where it was made, even if that has been moved.
-  void publish(const std::string& name) const {
-    if (::renameat(parent_.descriptor(), name_.c_str(), parent_.descriptor(), name.c_str()) != 0) {
-      entry_.refuse("write", errno);
-    }
-    sync_folder(parent_);
-  }
+  void publish(const std::string& name) const;
 
  private:
   static constexpr std::size_t digits = 16;
 
-  static std::string prefix_for(const std::filesystem::path& target) {
-    return hidden_name(target) + "-";
-  }
-
-  static std::string random_digits() {
-    std::random_device source;
-    return hex_digits(std::uniform_int_distribution<std::uint64_t>()(source));
-  }
+  static std::string prefix_for(const std::filesystem::path& target);
+  static std::string random_digits();
 
   /// Errors name `target`, which is the path that the caller knows.
   static File open_at(int folder, const std::filesystem::path& path, int flags,
-                      const std::filesystem::path& target) {
-    return {::openat(folder, path.c_str(), flags | O_CLOEXEC, 0666), target.native()};
-  }
+                      const std::filesystem::path& target);
 
-  File create(const std::filesystem::path& target, Kind kind) const {
-    if (kind == Kind::folder && ::mkdirat(parent_.descriptor(), name_.c_str(), 0777) != 0) {
-      parent_.refuse("write", errno);
-    }
-    const int flags = kind == Kind::folder ? O_RDONLY | O_DIRECTORY : O_RDWR | O_CREAT | O_EXCL;
-    return open_at(parent_.descriptor(), name_, flags, target);
-  }
+  File create(const std::filesystem::path& target, Kind kind) const;
 
   /// Removes the staging entries of killed writers. Returns false if a live writer has one.
-  bool remove_leftovers(const std::string& prefix) const {
-    std::error_code ignored;
-    for (const std::string& name : names_in_folder(folder_)) {
-      const std::filesystem::path other = folder_ / name;
-      if (name == name_ || !name.starts_with(prefix) || name.size() != prefix.size() + digits) {
-        continue;
-      }
-      const int access = is_folder(other) ? O_RDONLY : O_RDWR;  // NFS locks only what is writable.
-      const int descriptor = ::open(other.c_str(), access | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-      if (descriptor >= 0) {
-        if (!try_lock(File(descriptor, name))) {
-          return false;
-        }
-        std::filesystem::remove_all(other, ignored);
-      }
-    }
-    return true;
-  }
+  bool remove_leftovers(const std::string& prefix) const;
 
   /// Once it is published, its name is gone and this does nothing.
-  void remove() const {
-    if (::unlinkat(parent_.descriptor(), name_.c_str(), 0) != 0) {
-      std::error_code ignored;
-      std::filesystem::remove_all(path(), ignored);
-    }
-  }
+  void remove() const;
 
   std::filesystem::path folder_;
   std::string name_;
@@ -126,61 +62,30 @@ class Staging {
 };
 
 /// Returns `path`, or throws if it is a folder, a device or anything else but a regular file.
-inline const std::filesystem::path& replaceable(const std::filesystem::path& path) {
-  std::error_code ignored;
-  // A rename would replace a device, or a link such as /dev/stdout, instead of writing to it.
-  if ((std::filesystem::exists(path, ignored) && !is_regular(path)) ||
-      path.parent_path() == "/dev" || !path.has_filename()) {
-    fail("cannot write ", path.string(), ": it is ", is_folder(path) ? "a folder, " : "",
-         "not a regular file");
-  }
-  return path;
-}
+const std::filesystem::path& replaceable(const std::filesystem::path& path);
 
 /// Copies the permissions of `old` to its replacement, so that a private file stays private.
-inline void keep_permissions(const std::filesystem::path& old, const std::filesystem::path& fresh) {
-  std::error_code ignored;
-  if (is_regular(old)) {
-    std::filesystem::permissions(fresh, std::filesystem::status(old, ignored).permissions(),
-                                 ignored);
-  }
-}
+void keep_permissions(const std::filesystem::path& old, const std::filesystem::path& fresh);
 
 /// A file that appears at its path whole or not at all.
 class AtomicFile {
  public:
-  explicit AtomicFile(const std::filesystem::path& path)
-      : name_(replaceable(path).filename()), staging_(path, Staging::Kind::file) {
-    keep_permissions(path, staging_.path());
-  }
+  explicit AtomicFile(const std::filesystem::path& path);
 
   const File& file() const { return staging_.file(); }
 
-  void commit() {
-    file().sync();
-    staging_.publish(name_);
-  }
+  void commit();
 
  private:
   std::string name_;
   Staging staging_;
 };
 
-inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
-  AtomicFile out(path);
-  out.file().write(0, std::as_bytes(std::span{bytes}));
-  out.commit();
-}
-
-inline void copy_file_atomically(const std::filesystem::path& from,
-                                 const std::filesystem::path& to) {
-  AtomicFile out(to);
-  std::size_t done = 0;
-  for_each_block(open_regular(from), [&](std::span<const std::byte> bytes) {
-    out.file().write(done, bytes);
-    done += bytes.size();
-  });
-  out.commit();
-}
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+void copy_file_atomically(const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/staging.ipp"
+#endif

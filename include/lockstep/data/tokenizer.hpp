@@ -2,7 +2,6 @@
 
 // Needs the target lockstep::io.
 
-#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -13,9 +12,7 @@
 #include <vector>
 
 #include "lockstep/core/error.hpp"
-#include "lockstep/data/files.hpp"
-#include "lockstep/data/tokenizer/files.hpp"
-#include "lockstep/data/tokenizer/text_encoder.hpp"
+#include "lockstep/data/tokenizer/model.hpp"
 #include "lockstep/data/utf8.hpp"
 
 namespace lockstep {
@@ -38,43 +35,17 @@ struct TokenizerOptions {
 class Tokenizer {
  public:
   /// Reads tokenizer.json, or else vocab.json and merges.txt.
-  explicit Tokenizer(const std::filesystem::path& folder, const TokenizerOptions& options = {})
-      : model_(std::make_shared<const detail::TokenizerModel>(
-            detail::TokenizerLoader::load(folder, options.base))) {}
+  explicit Tokenizer(const std::filesystem::path& folder, const TokenizerOptions& options = {});
 
   /// Whether the folder has a tokenizer of any kind, even one that the constructor will refuse.
-  static bool exists_in(const std::filesystem::path& folder) {
-    const auto names = {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer.model"};
-    return std::any_of(names.begin(), names.end(),
-                       [&](const char* name) { return detail::is_present(folder / name); });
-  }
+  static bool exists_in(const std::filesystem::path& folder);
 
   /// The ids of UTF-8 text. Special tokens in the text are recognised, and none is added.
-  std::vector<std::int32_t> encode(std::string_view text) const {
-    if (const std::size_t valid = detail::valid_utf8_prefix(text); valid < text.size()) {
-      detail::fail("cannot tokenize text that is not UTF-8: byte ",
-                   detail::hex_byte(detail::byte_at(text, valid)), " at offset ", valid,
-                   " starts no whole character");
-    }
-    std::vector<std::int32_t> ids;
-    detail::TextEncoder(*model_).encode(text, false, ids);
-    return ids;
-  }
+  std::vector<std::int32_t> encode(std::string_view text) const;
 
   /// The bytes of `ids`, which may end inside a character: see `to_valid_utf8`. An id with no token
   /// gives nothing, since models often pad their vocabulary past the tokenizer's.
-  std::string decode(std::span<const std::int32_t> ids) const {
-    std::string bytes;
-    for (const std::int32_t id : ids) {
-      if (id < 0) {
-        detail::fail("cannot decode token ", id, ": ids start at 0");
-      }
-      if (const auto found = model_->bytes_of.find(id); found != model_->bytes_of.end()) {
-        bytes += found->second;
-      }
-    }
-    return bytes;
-  }
+  std::string decode(std::span<const std::int32_t> ids) const;
 
   /// BOS, which goes before plain text such as a document or a prompt. A chat template writes its
   /// own.
@@ -89,14 +60,7 @@ class Tokenizer {
   const std::vector<std::int32_t>& end_tokens() const { return model_->end_tokens; }
 
   /// Whether `id` is one of the added tokens, special or not, such as <|im_end|>.
-  bool is_added(std::int32_t id) const {
-    const std::string bytes = id < 0 ? "" : decode({&id, 1});
-    const auto spells = [&](const auto& tokens) {
-      const auto found = tokens.find(bytes, {0, bytes.size()});
-      return found && found->id == id;
-    };
-    return spells(model_->added) || spells(model_->normalized_added);
-  }
+  bool is_added(std::int32_t id) const;
 
   /// One more than the largest id.
   std::size_t vocabulary() const { return model_->vocabulary; }
@@ -111,3 +75,7 @@ class Tokenizer {
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/tokenizer.ipp"
+#endif

@@ -1,11 +1,7 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,26 +19,7 @@ namespace lockstep {
 namespace detail {
 
 /// Changing any one id changes the hash. Four independent lanes hide the multiplication's latency.
-inline std::uint64_t hash_ids(std::span<const std::int32_t> ids) {
-  const auto step = [](std::uint64_t hash, std::uint64_t word) {
-    return (hash ^ (hash >> 29U) ^ word) * 0xbf58476d1ce4e5b9U;
-  };
-  std::array<std::uint64_t, 4> lanes{1, 2, 3, 4};
-  std::size_t done = 0;
-  for (std::array<std::uint64_t, 4> words{}; done + 8 <= ids.size(); done += 8) {
-    std::memcpy(words.data(), &ids[done], sizeof words);
-    lanes = {step(lanes[0], words[0]), step(lanes[1], words[1]), step(lanes[2], words[2]),
-             step(lanes[3], words[3])};
-  }
-  std::uint64_t hash = ids.size();
-  for (const std::uint64_t lane : lanes) {
-    hash = scramble(hash ^ lane);
-  }
-  for (const std::int32_t id : ids.subspan(done)) {
-    hash = step(hash, static_cast<std::uint32_t>(id));
-  }
-  return scramble(hash);
-}
+std::uint64_t hash_ids(std::span<const std::int32_t> ids);
 
 }  // namespace detail
 
@@ -55,47 +32,22 @@ class Tokens {
   Tokens() : Tokens(std::vector<detail::TokenBlock>(), "the data") {}
 
   /// Copies `ids` at the narrowest width that fits. `name` identifies them in errors.
-  explicit Tokens(std::span<const std::int32_t> ids, const std::string& name = "the data")
-      : Tokens(only(detail::TokenBlock::holding(ids, name)), name) {
-    detail::check_vocabulary(ids, detail::max_vocabulary, name, 0);
-  }
+  explicit Tokens(std::span<const std::int32_t> ids, const std::string& name = "the data");
 
   /// One token for each byte.
-  static Tokens from_bytes(std::string_view bytes, const std::string& name = "the data") {
-    return {only({.source = name, .count = bytes.size(), .held = {bytes.begin(), bytes.end()}}),
-            name};
-  }
+  static Tokens from_bytes(std::string_view bytes, const std::string& name = "the data");
 
   /// For the library's readers.
-  Tokens(std::vector<detail::TokenBlock> blocks, std::string name) : name_(std::move(name)) {
-    auto stream = std::make_shared<Stream>();
-    for (const detail::TokenBlock& block : blocks) {
-      range_.end += block.count;
-      stream->ends.push_back(range_.end);
-    }
-    stream->blocks = std::move(blocks);
-    stream_ = std::move(stream);
-  }
+  Tokens(std::vector<detail::TokenBlock> blocks, std::string name);
 
   std::size_t size() const { return range_.size(); }
   bool empty() const { return range_.empty(); }
   const std::string& name() const { return name_; }
 
   /// The memory of the whole stream, which its slices share. A mapped file counts as 0.
-  std::size_t resident_bytes() const {
-    std::size_t bytes = 0;
-    for (const detail::TokenBlock& block : stream_->blocks) {
-      bytes += block.held.size();
-    }
-    return bytes;
-  }
+  std::size_t resident_bytes() const;
 
-  Tokens slice(Range range) const {
-    check_bounds(range);
-    Tokens part = *this;
-    part.range_ = {range_.begin + range.begin, range_.begin + range.end};
-    return part;
-  }
+  Tokens slice(Range range) const;
 
   /// Holds out the last `fraction` of the tokens, rounded up.
   Split split(double fraction) const;
@@ -104,49 +56,15 @@ class Tokens {
 
   /// The same tokens, with any id of `vocabulary` or more as an error. A stream of up to 2^26 is
   /// checked now, and a longer one is sampled. `copy` checks every id that it reads.
-  Tokens limited_to(std::size_t vocabulary) const {
-    Tokens limited = *this;
-    limited.vocabulary_ = std::min(vocabulary, vocabulary_);
-    limited.survey([](std::span<const std::int32_t>) {});
-    return limited;
-  }
+  Tokens limited_to(std::size_t vocabulary) const;
 
   /// Fills `ids` with the tokens from position `first` on.
-  void copy(std::size_t first, std::span<std::int32_t> ids) const {
-    check_bounds({first, first + ids.size()});
-    const std::vector<std::size_t>& ends = stream_->ends;
-    for (std::size_t position = range_.begin + first; !ids.empty();) {
-      const auto end = std::upper_bound(ends.begin(), ends.end(), position);
-      const detail::TokenBlock& block =
-          stream_->blocks[static_cast<std::size_t>(end - ends.begin())];
-      const std::size_t offset = position - (*end - block.count);
-      const std::span<std::int32_t> piece = ids.first(std::min(ids.size(), *end - position));
-      block.copy(offset, piece);
-      detail::check_vocabulary(piece, vocabulary_, block.source, block.source_start + offset);
-      position += piece.size();
-      ids = ids.subspan(piece.size());
-    }
-  }
+  void copy(std::size_t first, std::span<std::int32_t> ids) const;
 
-  std::vector<std::int32_t> to_vector() const {
-    std::vector<std::int32_t> ids(size());
-    copy(0, ids);
-    return ids;
-  }
+  std::vector<std::int32_t> to_vector() const;
 
   /// A hash of the length and every id, whatever their width and whichever files hold them.
-  std::uint64_t fingerprint() const {
-    if (size() > whole_limit) {
-      return fingerprint_in_pieces();
-    }
-    std::uint64_t hash = detail::scramble(size());
-    survey([&](std::span<const std::int32_t> ids) {
-      for (const std::int32_t id : ids) {
-        hash = (hash ^ (hash >> 29U) ^ static_cast<std::uint32_t>(id)) * 0xbf58476d1ce4e5b9U;
-      }
-    });
-    return detail::scramble(hash);
-  }
+  std::uint64_t fingerprint() const;
 
  private:
   static constexpr std::size_t whole_limit = std::size_t{1} << 26U;
@@ -156,37 +74,12 @@ class Tokens {
     std::vector<std::size_t> ends;  // Where each block ends in the stream.
   };
 
-  static std::vector<detail::TokenBlock> only(detail::TokenBlock block) {
-    std::vector<detail::TokenBlock> blocks;
-    blocks.push_back(std::move(block));
-    return blocks;
-  }
-
-  void check_bounds(Range range) const {
-    if (range.begin > range.end || range.end > size()) {
-      detail::fail("cannot take tokens ", range.begin, " to ", range.end, " of ", name_,
-                   ", which has ", size());
-    }
-  }
+  static std::vector<detail::TokenBlock> only(detail::TokenBlock block);
+  void check_bounds(Range range) const;
 
   /// Hashes a long stream in parallel. Short streams keep the serial hash, because checkpoints
   /// store it.
-  std::uint64_t fingerprint_in_pieces() const {
-    constexpr std::size_t piece = std::size_t{1} << 18U;
-    std::vector<std::uint64_t> hashes(detail::ceil_div(size(), piece));
-    detail::parallel_for(
-        {.name = "fingerprint", .tasks = hashes.size(), .cost = size()},
-        [&](detail::PoolTask task) {
-          std::vector<std::int32_t> ids(std::min(piece, size() - task.index * piece));
-          copy(task.index * piece, ids);
-          hashes[task.index] = detail::hash_ids(ids);
-        });
-    std::uint64_t hash = size();
-    for (const std::uint64_t part : hashes) {
-      hash = detail::scramble(hash ^ part);
-    }
-    return hash;
-  }
+  std::uint64_t fingerprint_in_pieces() const;
 
   /// Calls `visit` on all of a short stream, or on evenly spaced samples of a long one, including
   /// both ends.
@@ -224,13 +117,7 @@ struct Tokens::Split {
 namespace detail {
 
 /// `fraction` of `count`, rounded up.
-inline std::size_t held_out_count(std::size_t count, double fraction) {
-  if (!(fraction >= 0 && fraction < 1)) {
-    fail("the held-out fraction is ", fraction, ", but must be at least 0 and below 1");
-  }
-  // The last factor absorbs rounding: in doubles 0.07 * 100 is just over 7, and would become 8.
-  return static_cast<std::size_t>(std::ceil(static_cast<double>(count) * fraction * (1 - 0x1p-50)));
-}
+std::size_t held_out_count(std::size_t count, double fraction);
 
 /// Builds a stream from pieces. It packs a block at a time, to keep the peak near the final size.
 class TokenCollector {
@@ -238,36 +125,15 @@ class TokenCollector {
   explicit TokenCollector(std::string name) : name_(std::move(name)) {}
 
   std::size_t size() const { return packed_ + pending_.size(); }
-  std::size_t resident_bytes() const {
-    return packed_bytes_ + sizeof(std::int32_t) * pending_.size();
-  }
-
-  void append(std::span<const std::int32_t> ids) {
-    pending_.insert(pending_.end(), ids.begin(), ids.end());
-    if (pending_.size() >= block_tokens) {
-      pack();
-    }
-  }
-
-  void append(TokenBlock block) {
-    pack();
-    blocks_.push_back(std::move(block));
-  }
-
-  Tokens finish() && {
-    pack();
-    return {std::move(blocks_), name_};
-  }
+  std::size_t resident_bytes() const;
+  void append(std::span<const std::int32_t> ids);
+  void append(TokenBlock block);
+  Tokens finish() &&;
 
  private:
   static constexpr std::size_t block_tokens = std::size_t{1} << 18U;
 
-  void pack() {
-    blocks_.push_back(TokenBlock::holding(pending_, name_, packed_));
-    packed_ += pending_.size();
-    packed_bytes_ += blocks_.back().held.size();
-    pending_.clear();
-  }
+  void pack();
 
   std::string name_;
   std::vector<TokenBlock> blocks_;
@@ -278,15 +144,8 @@ class TokenCollector {
 
 }  // namespace detail
 
-inline Tokens::Split Tokens::split(double fraction) const {
-  return split_at(size() - detail::held_out_count(size(), fraction));
-}
-
-inline Tokens::Split Tokens::split_at(std::size_t kept) const {
-  Split parts{slice({0, kept}), slice({kept, size()})};
-  parts.train.name_ = kept == size() ? name_ : "the training part of " + name_;
-  parts.held_out.name_ = "the held-out part of " + name_;
-  return parts;
-}
-
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/tokens.ipp"
+#endif

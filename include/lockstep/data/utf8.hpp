@@ -16,10 +16,7 @@ constexpr bool continues_character(char byte) {
 }
 
 /// "0xE9".
-inline std::string hex_byte(unsigned byte) {
-  constexpr std::string_view digits = "0123456789ABCDEF";
-  return {'0', 'x', digits[byte / 16 % 16], digits[byte % 16]};
-}
+std::string hex_byte(unsigned byte);
 
 /// The first character of some bytes. If it is invalid, `size` is the length of the longest prefix
 /// that could start a valid one, and at least 1.
@@ -66,17 +63,7 @@ constexpr std::size_t valid_utf8_prefix(std::string_view bytes) {
   return size;
 }
 
-inline void append_utf8(std::string& text, unsigned code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  unsigned following = code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3);
-  text += static_cast<char>((0xFF80U >> following) | (code >> (6 * following)));
-  while (following-- > 0) {
-    text += static_cast<char>(0x80U | ((code >> (6 * following)) & 0x3FU));
-  }
-}
+void append_utf8(std::string& text, unsigned code);
 
 }  // namespace detail
 
@@ -84,28 +71,10 @@ inline void append_utf8(std::string& text, unsigned code) {
 /// between pieces is held back until it is whole; each broken one becomes U+FFFD.
 class Utf8Stream {
  public:
-  std::string push(std::string_view bytes) {
-    held_ += bytes;
-    std::string text;
-    std::string_view rest = held_;
-    while (!rest.empty()) {
-      const detail::Utf8Character next = detail::first_character(rest);
-      if (next.cut_short) {
-        break;
-      }
-      text += next.whole ? rest.substr(0, next.size) : replacement;
-      rest.remove_prefix(next.size);
-    }
-    held_.erase(0, held_.size() - rest.size());
-    return text;
-  }
+  std::string push(std::string_view bytes);
 
   /// What is left to print once no more bytes will come.
-  std::string finish() {
-    std::string text(held_.empty() ? std::string_view() : replacement);
-    held_.clear();
-    return text;
-  }
+  std::string finish();
 
  private:
   static constexpr std::string_view replacement = "\xEF\xBF\xBD";
@@ -113,23 +82,16 @@ class Utf8Stream {
 };
 
 /// `bytes` with each broken character replaced by U+FFFD.
-inline std::string to_valid_utf8(std::string_view bytes) {
-  Utf8Stream stream;
-  std::string text = stream.push(bytes);
-  text += stream.finish();
-  return text;
-}
+std::string to_valid_utf8(std::string_view bytes);
 
 namespace detail {
 
 /// Untrusted bytes for an error message: truncated, valid UTF-8, and with no control characters.
-inline std::string excerpt(std::string_view bytes, std::size_t limit = 120) {
-  std::string text;
-  for (const char byte : to_valid_utf8(bytes.substr(0, limit))) {
-    text += static_cast<unsigned char>(byte) < 0x20 ? '?' : byte;
-  }
-  return bytes.size() > limit ? text + "..." : text;
-}
+std::string excerpt(std::string_view bytes, std::size_t limit = 120);
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/utf8.ipp"
+#endif

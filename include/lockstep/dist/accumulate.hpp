@@ -3,10 +3,12 @@
 #include <functional>
 #include <vector>
 
-#include "lockstep/core/entry_point.hpp"
-#include "lockstep/dist/detail/step.hpp"
+#include "lockstep/comm/comm.hpp"
 #include "lockstep/dist/micro_batch.hpp"
-#include "lockstep/nn/evaluating.hpp"
+#include "lockstep/dist/options.hpp"
+#include "lockstep/nn/module.hpp"
+#include "lockstep/nn/side_loss.hpp"
+#include "lockstep/optim/rule.hpp"
 
 namespace lockstep {
 
@@ -18,26 +20,20 @@ using LossFunction = std::function<Tensor(const MicroBatch&)>;
 /// `sync_grads`. If the model is sharded, every rank passes the whole list, and `loss` is called
 /// for the rank's own share. Any other parameter that the loss depends on has the mean added to the
 /// gradient that it had.
-LOCKSTEP_ENTRY_POINT double accumulate(const std::vector<Parameter>& parameters,
-                                       const std::vector<MicroBatch>& micro_batches,
-                                       const LossFunction& loss, detail::Where where = {}) {
-  const detail::Caller caller(where);
-  return detail::Step(parameters, micro_batches, loss, true).run();
-}
+double accumulate(const std::vector<Parameter>& parameters,
+                  const std::vector<MicroBatch>& micro_batches, const LossFunction& loss,
+                  detail::Where where = {});
 
-inline double accumulate(const Module& model, const std::vector<MicroBatch>& micro_batches,
-                         const LossFunction& loss, detail::Where where = {}) {
-  return accumulate(model.parameters(), micro_batches, loss, where);
-}
+double accumulate(const Module& model, const std::vector<MicroBatch>& micro_batches,
+                  const LossFunction& loss, detail::Where where = {});
 
 /// The same mean, in eval mode and with no gradients. `loss` may return any scalar, say an
 /// accuracy.
-LOCKSTEP_ENTRY_POINT double evaluate(Module& model, const std::vector<MicroBatch>& micro_batches,
-                                     const LossFunction& loss, detail::Where where = {}) {
-  const detail::Caller caller(where);
-  const detail::Evaluating mode(model);
-  const NoGrad no_grad;
-  return detail::Step(model.parameters(), micro_batches, loss, false).run();
-}
+double evaluate(Module& model, const std::vector<MicroBatch>& micro_batches,
+                const LossFunction& loss, detail::Where where = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/accumulate.ipp"
+#endif

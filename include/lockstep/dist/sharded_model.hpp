@@ -3,8 +3,7 @@
 #include <memory>
 
 #include "lockstep/comm/comm.hpp"
-#include "lockstep/core/entry_point.hpp"
-#include "lockstep/dist/detail/setup.hpp"
+#include "lockstep/dist/detail/sharded_placement.hpp"
 #include "lockstep/dist/options.hpp"
 
 namespace lockstep {
@@ -26,55 +25,27 @@ class ShardedModel : public Module {
 
   /// Ends a step that is written by hand: the gradients become the mean over the ranks. Most of the
   /// work has been done during backward. After `accumulate`, none is left.
-  LOCKSTEP_ENTRY_POINT void sync_grads(detail::Where where = {}) {
-    const detail::Caller caller(where);
-    state().sync_grads();
-  }
+  void sync_grads(detail::Where where = {});
 
   /// Makes usable, until the next step, the parameters that no layer gathers for itself.
-  void gather(detail::Where where = {}) {
-    const detail::Caller caller(where);
-    state().weights().gather_root();
-  }
+  void gather(detail::Where where = {});
 
   /// A whole copy of a parameter at full precision. In a loss, its gradient goes to the parameter.
-  Tensor weights(const Parameter& parameter, detail::Where where = {}) const {
-    const detail::Caller caller(where);
-    return detail::whole_copy(parameter);
-  }
+  Tensor weights(const Parameter& parameter, detail::Where where = {}) const;
 
   /// What this rank holds now of the weights, their gradients and, as `optimizer`, their master
   /// copy.
-  MemoryBytes memory_bytes() const {
-    MemoryBytes total;
-    state();  // Refuses a model that is no longer sharded.
-    placement_->count(parameters(), total);
-    return total;
-  }
+  MemoryBytes memory_bytes() const;
 
   /// Ends the sharding now, and leaves every rank with the whole model.
-  LOCKSTEP_ENTRY_POINT void unshard(detail::Where where = {}) {
-    const detail::Caller caller(where);
-    detail::Registry::of(*state().groups().all).unshard(state());
-  }
+  void unshard(detail::Where where = {});
 
  protected:
   ShardedModel(const detail::Policy& policy, Module& model, const detail::MeshGroups& ranks,
-               detail::Where where)
-      : model_(model) {
-    add_module("", std::shared_ptr<Module>(std::shared_ptr<Module>(), &model));  // Not owned.
-    const detail::Caller caller(where);
-    placement_ = detail::shard_units(detail::find_units(model), ranks, policy);
-  }
+               detail::Where where);
 
  private:
-  detail::ShardState& state() const {
-    if (!placement_->shard_state()->attached()) {
-      detail::fail("this model is no longer sharded, since unshard() was called or its ranks have ",
-                   "ended. Use it as an ordinary model, or shard it again");
-    }
-    return *placement_->shard_state();
-  }
+  detail::ShardState& state() const;
 
   Module& model_;
   std::shared_ptr<detail::ShardedPlacement> placement_;
@@ -82,9 +53,11 @@ class ShardedModel : public Module {
 
 ///     ShardedModel sharded = shard(model, comm, {.stage = 3});
 ///     AdamW optimizer(sharded, {.lr = 3e-4});
-[[nodiscard]] inline ShardedModel shard(Module& model, const detail::MeshGroups& ranks,
-                                        const Sharding& sharding = {}, detail::Where where = {}) {
-  return ShardedModel(model, ranks, sharding, where);
-}
+[[nodiscard]] ShardedModel shard(Module& model, const detail::MeshGroups& ranks,
+                                 const Sharding& sharding = {}, detail::Where where = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/sharded_model.ipp"
+#endif

@@ -2,29 +2,19 @@
 
 // A model, written again in another type or as GGUF. Needs the target lockstep::io.
 
-#include <algorithm>
-#include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <filesystem>
-#include <limits>
 #include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <variant>
-#include <vector>
 
-#include "lockstep/data/run_files.hpp"
-#include "lockstep/export/gguf_chat.hpp"
-#include "lockstep/export/gguf_model.hpp"
-#include "lockstep/export/gguf_tokenizer.hpp"
-#include "lockstep/export/source.hpp"
+#include "lockstep/chat/chat_format.hpp"
+#include "lockstep/export/gguf_file.hpp"
+#include "lockstep/io/checkpoint/folder.hpp"
+#include "lockstep/io/checkpoint/manifest.hpp"
 #include "lockstep/io/hugging_face/byte_tokenizer.hpp"
+#include "lockstep/io/hugging_face/family_fields.hpp"
 #include "lockstep/io/output.hpp"
-#include "lockstep/kernels/convert.hpp"
+#include "lockstep/train/model_source.hpp"
 
 namespace lockstep {
 
@@ -45,173 +35,14 @@ struct ExportSummary {
   std::filesystem::path set_aside{};  ///< Where other programs' files in the way went, if any did.
 };
 
-namespace detail {
-
-inline constexpr std::size_t export_window = std::size_t{1} << 18U;  // Values in memory at once.
-
-/// The type of each value or, for q8_0, of each block's scale.
-constexpr DType dtype_for(ExportType type) {
-  return type == ExportType::f32    ? DType::float32
-         : type == ExportType::bf16 ? DType::bfloat16
-                                    : DType::float16;
-}
-
-inline void check_range(const std::vector<float>& values, ExportType type,
-                        const std::string& tensor) {
-  constexpr float largest_f16 = 65504;
-  const float limit = type == ExportType::f16    ? largest_f16
-                      : type == ExportType::q8_0 ? 127 * largest_f16
-                                                 : std::numeric_limits<float>::max();
-  for (const float value : values) {
-    if (!(value <= limit && value >= -limit)) {
-      fail("cannot export ", tensor, ": it holds ", value, ", ",
-           std::isfinite(value) ? concat("which is too large for ", name_of(type), ". Choose bf16")
-                                : "so the weights have diverged or are damaged");
-    }
-  }
-}
-
-inline std::vector<std::byte> encoded(const std::vector<float>& values, ExportType type,
-                                      const std::string& tensor) {
-  check_range(values, type, tensor);
-  std::vector<std::byte> bytes(gguf_bytes(type, values.size()));
-  if (type != ExportType::q8_0) {
-    convert(values.data(), DType::float32, bytes.data(), dtype_for(type), values.size());
-    return bytes;
-  }
-  for (std::size_t index = 0; index < values.size() / Q8Block::size; ++index) {
-    const Q8Block block = quantize_q8(values.data() + index * Q8Block::size);
-    std::memcpy(bytes.data() + index * sizeof block, &block, sizeof block);
-  }
-  return bytes;
-}
-
-inline ExportSummary export_folder(const ExportSource& source, const std::filesystem::path& path,
-                                   ExportType type) {
-  if (type == ExportType::q8_0) {
-    fail("the type q8_0 is for GGUF. A Hugging Face folder takes f32, f16 or bf16");
-  }
-  refuse_part_of_run(path);
-  if (is_run_folder(path)) {
-    fail("cannot export to ", path.string(), ": it holds a training run, whose model would be ",
-         "lost. Give another folder");
-  }
-  std::vector<TensorSpec> tensors = source.tensors();
-  // In the order of save_weights, so that equal weights give equal files.
-  std::sort(tensors.begin(), tensors.end(),
-            [](const TensorSpec& left, const TensorSpec& right) { return left.name < right.name; });
-  ExportSummary summary{.type = type, .tensors = tensors.size()};
-  for (TensorSpec& tensor : tensors) {
-    tensor.dtype = dtype_for(type);
-    summary.bytes += tensor.bytes();
-  }
-  OutputFolder out(path);
-  stage_config(out, source.config(), dtype_for(type), source.folder());
-  if (reads_bytes(source.folder(), source.config())) {
-    stage_byte_tokenizer(out);
-  }
-  SafetensorsWriter writer(out / "model.safetensors", tensors);
-  for (const TensorSpec& tensor : tensors) {
-    for_each_window({0, element_count(tensor.shape)}, export_window, [&](Range window) {
-      writer.append(encoded(source.read(tensor.name, window), type, tensor.name));
-    });
-  }
-  writer.commit();
-  summary.set_aside = out.commit();
-  return summary;
-}
-
-inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type) {
-  const std::filesystem::path& folder = source.folder();
-  const Family& family = family_of(source.config());
-  if (family.gguf.name.empty()) {
-    fail("cannot export ", family.name, " as GGUF: its Family names no architecture of llama.cpp. ",
-         "Export it as a Hugging Face folder instead");
-  }
-  constexpr std::array<std::size_t, 4> file_types{0, 1, 32, 7};  // llama.cpp's, for each type.
-  GgufHeader header;
-  header.add_text("general.architecture", family.gguf.name);
-  header.add_text("general.type", "model");
-  header.add_size("general.file_type", file_types.at(static_cast<std::size_t>(type)));
-  header.add_size("general.quantization_version", 2);
-  std::visit(GgufSizes(header, family), source.config());
-  const std::size_t vocabulary = sizes_of(source.config()).vocabulary;
-  if (reads_bytes(folder, source.config())) {
-    add_byte_tokenizer(header, vocabulary);
-  } else if (!Tokenizer::exists_in(folder)) {
-    fail(folder.string(), " has no tokenizer, and GGUF needs one. Copy its tokenizer.json there");
-  } else {
-    GgufTokenizer(folder, vocabulary, base_folder(folder)).add_to(header);
-  }
-  add_chat_settings(header, folder, base_folder(folder));
-  return header;
-}
-
-/// llama.cpp adds vectors and positions in f32, and a row of q8_0 is whole blocks.
-inline ExportType gguf_type(const GgufTensor& tensor, ExportType wanted) {
-  if (tensor.rows == 1 || tensor.name == "position_embd.weight") {
-    return ExportType::f32;
-  }
-  const bool ragged = wanted == ExportType::q8_0 && tensor.columns % Q8Block::size != 0;
-  return ragged ? ExportType::f16 : wanted;
-}
-
-inline ExportSummary export_gguf(const ExportSource& source, const std::filesystem::path& path,
-                                 ExportType type) {
-  GgufHeader header = gguf_metadata(source, type);
-  const std::vector<float> rotary_table = gguf_rotary_table(source.config());
-  if (!rotary_table.empty()) {
-    header.add_tensor("rope_freqs.weight", ExportType::f32, 1, rotary_table.size());
-  }
-  const std::vector<GgufTensor> tensors = gguf_tensors(source);
-  for (const GgufTensor& tensor : tensors) {
-    header.add_tensor(tensor.name, gguf_type(tensor, type), tensor.rows, tensor.columns);
-  }
-
-  OutputFile out(path);
-  out.append(header.bytes());
-  ExportSummary summary{.type = type, .tensors = header.tensors()};
-  const auto append = [&](std::span<const std::byte> bytes) {
-    out.append(bytes);
-    summary.bytes += bytes.size();
-  };
-  const auto align = [&] {
-    append(std::vector<std::byte>(round_up(summary.bytes, gguf_alignment) - summary.bytes));
-  };
-  append(std::as_bytes(std::span(rotary_table)));
-  align();
-  for (const GgufTensor& tensor : tensors) {
-    const std::size_t rows = round_up(ceil_div(export_window, tensor.columns),
-                                      std::max<std::size_t>(tensor.head_width, 1));
-    for_each_window({0, tensor.rows}, rows, [&](Range window) {
-      append(encoded(tensor.read(source, window), gguf_type(tensor, type), tensor.parameter));
-    });
-    align();
-  }
-  out.commit();
-  return summary;
-}
-
-}  // namespace detail
-
 /// Writes a model that `open_model` gave, with its tokenizer, chat template and end tokens, to
 /// `out`: a Hugging Face folder, or a GGUF file for llama.cpp. It streams the weights, and `out`
 /// appears whole or not at all. A GGUF file replaces only what `write_owned_file` allows.
-inline ExportSummary export_model(const ModelSource& model, const std::filesystem::path& out,
-                                  const ExportOptions& options = {}) {
-  const detail::ExportSource source(model, options.base_type);
-  const DType stored = source.stored_type();
-  const ExportType type = options.type.value_or(stored == DType::bfloat16  ? ExportType::bf16
-                                                : stored == DType::float16 ? ExportType::f16
-                                                                           : ExportType::f32);
-  if (options.format == ExportFormat::hf) {
-    return detail::export_folder(source, out, type);
-  }
-  ExportSummary summary;
-  write_owned_file(out, [&](const std::filesystem::path& staged) {
-    summary = detail::export_gguf(source, staged, type);
-  });
-  return summary;
-}
+ExportSummary export_model(const ModelSource& model, const std::filesystem::path& out,
+                           const ExportOptions& options = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/export/export.ipp"
+#endif

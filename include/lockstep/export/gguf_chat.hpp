@@ -5,11 +5,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <limits>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "lockstep/chat/saved_chat.hpp"
+#include "lockstep/chat/template_source.hpp"
 #include "lockstep/export/gguf_file.hpp"
 
 namespace lockstep::detail {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -39,32 +38,14 @@ struct Q8Block {
 };
 static_assert(sizeof(Q8Block) == 34);
 
-inline Q8Block quantize_q8(const float* values) {
-  float largest = 0;
-  for (std::size_t index = 0; index < Q8Block::size; ++index) {
-    largest = std::max(largest, std::abs(values[index]));
-  }
-  const float scale = largest / 127;
-  const float inverse = std::isnormal(scale) ? 1 / scale : 0;
-  Q8Block block{Float16(scale), {}};
-  for (std::size_t index = 0; index < Q8Block::size; ++index) {
-    block.multiples[index] = static_cast<std::int8_t>(std::round(values[index] * inverse));
-  }
-  return block;
-}
-
-inline std::size_t gguf_bytes(ExportType type, std::size_t count) {
-  return type == ExportType::q8_0 ? count / Q8Block::size * sizeof(Q8Block)
-                                  : count * (type == ExportType::f32 ? 4 : 2);
-}
+Q8Block quantize_q8(const float* values);
+std::size_t gguf_bytes(ExportType type, std::size_t count);
 
 /// Builds all that comes before the tensors' rows.
 class GgufHeader {
  public:
   void add_text(std::string_view key, std::string_view text) { add(key, std::string(text)); }
-  void add_size(std::string_view key, std::size_t size) {
-    add(key, static_cast<std::uint32_t>(size));
-  }
+  void add_size(std::string_view key, std::size_t size);
   void add_integer(std::string_view key, std::int32_t integer) { add(key, integer); }
   void add_number(std::string_view key, double number) { add(key, static_cast<float>(number)); }
   void add_flag(std::string_view key, bool flag) { add(key, flag); }
@@ -80,31 +61,11 @@ class GgufHeader {
   }
 
   /// A tensor with one row is a vector. Rows follow the header in the order of these calls.
-  void add_tensor(const std::string& name, ExportType type, std::size_t rows, std::size_t columns) {
-    constexpr std::array<std::uint32_t, 4> ggml_types{0, 1, 30, 8};
-    put(tensors_, name);
-    put(tensors_, std::uint32_t{rows == 1 ? 1U : 2U});
-    put(tensors_, std::uint64_t{columns});
-    if (rows != 1) {
-      put(tensors_, std::uint64_t{rows});
-    }
-    put(tensors_, ggml_types.at(static_cast<std::size_t>(type)));
-    put(tensors_, std::uint64_t{data_bytes_});
-    data_bytes_ += round_up(gguf_bytes(type, rows * columns), gguf_alignment);
-    ++tensor_count_;
-  }
+  void add_tensor(const std::string& name, ExportType type, std::size_t rows, std::size_t columns);
 
   std::size_t tensors() const { return tensor_count_; }
 
-  std::string bytes() const {
-    std::string header = "GGUF";
-    put(header, std::uint32_t{3});
-    put(header, tensor_count_);
-    put(header, entry_count_);
-    header.append(metadata_).append(tensors_);
-    header.resize(round_up(header.size(), gguf_alignment));
-    return header;
-  }
+  std::string bytes() const;
 
  private:
   static constexpr std::uint32_t list_type = 9;
@@ -129,11 +90,7 @@ class GgufHeader {
     }
   }
 
-  void start_entry(std::string_view key, std::uint32_t type) {
-    put(metadata_, std::string(key));
-    put(metadata_, type);
-    ++entry_count_;
-  }
+  void start_entry(std::string_view key, std::uint32_t type);
 
   template <class T>
   void add(std::string_view key, const T& value) {
@@ -150,3 +107,7 @@ class GgufHeader {
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/export/gguf_file.ipp"
+#endif

@@ -3,18 +3,15 @@
 // Everything that the next step depends on, in a form that any world size and stage can load.
 
 #include <cstddef>
-#include <exception>
 #include <filesystem>
-#include <functional>
-#include <iterator>
 #include <optional>
-#include <sstream>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "lockstep/io/checkpoint/folder.hpp"
-#include "lockstep/io/checkpoint/state.hpp"
+#include "lockstep/io/checkpoint/manifest.hpp"
+#include "lockstep/nn/module.hpp"
+#include "lockstep/optim/optimizer.hpp"
 
 namespace lockstep {
 
@@ -29,211 +26,25 @@ struct CheckpointOptions {
   std::size_t keep = 2;  ///< How many stay in the folder, the new one included.
 };
 
-namespace detail {
-
-/// The elements of each array that this rank writes. Replicated arrays are concatenated and divided
-/// evenly, so that the ranks share that work too.
-inline std::vector<Held> share_of(const std::vector<TrainingState::Array>& arrays,
-                                  const CollectiveIo& io) {
-  using Spread = TrainingState::Distribution;
-  std::size_t replicated = 0;
-  for (const TrainingState::Array& array : arrays) {
-    const bool shared = array.counted && array.distribution == Spread::replicated;
-    replicated += shared ? array.held.range.size() : 0;
-  }
-  const Range mine = io.share_of(replicated);
-  std::vector<Held> share;
-  Range place;
-  for (const TrainingState::Array& array : arrays) {
-    if (!array.counted) {
-      share.emplace_back();
-    } else if (array.distribution == Spread::replicated) {
-      place = {place.end, place.end + array.held.range.size()};
-      share.push_back(array.held.only(within(mine, place)));
-    } else {
-      const bool writes = array.distribution == Spread::sharded || io.rank() == 0;
-      share.push_back(writes ? array.held : Held{});
-    }
-  }
-  return share;
-}
-
-/// Writes this rank's part, and returns its report: the bytes, the checksum, and its elements of
-/// each array.
-inline std::string write_share(const std::filesystem::path& staging, std::size_t rank,
-                               const std::vector<Held>& share) {
-  if (!is_folder(staging)) {
-    fail("rank ", rank, " cannot see ", staging.string(),
-         ", which rank 0 made. Checkpoints need a folder that all ranks share");
-  }
-  const SavedPart part = write_part(part_path(staging, rank), share);
-  std::string report = std::to_string(part.bytes) + " " + part.checksum;
-  for (const Held& held : share) {
-    report += " " + std::to_string(held.range.size());
-  }
-  return report;
-}
-
-/// Adds each rank's report from `write_share` to the manifest.
-inline void enter_reports(const std::vector<std::string>& reports, Manifest& manifest) {
-  for (std::size_t rank = 0; rank < reports.size(); ++rank) {
-    std::istringstream words(reports[rank]);
-    SavedPart& part = manifest.parts.emplace_back();
-    words >> part.bytes >> part.checksum;
-    for (SavedArray& array : manifest.arrays) {
-      if (std::size_t count = 0; words >> count && count > 0) {
-        array.runs.push_back({rank, count});
-      }
-    }
-  }
-}
-
-/// The first undamaged checkpoint of `names`. `damage` fills in a candidate's `info`, and returns
-/// what is wrong with it, if anything.
-inline std::optional<Checkpoint> newest_sound(
-    const std::filesystem::path& folder, const std::vector<std::string>& names,
-    const std::function<std::optional<std::string>(Checkpoint&)>& damage) {
-  Checkpoint found;
-  std::string causes;
-  for (const std::string& name : names) {
-    found.path = folder / name;
-    const std::optional<std::string> cause = damage(found);
-    if (!cause) {
-      return found;
-    }
-    found.skipped.push_back("checkpoint " + name + " is damaged: " + *cause);
-    causes += (causes.empty() ? "" : "; ") + *cause;
-  }
-  if (!names.empty()) {
-    fail("every checkpoint in ", folder.string(), " is damaged: ", causes);
-  }
-  return std::nullopt;
-}
-
-/// Reads a manifest and verifies its parts, divided among the ranks. Returns what is wrong, if
-/// anything.
-inline std::optional<std::string> inspect(const std::filesystem::path& checkpoint,
-                                          const CollectiveIo& io, Manifest& manifest) {
-  std::exception_ptr newer;
-  std::optional<std::string> damage = io.attempt([&] {
-    try {
-      manifest = read_manifest(checkpoint);
-    } catch (const NewerFormat&) {
-      newer = std::current_exception();
-      return;
-    }
-    for (std::size_t part = io.rank(); part < manifest.parts.size(); part += io.size()) {
-      verify_part(part_path(checkpoint, part), manifest.parts[part]);
-    }
-  });
-  io.each([&] {
-    if (newer) {
-      std::rethrow_exception(newer);
-    }
-    if (io.rank() == 0) {
-      mark_checkpoint(checkpoint, damage.has_value());
-    }
-  });
-  return damage;
-}
-
-}  // namespace detail
-
 /// Adds a checkpoint to `folder`, removes old ones, and returns the new one's path. It appears
 /// whole or not at all. Call it between steps, on every rank; if it fails on one, it throws on all.
-inline std::filesystem::path save_checkpoint(const std::filesystem::path& folder,
-                                             const Module& model, Optimizer& optimizer,
-                                             const CheckpointInfo& info = {},
-                                             const CheckpointOptions& options = {},
-                                             detail::Where where = {}) {
-  using namespace detail;
-  const Caller caller(where);
-  const CollectiveIo io(model, "save_checkpoint");
-  const Timed timed(Activity::disk, "save a checkpoint");
-  const TrainingState state(model, optimizer);
-  const std::vector<TrainingState::Array> arrays = state.arrays();
-  Manifest manifest = state.manifest(info);
-  std::string lines = concat("step ", info.step, "\n");
-  for (const TrainingState::Array& array : arrays) {
-    manifest.arrays.push_back(array.saved);
-    lines += array.saved.name + ": " + TrainingState::summary(array.saved) + "\n";
-  }
-  io.agree_on("what the checkpoint holds", lines);
-
-  std::optional<CheckpointDraft> draft;
-  std::string name;
-  io.first([&] { name = draft.emplace(folder).staging().filename(); });
-  const std::filesystem::path staging = folder / io.share(name);
-  std::string report;
-  io.each([&] { report = write_share(staging, io.rank(), share_of(arrays, io)); });
-  const std::vector<std::string> reports = io.gather(report);
-  io.first([&] {
-    enter_reports(reports, manifest);
-    write_file(staging / "manifest.json", manifest_text(manifest));
-    // An older checkpoint is about to go, so first see that this one can be opened.
-    const std::vector<SavedPart> parts = read_manifest(staging).parts;
-    for (std::size_t part = 0; part < parts.size(); ++part) {
-      open_part(part_path(staging, part), parts[part]);
-    }
-    name = draft->publish(info.step, options.keep);
-    draft.reset();
-  });
-  return folder / io.share(name);
-}
+std::filesystem::path save_checkpoint(const std::filesystem::path& folder, const Module& model,
+                                      Optimizer& optimizer, const CheckpointInfo& info = {},
+                                      const CheckpointOptions& options = {},
+                                      detail::Where where = {});
 
 /// Restores the newest undamaged checkpoint in `folder`, or returns nothing if there is none at
 /// all. Every rank calls it, once the optimizer has its groups. If the checkpoints are all damaged,
 /// or belong to another model or optimizer, it throws on every rank and changes nothing.
-inline std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& folder, Module& model,
-                                                 Optimizer& optimizer, detail::Where where = {}) {
-  using namespace detail;
-  const Caller caller(where);
-  const CollectiveIo io(model, "load_checkpoint");
-  const Timed timed(Activity::disk, "load a checkpoint");
-  const TrainingState state(model, optimizer);
-  std::string listing;  // Rank 0's, so that all ranks try the same ones.
-  io.first([&] {
-    for (const std::string& name : checkpoint_names(folder)) {
-      listing += name + "\n";
-    }
-  });
-  std::istringstream words(io.share(listing));
-  const std::vector<std::string> names{std::istream_iterator<std::string>(words), {}};
-
-  Manifest manifest;
-  std::optional<Checkpoint> found = newest_sound(folder, names, [&](Checkpoint& candidate) {
-    std::optional<std::string> damage = inspect(candidate.path, io, manifest);
-    candidate.info = manifest.info;
-    return damage;
-  });
-  if (found) {
-    const std::filesystem::path& path = found->path;
-    std::string contents = concat("step ", manifest.info.step, '\n');
-    for (const SavedPart& part : manifest.parts) {
-      contents += "a part with checksum " + part.checksum + "\n";
-    }
-    io.agree_on("the checkpoint that they have found", contents);
-    io.each([&] { state.check(manifest, (path / "manifest.json").string()); });
-    io.set_weights([&] { io.each([&] { state.restore(path, manifest); }); });
-  }
-  return found;
-}
+std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& folder, Module& model,
+                                          Optimizer& optimizer, detail::Where where = {});
 
 /// The newest checkpoint with a valid manifest, for reading its notes before there is a model. One
 /// thread can call it. The arrays are not verified, so `load_checkpoint` may choose an older one.
-inline std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder) {
-  using namespace detail;
-  return newest_sound(folder, checkpoint_names(folder),
-                      [](Checkpoint& candidate) -> std::optional<std::string> {
-                        try {
-                          candidate.info = read_manifest(candidate.path).info;
-                          return std::nullopt;
-                        } catch (const NewerFormat&) {
-                          throw;
-                        } catch (const Error& error) {
-                          return error.what();
-                        }
-                      });
-}
+std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/io/checkpoint.ipp"
+#endif

@@ -6,9 +6,11 @@
 
 #include <array>
 #include <cstddef>
+#include <nlohmann/json.hpp>
 #include <utility>
 #include <variant>
 
+#include "lockstep/data/utf8.hpp"
 #include "lockstep/io/hugging_face/family.hpp"
 #include "lockstep/io/hugging_face/family_fields.hpp"
 

@@ -4,19 +4,13 @@
 // a checksum and a name, as `xxhsum` writes them. A run keeps the list in its record, and any other
 // folder in a hidden file.
 
-#include <algorithm>
 #include <filesystem>
 #include <map>
-#include <sstream>
 #include <string>
-#include <system_error>
-#include <utility>
 #include <vector>
 
-#include "lockstep/data/json.hpp"
+#include "lockstep/data/files.hpp"
 #include "lockstep/data/run_files.hpp"
-#include "lockstep/data/staging.hpp"
-#include "lockstep/io/checksum.hpp"
 
 namespace lockstep::detail {
 
@@ -29,162 +23,47 @@ class OwnedFiles {
       : OwnedFiles(folder,
                    is_present(folder / run_files::record) ? run_files::record : run_files::list) {}
 
-  OwnedFiles(std::filesystem::path folder, const std::string& list)
-      : folder_(std::move(folder)), list_(folder_ / list) {
-    std::string text = list_text();
-    if (in_record()) {
-      const Json record = Json::parse(std::exchange(text, ""), nullptr, false);
-      for (const Json& line : member(record, "files")) {
-        text += line.is_string() ? line.get<std::string>() + '\n' : "";
-      }
-    }
-    std::istringstream stream(text);
-    for (std::string checksum, name;
-         stream >> checksum && stream.ignore(2) && std::getline(stream, name);) {
-      checksums_.emplace(name, checksum);
-    }
-  }
+  OwnedFiles(std::filesystem::path folder, const std::string& list);
 
   /// The line for a file that keeps growing, and so has no checksum.
   static std::string growing_line(const std::string& name) { return "-  " + name; }
 
-  std::vector<std::string> lines() const {
-    std::vector<std::string> found;
-    found.reserve(checksums_.size());
-    for (const auto& [name, checksum] : checksums_) {
-      found.push_back(concat(checksum, "  ", name));
-    }
-    return found;
-  }
+  std::vector<std::string> lines() const;
 
   bool lists(const std::string& name) const { return checksums_.contains(name); }
 
   /// Whether `name` is a file that Lockstep wrote, and that nobody has changed since.
-  bool owns(const std::string& name) const {
-    return lists(name) && (is_listed(name, "-") || is_listed(name, checksum_now(name)));
-  }
+  bool owns(const std::string& name) const;
 
   /// Frees a name: removes the file if it is owned, and otherwise sets aside whatever is there.
-  void discard(const std::string& name) {
-    if (owns(name)) {
-      remove_file(folder_ / name);
-    } else if (is_present(folder_ / name)) {
-      set_aside(name);
-    }
-    if (const std::filesystem::path above = std::filesystem::path(name).parent_path();
-        !above.empty()) {
-      ::rmdir((folder_ / above).c_str());  // Only if it is now empty.
-    }
-    if (checksums_.erase(name) != 0) {
-      save();
-    }
-  }
+  void discard(const std::string& name);
 
   /// Removes every owned file, and then the folder if nothing else is in it.
-  void discard_all() {
-    // Take names from the folder, since a damaged list could name any path.
-    for (const std::string& name : model_files(folder_)) {
-      if (owns(name)) {
-        discard(name);
-      }
-    }
-    for (const std::string& name : names_in_folder(folder_)) {
-      if (owns(name)) {
-        discard(name);
-      }
-    }
-    ::rmdir(folder_.c_str());
-  }
+  void discard_all();
 
   /// Moves `name` into a new subfolder, `set-aside-N`, where no loader looks.
-  void set_aside(const std::string& name) {
-    namespace fs = std::filesystem;
-    for (std::size_t number = 1; aside_.empty(); ++number) {
-      const fs::path candidate = folder_ / concat(set_aside_prefix, number);
-      if (::mkdir(candidate.c_str(), 0777) == 0) {
-        aside_ = candidate;
-      } else if (const int cause = errno; cause != EEXIST) {
-        fail("cannot make ", candidate.string(), ": ", std::generic_category().message(cause));
-      }
-    }
-    const fs::path from = folder_ / name;
-    const fs::path to = aside_ / name;
-    make_folder(to.parent_path());
-    std::error_code error;
-    // A relative link, as in the Hugging Face cache, is rewritten to reach its target from the
-    // subfolder. The new link avoids the old link's folder, which may be removed.
-    if (const fs::path target = fs::read_symlink(from, error); !error && target.is_relative()) {
-      const fs::path way =
-          fs::relative((from.parent_path() / target).parent_path(), to.parent_path(), error);
-      if (fs::create_symlink(way / target.filename(), to, error); !error) {
-        remove_file(from);
-        return;
-      }
-    }
-    rename_file(from, to);
-  }
+  void set_aside(const std::string& name);
 
   /// Where this object has set things aside, or an empty path if it has not.
   const std::filesystem::path& aside() const { return aside_; }
 
   /// Moves the files `names`, in that order, from the folder `staging` into this one.
   void move_in(const std::filesystem::path& staging, const std::vector<std::string>& names,
-               const Checksums& incoming) {
-    if (names.empty()) {
-      return;
-    }
-    for (const std::string& name : names) {
-      checksums_.emplace(name, incoming.at(name));
-    }
-    save();  // Lists the old and new checksums, so a kill at any point leaves the file owned.
-    for (const std::string& name : names) {
-      make_folder((folder_ / name).parent_path());
-      rename_file(staging / name, folder_ / name);
-      checksums_.erase(name);
-      checksums_.emplace(name, incoming.at(name));
-    }
-    save();
-  }
+               const Checksums& incoming);
 
   /// Empty for a link, a folder or a missing file.
-  std::string checksum_now(const std::string& name) const {
-    const std::filesystem::path path = folder_ / name;
-    return is_regular(path) && !is_link(path) ? checksum_of(open_regular(path)) : "";
-  }
+  std::string checksum_now(const std::string& name) const;
 
-  bool is_listed(const std::string& name, const std::string& checksum) const {
-    const auto [first, last] = checksums_.equal_range(name);
-    return std::any_of(first, last, [&](const auto& entry) { return entry.second == checksum; });
-  }
+  bool is_listed(const std::string& name, const std::string& checksum) const;
 
   /// Lists files that are already in the folder.
-  void adopt(const Checksums& files) {
-    checksums_.insert(files.begin(), files.end());
-    save();
-  }
+  void adopt(const Checksums& files);
 
  private:
   bool in_record() const { return list_.filename() == run_files::record; }
 
-  std::string list_text() const {
-    return is_regular(list_) ? read_head(open_regular(list_), max_json_bytes) : "";
-  }
-
-  void save() const {
-    if (in_record()) {
-      Json record = read_json(list_);
-      record["files"] = lines();
-      write_file(list_, record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
-    } else if (checksums_.empty()) {
-      ::unlink(list_.c_str());
-    } else {
-      std::string text;
-      for (const std::string& line : lines()) {
-        text += line + '\n';
-      }
-      write_file(list_, text);
-    }
-  }
+  std::string list_text() const;
+  void save() const;
 
   std::filesystem::path folder_;
   std::filesystem::path list_;
@@ -193,3 +72,7 @@ class OwnedFiles {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/io/owned_files.ipp"
+#endif

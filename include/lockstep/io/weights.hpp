@@ -2,19 +2,14 @@
 
 // Any module's parameters and buffers, to and from safetensors, under their dotted names.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
-#include <exception>
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "lockstep/io/collective_io.hpp"
@@ -34,112 +29,18 @@ struct Exported {
   std::function<void(Range, std::byte*)> fill;  ///< A collective, if the tensor is sharded.
 };
 
-/// Writes the elements `range` of the parameter that was cut into `slices`.
-inline void join_slices(const std::vector<Parameter>& slices, Range range, std::byte* out) {
-  for (const Parameter& slice : slices) {
-    const SliceOf& place = *state_of(slice).slice;
-    const Range needed{place.count_before(range.begin), place.count_before(range.end)};
-    if (needed.empty()) {
-      continue;
-    }
-    const std::size_t width = size_of(slice.dtype());
-    const Scratch<std::byte> values(needed.size() * width);
-    assemble_elements(slice, needed, values.data());
-    place.for_each_run(needed, [&](Range in_slice, Range in_whole) {
-      std::memcpy(out + (in_whole.begin - range.begin) * width,
-                  values.data() + (in_slice.begin - needed.begin) * width, in_slice.size() * width);
-    });
-  }
-}
-
-inline std::vector<Exported> exported_tensors(const Module& model) {
-  const auto from_memory = [](const Tensor& tensor, Range range, std::byte* out) {
-    (address_of(tensor) + range.begin).read(out, range.size());
-  };
-  std::vector<Exported> tensors;
-  std::map<std::string, std::vector<Parameter>> split;
-  for (const Named<Parameter>& entry : model.named_parameters()) {
-    if (const std::optional<SliceOf>& slice = state_of(entry.value).slice) {
-      split[name_of_whole(entry.name, *slice)].push_back(entry.value);
-      continue;
-    }
-    const auto fill = [parameter = entry.value](Range range, std::byte* out) {
-      assemble_elements(parameter, range, out);
-    };
-    tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()}, fill});
-  }
-  for (const auto& [name, slices] : split) {
-    tensors.push_back({{name, slices[0].dtype(), state_of(slices[0]).slice->whole},
-                       std::bind_front(join_slices, slices)});
-  }
-  for (const Named<Tensor>& entry : model.named_buffers()) {
-    tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()},
-                       std::bind_front(from_memory, entry.value)});
-  }
-  // Wider types first keeps every tensor aligned.
-  std::sort(tensors.begin(), tensors.end(), [](const Exported& left, const Exported& right) {
-    return std::pair(size_of(right.spec.dtype), left.spec.name) <
-           std::pair(size_of(left.spec.dtype), right.spec.name);
-  });
-  return tensors;
-}
+std::vector<Exported> exported_tensors(const Module& model);
 
 /// Streams the tensors to rank 0, a window at a time. Once all of it is written, rank 0 runs
 /// `before_commit` and publishes the file.
-inline void export_tensors(const std::filesystem::path& file, const std::vector<Exported>& tensors,
-                           const CollectiveIo& io, const std::function<void()>& before_commit) {
-  std::optional<SafetensorsWriter> writer;
-  io.first([&] {
-    std::vector<TensorSpec> specs;
-    specs.reserve(tensors.size());
-    for (const Exported& tensor : tensors) {
-      specs.push_back(tensor.spec);
-    }
-    make_folder(file.parent_path());
-    writer.emplace(file, specs);
-  });
-  const Scratch<std::byte> buffer(file_window_bytes);
-  for (const Exported& tensor : tensors) {
-    const std::size_t width = size_of(tensor.spec.dtype);
-    for_each_window({0, tensor.spec.bytes() / width}, file_window_bytes / width, [&](Range window) {
-      tensor.fill(window, buffer.data());
-      io.first([&] { writer->append(buffer.span().first(window.size() * width)); });
-    });
-  }
-  io.first([&] {
-    before_commit();
-    writer->commit();
-  });
-}
+void export_tensors(const std::filesystem::path& file, const std::vector<Exported>& tensors,
+                    const CollectiveIo& io, const std::function<void()>& before_commit);
 
-inline void require_shape(const SafetensorsReader& reader, const std::string& stored,
-                          const Shape& shape) {
-  if (reader.at(stored).shape != shape) {
-    fail(reader.name(), ": tensor ", stored, " has shape ",
-         excerpt(describe(reader.at(stored).shape)), ", but the model needs ", describe(shape));
-  }
-}
+void require_shape(const SafetensorsReader& reader, const std::string& stored, const Shape& shape);
 
 /// Overwrites this rank's piece of `parameter`, which may be a slice, from the tensor `stored`.
-inline void read_piece(const SafetensorsReader& reader, const std::string& stored,
-                       const Parameter& parameter) {
-  const std::optional<SliceOf>& slice = state_of(parameter).slice;
-  require_shape(reader, stored, slice ? slice->whole : parameter.shape());
-  const Piece piece = piece_of(parameter);
-  const std::size_t width = size_of(piece.weights.dtype);
-  const Scratch<std::byte> buffer(file_window_bytes);
-  const auto copy = [&](Range here, Range in_file) {
-    reader.read(stored, in_file, piece.weights.dtype, buffer.span().first(here.size() * width));
-    (piece.weights + (here.begin - piece.range.begin)).write(buffer.data(), here.size());
-  };
-  for_each_window(piece.range, file_window_bytes / width, [&](Range window) {
-    if (slice) {
-      slice->for_each_run(window, copy);
-    } else {
-      copy(window, window);
-    }
-  });
-}
+void read_piece(const SafetensorsReader& reader, const std::string& stored,
+                const Parameter& parameter);
 
 /// Matches a module's tensors with a file's. The module is unchanged unless all of them match.
 class WeightImport {
@@ -147,103 +48,21 @@ class WeightImport {
   /// The model's name for a stored tensor, or nothing for one that is to be skipped.
   using Rename = std::function<std::optional<std::string>(const std::string&)>;
 
-  WeightImport(std::shared_ptr<const SafetensorsReader> reader, const Rename& rename)
-      : reader_(std::move(reader)) {
-    for (const auto& entry : reader_->tensors()) {
-      const std::optional<std::string> name = rename(entry.first);
-      if (name && !unclaimed_.emplace(*name, entry.first).second) {
-        fail(reader_->name(), " has tensor ", excerpt(*name), " twice: as ",
-             excerpt(unclaimed_[*name]), " and as ", excerpt(entry.first));
-      }
-    }
-  }
-
-  void load_into(Module& model) {
-    std::map<const ParameterState*, std::vector<std::string>> names;
-    collect_names(model, "", names);
-    std::vector<std::pair<Parameter, std::vector<std::string>>> stored_names;
-    for (const Parameter& parameter : model.parameters()) {
-      stored_names.emplace_back(parameter, claim(parameter, names[&state_of(parameter)]));
-    }
-    std::vector<std::pair<Tensor, Tensor>> buffers;
-    for (const Named<Tensor>& entry : model.named_buffers()) {
-      const Tensor values = Tensor::empty(entry.value.shape(), entry.value.dtype());
-      loader(claim(values, {entry.name}))({0, values.numel()}, values.dtype(),
-                                          Access::bytes(values));
-      buffers.emplace_back(entry.value, values);
-    }
-    if (!unclaimed_.empty()) {
-      const std::string& stored = unclaimed_.begin()->second;
-      fail(reader_->file_of(stored), " has the unexpected tensor ", excerpt(stored),
-           unclaimed_.size() > 1 ? concat(" and ", unclaimed_.size() - 1, " more") : "",
-           ", for which the model has no place");
-    }
-    for (const auto& [parameter, stored] : stored_names) {
-      load_lazily(parameter, loader(stored), origin_of(stored.front()));
-    }
-    for (const auto& [buffer, values] : buffers) {
-      address_of(buffer).write(Access::bytes(values), values.numel());
-    }
-  }
+  WeightImport(std::shared_ptr<const SafetensorsReader> reader, const Rename& rename);
+  void load_into(Module& model);
 
  private:
   /// Collects each parameter's names. A tied parameter has several.
   static void collect_names(const Module& module, const std::string& prefix,
-                            std::map<const ParameterState*, std::vector<std::string>>& names) {
-    for (const Named<Parameter>& entry : ModuleAccess::own_parameters(module)) {
-      if (entry.value.defined()) {
-        names[&state_of(entry.value)].push_back(prefix + entry.name);
-      }
-    }
-    for (const auto& child : ModuleAccess::children(module)) {
-      collect_names(*child.value, child.name.empty() ? prefix : prefix + child.name + ".", names);
-    }
-  }
+                            std::map<const ParameterState*, std::vector<std::string>>& names);
 
   /// The file's names for `tensor`, which the model calls `names`. There is at least one.
-  std::vector<std::string> claim(const Tensor& tensor, const std::vector<std::string>& names) {
-    std::vector<std::string> found;
-    for (const std::string& name : names) {
-      if (auto entry = unclaimed_.extract(name); !entry.empty()) {
-        const std::string& stored = found.emplace_back(std::move(entry.mapped()));
-        if (reader_->at(stored).shape != tensor.shape()) {
-          fail(reader_->file_of(stored), ": tensor ", stored, " has shape ",
-               excerpt(describe(reader_->at(stored).shape)), ", but the model needs ",
-               describe(tensor.shape()));
-        }
-        reader_->read(stored, {}, tensor.dtype(), {});  // Refuses a type that does not convert.
-      }
-    }
-    if (found.empty()) {
-      fail(reader_->name(), " is missing tensor ", names.front(), ", of shape ",
-           describe(tensor.shape()));
-    }
-    return found;
-  }
+  std::vector<std::string> claim(const Tensor& tensor, const std::vector<std::string>& names);
 
   /// A number that is the same on two ranks only if they read this tensor from the very same file.
-  std::uint64_t origin_of(const std::string& stored) const {
-    return hash_text(stored + ' ' + reader_->version());
-  }
+  std::uint64_t origin_of(const std::string& stored) const;
 
-  Loader loader(std::vector<std::string> copies) const {
-    return [reader = reader_, copies = std::move(copies)](Range range, DType dtype, void* out) {
-      const std::span bytes(static_cast<std::byte*>(out), range.size() * size_of(dtype));
-      reader->read(copies.front(), range, dtype, bytes);
-      for (std::size_t copy = 1; copy < copies.size(); ++copy) {
-        std::vector<std::byte> other;
-        for_each_window(range, file_window_bytes / size_of(dtype), [&](Range window) {
-          other.resize(window.size() * size_of(dtype));
-          reader->read(copies[copy], window, dtype, other);
-          const std::byte* first = bytes.data() + (window.begin - range.begin) * size_of(dtype);
-          if (std::memcmp(first, other.data(), other.size()) != 0) {
-            fail(reader->file_of(copies[copy]), ": tensors ", copies.front(), " and ", copies[copy],
-                 " differ, but the model ties them");
-          }
-        });
-      }
-    };
-  }
+  Loader loader(std::vector<std::string> copies) const;
 
   std::shared_ptr<const SafetensorsReader> reader_;
   std::map<std::string, std::string> unclaimed_;  // From the model's name to the file's.
@@ -253,24 +72,15 @@ class WeightImport {
 
 /// Writes the parameters, at full precision, and the buffers as one safetensors file, which appears
 /// whole or not at all. If the model is sharded, every rank calls it, and rank 0 writes.
-inline void save_weights(const std::filesystem::path& file, const Module& model,
-                         detail::Where where = {}) {
-  const detail::Caller caller(where);
-  detail::export_tensors(file, detail::exported_tensors(model),
-                         detail::CollectiveIo(model, "save_weights"), [] {});
-}
+void save_weights(const std::filesystem::path& file, const Module& model, detail::Where where = {});
 
 /// Gives `model` the tensors of a safetensors file, or of a folder with a sharded one. Call it
 /// before sharding the model: a parameter is read when it is first needed, and a
 /// rank that shards it reads only its own slice.
-inline void load_weights(const std::filesystem::path& path, Module& model) {
-  detail::WeightImport(std::make_shared<const detail::SafetensorsReader>(path),
-                       [](const std::string& name) { return name; })
-      .load_into(model);
-  if (const auto adapters = detail::adapter_setup(model)) {
-    adapters->base.note_new_values();
-    adapters->files = nullptr;
-  }
-}
+void load_weights(const std::filesystem::path& path, Module& model);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/io/weights.ipp"
+#endif

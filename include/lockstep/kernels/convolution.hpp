@@ -8,7 +8,6 @@
 // stays in its cache. The blocks follow from the shape alone, and no two tasks share a sum.
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 
 #include "lockstep/core/pool.hpp"
@@ -24,14 +23,10 @@ struct Blocks {
   std::size_t length;
 
   /// Almost equal blocks of at most about `most` items.
-  static Blocks even(std::size_t count, std::size_t most) {
-    return {count, ceil_div(count, ceil_div(count, std::max<std::size_t>(most, 1)))};
-  }
+  static Blocks even(std::size_t count, std::size_t most);
 
   std::size_t size() const { return ceil_div(count, length); }
-  Range operator[](std::size_t index) const {
-    return {index * length, std::min((index + 1) * length, count)};
-  }
+  Range operator[](std::size_t index) const;
   std::size_t longest() const { return std::min(count, length); }
   std::size_t shortest() const { return (*this)[size() - 1].size(); }
 };
@@ -55,12 +50,7 @@ struct Convolution {
 
   /// How many samples are interleaved: one if its rows are long runs already, and otherwise as
   /// many as fit in 2^20 elements.
-  std::size_t together() const {
-    const std::size_t fit = (std::size_t{1} << 20U) / (image_size() + maps_size());
-    const bool long_runs = across.stride == 1 && across.output >= 32 && places() >= 256;
-    return std::max<std::size_t>(
-        1, std::min({long_runs ? 1 : std::bit_floor(fit), batch, std::size_t{128}}));
-  }
+  std::size_t together() const;
 
   /// `bias` may be null.
   template <class T>
@@ -100,13 +90,9 @@ struct Convolution {
 
  private:
   /// Runs of places that have about `columns` columns.
-  Blocks bands(std::size_t samples, std::size_t columns) const {
-    return {places(), std::max<std::size_t>(columns / samples, 1)};
-  }
+  Blocks bands(std::size_t samples, std::size_t columns) const;
 
-  static Blocks scaled(Blocks blocks, std::size_t factor) {
-    return {blocks.count * factor, blocks.length * factor};
-  }
+  static Blocks scaled(Blocks blocks, std::size_t factor);
 
   /// Runs `body(task, block, space)` with room for a block of U of `block_size` elements, and with
   /// the working space of a product of any of the blocks `m`, `n` and `k`.
@@ -216,3 +202,7 @@ struct Convolution {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/kernels/convolution.ipp"
+#endif

@@ -22,7 +22,7 @@
 
 // The body of a function that returns the copy of the kernel `name` for `set`. With
 // `lockstep::compiled` it comes from that library, and the kernels are not even parsed here.
-#if defined(LOCKSTEP_COMPILED) || defined(LOCKSTEP_COMPILED_KERNELS)
+#if defined(LOCKSTEP_COMPILED)
 #define LOCKSTEP_DETAIL_CHOOSE(name) ;
 #elif defined(__x86_64__)
 #include "lockstep/kernels/simd/avx2.hpp"

@@ -5,13 +5,10 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <limits>
-#include <type_traits>
 
 #include "lockstep/core/pool.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/kernels/dispatch.hpp"
-#include "lockstep/kernels/matrix.hpp"
 
 namespace lockstep::detail {
 
@@ -34,34 +31,7 @@ struct ProductGrid {
 
   /// Each task reads its own rows of a and packs its own columns of b, so square pieces waste
   /// least. A thread gets several pieces only if each is large enough to repay its packing.
-  ProductGrid(std::size_t m, std::size_t n, std::size_t k, bool a_transposed)
-      : rows(m), columns(n) {
-    constexpr std::size_t long_task = std::size_t{1} << 22U;
-    const std::size_t cost = gemm_cost(m, n, k);
-    const std::size_t threads = threads_for(cost);
-    if (threads == 1) {
-      return;
-    }
-    const std::size_t pieces = threads * std::clamp<std::size_t>(cost / threads / long_task, 1, 8);
-    // Part of a panel fills the registers badly. One row uses no panels.
-    const std::size_t unit = m == 1 ? 32 : widest_panel;
-    std::size_t least = std::numeric_limits<std::size_t>::max();
-    for (std::size_t down = 1; down <= pieces; ++down) {
-      if (pieces % down != 0) {
-        continue;
-      }
-      const std::size_t height = round_up(ceil_div(m, down), tile_rows);
-      const std::size_t width = round_up(ceil_div(n, pieces / down), unit);
-      const std::size_t turns = ceil_div(ceil_div(m, height) * ceil_div(n, width), threads);
-      const std::size_t time =
-          turns * (height * width + 24 * width + (a_transposed ? 32 : 16) * height);
-      if (time < least) {
-        least = time;
-        rows = height;
-        columns = width;
-      }
-    }
-  }
+  ProductGrid(std::size_t m, std::size_t n, std::size_t k, bool a_transposed);
 };
 
 /// On the calling thread alone, with `gemm_scratch_bytes` of working space. This is for a task.
@@ -111,3 +81,7 @@ void gemm(const Product<T>& product) {
 }
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/kernels/gemm.ipp"
+#endif

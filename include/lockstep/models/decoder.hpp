@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "lockstep/core/light/vector.hpp"
-#include "lockstep/models/projection.hpp"
 #include "lockstep/models/split_vocabulary.hpp"
 #include "lockstep/models/token_places.hpp"
 #include "lockstep/nn/split_layers.hpp"
@@ -26,10 +25,7 @@ class DecoderLayer : public Module {
   /// Override this, but call the layer as `layer(x, places)`.
   virtual Tensor forward(const Tensor& x, const TokenPlaces& places) = 0;
 
-  Tensor operator()(const Tensor& input, const TokenPlaces& places, detail::Where where = {}) {
-    return detail::ModuleAccess::call_on(
-        *this, input, [this, places](const Tensor& x) { return forward(x, places); }, where);
-  }
+  Tensor operator()(const Tensor& input, const TokenPlaces& places, detail::Where where = {});
 };
 
 /// What a `LanguageModel` is made of. The functions are called only while it is constructed.
@@ -76,47 +72,10 @@ namespace detail {
 /// initial values, and the order in which it adds modules is that of checkpoints.
 class DecoderBody : public Module {
  public:
-  explicit DecoderBody(const DecoderParts& parts)
-      : tokens(add_module<TokenTable>(parts.names.tokens, parts.vocabulary, parts.width,
-                                      parts.padding_token)),
-        positions(
-            parts.names.positions.empty()
-                ? nullptr
-                : &add_module<Embedding>(parts.names.positions, parts.positions, parts.width)),
-        list(add_module<ModuleList>(parts.names.blocks)),
-        norm(add_module(parts.names.norm, given(parts.norm, "norm")(parts.width))),
-        scale_(parts.embedding_scale),
-        dropout_(parts.embedding_dropout) {
-    start_normal(tokens, parts.init_deviation);
-    if (positions != nullptr) {
-      start_normal(*positions, parts.init_deviation);
-    }
-    DecoderParts noted = parts;
-    note_splits(noted.attention, "attention");
-    note_splits(noted.mlp, "mlp");
-    for (std::size_t layer = 0; layer < parts.layers; ++layer) {
-      blocks.push_back(&list.add(given(parts.block, "block")(noted, layer)));
-    }
-  }
-
-  LightVector<Module*> embeddings() const {
-    return positions != nullptr ? LightVector<Module*>{&tokens, positions}
-                                : LightVector<Module*>{&tokens};
-  }
-
-  Tensor embed(const Tensor& ids, const TokenPlaces& places) {
-    Tensor x = scale_ == 1 ? tokens(ids) : tokens(ids) * scale_;
-    if (positions != nullptr) {
-      x = x + (*positions)(places.positions(ids.size(1)));
-    }
-    return dropout(x, dropout_, training());
-  }
-
-  void split_blocks(const TensorParallel& parallel) {
-    for (const auto& [module, rule] : splits_) {
-      split_module(*module, rule, parallel);
-    }
-  }
+  explicit DecoderBody(const DecoderParts& parts);
+  LightVector<Module*> embeddings() const;
+  Tensor embed(const Tensor& ids, const TokenPlaces& places);
+  void split_blocks(const TensorParallel& parallel);
 
   TokenTable& tokens;
   Embedding* const positions;
@@ -150,3 +109,7 @@ class DecoderBody : public Module {
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/models/decoder.ipp"
+#endif

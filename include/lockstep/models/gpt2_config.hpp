@@ -5,7 +5,14 @@
 #include <optional>
 #include <string_view>
 
-#include "lockstep/models/config_check.hpp"
+#include "lockstep/autograd/eigen_op.hpp"
+#include "lockstep/autograd/ops/attention.hpp"
+#include "lockstep/autograd/ops/convolutions.hpp"
+#include "lockstep/autograd/ops/embedding.hpp"
+#include "lockstep/autograd/ops/losses.hpp"
+#include "lockstep/autograd/ops/matmul.hpp"
+#include "lockstep/autograd/ops/pooling.hpp"
+#include "lockstep/autograd/recompute.hpp"
 
 namespace lockstep {
 
@@ -35,47 +42,17 @@ struct GPT2Config {
   static std::optional<GPT2Config> preset(std::string_view name);
 
   /// Throws an error that names the first field that no model can have.
-  void validate() const {
-    const detail::ConfigCheck check{"GPT2"};
-    check.size("vocabulary", vocabulary);
-    check.size("positions", positions);
-    check.size("width", width);
-    check.size("layers", layers, 1, detail::ConfigCheck::most_layers);
-    check.size("heads", heads);
-    check.size("inner", inner, 0);
-    check.multiple("width", width, "heads", heads);
-    check.at_least("epsilon", epsilon, 0);
-    check.at_least("init_deviation", init_deviation, 0);
-    check.probability("embedding_dropout", embedding_dropout);
-    check.probability("attention_dropout", attention_dropout);
-    check.probability("residual_dropout", residual_dropout);
-  }
+  void validate() const;
 };
-
-inline std::optional<GPT2Config> GPT2Config::preset(std::string_view name) {
-  constexpr std::array<GPT2Config, preset_names.size()> presets{{
-      {.vocabulary = 256, .positions = 64, .width = 128, .layers = 4, .heads = 4},
-      {.vocabulary = 256, .positions = 256, .width = 384, .layers = 6, .heads = 6},
-      {},
-      {.width = 1024, .layers = 24, .heads = 16},
-      {.width = 1280, .layers = 36, .heads = 20},
-  }};
-  for (std::size_t index = 0; index < presets.size(); ++index) {
-    if (preset_names[index] == name) {
-      return presets[index];
-    }
-  }
-  return std::nullopt;
-}
 
 namespace detail {
 
 /// `config`, checked, with the sizes that 0 stands for.
-inline GPT2Config resolved(GPT2Config config) {
-  config.validate();
-  config.inner = config.inner == 0 ? 4 * config.width : config.inner;
-  return config;
-}
+GPT2Config resolved(GPT2Config config);
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/models/gpt2_config.ipp"
+#endif

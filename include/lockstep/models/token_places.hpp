@@ -2,11 +2,7 @@
 
 // Where the tokens of one pass lie: after those in a cache, or in documents packed into rows.
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <numeric>
-#include <span>
 #include <utility>
 
 #include "lockstep/models/key_value_cache.hpp"
@@ -21,39 +17,15 @@ class TokenPlaces {
   explicit TokenPlaces(KeyValueCache& cache) : cache_(&cache) {}
 
   /// The positions of a pass over `time` tokens: int32 [time], or [batch, time] if they are packed.
-  Tensor positions(std::size_t time) const {
-    if (packed_.defined()) {
-      return packed_;
-    }
-    Tensor counted = Tensor::empty({time}, DType::int32);
-    const std::span<std::int32_t> numbers = counted.mutable_values<std::int32_t>();
-    std::iota(numbers.begin(), numbers.end(), static_cast<std::int32_t>(first()));
-    return counted;
-  }
+  Tensor positions(std::size_t time) const;
 
   /// `causal_attention` within each token's document, including the tokens in the cache. With a
   /// `window`, a token sees only that many tokens, itself among them.
   Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
-                AttentionOptions options, std::size_t window = 0) const {
-    options.first_keys = first_keys(queries, options, window);
-    return cache_ == nullptr ? causal_attention(queries, keys, values, options)
-                             : cache_->attend(queries, keys, values, options);
-  }
+                AttentionOptions options, std::size_t window = 0) const;
 
   /// The same for queries, keys and values side by side in one tensor.
-  Tensor attend(const Tensor& joined, AttentionOptions options, std::size_t window = 0) const {
-    if (cache_ == nullptr) {
-      options.first_keys = first_keys(joined, options, window);
-      return causal_attention(joined, options);
-    }
-    const std::size_t shared = detail::key_value_heads(options);
-    const std::size_t width = detail::head_width(joined, options.heads + 2 * shared);
-    const auto heads = [&](std::size_t from, std::size_t count) {
-      return slice(joined, 2, from * width, (from + count) * width);
-    };
-    return attend(heads(0, options.heads), heads(options.heads, shared),
-                  heads(options.heads + shared, shared), options, window);
-  }
+  Tensor attend(const Tensor& joined, AttentionOptions options, std::size_t window = 0) const;
 
  private:
   friend class Rotary;
@@ -62,26 +34,7 @@ class TokenPlaces {
   std::size_t first() const { return cache_ == nullptr ? 0 : cache_->size(); }
 
   /// The first key that each token of `x` attends to, or nothing if that is 0 for all of them.
-  Tensor first_keys(const Tensor& x, const AttentionOptions& options, std::size_t window) const {
-    if (options.first_keys.defined()) {
-      detail::fail("TokenPlaces::attend sets first_keys itself. Give it a window instead");
-    }
-    const std::size_t time = x.size(1);
-    if (!packed_.defined() && (window == 0 || first() + time <= window)) {
-      return {};
-    }
-    Tensor keys =
-        Tensor::empty(packed_.defined() ? packed_.shape() : Shape{x.size(0), time}, DType::int32);
-    const std::span<std::int32_t> out = keys.mutable_values<std::int32_t>();
-    const std::int32_t* const within = detail::read<std::int32_t>(packed_);
-    for (std::size_t token = 0; token < out.size(); ++token) {
-      const std::size_t own = first() + token % time;
-      const std::size_t before = within == nullptr ? own : static_cast<std::size_t>(within[token]);
-      out[token] =
-          static_cast<std::int32_t>(own - (window == 0 ? before : std::min(before, window - 1)));
-    }
-    return keys;
-  }
+  Tensor first_keys(const Tensor& x, const AttentionOptions& options, std::size_t window) const;
 
   KeyValueCache* cache_ = nullptr;
   Tensor packed_;
@@ -90,22 +43,11 @@ class TokenPlaces {
 namespace detail {
 
 /// An int32 copy of the `positions` of packed `ids`, checked against a model's `limit`.
-inline Tensor checked_positions(const Tensor& positions, const Tensor& ids, std::size_t limit) {
-  if (positions.shape() != ids.shape()) {
-    fail("loss: the ids have shape ", describe(ids.shape()), ", but the positions have ",
-         describe(positions.shape()));
-  }
-  Tensor checked = checked_indices("loss", "position", positions, limit);
-  const std::span<const std::int32_t> all = checked.values<std::int32_t>();
-  const std::size_t time = ids.size(1);
-  for (std::size_t token = 0; token < all.size(); ++token) {
-    if (all[token] != 0 && (token % time == 0 || all[token] != all[token - 1] + 1)) {
-      fail("loss: token ", token % time, " of row ", token / time, " has position ", all[token],
-           ", but positions start at 0 in each row, and then count up or start again at 0");
-    }
-  }
-  return checked;
-}
+Tensor checked_positions(const Tensor& positions, const Tensor& ids, std::size_t limit);
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/models/token_places.ipp"
+#endif

@@ -17,12 +17,7 @@ namespace lockstep::detail {
 
 using Link = std::function<Tensor(std::size_t index, const Tensor& x)>;
 
-inline Tensor run_links(Range links, Tensor x, const Link& link) {
-  for (std::size_t index = links.begin; index < links.end; ++index) {
-    x = link(index, x);
-  }
-  return x;
-}
+Tensor run_links(Range links, Tensor x, const Link& link);
 
 /// What the first stage needs to form a tied head's gradient; see models/tied_head.hpp.
 struct HeadPass {
@@ -63,30 +58,21 @@ class Chain {
 
   /// Passes `x` through `link(0, x)` to `link(count - 1, x)`. A pipeline stage runs only its own
   /// links, and unless it is the last, sends their output on and returns an undefined tensor.
-  Tensor run_links(const Tensor& x, std::size_t count, const Link& link) const {
-    const std::shared_ptr<Stage> stage = pipeline_stage.lock();
-    return stage ? stage->run(x, link) : detail::run_links({0, count}, x, link);
-  }
+  Tensor run_links(const Tensor& x, std::size_t count, const Link& link) const;
 
   /// Runs `body`, which calls `run_links` once, and gives every stage the last stage's result. If
   /// its `shape` is known, a stage does not wait for the result unless it reads the values.
   Tensor through_stages(const std::function<Tensor()>& body,
-                        const std::optional<Shape>& shape = {}) const {
-    const std::shared_ptr<Stage> stage = pipeline_stage.lock();
-    return stage ? stage->call(body, shape) : body();
-  }
+                        const std::optional<Shape>& shape = {}) const;
 
   std::weak_ptr<Stage> pipeline_stage;  ///< Set while the model is cut into stages.
 };
 
 /// This rank's stage of `model`, or of a model that it wraps. Null without a pipeline.
-inline std::shared_ptr<Stage> stage_of(const Module& model) {
-  const auto* const chain = dynamic_cast<const Chain*>(&model);
-  std::shared_ptr<Stage> stage = chain != nullptr ? chain->pipeline_stage.lock() : nullptr;
-  for (const auto& child : ModuleAccess::children(model)) {
-    stage = stage ? stage : stage_of(*child.value);
-  }
-  return stage;
-}
+std::shared_ptr<Stage> stage_of(const Module& model);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/nn/chain.ipp"
+#endif

@@ -31,12 +31,7 @@ class ModuleList : public Module {
 
   std::size_t size() const { return layers_.size(); }
 
-  Module& operator[](std::size_t index) const {
-    if (index >= size()) {
-      detail::fail("a list of ", size(), " layers has no layer ", index);
-    }
-    return layers_[index];
-  }
+  Module& operator[](std::size_t index) const;
 
   // As in `for (Module& layer : layers)`.
   auto begin() const { return layers_.begin(); }
@@ -51,36 +46,21 @@ class ModuleList : public Module {
 /// A list that calls its layers one after the other. A pipeline can cut it between any two.
 class Sequential : public ModuleList, public detail::Chain {
  public:
-  Tensor forward(const Tensor& input) override {
-    return through_stages([&] {
-      return run_links(input, size(),
-                       [this](std::size_t layer, const Tensor& x) { return (*this)[layer](x); });
-    });
-  }
+  Tensor forward(const Tensor& input) override;
 
  private:
-  Links chain_links() override {
-    Links links;
-    for (Module& layer : *this) {
-      links.push_back({&layer});
-    }
-    return links;
-  }
+  Links chain_links() override;
 };
 
 /// `criterion(model(input))`, which must be one number. On a pipeline only the last stage runs
 /// `criterion`, so the others need not wait for the model's output, and go on to the next
 /// micro-batch. They wait only if they read the result.
-inline Tensor forward_loss(Module& model, const Tensor& input,
-                           const std::function<Tensor(const Tensor& output)>& criterion,
-                           detail::Where where = {}) {
-  const detail::Caller caller(where);
-  const std::shared_ptr<detail::Stage> stage = detail::stage_of(model);
-  const auto body = [&] {
-    const Tensor output = model(input);
-    return stage && !output.defined() ? output : criterion(output);
-  };
-  return stage ? stage->call(body, Shape{}) : body();
-}
+Tensor forward_loss(Module& model, const Tensor& input,
+                    const std::function<Tensor(const Tensor& output)>& criterion,
+                    detail::Where where = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/nn/containers.ipp"
+#endif

@@ -4,7 +4,6 @@
 // used. A parameter is a reference, so `a.weight = b.weight` ties two layers, and `a.weight =
 // Parameter(a.weight.shape(), init)` starts one differently.
 
-#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -28,10 +27,7 @@ namespace lockstep {
 namespace detail {
 
 /// A weight or bias of a layer in which each output reads `fan_in` inputs.
-inline Parameter scaled_by_fan_in(Shape shape, std::size_t fan_in) {
-  const double bound = fan_in == 0 ? 0 : 1 / std::sqrt(static_cast<double>(fan_in));
-  return {std::move(shape), Init::uniform(-bound, bound)};
-}
+Parameter scaled_by_fan_in(Shape shape, std::size_t fan_in);
 
 struct AdapterAccess;
 struct AdapterSetup;
@@ -41,21 +37,12 @@ struct AdapterSetup;
 /// [..., in] to [..., out].
 class Linear : public Module {
  public:
-  Linear(std::size_t in, std::size_t out, bool with_bias = true)
-      : weight(add_parameter("weight", detail::scaled_by_fan_in({out, in}, in))),
-        bias(add_parameter("bias", with_bias ? detail::scaled_by_fan_in({out}, in) : Parameter())) {
-  }
+  Linear(std::size_t in, std::size_t out, bool with_bias = true);
 
   Tensor forward(const Tensor& x) override { return detail::affine("linear", x, operands()); }
 
   /// For the library's ops that fuse this layer with another step.
-  detail::LinearOperands operands() const {
-    if (!slices_.empty() && detail::context().slice) {
-      return slices_.at(*detail::context().slice)->operands();
-    }
-    const double dropout = training() ? adapter_dropout_ : 0;
-    return {weight, bias, layout_, {adapter_a_, adapter_b_, adapter_scale_, dropout, adapter_ops_}};
-  }
+  detail::LinearOperands operands() const;
 
   Parameter& weight;  ///< [out, in]
   Parameter& bias;    ///< [out], or undefined
@@ -168,11 +155,7 @@ class Unflatten : public Module {
  public:
   explicit Unflatten(Shape shape) : shape_(std::move(shape)) {}
 
-  Tensor forward(const Tensor& x) override {
-    Shape shape = shape_;
-    shape.insert(shape.begin(), x.size(0));
-    return reshape(x, std::move(shape));
-  }
+  Tensor forward(const Tensor& x) override;
 
  private:
   Shape shape_;
@@ -180,3 +163,7 @@ class Unflatten : public Module {
 
 }  // namespace detail::nn_only
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/nn/layers.ipp"
+#endif

@@ -42,12 +42,7 @@ class ChannelLayer : public Module {
 
   /// Checks the channels of `x`, whose number of dimensions is `in_range`.
   void require_input(std::string_view layer, const Tensor& x, bool in_range,
-                     std::string_view rest) const {
-    if (!in_range || x.size(1) != channels_) {
-      fail(layer, ": the input must be [batch, ", channels_, rest, "], but its shape is ",
-           describe(x.shape()));
-    }
-  }
+                     std::string_view rest) const;
 
  private:
   std::size_t channels_;
@@ -64,45 +59,11 @@ class BatchNorm : public ChannelLayer {
   Tensor& num_batches_tracked;
 
  protected:
-  BatchNorm(std::size_t channels, const Options& options)
-      : ChannelLayer(channels, options.affine),
-        running_mean(track(options, "running_mean", Tensor::zeros({channels}))),
-        running_var(track(options, "running_var", Tensor::full({channels}, 1))),
-        num_batches_tracked(track(options, "num_batches_tracked", Tensor::zeros({}, DType::int64))),
-        options_(options) {
-    checked_probability("BatchNorm's momentum", options.momentum);
-  }
-
-  Tensor normalise(std::string_view layer, const Tensor& x) {
-    ChannelNorm plan = plan_channel_norm(layer, x, 0, weight, bias, options_.eps);
-    const bool tracked = options_.track_running_stats;
-    if (tracked) {
-      require_alike(layer, x, running_mean);
-    }
-    if (tracked && !training()) {
-      plan.measured = false;
-      return channel_norm(plan, x, weight, bias, running_mean.copy(), running_var.copy());
-    }
-    if (plan.count() < 2) {
-      fail(layer, " cannot measure a variance from an input of shape ", describe(x.shape()),
-           ". Every micro-batch, the last one too, needs more than one value for each channel");
-    }
-    const Tensor means = Tensor::empty({plan.channels}, x.dtype());
-    const Tensor variances = empty_like(means);
-    Tensor out = channel_norm(plan, x, weight, bias, means, variances);
-    if (tracked) {
-      const double share = options_.momentum;
-      update_buffer(running_mean, means, 1 - share, share);
-      update_buffer(running_var, variances, 1 - share, share * plan.count() / (plan.count() - 1));
-      update_buffer(num_batches_tracked, Tensor::full({}, 1), 1, 1);
-    }
-    return out;
-  }
+  BatchNorm(std::size_t channels, const Options& options);
+  Tensor normalise(std::string_view layer, const Tensor& x);
 
  private:
-  Tensor& track(const Options& options, const char* name, const Tensor& first) {
-    return options.track_running_stats ? add_buffer(name, first) : untracked_;
-  }
+  Tensor& track(const Options& options, const char* name, const Tensor& first);
 
   Options options_;
 };
@@ -116,11 +77,7 @@ class BatchNorm1d : public detail::BatchNorm {
   explicit BatchNorm1d(std::size_t channels, const Options& options = {})
       : BatchNorm(channels, options) {}
 
-  Tensor forward(const Tensor& x) override {
-    const std::size_t rank = x.shape().size();
-    require_input("BatchNorm1d", x, rank == 2 || rank == 3, ", and perhaps length");
-    return normalise("BatchNorm1d", x);
-  }
+  Tensor forward(const Tensor& x) override;
 };
 
 /// The same for [batch, channels, height, width].
@@ -129,10 +86,7 @@ class BatchNorm2d : public detail::BatchNorm {
   explicit BatchNorm2d(std::size_t channels, const Options& options = {})
       : BatchNorm(channels, options) {}
 
-  Tensor forward(const Tensor& x) override {
-    require_input("BatchNorm2d", x, x.shape().size() == 4, ", height, width");
-    return normalise("BatchNorm2d", x);
-  }
+  Tensor forward(const Tensor& x) override;
 };
 
 /// For [batch, channels, ...]. Each sample is normalised alone, so the micro-batch does not matter.
@@ -140,15 +94,8 @@ class GroupNorm : public detail::ChannelLayer {
  public:
   using Options = GroupNormOptions;
 
-  GroupNorm(std::size_t groups, std::size_t channels, const Options& options = {})
-      : ChannelLayer(channels, options.affine), groups_(groups), eps_(options.eps) {
-    detail::group_size("GroupNorm", channels, groups);
-  }
-
-  Tensor forward(const Tensor& x) override {
-    require_input("GroupNorm", x, x.shape().size() >= 2, ", ...");
-    return group_norm(x, groups_, weight, bias, eps_);
-  }
+  GroupNorm(std::size_t groups, std::size_t channels, const Options& options = {});
+  Tensor forward(const Tensor& x) override;
 
  private:
   std::size_t groups_;
@@ -156,3 +103,7 @@ class GroupNorm : public detail::ChannelLayer {
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/nn/normalization.ipp"
+#endif

@@ -2,48 +2,9 @@
 
 // Holding a model's frozen weights in bf16, 8 bits or 4 bits.
 
-#include <algorithm>
-#include <vector>
-
-#include "lockstep/kernels/packed.hpp"
-#include "lockstep/nn/glob.hpp"
 #include "lockstep/nn/layers.hpp"
 
 namespace lockstep {
-namespace detail {
-
-inline void quantize_weight(const Parameter& weight, BaseType type) {
-  if (!weight.defined() || !weight.frozen() || weight.shape().size() != 2 || weight.numel() == 0 ||
-      packing_of(weight).type == type) {
-    return;
-  }
-  if (packing_of(weight).packed()) {
-    fail("parameter ", weight.name(), " is held as ", name_of(packing_of(weight).type),
-         " already. To hold it as ", name_of(type), ", build the model again");
-  }
-  if (weight.dtype() != DType::float32) {
-    fail("frozen weights in ", name_of(type), " need a float32 model, but ", weight.name(), " is ",
-         weight.dtype());
-  }
-  if (!state_of(weight).owner.expired() || state_of(weight).source.gives_words) {
-    fail("cannot quantize parameter ", weight.name(), " now. Do it before sharding the model");
-  }
-  Values& values = Access::values(weight);
-  const bool in_memory = values.storage != nullptr;
-  if (in_memory) {
-    const Tensor old = Access::over(values.storage, values.offset, weight.shape(), weight.dtype());
-    load_lazily(weight, [old](Range range, DType dtype, void* out) {
-      convert(read<float>(old) + range.begin, DType::float32, out, dtype, range.size());
-    });
-  }
-  static constexpr PackedOps ops{pack_rows, unpack_row, packed_gemm};
-  values.packing = {type, weight.size(0), weight.size(1), &ops};
-  if (in_memory) {
-    values.data();  // Packs it now, which frees the floats.
-  }
-}
-
-}  // namespace detail
 
 /// Holds the weight of each frozen `Linear` and `Embedding` of `model` as `type`. Call it after
 /// adding adapters or freezing, and before sharding. A weight that has not been used yet is packed
@@ -52,26 +13,10 @@ inline void quantize_weight(const Parameter& weight, BaseType type) {
 /// bf16 gives the bits that float32 gives on the same values. q8 and q4 multiply in integers. Such
 /// a weight cannot be unfrozen, and only its layer can use it; `save_weights` writes its values.
 /// Under q4, embeddings and a layer named lm_head take q8, as rounding those costs the most loss.
-inline void quantize_frozen(Module& model, BaseType type) {
-  model.parameters();  // Names them, for errors.
-  std::vector<Parameter> sensitive;
-  std::vector<Parameter> others;
-  for (const Named<Module*>& module : detail::named_modules(model)) {
-    if (const auto* layer = dynamic_cast<const Linear*>(module.value)) {
-      (detail::matches_glob("lm_head", module.name) ? sensitive : others).push_back(layer->weight);
-    } else if (const auto* table = dynamic_cast<const Embedding*>(module.value)) {
-      sensitive.push_back(table->weight);
-    }
-  }
-  for (const Parameter& weight : sensitive) {
-    detail::quantize_weight(weight, type == BaseType::q4 ? BaseType::q8 : type);
-  }
-  for (const Parameter& weight : others) {
-    const auto is_tied = [&](const Parameter& other) { return other.is(weight); };
-    if (std::none_of(sensitive.begin(), sensitive.end(), is_tied)) {
-      detail::quantize_weight(weight, type);
-    }
-  }
-}
+void quantize_frozen(Module& model, BaseType type);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/nn/quantize.ipp"
+#endif

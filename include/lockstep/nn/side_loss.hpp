@@ -8,44 +8,17 @@ namespace lockstep {
 namespace detail {
 
 /// Where this thread's running micro-batch collects its side losses. Null outside `accumulate`.
-inline std::vector<Tensor>*& side_losses() {
-  thread_local std::vector<Tensor>* list = nullptr;
-  return list;
-}
+std::vector<Tensor>*& side_losses();
 
 }  // namespace detail
 
 /// Adds a scalar, such as a router's balance loss, to the loss of the micro-batch that `accumulate`
 /// is running. Any layer may call it, on any pipeline stage. It does nothing under `NoGrad`, and so
 /// nothing in `evaluate` or `generate`.
-inline void add_side_loss(const Tensor& loss) {
-  if (!loss.defined() || loss.numel() != 1) {
-    detail::fail("add_side_loss takes one number, the micro-batch's mean, but got ",
-                 loss.defined() ? "shape " + detail::describe(loss.shape()) : "no tensor");
-  }
-  detail::Graph& graph = detail::graph();
-  if (!graph.recording) {
-    return;
-  }
-  if (detail::context().slice) {
-    detail::fail("add_side_loss was called in a slice of a split layer, which only one rank ",
-                 "runs. Call it outside TensorParallel::sum");
-  }
-  // A node made here fixes this term's place in each sum of gradients, wherever a pipeline is cut.
-  // The caller cannot keep that node, so a pipeline need not watch it.
-  const detail::Override<decltype(graph.recorded)> unwatched(graph.recorded, nullptr);
-  const Tensor term =
-      record(loss, {loss}, [](const Tensor& gradient, Gradients& to) { to.add(0, gradient); });
-  if (graph.replaying) {
-    return;
-  }
-  if (detail::side_losses() != nullptr) {
-    detail::side_losses()->push_back(term);
-  } else if (!detail::dry_run()) {
-    detail::fail("add_side_loss was called outside accumulate, or on another thread than its loss ",
-                 "function, where nothing would train it. Train through accumulate, and run the ",
-                 "model under NoGrad for inference");
-  }
-}
+void add_side_loss(const Tensor& loss);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/nn/side_loss.ipp"
+#endif

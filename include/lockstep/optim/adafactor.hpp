@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -37,15 +38,7 @@ class FixedPointSums {
                                &words(thread)[first]);
   }
 
-  void show(std::size_t thread, std::size_t sum, double term) {
-    std::int64_t& word = words(thread)[sum];
-    if (scales_.empty()) {
-      // Non-negative doubles sort as their bits do.
-      word = std::max(word, std::bit_cast<std::int64_t>(std::abs(term)));
-    } else if (const double scaled = term * scales_[sum]; scaled < 0x1p62) {
-      word += static_cast<std::int64_t>(scaled);
-    }
-  }
+  void show(std::size_t thread, std::size_t sum, double term);
 
   template <class T>
   void settle(Update<T>& update) {
@@ -66,22 +59,10 @@ class FixedPointSums {
   double value(std::size_t sum) const { return static_cast<double>(words_[0][sum]) / scales_[sum]; }
 
  private:
-  std::vector<std::int64_t>& words(std::size_t thread) {
-    words_[thread].resize(sums_);
-    return words_[thread];
-  }
+  std::vector<std::int64_t>& words(std::size_t thread);
 
   /// Moves the other threads' words into the first's.
-  std::vector<std::int64_t>& gathered() {
-    std::vector<std::int64_t>& all = words(0);
-    for (std::size_t thread = 1; thread < words_.size(); ++thread) {
-      const std::vector<std::int64_t> theirs = std::exchange(words_[thread], {});
-      for (std::size_t sum = 0; sum < theirs.size(); ++sum) {
-        all[sum] = scales_.empty() ? std::max(all[sum], theirs[sum]) : all[sum] + theirs[sum];
-      }
-    }
-    return all;
-  }
+  std::vector<std::int64_t>& gathered();
 
   std::vector<std::vector<std::int64_t>> words_;
   std::vector<double> scales_;
@@ -109,32 +90,15 @@ struct AdafactorRule {
     std::optional<double> d{};
     std::optional<double> weight_decay{};
 
-    Options over(const Options& first) const {
-      return {lr.value_or(first.lr),    beta2_decay.value_or(first.beta2_decay),
-              eps1 ? eps1 : first.eps1, eps2.value_or(first.eps2),
-              d.value_or(first.d),      weight_decay.value_or(first.weight_decay)};
-    }
+    Options over(const Options& first) const;
   };
 
-  static std::vector<Setting> settings(const Options& options) {
-    using Limits = std::numeric_limits<double>;
-    return {{"beta2_decay", options.beta2_decay, Limits::lowest(), Limits::min()},
-            {"eps1", options.eps1.value_or(Limits::epsilon())},
-            {"eps2", options.eps2},
-            {"d", options.d, 1},
-            {"weight_decay", options.weight_decay}};
-  }
+  static std::vector<Setting> settings(const Options& options);
 
   static bool factored(const Shape& shape) { return shape.size() > 1 && element_count(shape) > 0; }
   static std::size_t granule(const Shape& shape) { return factored(shape) ? shape.back() : 1; }
 
-  static std::vector<Slot> slots(const Options& /*options*/, const Shape& shape, DType dtype) {
-    if (!factored(shape)) {
-      return {{"variance", dtype}};
-    }
-    return {{"row_variance", dtype, shape.back()},
-            {"column_variance", dtype, 1, element_count(shape) / shape[shape.size() - 2]}};
-  }
+  static std::vector<Slot> slots(const Options& /*options*/, const Shape& shape, DType dtype);
 
   template <class T>
   static void update(const Options& options, Update<T>& update) {
@@ -275,9 +239,17 @@ struct AdafactorRule {
   };
 };
 
+#ifdef LOCKSTEP_COMPILED
+extern template class GroupsOf<AdafactorRule>;
+#endif
+
 }  // namespace detail
 
 /// Adafactor, as in torch.optim. Its state for a matrix is one number a row and one a column.
 using Adafactor = PlainOptimizer<detail::AdafactorRule>;
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/optim/adafactor.ipp"
+#endif

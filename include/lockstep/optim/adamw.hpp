@@ -75,6 +75,10 @@ struct AdamWRule {
   }
 };
 
+#ifdef LOCKSTEP_COMPILED
+extern template class GroupsOf<AdamWRule>;
+#endif
+
 }  // namespace detail
 
 /// Adam with decoupled weight decay, as in torch.optim.

@@ -57,6 +57,10 @@ struct AdamW8Rule : AdamWRule {
   }
 };
 
+#ifdef LOCKSTEP_COMPILED
+extern template class GroupsOf<AdamW8Rule>;
+#endif
+
 }  // namespace detail
 
 /// AdamW whose two moments take about 2 bytes a parameter instead of 8. The options are AdamW's.

@@ -11,13 +11,10 @@
 #include <functional>
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "lockstep/core/unfused.hpp"
-#include "lockstep/core/windowed_pass.hpp"
-
 #include "lockstep/optim/plain.hpp"
 
 namespace lockstep {
@@ -118,25 +115,7 @@ struct AveragedRule {
 };
 
 /// Exchanges the weights of each parameter that has been stepped with their average.
-inline void swap_average(Optimizer& optimizer) {
-  std::vector<Parameter> parameters;
-  for (const Trained& trained : OptimizerAccess::trained(optimizer)) {
-    parameters.push_back(trained.parameter);
-  }
-  set_weights(parameters, [&] {
-    for (const Trained& trained : OptimizerAccess::trained(optimizer)) {
-      if (trained.steps == 0) {
-        continue;
-      }
-      const Piece piece = piece_of(trained.parameter);
-      const std::size_t width = size_of(piece.weights.dtype);
-      WindowedPass(piece.range, {{piece.weights}, {trained.slots[0].entries.at(0)}})
-          .run([width](Range window, std::span<std::byte* const> entries) {
-            std::swap_ranges(entries[0], entries[0] + window.size() * width, entries[1]);
-          });
-    }
-  });
-}
+void swap_average(Optimizer& optimizer);
 
 }  // namespace detail
 
@@ -170,3 +149,7 @@ void with_averaged_weights(detail::OptimizerOf<detail::AveragedRule<Rule>>& opti
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/optim/moving_average.ipp"
+#endif

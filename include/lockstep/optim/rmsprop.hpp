@@ -33,30 +33,13 @@ struct RmsPropRule {
     std::optional<double> momentum{};
     std::optional<bool> centered{};
 
-    Options over(const Options& first) const {
-      return {lr.value_or(first.lr),
-              alpha.value_or(first.alpha),
-              eps.value_or(first.eps),
-              weight_decay.value_or(first.weight_decay),
-              momentum.value_or(first.momentum),
-              centered.value_or(first.centered)};
-    }
+    Options over(const Options& first) const;
   };
 
-  static std::vector<Setting> settings(const Options& options) {
-    return {{"alpha", options.alpha, 0, 1},
-            {"eps", options.eps},
-            {"weight_decay", options.weight_decay},
-            {"momentum", options.momentum},
-            {"centered", options.centered ? 1.0 : 0.0}};
-  }
+  static std::vector<Setting> settings(const Options& options);
 
   /// Each slot has a fixed place, so that an option may be turned on in the middle of a run.
-  static std::vector<Slot> slots(const Options& options, const Shape& /*shape*/, DType dtype) {
-    std::vector<Slot> all{{"mean_square", dtype}, {"momentum", dtype}, {"mean", dtype}};
-    all.resize(options.centered ? 3 : (options.momentum > 0 ? 2 : 1));
-    return all;
-  }
+  static std::vector<Slot> slots(const Options& options, const Shape& /*shape*/, DType dtype);
 
   template <class T>
   static void update(const Options& options, Update<T>& update) {
@@ -93,3 +76,7 @@ struct RmsPropRule {
 using RMSprop = PlainOptimizer<detail::RmsPropRule>;
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/optim/rmsprop.ipp"
+#endif

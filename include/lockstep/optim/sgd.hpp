@@ -27,27 +27,12 @@ struct SgdRule {
     std::optional<double> weight_decay{};
     std::optional<bool> nesterov{};
 
-    Options over(const Options& first) const {
-      return {lr.value_or(first.lr), momentum.value_or(first.momentum),
-              dampening.value_or(first.dampening), weight_decay.value_or(first.weight_decay),
-              nesterov.value_or(first.nesterov)};
-    }
+    Options over(const Options& first) const;
   };
 
-  static std::vector<Setting> settings(const Options& options) {
-    if (options.nesterov && (options.momentum <= 0 || options.dampening != 0)) {
-      fail("SGD: nesterov needs a momentum above 0 and no dampening, but they are ",
-           options.momentum, " and ", options.dampening);
-    }
-    return {{"momentum", options.momentum},
-            {"dampening", options.dampening},
-            {"weight_decay", options.weight_decay},
-            {"nesterov", options.nesterov ? 1.0 : 0.0}};
-  }
+  static std::vector<Setting> settings(const Options& options);
 
-  static std::vector<Slot> slots(const Options& options, const Shape& /*shape*/, DType dtype) {
-    return options.momentum == 0 ? std::vector<Slot>{} : std::vector<Slot>{{"momentum", dtype}};
-  }
+  static std::vector<Slot> slots(const Options& options, const Shape& /*shape*/, DType dtype);
 
   template <class T>
   static void update(const Options& options, Update<T>& update) {
@@ -64,9 +49,17 @@ struct SgdRule {
   }
 };
 
+#ifdef LOCKSTEP_COMPILED
+extern template class GroupsOf<SgdRule>;
+#endif
+
 }  // namespace detail
 
 /// Stochastic gradient descent, as in torch.optim.
 using SGD = PlainOptimizer<detail::SgdRule>;
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/optim/sgd.ipp"
+#endif

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/windowed_pass.hpp"

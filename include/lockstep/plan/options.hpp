@@ -7,6 +7,7 @@
 #include "lockstep/comm/mesh.hpp"
 #include "lockstep/dist/options.hpp"
 #include "lockstep/nn/footprint.hpp"
+#include "lockstep/parallel/detail/partition.hpp"
 
 namespace lockstep {
 

@@ -3,12 +3,8 @@
 // A plan is a dry run of the real step, one rank at a time (dry_rank.hpp). This file chooses which
 // ranks and rounds to run, since most of those in a large job only repeat the others.
 
-#include <algorithm>
 #include <cstddef>
-#include <functional>
-#include <map>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "lockstep/dist/zero.hpp"
@@ -18,50 +14,10 @@
 namespace lockstep {
 namespace detail {
 
-/// A loss that calls each layer once and gives every parameter a gradient, with no activations.
-inline Tensor loss_without_activations(Module& model, std::size_t /*micro_batch*/) {
-  Tensor loss = Tensor::zeros({});
-  for (const UnitSpec& unit : find_units(model)) {
-    std::vector<Tensor> inputs{loss};
-    inputs.insert(inputs.end(), unit.parameters.begin(), unit.parameters.end());
-    const auto backward = [count = inputs.size()](const Tensor& /*gradient*/, Gradients& to) {
-      for (std::size_t input = 0; input < count; ++input) {
-        if (to.wanted(input)) {
-          to.sink(input);
-        }
-      }
-    };
-    loss = unit.module->call([=] { return record(Tensor::zeros({}), inputs, backward); });
-  }
-  return loss;
-}
-
 class Planner {
  public:
-  Planner(Module& model, const PlanOptions& options, MakeOptimizer make_optimizer)
-      : model_(model),
-        options_(completed(model, options)),
-        make_optimizer_(std::move(make_optimizer)),
-        stages_(static_cast<std::size_t>(options.mesh.pipeline)),
-        data_(static_cast<std::size_t>(data_ranks(options.world, options.mesh))),
-        tensor_(static_cast<std::size_t>(options.mesh.tensor)) {
-    choose_steps();
-  }
-
-  std::vector<RankPlan> ranks() {
-    std::vector<RankPlan> plans(stages_ * data_ * tensor_);
-    for (std::size_t tensor = 0; tensor < tensor_; ++tensor) {
-      if (tensor == 0 || runs_all()) {
-        plan_data_ranks(tensor);
-      }
-      for (std::size_t data = 0; data < data_; ++data) {
-        for (std::size_t stage = 0; stage < stages_; ++stage) {
-          plans[rank_of(stage, data, tensor)] = pipelines_[data][stage];
-        }
-      }
-    }
-    return plans;
-  }
+  Planner(Module& model, const PlanOptions& options, MakeOptimizer make_optimizer);
+  std::vector<RankPlan> ranks();
 
  private:
   struct TrialStep {
@@ -69,117 +25,29 @@ class Planner {
     bool trains = true;
   };
 
-  static PlanOptions completed(const Module& model, PlanOptions options) {
-    if (options.world < 1 || options.micro_batches == 0) {
-      fail("plan: there are ", options.world, " ranks and ", options.micro_batches,
-           " micro-batches, but there must be at least one of each");
-    }
-    if (model.parameters().empty()) {
-      fail("plan: the model has no parameters");
-    }
-    if (!options.stages.empty()) {
-      options.activations = {.loss = options.stages.front().loss};
-    }
-    if (!options.activations.loss) {
-      if (options.mesh.pipeline > 1 || options.mesh.tensor > 1) {
-        fail("plan: what pipeline stages and tensor ranks send depends on the loss. Set ",
-             "`activations` to its footprint");
-      }
-      options.activations.loss = loss_without_activations;
-    }
-    return options;
-  }
+  static PlanOptions completed(const Module& model, PlanOptions options);
 
   /// The first step makes the optimizer's state, and the last is the one that is measured. Once a
   /// pipeline is full, further rounds change no peak. So the last step leaves them out, and two
   /// short steps before it show what one round sends.
-  void choose_steps() {
-    const std::size_t count = options_.micro_batches;
-    const bool trains = options_.activations.trains;
-    const bool overlaps = Policy{.options = options_.sharding}.overlaps_messages(options_.remote);
-    const std::size_t rounds = std::min(count / data_, forwards_ahead(stages_ - 1, overlaps) + 2);
-    rounds_left_out_ = count / data_ - rounds;
-    steps_ = {{std::min(count, data_), true}};
-    if (rounds_left_out_ > 0) {
-      steps_.insert(steps_.end(), {{data_, trains}, {2 * data_, trains}});
-    }
-    if (rounds_left_out_ == 0 || rounds * data_ + count % data_ != 2 * data_) {
-      steps_.push_back({rounds * data_ + count % data_, trains});
-    }
-  }
+  void choose_steps();
 
-  std::size_t rank_of(std::size_t stage, std::size_t data, std::size_t tensor) const {
-    return (stage * data_ + data) * tensor_ + tensor;
-  }
+  std::size_t rank_of(std::size_t stage, std::size_t data, std::size_t tensor) const;
 
   /// Runs one of each kind of data-parallel rank. The first always has a micro-batch, so it goes
   /// first, and the others follow its commands.
-  void plan_data_ranks(std::size_t tensor) {
-    commands_.assign(stages_, {});
-    owned_.assign(data_, 0);
-    pipelines_ = {plan_pipeline(0, tensor)};
-    const std::vector<std::size_t> twins = choose_twins();
-    for (std::size_t data = 1; data < data_; ++data) {
-      pipelines_.push_back(twins[data] == data ? plan_pipeline(data, tensor)
-                                               : pipelines_[twins[data]]);
-    }
-  }
+  void plan_data_ranks(std::size_t tensor);
 
   bool runs_all() const { return data_ * tensor_ <= options_.most_ranks; }
 
   /// For each data-parallel rank, the one that is run for it. That is the first with as many
   /// micro-batches and weights, or if that would make too many runs, the first that is less alike.
-  std::vector<std::size_t> choose_twins() const {
-    std::vector<std::size_t> twins = all_ranks(data_);
-    for (int likeness = 2; !runs_all() && likeness >= 0; --likeness) {
-      std::map<std::pair<std::size_t, std::size_t>, std::size_t> firsts;
-      for (std::size_t data = 0; data < data_; ++data) {
-        const std::size_t turns = chunk_at(options_.micro_batches, data_, data).size();
-        const std::pair kind{likeness > 0 ? turns : std::min<std::size_t>(turns, 1),
-                             likeness > 1 ? owned_[data] : 0};
-        twins[data] = firsts.try_emplace(kind, data).first->second;
-      }
-      if (firsts.size() <= options_.most_ranks) {
-        break;
-      }
-    }
-    return twins;
-  }
+  std::vector<std::size_t> choose_twins() const;
 
   /// Runs the stages that have these places on the other two axes.
-  std::vector<RankPlan> plan_pipeline(std::size_t data, std::size_t tensor) {
-    std::vector<RankPlan> plans(stages_);
-    Messages messages;
-    Turns turns(stages_);
-    turns.run([&](std::size_t stage) {
-      DryRank rank(model_, options_, make_optimizer_,
-                   {.rank = rank_of(stage, data, tensor),
-                    .size = stages_ * data_ * tensor_,
-                    .remote = options_.remote,
-                    .messages = &messages,
-                    .follows = data != 0,
-                    .commands = commands_[stage]},
-                   turns);
-      plans[stage] = take_steps(rank);
-      if (data == 0) {
-        commands_[stage] = rank.commands();
-        std::ranges::transform(owned_, rank.weights_owned(), owned_.begin(), std::plus());
-      }
-    });
-    return plans;
-  }
+  std::vector<RankPlan> plan_pipeline(std::size_t data, std::size_t tensor);
 
-  RankPlan take_steps(DryRank& rank) const {
-    std::vector<RankPlan> seen;
-    seen.reserve(steps_.size());
-    for (const TrialStep& step : steps_) {
-      seen.push_back(rank.step(step.micro_batches, step.trains));
-    }
-    if (rounds_left_out_ > 0) {
-      seen.back().sent += rounds_left_out_ * (seen[2].sent - seen[1].sent);
-    }
-    return seen.back();
-  }
+  RankPlan take_steps(DryRank& rank) const;
 
   Module& model_;
   PlanOptions options_;
@@ -211,3 +79,7 @@ std::vector<RankPlan> plan(Module& model, const PlanOptions& options,
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/plan/plan.ipp"
+#endif

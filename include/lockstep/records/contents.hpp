@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/records/field_values.hpp"
 #include "lockstep/records/messages.hpp"
 #include "lockstep/records/record.hpp"
 

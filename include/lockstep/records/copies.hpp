@@ -3,20 +3,13 @@
 // Keeps the copies of a record on one side of a split. A held-out record that is also trained on
 // would make the validation loss look far better than it is.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <optional>
-#include <span>
 #include <string>
-#include <unordered_map>
-#include <unordered_set>
-#include <utility>
 #include <vector>
 
-#include "lockstep/core/random.hpp"
-#include "lockstep/data/batches.hpp"
 #include "lockstep/data/dataset_parts.hpp"
 #include "lockstep/records/notes.hpp"
 
@@ -31,137 +24,28 @@ struct RecordList {
   std::size_t size() const { return part.examples.empty() ? starts.size() : part.examples.size(); }
 
   /// A record's ids, without a document's trailing separator.
-  std::vector<std::int32_t> ids(std::size_t index) const {
-    if (!part.examples.empty()) {
-      return part.examples[index].ids;
-    }
-    const std::size_t end = index + 1 < size() ? starts[index + 1] : part.tokens.size();
-    std::vector<std::int32_t> all(end - starts[index]);
-    part.tokens.copy(starts[index], all);
-    all.resize(all.size() - (all.back() == separator ? 1 : 0));
-    return all;
-  }
+  std::vector<std::int32_t> ids(std::size_t index) const;
 
   /// A hash of each record.
-  std::vector<std::uint64_t> keys() const {
-    std::vector<std::uint64_t> all(size());
-    for (std::size_t index = 0; index < all.size(); ++index) {
-      all[index] = hash_ids(ids(index));
-    }
-    return all;
-  }
+  std::vector<std::uint64_t> keys() const;
 
   /// The records whose mark is `wanted`. Documents are copied.
-  DatasetPart where(const std::vector<bool>& marks, bool wanted, const std::string& name) const {
-    if (!part.examples.empty()) {
-      return {.examples = part.examples.where(
-                  [&](std::size_t index) { return marks[index] == wanted; }, name)};
-    }
-    TokenCollector tokens(name);
-    for (std::size_t index = 0; index < size(); ++index) {
-      if (marks[index] == wanted) {
-        if (separator && tokens.size() > 0) {
-          tokens.append(std::span(&*separator, 1));
-        }
-        tokens.append(ids(index));
-      }
-    }
-    return {.tokens = std::move(tokens).finish()};
-  }
+  DatasetPart where(const std::vector<bool>& marks, bool wanted, const std::string& name) const;
 };
-
-/// Marks each of `keys` that is among `others`. Only the shorter list goes into a hash set.
-inline std::vector<bool> copies_among(std::span<const std::uint64_t> keys,
-                                      std::span<const std::uint64_t> others) {
-  std::unordered_set<std::uint64_t> shared;
-  if (keys.size() < others.size()) {
-    const std::unordered_set<std::uint64_t> ours(keys.begin(), keys.end());
-    for (const std::uint64_t key : others) {
-      if (ours.contains(key)) {
-        shared.insert(key);
-      }
-    }
-  } else {
-    shared.insert(others.begin(), others.end());
-  }
-  std::vector<bool> marks(keys.size());
-  std::transform(keys.begin(), keys.end(), marks.begin(),
-                 [&](std::uint64_t key) { return shared.contains(key); });
-  return marks;
-}
-
-inline std::size_t count_marks(const std::vector<bool>& marks) {
-  return static_cast<std::size_t>(std::count(marks.begin(), marks.end(), true));
-}
-
-/// Holds out `fraction` of the distinct records, each with all of its copies.
-inline std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys, double fraction) {
-  std::unordered_map<std::uint64_t, std::size_t> numbers;
-  for (const std::uint64_t key : keys) {
-    numbers.try_emplace(key, numbers.size());
-  }
-  const auto drawn = draw_held_out(numbers.size(), fraction);
-  std::vector<bool> held(keys.size());
-  std::transform(keys.begin(), keys.end(), held.begin(),
-                 [&](std::uint64_t key) { return drawn(numbers.at(key)); });
-  return held;
-}
 
 /// Removes duplicates across a split of `all` by `fraction` into `train` and `held`. A few
 /// duplicates are dropped from `held`. If they are most of it, the distinct records are split
 /// instead.
-inline void separate_copies(Dataset& dataset, const RecordList& all, const RecordList& train,
-                            const RecordList& held, double fraction, ReadingNotes& notes) {
-  if (held.size() == 0) {
-    return;
-  }
-  const std::vector<bool> copies = copies_among(held.keys(), train.keys());
-  const std::size_t count = count_marks(copies);
-  if (count == 0) {
-    return;
-  }
-  if (2 * count <= held.size()) {
-    dataset.held_out = held.where(copies, false, held.part.name());
-    notes.add(
-        concat("Skipped ", counted(count, "held-out record"), " that the training data has too"));
-  } else {
-    const std::vector<bool> drawn = draw_distinct(all.keys(), fraction);
-    dataset.train = all.where(drawn, false, train.part.name());
-    dataset.held_out = all.where(drawn, true, held.part.name());
-    dataset.resident_bytes += dataset.train.tokens.resident_bytes();
-    notes.add("Many records are repeated, so each is held out or trained on with all its copies");
-  }
-  dataset.resident_bytes += dataset.held_out.tokens.resident_bytes();
-}
+void separate_copies(Dataset& dataset, const RecordList& all, const RecordList& train,
+                     const RecordList& held, double fraction, ReadingNotes& notes);
 
 /// Removes duplicates across the user's own split, by dropping them from `train`. If that would
 /// empty it, they are dropped from `held`. Identical parts are taken as deliberate, and kept.
-inline void separate_copies(Dataset& dataset, const RecordList& train, const RecordList& held,
-                            ReadingNotes& notes) {
-  if (train.size() == 0 || held.size() == 0) {
-    return;
-  }
-  const std::vector<std::uint64_t> train_keys = train.keys();
-  const std::vector<std::uint64_t> held_keys = held.keys();
-  const std::vector<bool> copies = copies_among(train_keys, held_keys);
-  const std::size_t shared = count_marks(copies);
-  if (shared == 0) {
-    return;
-  }
-  if (shared < train.size()) {
-    dataset.train = train.where(copies, false, train.part.name());
-    notes.add(
-        concat("Skipped ", counted(shared, "training record"), " that the held-out data has too"));
-    return;
-  }
-  const std::vector<bool> trained = copies_among(held_keys, train_keys);
-  if (const std::size_t count = count_marks(trained); count < held.size()) {
-    dataset.held_out = held.where(trained, false, held.part.name());
-    notes.add(
-        concat("Skipped ", counted(count, "held-out record"), " that the training data has too"));
-  } else {
-    notes.add("The held-out records are the training records, so they cannot show overfitting");
-  }
-}
+void separate_copies(Dataset& dataset, const RecordList& train, const RecordList& held,
+                     ReadingNotes& notes);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/records/copies.ipp"
+#endif

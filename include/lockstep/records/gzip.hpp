@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/file.hpp"
 #include "lockstep/data/text_reader.hpp"
+#include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {
 

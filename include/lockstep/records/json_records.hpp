@@ -15,6 +15,7 @@
 #include "lockstep/chat/json_value.hpp"
 #include "lockstep/data/json.hpp"
 #include "lockstep/data/text_reader.hpp"
+#include "lockstep/data/utf8.hpp"
 #include "lockstep/records/field_values.hpp"
 #include "lockstep/records/record.hpp"
 

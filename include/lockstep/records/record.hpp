@@ -3,7 +3,6 @@
 // A record is a table's row or a JSON object. Its shape is its schema: the fields that make it a
 // document, a prompt with an answer, or a list of messages.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -13,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/chat/jinja/strings.hpp"
 #include "lockstep/chat/jinja/value.hpp"
 #include "lockstep/core/error.hpp"
 
@@ -39,25 +37,10 @@ struct Columns {
   std::string messages = {};
   bool optional = false;  ///< A file that lacks these fields is read as if none were named.
 
-  bool given() const {
-    return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty();
-  }
+  bool given() const;
 
   /// Throws unless the names describe at most one shape, or if they are given with `as_text`.
-  void check(bool as_text) const {
-    const int shapes =
-        (text.empty() ? 0 : 1) + (prompt.empty() ? 0 : 1) + (messages.empty() ? 0 : 1);
-    if (shapes > 1 || prompt.empty() != answer.empty()) {
-      detail::fail("give either --text-column, or both --prompt-column and --answer-column, or ",
-                   "--messages-column");
-    }
-    if (std::find(prompt.begin(), prompt.end(), answer) != prompt.end()) {
-      detail::fail("--prompt-column and --answer-column name the same field. Give two");
-    }
-    if (given() && as_text && !optional) {
-      detail::fail("--as-text reads no columns. Give it or the names of columns, but not both");
-    }
-  }
+  void check(bool as_text) const;
 };
 
 namespace detail {
@@ -87,88 +70,27 @@ struct Record {
 using VisitRecord = std::function<void(const Record&)>;
 
 /// Names match in any letter case, and without the spaces around them.
-inline bool same_name(std::string_view left, std::string_view right) {
-  const auto lower = [](char letter) {
-    return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter;
-  };
-  left = jinja::strip(left);
-  right = jinja::strip(right);
-  return std::equal(left.begin(), left.end(), right.begin(), right.end(),
-                    [&](char ours, char theirs) { return lower(ours) == lower(theirs); });
-}
+bool same_name(std::string_view left, std::string_view right);
 
 /// The value of the first field that has one of these names, or null.
-inline const jinja::Value* field_of(const jinja::Value& dict,
-                                    std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    for (std::size_t index = 0; dict.is(jinja::Kind::dict) && index < dict.items().size();
-         index += 2) {
-      if (same_name(dict.items()[index].text(), name)) {
-        return &dict.items()[index + 1];
-      }
-    }
-  }
-  return nullptr;
-}
+const jinja::Value* field_of(const jinja::Value& dict,
+                             std::initializer_list<std::string_view> names);
 
 /// Like `field_of`, but skips fields that are null.
-inline const jinja::Value* filled_field(const jinja::Value& dict,
-                                        std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    if (const jinja::Value* value = field_of(dict, {name});
-        value != nullptr && !value->is(jinja::Kind::none)) {
-      return value;
-    }
-  }
-  return nullptr;
-}
+const jinja::Value* filled_field(const jinja::Value& dict,
+                                 std::initializer_list<std::string_view> names);
 
-inline std::vector<std::string> names_in(const jinja::Value& dict) {
-  std::vector<std::string> names;
-  for (std::size_t index = 0; index < dict.items().size(); index += 2) {
-    if (const std::string_view name = jinja::strip(dict.items()[index].text()); !name.empty()) {
-      names.emplace_back(name);
-    }
-  }
-  return names;
-}
-
-inline bool is_message(const jinja::Value& value) {
-  return field_of(value, {"role", "from"}) != nullptr &&
-         field_of(value, {"content", "value", "tool_calls", "function_call"}) != nullptr;
-}
-
-inline std::string counted(std::size_t count, std::string_view noun) {
-  return concat(count, " ", noun, count == 1 ? "" : "s");
-}
+std::vector<std::string> names_in(const jinja::Value& dict);
+bool is_message(const jinja::Value& value);
+std::string counted(std::size_t count, std::string_view noun);
 
 /// "a", "b" and "c"; or the first few, and how many more.
-inline std::string listed(const std::vector<std::string>& names) {
-  constexpr std::size_t most = 12;
-  std::string text;
-  for (std::size_t index = 0; index < std::min(names.size(), most); ++index) {
-    text += index == 0 ? "" : (index + 1 == names.size() ? " and " : ", ");
-    text += '"' + excerpt(names[index], 60) + '"';
-  }
-  return names.size() > most ? concat(text, " and ", names.size() - most, " more") : text;
-}
+std::string listed(const std::vector<std::string>& names);
 
 /// Quotes a name for a shell, if it needs that.
-inline std::string shell_word(const std::string& name) {
-  std::string word;
-  for (const char letter : excerpt(name)) {
-    word += letter == '\'' ? "'\\''" : std::string(1, letter);
-  }
-  return word.find_first_of(" !\"#$&'()*;<>?[\\]`{|}~") == word.npos ? word : "'" + word + "'";
-}
+std::string shell_word(const std::string& name);
 
-inline std::string pair_flags(const std::vector<std::string>& prompt, const std::string& answer) {
-  std::string flags = "--prompt-column";
-  for (const std::string& name : prompt) {
-    flags += " " + shell_word(name);
-  }
-  return flags + " --answer-column " + shell_word(answer);
-}
+std::string pair_flags(const std::vector<std::string>& prompt, const std::string& answer);
 
 struct RecordShape {
   enum class Kind : std::uint8_t { messages, pair, document };
@@ -178,119 +100,33 @@ struct RecordShape {
   bool named = false;                          ///< The user chose these fields.
 
   /// The fields that make up the prompt.
-  std::vector<std::string> prompts() const {
-    std::vector<std::string> names = more_prompts;
-    names.insert(names.begin(), fields[0]);
-    return names;
-  }
+  std::vector<std::string> prompts() const;
 
   /// How many of `fields` the record has. Any of the user's prompt columns counts as the first.
-  std::size_t fields_in(const jinja::Value& record) const {
-    const auto has = [&](const std::string& name) { return field_of(record, {name}) != nullptr; };
-    const bool first =
-        has(fields[0]) || (named && std::any_of(more_prompts.begin(), more_prompts.end(), has));
-    return static_cast<std::size_t>(std::count_if(fields.begin() + 1, fields.end(), has)) +
-           (first ? 1 : 0);
-  }
+  std::size_t fields_in(const jinja::Value& record) const;
 
   bool fits(const jinja::Value& record) const { return fields_in(record) == fields.size(); }
 
   /// Such as: 6 pairs of "question" and "answer".
-  std::string described(std::size_t count) const {
-    const char* const noun =
-        kind == Kind::messages ? "conversation" : (kind == Kind::pair ? "pair" : "document");
-    std::vector<std::string> names = fields;
-    if (named) {
-      names.insert(names.begin() + 1, more_prompts.begin(), more_prompts.end());
-    }
-    return concat(counted(count, noun), kind == Kind::pair ? " of " : " in ", listed(names));
-  }
+  std::string described(std::size_t count) const;
 };
 
 /// The shapes to look for, in order of preference.
-inline std::vector<RecordShape> shapes_for(const Columns& columns) {
-  using Kind = RecordShape::Kind;
-  std::vector<RecordShape> shapes;
-  if (!columns.prompt.empty()) {
-    const std::vector<std::string> more(columns.prompt.begin() + 1, columns.prompt.end());
-    shapes.push_back({Kind::pair, {columns.prompt[0], columns.answer}, more, true});
-  } else if (!columns.messages.empty()) {
-    shapes.push_back({Kind::messages, {columns.messages}, {}, true});
-  } else if (!columns.text.empty()) {
-    shapes.push_back({Kind::document, {columns.text}, {}, true});
-  }
-  if (shapes.empty() || columns.optional) {
-    shapes.insert(shapes.end(), {{Kind::messages, {"messages"}},
-                                 {Kind::messages, {"conversations"}},
-                                 {Kind::pair, {"prompt", "completion"}},
-                                 {Kind::pair, {"question", "answer"}},
-                                 {Kind::pair, {"prompt", "response"}},
-                                 {Kind::pair, {"instruction", "output"}, {"input", "context"}},
-                                 {Kind::pair, {"instruction", "response"}, {"input", "context"}},
-                                 {Kind::document, {"text"}}});
-  }
-  return shapes;
-}
+std::vector<RecordShape> shapes_for(const Columns& columns);
 
 /// The first shape that fits, or null. A field called "messages" fits only if it holds messages,
 /// and not, say, their count.
-inline const RecordShape* shape_of(const jinja::Value& record,
-                                   const std::vector<RecordShape>& shapes) {
-  for (const RecordShape& shape : shapes) {
-    if (!shape.fits(record)) {
-      continue;
-    }
-    if (shape.kind != RecordShape::Kind::messages || shape.named) {
-      return &shape;
-    }
-    const jinja::Value& first = *field_of(record, {shape.fields[0]});
-    if (first.is(jinja::Kind::list) ? !first.items().empty() && is_message(first.items()[0])
-                                    : first.text().starts_with('[')) {
-      return &shape;
-    }
-  }
-  return nullptr;
-}
+const RecordShape* shape_of(const jinja::Value& record, const std::vector<RecordShape>& shapes);
 
-[[noreturn]] inline void refuse_fields(const std::string& file, const jinja::Value& record,
-                                       const std::string& cause) {
-  const std::vector<std::string> names = names_in(record);
-  std::string advice =
-      "Name a pair with --prompt-column and --answer-column (several columns may make the prompt), "
-      "a list of messages with --messages-column, or a document with --text-column; or read the "
-      "file as plain text with --as-text. A table's first row must name its columns";
-  if (const jinja::Value* chosen = field_of(record, {"chosen"})) {
-    // The chosen answer is either a whole conversation, or follows the prompt's fields.
-    std::vector<std::string> prompt = names;
-    std::erase_if(prompt, [](const std::string& name) {
-      return !jinja::is_one_of(jinja::ascii_lower(name),
-                               {"prompt", "question", "instruction", "input", "context"});
-    });
-    if (chosen->is(jinja::Kind::list) && chosen->items().size() > 1) {
-      advice = "To learn the chosen answers alone, give --messages-column chosen";
-    } else if (!prompt.empty()) {
-      advice = "To learn the chosen answers alone, give " + pair_flags(prompt, "chosen");
-    }
-  }
-  throw UnclearRecords(
-      concat(file, " has ",
-             names.empty() ? "no fields" : (names.size() == 1 ? "the field " : "the fields "),
-             listed(names), ", ", cause, ". ", advice));
-}
-
-[[noreturn]] inline void refuse_unknown_fields(const std::string& file, const jinja::Value& record,
-                                               const std::vector<RecordShape>& shapes) {
-  refuse_fields(
-      file, record,
-      shapes.size() == 1 ? "but needs " + listed(shapes[0].fields) : "which is no known shape");
-}
-
-[[noreturn]] inline void refuse_long_record(const std::string& file, std::size_t line,
-                                            std::size_t limit) {
-  fail(file, " line ", line, " starts a record longer than the limit of ", limit, " bytes, or one ",
-       "whose quote or bracket is never closed. The limit is a 64th of the memory (--memory) that ",
-       "is left for the data, up to 100 MB");
-}
+[[noreturn]] void refuse_fields(const std::string& file, const jinja::Value& record,
+                                const std::string& cause);
+[[noreturn]] void refuse_unknown_fields(const std::string& file, const jinja::Value& record,
+                                        const std::vector<RecordShape>& shapes);
+[[noreturn]] void refuse_long_record(const std::string& file, std::size_t line, std::size_t limit);
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/records/record.ipp"
+#endif

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/chat/jinja/strings.hpp"
 #include "lockstep/data/text_reader.hpp"
 #include "lockstep/records/notes.hpp"
 #include "lockstep/records/record.hpp"

@@ -2,28 +2,18 @@
 
 // Which validation of a run is the best, and keeping that model in `TrainOptions::best`.
 
-#include <cmath>
 #include <cstddef>
-#include <filesystem>
-#include <limits>
 #include <optional>
 #include <string>
 
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/model_format.hpp"
-#include "lockstep/train/best_model.hpp"
-#include "lockstep/train/validation.hpp"
+#include "lockstep/train/train_options.hpp"
 
 namespace lockstep::detail {
 
 /// What validation reads. Scores can be compared only if this is the same.
-inline std::string held_out_name(const TrainOptions& options) {
-  if (options.held_out == nullptr) {
-    return "none";
-  }
-  return concat(held_out_batches(*options.held_out, options.eval_batches), " batches of ",
-                options.held_out->fingerprint());
-}
+std::string held_out_name(const TrainOptions& options);
 
 /// Every rank must make the same calls.
 class BestKeeper {
@@ -32,104 +22,26 @@ class BestKeeper {
       : model_(model), format_(format), ranks_(ranks), options_(options) {}
 
   /// Replaces `best` if `now`, which is the model as it is, is better.
-  void offer(const BestModel& now, std::optional<BestModel>& best) const {
-    if (!metric().empty() && !now.val_metrics.contains(metric())) {
-      if (best) {
-        return;  // The name is right, since an earlier validation gave it.
-      }
-      std::string names;
-      for (const auto& entry : now.val_metrics) {
-        names += (names.empty() ? "" : ", ") + entry.first;
-      }
-      fail("Trainer: the best model is to be chosen by the metric '", metric(),
-           "', but the held-out task gave ", names.empty() ? "none" : "only " + names);
-    }
-    if (std::isnan(cost(now)) || (best && cost(now) >= cost(*best))) {
-      return;
-    }
-    if (!options_.best.empty()) {
-      format_.save(options_.best, model_, options_.source);
-      write_record(now);
-    }
-    best = now;
-  }
+  void offer(const BestModel& now, std::optional<BestModel>& best) const;
 
   /// The model that an earlier run left in the folder, with a score comparable to later ones.
-  std::optional<BestModel> recall(Optimizer& optimizer, bool has_checkpoint, Where where) const {
-    std::string text;
-    if (ranks_.rank() == 0 && !options_.best.empty() && options_.held_out != nullptr) {
-      const std::optional<BestRecord> found = BestRecord::read(options_.best);
-      text = found ? found->text() : "";
-    }
-    ranks_.group().broadcast_control(text, 0, "the best model's record", where);
-    if (text.empty()) {
-      return std::nullopt;
-    }
-    const BestRecord record = BestRecord::from_json(Json::parse(text));
-    if (record.held_out == held_out_name(options_) && !std::isnan(cost(record.best))) {
-      return record.best;
-    }
-    return rescore(record.best.step, optimizer, has_checkpoint);
-  }
+  std::optional<BestModel> recall(Optimizer& optimizer, bool has_checkpoint, Where where) const;
 
  private:
-  const std::string& metric() const {
-    return options_.maximize.empty() ? options_.minimize : options_.maximize;
-  }
+  const std::string& metric() const;
 
   /// Lower is better. NaN, as for a metric that is missing, is never the best.
-  double cost(const BestModel& score) const {
-    if (metric().empty()) {
-      return score.val_loss;
-    }
-    const auto found = score.val_metrics.find(metric());
-    if (found == score.val_metrics.end()) {
-      return std::numeric_limits<double>::quiet_NaN();
-    }
-    return options_.maximize.empty() ? found->second : -found->second;
-  }
+  double cost(const BestModel& score) const;
 
-  void write_record(const BestModel& best) const {
-    if (ranks_.rank() == 0) {
-      BestRecord{best, held_out_name(options_)}.write(options_.best);
-    }
-  }
+  void write_record(const BestModel& best) const;
 
   /// Validates the saved model again. It borrows the memory of the model in training, whose state
   /// then comes back from a checkpoint.
   std::optional<BestModel> rescore(std::size_t step, Optimizer& optimizer,
-                                   bool has_checkpoint) const {
-    std::filesystem::path scratch;
-    if (!has_checkpoint) {
-      scratch = save_checkpoint(options_.checkpoints, model_, optimizer);
-    }
-    std::optional<BestModel> best;
-    if (reloads()) {
-      const HeldOutLoss measured =
-          held_out_loss(model_, ranks_, *options_.held_out, {.most_batches = options_.eval_batches})
-              .value_or(HeldOutLoss{});
-      const BestModel score{step, measured.loss, measured.metrics};
-      if (std::isfinite(score.val_loss) && !std::isnan(cost(score))) {
-        write_record(score);
-        best = score;
-      }
-    }
-    load_checkpoint(options_.checkpoints, model_, optimizer);
-    if (!has_checkpoint && ranks_.rank() == 0) {
-      remove_checkpoint(scratch);
-    }
-    return best;
-  }
+                                   bool has_checkpoint) const;
 
   /// False if it is damaged, or of another model.
-  bool reloads() const {
-    try {
-      format_.reload(options_.best, model_);
-      return true;
-    } catch (const Error&) {
-      return false;
-    }
-  }
+  bool reloads() const;
 
   Module& model_;
   ModelFormat format_;
@@ -138,3 +50,7 @@ class BestKeeper {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/train/best_keeper.ipp"
+#endif

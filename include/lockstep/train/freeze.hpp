@@ -1,29 +1,16 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "lockstep/nn/glob.hpp"
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep {
 
 /// Freezes the parameters that `glob` matches. It is an error if there are none.
-inline void freeze_matching(const Module& model, const std::string& glob) {
-  const std::vector<Named<Parameter>> all = model.named_parameters();
-  bool found = false;
-  for (const auto& [name, parameter] : all) {
-    if (detail::matches_glob(glob, name)) {
-      parameter.freeze();
-      found = true;
-    }
-  }
-  if (!found) {
-    throw detail::UnmatchedGlob(glob + " matches no parameter. " +
-                                (all.empty() ? "The model has none"
-                                             : "They have names such as " + all.front().name +
-                                                   " and " + all[all.size() / 2].name));
-  }
-}
+void freeze_matching(const Module& model, const std::string& glob);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/train/freeze.ipp"
+#endif

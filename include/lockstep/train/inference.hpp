@@ -2,7 +2,6 @@
 
 // Using a language model, sharded or not, without training it. Every rank must make the same calls.
 
-#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -17,23 +16,13 @@ namespace lockstep {
 
 /// `generate` for a model that may be sharded. Rank 0 computes, and calls `options.on_token`; the
 /// others lend it their shards, or run their part of the model. Every rank gets the new tokens.
-inline std::vector<std::int32_t> generate_sharded(LanguageModel& model, Ranks ranks,
-                                                  std::span<const std::int32_t> prompt,
-                                                  const SamplingOptions& options = {},
-                                                  detail::Where where = {}) {
-  std::vector<std::int32_t> tokens;
-  const auto only_micro_batch = [&](const MicroBatch&) {
-    SamplingOptions own = options;
-    own.on_token = ranks.rank() == 0 ? options.on_token : nullptr;
-    tokens = generate(model, prompt, own);
-    return Tensor::zeros({});
-  };
-  evaluate(model, {{0, 1}}, only_micro_batch, where);
-  auto count = static_cast<std::int64_t>(tokens.size());
-  ranks.broadcast(std::span(&count, 1), 0, where);
-  tokens.resize(static_cast<std::size_t>(count));
-  ranks.broadcast(std::span(tokens), 0, where);
-  return tokens;
-}
+std::vector<std::int32_t> generate_sharded(LanguageModel& model, Ranks ranks,
+                                           std::span<const std::int32_t> prompt,
+                                           const SamplingOptions& options = {},
+                                           detail::Where where = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/train/inference.ipp"
+#endif

@@ -7,8 +7,6 @@
 #include <memory>
 #include <string_view>
 #include <type_traits>
-#include <utility>
-#include <vector>
 
 #include "lockstep/dist/zero.hpp"
 #include "lockstep/nn/adapters.hpp"
@@ -59,24 +57,13 @@ auto visit_optimizer(const OptimizerOptions& options, const Use& use) {
 }  // namespace detail
 
 /// Shards `model` at `stage` over a `Comm` or a `Mesh`, and returns the optimizer that steps it.
-inline std::unique_ptr<Optimizer> make_optimizer(int stage, Module& model,
-                                                 const detail::MeshGroups& ranks,
-                                                 const OptimizerOptions& options,
-                                                 const ShardOptions& sharding = {},
-                                                 detail::Where where = {}) {
-  std::vector<Parameter> biases_and_norms = model.parameters();
-  std::erase_if(biases_and_norms, [](const Parameter& each) { return each.shape().size() >= 2; });
-  return detail::visit_optimizer(options, [&]<class Opt>(std::type_identity<Opt>, auto own) {
-    auto optimizer =
-        std::make_unique<ShardedOptimizer<Opt>>(stage, model, ranks, own, sharding, where);
-    own.weight_decay = 0;
-    optimizer->add_group(biases_and_norms, own);
-    if (const std::vector<Parameter> rows = detail::trained_token_rows(model); !rows.empty()) {
-      own.lr *= detail::token_rows_lr_ratio;
-      optimizer->add_group(rows, own);
-    }
-    return std::unique_ptr<Optimizer>(std::move(optimizer));
-  });
-}
+std::unique_ptr<Optimizer> make_optimizer(int stage, Module& model, const detail::MeshGroups& ranks,
+                                          const OptimizerOptions& options,
+                                          const ShardOptions& sharding = {},
+                                          detail::Where where = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/train/optimizers.ipp"
+#endif

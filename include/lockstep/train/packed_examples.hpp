@@ -18,40 +18,18 @@ class PackedExamples final : public Batches {
   PackedExamples(Examples examples, const ExampleSampler::Options& options)
       : sampler_(std::move(examples), options) {}
 
-  double steps_per_epoch() const override {
-    return static_cast<double>(sampler_.steps_per_epoch());
-  }
-
-  std::vector<MicroBatch> micro_batches(std::size_t step) const override {
-    std::vector<MicroBatch> parts;
-    for (const ExampleSampler::Row& row : sampler_.rows(step)) {
-      parts.push_back({row.samples.begin, row.samples.end, static_cast<double>(row.size.targets)});
-    }
-    return parts;
-  }
-
-  TokenBatch load(std::size_t step, const MicroBatch& part) const override {
-    static_assert(PackedRow::ignored == ignored_index);
-    const PackedRow row = sampler_.pack(step, {part.begin, part.end});
-    const Shape shape{1, row.inputs.size()};
-    return {Tensor(shape, row.inputs), Tensor(shape, row.targets), Tensor(shape, row.positions)};
-  }
-
-  std::size_t tokens(std::size_t step) const override {
-    std::size_t count = 0;
-    for (const ExampleSampler::Row& row : sampler_.rows(step)) {
-      count += row.size.inputs;
-    }
-    return count;
-  }
-
-  std::string fingerprint() const override {
-    const Examples& examples = sampler_.examples();
-    return detail::concat(examples.size(), " examples with the hash ", examples.fingerprint());
-  }
+  double steps_per_epoch() const override;
+  std::vector<MicroBatch> micro_batches(std::size_t step) const override;
+  TokenBatch load(std::size_t step, const MicroBatch& part) const override;
+  std::size_t tokens(std::size_t step) const override;
+  std::string fingerprint() const override;
 
  private:
   ExampleSampler sampler_;
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/train/packed_examples.ipp"
+#endif

@@ -1,11 +1,7 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
-#include <string>
-#include <utility>
 
-#include "lockstep/core/context.hpp"
 #include "lockstep/train/ranks.hpp"
 
 namespace lockstep::detail {
@@ -18,37 +14,16 @@ class StepClock {
   explicit StepClock(const Ranks& ranks) : ranks_(ranks) { restart(); }
 
   /// Call it after validating or saving, which are not part of a step.
-  void restart() {
-    sent_before_ = settled_bytes_sent();
-    start_ = Clock::now();
-  }
+  void restart();
 
   /// Returns the milliseconds since the last step ended, so nothing between two goes uncounted.
-  double end_step(std::size_t number, bool skipped) {
-    // Counting takes a barrier, so only the first two whole steps pay for it.
-    if (steps_counted_ < 2) {
-      const std::size_t sent = settled_bytes_sent();
-      sent_a_step_ = skipped && steps_counted_ > 0 ? sent_a_step_ : sent - sent_before_;
-      steps_counted_ += skipped ? 0 : 1;
-      sent_before_ = sent;
-    }
-    const Clock::time_point start = std::exchange(start_, Clock::now());
-    if (const auto& timeline = context().timeline) {
-      timeline->add(
-          {"step " + std::to_string(number), Activity::compute, Lane::main, start, start_ - start},
-          {});
-    }
-    return std::chrono::duration<double, std::milli>(start_ - start).count();
-  }
+  double end_step(std::size_t number, bool skipped);
 
   std::size_t sent_a_step() const { return sent_a_step_; }
 
  private:
   /// Waits at a barrier first, so that sends in flight are counted.
-  std::size_t settled_bytes_sent() {
-    ranks_.barrier();
-    return ranks_.bytes_sent();
-  }
+  std::size_t settled_bytes_sent();
 
   Ranks ranks_;
   Clock::time_point start_;
@@ -58,3 +33,7 @@ class StepClock {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/train/step_clock.ipp"
+#endif

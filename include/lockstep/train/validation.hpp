@@ -2,15 +2,12 @@
 
 // Scoring a model, sharded or not, on held-out data. Every rank must make the same calls.
 
-#include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <functional>
 #include <optional>
 
-#include "lockstep/core/unfused.hpp"
 #include "lockstep/dist/accumulate.hpp"
-#include "lockstep/train/task_pass.hpp"
+#include "lockstep/train/task.hpp"
 
 namespace lockstep {
 
@@ -32,52 +29,19 @@ struct HeldOutOptions {
 namespace detail {
 
 /// How many batches `held_out_loss` reads.
-inline std::size_t held_out_batches(const Task& data, std::size_t most_batches = 0) {
-  const double steps = std::ceil(data.steps_per_epoch());
-  if (!(steps >= 0 && steps < 0x1p63)) {
-    fail("held-out data must have an end, but its steps_per_epoch() is ", steps);
-  }
-  const auto all = static_cast<std::size_t>(steps);
-  return most_batches == 0 ? all : std::min(all, most_batches);
-}
+std::size_t held_out_batches(const Task& data, std::size_t most_batches = 0);
 
 }  // namespace detail
 
 /// The loss and the metrics over one epoch of `data`, with the same bits on every rank and in any
 /// layout. Returns nothing if it was stopped. A batch at a time keeps as many ranks busy as a step
 /// of training does, and so needs no more memory.
-inline std::optional<HeldOutLoss> held_out_loss(Module& model, const Ranks& ranks, const Task& data,
-                                                const HeldOutOptions& options = {},
-                                                detail::Where where = {}) {
-  const std::size_t all = detail::held_out_batches(data);
-  const std::size_t count = detail::held_out_batches(data, options.most_batches);
-  HeldOutLoss result;
-  double sum = 0;
-  detail::MetricSums metrics;
-  for (std::size_t index = 0; index < count; ++index) {
-    detail::TaskPass pass = [&] {
-      const detail::Evaluating mode(model);  // `prepare` may run the model too.
-      const NoGrad no_grad;
-      return detail::TaskPass(data, model, ranks, detail::chunk_at(all, count, index).begin);
-    }();
-    const double mean = evaluate(model, pass.micro_batches(), pass.loss(), where);
-    const bool stop =
-        pass.finish(metrics, {options.should_stop && options.should_stop(), false}, where)[0];
-    if (stop && index + 1 < count) {
-      return std::nullopt;
-    }
-    sum += detail::unfused(mean * pass.weight());
-    result = {.loss = metrics.weight > 0 ? sum / metrics.weight : 0,
-              .tokens = static_cast<std::size_t>(metrics.weight),
-              .metrics = metrics.means(data)};
-    if (options.on_batch) {
-      options.on_batch(index + 1, count, result);
-    }
-  }
-  if (metrics.weight == 0) {
-    detail::fail("held_out_loss: the data has no token or sample that counts");
-  }
-  return result;
-}
+std::optional<HeldOutLoss> held_out_loss(Module& model, const Ranks& ranks, const Task& data,
+                                         const HeldOutOptions& options = {},
+                                         detail::Where where = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/train/validation.ipp"
+#endif

@@ -3,11 +3,9 @@
 // A stream of tokens as `Batches`: windows of it, in which each target is the token after its
 // input.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "lockstep/data/batches.hpp"
@@ -25,9 +23,7 @@ struct WindowOptions {
 
 namespace detail {
 
-inline std::string describe_tokens(const Tokens& tokens) {
-  return concat(tokens.size(), " tokens with the hash ", tokens.fingerprint());
-}
+std::string describe_tokens(const Tokens& tokens);
 
 }  // namespace detail
 
@@ -43,23 +39,13 @@ class TrainingWindows : public Batches {
         parts_(split_batch(options.batch, options.micro_batch)),
         fingerprint_(detail::describe_tokens(tokens)) {}
 
-  double steps_per_epoch() const override {
-    return static_cast<double>(sampler_.windows()) / static_cast<double>(options_.batch);
-  }
+  double steps_per_epoch() const override;
 
   std::vector<MicroBatch> micro_batches(std::size_t /*step*/) const override { return parts_; }
 
-  TokenBatch load(std::size_t step, const MicroBatch& part) const override {
-    const Shape shape{part.size(), options_.context};
-    TokenBatch batch{Tensor::empty(shape, DType::int32), Tensor::empty(shape, DType::int32)};
-    sampler_.fill(step, {part.begin, part.end}, batch.inputs.mutable_values<std::int32_t>(),
-                  batch.targets.mutable_values<std::int32_t>());
-    return batch;
-  }
+  TokenBatch load(std::size_t step, const MicroBatch& part) const override;
 
-  std::size_t tokens(std::size_t /*step*/) const override {
-    return options_.batch * options_.context;
-  }
+  std::size_t tokens(std::size_t /*step*/) const override;
   std::string fingerprint() const override { return fingerprint_; }
 
  private:
@@ -72,59 +58,19 @@ class TrainingWindows : public Batches {
 /// Every token but the first as a target, once, in consecutive windows. The last may be shorter.
 class HeldOutWindows : public Batches {
  public:
-  HeldOutWindows(Tokens tokens, const WindowOptions& options)
-      : tokens_(std::move(tokens)), options_(options) {
-    if (options.context == 0 || options.batch == 0 || options.micro_batch == 0) {
-      detail::fail("context, batch and micro_batch must be at least 1, but are ", options.context,
-                   ", ", options.batch, " and ", options.micro_batch);
-    }
-    if (tokens_.size() < 2) {
-      detail::fail(tokens_.name(), " is too short: a loss needs 2 tokens, and it has ",
-                   tokens_.size());
-    }
-    fingerprint_ =
-        detail::concat(detail::describe_tokens(tokens_), ", in windows of ", options.context);
-  }
-
-  double steps_per_epoch() const override {
-    return static_cast<double>(tokens_.size() - 1) /
-           static_cast<double>(options_.batch * options_.context);
-  }
+  HeldOutWindows(Tokens tokens, const WindowOptions& options);
+  double steps_per_epoch() const override;
 
   /// Each is a range of positions in the stream: whole windows, or else what is left at the end.
-  std::vector<MicroBatch> micro_batches(std::size_t step) const override {
-    const Range batch = positions(step);
-    const std::size_t whole_end = batch.end - batch.size() % options_.context;
-    std::vector<MicroBatch> parts;
-    detail::for_each_window({batch.begin, whole_end}, options_.micro_batch * options_.context,
-                            [&](Range part) {
-                              parts.push_back({part.begin, part.end});
-                            });
-    if (whole_end < batch.end) {
-      parts.push_back({whole_end, batch.end});
-    }
-    return parts;
-  }
+  std::vector<MicroBatch> micro_batches(std::size_t step) const override;
 
-  TokenBatch load(std::size_t /*step*/, const MicroBatch& part) const override {
-    const std::size_t length = std::min(part.size(), options_.context);
-    const auto windows_from = [&](std::size_t first) {
-      Tensor ids = Tensor::empty({part.size() / length, length}, DType::int32);
-      tokens_.copy(first, ids.mutable_values<std::int32_t>());
-      return ids;
-    };
-    return {windows_from(part.begin), windows_from(part.begin + 1)};
-  }
+  TokenBatch load(std::size_t /*step*/, const MicroBatch& part) const override;
 
   std::size_t tokens(std::size_t step) const override { return positions(step).size(); }
   std::string fingerprint() const override { return fingerprint_; }
 
  private:
-  Range positions(std::size_t step) const {
-    const std::size_t each = options_.batch * options_.context;
-    const std::size_t end = tokens_.size() - 1;
-    return {std::min(step * each, end), std::min((step + 1) * each, end)};
-  }
+  Range positions(std::size_t step) const;
 
   Tokens tokens_;
   WindowOptions options_;
@@ -132,3 +78,7 @@ class HeldOutWindows : public Batches {
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/train/windows.ipp"
+#endif

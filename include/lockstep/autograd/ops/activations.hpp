@@ -3,103 +3,36 @@
 // More functions of each element. Those that need an exponential or a logarithm take it from the
 // ops that have a vector kernel.
 
-#include <algorithm>
-#include <cmath>
-
 #include "lockstep/autograd/ops/arithmetic.hpp"
 #include "lockstep/autograd/ops/functions.hpp"
-#include "lockstep/autograd/ops/map.hpp"
 
 namespace lockstep {
 
 /// log(1 + x), which keeps its digits near 0.
-inline Tensor log1p(const Tensor& x) {
-  detail::require_float("log1p", x);
-  // `whole - 1` is exactly the part of x that survived the addition, so the ratio restores the
-  // rest.
-  const Tensor whole = x.detach() + 1;
-  const auto restore = [](double at, double rounded, double logarithm) {
-    if (rounded == 1) {
-      return at;
-    }
-    return std::isinf(rounded) ? logarithm : logarithm * (at / (rounded - 1));
-  };
-  return detail::with_slope(detail::map_elements(restore, x, whole, log(whole)), x,
-                            [](double at) { return 1 / (1 + at); });
-}
+Tensor log1p(const Tensor& x);
 
 /// log(1 + e^(beta x)) / beta, which neither overflows nor loses its tail.
-inline Tensor softplus(const Tensor& x, double beta = 1) {
-  detail::require_float("softplus", x);
-  if (beta == 0 || !std::isfinite(beta)) {
-    detail::fail("softplus: beta must be finite and not 0, but it is ", beta);
-  }
-  if (beta != 1) {
-    return softplus(x * beta) / beta;
-  }
-  const Tensor at = x.detach();
-  return record(
-      relu(at) + log1p(exp(-abs(at))), {x},
-      [at](const Tensor& gradient, Gradients& inputs) { inputs.add(0, gradient * sigmoid(at)); });
-}
+Tensor softplus(const Tensor& x, double beta = 1);
 
-inline Tensor logsigmoid(const Tensor& x) {
-  detail::require_float("logsigmoid", x);
-  return -softplus(-x);
-}
-
-inline Tensor mish(const Tensor& x) {
-  detail::require_float("mish", x);
-  return x * tanh(softplus(x));
-}
-
-inline Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01) {
-  const auto slope = [negative_slope](double at) { return at > 0 ? 1 : negative_slope; };
-  return detail::mapped(
-      "leaky_relu", x, [slope](double at) { return at * slope(at); }, slope);
-}
+Tensor logsigmoid(const Tensor& x);
+Tensor mish(const Tensor& x);
+Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
 
 /// x above 0, and alpha (e^x - 1) below.
-inline Tensor elu(const Tensor& x, double alpha = 1) {
-  detail::require_float("elu", x);
-  const Tensor at = x.detach();
-  // With t = tanh(x / 2), e^x - 1 = 2t / (1 - t), which keeps its digits near 0.
-  const auto value = [alpha](double input, double t) {
-    return input > 0 ? input : alpha * ((t + t) / (1 - t));
-  };
-  return record(detail::map_elements(value, at, tanh(at * 0.5)), {x},
-                [at, alpha](const Tensor& gradient, Gradients& inputs) {
-                  const auto chain = [alpha](double input, double power, double upstream) {
-                    return input > 0 ? upstream : upstream * alpha * power;
-                  };
-                  inputs.add(0, detail::map_elements(chain, at, exp(at), gradient));
-                });
-}
+Tensor elu(const Tensor& x, double alpha = 1);
 
 /// x, kept within [0, 6].
-inline Tensor relu6(const Tensor& x) {
-  return detail::mapped(
-      "relu6", x, [](double at) { return std::clamp(at, 0.0, 6.0); },
-      [](double at) { return at > 0 && at < 6 ? 1.0 : 0.0; });
-}
+Tensor relu6(const Tensor& x);
 
 /// relu6(x + 3) / 6
-inline Tensor hardsigmoid(const Tensor& x) {
-  detail::require_float("hardsigmoid", x);
-  return relu6(x + 3) / 6;
-}
+Tensor hardsigmoid(const Tensor& x);
 
-inline Tensor hardswish(const Tensor& x) {
-  detail::require_float("hardswish", x);
-  return x * hardsigmoid(x);
-}
-
-inline Tensor sin(const Tensor& x) {
-  return detail::elementwise<detail::Function::sin>("sin", x);
-}
-
-inline Tensor cos(const Tensor& x) {
-  return detail::elementwise<detail::Function::cos>("cos", x);
-}
+Tensor hardswish(const Tensor& x);
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/autograd/ops/activations.ipp"
+#endif

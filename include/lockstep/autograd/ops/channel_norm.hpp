@@ -12,57 +12,22 @@ namespace lockstep {
 namespace detail {
 
 /// Checks the operands of a norm whose `groups` are 0 for BatchNorm.
-inline ChannelNorm plan_channel_norm(std::string_view op, const Tensor& x, std::size_t groups,
-                                     const Tensor& weight, const Tensor& bias, double epsilon) {
-  require_float(op, x);
-  if (x.shape().size() < 2) {
-    fail(op, ": the input must be [batch, channels, ...], but its shape is ", describe(x.shape()));
-  }
-  if (weight.defined()) {
-    require_features(op, "weight", weight, x.size(1), x);
-  }
-  if (bias.defined()) {
-    require_features(op, "bias", bias, x.size(1), x);
-  }
-  if (!(epsilon >= 0)) {
-    fail(op, ": eps must be at least 0, but it is ", epsilon);
-  }
-  return {x.size(0), x.size(1), DimSplit(x.shape(), 1).inner, groups, epsilon};
-}
+ChannelNorm plan_channel_norm(std::string_view op, const Tensor& x, std::size_t groups,
+                              const Tensor& weight, const Tensor& bias, double epsilon);
 
 /// `means` and `variances` are written if the plan measures them, and are kept for backward.
-inline Tensor channel_norm(const ChannelNorm& plan, const Tensor& x, const Tensor& weight,
-                           const Tensor& bias, const Tensor& means, const Tensor& variances) {
-  const Tensor out = empty_like(x);
-  dispatch(x.dtype(), [&]<class T>(T) {
-    plan.forward(read<T>(x), read<T>(weight), read<T>(bias), write<T>(means), write<T>(variances),
-                 write<T>(out));
-  });
-  const auto backward = [plan, input = x.detach(), gains = weight.detach(), means, variances](
-                            const Tensor& gradient, Gradients& inputs) {
-    const Tensor result = inputs.wanted(0) ? reuse(gradient) : Tensor();
-    dispatch(gradient.dtype(), [&]<class T>(T) {
-      const GradientOut<T> weight_grad = gradient_out<T>(inputs, 1);
-      const GradientOut<T> bias_grad = gradient_out<T>(inputs, 2);
-      plan.backward(read<T>(input), read<T>(gains), read<T>(means), read<T>(variances),
-                    read<T>(gradient), write<T>(result), weight_grad, bias_grad);
-    });
-    inputs.add(0, result);
-  };
-  return record(out, {x, weight, bias}, backward);
-}
+Tensor channel_norm(const ChannelNorm& plan, const Tensor& x, const Tensor& weight,
+                    const Tensor& bias, const Tensor& means, const Tensor& variances);
 
 }  // namespace detail
 
 /// Gives each of a sample's `groups` of channels mean 0 and variance 1, then applies `weight` and
 /// `bias`, which are [channels] or undefined.
-inline Tensor group_norm(const Tensor& x, std::size_t groups, const Tensor& weight = {},
-                         const Tensor& bias = {}, double eps = 1e-5) {
-  const detail::ChannelNorm plan =
-      detail::plan_channel_norm("group_norm", x, groups, weight, bias, eps);
-  detail::group_size("group_norm", plan.channels, groups);
-  return detail::channel_norm(plan, x, weight, bias, Tensor::empty({plan.sets()}, x.dtype()),
-                              Tensor::empty({plan.sets()}, x.dtype()));
-}
+Tensor group_norm(const Tensor& x, std::size_t groups, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/autograd/ops/channel_norm.ipp"
+#endif

@@ -10,9 +10,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "lockstep/autograd/backward.hpp"
 #include "lockstep/autograd/ops/low_rank.hpp"
 #include "lockstep/autograd/ops/support.hpp"
-#include "lockstep/core/entry_point.hpp"
 #include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/gemm.hpp"
 
@@ -30,17 +30,7 @@ struct LinearOperands {
   LowRank adapter{};  ///< May be undefined.
 
   /// The inputs to record for an op of this layer. `others` start at `Affine::first_input`.
-  std::vector<Tensor> followed_by(std::initializer_list<Tensor> others) const {
-    std::vector<Tensor> inputs(4 + others.size());
-    Tensor* next = inputs.data();
-    for (const Tensor* own : {&weight, &bias, &adapter.a, &adapter.b}) {
-      *next++ = *own;
-    }
-    for (const Tensor& other : others) {
-      *next++ = other;
-    }
-    return inputs;
-  }
+  std::vector<Tensor> followed_by(std::initializer_list<Tensor> others) const;
 };
 
 /// The three products of one linear map, from [rows, in] to [rows, out]. Each has a form for
@@ -55,38 +45,12 @@ class Affine {
     Tensor back;  ///< [rows, rank], with an adapter.
   };
 
-  Affine(std::string_view op, const Tensor& x, const LinearOperands& layer)
-      : out_in_(layer.layout == WeightLayout::out_in) {
-    const Tensor& weight = layer.weight;
-    require_alike(op, x, weight);
-    if (weight.shape().size() != 2 || x.shape().empty() ||
-        x.size(-1) != weight.size(out_in_ ? 1 : 0)) {
-      fail(op, ": an input of shape ", describe(x.shape()), " does not fit a weight of shape ",
-           describe(weight.shape()), ", which is ", out_in_ ? "[out, in]" : "[in, out]");
-    }
-    rows_ = row_count(op, x);
-    in_ = x.size(-1);
-    out_ = weight.size(out_in_ ? 0 : 1);
-    weight_ = weight.detach();
-    if (layer.bias.defined()) {
-      require_features(op, "bias", layer.bias, out_, x);
-      bias_ = layer.bias.detach();
-    }
-    if (layer.adapter.defined()) {
-      adapter_ = (layer.adapter.*layer.adapter.ops->checked)(op, x, out_);
-      narrow_ = Tensor::empty({rows_, adapter_.rank()}, x.dtype());
-    }
-  }
+  Affine(std::string_view op, const Tensor& x, const LinearOperands& layer);
 
   std::size_t outputs() const { return out_; }
 
   /// A copy that holds only what the backward pass of `x` reads.
-  Affine for_backward(const Tensor& x) const {
-    Affine kept = *this;
-    kept.weight_ = keep_for(x, weight_);
-    kept.bias_ = {};
-    return kept;
-  }
+  Affine for_backward(const Tensor& x) const;
 
   template <class T>
   void forward(std::size_t rows, const T* x, Strided<T> y) const {
@@ -97,21 +61,10 @@ class Affine {
     }
   }
 
-  Tensor forward(const Tensor& x) const {
-    Tensor y = Tensor::empty(with_last(x.shape(), out_), x.dtype());
-    dispatch(x.dtype(), [&]<class T>(T) { forward<T>(rows_, read<T>(x), {write<T>(y), out_}); });
-    return y;
-  }
+  Tensor forward(const Tensor& x) const;
 
   /// A copy for some of the rows, whose forward leaves this one's state alone.
-  Affine for_block(Range rows) const {
-    Affine copy = *this;
-    if (adapter_.defined()) {
-      copy.narrow_ = Tensor::empty({rows.size(), adapter_.rank()}, narrow_.dtype());
-      copy.adapter_.mask = adapter_.mask.from(rows.begin * in_);
-    }
-    return copy;
-  }
+  Affine for_block(Range rows) const;
 
   /// The backward pass of `scale` times the block that forward last computed. It adds to the
   /// gradients of the layer's own tensors. With a bias, `scale` must be 1.
@@ -131,27 +84,12 @@ class Affine {
     base_input_gradient<T>(rows, gradient, {to, false}, 1);
   }
 
-  OutputGradient begin_backward(const Tensor& gradient) const {
-    return dispatch(gradient.dtype(), [&]<class T>(T) {
-      return OutputGradient{gradient, project_back<T>(rows_, {read<T>(gradient), out_}, 1)};
-    });
-  }
-
-  void input_gradient(const OutputGradient& gradient, const Gradients::Sink& sink) const {
-    dispatch(gradient.whole.dtype(), [&]<class T>(T) {
-      input_gradient<T>(rows_, {read<T>(gradient.whole), out_}, gradient.back,
-                        {write<T>(sink.tensor), sink.accumulate}, 1);
-    });
-  }
+  OutputGradient begin_backward(const Tensor& gradient) const;
+  void input_gradient(const OutputGradient& gradient, const Gradients::Sink& sink) const;
 
   /// Adds to the gradients of the layer's own tensors.
   void parameter_gradients(const OutputGradient& gradient, const Tensor& x,
-                           Gradients& inputs) const {
-    dispatch(gradient.whole.dtype(), [&]<class T>(T) {
-      parameter_gradients<T>(rows_, {read<T>(gradient.whole), out_}, gradient.back, read<T>(x),
-                             inputs, 1);
-    });
-  }
+                           Gradients& inputs) const;
 
  private:
   template <class T>
@@ -267,26 +205,15 @@ class Affine {
   std::size_t out_ = 0;
 };
 
-LOCKSTEP_ENTRY_POINT Tensor affine(std::string_view op, const Tensor& x,
-                                   const LinearOperands& layer) {
-  const Affine whole(op, x, layer);
-  const Tensor& reads_input = layer.weight.requires_grad() ? layer.weight : layer.adapter.a;
-  return record(whole.forward(x), layer.followed_by({x}),
-                [map = whole.for_backward(x), input = keep_for(reads_input, x)](
-                    const Tensor& of_output, Gradients& inputs) {
-                  const Affine::OutputGradient gradient = map.begin_backward(of_output);
-                  map.parameter_gradients(gradient, input, inputs);
-                  if (inputs.wanted(Affine::first_input)) {
-                    map.input_gradient(gradient, inputs.sink(Affine::first_input));
-                  }
-                });
-}
+Tensor affine(std::string_view op, const Tensor& x, const LinearOperands& layer);
 
 }  // namespace detail
 
 /// `x` is [..., in], `weight` [out, in] and `bias`, if there is one, [out]. Returns [..., out].
-inline Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {}) {
-  return detail::affine("linear", x, {weight, bias});
-}
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/autograd/ops/linear.ipp"
+#endif

@@ -9,7 +9,9 @@
 
 #include "lockstep/autograd/ops/random.hpp"
 #include "lockstep/autograd/ops/support.hpp"
+#include "lockstep/kernels/fold.hpp"
 #include "lockstep/kernels/gemm.hpp"
+#include "lockstep/kernels/noise.hpp"
 
 namespace lockstep::detail {
 

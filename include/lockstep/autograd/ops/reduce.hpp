@@ -5,44 +5,23 @@
 
 #include <cstddef>
 #include <initializer_list>
-#include <iterator>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "lockstep/autograd/ops/arithmetic.hpp"
 #include "lockstep/autograd/ops/reshape.hpp"
-#include "lockstep/core/light/lookup.hpp"
 
 namespace lockstep {
 namespace detail {
 
-inline Shape reduced_shape(Shape shape, std::size_t dim, bool keep) {
-  shape[dim] = 1;
-  if (!keep) {
-    shape.erase(std::next(shape.begin(), static_cast<std::ptrdiff_t>(dim)));
-  }
-  return shape;
-}
+Shape reduced_shape(Shape shape, std::size_t dim, bool keep);
 
 /// The elements of `x`, taken to have the shape `small`, broadcast to `shape`. It has no history.
-inline Tensor spread_to(const Tensor& x, const Shape& small, const Shape& shape) {
-  Tensor spread = Tensor::empty(shape, x.dtype());
-  dispatch(x.dtype(), [&]<class T>(T) {
-    gather_strided(shape, read<T>(x), broadcast_strides(small, shape.size()), write<T>(spread));
-  });
-  return spread;
-}
+Tensor spread_to(const Tensor& x, const Shape& small, const Shape& shape);
 
 /// Sums `x` to `small`, a shape that broadcasts to its own, and gives the result the shape `shown`.
-inline Tensor sum_to(const Tensor& x, const Shape& small, const Shape& shown) {
-  const Tensor out = Tensor::zeros(shown, x.dtype());
-  dispatch(x.dtype(),
-           [&]<class T>(T) { add_unbroadcast(x.shape(), read<T>(x), small, write<T>(out)); });
-  return record(out, {x}, [small, shape = x.shape()](const Tensor& gradient, Gradients& inputs) {
-    inputs.add(0, spread_to(gradient, small, shape));
-  });
-}
+Tensor sum_to(const Tensor& x, const Shape& small, const Shape& shown);
 
 /// One dimension, or a list of them.
 struct Dimensions {
@@ -53,74 +32,26 @@ struct Dimensions {
   Dimensions(std::vector<int> dims) : listed(std::move(dims)) {}
 
   /// Their indices in `x`, the last first.
-  std::vector<int> of(std::string_view op, const Tensor& x) const {
-    require_float(op, x);
-    std::vector<int> dims;
-    for (std::size_t index = x.shape().size(); index > 0; --index) {
-      if (any_where(listed, [&](int dim) { return dimension_of(op, x, dim) == index - 1; })) {
-        dims.push_back(static_cast<int>(index - 1));
-      }
-    }
-    for (const int dim : listed) {
-      dimension_of(op, x, dim);  // Refuses one that `x` lacks.
-    }
-    if (dims.empty() || dims.size() != listed.size()) {
-      fail(op, ": list at least one dimension, and none twice");
-    }
-    return dims;
-  }
+  std::vector<int> of(std::string_view op, const Tensor& x) const;
 
   /// How many elements of `x` each result comes from.
-  double count(std::string_view op, const Tensor& x) const {
-    std::size_t product = 1;
-    for (const int dim : of(op, x)) {
-      product *= x.size(dim);
-    }
-    return static_cast<double>(product);
-  }
+  double count(std::string_view op, const Tensor& x) const;
 
   Tensor reduce(std::string_view op, const Tensor& x, bool keep,
-                Tensor (*along)(const Tensor&, int, bool)) const {
-    Tensor result = x;
-    for (const int dim : of(op, x)) {
-      result = along(result, dim, keep);
-    }
-    return result;
-  }
+                Tensor (*along)(const Tensor&, int, bool)) const;
 };
 
 }  // namespace detail
 
-inline Tensor sum(const Tensor& x) {
-  detail::require_float("sum", x);
-  return detail::sum_to(x, {}, {});
-}
-
-inline Tensor sum(const Tensor& x, int dim, bool keep = false) {
-  detail::require_float("sum", x);
-  const std::size_t along = detail::dimension_of("sum", x, dim);
-  return detail::sum_to(x, detail::reduced_shape(x.shape(), along, true),
-                        detail::reduced_shape(x.shape(), along, keep));
-}
-
-inline Tensor mean(const Tensor& x) {
-  detail::require_float("mean", x);
-  return sum(x) / static_cast<double>(x.numel());
-}
-
-inline Tensor mean(const Tensor& x, int dim, bool keep = false) {
-  detail::require_float("mean", x);
-  const std::size_t length = x.shape()[detail::dimension_of("mean", x, dim)];
-  return sum(x, dim, keep) / static_cast<double>(length);
-}
-
-inline Tensor sum(const Tensor& x, const detail::Dimensions& dims, bool keep = false) {
-  return dims.reduce("sum", x, keep, sum);
-}
-
-inline Tensor mean(const Tensor& x, const detail::Dimensions& dims, bool keep = false) {
-  const double count = dims.count("mean", x);
-  return sum(x, dims, keep) / count;
-}
+Tensor sum(const Tensor& x);
+Tensor sum(const Tensor& x, int dim, bool keep = false);
+Tensor mean(const Tensor& x);
+Tensor mean(const Tensor& x, int dim, bool keep = false);
+Tensor sum(const Tensor& x, const detail::Dimensions& dims, bool keep = false);
+Tensor mean(const Tensor& x, const detail::Dimensions& dims, bool keep = false);
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/autograd/ops/reduce.ipp"
+#endif

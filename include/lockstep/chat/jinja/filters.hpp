@@ -15,6 +15,10 @@
 #include <vector>
 
 #include "lockstep/chat/jinja/methods.hpp"
+#include "lockstep/chat/jinja/operators.hpp"
+#include "lockstep/chat/jinja/printing.hpp"
+#include "lockstep/chat/jinja/strings.hpp"
+#include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail::jinja {
 

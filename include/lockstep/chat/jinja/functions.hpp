@@ -10,6 +10,10 @@
 #include <utility>
 
 #include "lockstep/chat/jinja/methods.hpp"
+#include "lockstep/chat/jinja/operators.hpp"
+#include "lockstep/chat/jinja/printing.hpp"
+#include "lockstep/chat/jinja/strings.hpp"
+#include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail::jinja {
 

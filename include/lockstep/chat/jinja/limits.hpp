@@ -22,12 +22,7 @@ template <class... Parts>
 /// Counts a level of recursion for as long as it lives.
 class Level {
  public:
-  Level(std::size_t& depth, std::size_t limit) : depth_(depth) {
-    if (depth_ == limit) {
-      fail("the template nests deeper than the limit of ", limit, " levels");
-    }
-    ++depth_;
-  }
+  Level(std::size_t& depth, std::size_t limit);
   Level(const Level&) = delete;
   Level& operator=(const Level&) = delete;
   ~Level() { --depth_; }
@@ -43,19 +38,10 @@ class Budget {
       : most_steps_(1'000'000 + 16 * input_bytes),
         most_bytes_((std::size_t{64} << 20U) + 256 * input_bytes) {}
 
-  void step() {
-    if (++steps_ > most_steps_) {
-      fail("the template takes more than the limit of ", most_steps_, " steps");
-    }
-  }
+  void step();
 
   /// Counts `times` runs of `bytes` that are made or searched.
-  void spend(std::size_t bytes, std::size_t times = 1) {
-    if (bytes != 0 && times > (most_bytes_ - bytes_) / bytes) {
-      fail("the template handles more than the limit of ", most_bytes_, " bytes");
-    }
-    bytes_ += bytes * times;
-  }
+  void spend(std::size_t bytes, std::size_t times = 1);
 
  private:
   std::size_t most_steps_;
@@ -65,3 +51,7 @@ class Budget {
 };
 
 }  // namespace lockstep::detail::jinja
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/chat/jinja/limits.ipp"
+#endif

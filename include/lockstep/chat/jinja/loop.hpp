@@ -7,6 +7,7 @@
 
 #include "lockstep/chat/jinja/strings.hpp"
 #include "lockstep/chat/jinja/value.hpp"
+#include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail::jinja {
 

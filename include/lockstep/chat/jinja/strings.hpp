@@ -2,7 +2,6 @@
 
 // Python's operations on strings, for UTF-8.
 
-#include <algorithm>
 #include <cstddef>
 #include <initializer_list>
 #include <string>
@@ -10,142 +9,36 @@
 #include <vector>
 
 #include "lockstep/chat/jinja/limits.hpp"
-#include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail::jinja {
 
-inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::find(words.begin(), words.end(), word) != words.end();
-}
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words);
 
 /// The first character of `text`, which is not empty.
-inline std::string_view front_character(std::string_view text) {
-  return text.substr(0, first_character(text).size);
-}
+std::string_view front_character(std::string_view text);
 
-inline std::string_view back_character(std::string_view text) {
-  std::size_t begin = text.size() - 1;
-  while (begin > 0 && continues_character(text[begin])) {
-    --begin;
-  }
-  return text.substr(begin);
-}
-
-inline unsigned code_of(std::string_view character) {
-  if (character.size() == 1) {
-    return byte_at(character, 0);
-  }
-  unsigned code = byte_at(character, 0) & (0x7FU >> std::min<std::size_t>(character.size(), 7));
-  for (std::size_t index = 1; index < character.size(); ++index) {
-    code = (code << 6U) | (byte_at(character, index) & 0x3FU);
-  }
-  return code;
-}
-
-inline std::vector<std::string_view> characters_of(std::string_view text) {
-  std::vector<std::string_view> characters;
-  while (!text.empty()) {
-    characters.push_back(front_character(text));
-    text.remove_prefix(characters.back().size());
-  }
-  return characters;
-}
+unsigned code_of(std::string_view character);
+std::vector<std::string_view> characters_of(std::string_view text);
 
 /// As Python's `str.isspace`.
-inline bool is_space(std::string_view character) {
-  const unsigned code = code_of(character);
-  return (code >= 9 && code <= 13) || (code >= 0x1C && code <= 0x20) || code == 0x85 ||
-         code == 0xA0 || code == 0x1680 || (code >= 0x2000 && code <= 0x200A) || code == 0x2028 ||
-         code == 0x2029 || code == 0x202F || code == 0x205F || code == 0x3000;
-}
+bool is_space(std::string_view character);
 
-/// Whether `character` is in `set`, or with no set whether it is a space.
-inline bool is_stripped(std::string_view character, const std::string* set) {
-  return set == nullptr ? is_space(character) : set->find(character) != std::string::npos;
-}
-
-inline std::string_view strip_left(std::string_view text, const std::string* set = nullptr) {
-  while (!text.empty() && is_stripped(front_character(text), set)) {
-    text.remove_prefix(front_character(text).size());
-  }
-  return text;
-}
-
-inline std::string_view strip_right(std::string_view text, const std::string* set = nullptr) {
-  while (!text.empty() && is_stripped(back_character(text), set)) {
-    text.remove_suffix(back_character(text).size());
-  }
-  return text;
-}
-
-inline std::string_view strip(std::string_view text) {
-  return strip_left(strip_right(text));
-}
+std::string_view strip_left(std::string_view text, const std::string* set = nullptr);
+std::string_view strip_right(std::string_view text, const std::string* set = nullptr);
+std::string_view strip(std::string_view text);
 
 /// `text.find(part, from)`. It counts every comparison, since a search can take quadratic time.
-inline std::size_t search(std::string_view text, std::string_view part, std::size_t from,
-                          Budget& budget) {
-  constexpr std::size_t short_part = 32;
-  const std::string_view head = part.substr(0, short_part);
-  for (;;) {
-    const std::size_t found = text.find(head, from);
-    budget.spend(std::min(found, text.size()) - from + part.size());
-    if (found == std::string_view::npos || text.substr(found).starts_with(part)) {
-      return found;
-    }
-    from = found + 1;
-  }
-}
+std::size_t search(std::string_view text, std::string_view part, std::size_t from, Budget& budget);
 
-inline std::string ascii_lower(std::string_view text) {
-  std::string lowered(text);
-  for (char& letter : lowered) {
-    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  }
-  return lowered;
-}
+std::string ascii_lower(std::string_view text);
 
 /// `how` is upper, lower, capitalize or title.
-inline std::string change_case(std::string_view text, std::string_view how) {
-  std::string changed = ascii_lower(text);
-  bool in_word = false;
-  for (std::size_t index = 0; index < changed.size(); ++index) {
-    if (byte_at(changed, index) >= 0x80) {
-      unsupported("'", how, "' of text that is not ASCII");
-    }
-    char& letter = changed[index];
-    const bool is_letter = letter >= 'a' && letter <= 'z';
-    if (is_letter &&
-        (how == "upper" || (how == "capitalize" && index == 0) || (how == "title" && !in_word))) {
-      letter = static_cast<char>(letter - 'a' + 'A');
-    }
-    in_word = is_letter;
-  }
-  return changed;
-}
+std::string change_case(std::string_view text, std::string_view how);
 
-inline std::string escape_html(std::string_view text) {
-  std::string escaped;
-  for (const char letter : text) {
-    switch (letter) {
-      case '&':
-        escaped += "&amp;";
-        break;
-      case '<':
-        escaped += "&lt;";
-        break;
-      case '>':
-        escaped += "&gt;";
-        break;
-      case '\'':
-      case '"':
-        escaped += "&#" + std::to_string(int{letter}) + ';';
-        break;
-      default:
-        escaped += letter;
-    }
-  }
-  return escaped;
-}
+std::string escape_html(std::string_view text);
 
 }  // namespace lockstep::detail::jinja
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/chat/jinja/strings.ipp"
+#endif

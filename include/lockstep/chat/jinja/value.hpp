@@ -3,8 +3,6 @@
 // The values of a template, which behave as Python's do. All but a namespace are immutable, and
 // copies share their contents.
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,9 +10,6 @@
 #include <string_view>
 #include <utility>
 #include <vector>
-
-#include "lockstep/chat/jinja/limits.hpp"
-#include "lockstep/core/error.hpp"
 
 namespace lockstep::detail::jinja {
 
@@ -48,18 +43,12 @@ class Value {
   static Value boolean(bool value) { return {Kind::boolean, value ? 1 : 0}; }
   static Value integer(std::int64_t value) { return {Kind::integer, value}; }
   static Value count(std::size_t value) { return integer(static_cast<std::int64_t>(value)); }
-  static Value real(double value) {
-    Value made(Kind::real, 0);
-    made.real_ = value;
-    return made;
-  }
+  static Value real(double value);
   static Value string(std::string text, Kind kind = Kind::string);
   /// A dict's `items` are its keys and values in turn, with no key twice.
   static Value list(std::vector<Value> items, Kind kind = Kind::list);
   /// A namespace, loop or macro, which the renderer knows by `number`.
-  static Value handle(Kind kind, std::size_t number) {
-    return {kind, static_cast<std::int64_t>(number)};
-  }
+  static Value handle(Kind kind, std::size_t number);
 
   Kind kind() const { return kind_; }
   bool is(Kind kind) const { return kind_ == kind; }
@@ -78,49 +67,18 @@ class Value {
   /// About the memory of a copy that shared nothing, which bounds the time to compare or print it.
   std::size_t bytes() const { return sizeof(Value) + contents().bytes; }
 
-  bool truthy() const {
-    if (is_text()) {
-      return !text().empty();
-    }
-    if (has_items()) {
-      return is(Kind::generator) || !items().empty();
-    }
-    return kind_ > Kind::dict || number() != 0;
-  }
+  bool truthy() const;
 
   /// A dict's value for a key that is a string, or null.
-  const Value* find(std::string_view key) const {
-    for (std::size_t index = 0; is(Kind::dict) && index < items().size(); index += 2) {
-      if (items()[index].is_text() && items()[index].text() == key) {
-        return &items()[index + 1];
-      }
-    }
-    return nullptr;
-  }
+  const Value* find(std::string_view key) const;
 
   /// Python's generators give their items once. Reading one again is refused.
-  void consume() const {
-    if (is(Kind::generator) && std::exchange(contents().consumed, true)) {
-      unsupported("reading a generator twice");
-    }
-  }
+  void consume() const;
 
   /// A loop or a macro is valid only inside the block that made it, so nothing may hold one.
-  void require_storable() const {
-    if (is(Kind::loop) || is(Kind::macro)) {
-      unsupported("storing ", described());
-    }
-  }
+  void require_storable() const;
 
-  std::string described() const {
-    constexpr std::array names{"",        "none",       "a boolean",     "an integer",
-                               "a float", "a string",   "a safe string", "a list",
-                               "a tuple", "a range",    "a dict's view", "a generator",
-                               "a dict",  "a function", "a namespace",   "a loop",
-                               "a macro"};
-    return is(Kind::undefined) ? "the undefined '" + text() + "'"
-                               : names.at(static_cast<std::size_t>(kind_));
-  }
+  std::string described() const;
 
  private:
   struct Contents {
@@ -133,10 +91,7 @@ class Value {
 
   Value(Kind kind, std::int64_t whole) : kind_(kind), whole_(whole) {}
 
-  const Contents& contents() const {
-    static const Contents nothing;
-    return contents_ ? *contents_ : nothing;
-  }
+  const Contents& contents() const;
 
   Kind kind_ = Kind::undefined;
   std::int64_t whole_ = 0;
@@ -146,42 +101,13 @@ class Value {
 
 using Values = std::vector<Value>;
 
-inline Value Value::string(std::string text, Kind kind) {
-  auto contents = std::make_shared<Contents>();
-  contents->bytes = text.size();
-  contents->text = std::move(text);
-  Value made(kind, 0);
-  made.contents_ = std::move(contents);
-  return made;
-}
-
-inline Value Value::list(Values items, Kind kind) {
-  constexpr std::size_t past_any_budget = std::size_t{1} << 56U;
-  auto contents = std::make_shared<Contents>();
-  for (const Value& item : items) {
-    item.require_storable();
-    contents->bytes = std::min(contents->bytes + item.bytes(), past_any_budget);
-    contents->nesting = std::max(contents->nesting, item.contents().nesting + 1);
-  }
-  if (contents->nesting > max_nesting) {
-    fail("lists and dicts nest deeper than the limit of ", max_nesting, " levels");
-  }
-  contents->items = std::move(items);
-  Value made(kind, 0);
-  made.contents_ = std::move(contents);
-  return made;
-}
-
 /// Values by name: variables, a namespace's attributes, or keyword arguments.
 using Named = std::vector<std::pair<std::string_view, Value>>;
 
-inline const Value* find_named(const Named& values, std::string_view name) {
-  for (const auto& [key, value] : values) {
-    if (key == name) {
-      return &value;
-    }
-  }
-  return nullptr;
-}
+const Value* find_named(const Named& values, std::string_view name);
 
 }  // namespace lockstep::detail::jinja
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/chat/jinja/value.ipp"
+#endif

@@ -13,7 +13,6 @@
 #include "lockstep/comm/mpi/polling.hpp"
 #include "lockstep/comm/mpi/probes.hpp"
 #include "lockstep/comm/transport.hpp"
-#include "lockstep/comm/waiting.hpp"
 #include "lockstep/core/context.hpp"
 
 namespace lockstep::detail {

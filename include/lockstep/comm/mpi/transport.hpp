@@ -14,7 +14,6 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/fold.hpp"
 #include "lockstep/comm/mpi/meetings.hpp"
 #include "lockstep/comm/mpi/rounds.hpp"
 #include "lockstep/core/storage.hpp"

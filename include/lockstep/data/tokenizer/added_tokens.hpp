@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -10,7 +9,6 @@
 #include <vector>
 
 #include "lockstep/core/range.hpp"
-#include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {
 
@@ -25,56 +23,17 @@ class AddedTokens {
     std::int32_t id = 0;
   };
 
-  void add(std::string_view text, std::int32_t id) {
-    starts_.at(byte_at(text, 0)) = true;
-    std::size_t node = 0;
-    for (const char byte : text) {
-      node = edges_.try_emplace({node, byte}, edges_.size() + 1).first->second;
-    }
-    ids_.resize(edges_.size() + 1);
-    ids_[node] = id;
-    longest_ = std::max(longest_, text.size());
-  }
+  void add(std::string_view text, std::int32_t id);
 
   /// The length of the prefix of `text` that can be searched now. If `more` text follows, a token
   /// that starts in the rest may be incomplete.
-  std::size_t settled(std::string_view text, bool more) const {
-    std::size_t end = text.size() - std::min(text.size(), more ? longest_ : 0);
-    while (end < text.size() && continues_character(text[end])) {
-      --end;
-    }
-    return end;
-  }
+  std::size_t settled(std::string_view text, bool more) const;
 
   /// The first token that starts within `starts`; the longest, if several start together.
-  std::optional<Match> find(std::string_view text, Range starts) const {
-    for (std::size_t begin = starts.begin; longest_ != 0 && begin < starts.end; ++begin) {
-      if (!starts_[byte_at(text, begin)]) {
-        continue;
-      }
-      if (const std::optional<Match> match = longest_at(text, begin)) {
-        return match;
-      }
-    }
-    return std::nullopt;
-  }
+  std::optional<Match> find(std::string_view text, Range starts) const;
 
  private:
-  std::optional<Match> longest_at(std::string_view text, std::size_t begin) const {
-    std::optional<Match> longest;
-    std::size_t node = 0;
-    for (std::size_t end = begin; end < text.size(); ++end) {
-      const auto edge = edges_.find({node, text[end]});
-      if (edge == edges_.end()) {
-        break;
-      }
-      node = edge->second;
-      if (const std::optional<std::int32_t> id = ids_[node]) {
-        longest = Match{{begin, end + 1}, *id};
-      }
-    }
-    return longest;
-  }
+  std::optional<Match> longest_at(std::string_view text, std::size_t begin) const;
 
   std::array<bool, 256> starts_{};
   std::map<std::pair<std::size_t, char>, std::size_t> edges_;  // A trie. Node 0 is the root.
@@ -83,3 +42,7 @@ class AddedTokens {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/tokenizer/added_tokens.ipp"
+#endif

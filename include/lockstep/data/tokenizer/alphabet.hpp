@@ -7,27 +7,13 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "lockstep/data/utf8.hpp"
-
 namespace lockstep::detail {
 
 /// The character that starts at `index` of valid UTF-8.
-inline std::string_view character_at(std::string_view text, std::size_t index) {
-  std::size_t end = index + 1;
-  while (end < text.size() && continues_character(text[end])) {
-    ++end;
-  }
-  return text.substr(index, end - index);
-}
+std::string_view character_at(std::string_view text, std::size_t index);
 
 /// The character that ends at `index` of valid UTF-8.
-inline std::string_view character_before(std::string_view text, std::size_t index) {
-  std::size_t begin = index - 1;
-  while (begin > 0 && continues_character(text[begin])) {
-    --begin;
-  }
-  return text.substr(begin, index - begin);
-}
+std::string_view character_before(std::string_view text, std::size_t index);
 
 /// The characters that a SentencePiece vocabulary starts its merges from.
 ///
@@ -39,37 +25,19 @@ class Alphabet {
   void add(std::string_view character, std::int32_t id) { ids_[packed(character)] = id; }
 
   /// Records a merge of the tokens with these spellings.
-  void join(std::string_view left, std::string_view right) {
-    if (!left.empty() && !right.empty()) {
-      joined_.insert(packed(character_before(left, left.size()), character_at(right, 0)));
-    }
-  }
+  void join(std::string_view left, std::string_view right);
 
   /// Disables splitting, for a vocabulary whose spellings do not show which characters merges join.
   void join_all() { separable_ = false; }
 
-  std::optional<std::int32_t> id_of(std::string_view character) const {
-    const auto found = ids_.find(packed(character));
-    return found == ids_.end() ? std::nullopt : std::optional(found->second);
-  }
+  std::optional<std::int32_t> id_of(std::string_view character) const;
 
   /// Whether no token can span the boundary between the adjacent characters `left` and `right`.
-  bool separates(std::string_view left, std::string_view right) const {
-    return separable_ && !joined_.contains(packed(left, right)) && id_of(left) && id_of(right);
-  }
+  bool separates(std::string_view left, std::string_view right) const;
 
  private:
-  static std::uint32_t packed(std::string_view character) {
-    std::uint32_t bytes = 0;
-    for (std::size_t index = 0; index < character.size(); ++index) {
-      bytes = bytes << 8U | byte_at(character, index);
-    }
-    return bytes;
-  }
-
-  static std::uint64_t packed(std::string_view left, std::string_view right) {
-    return std::uint64_t{packed(left)} << 32U | packed(right);
-  }
+  static std::uint32_t packed(std::string_view character);
+  static std::uint64_t packed(std::string_view left, std::string_view right);
 
   std::unordered_map<std::uint32_t, std::int32_t> ids_;
   std::unordered_set<std::uint64_t> joined_;
@@ -77,3 +45,7 @@ class Alphabet {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/tokenizer/alphabet.ipp"
+#endif

@@ -4,7 +4,6 @@
 // that have a merge, the one with the lowest rank (the leftmost, on a tie) becomes one token. This
 // repeats until no pair has a merge.
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -18,9 +17,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/core/error.hpp"
 #include "lockstep/data/tokenizer/alphabet.hpp"
-#include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {
 
@@ -30,9 +27,7 @@ struct BpeModel {
     std::int32_t result = 0;
   };
 
-  static std::uint64_t pair_key(std::int32_t left, std::int32_t right) {
-    return static_cast<std::uint64_t>(left) << 32U | static_cast<std::uint32_t>(right);
-  }
+  static std::uint64_t pair_key(std::int32_t left, std::int32_t right);
 
   /// A byte with no token becomes `unknown`, or is dropped if there is none, as in transformers.
   std::array<std::optional<std::int32_t>, 256> byte_ids = {};
@@ -64,38 +59,13 @@ class MergeQueue {
 
   bool empty() const { return heads_.empty(); }
 
-  void push(std::uint32_t rank, std::uint32_t position) {
-    const auto index = static_cast<std::uint32_t>(pairs_.size());
-    pairs_.push_back({rank, position});
-    const std::uint32_t tail = std::exchange(tails_[rank], index);
-    if (tail != none && pairs_[tail].position < position) {
-      pairs_[tail].next = index;
-    } else {
-      push_head(index);
-    }
-  }
-
-  Pair pop() {
-    const std::uint32_t index = heads_.top().second;
-    heads_.pop();
-    const Pair pair = pairs_[index];
-    if (pair.next != none) {
-      push_head(pair.next);
-    } else if (tails_[pair.rank] == index) {
-      tails_[pair.rank] = none;
-    }
-    if (empty()) {
-      pairs_.clear();
-    }
-    return pair;
-  }
+  void push(std::uint32_t rank, std::uint32_t position);
+  Pair pop();
 
  private:
   using Head = std::pair<std::uint64_t, std::uint32_t>;  // Rank and position; index in `pairs_`.
 
-  void push_head(std::uint32_t index) {
-    heads_.emplace(std::uint64_t{pairs_[index].rank} << 32U | pairs_[index].position, index);
-  }
+  void push_head(std::uint32_t index);
 
   std::vector<Pair> pairs_;
   std::vector<std::uint32_t> tails_;  // For each rank, the end of its newest run.
@@ -110,48 +80,10 @@ class WordEncoder {
 
   explicit WordEncoder(const BpeModel& model) : model_(&model), queue_(model.ranks) {}
 
-  void encode(std::string_view word, std::vector<std::int32_t>& ids) {
-    std::size_t done = 0;
-    std::string_view left;
-    for (std::size_t index = 0; model_->alphabet && index < word.size(); index += left.size()) {
-      const std::string_view right = character_at(word, index);
-      if (index != 0 && model_->alphabet->separates(left, right)) {
-        encode_part(word.substr(done, index - done), ids);
-        done = index;
-      }
-      left = right;
-    }
-    encode_part(word.substr(done), ids);
-  }
+  void encode(std::string_view word, std::vector<std::int32_t>& ids);
 
  private:
-  void encode_part(std::string_view word, std::vector<std::int32_t>& ids) {
-    if (word.size() > max_word_bytes) {
-      fail("cannot tokenize a word of ", word.size(), " bytes, past the limit of ", max_word_bytes);
-    }
-    key_ = word;
-    if (const auto whole = model_->whole_words.find(key_); whole != model_->whole_words.end()) {
-      ids.push_back(whole->second);
-      return;
-    }
-    if (const auto known = cache_.find(key_); known != cache_.end()) {
-      ids.insert(ids.end(), known->second.begin(), known->second.end());
-      return;
-    }
-    const auto before = static_cast<std::ptrdiff_t>(ids.size());
-    merge(word);
-    for (const Symbol& symbol : symbols_) {
-      if (symbol.id != absorbed) {
-        ids.push_back(symbol.id);
-      }
-    }
-    if (word.size() <= max_cached_bytes) {
-      if (cache_.size() == max_cached_words) {
-        cache_.clear();
-      }
-      cache_[key_].assign(ids.begin() + before, ids.end());
-    }
-  }
+  void encode_part(std::string_view word, std::vector<std::int32_t>& ids);
 
   static constexpr std::size_t max_cached_bytes = 32;
   static constexpr std::size_t max_cached_words = std::size_t{1} << 15U;
@@ -165,85 +97,16 @@ class WordEncoder {
   };
 
   /// The merge of the symbol at `position` with its right neighbour, if there is one.
-  const BpeModel::Merge* merge_at(std::uint32_t position) const {
-    if (position >= symbols_.size() || symbols_[position].id == absorbed ||
-        symbols_[position].next >= symbols_.size()) {
-      return nullptr;
-    }
-    const Symbol& left = symbols_[position];
-    const auto found = model_->merges.find(BpeModel::pair_key(left.id, symbols_[left.next].id));
-    return found == model_->merges.end() ? nullptr : &found->second;
-  }
+  const BpeModel::Merge* merge_at(std::uint32_t position) const;
 
-  void offer(std::uint32_t position) {
-    if (const BpeModel::Merge* found = merge_at(position)) {
-      queue_.push(found->rank, position);
-    }
-  }
-
-  void push(std::optional<std::int32_t> id) {
-    if (id) {
-      const auto position = static_cast<std::uint32_t>(symbols_.size());
-      symbols_.push_back({*id, position - 1, position + 1});
-    }
-  }
+  void offer(std::uint32_t position);
+  void push(std::optional<std::int32_t> id);
 
   /// As in transformers, an unknown token is emitted at the next character that is in the alphabet,
   /// so after any fallback bytes in between.
-  void push_characters(std::string_view word, const Alphabet& alphabet) {
-    const auto byte_id = [&](char byte) {
-      return model_->byte_ids[static_cast<unsigned char>(byte)];
-    };
-    std::optional<std::int32_t> waiting;
-    while (!word.empty()) {
-      const std::string_view character = character_at(word, 0);
-      word.remove_prefix(character.size());
-      if (const std::optional<std::int32_t> id = alphabet.id_of(character)) {
-        push(std::exchange(waiting, std::nullopt));
-        push(id);
-      } else if (std::all_of(character.begin(), character.end(), byte_id)) {
-        for (const char byte : character) {
-          push(byte_id(byte));
-        }
-      } else {
-        push(model_->fuse_unknown ? std::nullopt : waiting);
-        waiting = model_->unknown;
-      }
-    }
-    push(waiting);
-  }
+  void push_characters(std::string_view word, const Alphabet& alphabet);
 
-  void merge(std::string_view word) {
-    symbols_.clear();
-    if (model_->alphabet) {
-      push_characters(word, *model_->alphabet);
-    } else {
-      for (std::size_t index = 0; index < word.size(); ++index) {
-        const std::optional<std::int32_t>& known = model_->byte_ids[byte_at(word, index)];
-        push(known ? known : model_->unknown);
-      }
-    }
-    for (std::uint32_t position = 0; position < symbols_.size(); ++position) {
-      offer(position);
-    }
-    while (!queue_.empty()) {
-      const MergeQueue::Pair pair = queue_.pop();
-      const BpeModel::Merge* found = merge_at(pair.position);
-      if (found == nullptr || found->rank != pair.rank) {
-        continue;  // An earlier merge took one of its halves.
-      }
-      Symbol& left = symbols_[pair.position];
-      Symbol& right = symbols_[left.next];
-      left.id = found->result;
-      left.next = right.next;
-      right.id = absorbed;
-      if (left.next < symbols_.size()) {
-        symbols_[left.next].previous = pair.position;
-      }
-      offer(left.previous);
-      offer(pair.position);
-    }
-  }
+  void merge(std::string_view word);
 
   const BpeModel* model_;
   MergeQueue queue_;
@@ -253,3 +116,7 @@ class WordEncoder {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/tokenizer/bpe.ipp"
+#endif

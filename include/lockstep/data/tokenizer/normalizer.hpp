@@ -15,8 +15,6 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/data/json.hpp"
-#include "lockstep/data/tokenizer/settings.hpp"
-#include "lockstep/data/utf8.hpp"
 
 namespace lockstep::detail {
 
@@ -67,25 +65,7 @@ class Normalizer {
   Normalizer() = default;
 
   /// `settings` is null, one step or a Sequence: a normal form, then Prepend and Replace steps.
-  Normalizer(const Json& settings, const std::string& source) {
-    for (const Json& step : steps_of(settings, "normalizers", source)) {
-      const Json& type = member(step, "type");
-      if (empty() && (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD")) {
-        if (!has_normal_forms) {
-          fail(source, ": normalizer ", brief(type), " needs utf8proc. Install it, and link the ",
-               "target lockstep::unicode");
-        }
-        form_ = type.get<std::string>();
-      } else if (type == "Prepend" && member(step, "prepend") == space_mark && !prepends_) {
-        prepends_ = true;
-      } else if (type == "Replace" && member(member(step, "pattern"), "String") == " " &&
-                 member(step, "content") == space_mark) {
-        marks_spaces_ = true;
-      } else {
-        refuse_setting(source, "normalizer", step);
-      }
-    }
-  }
+  Normalizer(const Json& settings, const std::string& source);
 
   bool empty() const { return form_.empty() && !prepends_ && !marks_spaces_; }
   const std::string& form() const { return form_; }
@@ -95,29 +75,11 @@ class Normalizer {
   bool marks_spaces() const { return marks_spaces_; }
 
   /// `continues` says that `text` is not the first part of what is being normalized.
-  std::string apply(std::string_view text, bool continues = false) const {
-    if (text.empty()) {
-      return {};
-    }
-    std::string result = form_.empty() ? std::string(text) : normal_form(text, form_);
-    if (prepends_ && !continues) {
-      result.insert(0, space_mark);
-    }
-    return marks_spaces_ ? replace_all(result, " ", space_mark) : result;
-  }
+  std::string apply(std::string_view text, bool continues = false) const;
 
   /// A place near the end of `text` where it can be cut without changing the result, whatever comes
   /// after it; or 0. No normal form joins an ASCII character to what precedes it.
-  std::size_t safe_cut(std::string_view text) const {
-    if (form_.empty()) {
-      return text.size();
-    }
-    std::size_t cut = text.empty() ? 0 : text.size() - 1;
-    while (cut > 0 && byte_at(text, cut) >= 0x80) {
-      --cut;
-    }
-    return cut;
-  }
+  std::size_t safe_cut(std::string_view text) const;
 
  private:
   std::string form_;
@@ -126,3 +88,7 @@ class Normalizer {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/tokenizer/normalizer.ipp"
+#endif

@@ -7,16 +7,10 @@
 #endif
 #include <pcre2.h>
 
-#include <array>
-#include <cstdint>
-#include <limits>
 #include <memory>
-#include <new>
 #include <optional>
-#include <string>
 #include <string_view>
 
-#include "lockstep/core/error.hpp"
 #include "lockstep/core/range.hpp"
 
 namespace lockstep::detail {
@@ -24,32 +18,12 @@ namespace lockstep::detail {
 /// A compiled pattern. Copies share it, and any number of threads may search with it.
 class Pattern {
  public:
-  explicit Pattern(std::string_view expression) {
-    int cause = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile_8(units(expression), expression.size(), PCRE2_UTF | PCRE2_UCP, &cause,
-                                &offset, nullptr),
-                pcre2_code_free_8);
-    if (!code_) {
-      refuse(cause);
-    }
-    pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE);  // Without it, matching is just slower.
-    context_.reset(pcre2_match_context_create_8(nullptr), pcre2_match_context_free_8);
-    if (!context_) {
-      throw std::bad_alloc();
-    }
-    // The default limit would refuse a long run of spaces, though it takes only linear time.
-    pcre2_set_match_limit_8(context_.get(), std::numeric_limits<std::uint32_t>::max());
-  }
+  explicit Pattern(std::string_view expression);
 
   /// One thread's working memory for `find`.
   class Scratch {
    public:
-    Scratch() : data_(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8) {
-      if (!data_) {
-        throw std::bad_alloc();
-      }
-    }
+    Scratch();
 
    private:
     friend Pattern;
@@ -58,32 +32,18 @@ class Pattern {
 
   /// The first match from `start` on. `text` must be valid UTF-8: checking it at each call would
   /// take time quadratic in its length.
-  std::optional<Range> find(std::string_view text, std::size_t start, Scratch& scratch) const {
-    const int result = pcre2_match_8(code_.get(), units(text), text.size(), start,
-                                     PCRE2_NO_UTF_CHECK, scratch.data_.get(), context_.get());
-    if (result == PCRE2_ERROR_NOMATCH) {
-      return std::nullopt;
-    }
-    if (result < 0) {
-      refuse(result);
-    }
-    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer_8(scratch.data_.get());
-    return Range{bounds[0], bounds[1]};
-  }
+  std::optional<Range> find(std::string_view text, std::size_t start, Scratch& scratch) const;
 
  private:
-  static PCRE2_SPTR8 units(std::string_view text) {
-    return reinterpret_cast<PCRE2_SPTR8>(text.data());
-  }
-
-  [[noreturn]] static void refuse(int cause) {
-    std::array<PCRE2_UCHAR8, 256> message{};
-    pcre2_get_error_message_8(cause, message.data(), message.size());
-    fail("the tokenizer's pattern failed in PCRE2: ", message.data());
-  }
+  static PCRE2_SPTR8 units(std::string_view text);
+  [[noreturn]] static void refuse(int cause);
 
   std::shared_ptr<pcre2_code_8> code_;
   std::shared_ptr<pcre2_match_context_8> context_;
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/tokenizer/pattern.ipp"
+#endif

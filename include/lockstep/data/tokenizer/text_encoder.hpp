@@ -1,15 +1,12 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
-#include "lockstep/core/error.hpp"
 #include "lockstep/core/pool.hpp"
 #include "lockstep/data/tokenizer/bpe.hpp"
 #include "lockstep/data/tokenizer/model.hpp"
@@ -26,26 +23,13 @@ class TextEncoder {
 
   /// Describes tasks of about `piece_bytes` each, with a cost that makes `parallel_for` use
   /// `most_threads` threads.
-  static Work work(std::size_t tasks, std::size_t most_threads) {
-    return {.name = "tokenize", .tasks = tasks, .cost = most_threads * work_grain};
-  }
+  static Work work(std::size_t tasks, std::size_t most_threads);
   static constexpr std::size_t piece_bytes = 8192;
 
   /// Appends the ids of `text`, which is valid UTF-8, and returns how many bytes that used. If
   /// `more` text will follow, it leaves the end, whose ids may depend on what comes. Otherwise the
   /// document ends.
-  std::size_t encode(std::string_view text, bool more, std::vector<std::int32_t>& ids) {
-    const std::size_t settled = model_->added.settled(text, more);
-    std::size_t done = 0;
-    while (const auto added = model_->added.find(text, {done, settled})) {
-      normalize(text.substr(done, added->bytes.begin - done), false, ids);
-      add_token(added->id, ids);
-      done = added->bytes.end;
-    }
-    done += normalize(text.substr(done, std::max(done, settled) - done), more, ids);
-    place_ = more ? place_ : PiecePlace::document_start;
-    return done;
-  }
+  std::size_t encode(std::string_view text, bool more, std::vector<std::int32_t>& ids);
 
  private:
   /// One thread's working memory, including its cache of words.
@@ -56,112 +40,17 @@ class TextEncoder {
     Pattern::Scratch scratch;
   };
 
-  Merger& merger(std::size_t thread) {
-    if (!threads_[thread]) {
-      threads_[thread] = std::make_unique<Merger>(model_->bpe);
-    }
-    return *threads_[thread];
-  }
-
-  void add_token(std::int32_t id, std::vector<std::int32_t>& ids) {
-    ids.push_back(id);
-    place_ = PiecePlace::after_token;
-  }
-
-  std::size_t normalize(std::string_view text, bool more, std::vector<std::int32_t>& ids) {
-    const Normalizer& normalizer = model_->normalizer;
-    if (normalizer.empty()) {
-      return encode_normalized(text, more, ids);
-    }
-    text = text.substr(0, more ? normalizer.safe_cut(text) : text.size());
-    normalized_ += normalizer.apply(text, normalizing_);
-    normalizing_ = more && (normalizing_ || !text.empty());
-    // If no word has ended, retry only once the text has doubled, to keep the time linear.
-    if (!more || normalized_.size() >= enough_) {
-      normalized_.erase(0, encode_normalized(normalized_, more, ids));
-      enough_ = 2 * normalized_.size();
-    }
-    if (normalized_.size() > 2 * WordEncoder::max_word_bytes) {
-      fail("cannot tokenize a word past the limit of ", WordEncoder::max_word_bytes, " bytes");
-    }
-    return text.size();
-  }
-
-  std::size_t encode_normalized(std::string_view text, bool more, std::vector<std::int32_t>& ids) {
-    const std::size_t settled = model_->normalized_added.settled(text, more);
-    std::size_t done = 0;
-    while (const auto added = model_->normalized_added.find(text, {done, settled})) {
-      encode_words(text.substr(done, added->bytes.begin - done), ids);
-      add_token(added->id, ids);
-      done = added->bytes.end;
-    }
-    std::string_view rest = text.substr(done, std::max(done, settled) - done);
-    rest = rest.substr(0, more ? safe_cut(rest) : rest.size());
-    encode_words(rest, ids);
-    return done + rest.size();
-  }
-
-  void encode_words(std::string_view text, std::vector<std::int32_t>& ids) {
-    const PiecePlace place = std::exchange(place_, text.empty() ? place_ : PiecePlace::continued);
-    if (threads_.size() == 1 || text.size() < 2 * piece_bytes) {
-      encode_piece(text, place, merger(0), ids);
-      return;
-    }
-    // A piece with no safe place to end is joined to the next.
-    std::vector<std::size_t> cuts{0};
-    for (std::size_t from = piece_bytes; from + 512 < text.size(); from += piece_bytes) {
-      const std::size_t begin = character_start(text, from);
-      if (const std::size_t cut =
-              safe_cut(text.substr(begin, character_start(text, from + 256) - begin))) {
-        cuts.push_back(begin + cut);
-      }
-    }
-    cuts.push_back(text.size());
-    std::vector<std::vector<std::int32_t>> pieces(cuts.size() - 1);
-    parallel_for(work(pieces.size(), threads_.size()), [&](PoolTask task) {
-      encode_piece(text.substr(cuts[task.index], cuts[task.index + 1] - cuts[task.index]),
-                   task.index == 0 ? place : PiecePlace::continued, merger(task.thread),
-                   pieces[task.index]);
-    });
-    for (const std::vector<std::int32_t>& piece : pieces) {
-      ids.insert(ids.end(), piece.begin(), piece.end());
-    }
-  }
-
+  Merger& merger(std::size_t thread);
+  void add_token(std::int32_t id, std::vector<std::int32_t>& ids);
+  std::size_t normalize(std::string_view text, bool more, std::vector<std::int32_t>& ids);
+  std::size_t encode_normalized(std::string_view text, bool more, std::vector<std::int32_t>& ids);
+  void encode_words(std::string_view text, std::vector<std::int32_t>& ids);
   void encode_piece(std::string_view text, PiecePlace place, Merger& mine,
-                    std::vector<std::int32_t>& ids) const {
-    const auto encode_word = [&](std::string_view word) { mine.words.encode(word, ids); };
-    if (model_->metaspace) {
-      model_->metaspace->split(text, place, encode_word);
-    } else if (model_->pre_tokenizer) {
-      model_->pre_tokenizer->split(text, mine.scratch, encode_word);
-    }
-  }
-
-  static std::size_t character_start(std::string_view text, std::size_t index) {
-    while (continues_character(text[index])) {
-      --index;
-    }
-    return index;
-  }
+                    std::vector<std::int32_t>& ids) const;
+  static std::size_t character_start(std::string_view text, std::size_t index);
 
   /// A place near the end of `text` where it can be cut without changing its ids; or 0.
-  std::size_t safe_cut(std::string_view text) {
-    if (model_->pre_tokenizer) {
-      return model_->pre_tokenizer->safe_cut(text, merger(0).scratch);
-    }
-    std::string_view right;
-    for (std::size_t cut = text.size(); cut > 0 && model_->bpe.alphabet;) {
-      const std::string_view character = character_before(text, cut);
-      const std::string_view left = character == " " ? space_mark : character;
-      if (!right.empty() && model_->bpe.alphabet->separates(left, right)) {
-        return cut;
-      }
-      right = left;
-      cut -= character.size();
-    }
-    return 0;
-  }
+  std::size_t safe_cut(std::string_view text);
 
   const TokenizerModel* model_;
   std::vector<std::unique_ptr<Merger>> threads_;
@@ -172,3 +61,7 @@ class TextEncoder {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/data/tokenizer/text_encoder.ipp"
+#endif

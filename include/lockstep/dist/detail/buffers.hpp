@@ -5,18 +5,13 @@
 // order. Any other write can only be noticed afterwards, and is passed on from the rank that made
 // it.
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <sstream>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "lockstep/core/light/lookup.hpp"
+#include "lockstep/comm/group.hpp"
 #include "lockstep/core/light/vector.hpp"
-#include "lockstep/dist/detail/channel.hpp"
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep::detail {
@@ -24,18 +19,7 @@ namespace lockstep::detail {
 class ReplicatedBuffers {
  public:
   /// Gives every rank the buffers of `modules` that rank 0 of `all` has.
-  ReplicatedBuffers(const LightVector<Named<Module*>>& modules, Group& group, Group& all)
-      : group_(group) {
-    for (const auto& [path, module] : modules) {
-      for (auto& [name, tensor] : ModuleAccess::own_buffers(*module)) {
-        const std::string full_name = path.empty() ? name : concat(path, '.', name);
-        all.broadcast(Access::bytes(tensor), tensor.numel(), tensor.dtype(), 0, full_name,
-                      caller());
-        entries_.push_back({full_name, &tensor, tensor.detach(), tensor.detach()});
-      }
-    }
-    settle();
-  }
+  ReplicatedBuffers(const LightVector<Named<Module*>>& modules, Group& group, Group& all);
   ReplicatedBuffers(const ReplicatedBuffers&) = delete;
   ReplicatedBuffers& operator=(const ReplicatedBuffers&) = delete;
   // NOLINTNEXTLINE(bugprone-exception-escape): only undefined tensors throw, and it holds none.
@@ -46,92 +30,22 @@ class ReplicatedBuffers {
 
   /// The buffers that any rank has written to or replaced since the last `settle`. A dry run finds
   /// none, because it runs one rank at a time and so cannot have the ranks take turns.
-  std::vector<std::size_t> written() {
-    if (entries_.empty() || group_.size() == 1 || dry_run()) {
-      return {};
-    }
-    std::vector<std::int64_t> flags;
-    for (const Entry& entry : entries_) {
-      const Values& values = Access::values(*entry.tensor);
-      const bool same =
-          &values == &Access::values(entry.known) && values.version.value() == entry.version;
-      flags.push_back(same ? 0 : 1);
-    }
-    group_.all_reduce_control(flags, Op::max, "which buffers have changed", caller());
-    std::vector<std::size_t> found;
-    for (std::size_t index = 0; index < flags.size(); ++index) {
-      if (flags[index] != 0) {
-        found.push_back(index);
-      }
-    }
-    return found;
-  }
+  std::vector<std::size_t> written();
 
   /// Fetches rank `root`'s values of those buffers. They take effect at `accept` or `settle`, so
   /// that a backward pass that is still to come sees what its forward pass did.
-  void fetch_written(std::size_t root) {
-    for (const std::size_t index : written()) {
-      Entry& entry = entries_[index];
-      entry.fetched = group_.rank() == root ? entry.tensor->copy() : Tensor();
-      broadcast(entry.fetched, root, entry.name);
-    }
-  }
+  void fetch_written(std::size_t root);
 
-  void accept() {
-    for (Entry& entry : entries_) {
-      const Tensor values = std::exchange(entry.fetched, {});
-      if (!values.defined()) {
-        continue;
-      }
-      // What forward assigned to a buffer may be a view of something else, such as the data.
-      if (&Access::values(*entry.tensor) == &Access::values(entry.original) &&
-          values.shape() == entry.tensor->shape() && values.dtype() == entry.tensor->dtype()) {
-        convert(Access::bytes(values), values.dtype(), Access::bytes(*entry.tensor), values.dtype(),
-                values.numel());
-        Access::values(*entry.tensor).version.bump();
-      } else {
-        *entry.tensor = values;
-      }
-    }
-  }
+  void accept();
 
   /// Accepts what was fetched, and takes the buffers to be the same on all ranks from here.
-  void settle() {
-    accept();
-    for (Entry& entry : entries_) {
-      Access::values(entry.known).update_queue = nullptr;
-      entry.known = entry.tensor->detach();
-      entry.version = Access::values(entry.known).version.value();
-      Access::values(entry.known).update_queue = &buffer_queue();
-    }
-  }
+  void settle();
 
   /// Takes from rank 0 whatever any rank has written, and then applies all ranks' updates.
-  void synchronise() {
-    if (!entries_.empty()) {
-      std::vector<double> updates = take_updates();
-      fetch_written(0);
-      accept();
-      apply_in_order(all_gather(updates));
-      settle();
-    }
-  }
+  void synchronise();
 
   /// Makes them ordinary buffers again, without touching the modules, which may be gone.
-  void detach() {
-    buffer_queue().updates.erase_if([&](const BufferUpdate& update) {
-      const bool mine = any_where(entries_, [&](const Entry& entry) {
-        return &Access::values(entry.known) == &Access::values(update.buffer);
-      });
-      if (mine) {
-        update.apply();
-      }
-      return mine;
-    });
-    for (const Entry& entry : std::exchange(entries_, {})) {
-      Access::values(entry.known).update_queue = nullptr;
-    }
-  }
+  void detach();
 
  private:
   struct Entry {
@@ -147,94 +61,15 @@ class ReplicatedBuffers {
   enum Field : std::uint8_t { micro_batch, buffer, first, count, keep, fields };
 
   /// Only `root` need know the type and the shape.
-  void broadcast(Tensor& tensor, std::size_t root, const std::string& name) {
-    std::string header;
-    if (group_.rank() == root) {
-      header = std::to_string(static_cast<int>(tensor.dtype()));
-      for (const std::size_t size : tensor.shape()) {
-        header += " " + std::to_string(size);
-      }
-    }
-    group_.broadcast_control(header, root, name, caller());
-    if (group_.rank() != root) {
-      std::istringstream words(header);
-      int dtype = 0;
-      words >> dtype;
-      Shape shape;
-      for (std::size_t size = 0; words >> size;) {
-        shape.push_back(size);
-      }
-      tensor = Tensor::empty(shape, static_cast<DType>(dtype));
-    }
-    group_.broadcast(Access::bytes(tensor), tensor.numel(), tensor.dtype(), root, name, caller());
-  }
+  void broadcast(Tensor& tensor, std::size_t root, const std::string& name);
 
   /// Takes this model's updates out of the thread's queue.
-  std::vector<double> take_updates() const {
-    PointerMap<std::size_t> numbers;
-    for (std::size_t index = 0; index < entries_.size(); ++index) {
-      numbers.get_or_add(&Access::values(*entries_[index].tensor), index) = index;
-    }
-    std::vector<double> packed;
-    buffer_queue().updates.erase_if([&](const BufferUpdate& update) {
-      const std::size_t* const found = numbers.find(&Access::values(update.buffer));
-      if (found == nullptr) {
-        return false;
-      }
-      const Tensor& whole = *entries_[*found].tensor;
-      const auto offset =
-          static_cast<std::size_t>(Access::bytes(update.buffer) - Access::bytes(whole));
-      for (const std::size_t number :
-           {update.micro_batch, *found, offset / size_of(whole.dtype()), update.term.size()}) {
-        packed.push_back(static_cast<double>(number));
-      }
-      packed.push_back(update.keep);
-      packed.insert(packed.end(), update.term.begin(), update.term.end());
-      return true;
-    });
-    return packed;
-  }
+  std::vector<double> take_updates() const;
 
   /// Every rank's numbers, one rank's after the other's.
-  std::vector<double> all_gather(const std::vector<double>& mine) {
-    const std::string label = "the updates of the buffers";
-    std::vector<std::int64_t> sizes(group_.size(), 0);
-    sizes[group_.rank()] = std::ssize(mine);
-    group_.all_reduce_control(sizes, Op::sum, label, caller());
-    std::vector<Range> bounds;
-    std::size_t total = 0;
-    for (const std::int64_t size : sizes) {
-      bounds.push_back({total, total + static_cast<std::size_t>(size)});
-      total = bounds.back().end;
-    }
-    std::vector<double> all(total);
-    if (total > 0) {
-      double* place = all.data() + bounds[group_.rank()].begin;
-      std::copy(mine.begin(), mine.end(), place);
-      group_.all_gather(std::array{Group::Gathered{place, all.data(), bounds}}, DType::float64,
-                        label, caller());
-    }
-    return all;
-  }
+  std::vector<double> all_gather(const std::vector<double>& mine);
 
-  void apply_in_order(const std::vector<double>& packed) const {
-    LightVector<BufferUpdate> updates;
-    std::vector<std::size_t> micro_batches;
-    for (const double* next = packed.data(); next != packed.data() + packed.size();) {
-      const auto field = [&](Field name) { return static_cast<std::size_t>(next[name]); };
-      const Tensor& whole = *entries_.at(field(buffer)).tensor;
-      const double* end = next + fields + field(count);
-      micro_batches.push_back(field(micro_batch));
-      updates.push_back({Access::view(whole, field(first), {field(count)}),
-                         field(micro_batch),
-                         next[keep],
-                         {next + fields, end}});
-      next = end;
-    }
-    for (const std::size_t index : argsort(micro_batches)) {
-      updates[index].apply();
-    }
-  }
+  void apply_in_order(const std::vector<double>& packed) const;
 
   Group& group_;
   LightVector<Entry> entries_;
@@ -242,3 +77,7 @@ class ReplicatedBuffers {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/detail/buffers.ipp"
+#endif

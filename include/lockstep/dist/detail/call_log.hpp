@@ -5,10 +5,8 @@
 // order, on every rank, whichever parameters each rank happened to use inside a unit. The log can
 // hold many forward passes at once, and each backward pass takes only its own.
 
-#include <algorithm>
 #include <cstddef>
 #include <span>
-#include <utility>
 
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/range.hpp"
@@ -24,56 +22,24 @@ struct Mark {
 
 class CallLog {
  public:
-  void add(Mark mark) {
-    open_.push_back(mark);
-    depth_ = mark.begins_call ? depth_ + 1 : depth_ - 1;
-    if (depth_ == 0) {
-      calls_.push_back({std::exchange(open_, {})});
-    }
-  }
+  void add(Mark mark);
 
   /// Whether a call has begun and not ended.
   bool in_call() const { return depth_ > 0; }
 
   /// Removes and returns the marks of the outermost calls that made any of the nodes with these
   /// sorted `numbers`, or that made no node and lie among them.
-  LightVector<Mark> take(std::span<const std::size_t> numbers) {
-    LightVector<Mark> marks;
-    calls_.erase_if([&](const Call& call) {
-      const Range made = call.nodes();
-      const auto next = std::lower_bound(numbers.begin(), numbers.end(), made.begin);
-      const bool taken = made.empty()
-                             ? numbers.front() <= made.begin && made.end <= numbers.back() + 1
-                             : next != numbers.end() && *next < made.end;
-      if (taken) {
-        marks.append(call.marks);
-      }
-      return taken;
-    });
-    return marks;
-  }
+  LightVector<Mark> take(std::span<const std::size_t> numbers);
 
   /// Forgets the calls of the pass that made `nodes`.
-  void forget(Range nodes) {
-    calls_.erase_if([&](const Call& call) {
-      return call.nodes().begin >= nodes.begin && call.nodes().end <= nodes.end;
-    });
-  }
+  void forget(Range nodes);
 
   /// Forgets the calls that made no node.
-  void forget_empty() {
-    calls_.erase_if([](const Call& call) { return call.nodes().empty(); });
-  }
+  void forget_empty();
 
   /// Keeps the log from growing with calls that no backward follows. A call outlasts the end of one
   /// step, as a generator's must while its critic is stepped, but not of two.
-  void end_step() {
-    forget_empty();
-    calls_.erase_if([](const Call& call) { return call.outlasted_a_step; });
-    for (Call& call : calls_) {
-      call.outlasted_a_step = true;
-    }
-  }
+  void end_step();
 
  private:
   /// An outermost call, with all those inside it.
@@ -90,3 +56,7 @@ class CallLog {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/detail/call_log.ipp"
+#endif

@@ -6,8 +6,6 @@
 // needs their gradients. So in such a round the busy ranks send a command before each collective,
 // and the idle ranks do as it says.
 
-#include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -37,9 +35,7 @@ struct Command {
 };
 
 /// The place in the user's program that the library is working for.
-inline Where caller() {
-  return context().caller.value_or(Where{});
-}
+Where caller();
 
 class Channel {
  public:
@@ -56,23 +52,12 @@ class Channel {
   bool overlaps() const { return overlaps_; }
 
   /// Runs `task` on the helper thread when overlapping, and otherwise here and now.
-  Request start(LightFunction<void(Group&, Where)> task) {
-    if (overlaps_) {
-      return group_.submit(
-          [task = std::move(task), &group = group_, where = caller()] { task(group, where); });
-    }
-    task(group_, caller());
-    return {};
-  }
+  Request start(LightFunction<void(Group&, Where)> task);
 
   /// Starts a task that has no result. `finish_posted` throws its error, if it has one.
   void post(LightFunction<void(Group&, Where)> task) { posted_.push_back(start(std::move(task))); }
 
-  void finish_posted() {
-    for (Request& request : std::exchange(posted_, {})) {
-      request.wait();
-    }
-  }
+  void finish_posted();
 
   /// Waits for the posted tasks without throwing.
   void abandon_posted() { posted_.clear(); }
@@ -80,35 +65,13 @@ class Channel {
   /// Whether this rank is busy while others are idle, and so must send commands.
   bool& leading() { return leading_; }
 
-  void send(Command command) {
-    if (leading_) {
-      command.model = model_;
-      post([command](Group& group, Where where) { exchange(group, command, where); });
-    }
-  }
+  void send(Command command);
 
   Command receive() { return exchange(group_, {}, caller()); }
 
  private:
   /// Idle ranks offer zeros and busy ones all offer the same, so the maximum is the command.
-  static Command exchange(Group& group, const Command& mine, Where where) {
-    const auto word = [](auto value) { return static_cast<std::int64_t>(value); };
-    std::array words{word(mine.kind),
-                     word(mine.subject),
-                     word(mine.range.begin),
-                     word(mine.range.end),
-                     word(mine.round.senders),
-                     word(mine.round.last),
-                     std::bit_cast<std::int64_t>(mine.round.total_weight),
-                     word(mine.model)};
-    group.all_reduce_control(words, Op::max, "the command for idle ranks", where);
-    const auto size = [&](std::size_t index) { return static_cast<std::size_t>(words[index]); };
-    return {static_cast<Command::Kind>(words[0]),
-            size(1),
-            {size(2), size(3)},
-            {size(4), words[5] != 0, std::bit_cast<double>(words[6])},
-            size(7)};
-  }
+  static Command exchange(Group& group, const Command& mine, Where where);
 
   MeshGroups groups_;
   Group& group_;
@@ -119,3 +82,7 @@ class Channel {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/detail/channel.ipp"
+#endif

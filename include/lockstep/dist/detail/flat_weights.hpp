@@ -7,15 +7,12 @@
 //              has 16 bits; then it exists only while the layer runs.
 //   master     what the optimizer steps, if that is not `stored`
 
-#include <array>
 #include <cstddef>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "lockstep/core/windowed_pass.hpp"
-#include "lockstep/dist/detail/channel.hpp"
+#include "lockstep/comm/group.hpp"
 #include "lockstep/dist/detail/layout.hpp"
 #include "lockstep/dist/detail/policy.hpp"
 
@@ -31,141 +28,46 @@ struct WeightShard {
   std::vector<Range> chunks;  ///< By rank. Empty if every rank has all the elements.
 
   /// Gives every rank the elements `window` of the flat buffer. `name` is for errors.
-  void all_gather(Group& group, Range window, void* out, const std::string& name) const {
-    const DType dtype = buffer.at(0).dtype;
-    const Range mine = overlap(range, window);
-    std::byte* place = static_cast<std::byte*>(out) + (mine.begin - window.begin) * size_of(dtype);
-    if (!mine.empty()) {
-      buffer.at(mine.begin - range.begin).read(place, mine.size());
-    }
-    if (!chunks.empty()) {
-      std::vector<Range> bounds;
-      bounds.reserve(chunks.size());
-      for (const Range chunk : chunks) {
-        bounds.push_back(within(chunk, window));
-      }
-      group.all_gather(std::array{Group::Gathered{place, out, bounds}}, dtype, name, caller());
-    }
-  }
+  void all_gather(Group& group, Range window, void* out, const std::string& name) const;
 };
 
 class FlatWeights {
  public:
-  FlatWeights(Layout layout, const Policy& policy, std::size_t rank, std::shared_ptr<Disk> disk)
-      : layout_(std::move(layout)), policy_(policy), rank_(rank), disk_(std::move(disk)) {
-    for (const Segment& segment : layout_.segments) {
-      if (policy.mixed() && packing_of(segment.parameter).packed()) {
-        fail("parameter ", segment.parameter.name(), " is held as ",
-             name_of(packing_of(segment.parameter).type), ", which needs Precision::full");
-      }
-    }
-    stored_ = make_stored();
-    if (policy.keeps_master(layout_.frozen)) {
-      master_ = make_master();
-    }
-    unsharded_ = policy.reshards() ? std::make_shared<Storage>(
-                                         layout_.size() * size_of(policy.compute), Category::params)
-                                   : stored_.storage();
-  }
+  FlatWeights(Layout layout, const Policy& policy, std::size_t rank, std::shared_ptr<Disk> disk);
 
   const Layout& layout() const { return layout_; }
 
   /// Makes a parameter a view of the unsharded buffer, which frees the memory it had.
-  void bind(const Segment& segment) const {
-    Values& values = Access::values(segment.parameter);
-    values.storage = unsharded_;
-    values.offset = segment.range.begin;
-    values.sharded = policy_.shards_optimizer() || policy_.mixed();
-  }
+  void bind(const Segment& segment) const;
 
   /// The part of a parameter that this rank steps.
-  Piece piece(const Segment& segment) const {
-    const Range part = overlap(segment.range, stepped());
-    const Address stored = stored_.at(part.begin - kept().begin);
-    return {.range = within(stepped(), segment.range),
-            .replicated = !policy_.shards_optimizer(),
-            .weights = master_ ? master_.at(part.begin - stepped().begin) : stored,
-            .model_copy = master_ ? stored : Address{},
-            .grads = {}};
-  }
+  Piece piece(const Segment& segment) const;
 
-  WeightShard full_precision() const {
-    const bool is_chunk = master_ ? policy_.shards_optimizer() : policy_.shards_parameters();
-    return {master_ ? master_ : stored_, is_chunk ? chunk() : layout_.whole(),
-            is_chunk ? layout_.chunks : std::vector<Range>{}};
-  }
+  WeightShard full_precision() const;
 
   /// Copies the master weights to the model's, after something other than a step has set them.
-  void copy_from_master() const {
-    if (master_) {
-      copy(master_.at(0), stored_.at(stepped().begin - kept().begin));
-    }
-  }
+  void copy_from_master() const;
 
   /// Gives a buffer that began frozen the master weights that training needs.
-  void make_trainable() {
-    if (!master_ && policy_.keeps_master(false)) {
-      master_ = make_master();
-      copy(stored_.at(stepped().begin - kept().begin), master_.at(0));
-    }
-  }
+  void make_trainable();
 
   /// Moves the cuts between the ranks' chunks, and the weights with them. Every rank must call it.
-  void move_cuts(std::vector<Range> chunks, Group& group, const std::string& name) {
-    const WeightShard before = full_precision();
-    layout_.chunks = std::move(chunks);
-    stored_ = policy_.shards_parameters() ? make_stored() : stored_;
-    master_ = master_ ? make_master() : Buffer();
-    if (before.chunks.empty()) {
-      return;
-    }
-    const WeightShard after = full_precision();
-    const std::size_t width = size_of(policy_.compute);
-    const Scratch<std::byte> values(transfer_window * width);
-    for_each_window(layout_.whole(), transfer_window, [&](Range window) {
-      before.all_gather(group, window, values.data(), name);
-      if (const Range mine = overlap(window, after.range); !mine.empty()) {
-        after.buffer.at(mine.begin - after.range.begin)
-            .write(values.data() + (mine.begin - window.begin) * width, mine.size());
-      }
-    });
-    copy_from_master();
-  }
+  void move_cuts(std::vector<Range> chunks, Group& group, const std::string& name);
 
   /// Stages 1 and 2: the all-gather that brings every rank's updated chunk into `stored`.
-  Group::Gathered updated_chunks() const {
-    return {stored_.at(chunk().begin).memory, stored_.at(0).memory, layout_.chunks};
-  }
+  Group::Gathered updated_chunks() const;
 
   // To unshard is to `allocate`; at stage 3, to run the all-gather that `shards` describes; and to
   // `widen`. Weights of 16 bits are gathered into the second half of the unsharded buffer.
 
   void allocate() const { unsharded_->acquire(); }
 
-  Group::Gathered shards() const {
-    const Address mine = stored_.at(0);
-    if (mine.disk == nullptr) {
-      return {mine.memory, gather_target(), layout_.chunks};
-    }
-    std::byte* place = gather_target() + chunk().begin * size_of(mine.dtype);
-    mine.read(place, chunk().size());
-    return {place, gather_target(), layout_.chunks};
-  }
-
-  void widen() const {
-    const std::byte* narrow = policy_.shards_parameters() ? gather_target() : stored_.at(0).memory;
-    convert(narrow, policy_.weight_type(), unsharded_->data(), policy_.compute, layout_.size());
-  }
+  Group::Gathered shards() const;
+  void widen() const;
 
   void reshard() const { unsharded_->release(); }
 
-  void count(MemoryBytes& total) const {
-    stored_.count(total);
-    master_.count(total);
-    if (policy_.reshards()) {
-      unsharded_->count(total);
-    }
-  }
+  void count(MemoryBytes& total) const;
 
  private:
   Range chunk() const { return layout_.chunks[rank_]; }
@@ -174,25 +76,13 @@ class FlatWeights {
   /// The elements of `stored_`.
   Range kept() const { return policy_.shards_parameters() ? chunk() : layout_.whole(); }
 
-  Buffer make_stored() const {
-    return {kept().size(), policy_.weight_type(), Category::params,
-            policy_.shards_parameters() ? disk_ : nullptr};
-  }
-  Buffer make_master() const {
-    return {stepped().size(), policy_.compute, Category::optimizer, disk_};
-  }
+  Buffer make_stored() const;
+  Buffer make_master() const;
 
   /// Converts as many elements as this rank steps.
-  void copy(Address from, Address to) const {
-    WindowedPass(stepped(), {{.start = from, .writes = false}, {.start = to, .reads = false}})
-        .run([&](Range window, std::span<std::byte* const> entries) {
-          convert(entries[0], from.dtype, entries[1], to.dtype, window.size());
-        });
-  }
+  void copy(Address from, Address to) const;
 
-  std::byte* gather_target() const {
-    return unsharded_->data() + (policy_.mixed() ? unsharded_->bytes() / 2 : 0);
-  }
+  std::byte* gather_target() const;
 
   Layout layout_;
   const Policy& policy_;
@@ -204,3 +94,7 @@ class FlatWeights {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/detail/flat_weights.ipp"
+#endif

@@ -10,6 +10,7 @@
 
 #include "lockstep/core/light/function.hpp"
 #include "lockstep/core/light/vector.hpp"
+#include "lockstep/dist/detail/channel.hpp"
 #include "lockstep/dist/detail/flat_weights.hpp"
 
 namespace lockstep::detail {

@@ -4,11 +4,9 @@
 // data-parallel group has the whole model. The folder `parallel` overrides that, for programs that
 // make a `Mesh`.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,31 +36,14 @@ class StepStage {
 
 class ModelParts {
  public:
-  ModelParts(const LightVector<UnitSpec>& specs, const MeshGroups& groups) {
-    for (const UnitSpec& spec : specs) {
-      parameters_.insert(parameters_.end(), spec.parameters.begin(), spec.parameters.end());
-    }
-    for (const Parameter& parameter : parameters_) {
-      const std::optional<SliceOf>& slice = state_of(parameter).slice;
-      const std::size_t ranks = MeshGroups::size_of(groups.tensor);
-      if (slice && (slice->ranks != ranks || slice->group != groups.tensor)) {
-        fail("the model is split over ", slice->ranks, " tensor ranks, but is being sharded with ",
-             ranks, slice->ranks == ranks ? " others" : "",
-             ". Shard it on the Mesh whose `tensor` split it");
-      }
-    }
-  }
+  ModelParts(const LightVector<UnitSpec>& specs, const MeshGroups& groups);
   virtual ~ModelParts() = default;
 
   /// Of the whole model.
   const std::vector<Parameter>& parameters() const { return parameters_; }
 
   /// The place of a parameter among `parameters()`.
-  std::size_t index_of(const Parameter& parameter) const {
-    const auto is_it = [&](const Parameter& other) { return other.is(parameter); };
-    const std::vector<Parameter>& all = parameters();
-    return static_cast<std::size_t>(std::find_if(all.begin(), all.end(), is_it) - all.begin());
-  }
+  std::size_t index_of(const Parameter& parameter) const;
 
   /// Whether this rank's data-parallel group stores and updates it.
   virtual bool holds(const Parameter& /*parameter*/) const { return true; }
@@ -84,9 +65,7 @@ class ModelParts {
   /// Extends `from_shards`, which is empty unless this rank holds the parameter, to the ranks that
   /// do not. `this_stage_only` leaves out the other stages of a pipeline.
   virtual Assemble from_holder(const Parameter& /*parameter*/, Assemble from_shards,
-                               bool /*this_stage_only*/) const {
-    return from_shards;
-  }
+                               bool /*this_stage_only*/) const;
   /// Gives every stage the buffers of the others' layers.
   virtual void share_buffers() const {}
   /// Lets go of the model.
@@ -97,3 +76,7 @@ class ModelParts {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/detail/model_parts.ipp"
+#endif

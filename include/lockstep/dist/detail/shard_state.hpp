@@ -6,8 +6,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <mutex>
-#include <utility>
 
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/buffers.hpp"
@@ -22,21 +20,7 @@ class ShardState {
   /// Use `shard_units`, which first checks that the ranks agree. `number` tells the models of one
   /// group apart.
   ShardState(const LightVector<UnitSpec>& specs, const MeshGroups& groups, Policy policy,
-             const Granule& granule, std::size_t number, std::shared_ptr<LeftoverShards> leftovers)
-      : policy_(std::move(policy)),
-        leftovers_(std::move(leftovers)),
-        disk_(policy_.offloads() ? std::make_shared<Disk>(policy_.options.offload) : nullptr),
-        channel_(groups, number, policy_.overlaps(groups.all->remote())),
-        modules_(specs.front().module != nullptr ? named_modules(*specs.front().module)
-                                                 : LightVector<Named<Module*>>{}),
-        buffers_(modules_, *groups.data, *groups.all),
-        parts_(groups.divides_model() ? groups.divide(specs, groups, policy_)
-                                      : std::make_unique<ModelParts>(specs, groups)),
-        weights_(held(specs), policy_, channel_, *parts_, granule, disk_) {
-    hook_units(held(specs));
-    reducer_.follow_freezing();
-    weights_.take_initial_weights();
-  }
+             const Granule& granule, std::size_t number, std::shared_ptr<LeftoverShards> leftovers);
   ShardState(const ShardState&) = delete;
   ShardState& operator=(const ShardState&) = delete;
   // NOLINTNEXTLINE(bugprone-exception-escape): only undefined tensors throw, and it holds none.
@@ -59,79 +43,23 @@ class ShardState {
   bool attached() const { return leftovers_ != nullptr; }
 
   /// Makes the gradients final, after whatever rounds there have been since they were zeroed.
-  void finish_gradients() {
-    if (phase() == Phase::reduced) {
-      return;
-    }
-    if (phase() == Phase::zeroed || reducer_.postponed()) {
-      scheduler_.reduce_without_backward(scheduler_.round_of_all(true));
-    }
-    channel_.finish_posted();
-    reducer_.finish();
-    scheduler_.log().end_step();
-  }
+  void finish_gradients();
 
   /// Gives every rank the same buffers, with all the updates that are due.
-  void synchronise_buffers() {
-    buffers_.synchronise();
-    parts_->share_buffers();
-  }
+  void synchronise_buffers();
 
   /// Ends a step that was written by hand: all ranks get the same gradients and buffers.
-  void sync_grads() {
-    if (phase() != Phase::reduced) {
-      finish_gradients();
-      buffers_.synchronise();
-    }
-  }
+  void sync_grads();
 
   /// Gives every rank `range` of a parameter, at full precision.
-  void assemble(const Parameter& parameter, Range range, void* out) {
-    const bool in_step = buffer_queue().in_step;
-    if (in_step) {
-      parts_->require_on_this_stage(parameter);
-      channel_.send({.kind = Command::Kind::assemble,
-                     .subject = parts_->index_of(parameter),
-                     .range = range});
-    }
-    if (parts_->holds(parameter)) {
-      weights_.home_of(parameter).unit->wait();
-    }
-    weights_.assembler_of(parameter, in_step)(range, out, "a copy of " + parameter.name());
-  }
+  void assemble(const Parameter& parameter, Range range, void* out);
 
   /// An idle rank's part in what the busy ones are doing.
-  void obey(const Command& command) {
-    if (command.kind != Command::Kind::assemble) {
-      scheduler_.obey(command);
-      return;
-    }
-    const Parameter& parameter = parts_->parameters().at(command.subject);
-    const Scratch<std::byte> unused(command.range.size() * size_of(parameter.dtype()));
-    assemble(parameter, command.range, unused.data());
-  }
+  void obey(const Command& command);
 
   /// Makes the parameters ordinary again, without communicating. Those that this rank does not have
   /// whole and at full precision will load from the shards that are left over.
-  void detach() {
-    if (!attached()) {
-      return;
-    }
-    reducer_.abandon();
-    channel_.abandon_posted();
-    scheduler_.detach();
-    buffers_.detach();
-    hooks_.clear();
-    for (const Parameter& parameter : parts_->parameters()) {
-      const std::lock_guard lock(state_of(parameter).mutex);
-      state_of(parameter).owner.reset();
-      state_of(parameter).rank_thread = {};
-      Access::values(parameter).sharded = false;
-    }
-    weights_.leave_to(*leftovers_, disk_);
-    parts_->detach();
-    leftovers_ = nullptr;
-  }
+  void detach();
 
  private:
   class Hook final : public CallHook {
@@ -145,33 +73,13 @@ class ShardState {
     std::size_t unit_;
   };
 
-  LightVector<UnitSpec> held(const LightVector<UnitSpec>& specs) const {
-    return units_with(specs, [&](const Parameter& one) { return parts_->holds(one); });
-  }
+  LightVector<UnitSpec> held(const LightVector<UnitSpec>& specs) const;
 
   /// Tells the scheduler when a unit's module is called, or its weights are read outside a call.
-  void hook_units(const LightVector<UnitSpec>& specs) {
-    for (std::size_t number = 0; number < specs.size(); ++number) {
-      hooks_.push_back(std::make_shared<Hook>(scheduler_, number));
-      if (Module* module = specs[number].module) {
-        ModuleAccess::hook(*module) = hooks_.back();
-        hook_slices(*module);
-      }
-      weights_.units()[number].each_parameter([&](const Parameter& parameter) {
-        Access::values(parameter).fetch = [this, number] { scheduler_.fetch(number); };
-      });
-    }
-  }
+  void hook_units(const LightVector<UnitSpec>& specs);
 
   /// A layer that has been split is never called itself, so its slices stand for it.
-  void hook_slices(const Module& layer) {
-    for (const auto& child : ModuleAccess::children(layer)) {
-      const auto& own = ModuleAccess::own_parameters(*child.value);
-      if (!own.empty() && own.front().value.defined() && state_of(own.front().value).slice) {
-        ModuleAccess::hook(*child.value) = hooks_.back();
-      }
-    }
-  }
+  void hook_slices(const Module& layer);
 
   Policy policy_;
   std::shared_ptr<LeftoverShards> leftovers_;  // Null once detached.
@@ -187,3 +95,7 @@ class ShardState {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/detail/shard_state.ipp"
+#endif

@@ -4,17 +4,13 @@
 // gradients' norm is, and what must happen before and after the update. `ShardedModel` and
 // the optimizers made on it keep this alive, and it owns the rest.
 
-#include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <numeric>
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "lockstep/core/light/lookup.hpp"
 #include "lockstep/core/light/vector.hpp"
@@ -33,285 +29,57 @@ class ShardedPlacement final : public Placement {
   ShardState* shard_state() override { return &state_; }
   std::shared_ptr<Disk> disk() const override { return state_.disk(); }
 
-  void zero_grad(const Parameter& parameter) override {
-    if (!parts_.holds(parameter)) {
-      reducer_.zero(nullptr, 0);
-      return;
-    }
-    const Home& home = weights_.home_of(parameter);
-    reducer_.zero(home.flat->gradients.get(), home.segment);
-  }
+  void zero_grad(const Parameter& parameter) override;
 
   /// Moves the cuts between the ranks, if they lie where the optimizer allows none.
-  bool admit(const Parameters& parameters, const Granule& granule) override {
-    bool coarser = false;
-    for (const Parameter& parameter : held(parameters)) {
-      std::size_t& known = weights_.home_of(parameter).granule;
-      coarser =
-          std::exchange(known, std::lcm(known, granule(parameter.shape()))) != known || coarser;
-    }
-    for (Unit& unit : weights_.units()) {
-      for (Flat& flat : unit.flats()) {
-        if (coarser && policy_.shards_optimizer()) {
-          align_cuts(unit, flat);
-        }
-      }
-    }
-    return !policy_.ddp;
-  }
+  bool admit(const Parameters& parameters, const Granule& granule) override;
 
-  Piece piece(const Parameter& parameter) override {
-    if (policy_.ddp) {
-      return Placement::piece(parameter);
-    }
-    if (!parts_.holds(parameter)) {
-      Piece piece;
-      piece.weights.dtype = parameter.dtype();
-      piece.counted = false;
-      piece.absent = true;
-      piece.stepped_elsewhere = with_gradient_.contains(&state_of(parameter));
-      return piece;
-    }
-    const Home& home = weights_.home_of(parameter);
-    Piece piece = home.flat->weights.piece(home.flat->segments()[home.segment]);
-    piece.counted = parts_.counts(parameter) && MeshGroups::rank_in(groups_.replicas) == 0;
-    if (has_gradient(parameter)) {
-      home.flat->gradients->attach(home.segment, piece);
-    }
-    return piece;
-  }
-
-  ExactSum grad_squares(const Parameters& parameters) override {
-    require_gradients();
-    return policy_.ddp ? Placement::grad_squares(parameters) : squares(parameters, true);
-  }
-
-  void clip(const Parameters& parameters, double factor) override {
-    if (policy_.ddp) {
-      Placement::clip(parameters, factor);
-      return;
-    }
-    for (const Parameter& parameter : parameters) {
-      reducer_.scale().add_clip(parameter, factor);
-    }
-  }
-
-  bool begin_update(const Parameters& parameters, const std::string& settings) override {
-    require_gradients();
-    state_.group().agree_on("the optimizer's step",
-                            settings + describe_local_changes(held(parameters)), caller());
-    if (groups_.divides_model()) {
-      groups_.all->agree_on("the optimizer's step", settings, caller());
-      find_gradients(parameters);
-    }
-    weights_.reshard_all();
-    if (!policy_.mixed()) {
-      return true;
-    }
-    const bool overflowed = !std::isfinite(squares(parameters, false).value());
-    reducer_.scale().report(overflowed);
-    return !overflowed;
-  }
+  Piece piece(const Parameter& parameter) override;
+  ExactSum grad_squares(const Parameters& parameters) override;
+  void clip(const Parameters& parameters, double factor) override;
+  bool begin_update(const Parameters& parameters, const std::string& settings) override;
 
   /// Stages 1 and 2 end with an all-gather of the updated chunks. It takes the first layers first,
   /// so with overlap the next forward pass starts while the later ones are still on their way.
-  void end_update(const Parameters& parameters) override {
-    PointerSet updated;
-    for (const Parameter& parameter : held(parameters)) {
-      Home& home = weights_.home_of(parameter);
-      home.version = Access::values(parameter).version.value();
-      updated.insert(home.flat->gradients ? home.flat : nullptr);
-    }
-    for (std::size_t index = reducer_.buckets().size(); index > 0; --index) {
-      const Reducer::Bucket& bucket = reducer_.buckets()[index - 1];
-      weights_.all_gather_weights(bucket.units, bucket.name, &updated);
-    }
-    for (const Parameter& parameter : parameters) {
-      if (with_gradient_.contains(&state_of(parameter))) {
-        weights_.lend(parameter, /*sparing=*/false);
-      }
-    }
-  }
+  void end_update(const Parameters& parameters) override;
 
-  void set_weights(const std::function<void()>& write) override {
-    weights_.reshard_all();
-    write();
-    weights_.publish();
-  }
-
-  bool assign(const Parameter& parameter, const Tensor& values) override {
-    if (!policy_.shards_optimizer() && !policy_.mixed() && !groups_.divides_model()) {
-      return false;
-    }
-    if (buffer_queue().in_step) {
-      fail("cannot assign to the sharded parameter ", parameter.name(), " inside accumulate. ",
-           "Assign to it between steps");
-    }
-    if (parameter.frozen()) {  // A checkpoint leaves out the frozen base of adapters.
-      fail("cannot assign to the sharded parameter ", parameter.name(), ", which is frozen. ",
-           "Assign to it before add_adapters and before sharding");
-    }
-    const Tensor whole = values.copy(parameter.dtype());
-    const std::byte* const bytes = Access::bytes(whole);
-    const std::size_t width = size_of(whole.dtype());
-    const auto hash = hash_text({reinterpret_cast<const char*>(bytes), whole.numel() * width});
-    groups_.all->agree_on("the values assigned to a parameter",
-                          concat(parameter.name(), " gets values of hash ", hash, '\n'), caller());
-    Access::values(parameter).version.bump();
-    const bool gathered = weights_.root_gathered();
-    set_weights([&] {
-      if (const Piece mine = piece(parameter); !mine.range.empty()) {
-        mine.weights.write(bytes + mine.range.begin * width, mine.range.size());
-      }
-    });
-    if (gathered) {
-      gather();
-    }
-    return true;
-  }
+  void set_weights(const std::function<void()>& write) override;
+  bool assign(const Parameter& parameter, const Tensor& values) override;
 
   void gather() override { weights_.gather_root(); }
 
-  void assemble(const Parameter& parameter, Range range, void* out) override {
-    state_.assemble(parameter, range, out);
-  }
+  void assemble(const Parameter& parameter, Range range, void* out) override;
 
   /// Tensor ranks all compute the same loss, so a slice's holder forms its gradient by itself.
-  bool forms_gradient(const Parameter& parameter) const override {
-    parts_.require_on_this_stage(parameter);
-    return parts_.holds(parameter);
-  }
+  bool forms_gradient(const Parameter& parameter) const override;
 
   /// Counts the whole model, whichever of its parameters the optimizer has.
-  void count(const Parameters& parameters, MemoryBytes& total) const override {
-    if (policy_.ddp) {
-      Placement::count(parameters, total);
-      return;
-    }
-    for (const Unit& unit : weights_.units()) {
-      unit.count(total);
-    }
-    for (const Parameter& parameter : parts_.parameters()) {
-      if (parts_.borrows(parameter)) {
-        Access::values(parameter).storage->count(total);
-      }
-    }
-  }
+  void count(const Parameters& parameters, MemoryBytes& total) const override;
 
-  void sum_across(std::span<std::int64_t> values) override {
-    groups_.shards->all_reduce_control(values, Op::sum, "the optimizer's sums", caller());
-  }
-  void max_across(std::span<std::int64_t> values) override {
-    groups_.shards->all_reduce_control(values, Op::max, "the optimizer's maxima", caller());
-  }
-  LossScale* loss_scale() override {
-    return policy_.mixed() ? &reducer_.scale().loss_scale() : nullptr;
-  }
+  void sum_across(std::span<std::int64_t> values) override;
+  void max_across(std::span<std::int64_t> values) override;
+  LossScale* loss_scale() override;
 
  private:
-  Parameters held(Parameters parameters) const {
-    std::erase_if(parameters, [&](const Parameter& one) { return !parts_.holds(one); });
-    return parameters;
-  }
+  Parameters held(Parameters parameters) const;
 
   /// Learns which of `parameters` have a gradient, wherever they are held.
-  void find_gradients(const Parameters& parameters) {
-    std::vector<std::int64_t> found;
-    found.reserve(parameters.size());
-    for (const Parameter& parameter : parameters) {
-      found.push_back(has_gradient(parameter) ? 1 : 0);
-    }
-    groups_.all_reduce_over_model(found, Op::max, "which parameters have gradients", caller());
-    with_gradient_.clear();
-    for (std::size_t index = 0; index < found.size(); ++index) {
-      with_gradient_.insert(found[index] != 0 ? &state_of(parameters[index]) : nullptr);
-    }
-  }
+  void find_gradients(const Parameters& parameters);
 
-  bool has_gradient(const Parameter& parameter) {
-    if (!parts_.holds(parameter)) {
-      return false;
-    }
-    const Home& home = weights_.home_of(parameter);
-    return !parameter.frozen() && home.flat->gradients &&
-           home.flat->gradients->states()[home.segment].used;
-  }
-
-  void require_gradients() {
-    if (!policy_.ddp) {
-      state_.sync_grads();
-    } else if (state_.phase() == Phase::accumulating) {
-      fail("the gradients are not averaged yet. Call sync_grads() after backward");
-    }
-  }
+  bool has_gradient(const Parameter& parameter);
+  void require_gradients();
 
   /// The sum over all ranks of the squares of these parameters' mean gradients.
-  ExactSum squares(const Parameters& parameters, bool clipped) {
-    ExactSum sum = squares_held(parameters, clipped);
-    groups_.all_reduce_over_model(sum.words(), Op::sum, "the gradients' norm", caller());
-    return sum;
-  }
+  ExactSum squares(const Parameters& parameters, bool clipped);
 
   /// The same for those that this rank's data-parallel group speaks for.
-  ExactSum squares_held(const Parameters& parameters, bool clipped) {
-    Parameters used = parameters;
-    std::erase_if(used, [&](const Parameter& parameter) {
-      return !has_gradient(parameter) || !parts_.counts(parameter);
-    });
-    const auto clip_of = [&](const Parameter& parameter) {
-      return clipped ? reducer_.scale().clip(parameter) : 1;
-    };
-    if (used.size() == reducer_.used() &&
-        !any_where(used, [&](const auto& one) { return clip_of(one) != 1; })) {
-      return reducer_.squares();
-    }
-    ExactSum sum;
-    for (const Parameter& parameter : used) {
-      const Home& home = weights_.home_of(parameter);
-      home.flat->gradients->measure(home.segment, clip_of(parameter), sum);
-    }
-    state_.group().all_reduce_control(sum.words(), Op::sum, "the gradients' norm", caller());
-    return sum;
-  }
+  ExactSum squares_held(const Parameters& parameters, bool clipped);
 
   /// What the user may have done on this rank alone, a line to each: zeroed a gradient or, at stage
   /// 0, written to a weight or a gradient.
-  std::string describe_local_changes(const Parameters& parameters) {
-    std::string lines;
-    const auto describe_write = [&](const Tensor& tensor, std::uint64_t since) {
-      if (tensor.defined() && Access::values(tensor).version.value() > since) {
-        const std::size_t bytes = tensor.numel() * size_of(tensor.dtype());
-        lines +=
-            concat(Access::values(tensor).name, " was overwritten with values of hash ",
-                   hash_text({reinterpret_cast<const char*>(Access::bytes(tensor)), bytes}), '\n');
-      }
-    };
-    for (const Parameter& parameter : parameters) {
-      lines += has_gradient(parameter) ? "" : parameter.name() + " has no gradient\n";
-      if (!Access::values(parameter).sharded) {
-        describe_write(parameter, weights_.home_of(parameter).version);
-        describe_write(parameter.grad(), 0);
-      }
-    }
-    return lines;
-  }
+  std::string describe_local_changes(const Parameters& parameters);
 
-  void align_cuts(Unit& unit, Flat& flat) {
-    std::vector<Range> chunks = aligned_chunks(
-        flat.weights.layout(),
-        [&](const Parameter& parameter) { return weights_.home_of(parameter).granule; });
-    if (chunks == flat.weights.layout().chunks) {
-      return;
-    }
-    if (state_.phase() != Phase::zeroed) {
-      fail("this optimizer needs the shards of ", unit.name(), " cut elsewhere, but they hold ",
-           "gradients. Construct it after sharding and before backward, or after zero_grad()");
-    }
-    weights_.reshard_all();
-    reducer_.drop_gradients(flat);
-    flat.weights.move_cuts(std::move(chunks), *groups_.shards, "the new shards of " + unit.name());
-    reducer_.follow_freezing();
-  }
+  void align_cuts(Unit& unit, Flat& flat);
 
   ShardState state_;
   const Policy& policy_ = state_.policy();
@@ -323,3 +91,7 @@ class ShardedPlacement final : public Placement {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/detail/sharded_placement.ipp"
+#endif

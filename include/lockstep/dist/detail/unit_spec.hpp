@@ -4,14 +4,9 @@
 // one. Each element of a container is a unit. So is each other child of the model, unless it holds
 // a container, in which case its children are. Whatever is left belongs to the root, unit 0.
 
-#include <algorithm>
-#include <cstddef>
-#include <mutex>
 #include <string>
 #include <vector>
 
-#include "lockstep/core/entry_point.hpp"
-#include "lockstep/core/light/lookup.hpp"
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/nn/module.hpp"
 
@@ -24,115 +19,15 @@ struct UnitSpec {
 };
 
 /// The root stays even if it has no parameters.
-inline void drop_empty_units(LightVector<UnitSpec>& specs) {
-  specs.erase_if(
-      [&](const UnitSpec& spec) { return &spec != specs.begin() && spec.parameters.empty(); });
-}
+void drop_empty_units(LightVector<UnitSpec>& specs);
 
-class UnitFinder {
- public:
-  explicit UnitFinder(Module& model) : units_{{"the model", &model, {}}}, parents_{0} {
-    visit(model, "", 0);
-    for (const Parameter& parameter : model.parameters()) {
-      units_[homes_.at(&state_of(parameter))].parameters.push_back(parameter);
-    }
-  }
-
-  /// The root, and every other unit that has parameters.
-  LightVector<UnitSpec> units() const {
-    LightVector<UnitSpec> kept = units_;
-    drop_empty_units(kept);
-    return kept;
-  }
-
- private:
-  static bool holds_container(const Module& module) {
-    const auto& children = ModuleAccess::children(module);
-    return ModuleAccess::is_container(module) ||
-           any_where(children, [](const auto& child) { return holds_container(*child.value); });
-  }
-
-  void visit(const Module& module, const std::string& prefix, std::size_t unit) {
-    for (const Named<Parameter>& entry : ModuleAccess::own_parameters(module)) {
-      if (entry.value.defined()) {
-        // A tied weight must be there for all its users.
-        std::size_t& home = homes_.get_or_add(&state_of(entry.value), unit);
-        home = common_ancestor(home, unit);
-      }
-    }
-    const bool in_container = ModuleAccess::is_container(module);
-    for (const auto& [name, child] : ModuleAccess::children(module)) {
-      const bool starts_unit = in_container ? !ModuleAccess::is_container(*child)
-                                            : unit == 0 && !holds_container(*child);
-      visit(*child, prefix + name + ".",
-            starts_unit ? add({prefix + name, child.get(), {}}, unit) : unit);
-    }
-  }
-
-  std::size_t add(const UnitSpec& unit, std::size_t parent) {
-    const std::size_t number = numbers_.get_or_add(unit.module, units_.size());
-    if (number == units_.size()) {
-      units_.push_back(unit);
-      parents_.push_back(parent);
-    }
-    std::size_t& ancestor = parents_[number];
-    ancestor = common_ancestor(ancestor, parent);
-    return number;
-  }
-
-  /// A parent's number is below its children's.
-  std::size_t common_ancestor(std::size_t left, std::size_t right) const {
-    while (left != right) {
-      std::size_t& deeper = left > right ? left : right;
-      deeper = parents_[deeper];
-    }
-    return left;
-  }
-
-  LightVector<UnitSpec> units_;
-  std::vector<std::size_t> parents_;  // The unit during whose calls each one is called.
-  PointerMap<std::size_t> numbers_;   // By module.
-  PointerMap<std::size_t> homes_;     // By parameter.
-};
-
-LOCKSTEP_ENTRY_POINT LightVector<UnitSpec> find_units(Module& model) {
-  return UnitFinder(model).units();
-}
+LightVector<UnitSpec> find_units(Module& model);
 
 /// A bare list of parameters is one unit.
-inline LightVector<UnitSpec> find_units(const std::vector<Parameter>& parameters) {
-  UnitSpec root{"the parameters", nullptr, {}};
-  for (const Parameter& parameter : parameters) {
-    state_of(parameter);  // Refuses an undefined one.
-    if (std::none_of(root.parameters.begin(), root.parameters.end(),
-                     [&](const Parameter& other) { return other.is(parameter); })) {
-      const std::lock_guard lock(state_of(parameter).mutex);
-      if (parameter.name().empty()) {
-        Access::values(parameter).name = std::to_string(root.parameters.size());
-      }
-      root.parameters.push_back(parameter);
-    }
-  }
-  return {root};
-}
+LightVector<UnitSpec> find_units(const std::vector<Parameter>& parameters);
 
 /// The type that all the parameters have.
-inline DType common_dtype(const LightVector<UnitSpec>& specs) {
-  const Parameter* first = nullptr;
-  for (const UnitSpec& spec : specs) {
-    for (const Parameter& parameter : spec.parameters) {
-      first = first != nullptr ? first : &parameter;
-      if (parameter.dtype() != first->dtype()) {
-        fail("parameter ", first->name(), " is ", first->dtype(), ", but ", parameter.name(),
-             " is ", parameter.dtype(), ". Give the model one type with to(dtype)");
-      }
-    }
-  }
-  if (first == nullptr) {
-    fail("there are no parameters to train");
-  }
-  return first->dtype();
-}
+DType common_dtype(const LightVector<UnitSpec>& specs);
 
 /// `specs` with only the parameters that are `wanted`. The first unit stays even if it is empty.
 template <class Predicate>
@@ -145,3 +40,7 @@ LightVector<UnitSpec> units_with(LightVector<UnitSpec> specs, Predicate wanted) 
 }
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/dist/detail/unit_spec.ipp"
+#endif

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/data/utf8.hpp"
 #include "lockstep/io/checkpoint/parts.hpp"
 #include "lockstep/nn/split_layers.hpp"
 

@@ -15,11 +15,14 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/data/files.hpp"
+#include "lockstep/dist/detail/registry.hpp"
 #include "lockstep/io/checkpoint/manifest.hpp"
 #include "lockstep/io/checkpoint/parts.hpp"
 #include "lockstep/io/checkpoint/slices.hpp"
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/nn/adapters.hpp"
+#include "lockstep/optim/optimizer.hpp"
 
 namespace lockstep::detail {
 

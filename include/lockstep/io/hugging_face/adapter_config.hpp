@@ -2,13 +2,8 @@
 
 // adapter_config.json, as PEFT reads and writes it.
 
-#include <algorithm>
-#include <array>
-#include <cstdint>
 #include <filesystem>
-#include <limits>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "lockstep/io/hugging_face/config_fields.hpp"
@@ -21,148 +16,29 @@ inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 
 inline constexpr const char* merge_advice = "PEFT's merge_and_unload gives a model that needs none";
 
-/// Each feature of PEFT's is off while its field is null, false or empty. So any other value of a
-/// field that is not listed here is refused, which covers the features of later versions too.
-inline void refuse_other_features(const Json& json, const ConfigFields& fields) {
-  constexpr auto known = std::to_array<std::string_view>(
-      {"peft_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "base_model_name_or_path",
-       "target_modules", "bias", "init_lora_weights", "revision", "trainable_token_indices",
-       // The weights file already says which layers have adapters, and each layer knows its layout.
-       "exclude_modules", "layers_to_transform", "layers_pattern", "fan_in_fan_out",
-       // These change nothing that the model computes.
-       "task_type", "auto_mapping", "inference_mode", "peft_version", "megatron_core",
-       "qalora_group_size", "eva_config", "runtime_config"});
-  if (fields["peft_type"] != "LORA") {
-    fields.refuse("peft_type", "only LORA is supported");
-  }
-  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
-    const bool off = value.empty() || value == false;
-    if (!off && std::find(known.begin(), known.end(), key) == known.end()) {
-      fields.refuse(key.c_str(), concat("that option is not supported. ", merge_advice));
-    }
-  }
-  fields.require("bias", {"none"},
-                 concat("adapters that train biases are not supported. ", merge_advice));
-  fields.require(
-      "init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"},
-      concat("a start that changes the base's weights is not supported. ", merge_advice));
-}
-
 /// Whether `name` is `end`, or ends with a dot and `end`. This is how PEFT reads a list of targets.
-inline bool ends_with_part(const std::string& name, const std::string& end) {
-  return name == end || name.ends_with("." + end);
-}
+bool ends_with_part(const std::string& name, const std::string& end);
 
 /// PEFT's target_modules: each adapted layer's last name, such as q_proj, or its full name if the
 /// last would also match another module.
-inline std::vector<std::string> target_modules(const Module& model) {
-  const std::vector<Named<Linear*>> layers = adapted_layers(model);
-  const std::vector<Named<Parameter>> parameters = model.named_parameters();
-  std::vector<std::string> targets;
-  for (const Named<Linear*>& layer : layers) {
-    const std::string last = layer.name.substr(layer.name.rfind('.') + 1);
-    if (std::find(targets.begin(), targets.end(), last) != targets.end()) {
-      continue;
-    }
-    const auto inside_another = [&](const Named<Parameter>& entry) {
-      return ("." + entry.name).find("." + last + ".") != std::string::npos &&
-             std::none_of(layers.begin(), layers.end(), [&](const Named<Linear*>& adapted) {
-               return ends_with_part(adapted.name, last) &&
-                      entry.name.starts_with(adapted.name + ".");
-             });
-    };
-    targets.push_back(std::any_of(parameters.begin(), parameters.end(), inside_another) ? layer.name
-                                                                                        : last);
-  }
-  return targets;
-}
+std::vector<std::string> target_modules(const Module& model);
 
 /// PEFT takes a list for the embedding, or an object with a list for each layer.
-inline TokenLists read_token_lists(const ConfigFields& fields) {
-  constexpr const char* key = "trainable_token_indices";
-  const auto ids_in = [&](const Json& list) {
-    const auto is_id = [](const Json& id) {
-      return id.is_number_unsigned() && id <= std::numeric_limits<std::int32_t>::max();
-    };
-    if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_id)) {
-      fields.refuse(key, "it must list the ids of tokens");
-    }
-    return list.get<std::vector<std::int32_t>>();
-  };
-  if (!fields[key].is_object()) {
-    return fields[key].is_null() ? TokenLists{} : TokenLists{.embedding = ids_in(fields[key])};
-  }
-  TokenLists lists;
-  for (const auto& [layer, list] : fields[key].get_ref<const Json::object_t&>()) {
-    if (ends_with_part(layer, "lm_head")) {
-      lists.head = ids_in(list);
-    } else if (ends_with_part(layer, "embed_tokens") || ends_with_part(layer, "wte")) {
-      lists.embedding = ids_in(list);
-    } else {
-      fields.refuse(key, "only the tokens' embedding and lm_head can have trained rows");
-    }
-  }
-  return lists;
-}
+TokenLists read_token_lists(const ConfigFields& fields);
 
-inline TokenLists read_token_lists(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / adapter_config_file;
-  const Json json = read_json(file);
-  return read_token_lists(ConfigFields(json, file.string() + ": "));
-}
+TokenLists read_token_lists(const std::filesystem::path& folder);
 
 /// The value of trainable_token_indices for `model`.
-inline Json token_lists_json(const Module& model) {
-  Json lists;
-  for (const TokenRows& rows : adapter_setup(model)->rows) {
-    const std::string& weight = rows.table.name();
-    const std::string layer = weight.substr(0, weight.rfind('.'));
-    lists[layer.substr(layer.rfind('.') + 1)] = rows.ids;
-  }
-  return lists.size() == 1 && !lists.contains("lm_head") ? lists.front() : lists;
-}
+Json token_lists_json(const Module& model);
 
-inline bool is_adapter_folder(const std::filesystem::path& folder) {
-  return is_present(folder / adapter_config_file);
-}
+bool is_adapter_folder(const std::filesystem::path& folder);
 
 /// Reads adapter_config.json. An unsupported option is an error that names it. `targets` is empty
 /// if the file gives a regular expression.
-inline AdapterOptions read_adapter_config(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / adapter_config_file;
-  const Json json = read_json(file);
-  const ConfigFields fields(json, file.string() + ": ");
-  refuse_other_features(json, fields);
-  AdapterOptions options{.rank = 8};  // PEFT's defaults.
-  double alpha = 8;
-  fields.read("r", options.rank);
-  fields.read("lora_alpha", alpha);
-  fields.read("use_rslora", options.rank_stabilized);
-  fields.read("lora_dropout", options.dropout);
-  if (options.dropout > 1) {
-    fields.refuse("lora_dropout", "it must be a probability from 0 to 1");
-  }
-  if (options.rank > AdapterOptions::most_rank) {
-    fields.refuse("r", concat("it must be at most ", AdapterOptions::most_rank));
-  }
-  if (alpha == 0) {
-    fields.refuse("lora_alpha", "it must be above 0");
-  }
-  options.alpha = alpha;
-  if (const Json& base = fields["base_model_name_or_path"]; base.is_string()) {
-    options.base = base.get<std::string>();
-  }
-  if (const Json& targets = fields["target_modules"]; targets.is_array()) {
-    for (const Json& target : targets) {
-      if (!target.is_string()) {
-        fields.refuse("target_modules", "it must be a list of names");
-      }
-      options.targets.push_back(target.get<std::string>());
-    }
-  }
-  const TokenLists tokens = read_token_lists(fields);
-  options.tokens = tokens.embedding.empty() ? tokens.head : tokens.embedding;
-  return options;
-}
+AdapterOptions read_adapter_config(const std::filesystem::path& folder);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/io/hugging_face/adapter_config.ipp"
+#endif

@@ -3,175 +3,34 @@
 // config.json, as transformers reads and writes it. What differs between families is in
 // io/families.hpp.
 
-#include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <filesystem>
-#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
-#include <variant>
 #include <vector>
 
-#include "lockstep/io/families.hpp"
-#include "lockstep/io/hugging_face/base_record.hpp"
+#include "lockstep/io/hugging_face/family.hpp"
+#include "lockstep/io/safetensors/reader.hpp"
 #include "lockstep/models/gpt2.hpp"
 #include "lockstep/models/llama.hpp"
 
 namespace lockstep {
 namespace detail {
 
-inline const Family* find_family(const Json& model_type, std::span<const Family> among) {
-  for (const Family& family : among) {
-    if (family.model_type.empty() || family.name.empty() || family.classes[0].empty() ||
-        family.read == nullptr) {
-      fail("the Family \"", family.model_type, "\" needs a model_type, a name, a class and read");
-    }
-    if (model_type == std::string(family.model_type)) {
-      return &family;
-    }
-  }
-  return nullptr;
-}
-
-inline std::string supported_families(std::span<const Family> added = {}) {
-  std::string list = "the supported architectures are";
-  for (const Family& family : added) {
-    list += concat(' ', family.model_type, ',');
-  }
-  for (const Family& family : families) {
-    list += &family == &families.front() ? " " : &family == &families.back() ? " and " : ", ";
-    list += family.model_type;
-  }
-  return list;
-}
-
-inline const Family& family_of(const ModelConfig& config) {
-  if (config.added) {
-    return config.added->family;
-  }
-  const auto* decoder = std::get_if<LlamaConfig>(&config);
-  const std::string type(decoder == nullptr ? "gpt2" : decoder->model_type);
-  const Family* family = find_family(type, families);
-  if (family == nullptr || (decoder != nullptr && type == "gpt2")) {
-    fail("a LlamaConfig cannot have the model_type ", type, ": ", supported_families());
-  }
-  return *family;
-}
-
-inline ModelConfig resolved(ModelConfig config) {
-  std::visit([](auto& typed) { typed = resolved(typed); }, config);
-  return config;
-}
-
-inline DecoderParts parts_of(const ModelConfig& config) {
-  DecoderParts parts = std::visit([](const auto& typed) { return parts_of(typed); }, config);
-  if (const auto& added = config.added; added && added->family.parts != nullptr) {
-    added->family.parts(parts, resolved(config), {added->fields, added->file + ": "});
-  }
-  return parts;
-}
+const Family& family_of(const ModelConfig& config);
+ModelConfig resolved(ModelConfig config);
+DecoderParts parts_of(const ModelConfig& config);
 
 /// The start of every parameter's name but the head's, such as "model.".
-inline std::string body_prefix(const ModelConfig& config) {
-  const std::string body = parts_of(config).names.body;
-  return body.empty() ? body : body + '.';
-}
-
-inline void require_language_model(const ConfigFields& fields, const Family& family) {
-  const auto is_named = [&](std::string_view name) {
-    return !name.empty() && fields["architectures"] == Json::array({std::string(name)});
-  };
-  if (std::none_of(family.classes.begin(), family.classes.end(), is_named)) {
-    fields.require("architectures", {},
-                   concat("only the language model, ", family.classes[0], ", is supported"));
-  }
-}
+std::string body_prefix(const ModelConfig& config);
 
 /// `file` names the JSON in errors. One of the `added` families may replace a built-in one.
-inline ModelConfig parse_config(const Json& json, const std::string& file,
-                                std::span<const Family> added = {}) {
-  const ConfigFields fields(json, file + ": ");
-  const Family* const own = find_family(fields["model_type"], added);
-  const Family* const family = own != nullptr ? own : find_family(fields["model_type"], families);
-  if (family == nullptr) {
-    fields.refuse("model_type", supported_families(added));
-  }
-  require_language_model(fields, *family);
-  fields.require("quantization_config", {}, "quantized models are not supported");
-  fields.require("transformers_weights", {"model.safetensors", "model.safetensors.index.json"},
-                 "the weights must be in model.safetensors or its shards");
-  fields.require("per_layer_config", {Json::object()}, "all layers must have the same sizes");
-  fields.require("pruned_heads", {Json::object()}, "pruned heads are not supported");
-  fields.require("add_cross_attention", {false}, "cross-attention is not supported");
-  fields.require("is_encoder_decoder", {false}, "only decoders are supported");
-  fields.require("is_causal", {true}, "only causal attention is supported");
-  fields.require("attention_chunk_size", {}, "attention in chunks is not supported");
-  ModelConfig config = family->read(fields);
-  if (auto* decoder = std::get_if<LlamaConfig>(&config)) {
-    decoder->model_type = family->model_type;
-  }
-  try {
-    config = resolved(config);
-  } catch (const Error& error) {
-    fail(file, " describes no possible model: ", error.what());
-  }
-  if (own != nullptr) {
-    config.added = std::make_shared<const AddedFamily>(AddedFamily{*own, json, file});
-    parts_of(config);  // A field that only the parts read is refused now too.
-  }
-  return config;
-}
-
-/// The fields that hold a member of `config` just as it is.
-inline Json plain_fields(const ModelConfig& config) {
-  Json json;
-  const auto put = [&](const char* key, const auto& field) { json[key] = field; };
-  if (const auto* gpt2 = std::get_if<GPT2Config>(&config)) {
-    for_each_gpt2_field(*gpt2, put);
-  } else {
-    for_each_decoder_field(std::get<LlamaConfig>(config), put);
-  }
-  return json;
-}
+ModelConfig parse_config(const Json& json, const std::string& file,
+                         std::span<const Family> added = {});
 
 /// `json`, with every field that describes the model set from `config`. An added family starts from
 /// the fields that it read instead, since only those have its own.
-inline Json config_json(const ModelConfig& config, DType dtype, Json json) {
-  const Family& family = family_of(config);
-  const auto parsed = [&] { return parse_config(json, "the config.json to save", {&family, 1}); };
-  ModelConfig whole = resolved(config);
-  if (config.added) {
-    json = config.added->fields;
-  }
-  json["model_type"] = std::string(family.model_type);
-  json["architectures"] = Json::array({std::string(family.classes[0])});
-  if (family.write != nullptr) {
-    family.write(whole, json);
-  } else {
-    const Json before = plain_fields(parsed());
-    const Json now = plain_fields(whole);
-    for (const auto& field : now.items()) {
-      if (field.value() != before[field.key()]) {
-        json[field.key()] = field.value();
-      }
-    }
-  }
-  json["dtype"] = std::string(name_of(dtype));
-  json.erase("torch_dtype");  // Its older name.
-  json.erase("transformers_weights");
-  json.erase("auto_map");       // The Python files that it names are not saved.
-  json.erase("_name_or_path");  // A path on the machine that wrote the source.
-  if (auto* decoder = std::get_if<LlamaConfig>(&whole); decoder != nullptr && !config.added) {
-    decoder->padding_token = padding_row(json["pad_token_id"], decoder->vocabulary);
-  }
-  if (parsed() != whole) {
-    fail("cannot save this model as model_type ", family.model_type,
-         ": its config has options that no ", family.name, " model has");
-  }
-  return json;
-}
+Json config_json(const ModelConfig& config, DType dtype, Json json);
 
 }  // namespace detail
 
@@ -186,86 +45,31 @@ struct ModelSizes {
   std::size_t key_value_heads = 0;  ///< The slices of tensor parallelism must divide them.
 };
 
-inline ModelSizes sizes_of(const ModelConfig& config) {
-  const auto* llama = std::get_if<LlamaConfig>(&config);
-  const std::size_t shared_heads = llama != nullptr ? llama->key_value_heads : 0;
-  return std::visit(
-      [&](const auto& sizes) {
-        return ModelSizes{std::string(detail::family_of(config).name),
-                          sizes.vocabulary,
-                          sizes.positions,
-                          sizes.width,
-                          sizes.layers,
-                          sizes.heads,
-                          shared_heads != 0 ? shared_heads : sizes.heads};
-      },
-      config);
-}
+ModelSizes sizes_of(const ModelConfig& config);
 
 /// Sets every dropout that the family has.
-inline void set_dropout(ModelConfig& config, double rate) {
-  std::visit([&](auto& typed) { typed.attention_dropout = rate; }, config);
-  if (auto* gpt2 = std::get_if<GPT2Config>(&config)) {
-    gpt2->embedding_dropout = gpt2->residual_dropout = rate;
-  }
-}
+void set_dropout(ModelConfig& config, double rate);
 
 namespace detail {
 
-inline std::filesystem::path config_file(const std::filesystem::path& folder) {
-  std::filesystem::path file = base_folder(folder) / "config.json";
-  if (!is_present(file)) {
-    fail(folder.string(), " is not a model folder: ",
-         is_folder(folder)    ? "it has no config.json"
-         : is_present(folder) ? "it is a file"
-                              : "it does not exist");
-  }
-  return file;
-}
+std::filesystem::path config_file(const std::filesystem::path& folder);
 
 /// `read_config` as the file has it, whatever the weights are.
-inline ModelConfig read_config_file(const std::filesystem::path& folder,
-                                    std::span<const Family> added) {
-  const std::filesystem::path file = config_file(folder);
-  return parse_config(read_json(file), file.string(), added);
-}
+ModelConfig read_config_file(const std::filesystem::path& folder, std::span<const Family> added);
 
 /// As transformers does, unties a head that `weights` hold with other values than the embedding's.
-inline void untie_stored_head(ModelConfig& config, const SafetensorsReader& weights) {
-  bool& tied = std::visit([](auto& typed) -> bool& { return typed.tied_head; }, config);
-  const std::string head = "lm_head.weight";
-  std::string table = parts_of(config).names.tokens + ".weight";
-  if (weights.find(table) == nullptr) {
-    table.insert(0, body_prefix(config));
-  }
-  if (!tied || weights.find(head) == nullptr || weights.find(table) == nullptr ||
-      weights.at(head).shape != weights.at(table).shape) {
-    return;
-  }
-  for_each_window({0, weights.at(head).count}, std::size_t{1} << 16U, [&](Range window) {
-    if (tied) {
-      std::vector<std::byte> ours(window.size() * sizeof(float));
-      std::vector<std::byte> theirs(ours.size());
-      weights.read(head, window, DType::float32, ours);
-      weights.read(table, window, DType::float32, theirs);
-      tied = std::memcmp(ours.data(), theirs.data(), ours.size()) == 0;
-    }
-  });
-}
+void untie_stored_head(ModelConfig& config, const SafetensorsReader& weights);
 
 }  // namespace detail
 
 /// The config.json of a Hugging Face folder, checked, with no size left at 0. For an adapter's
 /// folder, it is that of its base. A head that is stored with values of its own is not tied.
 /// `families` are the program's own, beside the built-in ones.
-inline ModelConfig read_config(const std::filesystem::path& folder,
-                               const std::vector<Family>& families = {}) {
-  const std::filesystem::path base = detail::base_folder(folder);
-  ModelConfig config = detail::read_config_file(base, families);
-  if (detail::has_weights(base)) {
-    detail::untie_stored_head(config, detail::SafetensorsReader(base));
-  }
-  return config;
-}
+ModelConfig read_config(const std::filesystem::path& folder,
+                        const std::vector<Family>& families = {});
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/io/hugging_face/model_config.ipp"
+#endif

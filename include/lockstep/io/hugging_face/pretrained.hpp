@@ -4,15 +4,9 @@
 
 #include <filesystem>
 #include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <variant>
-#include <vector>
 
 #include "lockstep/io/adapters.hpp"
 #include "lockstep/io/hugging_face/model_config.hpp"
-#include "lockstep/io/model_format.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
 #include "lockstep/nn/quantize.hpp"
@@ -20,156 +14,57 @@
 namespace lockstep {
 namespace detail {
 
-/// A file saved from the body alone has names without the body's own. Older files also carry
-/// tables that the model computes for itself.
-inline std::optional<std::string> name_in_model(const std::string& stored, std::string_view body) {
-  for (const char* table : {".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq"}) {
-    if (stored.ends_with(table)) {
-      return std::nullopt;
-    }
-  }
-  const bool whole = stored.starts_with(body) || stored.starts_with("lm_head.");
-  return whole ? stored : std::string(body) + stored;
-}
-
-/// A model that remembers its family, for saving.
-struct HasModelConfig {
-  ModelConfig model_config;
-};
-
-template <class Model>
-struct FamilyModel final : Model, HasModelConfig {
-  explicit FamilyModel(const ModelConfig& any)
-      : Model(std::get<typename Model::Config>(any), parts_of(any)), HasModelConfig{any} {}
-};
-
-inline ModelConfig config_of(const LanguageModel& model) {
-  if (const auto* made = dynamic_cast<const HasModelConfig*>(&model)) {
-    return made->model_config;
-  }
-  if (const auto* gpt2 = dynamic_cast<const GPT2*>(&model)) {
-    return gpt2->config();
-  }
-  if (const auto* llama = dynamic_cast<const Llama*>(&model)) {
-    return llama->config();
-  }
-  fail(
-      "save_pretrained saves a GPT2, a Llama or a model of a Family. For any other model, use "
-      "save_weights");
-}
-
 /// Adds to `out` all of a model's folder but the weights.
-inline void stage_config(OutputFolder& out, const ModelConfig& config, DType dtype,
-                         const std::filesystem::path& source) {
-  // Left out, these would default to ids of some other vocabulary.
-  Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
-  if (!source.empty()) {
-    json = read_json(config_file(source));
-    if (member(json, "model_type") != std::string(family_of(config).model_type)) {
-      fail((source / "config.json").string(), " is of another architecture than the model to save");
-    }
-    stage_companions(out, source);
-  }
-  out.write("config.json", config_json(config, dtype, json).dump(2) + "\n");
-}
+void stage_config(OutputFolder& out, const ModelConfig& config, DType dtype,
+                  const std::filesystem::path& source);
 
 }  // namespace detail
 
 /// A model with initial weights, which take no memory until they are used.
-inline std::unique_ptr<LanguageModel> make_model(const ModelConfig& config,
-                                                 DType dtype = DType::float32) {
-  std::unique_ptr<LanguageModel> model;
-  if (std::holds_alternative<GPT2Config>(config)) {
-    model = std::make_unique<detail::FamilyModel<GPT2>>(config);
-  } else {
-    model = std::make_unique<detail::FamilyModel<Llama>>(config);
-  }
-  model->to(dtype);
-  return model;
-}
+std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, DType dtype = DType::float32);
 
 namespace detail {
 
 /// Takes no notice of an adapter beside the weights.
-inline std::unique_ptr<LanguageModel> load_base(const ModelFiles& files, const ModelConfig& config,
-                                                DType dtype) {
-  const std::string body = body_prefix(config);
-  WeightImport weights(files.weights(),
-                       [&](const std::string& stored) { return name_in_model(stored, body); });
-  std::unique_ptr<LanguageModel> model = make_model(config, dtype);
-  weights.load_into(*model);
-  return model;
-}
+std::unique_ptr<LanguageModel> load_base(const ModelFiles& files, const ModelConfig& config,
+                                         DType dtype);
 
 }  // namespace detail
 
 /// The model `config`, with the weights of `folder`, read as `load_weights` reads them. It is in
 /// training mode. If the folder has an adapter, the result is its frozen base with the adapter.
 /// The base is then held in the type that it had in training, which needs a `dtype` of float32.
-inline std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
-                                                      const ModelConfig& config,
-                                                      DType dtype = DType::float32) {
-  const auto files = std::make_shared<const detail::ModelFiles>(detail::base_folder(folder));
-  std::unique_ptr<LanguageModel> model = detail::load_base(*files, config, dtype);
-  if (detail::is_adapter_folder(folder)) {
-    const detail::BaseRecord record = detail::BaseRecord::read(folder);
-    record.require(*files, folder);
-    detail::load_stored_adapter(folder, detail::open_adapter_weights(folder), *model);
-    detail::set_base_files(*model, files);
-    quantize_frozen(*model, record.type);
-  }
-  return model;
-}
+std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
+                                               const ModelConfig& config,
+                                               DType dtype = DType::float32);
 
-inline std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
-                                                      DType dtype = DType::float32) {
-  return load_pretrained(folder, read_config(folder), dtype);
-}
+std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
+                                               DType dtype = DType::float32);
 
 /// All of `save_pretrained` but the weights. One thread calls it.
-inline void save_config(const std::filesystem::path& folder, const ModelConfig& config, DType dtype,
-                        const std::filesystem::path& source = {}) {
-  OutputFolder out(folder);
-  detail::stage_config(out, config, dtype, source);
-  out.commit();
-}
+void save_config(const std::filesystem::path& folder, const ModelConfig& config, DType dtype,
+                 const std::filesystem::path& source = {});
 
 /// Writes a model of any family as a folder that transformers loads. Under DDP or ZeRO every rank
 /// calls it, and rank 0 writes. If `source` names the folder that the model came from, its
 /// tokenizer and the rest of its config.json are carried over. It may be `folder` itself. An
 /// earlier model's files are removed if Lockstep wrote them, and otherwise moved to
 /// `folder/set-aside-N`. Of a model with adapters it writes only those, as `save_adapter` does.
-inline void save_pretrained(const std::filesystem::path& folder, const LanguageModel& model,
-                            const std::filesystem::path& source = {}, detail::Where where = {}) {
-  if (detail::has_adapters(model)) {
-    save_adapter(folder, model, source, where);
-    return;
-  }
-  const detail::Caller caller(where);
-  const ModelConfig config = detail::config_of(model);
-  const auto stage = [&](OutputFolder& out) {
-    detail::stage_config(out, config, model.parameters().front().dtype(), source);
-  };
-  detail::save_model_folder(folder, model, detail::CollectiveIo(model, "save_pretrained"), stage);
-}
+void save_pretrained(const std::filesystem::path& folder, const LanguageModel& model,
+                     const std::filesystem::path& source = {}, detail::Where where = {});
 
 namespace detail {
 
 /// The `ModelFormat` of a `LanguageModel`: the folder that `save_pretrained` writes.
 struct PretrainedFormat {
   static void save(const std::filesystem::path& folder, Module& model,
-                   const std::filesystem::path& source) {
-    save_pretrained(folder, dynamic_cast<LanguageModel&>(model), source);
-  }
-  static void reload(const std::filesystem::path& folder, Module& model) {
-    if (has_adapters(model)) {
-      reload_weights(folder / adapter_weights_file, model, AdapterParameters(model),
-                     std::string(peft_prefix));
-    } else {
-      reload_weights(folder, model, model);
-    }
-  }
+                   const std::filesystem::path& source);
+  static void reload(const std::filesystem::path& folder, Module& model);
 };
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/io/hugging_face/pretrained.ipp"
+#endif

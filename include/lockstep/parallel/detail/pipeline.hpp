@@ -21,6 +21,7 @@
 
 #include "lockstep/autograd/history.hpp"
 #include "lockstep/dist/detail/model_parts.hpp"
+#include "lockstep/nn/chain.hpp"
 #include "lockstep/nn/side_loss.hpp"
 #include "lockstep/parallel/detail/kept_tensors.hpp"
 #include "lockstep/parallel/detail/messages.hpp"

@@ -1,0 +1,125 @@
+#include "trainer/run/announcement.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <sstream>
+#include <string>
+
+#include "lockstep/parallel/detail/partition.hpp"
+#include "lockstep/plan/layouts.hpp"
+#include "trainer/report/numbers.hpp"
+#include "trainer/report/summary.hpp"
+#include "trainer/report/text.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+
+namespace {
+
+/// Of a long stretch, its two ends.
+std::string ends_of(const ModelSource& model, std::span<const std::int32_t> ids) {
+  constexpr std::size_t most = 120;
+  if (ids.size() <= most) {
+    return model.decode(ids);
+  }
+  // A token may end within a character.
+  std::string tail = model.decode(ids.last(most / 2));
+  tail.erase(tail.begin(), std::find_if_not(tail.begin(), tail.end(), continues_character));
+  return Utf8Stream().push(model.decode(ids.first(most / 2))) + " ... " + tail;
+}
+
+std::string marked_text(const ModelSource& model, const Example& example) {
+  constexpr std::size_t most_stretches = 8;
+  std::string text;
+  std::size_t begin = 0;
+  for (std::size_t shown = 0; begin < example.ids.size() && shown < most_stretches; ++shown) {
+    std::size_t end = begin;
+    while (end < example.ids.size() && example.trained[end] == example.trained[begin]) {
+      ++end;
+    }
+    const std::string stretch = ends_of(model, std::span(example.ids).subspan(begin, end - begin));
+    text += example.trained[begin] != 0 ? "[[" + stretch + "]]" : stretch;
+    begin = end;
+  }
+  return printable(begin < example.ids.size() ? text + " ..." : text);
+}
+
+void describe_data(const Job& job) {
+  const DatasetPart& train = job.data.train;
+  const DatasetPart& held_out = job.data.held_out;
+  if (!job.conversations()) {
+    note("Data: ", count_text(train.tokens.size()), " tokens in ", train.name(), ", and ",
+         count_text(held_out.tokens.size()), " held out");
+    return;
+  }
+  const Examples::Size size = train.examples.total();
+  note("Data: ", count_text(train.examples.size()), " to train on, and ",
+       count_text(held_out.examples.size()), " held out. An epoch reads ", count_text(size.inputs),
+       " tokens, and learns ", count_text(size.targets));
+  note("The first, with what it learns in double brackets:");
+  std::istringstream lines('\n' + marked_text(job.model, train.examples[0]) + "\n\n");
+  for (std::string line; std::getline(lines, line);) {
+    quote(line);
+  }
+}
+
+/// Where the pipeline cuts the model. Its links are the embedding, the blocks and the head.
+void describe_stages(const Job& job) {
+  const auto model = job.build_model();
+  const Partition partition(find_units(*model), job.settings.layout.pipeline, 1);
+  std::string counts;
+  for (const Range links : partition.links()) {
+    const Range blocks = overlap(links, {1, sizes_of(job.model.config).layers + 1});
+    counts += concat(counts.empty() ? "" : " + ", blocks.size());
+  }
+  note("The stages have ", counts, " layers, between the embedding and the head");
+}
+
+}  // namespace
+
+void announce_run(const Job& job) {
+  const Settings& settings = job.settings;
+  note(job.model.description(), ": ", count_text(job.parameters), " parameters",
+       job.trainable < job.parameters ? ", " + count_text(job.trainable) + " of them trained" : "");
+  if (settings.adapts()) {
+    const AdapterOptions& adapters = settings.adapters;
+    note("Adapters of rank ", adapters.rank, " and alpha ", adapters.alpha_or_default(),
+         ", on a frozen base in ", name_of(settings.build.base_type.value_or(BaseType::f32)));
+  }
+  describe_data(job);
+  const double epochs = static_cast<double>(settings.loop.steps) / job.batches->steps_per_epoch();
+  note(settings.loop.steps, settings.loop.steps == 1 ? " step of " : " steps of ",
+       batch_text(settings, job.conversations()), " (", fixed_text(epochs, epochs < 1 ? 2 : 1),
+       " epochs), on ", placement_text(settings));
+  if (constexpr double many_epochs = 5; epochs > many_epochs) {
+    note("Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
+         " times, so the model may learn it by heart. --epochs 3 is usually enough");
+  }
+  if (settings.layout.pipeline > 1) {
+    describe_stages(job);
+  }
+  if (const std::size_t rounds = job.rounds(); rounds < 3 * (settings.layout.pipeline - 1)) {
+    note("Each stage will be idle for ",
+         fixed_text(100 * pipeline_bubble(settings.layout.pipeline, rounds), 0),
+         "% of a step. More micro-batches shrink that: ",
+         settings.batching.micro_batch > 1 ? "give --micro-batch 1" : "raise --batch");
+  }
+  if (const std::size_t parts = job.batches->micro_batches(0).size();
+      parts < settings.layout.data_parallel_ranks()) {
+    note("Only ", parts * settings.layout.pipeline * settings.layout.tensor,
+         " of the ranks will compute, as a step has no more micro-batches. ",
+         "Lower --micro-batch or raise --batch");
+  }
+  if (settings.out.path.empty()) {
+    note("Nothing will be saved");
+  } else {
+    note("The run is saved in ", settings.out.path.string());
+  }
+  if (!job.model.weights.empty() && settings.data.empty()) {
+    note("Warning: there is no --data, so the model will learn Lockstep's own C++ sources");
+  }
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,118 @@
+#include "trainer/run/journal.hpp"
+
+#include <algorithm>
+#include <fstream>
+
+#include "trainer/report/json_text.hpp"
+#include "trainer/report/numbers.hpp"
+#include "trainer/run/log.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+
+Journal::Journal(const Job& job, const std::filesystem::path& folder, std::size_t done)
+    : job_(job) {
+  start_progress(done);
+  if (folder.empty()) {
+    return;
+  }
+  path_ = folder / run_files::log;
+  const std::size_t kept = done == 0 ? 0 : read_log(path_, done, [this](const StepRecord& step) {
+    count(step);
+    val_loss_ = step.val_loss ? step.val_loss : val_loss_;
+  });
+  if (last_.number != done) {
+    note((job.settings.out.path / run_files::log).string(), " lacks steps ", last_.number + 1,
+         " to ", done);
+    last_ = {};
+  }
+  reopen(kept);
+}
+
+void Journal::move_to(const std::filesystem::path& folder) {
+  path_ = folder / run_files::log;
+  reopen(std::filesystem::file_size(path_));
+}
+
+void Journal::complete(const TrainResult& result) {
+  if (log_ && last_.number == result.step && result.step > 0 && !last_.val_loss) {
+    val_loss_ = last_.val_loss = result.val_loss;
+    reopen(read_log(path_, result.step - 1, {}), line_of(last_));
+  }
+}
+
+void Journal::record(const StepRecord& step) {
+  count(step);
+  if (log_) {
+    log_->append(line_of(step));
+  }
+  val_loss_ = step.val_loss ? step.val_loss : val_loss_;
+  if (step.number == 0) {
+    note("Validation loss before training: ",
+         fixed_text(val_loss_.value_or(StepRecord::unknown), 4));
+    start_progress(0);  // So that the pace is the steps' own.
+    return;
+  }
+  tokens_ += step.tokens;
+  if (++timed_ > warming_steps) {
+    times_.resize(std::min(timed_ - warming_steps, most_times));
+    times_[(timed_ - warming_steps - 1) % most_times] = step.ms;
+  }
+  if (step.skipped) {
+    note("step ", step.number, " was skipped: its gradients overflowed. The loss scale is now ",
+         step.loss_scale);
+  }
+  if (progress_) {
+    progress_->show(step.number, tokens_, step.loss,
+                    val_loss_ ? "  val " + fixed_text(*val_loss_, 4) : "",
+                    step.val_loss.has_value());
+  }
+}
+
+void Journal::sync() const {
+  if (log_) {
+    log_->sync();
+  }
+}
+
+void Journal::close(RunSummary& summary) {
+  progress_.reset();
+  summary.loss = last_.loss;
+  summary.skipped_steps = skipped_;
+  summary.step_ms = times_.empty() ? last_.ms : median(times_);
+  summary.step_tokens = timed_ > 0 ? tokens_ / timed_ : last_.tokens;
+}
+
+double Journal::median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+std::string Journal::line_of(const StepRecord& step) const {
+  return json_text(log_line(step, job_.settings.mixed())) + '\n';
+}
+
+void Journal::reopen(std::size_t kept, const std::string& more) {
+  log_.emplace(path_);
+  std::ifstream earlier(path_, std::ios::binary);
+  for (std::string line; kept > 0 && std::getline(earlier, line);) {
+    log_->append(line + '\n');
+    kept -= std::min(kept, line.size() + 1);
+  }
+  log_->append(more);
+  log_->commit();
+}
+
+void Journal::start_progress(std::size_t done) {
+  const Settings& settings = job_.settings;
+  progress_.emplace(
+      "step", done,
+      std::min(settings.loop.steps, settings.loop.stop_after.value_or(settings.loop.steps)));
+}
+
+void Journal::count(const StepRecord& step) {
+  last_ = step;
+  skipped_ += step.skipped ? 1 : 0;
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,142 @@
+#include "trainer/run/training_run.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "lockstep/train/meter.hpp"
+#include "lockstep/train/stop_signals.hpp"
+#include "trainer/job/replica.hpp"
+#include "trainer/run/closing_sample.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+
+namespace {
+
+constexpr const char* divergence_advice = ". Try a lower --lr, or a longer --warmup";
+
+}  // namespace
+
+std::size_t resume(Trainer& trainer, const Job& job, const RunFolder& folder, bool first) {
+  const std::optional<Checkpoint> loaded = folder.record() ? trainer.resume() : std::nullopt;
+  if (!loaded && folder.checkpoint()) {
+    fail("the checkpoints in ", job.settings.out.path.string(),
+         " were removed while the run started");
+  }
+  if (loaded && first) {
+    std::for_each(loaded->skipped.begin(), loaded->skipped.end(), write_note);
+    note("Resuming after step ", loaded->info.step, ", from ", loaded->path.string());
+  }
+  return loaded ? loaded->info.step : 0;
+}
+
+namespace {
+
+TrainResult run_steps(Trainer& trainer, const Job& job, const LanguageModel& model,
+                      RunWriter& writer) {
+  try {
+    return trainer.run();
+  } catch (const Diverged& error) {
+    throw Diverged(concat(error.what(), divergence_advice));
+  } catch (const CheckpointFailed& error) {
+    // The model is a fraction of a checkpoint's size, so there may be room for that.
+    try {
+      writer.save_model(model, RunState::failed);
+    } catch (const Error&) {
+      throw error;
+    }
+    throw CheckpointFailed(concat(error.what(), ". The model of step ", writer.step(),
+                                  " is saved in ", job.settings.out.path.string()));
+  }
+}
+
+/// The summary's loss is over all the held-out data, which the run's last validation may not be.
+void validate_whole(const Job& job, LanguageModel& model, const Ranks& ranks,
+                    const TrainResult& result, RunSummary& summary) {
+  const Batches& data = *job.validation;
+  if (result.val_loss &&
+      held_out_batches(data, job.settings.loop.eval_batches) == held_out_batches(data)) {
+    summary.val_loss = *result.val_loss;
+  } else if (const std::optional<HeldOutLoss> whole = evaluate_job(job, model, ranks)) {
+    summary.val_loss = whole->loss;
+    if (!std::isfinite(whole->loss)) {
+      throw Diverged(
+          concat("the validation loss is not finite after step ", result.step, divergence_advice));
+    }
+  } else {
+    summary.interrupted = true;
+    if (ranks.rank() == 0) {
+      note("Validation was interrupted");
+    }
+  }
+}
+
+}  // namespace
+
+RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writer,
+                        TraceFile* trace, Ranks& ranks) {
+  const Settings& settings = job.settings;
+  const bool first = ranks.rank() == 0;
+  const bool traces = !settings.out.trace.empty();
+  Meter meter(ranks, {.activities = writer.saves(), .trace = traces});
+  // A checkpoint has all the weights, except for those under adapters.
+  const Replica replica(job, ranks, !folder.checkpoint() || settings.adapts());
+  LanguageModel& model = replica.model();
+
+  TrainOptions loop = settings.loop;
+  loop.schedule = settings.schedule;
+  loop.held_out = job.validation.get();
+  loop.check_data = false;  // `starting_record` has, before any memory was taken.
+  loop.should_stop = stop_requested;
+  if (job.validation && !folder.checkpoint()) {
+    loop.on_held_out_batch = watched(job, ranks, loop.eval_batches).on_batch;
+  }
+  writer.connect(loop);
+  Trainer trainer(model, *replica.optimizer(), ranks, *job.batches, std::move(loop));
+  RunSummary summary{.resumed_from = resume(trainer, job, folder, first)};
+  writer.start(trainer, model, summary.resumed_from);
+  meter.end_phase("start");
+
+  const TrainResult result = run_steps(trainer, job, model, writer);
+  const RankFigures figures{
+      .bytes = {.memory = replica.optimizer()->memory_bytes(), .sent = result.sent},
+      .seconds = meter.end_phase("training").activities};
+  if (first) {
+    writer.journal()->close(summary);
+  }
+  summary.steps = result.step;
+  summary.interrupted = result.interrupted;
+  summary.best = result.best;
+  summary.last_was_validated = result.val_loss.has_value();
+
+  if (writer.saves()) {
+    writer.save_model(model,
+                      result.step < settings.loop.steps ? RunState::stopped : RunState::finished);
+    meter.end_phase("export");
+  }
+  if (!summary.interrupted && job.validation) {
+    validate_whole(job, model, ranks, result, summary);
+    meter.end_phase("last validation");
+  }
+  if (!summary.interrupted) {
+    std::tie(summary.prompt, summary.continuation) = closing_sample(job, model, ranks);
+    meter.end_phase("sample");
+  }
+  if (traces && !meter.write_trace(trace) && first) {
+    note("The trace has only the first events of each rank");
+  }
+  for (const RankFigures& rank : meter.gather(figures)) {
+    summary.ranks.push_back(rank.bytes);
+    summary.rank_seconds.push_back(rank.seconds);
+    summary.peak_resident = std::max(summary.peak_resident, rank.peak_resident);
+  }
+  summary.phases = meter.phases();
+  summary.threads = num_threads();
+  return summary;
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,25 @@
+// A unit of the library lockstep::compiled.
+
+#define LOCKSTEP_COMPILED 1
+
+#include "lockstep/dist/accumulate.ipp"
+#include "lockstep/dist/detail/buffers.ipp"
+#include "lockstep/dist/detail/call_log.ipp"
+#include "lockstep/dist/detail/channel.ipp"
+#include "lockstep/dist/detail/flat_gradients.ipp"
+#include "lockstep/dist/detail/flat_weights.ipp"
+#include "lockstep/dist/detail/gradient_scale.ipp"
+#include "lockstep/dist/detail/layout.ipp"
+#include "lockstep/dist/detail/leftover_shards.ipp"
+#include "lockstep/dist/detail/model_parts.ipp"
+#include "lockstep/dist/detail/policy.ipp"
+#include "lockstep/dist/detail/reducer.ipp"
+#include "lockstep/dist/detail/registry.ipp"
+#include "lockstep/dist/detail/scheduler.ipp"
+#include "lockstep/dist/detail/setup.ipp"
+#include "lockstep/dist/detail/shard_state.ipp"
+#include "lockstep/dist/detail/sharded_placement.ipp"
+#include "lockstep/dist/detail/sharded_weights.ipp"
+#include "lockstep/dist/detail/unit.ipp"
+#include "lockstep/dist/detail/unit_spec.ipp"
+#include "lockstep/dist/sharded_model.ipp"

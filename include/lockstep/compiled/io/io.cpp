@@ -1,0 +1,27 @@
+// A unit of the library lockstep::compiled.
+
+#define LOCKSTEP_COMPILED 1
+
+#include "lockstep/io/adapters.ipp"
+#include "lockstep/io/checkpoint.ipp"
+#include "lockstep/io/checkpoint/folder.ipp"
+#include "lockstep/io/checkpoint/manifest.ipp"
+#include "lockstep/io/checkpoint/parts.ipp"
+#include "lockstep/io/collective_io.ipp"
+#include "lockstep/io/hugging_face/adapter_config.ipp"
+#include "lockstep/io/hugging_face/base_record.ipp"
+#include "lockstep/io/hugging_face/byte_tokenizer.ipp"
+#include "lockstep/io/hugging_face/config_fields.ipp"
+#include "lockstep/io/hugging_face/family_fields.ipp"
+#include "lockstep/io/hugging_face/hub_cache.ipp"
+#include "lockstep/io/hugging_face/model_config.ipp"
+#include "lockstep/io/hugging_face/model_files.ipp"
+#include "lockstep/io/hugging_face/pretrained.ipp"
+#include "lockstep/io/inputs.ipp"
+#include "lockstep/io/model_format.ipp"
+#include "lockstep/io/output.ipp"
+#include "lockstep/io/owned_files.ipp"
+#include "lockstep/io/safetensors/header.ipp"
+#include "lockstep/io/safetensors/reader.ipp"
+#include "lockstep/io/safetensors/writer.ipp"
+#include "lockstep/io/weights.ipp"

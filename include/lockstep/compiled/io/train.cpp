@@ -1,0 +1,25 @@
+// A unit of the library lockstep::compiled.
+
+#define LOCKSTEP_COMPILED 1
+
+#include "lockstep/train/batches.ipp"
+#include "lockstep/train/best_keeper.ipp"
+#include "lockstep/train/best_model.ipp"
+#include "lockstep/train/chat.ipp"
+#include "lockstep/train/checkpoint_weights.ipp"
+#include "lockstep/train/freeze.ipp"
+#include "lockstep/train/inference.ipp"
+#include "lockstep/train/latest_weights.ipp"
+#include "lockstep/train/meter.ipp"
+#include "lockstep/train/model_source.ipp"
+#include "lockstep/train/open_model.ipp"
+#include "lockstep/train/optimizers.ipp"
+#include "lockstep/train/packed_examples.ipp"
+#include "lockstep/train/run_migration.ipp"
+#include "lockstep/train/run_record.ipp"
+#include "lockstep/train/step_clock.ipp"
+#include "lockstep/train/stop_signals.ipp"
+#include "lockstep/train/trace.ipp"
+#include "lockstep/train/trainer.ipp"
+#include "lockstep/train/validation.ipp"
+#include "lockstep/train/windows.ipp"

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "lockstep/core/inline.hpp"
+#include "lockstep/data/packing.hpp"
+
+namespace lockstep {
+
+LOCKSTEP_INLINE ExampleSampler::ExampleSampler(Examples examples, const Options& options)
+    : examples_(std::move(examples)), options_(options) {
+  if (examples_.empty() || options.batch == 0 || options.micro_batch == 0) {
+    detail::fail("cannot take batches of ", options.batch, " and micro-batches of ",
+                 options.micro_batch, " from the ", examples_.size(), " examples of ",
+                 examples_.name(), ": each must be at least 1");
+  }
+}
+
+LOCKSTEP_INLINE std::vector<ExampleSampler::Row> ExampleSampler::rows(std::size_t step) const {
+  std::vector<Row> cut;
+  for (std::size_t sample = 0; sample < samples_in(step); ++sample) {
+    const Examples::Size size = examples_.size_of(index_of(step, sample));
+    if (cut.empty() || cut.back().samples.size() == options_.micro_batch ||
+        cut.back().size.inputs + size.inputs > options_.row_tokens) {
+      cut.push_back({.samples = {sample, sample}, .size = {}});
+    }
+    ++cut.back().samples.end;
+    cut.back().size.inputs += size.inputs;
+    cut.back().size.targets += size.targets;
+  }
+  return cut;
+}
+
+LOCKSTEP_INLINE PackedRow ExampleSampler::pack(std::size_t step, Range samples) const {
+  if (samples.begin > samples.end || samples.end > samples_in(step)) {
+    detail::fail("cannot take examples ", samples.begin, " to ", samples.end, " of a step of ",
+                 samples_in(step));
+  }
+  PackedRow row;
+  for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
+    const std::size_t index = index_of(step, sample);
+    const Example example = examples_[index];
+    const std::size_t inputs = examples_.size_of(index).inputs;
+    for (std::size_t offset = 0; offset < inputs; ++offset) {
+      row.inputs.push_back(example.ids[offset]);
+      row.targets.push_back(example.trained[offset + 1] != 0 ? example.ids[offset + 1]
+                                                             : PackedRow::ignored);
+      row.positions.push_back(static_cast<std::int32_t>(offset));
+    }
+  }
+  return row;
+}
+
+LOCKSTEP_INLINE std::size_t ExampleSampler::samples_in(std::size_t step) const {
+  return std::min(options_.batch, examples_.size() - first_of(step));
+}
+
+LOCKSTEP_INLINE std::size_t ExampleSampler::index_of(std::size_t step, std::size_t sample) const {
+  const Random epoch =
+      Random(options_.seed).fork(detail::Purpose::shuffle).fork(step / steps_per_epoch());
+  const std::size_t drawn = first_of(step) + sample;
+  return options_.shuffle ? shuffled_index(drawn, examples_.size(), epoch) : drawn;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,159 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "lockstep/core/inline.hpp"
+#include "lockstep/io/hugging_face/adapter_config.hpp"
+#include "lockstep/io/hugging_face/base_record.hpp"
+#include "lockstep/io/hugging_face/pretrained.hpp"
+#include "lockstep/io/model_format.hpp"
+
+namespace lockstep {
+
+namespace detail {
+
+/// A file saved from the body alone has names without the body's own. Older files also carry
+/// tables that the model computes for itself.
+inline std::optional<std::string> name_in_model(const std::string& stored, std::string_view body) {
+  for (const char* table : {".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq"}) {
+    if (stored.ends_with(table)) {
+      return std::nullopt;
+    }
+  }
+  const bool whole = stored.starts_with(body) || stored.starts_with("lm_head.");
+  return whole ? stored : std::string(body) + stored;
+}
+
+/// A model that remembers its family, for saving.
+struct HasModelConfig {
+  ModelConfig model_config;
+};
+
+template <class Model>
+struct FamilyModel final : Model, HasModelConfig {
+  explicit FamilyModel(const ModelConfig& any)
+      : Model(std::get<typename Model::Config>(any), parts_of(any)), HasModelConfig{any} {}
+};
+
+inline ModelConfig config_of(const LanguageModel& model) {
+  if (const auto* made = dynamic_cast<const HasModelConfig*>(&model)) {
+    return made->model_config;
+  }
+  if (const auto* gpt2 = dynamic_cast<const GPT2*>(&model)) {
+    return gpt2->config();
+  }
+  if (const auto* llama = dynamic_cast<const Llama*>(&model)) {
+    return llama->config();
+  }
+  fail(
+      "save_pretrained saves a GPT2, a Llama or a model of a Family. For any other model, use "
+      "save_weights");
+}
+
+LOCKSTEP_INLINE void stage_config(OutputFolder& out, const ModelConfig& config, DType dtype,
+                                  const std::filesystem::path& source) {
+  // Left out, these would default to ids of some other vocabulary.
+  Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
+  if (!source.empty()) {
+    json = read_json(config_file(source));
+    if (member(json, "model_type") != std::string(family_of(config).model_type)) {
+      fail((source / "config.json").string(), " is of another architecture than the model to save");
+    }
+    stage_companions(out, source);
+  }
+  out.write("config.json", config_json(config, dtype, json).dump(2) + "\n");
+}
+
+}  // namespace detail
+
+LOCKSTEP_INLINE std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, DType dtype) {
+  std::unique_ptr<LanguageModel> model;
+  if (std::holds_alternative<GPT2Config>(config)) {
+    model = std::make_unique<detail::FamilyModel<GPT2>>(config);
+  } else {
+    model = std::make_unique<detail::FamilyModel<Llama>>(config);
+  }
+  model->to(dtype);
+  return model;
+}
+
+namespace detail {
+
+LOCKSTEP_INLINE std::unique_ptr<LanguageModel> load_base(const ModelFiles& files,
+                                                         const ModelConfig& config, DType dtype) {
+  const std::string body = body_prefix(config);
+  WeightImport weights(files.weights(),
+                       [&](const std::string& stored) { return name_in_model(stored, body); });
+  std::unique_ptr<LanguageModel> model = make_model(config, dtype);
+  weights.load_into(*model);
+  return model;
+}
+
+}  // namespace detail
+
+LOCKSTEP_INLINE std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
+                                                               const ModelConfig& config,
+                                                               DType dtype) {
+  const auto files = std::make_shared<const detail::ModelFiles>(detail::base_folder(folder));
+  std::unique_ptr<LanguageModel> model = detail::load_base(*files, config, dtype);
+  if (detail::is_adapter_folder(folder)) {
+    const detail::BaseRecord record = detail::BaseRecord::read(folder);
+    record.require(*files, folder);
+    detail::load_stored_adapter(folder, detail::open_adapter_weights(folder), *model);
+    detail::set_base_files(*model, files);
+    quantize_frozen(*model, record.type);
+  }
+  return model;
+}
+
+LOCKSTEP_INLINE std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
+                                                               DType dtype) {
+  return load_pretrained(folder, read_config(folder), dtype);
+}
+
+LOCKSTEP_INLINE void save_config(const std::filesystem::path& folder, const ModelConfig& config,
+                                 DType dtype, const std::filesystem::path& source) {
+  OutputFolder out(folder);
+  detail::stage_config(out, config, dtype, source);
+  out.commit();
+}
+
+LOCKSTEP_INLINE void save_pretrained(const std::filesystem::path& folder,
+                                     const LanguageModel& model,
+                                     const std::filesystem::path& source, detail::Where where) {
+  if (detail::has_adapters(model)) {
+    save_adapter(folder, model, source, where);
+    return;
+  }
+  const detail::Caller caller(where);
+  const ModelConfig config = detail::config_of(model);
+  const auto stage = [&](OutputFolder& out) {
+    detail::stage_config(out, config, model.parameters().front().dtype(), source);
+  };
+  detail::save_model_folder(folder, model, detail::CollectiveIo(model, "save_pretrained"), stage);
+}
+
+namespace detail {
+
+LOCKSTEP_INLINE void PretrainedFormat::save(const std::filesystem::path& folder, Module& model,
+                                            const std::filesystem::path& source) {
+  save_pretrained(folder, dynamic_cast<LanguageModel&>(model), source);
+}
+
+LOCKSTEP_INLINE void PretrainedFormat::reload(const std::filesystem::path& folder, Module& model) {
+  if (has_adapters(model)) {
+    reload_weights(folder / adapter_weights_file, model, AdapterParameters(model),
+                   std::string(peft_prefix));
+  } else {
+    reload_weights(folder, model, model);
+  }
+}
+
+}  // namespace detail
+
+}  // namespace lockstep

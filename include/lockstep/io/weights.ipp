@@ -1,0 +1,239 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <exception>
+#include <span>
+#include <utility>
+
+#include "lockstep/core/inline.hpp"
+#include "lockstep/data/files.hpp"
+#include "lockstep/data/utf8.hpp"
+#include "lockstep/io/weights.hpp"
+#include "lockstep/optim/placement.hpp"
+
+namespace lockstep {
+
+namespace detail {
+
+/// Writes the elements `range` of the parameter that was cut into `slices`.
+inline void join_slices(const std::vector<Parameter>& slices, Range range, std::byte* out) {
+  for (const Parameter& slice : slices) {
+    const SliceOf& place = *state_of(slice).slice;
+    const Range needed{place.count_before(range.begin), place.count_before(range.end)};
+    if (needed.empty()) {
+      continue;
+    }
+    const std::size_t width = size_of(slice.dtype());
+    const Scratch<std::byte> values(needed.size() * width);
+    assemble_elements(slice, needed, values.data());
+    place.for_each_run(needed, [&](Range in_slice, Range in_whole) {
+      std::memcpy(out + (in_whole.begin - range.begin) * width,
+                  values.data() + (in_slice.begin - needed.begin) * width, in_slice.size() * width);
+    });
+  }
+}
+
+LOCKSTEP_INLINE std::vector<Exported> exported_tensors(const Module& model) {
+  const auto from_memory = [](const Tensor& tensor, Range range, std::byte* out) {
+    (address_of(tensor) + range.begin).read(out, range.size());
+  };
+  std::vector<Exported> tensors;
+  std::map<std::string, std::vector<Parameter>> split;
+  for (const Named<Parameter>& entry : model.named_parameters()) {
+    if (const std::optional<SliceOf>& slice = state_of(entry.value).slice) {
+      split[name_of_whole(entry.name, *slice)].push_back(entry.value);
+      continue;
+    }
+    const auto fill = [parameter = entry.value](Range range, std::byte* out) {
+      assemble_elements(parameter, range, out);
+    };
+    tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()}, fill});
+  }
+  for (const auto& [name, slices] : split) {
+    tensors.push_back({{name, slices[0].dtype(), state_of(slices[0]).slice->whole},
+                       std::bind_front(join_slices, slices)});
+  }
+  for (const Named<Tensor>& entry : model.named_buffers()) {
+    tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()},
+                       std::bind_front(from_memory, entry.value)});
+  }
+  // Wider types first keeps every tensor aligned.
+  std::sort(tensors.begin(), tensors.end(), [](const Exported& left, const Exported& right) {
+    return std::pair(size_of(right.spec.dtype), left.spec.name) <
+           std::pair(size_of(left.spec.dtype), right.spec.name);
+  });
+  return tensors;
+}
+
+LOCKSTEP_INLINE void export_tensors(const std::filesystem::path& file,
+                                    const std::vector<Exported>& tensors, const CollectiveIo& io,
+                                    const std::function<void()>& before_commit) {
+  std::optional<SafetensorsWriter> writer;
+  io.first([&] {
+    std::vector<TensorSpec> specs;
+    specs.reserve(tensors.size());
+    for (const Exported& tensor : tensors) {
+      specs.push_back(tensor.spec);
+    }
+    make_folder(file.parent_path());
+    writer.emplace(file, specs);
+  });
+  const Scratch<std::byte> buffer(file_window_bytes);
+  for (const Exported& tensor : tensors) {
+    const std::size_t width = size_of(tensor.spec.dtype);
+    for_each_window({0, tensor.spec.bytes() / width}, file_window_bytes / width, [&](Range window) {
+      tensor.fill(window, buffer.data());
+      io.first([&] { writer->append(buffer.span().first(window.size() * width)); });
+    });
+  }
+  io.first([&] {
+    before_commit();
+    writer->commit();
+  });
+}
+
+LOCKSTEP_INLINE void require_shape(const SafetensorsReader& reader, const std::string& stored,
+                                   const Shape& shape) {
+  if (reader.at(stored).shape != shape) {
+    fail(reader.name(), ": tensor ", stored, " has shape ",
+         excerpt(describe(reader.at(stored).shape)), ", but the model needs ", describe(shape));
+  }
+}
+
+LOCKSTEP_INLINE void read_piece(const SafetensorsReader& reader, const std::string& stored,
+                                const Parameter& parameter) {
+  const std::optional<SliceOf>& slice = state_of(parameter).slice;
+  require_shape(reader, stored, slice ? slice->whole : parameter.shape());
+  const Piece piece = piece_of(parameter);
+  const std::size_t width = size_of(piece.weights.dtype);
+  const Scratch<std::byte> buffer(file_window_bytes);
+  const auto copy = [&](Range here, Range in_file) {
+    reader.read(stored, in_file, piece.weights.dtype, buffer.span().first(here.size() * width));
+    (piece.weights + (here.begin - piece.range.begin)).write(buffer.data(), here.size());
+  };
+  for_each_window(piece.range, file_window_bytes / width, [&](Range window) {
+    if (slice) {
+      slice->for_each_run(window, copy);
+    } else {
+      copy(window, window);
+    }
+  });
+}
+
+LOCKSTEP_INLINE WeightImport::WeightImport(std::shared_ptr<const SafetensorsReader> reader,
+                                           const Rename& rename)
+    : reader_(std::move(reader)) {
+  for (const auto& entry : reader_->tensors()) {
+    const std::optional<std::string> name = rename(entry.first);
+    if (name && !unclaimed_.emplace(*name, entry.first).second) {
+      fail(reader_->name(), " has tensor ", excerpt(*name), " twice: as ",
+           excerpt(unclaimed_[*name]), " and as ", excerpt(entry.first));
+    }
+  }
+}
+
+LOCKSTEP_INLINE void WeightImport::load_into(Module& model) {
+  std::map<const ParameterState*, std::vector<std::string>> names;
+  collect_names(model, "", names);
+  std::vector<std::pair<Parameter, std::vector<std::string>>> stored_names;
+  for (const Parameter& parameter : model.parameters()) {
+    stored_names.emplace_back(parameter, claim(parameter, names[&state_of(parameter)]));
+  }
+  std::vector<std::pair<Tensor, Tensor>> buffers;
+  for (const Named<Tensor>& entry : model.named_buffers()) {
+    const Tensor values = Tensor::empty(entry.value.shape(), entry.value.dtype());
+    loader(claim(values, {entry.name}))({0, values.numel()}, values.dtype(), Access::bytes(values));
+    buffers.emplace_back(entry.value, values);
+  }
+  if (!unclaimed_.empty()) {
+    const std::string& stored = unclaimed_.begin()->second;
+    fail(reader_->file_of(stored), " has the unexpected tensor ", excerpt(stored),
+         unclaimed_.size() > 1 ? concat(" and ", unclaimed_.size() - 1, " more") : "",
+         ", for which the model has no place");
+  }
+  for (const auto& [parameter, stored] : stored_names) {
+    load_lazily(parameter, loader(stored), origin_of(stored.front()));
+  }
+  for (const auto& [buffer, values] : buffers) {
+    address_of(buffer).write(Access::bytes(values), values.numel());
+  }
+}
+
+LOCKSTEP_INLINE void WeightImport::collect_names(
+    const Module& module, const std::string& prefix,
+    std::map<const ParameterState*, std::vector<std::string>>& names) {
+  for (const Named<Parameter>& entry : ModuleAccess::own_parameters(module)) {
+    if (entry.value.defined()) {
+      names[&state_of(entry.value)].push_back(prefix + entry.name);
+    }
+  }
+  for (const auto& child : ModuleAccess::children(module)) {
+    collect_names(*child.value, child.name.empty() ? prefix : prefix + child.name + ".", names);
+  }
+}
+
+LOCKSTEP_INLINE std::vector<std::string> WeightImport::claim(
+    const Tensor& tensor, const std::vector<std::string>& names) {
+  std::vector<std::string> found;
+  for (const std::string& name : names) {
+    if (auto entry = unclaimed_.extract(name); !entry.empty()) {
+      const std::string& stored = found.emplace_back(std::move(entry.mapped()));
+      if (reader_->at(stored).shape != tensor.shape()) {
+        fail(reader_->file_of(stored), ": tensor ", stored, " has shape ",
+             excerpt(describe(reader_->at(stored).shape)), ", but the model needs ",
+             describe(tensor.shape()));
+      }
+      reader_->read(stored, {}, tensor.dtype(), {});  // Refuses a type that does not convert.
+    }
+  }
+  if (found.empty()) {
+    fail(reader_->name(), " is missing tensor ", names.front(), ", of shape ",
+         describe(tensor.shape()));
+  }
+  return found;
+}
+
+LOCKSTEP_INLINE std::uint64_t WeightImport::origin_of(const std::string& stored) const {
+  return hash_text(stored + ' ' + reader_->version());
+}
+
+LOCKSTEP_INLINE Loader WeightImport::loader(std::vector<std::string> copies) const {
+  return [reader = reader_, copies = std::move(copies)](Range range, DType dtype, void* out) {
+    const std::span bytes(static_cast<std::byte*>(out), range.size() * size_of(dtype));
+    reader->read(copies.front(), range, dtype, bytes);
+    for (std::size_t copy = 1; copy < copies.size(); ++copy) {
+      std::vector<std::byte> other;
+      for_each_window(range, file_window_bytes / size_of(dtype), [&](Range window) {
+        other.resize(window.size() * size_of(dtype));
+        reader->read(copies[copy], window, dtype, other);
+        const std::byte* first = bytes.data() + (window.begin - range.begin) * size_of(dtype);
+        if (std::memcmp(first, other.data(), other.size()) != 0) {
+          fail(reader->file_of(copies[copy]), ": tensors ", copies.front(), " and ", copies[copy],
+               " differ, but the model ties them");
+        }
+      });
+    }
+  };
+}
+
+}  // namespace detail
+
+LOCKSTEP_INLINE void save_weights(const std::filesystem::path& file, const Module& model,
+                                  detail::Where where) {
+  const detail::Caller caller(where);
+  detail::export_tensors(file, detail::exported_tensors(model),
+                         detail::CollectiveIo(model, "save_weights"), [] {});
+}
+
+LOCKSTEP_INLINE void load_weights(const std::filesystem::path& path, Module& model) {
+  detail::WeightImport(std::make_shared<const detail::SafetensorsReader>(path),
+                       [](const std::string& name) { return name; })
+      .load_into(model);
+  if (const auto adapters = detail::adapter_setup(model)) {
+    adapters->base.note_new_values();
+    adapters->files = nullptr;
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "lockstep/core/inline.hpp"
+#include "lockstep/plan/dry_rank.hpp"
+
+namespace lockstep {
+
+namespace detail {
+
+LOCKSTEP_INLINE const SliceRanks*& PlannedSliceRanks::running() {
+  thread_local const SliceRanks* ranks = nullptr;
+  return ranks;
+}
+
+LOCKSTEP_INLINE void PlannedSliceRanks::add(const Tensor& term, void* sum, bool first,
+                                            bool in_reverse) const {
+  if (running() != nullptr) {
+    running()->add(term, sum, first, in_reverse);
+  }
+}
+
+LOCKSTEP_INLINE void PlannedSliceRanks::share(void* sum, std::size_t count, DType dtype) const {
+  if (running() != nullptr) {
+    running()->share(sum, count, dtype);
+  }
+}
+
+LOCKSTEP_INLINE DryRank::DryRank(Module& model, const PlanOptions& options,
+                                 const MakeOptimizer& make_optimizer, DryWorld world, Turns& turns)
+    : model_(model),
+      loss_([&](const MicroBatch& part) { return options.activations.loss(model, part.begin); }),
+      dry_(model, world.remote ? 1 : world.size),
+      world_(std::move(world)),
+      mesh_(comm_, options.mesh) {
+  world_.wait_until = [this, &turns](const std::function<bool()>& ready) {
+    bool came = false;
+    dry_.pause([&] { came = turns.wait_until(ready); });
+    return came;
+  };
+  for (const Parameter& parameter : parameters_) {
+    std::optional<SliceOf>& slice = state_of(parameter).slice;
+    if (slice && slice->ranks > 1 && slice->group == nullptr) {
+      slice->group = &mesh_.tensor.group();
+    }
+  }
+  optimizer_ = make_optimizer(mesh_);
+}
+
+LOCKSTEP_INLINE RankPlan DryRank::step(std::size_t micro_batches, bool trains) {
+  const std::size_t sent = comm_.bytes_sent();
+  reset_peak_memory();
+  if (trains) {
+    accumulate(parameters_, split_batch(micro_batches, 1), loss_);
+    optimizer_->step();
+  } else {
+    evaluate(model_, split_batch(micro_batches, 1), loss_);
+  }
+  const std::shared_ptr<Disk> disk = sharded()->disk();
+  return {.held = optimizer_->memory_bytes(),
+          .at_peak = context().ledger->at_peak(),
+          .sent = comm_.bytes_sent() - sent,
+          .offloaded = disk ? disk->size() : 0};
+}
+
+LOCKSTEP_INLINE std::vector<std::size_t> DryRank::weights_owned() const {
+  std::vector<std::size_t> owned(mesh_.data.group().size());
+  for (const Unit& unit : sharded()->weights().units()) {
+    for (const Flat& flat : unit.flats()) {
+      const std::vector<Range>& chunks = flat.weights.layout().chunks;
+      for (std::size_t rank = 0; rank < owned.size(); ++rank) {
+        owned[rank] += chunks[rank % chunks.size()].size();
+      }
+    }
+  }
+  return owned;
+}
+
+}  // namespace detail
+
+LOCKSTEP_INLINE TensorParallel planned_tensor_parallel(std::size_t ranks, std::size_t slices) {
+  if (ranks == 0) {
+    detail::fail("planned_tensor_parallel: there must be at least one rank");
+  }
+  if (ranks == 1) {
+    return TensorParallel(slices);
+  }
+  return TensorParallel(slices, std::make_shared<detail::PlannedSliceRanks>(ranks));
+}
+
+}  // namespace lockstep

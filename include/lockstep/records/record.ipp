@@ -1,0 +1,220 @@
+#pragma once
+
+#include <algorithm>
+
+#include "lockstep/chat/jinja/strings.hpp"
+#include "lockstep/core/inline.hpp"
+#include "lockstep/data/utf8.hpp"
+#include "lockstep/records/record.hpp"
+
+namespace lockstep {
+
+LOCKSTEP_INLINE bool Columns::given() const {
+  return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty();
+}
+
+LOCKSTEP_INLINE void Columns::check(bool as_text) const {
+  const int shapes = (text.empty() ? 0 : 1) + (prompt.empty() ? 0 : 1) + (messages.empty() ? 0 : 1);
+  if (shapes > 1 || prompt.empty() != answer.empty()) {
+    detail::fail("give either --text-column, or both --prompt-column and --answer-column, or ",
+                 "--messages-column");
+  }
+  if (std::find(prompt.begin(), prompt.end(), answer) != prompt.end()) {
+    detail::fail("--prompt-column and --answer-column name the same field. Give two");
+  }
+  if (given() && as_text && !optional) {
+    detail::fail("--as-text reads no columns. Give it or the names of columns, but not both");
+  }
+}
+
+namespace detail {
+
+LOCKSTEP_INLINE bool same_name(std::string_view left, std::string_view right) {
+  const auto lower = [](char letter) {
+    return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter;
+  };
+  left = jinja::strip(left);
+  right = jinja::strip(right);
+  return std::equal(left.begin(), left.end(), right.begin(), right.end(),
+                    [&](char ours, char theirs) { return lower(ours) == lower(theirs); });
+}
+
+LOCKSTEP_INLINE const jinja::Value* field_of(const jinja::Value& dict,
+                                             std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    for (std::size_t index = 0; dict.is(jinja::Kind::dict) && index < dict.items().size();
+         index += 2) {
+      if (same_name(dict.items()[index].text(), name)) {
+        return &dict.items()[index + 1];
+      }
+    }
+  }
+  return nullptr;
+}
+
+LOCKSTEP_INLINE const jinja::Value* filled_field(const jinja::Value& dict,
+                                                 std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (const jinja::Value* value = field_of(dict, {name});
+        value != nullptr && !value->is(jinja::Kind::none)) {
+      return value;
+    }
+  }
+  return nullptr;
+}
+
+LOCKSTEP_INLINE std::vector<std::string> names_in(const jinja::Value& dict) {
+  std::vector<std::string> names;
+  for (std::size_t index = 0; index < dict.items().size(); index += 2) {
+    if (const std::string_view name = jinja::strip(dict.items()[index].text()); !name.empty()) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+LOCKSTEP_INLINE bool is_message(const jinja::Value& value) {
+  return field_of(value, {"role", "from"}) != nullptr &&
+         field_of(value, {"content", "value", "tool_calls", "function_call"}) != nullptr;
+}
+
+LOCKSTEP_INLINE std::string counted(std::size_t count, std::string_view noun) {
+  return concat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+LOCKSTEP_INLINE std::string listed(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 12;
+  std::string text;
+  for (std::size_t index = 0; index < std::min(names.size(), most); ++index) {
+    text += index == 0 ? "" : (index + 1 == names.size() ? " and " : ", ");
+    text += '"' + excerpt(names[index], 60) + '"';
+  }
+  return names.size() > most ? concat(text, " and ", names.size() - most, " more") : text;
+}
+
+LOCKSTEP_INLINE std::string shell_word(const std::string& name) {
+  std::string word;
+  for (const char letter : excerpt(name)) {
+    word += letter == '\'' ? "'\\''" : std::string(1, letter);
+  }
+  return word.find_first_of(" !\"#$&'()*;<>?[\\]`{|}~") == word.npos ? word : "'" + word + "'";
+}
+
+LOCKSTEP_INLINE std::string pair_flags(const std::vector<std::string>& prompt,
+                                       const std::string& answer) {
+  std::string flags = "--prompt-column";
+  for (const std::string& name : prompt) {
+    flags += " " + shell_word(name);
+  }
+  return flags + " --answer-column " + shell_word(answer);
+}
+
+LOCKSTEP_INLINE std::vector<std::string> RecordShape::prompts() const {
+  std::vector<std::string> names = more_prompts;
+  names.insert(names.begin(), fields[0]);
+  return names;
+}
+
+LOCKSTEP_INLINE std::size_t RecordShape::fields_in(const jinja::Value& record) const {
+  const auto has = [&](const std::string& name) { return field_of(record, {name}) != nullptr; };
+  const bool first =
+      has(fields[0]) || (named && std::any_of(more_prompts.begin(), more_prompts.end(), has));
+  return static_cast<std::size_t>(std::count_if(fields.begin() + 1, fields.end(), has)) +
+         (first ? 1 : 0);
+}
+
+LOCKSTEP_INLINE std::string RecordShape::described(std::size_t count) const {
+  const char* const noun =
+      kind == Kind::messages ? "conversation" : (kind == Kind::pair ? "pair" : "document");
+  std::vector<std::string> names = fields;
+  if (named) {
+    names.insert(names.begin() + 1, more_prompts.begin(), more_prompts.end());
+  }
+  return concat(counted(count, noun), kind == Kind::pair ? " of " : " in ", listed(names));
+}
+
+LOCKSTEP_INLINE std::vector<RecordShape> shapes_for(const Columns& columns) {
+  using Kind = RecordShape::Kind;
+  std::vector<RecordShape> shapes;
+  if (!columns.prompt.empty()) {
+    const std::vector<std::string> more(columns.prompt.begin() + 1, columns.prompt.end());
+    shapes.push_back({Kind::pair, {columns.prompt[0], columns.answer}, more, true});
+  } else if (!columns.messages.empty()) {
+    shapes.push_back({Kind::messages, {columns.messages}, {}, true});
+  } else if (!columns.text.empty()) {
+    shapes.push_back({Kind::document, {columns.text}, {}, true});
+  }
+  if (shapes.empty() || columns.optional) {
+    shapes.insert(shapes.end(), {{Kind::messages, {"messages"}},
+                                 {Kind::messages, {"conversations"}},
+                                 {Kind::pair, {"prompt", "completion"}},
+                                 {Kind::pair, {"question", "answer"}},
+                                 {Kind::pair, {"prompt", "response"}},
+                                 {Kind::pair, {"instruction", "output"}, {"input", "context"}},
+                                 {Kind::pair, {"instruction", "response"}, {"input", "context"}},
+                                 {Kind::document, {"text"}}});
+  }
+  return shapes;
+}
+
+LOCKSTEP_INLINE const RecordShape* shape_of(const jinja::Value& record,
+                                            const std::vector<RecordShape>& shapes) {
+  for (const RecordShape& shape : shapes) {
+    if (!shape.fits(record)) {
+      continue;
+    }
+    if (shape.kind != RecordShape::Kind::messages || shape.named) {
+      return &shape;
+    }
+    const jinja::Value& first = *field_of(record, {shape.fields[0]});
+    if (first.is(jinja::Kind::list) ? !first.items().empty() && is_message(first.items()[0])
+                                    : first.text().starts_with('[')) {
+      return &shape;
+    }
+  }
+  return nullptr;
+}
+
+LOCKSTEP_INLINE void refuse_fields(const std::string& file, const jinja::Value& record,
+                                   const std::string& cause) {
+  const std::vector<std::string> names = names_in(record);
+  std::string advice =
+      "Name a pair with --prompt-column and --answer-column (several columns may make the prompt), "
+      "a list of messages with --messages-column, or a document with --text-column; or read the "
+      "file as plain text with --as-text. A table's first row must name its columns";
+  if (const jinja::Value* chosen = field_of(record, {"chosen"})) {
+    // The chosen answer is either a whole conversation, or follows the prompt's fields.
+    std::vector<std::string> prompt = names;
+    std::erase_if(prompt, [](const std::string& name) {
+      return !jinja::is_one_of(jinja::ascii_lower(name),
+                               {"prompt", "question", "instruction", "input", "context"});
+    });
+    if (chosen->is(jinja::Kind::list) && chosen->items().size() > 1) {
+      advice = "To learn the chosen answers alone, give --messages-column chosen";
+    } else if (!prompt.empty()) {
+      advice = "To learn the chosen answers alone, give " + pair_flags(prompt, "chosen");
+    }
+  }
+  throw UnclearRecords(
+      concat(file, " has ",
+             names.empty() ? "no fields" : (names.size() == 1 ? "the field " : "the fields "),
+             listed(names), ", ", cause, ". ", advice));
+}
+
+LOCKSTEP_INLINE void refuse_unknown_fields(const std::string& file, const jinja::Value& record,
+                                           const std::vector<RecordShape>& shapes) {
+  refuse_fields(
+      file, record,
+      shapes.size() == 1 ? "but needs " + listed(shapes[0].fields) : "which is no known shape");
+}
+
+LOCKSTEP_INLINE void refuse_long_record(const std::string& file, std::size_t line,
+                                        std::size_t limit) {
+  fail(file, " line ", line, " starts a record longer than the limit of ", limit, " bytes, or one ",
+       "whose quote or bracket is never closed. The limit is a 64th of the memory (--memory) that ",
+       "is left for the data, up to 100 MB");
+}
+
+}  // namespace detail
+
+}  // namespace lockstep

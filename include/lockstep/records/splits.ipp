@@ -1,0 +1,120 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "lockstep/chat/jinja/strings.hpp"
+#include "lockstep/core/inline.hpp"
+#include "lockstep/records/splits.hpp"
+
+namespace lockstep::detail {
+
+enum class SplitName : std::uint8_t { none, train, validation, test };
+
+/// The words of a name in lower case, without fillers such as "of" and "data": "val-00-of-02" and
+/// "val_data" both give {"val"}.
+inline std::vector<std::string> words_in(const std::string& name) {
+  std::vector<std::string> words(1);
+  for (const char letter : jinja::ascii_lower(name) + '.') {
+    if ((letter >= 'a' && letter <= 'z') || static_cast<unsigned char>(letter) >= 0x80) {
+      words.back() += letter;
+    } else if (jinja::is_one_of(words.back(),
+                                {"", "of", "data", "dataset", "set", "split", "part"})) {
+      words.back().clear();
+    } else {
+      words.emplace_back();
+    }
+  }
+  words.pop_back();
+  return words;
+}
+
+inline SplitName split_named(std::string_view word) {
+  if (jinja::is_one_of(word, {"val", "valid", "validation", "validate", "dev", "eval", "evaluation",
+                              "valset", "devset", "holdout", "heldout"})) {
+    return SplitName::validation;
+  }
+  if (jinja::is_one_of(word, {"test", "testing", "testset"})) {
+    return SplitName::test;
+  }
+  return jinja::is_one_of(word, {"train", "training", "trainset"}) ? SplitName::train
+                                                                   : SplitName::none;
+}
+
+/// The split that `path`, relative to the data's folder, belongs to. These are held out: dev/1.txt,
+/// tickets_val.csv and test-00000.jsonl. These are not: blood_test_results.txt and parser_test.cpp.
+/// With `beside_training_files`, any word of the path counts.
+inline SplitName split_of(const std::filesystem::path& path, bool beside_training_files) {
+  const std::string extension = content_extension(path);
+  const bool records =
+      jinja::is_one_of(extension, {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".bin"});
+  if (!records && !beside_training_files && !jinja::is_one_of(extension, {".txt", ""})) {
+    return SplitName::none;
+  }
+  SplitName found = SplitName::none;
+  const std::filesystem::path bare =
+      (lower_extension(path) == ".gz" ? path.parent_path() / path.stem() : path);
+  for (const std::filesystem::path& part :
+       beside_training_files ? bare : bare.parent_path() / bare.stem()) {
+    const std::vector<std::string> words = words_in(part.string());
+    for (const std::string& word : words) {
+      const bool telling =
+          beside_training_files || words.size() == 1 ||
+          (part == bare.stem() && (word == words.back() || (records && word == words.front())));
+      if (const SplitName named = split_named(word); telling && named != SplitName::none) {
+        found = named;
+      }
+    }
+  }
+  return found;
+}
+
+LOCKSTEP_INLINE SplitFiles list_splits(std::span<const std::filesystem::path> paths) {
+  using Path = std::filesystem::path;
+  const auto trains = [](const Path& name) {
+    return split_of(name, false) == SplitName::train ||
+           name.filename().string().find(".train.") != std::string::npos;
+  };
+  const auto whole = [](const Path& path) {
+    return path.has_filename() ? path : path.parent_path();
+  };
+  std::map<Path, std::vector<Path>> siblings;
+  for (const Path& path : paths) {
+    siblings[whole(path).parent_path()].push_back(whole(path).filename());
+  }
+  std::map<Path, SplitName> given;
+  for (const auto& [folder, names] : siblings) {
+    const bool any_training = std::any_of(names.begin(), names.end(), trains);
+    const bool any_left = std::any_of(names.begin(), names.end(), [&](const Path& name) {
+      return split_of(name, any_training) <= SplitName::train;
+    });
+    for (const Path& name : names) {
+      given[folder / name] = any_left ? split_of(name, any_training) : SplitName::none;
+    }
+  }
+
+  SplitFiles splits;
+  for (const Path& path : paths) {
+    const std::vector<CorpusFile> files = list_corpus({&path, 1});
+    const bool any_training = std::any_of(files.begin(), files.end(), [&](const CorpusFile& file) {
+      return !file.named && trains(file.path.lexically_relative(path));
+    });
+    for (const CorpusFile& file : files) {
+      SplitName name = given[whole(path)];
+      if (!file.named && name <= SplitName::train) {
+        name = split_of(file.path.lexically_relative(path), any_training);
+      }
+      (name == SplitName::validation ? splits.validation
+       : name == SplitName::test     ? splits.test
+                                     : splits.train)
+          .push_back(file);
+    }
+  }
+  return splits;
+}
+
+}  // namespace lockstep::detail

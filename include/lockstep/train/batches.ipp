@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <exception>
+#include <memory>
+
+#include "lockstep/core/inline.hpp"
+#include "lockstep/dist/detail/registry.hpp"
+#include "lockstep/train/batches.hpp"
+
+namespace lockstep {
+
+namespace detail {
+
+LOCKSTEP_INLINE Tensor batch_loss(LanguageModel& model, const TokenBatch& batch) {
+  return model.loss(batch.inputs, batch.targets, batch.positions);
+}
+
+/// Loads micro-batches without throwing. An exception on one rank would end the whole job at once,
+/// and with it the steps that are not saved yet. So a rank whose data fails finishes the pass on a
+/// stand-in, whose result nobody uses, and throws in `check`.
+class BatchLoader {
+ public:
+  BatchLoader(const Batches& data, std::size_t step) : data_(data), step_(step) {}
+
+  /// Ranks that share a model's layers work on the same micro-batches, so if one needs a stand-in,
+  /// all do. They read them once beforehand to find out.
+  void try_together(const std::vector<MicroBatch>& parts, const MeshGroups& groups) {
+    for (std::size_t index = groups.data->rank(); index < parts.size();
+         index += groups.data->size()) {
+      if (parts[index].weight > 0) {
+        load(parts[index]);
+      }
+    }
+    std::array<std::int64_t, 1> faults{fault_ ? 1 : 0};
+    groups.all_reduce_over_model(faults, Op::max, "whether the data can be read", caller());
+    stands_in_ = faults[0] != 0;
+  }
+
+  TokenBatch load(const MicroBatch& part) {
+    try {
+      if (!stands_in_) {
+        return data_.load(step_, part);
+      }
+    } catch (const Error&) {
+      fault_ = fault_ ? fault_ : std::current_exception();
+    }
+    const Tensor one_token = Tensor::zeros({1, 1}, DType::int32);
+    return {one_token, one_token};
+  }
+
+  void check() const {
+    if (fault_) {
+      std::rethrow_exception(fault_);
+    }
+  }
+
+ private:
+  const Batches& data_;
+  std::size_t step_;
+  std::exception_ptr fault_;
+  bool stands_in_ = false;  // For every micro-batch.
+};
+
+}  // namespace detail
+
+LOCKSTEP_INLINE TaskStep Batches::prepare(Module& model, const Ranks& /*ranks*/,
+                                          std::size_t step) const {
+  auto* const language_model = dynamic_cast<LanguageModel*>(&model);
+  if (language_model == nullptr) {
+    detail::fail("Batches of tokens need a LanguageModel. For any other module, write a Task");
+  }
+  const std::vector<MicroBatch> parts = micro_batches(step);
+  const auto loader = std::make_shared<detail::BatchLoader>(*this, step);
+  const auto sharded = detail::shard_state_of(model.parameters().front());
+  if (sharded && sharded->groups().divides_model()) {
+    loader->try_together(parts, sharded->groups());
+  }
+  const auto loss = [language_model, loader](const MicroBatch& part, Metrics& /*metrics*/) {
+    return detail::batch_loss(*language_model, loader->load(part));
+  };
+  return {.micro_batches = parts, .loss = loss, .tokens = tokens(step), .check = [loader] {
+            loader->check();
+          }};
+}
+
+}  // namespace lockstep
