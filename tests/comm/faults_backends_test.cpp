@@ -199,7 +199,7 @@ TEST_CASE("a timeout names the ranks that never arrived") {
                                   },
                                   {.timeout = 0.3});
   check_all_failed(outcome, {"collective 1 timed out after 0.3 s", "called all_reduce(sum, ",
-                             "ranks 1 and 3 never arrived"});
+                             "ranks 1 and 3 never arrived", "raise CommOptions::timeout."});
 }
 
 TEST_CASE("a rank may work on after its last collective for longer than the timeout") {

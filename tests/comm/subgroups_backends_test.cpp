@@ -178,7 +178,7 @@ TEST_CASE("a chain of waits on a slow rank is no deadlock, until it times out") 
   };
   CHECK(results_of(4, relay) == std::vector<std::vector<int>>{{7}, {8}, {9}, {10}});
   check_all_failed(outcome_of(2, relay, {.timeout = 0.1}),
-                   {"a receive timed out", "rank 0 sent nothing"});
+                   {"a receive timed out", "rank 0 sent nothing", "raise CommOptions::timeout."});
 }
 
 TEST_CASE("a failure in one group ends the others, and names ranks of the job") {

@@ -38,7 +38,7 @@ TEST_CASE("a resume that finds no checkpoint says that it starts a new run") {
 
 TEST_CASE("a timeout names the flag that raises it") {
   const Workspace here;
-  here.refuses(small_run + placed(8, 3) + "--steps 1e9 --timeout 1e-9", 1, {"raise --timeout"});
+  here.refuses(small_run + placed(8, 3) + "--steps 1e9 --timeout 1e-9", 1, {"raise --timeout."});
 }
 
 TEST_CASE("no control character reaches a terminal, in a message or in JSON") {

@@ -40,13 +40,14 @@ void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& p
     Ranks ranks(comm);
     program(ranks);
   };
+  const CommOptions options{.timeout = settings.machine.timeout, .timeout_name = "--timeout"};
 #ifdef LOCKSTEP_WITH_MPI
   if (settings.layout.remote) {
-    launch_mpi(run, {.timeout = settings.machine.timeout});
+    launch_mpi(run, options);
     return;
   }
 #endif
-  launch(static_cast<int>(settings.layout.world), run, {.timeout = settings.machine.timeout});
+  launch(static_cast<int>(settings.layout.world), run, options);
 }
 
 }  // namespace lockstep::trainer

@@ -108,7 +108,7 @@ std::string name_ranks(const RankList& unsorted);
 std::string name_sides(const LightVector<std::string_view>& deeds, const RankList& members);
 
 std::string describe_timeout(const Call& call, std::size_t rank, double seconds,
-                             const std::vector<std::size_t>& missing);
+                             std::string_view option, const std::vector<std::size_t>& missing);
 
 }  // namespace lockstep::detail
 

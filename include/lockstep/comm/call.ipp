@@ -156,11 +156,12 @@ LOCKSTEP_INLINE std::string name_sides(const LightVector<std::string_view>& deed
 }
 
 LOCKSTEP_INLINE std::string describe_timeout(const Call& call, std::size_t rank, double seconds,
+                                             std::string_view option,
                                              const std::vector<std::size_t>& missing) {
   return concat(name_call(call), " timed out after ", seconds, " s: ", describe_deed(rank, call),
                 ", but ", name_ranks(missing),
                 call.kind == Collective::receive ? " sent nothing" : " never arrived",
-                ". If ranks can be that far apart, raise --timeout (CommOptions::timeout).");
+                ". If ranks can be that far apart, raise ", option, '.');
 }
 
 }  // namespace lockstep::detail

@@ -202,7 +202,7 @@ inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& p
   const auto mailbox = std::make_shared<Mailbox>(duplicate(host, time_to_start));
   const Override fresh(context(), context_for_rank(mailbox->rank(), context().random.seed));
   MpiJob job(*mailbox);
-  MpiTransport transport(job, all_ranks(mailbox->size()), options.timeout, message_bytes);
+  MpiTransport transport(job, all_ranks(mailbox->size()), options, message_bytes);
   std::exception_ptr thrown;
   try {
     const ExitWatch watch(job, std::max(options.timeout, 1.0));

@@ -61,7 +61,7 @@ LOCKSTEP_INLINE void launch_threads(int size, const std::function<void(Group&)>&
       context() = context_for_rank(rank, seed);
       context().threads = threads;
       context().cores = cores;
-      ThreadTransport transport(world, all_ranks(world.size()), rank, options.timeout);
+      ThreadTransport transport(world, all_ranks(world.size()), rank, options);
       try {
         JobGroups(transport, options).run(program);
       } catch (...) {

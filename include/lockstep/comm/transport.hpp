@@ -13,6 +13,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "lockstep/comm/call.hpp"
 #include "lockstep/comm/deadlock.hpp"
@@ -31,6 +32,8 @@ struct CommOptions {
   /// Whether ranks compare their models, their optimizers' settings and what each collective is
   /// for. Operations, counts, types and roots cost nothing to compare, so they always are.
   bool check_agreement = true;
+  /// What an error tells the user to raise, such as a program's flag. It must outlive the job.
+  std::string_view timeout_name = "CommOptions::timeout";
 };
 
 namespace detail {
@@ -90,7 +93,8 @@ class Transport {
       FunctionRef<std::size_t /*part*/, Range /*window*/, std::span<const void* const> /*copies*/>;
 
   /// `members` are ranks of the job, in the group's order. `job_rank` is one of them.
-  Transport(RankList members, std::size_t job_rank, std::size_t job_size, double timeout);
+  Transport(RankList members, std::size_t job_rank, std::size_t job_size,
+            const CommOptions& settings);
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
@@ -136,8 +140,9 @@ class Transport {
  protected:
   static constexpr double forever = std::numeric_limits<double>::infinity();
 
-  double timeout() const { return timeout_; }
-  void set_timeout(double seconds) { timeout_ = seconds; }
+  const CommOptions& options() const { return options_; }
+  double timeout() const { return options_.timeout; }
+  void set_timeout(double seconds) { options_.timeout = seconds; }
 
   /// A rank may go on working for any time after the others have returned.
   double timeout_of(const Call& call) const;
@@ -162,7 +167,7 @@ class Transport {
   RankList members_;
   std::size_t rank_;
   bool whole_job_;
-  double timeout_;
+  CommOptions options_;
   std::uint64_t id_ = 0;
   LightVector<const void*> notes_ = LightVector<const void*>(members_.size());
 };

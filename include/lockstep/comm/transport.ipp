@@ -49,12 +49,12 @@ LOCKSTEP_INLINE void Failure::throw_if_happened() const {
 }
 
 LOCKSTEP_INLINE Transport::Transport(RankList members, std::size_t job_rank, std::size_t job_size,
-                                     double timeout)
+                                     const CommOptions& settings)
     : members_(std::move(members)),
       rank_(static_cast<std::size_t>(std::find(members_.begin(), members_.end(), job_rank) -
                                      members_.begin())),
       whole_job_(members_ == all_ranks(job_size)),
-      timeout_(timeout) {
+      options_(settings) {
   for (const std::size_t member : members_) {
     id_ = scramble(id_ + 1) ^ member;
   }
@@ -69,7 +69,7 @@ LOCKSTEP_INLINE void Transport::fold_notes(const Call& call, void* data) {
 
 LOCKSTEP_INLINE double Transport::timeout_of(const Call& call) const {
   // NOLINTNEXTLINE(bugprone-narrowing-conversions): it takes infinity for one.
-  return call.kind == Collective::finish ? forever : timeout_;
+  return call.kind == Collective::finish ? forever : timeout();
 }
 
 LOCKSTEP_INLINE RankList Transport::missing() const {

@@ -45,7 +45,8 @@ struct DryWorld {
 class DryTransport final : public Transport {
  public:
   DryTransport(DryWorld& world, RankList members)
-      : Transport(std::move(members), world.rank, world.size, forever), world_(world) {}
+      : Transport(std::move(members), world.rank, world.size, {.timeout = forever}),
+        world_(world) {}
 
   bool remote() const override { return world_.remote; }
 

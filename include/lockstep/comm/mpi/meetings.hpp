@@ -28,8 +28,8 @@ namespace lockstep::detail {
 /// The half of the MPI transport that works by letters: meetings, and messages between two ranks.
 class MpiMeetings : public Transport {
  public:
-  MpiMeetings(MpiJob& job, RankList members, double timeout)
-      : Transport(std::move(members), job.mailbox().rank(), job.mailbox().size(), timeout),
+  MpiMeetings(MpiJob& job, RankList members, const CommOptions& settings)
+      : Transport(std::move(members), job.mailbox().rank(), job.mailbox().size(), settings),
         job_(job),
         notes_(size()) {}
 
@@ -61,8 +61,9 @@ class MpiMeetings : public Transport {
       job_.throw_if_failed();
       return !inbox.empty();
     };
-    job_.await(message_wait(call, came), timeout(), came,
-               [&] { return describe_timeout(call, job_rank(), timeout(), {call.peer}); });
+    job_.await(message_wait(call, came), timeout(), came, [&] {
+      return describe_timeout(call, job_rank(), timeout(), options().timeout_name, {call.peer});
+    });
     const Mailbox::Letter letter = std::move(inbox.front());
     inbox.pop_front();
     if (letter.number != call.fingerprint) {
@@ -177,9 +178,10 @@ class MpiMeetings : public Transport {
 
   std::string too_late(const Call& call) const {
     const RankList ranks = missing();
-    return ranks.empty() ? concat(name_call(call), " timed out after ", timeout(), " s: rank ",
-                                  job_rank(), " could not send to the others.")
-                         : describe_timeout(call, job_rank(), timeout(), ranks);
+    return ranks.empty()
+               ? concat(name_call(call), " timed out after ", timeout(), " s: rank ", job_rank(),
+                        " could not send to the others.")
+               : describe_timeout(call, job_rank(), timeout(), options().timeout_name, ranks);
   }
 
   MpiJob& job_;

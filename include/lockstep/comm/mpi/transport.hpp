@@ -25,13 +25,14 @@ inline constexpr std::size_t mpi_message_bytes = std::size_t{1} << 20U;
 
 class MpiTransport final : public MpiMeetings {
  public:
-  MpiTransport(MpiJob& job, RankList members, double timeout, std::size_t message_bytes)
-      : MpiMeetings(job, std::move(members), timeout),
+  MpiTransport(MpiJob& job, RankList members, const CommOptions& settings,
+               std::size_t message_bytes)
+      : MpiMeetings(job, std::move(members), settings),
         message_bytes_(message_bytes),
         copies_(size()) {}
 
   std::unique_ptr<Transport> subgroup(RankList members) override {
-    return std::make_unique<MpiTransport>(job(), std::move(members), timeout(), message_bytes_);
+    return std::make_unique<MpiTransport>(job(), std::move(members), options(), message_bytes_);
   }
 
   bool all_gather(const Call& call, std::span<const Gathered> parts) override {

@@ -22,8 +22,9 @@ namespace lockstep::detail {
 
 class ThreadTransport final : public Transport {
  public:
-  ThreadTransport(ThreadWorld& world, RankList members, std::size_t job_rank, double timeout)
-      : Transport(std::move(members), job_rank, world.size(), timeout),
+  ThreadTransport(ThreadWorld& world, RankList members, std::size_t job_rank,
+                  const CommOptions& settings)
+      : Transport(std::move(members), job_rank, world.size(), settings),
         world_(world),
         board_(world.board_of(*this)),
         copies_(size()),
@@ -96,7 +97,7 @@ class ThreadTransport final : public Transport {
   }
 
   std::unique_ptr<Transport> subgroup(RankList members) override {
-    return std::make_unique<ThreadTransport>(world_, std::move(members), job_rank(), timeout());
+    return std::make_unique<ThreadTransport>(world_, std::move(members), job_rank(), options());
   }
 
   void send(const Call& call, const void* data) override {
@@ -117,7 +118,7 @@ class ThreadTransport final : public Transport {
     if (!world_.arrive_and_wait(
             world_.inbox_bell(job_rank()), [&] { return came() || world_.failure().happened(); },
             timeout(), yielder_, &wait)) {
-      poison(describe_timeout(call, job_rank(), timeout(), {call.peer}));
+      poison(describe_timeout(call, job_rank(), timeout(), options().timeout_name, {call.peer}));
     }
     world_.failure().throw_if_happened();
     const Inboxes::Message message = world_.inboxes().take(job_rank(), route);
@@ -177,7 +178,7 @@ class ThreadTransport final : public Transport {
             board_.bell, [&] { return all_present() || world_.failure().happened(); },
             timeout_of(call), yielder_, &wait)) {
       if (const RankList ranks = missing(); !ranks.empty()) {
-        poison(describe_timeout(call, job_rank(), timeout(), ranks));
+        poison(describe_timeout(call, job_rank(), timeout(), options().timeout_name, ranks));
       }
     }
     // A rank that gives up records a failure first, then waits for those that are borrowing. One
