@@ -21,7 +21,8 @@ TEST_CASE("a flag replaces the earlier flags that it repeats or excludes, and no
               earlier) ==
       Flags{{"epochs", {"2"}}, {"lr", {"3"}}, {"val-fraction", {"0.2"}}, {"text-column", {"0"}}});
 
-  const Flags harmless{{"as-text", {"false"}}, {"val-fraction", {"0"}}, {"answer-column", {"a"}}};
+  const std::string zero = GENERATE("0", "0.0", "0e0", "-0");
+  const Flags harmless{{"as-text", {"false"}}, {"val-fraction", {zero}}, {"answer-column", {"a"}}};
   Flags both = earlier;
   both.insert(harmless.begin(), harmless.end());
   CHECK(overlay(harmless, earlier) == both);

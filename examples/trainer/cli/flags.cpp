@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "trainer/cli/commands.hpp"
+#include "trainer/cli/numbers.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -64,8 +65,11 @@ const std::vector<std::vector<std::set<std::string>>> alternatives{
 /// A switch that is off excludes nothing. Nor does --val-fraction 0, since the files of --val are
 /// still not to be trained on.
 bool is_off(const std::string& name, const std::string& text) {
+  if (name == "val-fraction") {
+    return parse_real(text) == 0.0;
+  }
   const bool is_switch = find_flag(name)->value.placeholder.empty();
-  return (is_switch || name == "val-fraction") && (text == "false" || text == "0");
+  return is_switch && (text == "false" || text == "0");
 }
 
 std::vector<Flag> flags_into(Settings& into) {

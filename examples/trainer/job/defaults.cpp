@@ -19,7 +19,8 @@ bool has_preset(const ModelSource& model, const char* name) {
 }
 
 /// A step has four micro-batches, so that four ranks can share it. Small steps use fewer, so that
-/// each has about 384 tokens and reading the weights does not dominate. Tiny ones are quick anyway.
+/// each has about 384 tokens and reading the weights does not dominate. Steps under 256 tokens are
+/// quick anyway, and keep four.
 std::size_t default_parts(std::size_t tokens) {
   constexpr std::size_t least_tokens_a_pass = 384;
   return tokens < 256 ? 4 : std::clamp<std::size_t>(tokens / least_tokens_a_pass, 1, 4);

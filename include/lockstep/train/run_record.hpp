@@ -40,8 +40,6 @@ struct RunRecord {
 inline constexpr std::array run_state_names{"running", "stopped", "finished", "failed",
                                             "replacing"};
 
-/// A name that is not UTF-8, as a JSON string must be, is stored as {"bytes": [...]}.
-
 RunRecord read_record_file(const std::filesystem::path& path);
 
 }  // namespace lockstep::detail

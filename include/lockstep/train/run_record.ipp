@@ -10,6 +10,7 @@
 
 namespace lockstep::detail {
 
+/// A JSON string must be UTF-8, so a name that is not is stored as {"bytes": [...]}.
 inline Json with_bytes_restored(Json value) {
   if (value.contains("bytes")) {
     const auto bytes = value["bytes"].get<std::vector<std::uint8_t>>();

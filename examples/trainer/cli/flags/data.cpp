@@ -15,12 +15,14 @@ std::vector<Flag> data_flags(Settings& into) {
       {"eval-batches", count(into.loop.eval_batches, 0, most_steps),
        "The most that each reads; 0 is all (16, or all with --eval-every)"},
       {"context", count(into.batching.context, 1, 16 * most_size),
-       "Tokens a sequence; of a conversation, the most"},
+       "Tokens in a sequence (256; 64 for a preset other than small; 1024 in eval). A conversation "
+       "is truncated to this (2048). No default exceeds the model's positions"},
       {"batch", count(into.batching.batch, 1, most_size),
-       "Sequences or conversations a step, over all ranks"},
+       "Sequences or conversations in a step, over all ranks (4; 12 for tiny; 8 for small, or for "
+       "500 conversations or more; 16 in eval)"},
       {"micro-batch", count(into.batching.micro_batch, 1, most_size),
-       "The most in a forward pass (a quarter of the batch, or more of a small one; of "
-       "conversations, all)"},
+       "Sequences or conversations in one forward pass. Lower it to save memory (for text, usually "
+       "a quarter of --batch; for conversations, all of --batch)"},
       {"no-shuffle", on_or_off(into.batching.shuffle, false, true), "Read the sequences in order"},
   };
 }
