@@ -45,7 +45,7 @@ inline void arcee_parts(DecoderParts& parts, const ModelConfig& config,
   const auto make = [sizes = std::get<LlamaConfig>(config), bias](std::size_t /*layer*/) {
     return std::make_shared<SquaredReluMlp>(sizes.width, sizes.inner, bias);
   };
-  parts.mlp = {.make = make, .split = {.by_column = {"up_proj"}, .by_row = "down_proj"}};
+  parts.mlp = {make, SplitRule{.by_column = {"up_proj"}, .by_row = "down_proj"}};
 }
 
 inline constexpr Family arcee{.model_type = "arcee",

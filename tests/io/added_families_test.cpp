@@ -2,6 +2,8 @@
 
 #include "io/added_families.hpp"
 
+#include <array>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include "io/runs.hpp"
 
@@ -147,7 +149,8 @@ TEST_CASE("a mistake in an added family, or in its own fields, is refused by nam
   };
   family.parts = [](DecoderParts& parts, const ModelConfig& config, const ConfigFields& fields) {
     added::arcee_parts(parts, config, fields);
-    parts.mlp.split.by_row = "dwon_proj";
+    parts.mlp = {[mlp = parts.mlp](std::size_t layer) { return mlp.make(layer); },
+                 {.by_column = {"up_proj"}, .by_row = "dwon_proj"}};
   };
   CHECK_THROWS_WITH(split_model(), contains("no Linear named \"dwon_proj\""));
   family.parts = [](DecoderParts& parts, const ModelConfig&, const ConfigFields&) {
@@ -158,6 +161,125 @@ TEST_CASE("a mistake in an added family, or in its own fields, is refused by nam
   CHECK_THROWS_WITH(split_model(), contains("an MLP of its own"));
   family.read = nullptr;
   CHECK_THROWS_WITH(split_model(), contains("needs a model_type, a name, a class and read"));
+}
+
+using Ending = std::function<Tensor(const Tensor& output, const Tensor& input)>;
+
+/// An MLP with the names of Llama's layers, and one more step after the last.
+struct LongerMlp : Module {
+  LongerMlp(std::size_t width, Ending last)
+      : gate(add_module<Linear>("gate_proj", width, 8)),
+        up(add_module<Linear>("up_proj", width, 8)),
+        down(add_module<Linear>("down_proj", 8, width)),
+        ending(std::move(last)) {}
+
+  Tensor forward(const Tensor& x) override {
+    const Tensor gated = silu(gate(x));
+    return ending(down(gated * up(x)), x);
+  }
+
+  Linear& gate;
+  Linear& up;
+  Linear& down;
+  Ending ending;
+};
+
+TEST_CASE("an added family's MLP that goes on after its last layer stays whole, or is refused") {
+  const std::array<Ending, 3> endings{
+      [](const Tensor& y, const Tensor& x) { return y + x; },
+      [](const Tensor& y, const Tensor& /*x*/) { return silu(y); },
+      [](const Tensor& y, const Tensor& /*x*/) { return dropout(y, 0.5, true); }};
+  const std::size_t ending = GENERATE(0U, 1U, 2U);
+  DecoderParts parts = detail::parts_of(read_config(fixture("pytorch/llama")));
+  const auto make = [&](std::size_t /*layer*/) {
+    return std::make_shared<LongerMlp>(parts.width, endings.at(ending));
+  };
+  const Tensor ids = random_ids(1, 7, parts.vocabulary);
+
+  if (ending != 2) {  // Two calls would drop different elements.
+    parts.mlp = {make};
+    LanguageModel model(parts);
+    model.to(DType::float64);
+    const Tensor whole = model(ids).detach();
+    model.split(TensorParallel(2));
+    CHECK(gap(model(ids), whole) < 1e-12);
+  }
+
+  parts.mlp = {make, {.by_column = {"gate_proj", "up_proj"}, .by_row = "down_proj"}};
+  LanguageModel model(parts);
+  model.split(TensorParallel(2));
+  CHECK_THROWS_WITH(model(ids), contains("by_row layer, \"down_proj\", as it is"));
+  const NoGrad no_grad;
+  CHECK_THROWS_WITH(model(ids), contains("give the part no SplitRule"));
+}
+
+struct BypassingAttention : DecoderLayer {
+  Tensor forward(const Tensor& x, const TokenPlaces& /*places*/) override {
+    return causal_attention(x, x, x, {.heads = 1});
+  }
+};
+
+TEST_CASE("an added family's attention that bypasses attend is refused where it would be wrong") {
+  DecoderParts parts = detail::parts_of(small_llama);
+  const auto make = [usual = parts.attention](std::size_t layer) -> std::shared_ptr<DecoderLayer> {
+    return layer == 1 ? std::make_shared<BypassingAttention>() : usual.make(layer);
+  };
+  parts.attention = {make};
+  LanguageModel model(parts);
+  model.recompute_blocks(GENERATE(false, true));
+  const Tensor ids = random_ids(1, 4, parts.vocabulary);
+  CHECK_NOTHROW(model.loss(ids, ids).backward());
+  CHECK_THROWS_WITH(model.loss(ids, ids, integers({1, 4}, {0, 1, 0, 1})),
+                    contains("block 1 never called places.attend") && contains("packed"));
+  KeyValueCache cache;
+  CHECK_THROWS_WITH(model.next_logits(ids, cache), contains("KV cache"));
+}
+
+/// `family` doubles the embeddings. The built-in family gives the same
+/// logits from a table of doubled weights.
+template <class Model>
+void check_family_is_kept(const Family& family, const typename Model::Config& sizes) {
+  using Config = typename Model::Config;
+  const TempFolder folder;
+  Model plain(sizes);
+  save_pretrained(folder / "base", plain);
+  const Tensor ids = random_ids(1, 4, sizes.vocabulary);
+  const Tensor unchanged = plain(ids).detach();
+  for (float& weight : plain.parameters().front().template mutable_values<float>()) {
+    weight *= 2;
+  }
+  const Tensor expected = plain(ids).detach();
+  REQUIRE(gap(expected, unchanged) > 1e-4);
+
+  Config config = std::get<Config>(read_config(folder / "base", {family}));
+  config.init_deviation = 0.5;
+  CHECK(gap((*load_pretrained(folder / "base", config))(ids), expected) == 0);
+  Model direct(config);
+  load_weights(folder / "base", direct);
+  CHECK(gap(direct(ids), expected) == 0);
+  const auto again = make_model(direct.config());
+  load_weights(folder / "base", *again);
+  CHECK(gap((*again)(ids), expected) == 0);
+
+  CHECK(sizes_of(direct.config()).family == "Mine");
+  save_pretrained(folder / "saved", direct);
+  CHECK(read_config(folder / "saved", {family}) == ModelConfig(config));
+  CHECK(read_config(folder / "saved") != ModelConfig(config));
+}
+
+TEST_CASE("an added family stays with every copy of its LlamaConfig or GPT2Config") {
+  const auto doubling = [](Family family) {
+    family.name = "Mine";
+    family.parts = [](DecoderParts& parts, const ModelConfig&, const ConfigFields&) {
+      parts.embedding_scale = 2;
+    };
+    return family;
+  };
+  LlamaConfig llama = small_llama;
+  GPT2Config gpt2 = small_gpt2;
+  llama.tied_head = gpt2.tied_head = false;
+  check_family_is_kept<Llama>(doubling(detail::family_of(llama)), llama);
+  check_family_is_kept<GPT2>(doubling(detail::family_of(gpt2)), gpt2);
 }
 
 }  // namespace added_families_test

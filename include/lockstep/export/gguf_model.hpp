@@ -213,7 +213,7 @@ inline std::string gguf_name(bool output_norms, std::string_view body,
 }
 
 inline void adapt_to_llama_cpp(GgufTensor& tensor, const LlamaConfig& config,
-                               const GgufArchitecture& architecture) {
+                               const Family::Gguf& architecture) {
   const auto is = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
   if (architecture.interleaves_pairs && (is(".attn_q.") || is(".attn_k."))) {
     tensor.head_width = config.head_width;

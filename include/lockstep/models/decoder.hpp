@@ -16,6 +16,11 @@
 #include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep {
+namespace detail {
+
+class DecoderBody;
+
+}  // namespace detail
 
 /// A layer in which tokens read each other: attention, or a block that contains it. Its input and
 /// its output are [batch, time, width].
@@ -30,12 +35,24 @@ class DecoderLayer : public Module {
 
 /// What a `LanguageModel` is made of. The functions are called only while it is constructed.
 struct DecoderParts {
-  /// A part of each block. Under tensor parallelism it stays whole, unless `split` names its
-  /// layers.
+  /// A part of each block. Under tensor parallelism it stays whole, unless it has a rule. The
+  /// function and the rule are set together, so that no module gets a rule meant for another.
   template <class Layer>
-  struct Part {
-    std::function<std::shared_ptr<Layer>(std::size_t layer)> make{};
-    detail::SplitRule split{};
+  class Part {
+   public:
+    using Make = std::function<std::shared_ptr<Layer>(std::size_t layer)>;
+
+    Part() = default;
+    Part(Make function, SplitRule rule = {})
+        : make_(std::move(function)), split_(std::move(rule)) {}
+
+    std::shared_ptr<Layer> make(std::size_t layer) const { return make_(layer); }
+
+   private:
+    friend class detail::DecoderBody;
+
+    Make make_;
+    SplitRule split_;
   };
 
   /// The modules' names, as in "model.layers.0". The defaults are Llama's.
@@ -95,9 +112,9 @@ class DecoderBody : public Module {
   /// Remembers each module that `part` makes, so that no block has to know of splitting.
   template <class Layer>
   void note_splits(DecoderParts::Part<Layer>& part, const char* name) {
-    part.make = [this, original = part, name](std::size_t layer) {
-      std::shared_ptr<Layer> module = given(original.make, name)(layer);
-      splits_.emplace_back(module, original.split);
+    part.make_ = [this, original = part, name](std::size_t layer) {
+      std::shared_ptr<Layer> module = given(original.make_, name)(layer);
+      splits_.emplace_back(module, original.split_);
       return module;
     };
   }

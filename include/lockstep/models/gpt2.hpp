@@ -43,14 +43,11 @@ class GPT2 : public LanguageModel {
  public:
   using Config = GPT2Config;
 
-  explicit GPT2(const Config& config) : GPT2(config, detail::parts_of(config)) {}
+  explicit GPT2(const Config& config)
+      : LanguageModel(detail::parts_of(config)), config_(detail::resolved(config)) {}
 
   /// With `inner` filled in.
   const Config& config() const { return config_; }
-
- protected:
-  GPT2(const Config& config, const DecoderParts& parts)
-      : LanguageModel(parts), config_(detail::resolved(config)) {}
 
  private:
   Config config_;

@@ -80,16 +80,19 @@ LOCKSTEP_INLINE DecoderParts parts_of(const GPT2Config& given) {
   parts.norm = [config](std::size_t width) {
     return std::make_shared<LayerNorm>(width, config.epsilon);
   };
-  parts.attention.make = [config](std::size_t layer) {
+  const auto attention = [config](std::size_t layer) {
     return std::make_shared<gpt2::Attention>(config, layer);
   };
-  parts.mlp.make = [config](std::size_t /*layer*/) { return std::make_shared<gpt2::Mlp>(config); };
+  const auto mlp = [config](std::size_t /*layer*/) { return std::make_shared<gpt2::Mlp>(config); };
+  parts.attention = {
+      attention, {.by_column = {"c_attn"}, .by_row = "c_proj", .blocks = 3, .heads = config.heads}};
+  parts.mlp = {mlp, {.by_column = {"c_fc"}, .by_row = "c_proj"}};
   parts.block = [config](const DecoderParts& from, std::size_t layer) {
     return std::make_shared<gpt2::Block>(from, layer, config.residual_dropout);
   };
-  parts.attention.split = {
-      .by_column = {"c_attn"}, .by_row = "c_proj", .blocks = 3, .heads = config.heads};
-  parts.mlp.split = {.by_column = {"c_fc"}, .by_row = "c_proj"};
+  if (const FamilyParts* family = config.added.get()) {
+    family->replace(parts, config);
+  }
   return parts;
 }
 

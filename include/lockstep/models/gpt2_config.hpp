@@ -13,6 +13,7 @@
 #include "lockstep/autograd/ops/matmul.hpp"
 #include "lockstep/autograd/ops/pooling.hpp"
 #include "lockstep/autograd/recompute.hpp"
+#include "lockstep/models/family_handle.hpp"
 
 namespace lockstep {
 
@@ -33,6 +34,7 @@ struct GPT2Config {
   bool scale_attention = true;  ///< Divides scores by the square root of a head's width.
   bool scale_by_layer = false;  ///< Also divides them by the layer's number, counting from 1.
   double init_deviation = 0.02;
+  detail::FamilyHandle added{};  ///< Set by `read_config`, if the family is the program's own.
 
   bool operator==(const GPT2Config&) const = default;
 

@@ -89,7 +89,18 @@ LOCKSTEP_INLINE Tensor LanguageModel::run_link(std::size_t link, const Tensor& x
   if (link == 0) {
     return body_.embed(x, places);
   }
-  return link > body_.blocks.size() ? body_.norm(x) : (*body_.blocks[link - 1])(x, places);
+  if (link > body_.blocks.size()) {
+    return body_.norm(x);
+  }
+  const std::size_t calls = *places.calls_;
+  Tensor output = (*body_.blocks[link - 1])(x, places);
+  if (places.needs_attend() && *places.calls_ == calls) {
+    detail::fail(
+        "block ", link - 1, " never called places.attend, so it cannot ",
+        places.cache_ != nullptr ? "read the KV cache" : "keep packed documents apart",
+        ". Call attend on the TokenPlaces that forward is given, in place of causal_attention");
+  }
+  return output;
 }
 
 LOCKSTEP_INLINE Tensor LanguageModel::hidden_states(const Tensor& ids, const TokenPlaces& places) {

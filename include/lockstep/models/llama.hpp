@@ -40,14 +40,11 @@ class Llama : public LanguageModel {
  public:
   using Config = LlamaConfig;
 
-  explicit Llama(const Config& config) : Llama(config, detail::parts_of(config)) {}
+  explicit Llama(const Config& config)
+      : LanguageModel(detail::parts_of(config)), config_(detail::resolved(config)) {}
 
   /// With `key_value_heads` and `head_width` filled in.
   const Config& config() const { return config_; }
-
- protected:
-  Llama(const Config& config, const DecoderParts& parts)
-      : LanguageModel(parts), config_(detail::resolved(config)) {}
 
  private:
   Config config_;

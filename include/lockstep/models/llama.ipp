@@ -155,18 +155,22 @@ LOCKSTEP_INLINE DecoderParts parts_of(const LlamaConfig& given) {
                                             ? std::sqrt(static_cast<double>(config.width))
                                             : 1};
   parts.norm = [config](std::size_t width) { return llama::norm(config, width); };
-  parts.attention.make = [config](std::size_t layer) {
+  const auto attention = [config](std::size_t layer) {
     return std::make_shared<llama::Attention>(config, config.windowed_layers.test(layer));
   };
-  parts.mlp.make = [config](std::size_t /*layer*/) { return std::make_shared<llama::Mlp>(config); };
+  const auto mlp = [config](std::size_t /*layer*/) { return std::make_shared<llama::Mlp>(config); };
+  parts.attention = {attention,
+                     {.by_column = {"q_proj", "k_proj", "v_proj"},
+                      .by_row = "o_proj",
+                      .heads = config.key_value_heads}};
+  parts.mlp = {mlp, {.by_column = {"gate_proj", "up_proj"}, .by_row = "down_proj"}};
   parts.block = [config](const DecoderParts& from, std::size_t layer) {
     return config.output_norms ? std::make_shared<llama::SandwichBlock>(from, layer)
                                : std::make_shared<llama::Block>(from, layer);
   };
-  parts.attention.split = {.by_column = {"q_proj", "k_proj", "v_proj"},
-                           .by_row = "o_proj",
-                           .heads = config.key_value_heads};
-  parts.mlp.split = {.by_column = {"gate_proj", "up_proj"}, .by_row = "down_proj"};
+  if (const FamilyParts* family = config.added.get()) {
+    family->replace(parts, config);
+  }
   return parts;
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "lockstep/models/config_check.hpp"
+#include "lockstep/models/family_handle.hpp"
 #include "lockstep/models/rotary.hpp"
 
 namespace lockstep {
@@ -44,7 +45,8 @@ struct LlamaConfig {
   std::size_t score_divisor = 0;  ///< Scores are divided by its square root. 0 means `head_width`.
   std::size_t window = 0;         ///< How many positions a windowed layer sees, its own among them.
   std::bitset<detail::ConfigCheck::most_layers> windowed_layers{};
-  double window_theta = 0;  ///< If set, windowed layers use it, with no scaling, for `theta`.
+  double window_theta = 0;       ///< If set, windowed layers use it, with no scaling, for `theta`.
+  detail::FamilyHandle added{};  ///< Set by `read_config`, if the family is the program's own.
 
   bool operator==(const LlamaConfig&) const = default;
 

@@ -83,7 +83,10 @@ struct Projection : Linear {
 
   using Linear::operator();
   Tensor operator()(const Activated& x) {
-    return call([this, x] { return activated_linear(x, operands()); });
+    const auto fused = [this, activation = x.activation, factor = x.factor](const Tensor& input) {
+      return activated_linear({activation, input, factor}, operands());
+    };
+    return ModuleAccess::call_on(*this, x.input, fused, {});
   }
 };
 

@@ -3,6 +3,7 @@
 // Where the tokens of one pass lie: after those in a cache, or in documents packed into rows.
 
 #include <cstddef>
+#include <memory>
 #include <utility>
 
 #include "lockstep/models/key_value_cache.hpp"
@@ -28,7 +29,11 @@ class TokenPlaces {
   Tensor attend(const Tensor& joined, AttentionOptions options, std::size_t window = 0) const;
 
  private:
+  friend class LanguageModel;
   friend class Rotary;
+
+  /// Whether plain causal attention over one pass's tokens would be wrong.
+  bool needs_attend() const { return cache_ != nullptr || packed_.defined(); }
 
   /// The position of each row's first token.
   std::size_t first() const { return cache_ == nullptr ? 0 : cache_->size(); }
@@ -38,6 +43,8 @@ class TokenPlaces {
 
   KeyValueCache* cache_ = nullptr;
   Tensor packed_;
+  // Counts the calls of `attend`, on this and on its copies.
+  std::shared_ptr<std::size_t> calls_ = std::make_shared<std::size_t>(0);
 };
 
 namespace detail {

@@ -23,6 +23,7 @@ LOCKSTEP_INLINE Tensor TokenPlaces::positions(std::size_t time) const {
 LOCKSTEP_INLINE Tensor TokenPlaces::attend(const Tensor& queries, const Tensor& keys,
                                            const Tensor& values, AttentionOptions options,
                                            std::size_t window) const {
+  ++*calls_;
   options.first_keys = first_keys(queries, options, window);
   return cache_ == nullptr ? causal_attention(queries, keys, values, options)
                            : cache_->attend(queries, keys, values, options);
@@ -31,6 +32,7 @@ LOCKSTEP_INLINE Tensor TokenPlaces::attend(const Tensor& queries, const Tensor& 
 LOCKSTEP_INLINE Tensor TokenPlaces::attend(const Tensor& joined, AttentionOptions options,
                                            std::size_t window) const {
   if (cache_ == nullptr) {
+    ++*calls_;
     options.first_keys = first_keys(joined, options, window);
     return causal_attention(joined, options);
   }

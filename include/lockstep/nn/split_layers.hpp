@@ -56,17 +56,21 @@ class LinearSlices {
   std::vector<Linear*> slices_;
 };
 
-namespace detail {
-
-/// How a module that starts and ends with linear layers is cut into slices.
+/// How a module that starts and ends with linear layers is cut into slices. Between those layers,
+/// it must treat each hidden unit, or each head, apart from the others.
 struct SplitRule {
   std::vector<std::string> by_column{};  ///< The layers that read its input. None leaves it whole.
   std::string by_row{};                  ///< The layer whose output it returns as it is.
-  std::size_t blocks = 1;                ///< See `LinearSlices::split_by_column`.
-  std::size_t heads = 0;                 ///< If set, the key-value heads, none of which may be cut.
+  /// How many equal outputs each `by_column` layer joins, such as 3 for queries, keys and values.
+  std::size_t blocks = 1;
+  /// For attention, the key-value heads. A number of slices that would cut one is refused.
+  std::size_t heads = 0;
 };
 
-/// Has each call of `module` run its forward pass once for each slice, and add the results.
+namespace detail {
+
+/// Has each call of `module` run its forward pass once for each slice, and add the results. The
+/// call fails unless each result is the output of `rule.by_row`.
 void split_module(Module& module, const SplitRule& rule, const TensorParallel& parallel);
 
 }  // namespace detail

@@ -127,6 +127,27 @@ LOCKSTEP_INLINE void LinearSlices::split(const TensorParallel& parallel, bool by
 
 namespace detail {
 
+/// Where the running slice's `by_row` layer leaves its output. Null outside a slice.
+inline Tensor*& row_output() {
+  thread_local Tensor* output = nullptr;
+  return output;
+}
+
+/// `forward(x)`, which must be a term of the `by_row` layer's sum. Whatever came after that layer
+/// would be applied to each term instead of to their sum.
+inline Tensor checked_term(const Forward& forward, const Tensor& x, const std::string& by_row) {
+  Tensor output;
+  const Override watching(row_output(), &output);
+  Tensor term = forward(x);
+  if (!output.defined() || &Access::values(term) != &Access::values(output)) {
+    fail("tensor parallelism: a split part must return the output of its by_row layer, \"", by_row,
+         "\", as it is. Move any dropout, activation or sum that follows that layer into the "
+         "block, ",
+         "or give the part no SplitRule, which keeps it whole");
+  }
+  return term;
+}
+
 LOCKSTEP_INLINE void split_module(Module& module, const SplitRule& rule,
                                   const TensorParallel& parallel) {
   if (rule.by_column.empty()) {
@@ -136,27 +157,36 @@ LOCKSTEP_INLINE void split_module(Module& module, const SplitRule& rule,
     fail("tensor parallelism: the key-value heads (", rule.heads,
          ") must be a multiple of the slices (", parallel.slices(), ")");
   }
-  const auto slices_of = [all = named_modules(module)](const std::string& name) {
+  const auto layer_named = [all = named_modules(module)](const std::string& name) -> Linear& {
     for (const Named<Module*>& entry : all) {
       if (auto* layer = dynamic_cast<Linear*>(entry.value);
           layer != nullptr && entry.name == name) {
-        return LinearSlices(*layer);
+        return *layer;
       }
     }
     fail("cannot split a part of the model: it has no Linear named \"", name, '"');
   };
   for (const std::string& name : rule.by_column) {
-    slices_of(name).split_by_column(parallel, rule.blocks);
+    LinearSlices(layer_named(name)).split_by_column(parallel, rule.blocks);
   }
-  slices_of(rule.by_row).split_by_row(parallel);
+  Linear& last = layer_named(rule.by_row);
+  LinearSlices(last).split_by_row(parallel);
+  ModuleAccess::around(last) = [](const Tensor& x, const Forward& forward) {
+    Tensor output = forward(x);
+    if (row_output() != nullptr) {
+      *row_output() = output;
+    }
+    return output;
+  };
 
   std::vector<Parameter> shared = module.parameters();  // Such as the norm of each head.
   std::erase_if(shared, [](const Parameter& own) { return state_of(own).slice.has_value(); });
-  ModuleAccess::around(module) = [parallel, shared](const Tensor& x, const Forward& forward) {
+  ModuleAccess::around(module) = [parallel, shared, by_row = rule.by_row](const Tensor& x,
+                                                                          const Forward& forward) {
     std::vector<Tensor> inputs{x};
     inputs.insert(inputs.end(), shared.begin(), shared.end());
     return parallel.sum(inputs, [&](std::size_t /*slice*/, const std::vector<Tensor>& copies) {
-      return forward(copies[0]);
+      return checked_term(forward, copies[0], by_row);
     });
   };
 }

@@ -15,7 +15,7 @@ namespace lockstep {
 /// place. Every error names the file and the field.
 class ConfigFields {
  public:
-  using Json = detail::Json;
+  using Json = nlohmann::json;
 
   /// `prefix` goes before a field's name in errors.
   ConfigFields(const Json& json, std::string prefix) : json_(json), prefix_(std::move(prefix)) {}

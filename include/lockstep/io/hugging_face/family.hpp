@@ -4,7 +4,6 @@
 // by passing them to `read_config` or `open_model`.
 
 #include <array>
-#include <memory>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
@@ -16,52 +15,32 @@
 #include "lockstep/models/llama_config.hpp"
 
 namespace lockstep {
-namespace detail {
-
-struct AddedFamily;
-
-/// The architecture of llama.cpp that runs a family, and what it can do.
-struct GgufArchitecture {
-  std::string_view name{};
-  bool interleaves_pairs = false;  ///< A rotary pair is two neighbours, not two halves.
-  bool has_rotary_table = false;   ///< It takes a factor for each rotary pair.
-  bool has_windows = false;
-  bool has_biases = false;
-};
-
-}  // namespace detail
 
 /// The config of a model of any family.
-struct ModelConfig : std::variant<GPT2Config, LlamaConfig> {
-  using variant::variant;
-
-  /// For the library: set if the family is the program's own. `==` does not compare it.
-  std::shared_ptr<const detail::AddedFamily> added;
-};
+using ModelConfig = std::variant<GPT2Config, LlamaConfig>;
 
 /// The strings must outlive every config and model of the family, as literals do.
 struct Family {
+  /// The architecture of llama.cpp that runs a family, and what it can do.
+  struct Gguf {
+    std::string_view name{};
+    bool interleaves_pairs = false;  ///< A rotary pair is two neighbours, not two halves.
+    bool has_rotary_table = false;   ///< It takes a factor for each rotary pair.
+    bool has_windows = false;
+    bool has_biases = false;
+  };
+
   std::string_view model_type;
   std::string_view name;                    ///< For messages.
   std::array<std::string_view, 3> classes;  ///< For `architectures`. The first is written.
   /// Must honour or refuse each field that changes the arithmetic.
   ModelConfig (*read)(const ConfigFields& fields) = nullptr;
   /// Without it, config.json is saved as it was read, with any size or dropout that has changed.
-  void (*write)(const ModelConfig& config, detail::Json& json) = nullptr;
+  void (*write)(const ModelConfig& config, nlohmann::json& json) = nullptr;
   /// Replaces some of GPT-2's or Llama's `parts`, whichever `config` holds.
   void (*parts)(DecoderParts& parts, const ModelConfig& config,
                 const ConfigFields& fields) = nullptr;
-  detail::GgufArchitecture gguf{};  ///< Without it, export to GGUF is refused.
+  Gguf gguf{};  ///< Without it, export to GGUF is refused.
 };
 
-namespace detail {
-
-/// A program's family travels with each config that it has read, so there is no global table.
-struct AddedFamily {
-  Family family;
-  Json fields;       ///< All of config.json, which may have fields that only this family knows.
-  std::string file;  ///< For errors.
-};
-
-}  // namespace detail
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <string_view>
+#include <utility>
 #include <variant>
 
 #include "lockstep/core/inline.hpp"
@@ -16,6 +17,35 @@
 namespace lockstep {
 
 namespace detail {
+
+struct AddedFamily final : FamilyParts {
+  AddedFamily(const Family& own, Json json, std::string path)
+      : family(own), fields(std::move(json)), file(std::move(path)) {}
+
+  std::string_view name() const override { return family.name; }
+  void replace(DecoderParts& parts, const GPT2Config& config) const override {
+    apply(parts, config);
+  }
+  void replace(DecoderParts& parts, const LlamaConfig& config) const override {
+    apply(parts, config);
+  }
+
+  void apply(DecoderParts& parts, const ModelConfig& config) const {
+    if (family.parts != nullptr) {
+      family.parts(parts, config, {fields, file + ": "});
+    }
+  }
+
+  Family family;
+  Json fields;       ///< All of config.json, which may have fields that only this family knows.
+  std::string file;  ///< For errors.
+};
+
+/// Null for a built-in family.
+inline const AddedFamily* added_family(const ModelConfig& config) {
+  return dynamic_cast<const AddedFamily*>(
+      std::visit([](const auto& typed) { return typed.added.get(); }, config));
+}
 
 inline const Family* find_family(const Json& model_type, std::span<const Family> among) {
   for (const Family& family : among) {
@@ -43,8 +73,8 @@ inline std::string supported_families(std::span<const Family> added = {}) {
 }
 
 LOCKSTEP_INLINE const Family& family_of(const ModelConfig& config) {
-  if (config.added) {
-    return config.added->family;
+  if (const AddedFamily* added = added_family(config)) {
+    return added->family;
   }
   const auto* decoder = std::get_if<LlamaConfig>(&config);
   const std::string type(decoder == nullptr ? "gpt2" : decoder->model_type);
@@ -61,11 +91,7 @@ LOCKSTEP_INLINE ModelConfig resolved(ModelConfig config) {
 }
 
 LOCKSTEP_INLINE DecoderParts parts_of(const ModelConfig& config) {
-  DecoderParts parts = std::visit([](const auto& typed) { return parts_of(typed); }, config);
-  if (const auto& added = config.added; added && added->family.parts != nullptr) {
-    added->family.parts(parts, resolved(config), {added->fields, added->file + ": "});
-  }
-  return parts;
+  return std::visit([](const auto& typed) { return parts_of(typed); }, config);
 }
 
 LOCKSTEP_INLINE std::string body_prefix(const ModelConfig& config) {
@@ -111,7 +137,8 @@ LOCKSTEP_INLINE ModelConfig parse_config(const Json& json, const std::string& fi
     fail(file, " describes no possible model: ", error.what());
   }
   if (own != nullptr) {
-    config.added = std::make_shared<const AddedFamily>(AddedFamily{*own, json, file});
+    const FamilyHandle handle(std::make_unique<AddedFamily>(*own, json, file));
+    std::visit([&](auto& typed) { typed.added = handle; }, config);
     parts_of(config);  // A field that only the parts read is refused now too.
   }
   return config;
@@ -131,10 +158,13 @@ inline Json plain_fields(const ModelConfig& config) {
 
 LOCKSTEP_INLINE Json config_json(const ModelConfig& config, DType dtype, Json json) {
   const Family& family = family_of(config);
-  const auto parsed = [&] { return parse_config(json, "the config.json to save", {&family, 1}); };
+  const AddedFamily* const added = added_family(config);
+  const auto parsed = [&] {
+    return parse_config(json, "the config.json to save", {&family, added != nullptr ? 1U : 0U});
+  };
   ModelConfig whole = resolved(config);
-  if (config.added) {
-    json = config.added->fields;
+  if (added != nullptr) {
+    json = added->fields;
   }
   json["model_type"] = std::string(family.model_type);
   json["architectures"] = Json::array({std::string(family.classes[0])});
@@ -154,7 +184,7 @@ LOCKSTEP_INLINE Json config_json(const ModelConfig& config, DType dtype, Json js
   json.erase("transformers_weights");
   json.erase("auto_map");       // The Python files that it names are not saved.
   json.erase("_name_or_path");  // A path on the machine that wrote the source.
-  if (auto* decoder = std::get_if<LlamaConfig>(&whole); decoder != nullptr && !config.added) {
+  if (auto* decoder = std::get_if<LlamaConfig>(&whole); decoder != nullptr && added == nullptr) {
     decoder->padding_token = padding_row(json["pad_token_id"], decoder->vocabulary);
   }
   if (parsed() != whole) {

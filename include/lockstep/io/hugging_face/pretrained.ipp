@@ -29,21 +29,7 @@ inline std::optional<std::string> name_in_model(const std::string& stored, std::
   return whole ? stored : std::string(body) + stored;
 }
 
-/// A model that remembers its family, for saving.
-struct HasModelConfig {
-  ModelConfig model_config;
-};
-
-template <class Model>
-struct FamilyModel final : Model, HasModelConfig {
-  explicit FamilyModel(const ModelConfig& any)
-      : Model(std::get<typename Model::Config>(any), parts_of(any)), HasModelConfig{any} {}
-};
-
 inline ModelConfig config_of(const LanguageModel& model) {
-  if (const auto* made = dynamic_cast<const HasModelConfig*>(&model)) {
-    return made->model_config;
-  }
   if (const auto* gpt2 = dynamic_cast<const GPT2*>(&model)) {
     return gpt2->config();
   }
@@ -74,9 +60,9 @@ LOCKSTEP_INLINE void stage_config(OutputFolder& out, const ModelConfig& config, 
 LOCKSTEP_INLINE std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, DType dtype) {
   std::unique_ptr<LanguageModel> model;
   if (std::holds_alternative<GPT2Config>(config)) {
-    model = std::make_unique<detail::FamilyModel<GPT2>>(config);
+    model = std::make_unique<GPT2>(std::get<GPT2Config>(config));
   } else {
-    model = std::make_unique<detail::FamilyModel<Llama>>(config);
+    model = std::make_unique<Llama>(std::get<LlamaConfig>(config));
   }
   model->to(dtype);
   return model;
