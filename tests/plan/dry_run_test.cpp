@@ -92,6 +92,71 @@ TEST_CASE("a dry run leaves the model, its gradients and the random streams as t
   CHECK(gradient_after(true) == gradient_after(false));
 }
 
+TEST_CASE("a dry run leaves what the loss reaches outside the model as it was") {
+  struct Counter : Module {
+    Tensor& written = add_buffer("written", Tensor::full({1}, 1));
+    Tensor& replaced = add_buffer("replaced", Tensor::full({1}, 2));
+    Tensor forward(const Tensor& x) override {
+      written.mutable_values<float>()[0] += 1;
+      replaced = replaced + 1;
+      return dropout(x, 0.5);
+    }
+  };
+  Sequential model;
+  model.add<Linear>(4, 4);
+  model.add<Linear>(4, 4);
+  Counter counter;
+  const Parameter trained({1}, Init::constant(2));
+  const Parameter fresh({1}, Init::constant(1));
+  sum(trained * 3).backward();
+  const auto mask = [] { return dropout(Tensor::full({64}, 1), 0.5).to_vector(); };
+  manual_seed(3);
+  const std::vector<double> first_mask = mask();
+  manual_seed(3);
+
+  const Footprint seen = footprint(model, [&] {
+    return mean(Counter()(counter(model(Tensor::full({2, 4}, 1)))) * trained * fresh);
+  });
+  for (const int stages : {1, 2}) {
+    plan<SGD>(model,
+              {.world = 2, .micro_batches = 4, .activations = seen, .mesh = {.pipeline = stages}});
+  }
+  CHECK(mask() == first_mask);
+  CHECK(counter.written.item() == 1);
+  CHECK(counter.replaced.item() == 2);
+  CHECK(!fresh.grad().defined());
+  SGD(std::vector{trained}, {.lr = 0.5}).step();
+  CHECK(trained.item() == 0.5);
+
+  const Tensor earlier = fresh * 5;
+  footprint(model, [&] { return mean(model(Tensor::zeros({2, 4})) * earlier); });
+  sum(earlier).backward();
+  CHECK(fresh.grad().item() == 5);
+}
+
+TEST_CASE("a dry run refuses to call a model that is sharded") {
+  launch(1, [](auto& comm) {
+    Linear teacher(4, 4);
+    Linear student(4, 4);
+    const ShardedOptimizer<SGD> optimizer(3, teacher, comm);
+    CHECK_THROWS_WITH(footprint(student,
+                                [&] {
+                                  return mean(student(teacher(Tensor::zeros({2, 4}))));
+                                }),
+                      contains("already sharded"));
+  });
+}
+
+TEST_CASE("a footprint whose figures were set by hand is refused") {
+  Odd model;
+  CHECK_THROWS_WITH(plan<SGD>(model, {.activations = {.kept = 1U << 30U, .peak = 1U << 30U}}),
+                    contains("set by hand"));
+  Footprint doubled = footprint(model, [&] { return model.loss(); });
+  doubled.peak *= 2;
+  CHECK_THROWS_WITH(plan<SGD>(model, {.activations = doubled}), contains("set by hand"));
+  CHECK_THROWS_WITH(plan<SGD>(model, {.stages = {doubled}}), contains("set by hand"));
+}
+
 TEST_CASE("a dry run that throws is over, and a footprint suits only its own model") {
   Odd model;
   CHECK_THROWS_WITH(footprint(model, [&] { return model(Tensor::zeros({3})); }),

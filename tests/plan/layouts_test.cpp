@@ -24,8 +24,7 @@ void check_plan(PlanOptions options, bool tied, std::size_t vocabulary = 11) {
   GPT2 unbuilt(config);
   unbuilt.split(planned_tensor_parallel(tensor, tensor));
   options.stages = stage_footprints(
-      unbuilt, [&] { return loss(unbuilt); }, static_cast<std::size_t>(options.mesh.pipeline),
-      static_cast<std::size_t>(options.world));
+      unbuilt, [&] { return loss(unbuilt); }, static_cast<std::size_t>(options.mesh.pipeline));
   const std::vector<RankPlan> planned = plan<AdamW>(unbuilt, options);
 
   const auto measured = results_of(options.world, [&](TestComm& comm) {
@@ -118,6 +117,39 @@ TEST_CASE("an error in one stage ends the plan of a pipeline, and leaves the mod
                 {.world = 3, .micro_batches = 4, .activations = seen, .mesh = {.pipeline = 3}}),
       contains("the sixth call"));
   CHECK(model.loss(ids, ids).item() == before);
+}
+
+TEST_CASE("stages must be as many as the mesh's, and under NoGrad they plan an evaluation") {
+  Sequential model;
+  model.add<Linear>(8, 8);
+  model.add<Linear>(8, 8);
+  const auto loss = [&] { return mean(model(Tensor::zeros({4, 8}))); };
+  PlanOptions options{.world = 2, .mesh = {.pipeline = 2}};
+  options.stages = stage_footprints(model, loss, 3);
+  CHECK_THROWS_WITH(plan<SGD>(model, options), contains("`stages` has 3"));
+  const auto sent_back = [&] {
+    options.stages = stage_footprints(model, loss, 2);
+    return plan<SGD>(model, options)[1].sent;
+  };
+  const std::size_t training = sent_back();
+  const NoGrad no_grad;
+  CHECK(sent_back() + 4 * 8 * sizeof(float) <= training);  // The input's gradient is not sent.
+}
+
+TEST_CASE("a plan leaves a weight as it was when the loss uses it on another stage") {
+  Sequential model;
+  const Parameter weight = model.add<Linear>(2, 2).weight;
+  model.add<Linear>(2, 2);
+  sum(weight).backward();
+  const auto loss = [&] {
+    return forward_loss(model, Tensor::zeros({1, 2}),
+                        [&](const Tensor& y) { return sum(y) + sum(weight); });
+  };
+  plan<SGD>(model, {.world = 2,
+                    .micro_batches = 3,
+                    .activations = footprint(model, loss),
+                    .mesh = {.pipeline = 2}});
+  CHECK(weight.grad().to_vector() == std::vector<double>(4, 1));
 }
 
 TEST_CASE("the schedule is idle for (P - 1) / (M + P - 1) of a step") {

@@ -137,6 +137,20 @@ TEST_CASE("planning a model allocates none of it") {
   CHECK(alone.held.total() == 16 * std::size_t{774'030'080});  // The published count.
 }
 
+TEST_CASE("a config's footprint suits only a model of that config and dtype") {
+  GPT2Config config{.vocabulary = 11, .positions = 4, .width = 8, .layers = 1, .heads = 2};
+  GPT2 model(config);
+  const Footprint doubles = footprint(config, {.dtype = DType::float64});
+  CHECK_THROWS_WITH(plan<SGD>(model, {.activations = doubles}), contains("dtype is float64"));
+  model.to(DType::float64);
+  CHECK(plan<SGD>(model, {.activations = doubles})[0].at_peak.total() > doubles.peak);
+  Perceptron other;
+  CHECK_THROWS_WITH(plan<SGD>(other, {.activations = doubles}), contains("another config"));
+  config.layers = 2;
+  CHECK_THROWS_WITH(plan<SGD>(model, {.activations = footprint(config, {.dtype = DType::float64})}),
+                    contains("another config"));
+}
+
 TEST_CASE("a plan with no ranks is refused") {
   Perceptron model;
   CHECK_THROWS_WITH(plan<AdamW>(model, {.world = 0}), contains("0 ranks"));

@@ -232,12 +232,12 @@ void plan_run(const Settings& given) {
   if (answer.contains("bandwidth_needed")) {
     text += "75% efficiency needs " + size_text(answer["bandwidth_needed"], 1000) + "/s\n";
   }
-  std::string misfit = run.peak > budget.bytes ? misfit_text(job, budget) : "";
+  bool advises = run.peak > budget.bytes;
   if (settings.paper.bandwidth && settings.layout.world > 1) {
     const std::string layouts = compare_layouts(job, settings, budget, answer);
-    if (!misfit.empty() && !answer["recommended"].is_null()) {  // One piece of advice is enough.
+    if (advises && !answer["recommended"].is_null()) {  // One piece of advice is enough.
       text += "As it stands, this run does not fit in " + size_text(budget.bytes) + '\n';
-      misfit.clear();
+      advises = false;
     }
     text += layouts;
   } else if (settings.layout.world > 1) {
@@ -246,8 +246,8 @@ void plan_run(const Settings& given) {
   if (this_process().rank == 0) {
     print(settings.out.json ? json_text(answer) + '\n' : text);
   }
-  if (!misfit.empty()) {
-    note("train would refuse: ", misfit);
+  if (advises) {
+    note("train would refuse: ", misfit_text(job, budget));
   }
 }
 

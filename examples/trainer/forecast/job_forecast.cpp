@@ -122,14 +122,18 @@ std::vector<LayoutForecast> forecast_layouts(const Job& job, const MemoryLimit& 
       tried.layout.shard_size = shard_size;
       JobForecast run = forecaster(tried);
       const bool fits = run.peak <= budget.bytes;
-      if (zero == 0 || cost(run) < cost(best.run)) {
+      if (best.run.ranks.empty() || cost(run) < cost(best.run) ||
+          (zero == 0 && cost(run) == cost(best.run))) {
         best = {tried, std::move(run)};
       }
       return fits;
     };
-    // Stage 1 holds and sends no less than stage 2, and stage 3 sends the most.
-    try_with(0, layout.shard_size);
-    try_with(2, layout.shard_size);
+    // Stage 1 holds and sends no less than stage 2, and stage 3 sends the most. Stage 0 holds more
+    // than stage 2, unless there is only one shard.
+    const bool one_shard = layout.data_parallel_ranks() == 1 || layout.shard_size == 1;
+    if (try_with(2, layout.shard_size) || one_shard) {
+      try_with(0, layout.shard_size);
+    }
     if (best.run.peak > budget.bytes && try_with(3, layout.shard_size) && given == 0) {
       // Smaller groups gather less and hold more, so bisect for the smallest that fits.
       std::vector<std::size_t> sizes;

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/parallel/detail/partition.hpp"
+
 namespace lockstep::trainer {
 
 PassPlanner::PassPlanner(const Job& job, bool search)
@@ -20,7 +22,7 @@ Passes PassPlanner::operator()(const Settings& settings) {
 }
 
 double PassPlanner::slowest_stage(std::size_t stages) const {
-  return std::ranges::max(stage_footprints(*model_, {}, stages), {}, &StageFootprint::share).share;
+  return stages == 1 ? 1 : std::ranges::max(Partition(find_units(*model_), stages, 1).shares());
 }
 
 Forecast PassPlanner::planned_run(const Settings& settings, std::size_t micro_batches,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lockstep/autograd/backward.hpp"
+#include "lockstep/autograd/dry_scope.hpp"
 #include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/lookup.hpp"
 
@@ -14,6 +15,10 @@ namespace detail {
 LOCKSTEP_INLINE BackwardPass::BackwardPass(const Tensor& loss, double weight)
     : seed_(seed_of(loss, weight)) {
   const std::shared_ptr<Node> root = root_of(loss);
+  DryScope* const dry = DryScope::active();
+  if (dry != nullptr) {
+    dry->reach(root);
+  }
   PointerSet seen;
   seen.insert(root.get());
   nodes_.push_back(root);
@@ -21,6 +26,9 @@ LOCKSTEP_INLINE BackwardPass::BackwardPass(const Tensor& loss, double weight)
     const Node& node = *nodes_[index];
     for (const std::shared_ptr<Node>& input : node.inputs) {
       if (input && seen.insert(input.get())) {
+        if (dry != nullptr) {
+          dry->reach(input);
+        }
         (input->leaf ? leaves_ : nodes_).push_back(input);
       }
       if (input && input->leaf) {

@@ -19,7 +19,8 @@ struct Workload {
 };
 
 /// Of a model in which every parameter is trained, besides the caller's ids and targets. Given
-/// to `plan`, it runs this workload on the model that is planned.
+/// to `plan`, it runs this workload on the model that is planned, which must have this config and
+/// dtype.
 Footprint footprint(const GPT2Config& config, const Workload& work);
 
 Footprint footprint(const LlamaConfig& config, const Workload& work);

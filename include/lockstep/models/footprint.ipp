@@ -11,13 +11,28 @@ namespace lockstep {
 namespace detail {
 
 template <class Model>
+void require_same(const Module& planned, typename Model::Config config, DType dtype) {
+  const auto* const model = dynamic_cast<const Model*>(&planned);
+  if (model != nullptr) {
+    config.positions = model->config().positions;  // Activations do not depend on them.
+  }
+  if (model == nullptr || model->config() != resolved(config)) {
+    fail("plan: the footprint is of another config than the model's. Take it of the model's ",
+         "config, or use footprint(model, loss)");
+  }
+  if (const DType own = Access::node(planned.parameters().front())->dtype; own != dtype) {
+    fail("plan: the footprint's Workload::dtype is ", dtype, ", but the model is ", own,
+         ". Set it to the model's, or convert the model with to(dtype)");
+  }
+}
+
+template <class Model>
 Footprint footprint_of(typename Model::Config config, const Workload& work) {
-  const auto loss = [work](Module& planned, std::size_t /*micro_batch*/) {
-    auto* const model = dynamic_cast<LanguageModel*>(&planned);
-    if (model == nullptr) {
-      fail("plan: the footprint is of a language model's config, but the model is not one. Use ",
-           "footprint(model, loss)");
+  const auto loss = [config, work](Module& planned, std::size_t micro_batch) {
+    if (micro_batch == 0) {  // Every plan starts with it.
+      require_same<Model>(planned, config, work.dtype);
     }
+    auto* const model = &dynamic_cast<Model&>(planned);
     model->recompute_blocks(work.recompute);
     // The ids are the caller's memory, so they are charged to a ledger of their own.
     const Tensor ids = [&] {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <functional>
 
@@ -17,12 +18,11 @@ struct Footprint {
   std::size_t peak = 0;  ///< The most at any moment of forward and backward.
   Loss loss{};
   bool trains = true;  ///< False if it was taken under `NoGrad`, for planning `evaluate`.
+  /// `kept` and `peak` as they were measured, so that `plan` can refuse any others.
+  std::array<std::size_t, 2> measured{};
 };
 
 namespace detail {
-
-/// A loss that can be planned only with `model`, which it calls itself.
-Footprint::Loss loss_of_only(const Module& model, std::function<Tensor()> loss);
 
 Footprint measure_footprint(Module& model, const Footprint::Loss& loss, std::size_t thread_ranks);
 
@@ -30,9 +30,10 @@ Footprint measure_footprint(Module& model, const Footprint::Loss& loss, std::siz
 
 /// The footprint of `loss`, which computes one micro-batch's loss with `model`. It comes from a dry
 /// run, which computes no values, takes next to no memory and leaves the model as it was. Tensors
-/// that `loss` makes are counted, and the integers among them are zeros. `plan` calls `loss` again,
-/// so whatever that refers to must last until then. Kernels take working space for each thread, so
-/// `thread_ranks` says how many ranks `launch` will divide this machine's cores among.
+/// that `loss` makes are counted, and the integers among them are zeros. `plan` calls `loss` many
+/// times, on any thread, so it must have no side effects, and whatever it refers to must last until
+/// then. Kernels take working space for each thread, so `kept` and `peak` depend on how many
+/// `thread_ranks` `launch` will divide this machine's cores among.
 Footprint footprint(Module& model, const std::function<Tensor()>& loss,
                     std::size_t thread_ranks = 1);
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <utility>
 
 #include "lockstep/core/inline.hpp"
 #include "lockstep/nn/dry_run.hpp"
@@ -11,19 +10,10 @@ namespace lockstep {
 
 namespace detail {
 
-LOCKSTEP_INLINE Footprint::Loss loss_of_only(const Module& model, std::function<Tensor()> loss) {
-  return [own = &model, loss = std::move(loss)](Module& planned, std::size_t /*micro_batch*/) {
-    if (&planned != own) {
-      fail("plan: the footprint is of another model. Take it of the one that is planned");
-    }
-    return loss();
-  };
-}
-
 LOCKSTEP_INLINE Footprint measure_footprint(Module& model, const Footprint::Loss& loss,
                                             std::size_t thread_ranks) {
   const DryRun dry(model, thread_ranks);
-  for (const Parameter& parameter : model.parameters()) {
+  for (const Parameter& parameter : dry.parameters()) {
     // Gradients are not activations, so they are formed in memory that is not counted.
     leaf_of(parameter).place = [shape = parameter.shape(), dtype = parameter.dtype()] {
       return Access::over(nullptr, 0, shape, dtype);
@@ -35,14 +25,21 @@ LOCKSTEP_INLINE Footprint measure_footprint(Module& model, const Footprint::Loss
   if (result.requires_grad()) {
     result.backward();
   }
-  return {kept - std::min(kept, buffers), memory_usage().peak - buffers, loss, graph().recording};
+  const std::array bytes{kept - std::min(kept, buffers), memory_usage().peak - buffers};
+  return {bytes[0], bytes[1], loss, graph().recording, bytes};
 }
 
 }  // namespace detail
 
 LOCKSTEP_INLINE Footprint footprint(Module& model, const std::function<Tensor()>& loss,
                                     std::size_t thread_ranks) {
-  return detail::measure_footprint(model, detail::loss_of_only(model, loss), thread_ranks);
+  const auto of_this_model = [own = &model, loss](Module& planned, std::size_t /*micro_batch*/) {
+    if (&planned != own) {
+      detail::fail("plan: the footprint is of another model. Take it of the one that is planned");
+    }
+    return loss();
+  };
+  return detail::measure_footprint(model, of_this_model, thread_ranks);
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "lockstep/autograd/dry_scope.hpp"
 #include "lockstep/core/inline.hpp"
 #include "lockstep/nn/module.hpp"
 
@@ -35,14 +36,23 @@ LOCKSTEP_INLINE Tensor Module::operator()(const Tensor& input, detail::Where whe
 
 LOCKSTEP_INLINE Tensor Module::call(const std::function<Tensor()>& body, detail::Where where) {
   const detail::Caller caller(where);
-  const detail::CallBracket bracket(hook_.lock());
-  return recompute_ && detail::graph().recording ? recomputed_call_(*this, body) : body();
+  const auto run = [&] {
+    const detail::CallBracket bracket(hook_.lock());
+    return recompute_ && detail::graph().recording ? recomputed_call_(*this, body) : body();
+  };
+  detail::DryScope* const dry = detail::DryScope::active();
+  if (dry == nullptr) {
+    return run();
+  }
+  Tensor result;
+  dry->call(*this, [&] { result = run(); });
+  return result;
 }
 
 LOCKSTEP_INLINE std::vector<Parameter> Module::parameters() const {
   std::vector<Parameter> found;
-  for (const Named<Parameter>& entry : named_parameters()) {
-    found.push_back(entry.value);
+  for (Named<Parameter>& entry : named_parameters()) {
+    found.push_back(std::move(entry.value));
   }
   return found;
 }

@@ -53,10 +53,13 @@ class DryRank {
   std::vector<std::size_t> weights_owned() const;
 
  private:
-  std::shared_ptr<ShardState> sharded() const { return shard_state_of(parameters_.front()); }
+  std::shared_ptr<ShardState> sharded() const { return shard_state_of(dry_.parameters().front()); }
+
+  /// The stages take turns at every message, so a turn must not cost time for the whole model.
+  void park_other_stages();
 
   Module& model_;
-  std::vector<Parameter> parameters_ = model_.parameters();
+  bool parked_ = false;
   LossFunction loss_;
   DryRun dry_;
   Override<bool> recording_{graph().recording, true};

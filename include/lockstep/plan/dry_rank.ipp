@@ -31,7 +31,10 @@ LOCKSTEP_INLINE void PlannedSliceRanks::share(void* sum, std::size_t count, DTyp
 LOCKSTEP_INLINE DryRank::DryRank(Module& model, const PlanOptions& options,
                                  const MakeOptimizer& make_optimizer, DryWorld world, Turns& turns)
     : model_(model),
-      loss_([&](const MicroBatch& part) { return options.activations.loss(model, part.begin); }),
+      loss_([&](const MicroBatch& part) {
+        park_other_stages();
+        return options.activations.loss(model, part.begin);
+      }),
       dry_(model, world.remote ? 1 : world.size),
       world_(std::move(world)),
       mesh_(comm_, options.mesh) {
@@ -40,7 +43,7 @@ LOCKSTEP_INLINE DryRank::DryRank(Module& model, const PlanOptions& options,
     dry_.pause([&] { came = turns.wait_until(ready); });
     return came;
   };
-  for (const Parameter& parameter : parameters_) {
+  for (const Parameter& parameter : dry_.parameters()) {
     std::optional<SliceOf>& slice = state_of(parameter).slice;
     if (slice && slice->ranks > 1 && slice->group == nullptr) {
       slice->group = &mesh_.tensor.group();
@@ -52,17 +55,32 @@ LOCKSTEP_INLINE DryRank::DryRank(Module& model, const PlanOptions& options,
 LOCKSTEP_INLINE RankPlan DryRank::step(std::size_t micro_batches, bool trains) {
   const std::size_t sent = comm_.bytes_sent();
   reset_peak_memory();
+  {
+    const Override parked(parked_, false);
+    const auto unpark = [](DryRun* dry) { dry->unpark(); };
+    const std::unique_ptr<DryRun, decltype(unpark)> guard(&dry_, unpark);
+    if (trains) {
+      accumulate(dry_.parameters(), split_batch(micro_batches, 1), loss_);
+    } else {
+      evaluate(model_, split_batch(micro_batches, 1), loss_);
+    }
+  }
   if (trains) {
-    accumulate(parameters_, split_batch(micro_batches, 1), loss_);
     optimizer_->step();
-  } else {
-    evaluate(model_, split_batch(micro_batches, 1), loss_);
   }
   const std::shared_ptr<Disk> disk = sharded()->disk();
   return {.held = optimizer_->memory_bytes(),
           .at_peak = context().ledger->at_peak(),
           .sent = comm_.bytes_sent() - sent,
           .offloaded = disk ? disk->size() : 0};
+}
+
+LOCKSTEP_INLINE void DryRank::park_other_stages() {
+  if (!std::exchange(parked_, true) && sharded()->parts().stage() != nullptr) {
+    dry_.park([&parts = sharded()->parts()](const Parameter& parameter) {
+      return !parts.holds(parameter) && !parts.borrows(parameter);
+    });
+  }
 }
 
 LOCKSTEP_INLINE std::vector<std::size_t> DryRank::weights_owned() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <map>
 #include <utility>
@@ -26,6 +27,14 @@ inline Tensor loss_without_activations(Module& model, std::size_t /*micro_batch*
     loss = unit.module->call([=] { return record(Tensor::zeros({}), inputs, backward); });
   }
   return loss;
+}
+
+inline void require_measured(const Footprint& given) {
+  if (std::array{given.kept, given.peak} != given.measured) {
+    fail(
+        "plan: a Footprint's `kept` or `peak` was set by hand, but a plan runs the loss and would ",
+        "ignore them. Pass what footprint returns, and add any other bytes to the plan's figures");
+  }
 }
 
 LOCKSTEP_INLINE Planner::Planner(Module& model, const PlanOptions& options,
@@ -62,8 +71,14 @@ LOCKSTEP_INLINE PlanOptions Planner::completed(const Module& model, PlanOptions 
   if (model.parameters().empty()) {
     fail("plan: the model has no parameters");
   }
+  require_measured(options.activations);
   if (!options.stages.empty()) {
-    options.activations = {.loss = options.stages.front().loss};
+    if (std::cmp_not_equal(options.stages.size(), options.mesh.pipeline)) {
+      fail("plan: the mesh has ", options.mesh.pipeline, " pipeline stages, but `stages` has ",
+           options.stages.size());
+    }
+    std::ranges::for_each(options.stages, require_measured);
+    options.activations = options.stages.front();
   }
   if (!options.activations.loss) {
     if (options.mesh.pipeline > 1 || options.mesh.tensor > 1) {

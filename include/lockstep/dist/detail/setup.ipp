@@ -120,7 +120,7 @@ LOCKSTEP_INLINE std::shared_ptr<ShardedPlacement> shard_units(const LightVector<
   policy.validate();
   Claim claim;
   claim.take(specs, group);
-  group.agree_on("the model", describe_members(specs), caller());
+  group.agree_on("the model", dry_run() ? "" : describe_members(specs), caller());
   group.agree_on("the sharding options",
                  policy.describe() + concat("overlap = ", policy.overlaps(group.remote())),
                  caller());

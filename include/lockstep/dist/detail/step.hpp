@@ -135,7 +135,8 @@ class Step {
 
   std::string describe_parts() const {
     std::string lines;
-    for (std::size_t index = 0; models_.world() > 1 && index < parts_.size(); ++index) {
+    const bool compared = models_.world() > 1 && !dry_run();
+    for (std::size_t index = 0; compared && index < parts_.size(); ++index) {
       lines += describe_part(index, parts_[index]) + "\n";
     }
     return lines;
