@@ -7,6 +7,7 @@ build=${LOCKSTEP_BUILD_DIR:-$root/build}
 
 program_packages=(g++ cmake ninja-build libeigen3-dev nlohmann-json3-dev libpcre2-dev libcli11-dev
   libxxhash-dev libtomlplusplus-dev libutf8proc-dev libcsv-dev zlib1g-dev)
+# shellcheck disable=SC2034  # The scripts that source this one use it.
 test_packages=(catch2 python3 universal-ctags)
 # Without one of these, some tests and examples are left out.
 optional_packages=(git libopenmpi-dev openmpi-bin dataset-fashion-mnist)
