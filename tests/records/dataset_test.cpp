@@ -60,8 +60,9 @@ TEST_CASE("escapes, brackets and NaN inside a string do not end or change a reco
   const Desk desk;
   const std::string one = R"({"prompt": "\"}] NaN", "completion": "c:\\", "n": NaN})";
   const std::string two = R"({"prompt": "\\\"{[", "completion": "\\\\"})";
-  for (const Case& file :
-       std::vector<Case>{{"a.jsonl", one + "\n" + two}, {"a.json", "[" + one + "," + two + "]"}}) {
+  const std::vector<Case> files{{"a.jsonl", one + "\n" + two},
+                                {"a.json", "[" + one + "," + two + "]"}};
+  for (const Case& file : files) {
     CHECK(desk.data(file) == R"(u:"}] NaN<end>|a:[c:\<end>]|u:\"{[<end>|a:[\\<end>]|)");
   }
 }

@@ -79,7 +79,8 @@ FlagValue word(const std::vector<std::string>& words,
 
 /// Each of `words` stands for the value at its index.
 template <class Member, class Value>
-FlagValue choice(Member& member, const std::vector<std::string>& words, std::vector<Value> values) {
+FlagValue choice(Member& member, const std::vector<std::string>& words,
+                 const std::vector<Value>& values) {
   return word(words, [=, &member](std::size_t index) { member = values[index]; });
 }
 

@@ -88,6 +88,7 @@ class LightFunction<Result(Arguments...)> {
   /// A `std::function` that held an empty one would not itself be empty.
   operator std::function<Result(Arguments...)>() const = delete;
 
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature's types are forwarded.
   Result operator()(Arguments... arguments) const {
     if (shared_.get() == nullptr) {
       throw std::bad_function_call();

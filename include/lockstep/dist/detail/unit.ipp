@@ -21,6 +21,7 @@ LOCKSTEP_INLINE Unit::Unit(std::string name, std::size_t number, const LightVect
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only an undefined parameter throws.
 LOCKSTEP_INLINE Unit::~Unit() {
   if (arrival_) {
     *arrival_ = {};  // Waits, without throwing, until nothing is writing to the buffers.
