@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "lockstep/core/ledger.hpp"
+#include "lockstep/core/light/function.hpp"
 #include "lockstep/core/range.hpp"
 #include "lockstep/core/timeline.hpp"
 #include "lockstep/core/where.hpp"
@@ -24,6 +25,17 @@ struct RandomState {
   std::uint64_t parameters = 0;  ///< Parameters made since the seed was set.
   std::uint64_t step = 0;        ///< Calls of `accumulate`.
   std::uint64_t site = 0;        ///< Dropout masks drawn; restarts with each micro-batch.
+  /// Set while `site` lacks the masks that later pipeline stages are drawing. It waits for those
+  /// stages, and returns the full count.
+  LightFunction<std::uint64_t()> pending_site{};
+
+  /// `site`, brought up to date. Every draw must read it this way.
+  std::uint64_t& current_site() {
+    if (pending_site) {
+      site = std::exchange(pending_site, nullptr)();
+    }
+    return site;
+  }
 };
 
 class TaskRunner;

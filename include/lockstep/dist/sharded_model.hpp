@@ -3,10 +3,18 @@
 #include <memory>
 
 #include "lockstep/comm/comm.hpp"
-#include "lockstep/dist/detail/sharded_placement.hpp"
+#include "lockstep/dist/detail/mesh_groups.hpp"
+#include "lockstep/dist/detail/policy.hpp"
 #include "lockstep/dist/options.hpp"
+#include "lockstep/nn/module.hpp"
 
 namespace lockstep {
+namespace detail {
+
+class ShardedPlacement;
+class ShardState;
+
+}  // namespace detail
 
 /// A model whose training is shared between ranks. It is a module around the user's, with the same
 /// parameters, and any ordinary optimizer steps them. Every rank must make the same calls.
@@ -51,6 +59,8 @@ class ShardedModel : public Module {
   std::shared_ptr<detail::ShardedPlacement> placement_;
 };
 
+/// Makes a `ShardedModel`:
+///
 ///     ShardedModel sharded = shard(model, comm, {.stage = 3});
 ///     AdamW optimizer(sharded, {.lr = 3e-4});
 [[nodiscard]] ShardedModel shard(Module& model, const detail::MeshGroups& ranks,

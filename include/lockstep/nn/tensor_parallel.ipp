@@ -65,7 +65,7 @@ LOCKSTEP_INLINE Tensor TensorParallel::sum(const std::vector<Tensor>& inputs,
   for (auto& gradient : input_gradients) {
     gradient = std::make_shared<detail::SliceSum>(ranks_, true);
   }
-  const std::uint64_t site = detail::context().random.site++;
+  const std::uint64_t site = detail::context().random.current_site()++;
   detail::SliceSum output(ranks_, false);
   std::vector<Tensor> terms;
   std::vector<Tensor> ignored;

@@ -23,8 +23,9 @@ LOCKSTEP_INLINE DropoutMask next_dropout_mask(double probability, std::size_t co
     return {};
   }
   Context& now = context();
+  const std::uint64_t site = now.random.current_site()++;
   const Random key =
-      Random(now.random.seed).fork(Purpose::dropout).fork(now.random.step).fork(now.random.site++);
+      Random(now.random.seed).fork(Purpose::dropout).fork(now.random.step).fork(site);
   if (now.samples.empty()) {
     return {probability, key, now.micro_batch * count};
   }

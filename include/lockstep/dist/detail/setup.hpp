@@ -1,14 +1,20 @@
 #pragma once
 
-// Sharding a model: the checks that come before, and the links that come after.
+// The entry point of sharding, behind `shard`, `DDP` and the ZeRO optimizers.
 
 #include <memory>
 
 #include "lockstep/core/light/vector.hpp"
-#include "lockstep/dist/detail/sharded_placement.hpp"
+#include "lockstep/dist/detail/mesh_groups.hpp"
+#include "lockstep/dist/detail/policy.hpp"
+#include "lockstep/dist/detail/unit_spec.hpp"
+#include "lockstep/optim/placement.hpp"
 
 namespace lockstep::detail {
 
+class ShardedPlacement;
+
+/// The `Granule` that lets a shard end at any element.
 std::size_t any_cut(const Shape& /*shape*/);
 
 /// Checks that all ranks have the same model and policy, and starts them all from rank 0's weights,

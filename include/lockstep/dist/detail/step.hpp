@@ -194,6 +194,7 @@ class Step {
     Override<Range> samples;
     Override<std::size_t> number;
     Override<std::uint64_t> site{context().random.site, 0};
+    Override<LightFunction<std::uint64_t()>> pending_site{context().random.pending_site, nullptr};
   };
 
   void run_loss(std::size_t index, Pass& pass) {

@@ -23,14 +23,15 @@ struct TensorHeader {
   DType dtype = DType::float32;
   std::uint8_t dimensions = 0;
   std::uint32_t padding = 0;
-  std::uint64_t site = 0;        ///< Dropout goes on counting its masks from here.
+  std::uint64_t site = 0;        ///< The number of dropout masks drawn so far.
   std::uint64_t input_hash = 0;  ///< Of what the first stage gave the model.
   std::array<std::uint32_t, 8> sizes{};
 };
 
+/// A message's label for errors, such as "the gradient of micro-batch 3".
 std::string of_micro_batch(const char* what);
 
-/// `values` as the start of a history. Backward ends by calling `backward`.
+/// Returns `values` as a graph node with no inputs, whose gradient is passed to `backward`.
 Tensor with_backward(const Tensor& values, Backward backward);
 
 void send_tensor(Group& group, const Tensor& tensor, std::size_t to, const std::string& label,
@@ -50,29 +51,30 @@ Received receive_tensor(Group& group, std::size_t from, const std::string& label
 /// way.
 class Results : public std::enable_shared_from_this<Results> {
  public:
-  /// The stages in reverse, so the last has rank 0.
+  /// The group has the stages in reverse order, so the last stage is its rank 0.
   explicit Results(Group& stages)
       : group_(stages.split(0, -static_cast<std::int64_t>(stages.rank()), caller())) {}
 
   void send(const Tensor& result);
   Tensor receive();
 
-  /// A tensor whose first read waits for the result.
+  /// A tensor whose first read waits for the result. So does the next dropout mask that this rank
+  /// draws for the micro-batch, since its number depends on how many the later stages drew.
   Tensor promise(const Shape& shape, DType dtype);
 
-  /// Before a further call for one micro-batch: counts the dropout masks that later stages drew.
-  void catch_up() { wait(behind_ ? 0 : never); }
-
-  /// Follows a loss function, and leaves at most `most` results on their way.
-  void end_forward(std::size_t most);
-
- private:
+  /// Receives promised results, oldest first, until at most `most` are outstanding.
   void wait(std::size_t most);
 
+ private:
+  struct Promise {
+    Tensor result;
+    std::string label;
+    std::shared_ptr<std::uint64_t> site;  ///< Gets the last stage's count of dropout masks.
+  };
+
   Group& group_;
-  std::deque<std::pair<Tensor, std::string>> promised_;  // With their labels, oldest first.
-  std::size_t promises_ = 0;                             // All that have ever been made.
-  bool behind_ = false;  // Whether the newest is the running micro-batch's.
+  std::deque<Promise> promised_;  // Not yet received, oldest first.
+  std::size_t promises_ = 0;      // All that have ever been made.
 };
 
 }  // namespace lockstep::detail

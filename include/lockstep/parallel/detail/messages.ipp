@@ -24,7 +24,7 @@ LOCKSTEP_INLINE Tensor with_backward(const Tensor& values, Backward backward) {
 
 LOCKSTEP_INLINE void send_tensor(Group& group, const Tensor& tensor, std::size_t to,
                                  const std::string& label, std::uint64_t input_hash) {
-  TensorHeader header{.site = context().random.site, .input_hash = input_hash};
+  TensorHeader header{.site = context().random.current_site(), .input_hash = input_hash};
   if (tensor.defined()) {
     for (const std::size_t size : tensor.shape()) {
       if (header.dimensions == header.sizes.size() ||
@@ -72,28 +72,28 @@ LOCKSTEP_INLINE Tensor Results::receive() {
 
 LOCKSTEP_INLINE Tensor Results::promise(const Shape& shape, DType dtype) {
   const Tensor result = Access::over(nullptr, 0, shape, dtype);
-  Access::values(result).arriving = [results = weak_from_this(), number = ++promises_] {
+  const auto await = [results = weak_from_this(), number = ++promises_] {
     if (const std::shared_ptr<Results> alive = results.lock()) {
       alive->wait(alive->promises_ - number);
     }
+  };
+  const auto site = std::make_shared<std::uint64_t>();
+  Access::values(result).arriving = await;
+  context().random.pending_site = [await, site] {
+    await();
+    return *site;
   };
   Access::values(result).initialise = [shape, dtype](Values& /*values*/) {
     fail("the last pipeline stage gave no ", dtype, " result of shape ", describe(shape),
          ". To read the result of forward_loss, give it the model's type and no dimensions");
   };
-  promised_.push_back({result, of_micro_batch("the model's result")});
-  behind_ = true;
+  promised_.push_back({result, of_micro_batch("the model's result"), site});
   return result;
-}
-
-LOCKSTEP_INLINE void Results::end_forward(std::size_t most) {
-  behind_ = false;
-  wait(most);
 }
 
 LOCKSTEP_INLINE void Results::wait(std::size_t most) {
   for (; promised_.size() > most; promised_.pop_front()) {
-    const auto& [promised, label] = promised_.front();
+    const auto& [promised, label, site] = promised_.front();
     const auto [header, result] = receive_tensor(group_, 0, label);
     Values& values = Access::values(promised);
     values.arriving = nullptr;
@@ -101,9 +101,7 @@ LOCKSTEP_INLINE void Results::wait(std::size_t most) {
       values.storage = Access::values(result).storage;
       values.initialise = nullptr;
     }
-    if (promised_.size() == 1 && std::exchange(behind_, false)) {
-      context().random.site = header.site;
-    }
+    *site = header.site;
   }
 }
 

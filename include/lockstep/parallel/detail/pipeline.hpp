@@ -16,6 +16,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -58,7 +59,7 @@ class PipelineStage final : public Stage, public StepStage {
       return terms;
     }
     std::for_each(terms.begin(), terms.end(), [&](const Tensor& term) { check_unused(term); });
-    results_->end_forward(ahead_ + 1);
+    results_->wait(ahead_ + 1);
     if (pass->head && stage_ == 0) {
       // Backward runs the newest node first, so the head's gradient comes before the embedding's.
       const auto redo = [head = pass->head](const Tensor&, Gradients&) {
@@ -80,7 +81,7 @@ class PipelineStage final : public Stage, public StepStage {
   }
 
   void end_step(std::span<std::int64_t> sums) override {
-    results_->end_forward(0);
+    results_->wait(0);
     passes_.clear();
     group_.all_reduce_control(sums, Op::sum, "the mean loss", caller());
   }
@@ -93,7 +94,7 @@ class PipelineStage final : public Stage, public StepStage {
       fail("a pipelined model was called in another model's step, whose stages are at different ",
            "micro-batches. Run it before the step, or do not shard it");
     }
-    results_->catch_up();
+    context().random.current_site();  // Counts the masks of any earlier call first.
     Tensor result = run_call(body);
     if (stage_ == last_) {
       results_->send(result);
@@ -110,10 +111,14 @@ class PipelineStage final : public Stage, public StepStage {
     if (graph().intercept) {
       fail("a pipelined model cannot be recomputed as a whole. Call set_recompute on its layers");
     }
-    if (std::exchange(call_, Progress::running) != Progress::called ||
-        (pass_ && std::exchange(pass_->recorded, graph().recording))) {
+    // A micro-batch has one backward pass through the stages, that of its last call.
+    if (call_ != Progress::called || (pass_ && pass_->recorded)) {
       fail("a pipelined model was called twice for micro-batch ", context().micro_batch,
            ". Join the inputs and call it once, or make the other calls first, under NoGrad");
+    }
+    call_ = Progress::running;
+    if (pass_) {
+      pass_->recorded = graph().recording;
     }
     // The last stage's tensors and side losses reach the loss as they do on one thread.
     const bool sends_on = stage_ != last_ && graph().recording;
@@ -141,8 +146,8 @@ class PipelineStage final : public Stage, public StepStage {
   struct Pass {
     std::vector<Tensor>* roots;  ///< During forward: the scalars that backward will start from.
     bool recorded = false;       ///< Whether the model has been called with gradients.
-    std::optional<Tensor> input_gradient{};  ///< Each is unset if no gradient travels.
-    std::optional<Tensor> output_gradient{};
+    std::optional<Tensor> input_gradient{};   ///< Unset if none is to be sent back.
+    std::optional<Tensor> output_gradient{};  ///< Unset if none is to be received.
     std::shared_ptr<HeadPass> head{};
     KeptTensors kept{};
   };
@@ -156,21 +161,28 @@ class PipelineStage final : public Stage, public StepStage {
     std::size_t later;
   };
 
-  /// Before the last stage, `body` gets no output from the layers, and must hand that fact on.
+  /// Runs `body`. On every stage but the last, the layers send their output on and return an
+  /// undefined tensor, which `body` must return without using it.
   Tensor run_call(const std::function<Tensor()>& body) {
+    constexpr const char* advice =
+        "forward_loss on a pipeline needs a model whose forward returns its last layer's output "
+        "as it is. Move what follows into a layer, or into the criterion";
     const Override calling(call_, Progress::called);
     const Override recording(graph().recording, graph().recording && pass_);
     try {
       if (Tensor result = body(); stage_ == last_ || !result.defined()) {
         return result;
       }
-    } catch (const Error&) {
-      if (call_ != Progress::sent) {  // After the send, the cause is a use of the missing output.
+    } catch (const Error& error) {
+      // An op that is given the undefined tensor throws a plain `Error`, but so do other failures.
+      if (call_ != Progress::sent || typeid(error) != typeid(Error)) {
         throw;
       }
+      fail(error.what(), "\nPipeline stage ", stage_,
+           " had already sent its layers' output on. If ",
+           "the error comes from using that output: ", advice);
     }
-    fail("forward_loss on a pipeline needs a model whose forward returns its last layer's output ",
-         "as it is. Move what follows into a layer, or into the criterion");
+    fail(advice);
   }
 
   std::pair<std::uint64_t, Tensor> receive_input(const Tensor& input) {
@@ -184,7 +196,7 @@ class PipelineStage final : public Stage, public StepStage {
     }
     const auto [header, x] = receive_tensor(group_, stage_ - 1, of_micro_batch("the activations"));
     context().random.site = header.site;
-    // Otherwise the first stage's samples would be trained towards the last stage's other targets.
+    // If the inputs differ, the last stage's targets belong to other samples than the activations.
     if (compared && hash != header.input_hash) {
       fail("pipeline stages 0 and ", stage_, " gave the model different inputs for micro-batch ",
            context().micro_batch, ". Choose the samples by the MicroBatch, and not by the rank or ",
@@ -206,7 +218,8 @@ class PipelineStage final : public Stage, public StepStage {
       return;
     }
     pass_->output_gradient.emplace();
-    const auto hand_on = [pass = pass_](const Tensor& /*gradient*/, Gradients& inputs) {
+    const auto pass_received_gradient = [pass = pass_](const Tensor& /*gradient*/,
+                                                       Gradients& inputs) {
       if (const Tensor gradient = std::exchange(*pass->output_gradient, {}); gradient.defined()) {
         inputs.add(0, gradient);
       } else {
@@ -214,10 +227,11 @@ class PipelineStage final : public Stage, public StepStage {
       }
     };
     const Override<decltype(Graph::recorded)> unwatched(graph().recorded, nullptr);
-    pass_->roots->push_back(record(Tensor::zeros({}), {output}, hand_on));
+    pass_->roots->push_back(record(Tensor::zeros({}), {output}, pass_received_gradient));
   }
 
-  /// An earlier stage's own copy of the loss is not trained, so it must not reach its weights.
+  /// Only the last stage runs backward from the loss. If the loss uses an earlier stage's weight
+  /// directly, that gradient would be lost, so this refuses it.
   void check_unused(const Tensor& term) const {
     walk_history(term, [&](const std::shared_ptr<Node>& node) {
       for (std::size_t index = 0; node->leaf && index < weights_.size(); ++index) {
@@ -284,7 +298,7 @@ class PipelineStage final : public Stage, public StepStage {
   std::vector<Weight> weights_;   // Those that this rank's layers use.
   std::shared_ptr<Results> results_ = std::make_shared<Results>(group_);
   std::map<std::size_t, std::shared_ptr<Pass>> passes_;  // By micro-batch.
-  std::shared_ptr<Pass> pass_;  // That of the running loss function; null outside a step.
+  std::shared_ptr<Pass> pass_;  // The running micro-batch's. Null outside a step.
   Progress call_ = Progress::none;
 };
 
