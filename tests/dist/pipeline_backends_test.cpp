@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <functional>
@@ -341,19 +342,25 @@ TEST_CASE("random loss functions train and evaluate on a pipeline as on one thre
     const double trained = accumulate(model, split_batch(5, 1), loss);
     optimizer.step();
     const double evaluated = evaluate(model, split_batch(5, 1), loss);
-    const Numbers afterwards = dropout(Tensor::full({8}, 1.0), 0.5, true).to_vector();
+    {
+      const NoGrad no_grad;  // Outside a step, with dropout on.
+      const Tensor input = seed % 2 == 0 ? integers({1, 2}, {3, 4}) : Tensor::full({2, 4}, 1.0);
+      seen = joined(seen, model(input).to_vector());
+    }
     if (comm == nullptr) {
       CHECK(std::isfinite(trained + evaluated));
     }
-    return bits_of(
-        joined(joined(seen, {trained, evaluated}), joined(afterwards, all_weights(model))));
+    return bits_of(joined(joined(seen, {trained, evaluated}), all_weights(model)));
   };
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
     const auto expected = program(nullptr, seed);
     for (const int stages : {2, 3}) {
       CAPTURE(seed, stages);
-      CHECK(results_of(stages, [&](TestComm& comm) { return program(&comm, seed); }) ==
-            std::vector(static_cast<std::size_t>(stages), expected));
+      for (const auto& seen :
+           results_of(stages, [&](TestComm& comm) { return program(&comm, seed); })) {
+        REQUIRE(seen.size() == expected.size());
+        REQUIRE(std::ranges::mismatch(seen, expected).in1 - seen.begin() == std::ssize(expected));
+      }
     }
   }
 }

@@ -16,7 +16,7 @@ namespace lockstep {
 using LossFunction = std::function<Tensor(const MicroBatch&)>;
 
 /// Sets the gradients to those of the weighted mean loss over `micro_batches`, with any side
-/// losses, and returns that loss. It stands for `gather`, `zero_grad`, forward, `backward` and
+/// losses, and returns that loss. It replaces `gather`, `zero_grad`, forward, `backward` and
 /// `sync_grads`. If the model is sharded, every rank passes the whole list, and `loss` is called
 /// for the rank's own share. Any other parameter that the loss depends on has the mean added to the
 /// gradient that it had.

@@ -11,8 +11,8 @@ namespace lockstep {
 struct MicroBatch {
   std::size_t begin = 0;
   std::size_t end = 0;
-  /// How many things its loss is the mean of, such as the tokens that are not ignored. One that
-  /// weighs nothing is not run.
+  /// How many things its loss is the mean of, such as the tokens that are not ignored. A
+  /// micro-batch of weight 0 is skipped.
   double weight = static_cast<double>(end - begin);
 
   std::size_t size() const { return end - begin; }

@@ -31,18 +31,17 @@ class ShardedModel : public Module {
 
   Tensor forward(const Tensor& input) override { return model_(input); }
 
-  /// Ends a step that is written by hand: the gradients become the mean over the ranks. Most of the
+  /// Call after `backward`: the gradients become the mean over the ranks. Most of the
   /// work has been done during backward. After `accumulate`, none is left.
   void sync_grads(detail::Where where = {});
 
-  /// Makes usable, until the next step, the parameters that no layer gathers for itself.
+  /// All-gathers the parameters that belong to no layer, and keeps them until the next step.
   void gather(detail::Where where = {});
 
   /// A whole copy of a parameter at full precision. In a loss, its gradient goes to the parameter.
   Tensor weights(const Parameter& parameter, detail::Where where = {}) const;
 
-  /// What this rank holds now of the weights, their gradients and, as `optimizer`, their master
-  /// copy.
+  /// The bytes of weights and gradients that this rank holds. Master weights count as `optimizer`.
   MemoryBytes memory_bytes() const;
 
   /// Ends the sharding now, and leaves every rank with the whole model.

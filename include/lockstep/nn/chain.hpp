@@ -24,8 +24,8 @@ struct HeadPass {
   Tensor input{};
   Tensor targets{};
   Tensor loss_gradient{};
-  std::function<void(const HeadPass&)>
-      redo{};  ///< The first stage calls it, once it has those three.
+  /// The first stage calls it, once it has received those three.
+  std::function<void(const HeadPass&)> redo{};
 };
 
 /// One rank's part of a pipeline, as the model sees it.

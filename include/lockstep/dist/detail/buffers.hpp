@@ -1,9 +1,9 @@
 #pragma once
 
-// Keeps a model's buffers the same on every rank. They can change in two ways. `update_buffer`
-// describes a change, so the ranks run at once and then all apply every change, in micro-batch
-// order. Any other write can only be noticed afterwards, and is passed on from the rank that made
-// it.
+// Keeps a model's buffers the same on every rank. Buffers, such as BatchNorm's running statistics,
+// change in two ways. `update_buffer` queues a change, so the ranks can run in parallel and then
+// all apply every change, in micro-batch order. Any other write is detected after forward, and
+// broadcast from the rank that made it.
 
 #include <cstddef>
 #include <cstdint>
@@ -38,7 +38,7 @@ class ReplicatedBuffers {
 
   void accept();
 
-  /// Accepts what was fetched, and takes the buffers to be the same on all ranks from here.
+  /// Accepts what was fetched, and records the buffers' versions, against which `written` compares.
   void settle();
 
   /// Takes from rank 0 whatever any rank has written, and then applies all ranks' updates.
@@ -57,7 +57,7 @@ class ReplicatedBuffers {
     Tensor fetched{};
   };
 
-  /// An update travels as these numbers, and then those of its term.
+  /// An update is sent as these fields, followed by the `count` values of its term.
   enum Field : std::uint8_t { micro_batch, buffer, first, count, keep, fields };
 
   /// Only `root` need know the type and the shape.
@@ -66,7 +66,7 @@ class ReplicatedBuffers {
   /// Takes this model's updates out of the thread's queue.
   std::vector<double> take_updates() const;
 
-  /// Every rank's numbers, one rank's after the other's.
+  /// Concatenates all ranks' numbers in rank order. Their lengths may differ.
   std::vector<double> all_gather(const std::vector<double>& mine);
 
   void apply_in_order(const std::vector<double>& packed) const;

@@ -1,9 +1,10 @@
 #pragma once
 
-// Forward writes down where each call of a unit begins and ends among the nodes of the graph, and
-// backward reads that from the end. So backward unshards exactly what forward did, in the opposite
-// order, on every rank, whichever parameters each rank happened to use inside a unit. The log can
-// hold many forward passes at once, and each backward pass takes only its own.
+// Autograd nodes are numbered in the order that they are made. Forward logs the number at which
+// each call of a unit begins and ends, and backward reads the log in reverse. So backward unshards
+// exactly what forward did, in the opposite order, on every rank, whichever parameters each rank
+// happened to use inside a unit. The log can hold many forward passes at once, and each backward
+// pass takes only its own.
 
 #include <cstddef>
 #include <span>
@@ -17,7 +18,7 @@ namespace lockstep::detail {
 struct Mark {
   std::size_t unit;
   bool begins_call;    ///< Otherwise it ends one.
-  std::size_t number;  ///< That of the next node to be made.
+  std::size_t number;  ///< The number of the next autograd node to be made.
 };
 
 class CallLog {
@@ -37,8 +38,9 @@ class CallLog {
   /// Forgets the calls that made no node.
   void forget_empty();
 
-  /// Keeps the log from growing with calls that no backward follows. A call outlasts the end of one
-  /// step, as a generator's must while its critic is stepped, but not of two.
+  /// Keeps the log from growing with calls that no backward follows. A call is dropped at the
+  /// second end of a step, not the first: in a GAN, the generator's backward pass comes after the
+  /// critic's step.
   void end_step();
 
  private:

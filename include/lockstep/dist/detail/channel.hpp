@@ -18,7 +18,7 @@ namespace lockstep::detail {
 
 /// One backward pass on each rank that has a micro-batch, and the reduce-scatter of them all.
 struct Round {
-  std::size_t senders = 0;  ///< Ranks from this one up have no gradient to add.
+  std::size_t senders = 0;  ///< Only ranks below this number have a gradient to add.
   bool last = false;        ///< Whether it is known to be the last of its step.
   double total_weight = 0;  ///< Of all the step's micro-batches. The mean divides by it.
 };
@@ -34,7 +34,7 @@ struct Command {
   std::size_t model = 0;    ///< The number of the sharded model that is to do it.
 };
 
-/// The place in the user's program that the library is working for.
+/// The line of the user's program that called the library, for error messages.
 Where caller();
 
 class Channel {
@@ -45,7 +45,8 @@ class Channel {
   const MeshGroups& groups() const { return groups_; }
   /// The data-parallel ranks, whose gradients are added.
   Group& group() const { return group_; }
-  /// Those among them that hold one copy of the weights. Sharding is hybrid if they are not all.
+  /// The ranks that one copy of the weights is sharded over: all of `group()`, or in hybrid
+  /// sharding a subset.
   Group& shards() const { return *groups_.shards; }
   /// The number of its model, among those that have been sharded on the group.
   std::size_t model() const { return model_; }
@@ -70,7 +71,7 @@ class Channel {
   Command receive() { return exchange(group_, {}, caller()); }
 
  private:
-  /// Idle ranks offer zeros and busy ones all offer the same, so the maximum is the command.
+  /// A max all-reduce: idle ranks contribute zeros, and all busy ranks the same command.
   static Command exchange(Group& group, const Command& mine, Where where);
 
   MeshGroups groups_;

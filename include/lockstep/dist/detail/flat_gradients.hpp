@@ -6,11 +6,12 @@
 //   sum        this rank's chunk, added over the step's micro-batches in their order
 //   whole      stages 0 and 1 only: the mean, on every rank. At stage 0, `sum` is a part of it.
 //
-// In hybrid sharding, several replicas have the same chunk. Adding within each group and then
-// across them would change the order, so the chunk is cut again: each replica adds up one part,
-// from every data-parallel rank, and at the end of the step they share their parts.
+// In hybrid sharding, several replicas own the same chunk. Reducing within each group and then
+// across groups would change the order of the sum. So the chunk is split again: each replica sums
+// one part of it over all data-parallel ranks, and the replicas all-gather their parts at the end
+// of the step.
 //
-// A lone rank has nothing to send, so it forms a step's first gradient in `sum` itself.
+// With one rank there is nothing to send, so backward writes a step's first gradient into `sum`.
 
 #include <cstddef>
 #include <memory>
@@ -30,13 +31,13 @@ namespace lockstep::detail {
 
 class FlatGradients {
  public:
-  /// One parameter's.
+  /// The state of one parameter's gradient.
   struct State {
-    bool used = false;       ///< By this rank's backward; once the step is reduced, by any rank's.
-    bool holds_sum = false;  ///< Otherwise the next fold overwrites what is there.
+    bool used = false;       ///< Backward reached it on this rank or, after the step, on any.
+    bool holds_sum = false;  ///< If false, `sum` is stale and will be overwritten.
   };
 
-  /// Has backward form the parameters' gradients in `unreduced`, for as long as this exists.
+  /// While this exists, backward writes the parameters' gradients into `unreduced`.
   FlatGradients(const Layout& layout, const Policy& policy, const GradientScale& scale,
                 const MeshGroups& groups, const std::shared_ptr<Disk>& disk);
   FlatGradients(const FlatGradients&) = delete;
@@ -48,28 +49,29 @@ class FlatGradients {
 
   bool any_used() const;
 
-  /// Starts a step that will have the factors `next`. A gradient that was not zeroed stays in the
-  /// sum, and is rounded just as one thread's would be.
+  /// Starts a step whose scale is `next`. A gradient that was not zeroed keeps accumulating, as in
+  /// PyTorch, so it is rescaled here, with the same rounding as on one thread.
   void carry_over(const GradientScale& next);
 
-  /// Completes the micro-batch's gradient, for the reduce-scatter. A parameter that backward did
-  /// not reach gets -0, the one number whose addition changes no bit.
-  Group::ScatterInput offer();
-  Group::ScatterInput offer_nothing() const { return {nullptr, parts_}; }
+  /// This rank's input to the reduce-scatter: its micro-batch's gradient. A parameter that backward
+  /// did not reach gets -0, the one number whose addition changes no bit.
+  Group::ScatterInput scatter_input();
+  /// The input of a rank that has no micro-batch in this round.
+  Group::ScatterInput empty_scatter_input() const { return {nullptr, parts_}; }
 
   void release_unreduced();
 
-  /// Adds the ranks' `copies` of `window` to the sum, one after the other: the same left fold as
-  /// one thread's loop over the micro-batches. While the result is in the cache, the `last` round
-  /// of stage 0 turns it into the mean, and the mean's squares are added to `squares` if it is
-  /// given.
-  void fold(Range window, std::span<const void* const> copies, bool last, ExactSum* squares);
+  /// The reduction of the reduce-scatter. Adds the ranks' `copies` of `window` to the sum in rank
+  /// order, which is the order of one thread's loop over the micro-batches. Two more jobs are done
+  /// while the result is in the cache: at stage 0 the `last` round divides it to get the mean, and
+  /// if `squares` is given, the mean's squares are added to it for the gradient norm.
+  void add_to_sum(Range window, std::span<const void* const> copies, bool last, ExactSum* squares);
 
-  /// Follows the `fold` of a round's last window.
-  void mark_folded(bool last);
+  /// Call when all of a round's windows have been added.
+  void mark_summed(bool last);
 
-  /// Gives the `replicas` of this chunk each other's parts of the sum.
-  void share_sum(Group& replicas, const std::string& label, Where where) const;
+  /// Hybrid sharding: all-gathers the parts of this chunk's sum among its `replicas`.
+  void all_gather_sum(Group& replicas, const std::string& label, Where where) const;
 
   /// Stages 0 and 1: puts this rank's chunk of the mean in `whole`, ready for an all-gather.
   Group::Gathered averaged_chunks();
@@ -78,9 +80,9 @@ class FlatGradients {
   void expose() const;
 
   /// Adds the squares of this rank's part of one parameter's mean gradient, times `clip`.
-  void measure(std::size_t index, double clip, ExactSum& squares) const;
+  void add_norm_squares(std::size_t index, double clip, ExactSum& squares) const;
 
-  /// Adds one parameter's gradient to the `piece` of it that this rank steps.
+  /// Points `piece` at this rank's shard of one parameter's gradient, and sets its scale factors.
   void attach(std::size_t index, Piece& piece) const;
 
   void zero(std::size_t index);
@@ -89,14 +91,15 @@ class FlatGradients {
  private:
   using ThreadSquares = LightVector<ExactDigits>;
 
-  /// Where backward forms the gradient that is to be reduced next.
+  /// The memory that backward writes the next gradient into.
   const std::shared_ptr<Storage>& destination();
 
   bool averages_in_place() const { return !chunk_sum_ && whole_is_mean(); }
 
   double to_mean() const { return sum_is_mean_ ? 1 : scale_.to_mean(); }
 
-  /// At stage 0 the optimizer reads `whole`, so 16-bit gradients stay scaled there.
+  /// False only for 16-bit gradients at stage 0. The optimizer reads those from `whole`, so they
+  /// keep their loss scale there, lest they underflow.
   bool whole_is_mean() const { return chunk_sum_ || type_ == policy_.compute; }
 
   Range own_part(std::size_t index) const { return overlap(chunk_, layout_.segments[index].range); }
@@ -108,7 +111,7 @@ class FlatGradients {
   void each_window(Range range, bool reads, bool writes,
                    FunctionRef<Range, std::byte*, PoolTask> visit) const;
 
-  /// Of a window of the sum, times `factor` and then `clip`.
+  /// Adds to `squares` the square of each `sum[i] * factor * clip`.
   void add_squares(const std::byte* sum, std::size_t count, double factor, double clip,
                    PoolTask task, ThreadSquares& squares) const;
 
@@ -117,13 +120,13 @@ class FlatGradients {
   const GradientScale& scale_;
   DType type_;
   Range chunk_;
-  std::vector<Range> parts_;
-  Range summed_;  // This rank's among `parts_`.
+  std::vector<Range> parts_;  // By data-parallel rank: the elements that it sums.
+  Range summed_;              // This rank's part.
   std::shared_ptr<Storage> unreduced_;
   std::shared_ptr<Storage> destination_;  // Null between a reduction and the next backward.
-  Buffer chunk_sum_;
+  Buffer chunk_sum_;                      // `sum`. Empty at stage 0.
   Buffer whole_;
-  bool sum_is_mean_ = false;  // Stage 0 turns the sum into the mean where it lies.
+  bool sum_is_mean_ = false;  // Stage 0 divides the sum in place.
   LightVector<State> states_;
 };
 

@@ -87,7 +87,7 @@ LOCKSTEP_INLINE void FlatGradients::carry_over(const GradientScale& next) {
   sum_is_mean_ = false;
 }
 
-LOCKSTEP_INLINE Group::ScatterInput FlatGradients::offer() {
+LOCKSTEP_INLINE Group::ScatterInput FlatGradients::scatter_input() {
   std::byte* data = destination()->data();
   for (std::size_t index = 0; index < states_.size(); ++index) {
     const Segment& segment = layout_.segments[index];
@@ -110,13 +110,13 @@ LOCKSTEP_INLINE void FlatGradients::release_unreduced() {
   destination_ = nullptr;
 }
 
-LOCKSTEP_INLINE void FlatGradients::fold(Range window, std::span<const void* const> copies,
-                                         bool last, ExactSum* squares) {
+LOCKSTEP_INLINE void FlatGradients::add_to_sum(Range window, std::span<const void* const> copies,
+                                               bool last, ExactSum* squares) {
   const bool averages = last && averages_in_place();
   ThreadSquares parts(squares != nullptr ? num_threads() : 0);
   for (std::size_t index = 0; index < states_.size(); ++index) {
     const bool holds_sum = states_[index].holds_sum;
-    const auto fold_part = [&](Range part, std::byte* sum, PoolTask task) {
+    const auto add_part = [&](Range part, std::byte* sum, PoolTask task) {
       const void* so_far = holds_sum ? sum : nullptr;
       for (const void* copy : copies) {
         const void* next =
@@ -134,22 +134,22 @@ LOCKSTEP_INLINE void FlatGradients::fold(Range window, std::span<const void* con
         add_squares(sum, part.size(), averages ? 1 : to_mean(), 1, task, parts);
       }
     };
-    each_window(overlap(window, layout_.segments[index].range), holds_sum, true, fold_part);
+    each_window(overlap(window, layout_.segments[index].range), holds_sum, true, add_part);
   }
   for (const ExactDigits& part : parts) {
     squares->add(part);
   }
 }
 
-LOCKSTEP_INLINE void FlatGradients::mark_folded(bool last) {
+LOCKSTEP_INLINE void FlatGradients::mark_summed(bool last) {
   sum_is_mean_ = last && averages_in_place();
   for (State& state : states_) {
     state.holds_sum = true;
   }
 }
 
-LOCKSTEP_INLINE void FlatGradients::share_sum(Group& replicas, const std::string& label,
-                                              Where where) const {
+LOCKSTEP_INLINE void FlatGradients::all_gather_sum(Group& replicas, const std::string& label,
+                                                   Where where) const {
   const auto share = [&](Range window, std::byte* sum) {
     std::vector<Range> bounds = chunk_bounds(chunk_.size(), replicas.size());
     for (Range& part : bounds) {
@@ -187,8 +187,8 @@ LOCKSTEP_INLINE void FlatGradients::expose() const {
   }
 }
 
-LOCKSTEP_INLINE void FlatGradients::measure(std::size_t index, double clip,
-                                            ExactSum& squares) const {
+LOCKSTEP_INLINE void FlatGradients::add_norm_squares(std::size_t index, double clip,
+                                                     ExactSum& squares) const {
   ThreadSquares parts(num_threads());
   each_window(overlap(summed_, layout_.segments[index].range), true, false,
               [&](Range part, std::byte* sum, PoolTask task) {
@@ -221,7 +221,7 @@ LOCKSTEP_INLINE void FlatGradients::count(MemoryBytes& total) const {
 LOCKSTEP_INLINE const std::shared_ptr<Storage>& FlatGradients::destination() {
   if (!destination_) {
     const bool first = !any_where(states_, [](const State& state) { return state.holds_sum; });
-    const bool in_place = first && policy_.forms_in_place(parts_.size());
+    const bool in_place = first && policy_.writes_sum_directly(parts_.size());
     destination_ = in_place ? (chunk_sum_ ? chunk_sum_ : whole_).storage() : unreduced_;
     destination_->acquire();
   }

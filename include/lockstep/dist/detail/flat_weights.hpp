@@ -18,7 +18,7 @@
 
 namespace lockstep::detail {
 
-/// The elements that are moved at a time when weights change hands.
+/// Weights are copied between ranks this many elements at a time, to bound the temporary memory.
 inline constexpr std::size_t transfer_window = std::size_t{1} << 16U;
 
 /// This rank's part of a flat buffer at full precision. Copies refer to the same elements.
@@ -27,7 +27,7 @@ struct WeightShard {
   Range range;                ///< Which of the flat buffer's elements it has.
   std::vector<Range> chunks;  ///< By rank. Empty if every rank has all the elements.
 
-  /// Gives every rank the elements `window` of the flat buffer. `name` is for errors.
+  /// All-gathers the elements `window` of the flat buffer into `out`. `name` is for errors.
   void all_gather(Group& group, Range window, void* out, const std::string& name) const;
 };
 
@@ -40,9 +40,10 @@ class FlatWeights {
   /// Makes a parameter a view of the unsharded buffer, which frees the memory it had.
   void bind(const Segment& segment) const;
 
-  /// The part of a parameter that this rank steps.
+  /// The part of a parameter that this rank's optimizer updates.
   Piece piece(const Segment& segment) const;
 
+  /// The master weights if there are any, and otherwise `stored`.
   WeightShard full_precision() const;
 
   /// Copies the master weights to the model's, after something other than a step has set them.
@@ -51,14 +52,15 @@ class FlatWeights {
   /// Gives a buffer that began frozen the master weights that training needs.
   void make_trainable();
 
-  /// Moves the cuts between the ranks' chunks, and the weights with them. Every rank must call it.
-  void move_cuts(std::vector<Range> chunks, Group& group, const std::string& name);
+  /// Redistributes the weights into new `chunks`. Every rank must call it.
+  void redistribute(std::vector<Range> chunks, Group& group, const std::string& name);
 
   /// Stages 1 and 2: the all-gather that brings every rank's updated chunk into `stored`.
   Group::Gathered updated_chunks() const;
 
-  // To unshard is to `allocate`; at stage 3, to run the all-gather that `shards` describes; and to
-  // `widen`. Weights of 16 bits are gathered into the second half of the unsharded buffer.
+  // Unsharding has three steps: `allocate` the full buffer; at stage 3, run the all-gather that
+  // `shards` describes; and `widen` 16-bit weights to float32. Those are gathered into the second
+  // half of the buffer, so that they can be widened in place.
 
   void allocate() const { unsharded_->acquire(); }
 
@@ -71,7 +73,7 @@ class FlatWeights {
 
  private:
   Range chunk() const { return layout_.chunks[rank_]; }
-  /// The elements that this rank's optimizer steps, which are those of `master_`.
+  /// The elements that this rank's optimizer updates, which are those of `master_`.
   Range stepped() const { return policy_.shards_optimizer() ? chunk() : layout_.whole(); }
   /// The elements of `stored_`.
   Range kept() const { return policy_.shards_parameters() ? chunk() : layout_.whole(); }
@@ -79,7 +81,7 @@ class FlatWeights {
   Buffer make_stored() const;
   Buffer make_master() const;
 
-  /// Converts as many elements as this rank steps.
+  /// Copies `stepped().size()` elements, converting their dtype.
   void copy(Address from, Address to) const;
 
   std::byte* gather_target() const;

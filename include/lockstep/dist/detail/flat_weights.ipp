@@ -83,8 +83,8 @@ LOCKSTEP_INLINE void FlatWeights::make_trainable() {
   }
 }
 
-LOCKSTEP_INLINE void FlatWeights::move_cuts(std::vector<Range> chunks, Group& group,
-                                            const std::string& name) {
+LOCKSTEP_INLINE void FlatWeights::redistribute(std::vector<Range> chunks, Group& group,
+                                               const std::string& name) {
   const WeightShard before = full_precision();
   layout_.chunks = std::move(chunks);
   stored_ = policy_.shards_parameters() ? make_stored() : stored_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Every factor that a gradient meets between backward and the update, in their order:
+// The factors that multiply a gradient between backward and the update, in order:
 //
 //   cast     on each micro-batch's gradient, before it is rounded to 16 bits; otherwise 1
 //   to_mean  on the sum of those, to undo `cast` and to divide by the step's total weight
@@ -30,8 +30,8 @@ class GradientScale {
 
   LossScale& loss_scale() { return loss_scale_; }
 
-  /// Adapts the loss scale for the next step. However many optimizers report on this one, it counts
-  /// as clean at most once, and as an overflow at most once.
+  /// Updates the dynamic loss scale. If several optimizers report on one step, it counts at most
+  /// once as finite, and at most once as an overflow.
   void report(bool overflowed);
 
  private:

@@ -10,7 +10,7 @@ namespace lockstep::detail {
 LOCKSTEP_INLINE GradientScale GradientScale::next(double total_weight, bool half_grads) const {
   GradientScale fresh;
   fresh.loss_scale_ = loss_scale_;
-  // A power of two, so it costs no precision; and the same at any world size.
+  // The factor is a power of two, so it loses no precision. It does not depend on the world size.
   fresh.cast_ = half_grads ? std::ldexp(loss_scale_.scale, -std::ilogb(total_weight)) : 1;
   fresh.from_mean_ = total_weight * fresh.cast_;
   return fresh;

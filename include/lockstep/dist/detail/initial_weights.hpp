@@ -1,8 +1,9 @@
 #pragma once
 
-// Every rank starts from rank 0's weights. For a parameter that has no values yet, rank 0 sends the
-// recipe, and each rank makes only the piece that it steps. If all ranks were to read a parameter
-// from one file, each reads only its piece. Anything else is broadcast, a window at a time.
+// Every rank starts from rank 0's weights. For a parameter that has no values yet, rank 0
+// broadcasts its initialiser (the recipe), and each rank generates only its own shard. If all ranks
+// load a parameter from the same file, each reads only its shard. Anything else is broadcast, a
+// window at a time.
 
 #include <cstddef>
 #include <cstdint>
@@ -17,7 +18,7 @@ namespace lockstep::detail {
 
 class InitialWeights {
  public:
-  /// If the ranks keep only `parts` of the model, each reads no more than those from a file.
+  /// `parts` says that each rank keeps only part of the model, and so reads only that from a file.
   InitialWeights(Group& group, const Policy& policy, bool parts)
       : group_(group), policy_(policy), parts_(parts) {}
 
@@ -27,8 +28,9 @@ class InitialWeights {
             const LightFunction<Piece(const Parameter&)>& piece_here,
             const LightFunction<void(const Parameter&)>& done) {
     LightVector<Source::Recipe> recipes;
-    // For each parameter: whether rank 0 has only a recipe, and the ranks' lowest and, negated,
-    // highest origin.
+    // Three numbers for each parameter, reduced by min. The first is whether rank 0 has only a
+    // recipe. The others are {origin, -origin}, which give the least and the greatest hash of the
+    // file to load. Those are equal only if all ranks load the same one.
     std::vector<std::int64_t> sources;
     for (const Parameter& parameter : parameters) {
       const Source& source = state_of(parameter).source;

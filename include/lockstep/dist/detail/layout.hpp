@@ -1,7 +1,8 @@
 #pragma once
 
-// Who owns what. A unit's parameters lie end to end in a flat buffer, which is cut into one chunk
-// for each rank. Every rank computes the same layout, so ownership is never communicated.
+// Which rank owns which elements. A unit's parameters are concatenated into a flat buffer, which is
+// split into one chunk for each rank. A rank's chunk is its shard, or in the paper its partition.
+// Every rank computes the same layout, so ownership is never communicated.
 
 #include <cstddef>
 #include <vector>
@@ -13,13 +14,14 @@
 
 namespace lockstep::detail {
 
+/// One parameter's place in a flat buffer.
 struct Segment {
   Parameter parameter;
   Range range;  ///< Within the flat buffer.
 };
 
 struct Layout {
-  bool frozen = false;  ///< Those frozen at the start have a buffer of their own.
+  bool frozen = false;  ///< Parameters that are frozen when sharded get a separate buffer.
   LightVector<Segment> segments;
   std::vector<Range> chunks;  ///< By rank.
 
@@ -27,7 +29,8 @@ struct Layout {
   Range whole() const { return {0, size()}; }
 };
 
-/// The layout's chunks, with each cut moved to such a place.
+/// The layout's chunks, with each boundary that falls inside a parameter rounded up to a multiple
+/// of that parameter's `granule`. An optimizer that works on whole rows or blocks needs this.
 std::vector<Range> aligned_chunks(const Layout& layout,
                                   const LightFunction<std::size_t(const Parameter&)>& granule);
 
@@ -36,20 +39,22 @@ class Sharder {
  public:
   Sharder(std::size_t world, Granule granule) : world_(world), granule_(std::move(granule)) {}
 
-  /// The unit's trainable parameters and then its frozen ones, leaving out either if it has none.
+  /// One layout for the unit's trainable parameters, then one for its frozen ones. An empty layout
+  /// is left out.
   LightVector<Layout> lay_out(const UnitSpec& unit);
 
  private:
-  /// As `chunk_bounds`, but the longer chunks go round the ranks from one buffer to the next. So
-  /// over the whole model each rank has just what `chunk_bounds` would give it.
+  /// Splits `size` elements evenly, without padding. The ranks take turns at getting the remainder,
+  /// from one buffer to the next, so that their totals over the model stay even too.
   void cut(Layout& layout, std::size_t size);
 
   std::size_t world_;
   Granule granule_;
-  std::size_t dealt_ = 0;  // The elements of all earlier buffers.
+  std::size_t earlier_elements_ = 0;  // The elements of all earlier buffers.
 };
 
-/// Groups consecutive items, of the given sizes, into runs of at least `least` bytes.
+/// Groups consecutive items, of the given sizes, into buckets of at least `least` bytes. The last
+/// may be smaller.
 std::vector<Range> fill_buckets(const std::vector<std::size_t>& bytes, std::size_t least);
 
 /// The indices that two ranges share.

@@ -7,7 +7,7 @@
 
 namespace lockstep::detail {
 
-/// The first place from `cut` on that is between parameters, or at a multiple of one's granule.
+/// Rounds `cut` up to a multiple of the granule of the parameter that it falls in, or to its end.
 inline std::size_t aligned_cut(const Layout& layout, std::size_t cut,
                                const LightFunction<std::size_t(const Parameter&)>& granule) {
   for (const auto& [parameter, range] : layout.segments) {
@@ -51,14 +51,14 @@ LOCKSTEP_INLINE LightVector<Layout> Sharder::lay_out(const UnitSpec& unit) {
 LOCKSTEP_INLINE void Sharder::cut(Layout& layout, std::size_t size) {
   std::size_t even = 0;
   for (std::size_t rank = 0; rank < world_; ++rank) {
-    const std::size_t turn = (rank + world_ - dealt_ % world_) % world_;
+    const std::size_t turn = (rank + world_ - earlier_elements_ % world_) % world_;
     const std::size_t begin = even;
     even += chunk_at(size, world_, turn).size();
     layout.chunks.push_back({begin, even});
   }
   layout.chunks = aligned_chunks(
       layout, [this](const Parameter& parameter) { return granule_(parameter.shape()); });
-  dealt_ += size;
+  earlier_elements_ += size;
 }
 
 LOCKSTEP_INLINE std::vector<Range> fill_buckets(const std::vector<std::size_t>& bytes,

@@ -1,9 +1,10 @@
 #pragma once
 
-// Trained weights outlive their sharded model. A destructor cannot communicate, and the whole model
-// may not fit on one rank, so the shards stay where they are, with the group. Each parameter gets a
-// loader that all-gathers it when it is first read. When the program returns, whatever any rank
-// could still read is gathered for that rank, even if the others have destroyed their models.
+// Keeps trained weights readable after their `ShardedModel` is destroyed. A destructor cannot
+// communicate, and the whole model may not fit on one rank, so the shards stay where they are, with
+// the group. Each parameter gets a loader that all-gathers it when it is first read. When the
+// program returns, whatever any rank could still read is gathered for that rank, even if the others
+// have destroyed their models.
 
 #include <cstddef>
 #include <memory>
@@ -18,7 +19,7 @@ namespace lockstep::detail {
 /// Gives every rank some elements of a parameter, at full precision. The label is for errors.
 using Assemble = LightFunction<void(Range range, void* out, const std::string& label)>;
 
-/// For the parameter that starts at element `first` of a flat buffer.
+/// The `Assemble` of the parameter that starts at element `first` of a flat buffer.
 Assemble assembler(const WeightShard& shard, std::size_t first, Group& shards);
 
 class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
@@ -41,7 +42,7 @@ class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
   void gather_needed();
 
  private:
-  /// One parameter's way to its values. It lasts until they are read or the parameter is destroyed.
+  /// Loads one parameter's values. It lives until they are read or the parameter is destroyed.
   struct Reader {
     std::string name;
     DType dtype;
@@ -63,7 +64,7 @@ class LeftoverShards : public std::enable_shared_from_this<LeftoverShards> {
 
   static void load_from(const Parameter& parameter, const std::shared_ptr<Reader>& reader);
 
-  /// The label is what a rank that reads alone will see in its error.
+  /// Its label explains the mistake, if a rank reads the parameter without the others.
   static void all_gather(const Entry& entry, Range window, void* out);
 
   void gather_whole(const Entry& entry) const;

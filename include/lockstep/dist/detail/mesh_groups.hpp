@@ -39,8 +39,8 @@ struct MeshGroups {
   }
 
   Group* all;
-  Group* data;
-  Group* shards;
+  Group* data;    ///< The data-parallel ranks.
+  Group* shards;  ///< Those of `data` that one copy of the weights is sharded over.
   // Each of these is null if it has one rank.
   Group* replicas = nullptr;
   Group* pipeline = nullptr;

@@ -1,6 +1,6 @@
 #pragma once
 
-// All that ZeRO knows of a model that is divided between ranks. By default this rank's
+// The interface through which ZeRO sees pipeline and tensor parallelism. By default this rank's
 // data-parallel group has the whole model. The folder `parallel` overrides that, for programs that
 // make a `Mesh`.
 
@@ -24,8 +24,8 @@ class StepStage {
 
   /// By how many micro-batches its forward passes lead its backward passes.
   virtual std::size_t ahead() const = 0;
-  /// Runs `loss`, which gives the terms of the loss. Returns those that this stage counts and
-  /// trains.
+  /// Runs `loss`, which gives the terms of the loss. Returns the scalars that this stage's backward
+  /// starts from, whose values add up to its share of the loss.
   virtual std::vector<Tensor> forward(const std::function<std::vector<Tensor>()>& loss) = 0;
   /// Receives gradients, calls `run_backward`, and sends gradients. Those of tied weights travel
   /// only if `with_ties`.
@@ -47,7 +47,7 @@ class ModelParts {
 
   /// Whether this rank's data-parallel group stores and updates it.
   virtual bool holds(const Parameter& /*parameter*/) const { return true; }
-  /// True in one of the groups that hold it, so that a norm or a checkpoint has it once.
+  /// True in exactly one of the groups that hold it, so that a norm or a checkpoint has it once.
   virtual bool counts(const Parameter& /*parameter*/) const { return true; }
   /// A weight that several pipeline stages use is lent by the first, and borrowed by the others.
   virtual bool lends(const Parameter& /*parameter*/) const { return false; }
@@ -57,18 +57,18 @@ class ModelParts {
 
   /// Throws if another pipeline stage holds it.
   virtual void require_on_this_stage(const Parameter& /*parameter*/) const {}
-  /// Takes the values from a parameter that is held elsewhere.
+  /// Frees the values of a parameter that another rank holds.
   virtual void make_absent(const Parameter& /*parameter*/) const {}
   /// Copies a weight, which must be unsharded, from the stage that lends it to those that borrow
   /// it.
-  virtual void lend(const Parameter& /*parameter*/, bool /*sparing*/) const {}
+  virtual void lend(const Parameter& /*parameter*/, bool /*in_windows*/) const {}
   /// Extends `from_shards`, which is empty unless this rank holds the parameter, to the ranks that
   /// do not. `this_stage_only` leaves out the other stages of a pipeline.
   virtual Assemble from_holder(const Parameter& /*parameter*/, Assemble from_shards,
                                bool /*this_stage_only*/) const;
   /// Gives every stage the buffers of the others' layers.
   virtual void share_buffers() const {}
-  /// Lets go of the model.
+  /// Drops all references to the model.
   virtual void detach() { parameters_.clear(); }
 
  private:

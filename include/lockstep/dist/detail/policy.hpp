@@ -8,9 +8,9 @@
 
 namespace lockstep::detail {
 
-/// How many forward passes a pipeline stage runs before it takes one forward and one backward pass
-/// in turn. With one for each later stage, it waits for every message to cross the link. A second
-/// gives it work meanwhile, and costs the activations of those micro-batches.
+/// The number of warm-up forward passes in a pipeline stage's 1F1B schedule. With one for each
+/// later stage, it sits idle while each message travels. With two it has work meanwhile, but keeps
+/// the activations of twice as many micro-batches.
 std::size_t forwards_ahead(std::size_t later_stages, bool overlaps_messages);
 
 /// All that differs between DDP (stage 0) and the stages of ZeRO.
@@ -18,10 +18,11 @@ struct Policy {
   int stage = 0;
   DType compute = DType::float32;  ///< The model's own type, and that of the master weights.
   ShardOptions options{};
-  /// Set by `DDP`, which leaves the optimizer alone: that reads and clips each parameter's `grad()`
-  /// as on one thread, and it is for the user to call `sync_grads`.
+  /// Set by `DDP`. The optimizer then reads and clips each parameter's `grad()` as on one thread,
+  /// and the user must call `sync_grads`.
   bool ddp = false;
 
+  // The paper's P_os, P_os+g and P_os+g+p.
   bool shards_optimizer() const { return stage >= 1; }
   bool shards_gradients() const { return stage >= 2; }
   bool shards_parameters() const { return stage >= 3; }
@@ -32,15 +33,18 @@ struct Policy {
   DType weight_type() const;
   DType gradient_type() const { return options.half_grads ? weight_type() : compute; }
 
-  /// Whether a layer has to be gathered or widened before it can run, and so is resharded after.
+  /// Whether a layer's weights must be all-gathered, or cast up from 16 bits, before it runs. That
+  /// temporary copy is freed afterwards.
   bool reshards() const { return shards_parameters() || mixed(); }
 
-  /// Whether the optimizer steps a copy of its own. At stage 3 the shard is that copy.
+  /// Whether the optimizer updates master weights that are separate from the model's. At stage 3 in
+  /// full precision it updates the model's shard directly.
   bool keeps_master(bool frozen) const;
 
-  /// Whether a step's first gradient can be formed where the sum is kept.
-  bool forms_in_place(std::size_t world) const;
+  /// Whether backward can write a step's first gradient straight into the sum, with no copy.
+  bool writes_sum_directly(std::size_t world) const;
 
+  /// Whether collectives run on a helper thread. `remote` says that the ranks are processes.
   bool overlaps(bool remote) const;
 
   /// Whether a pipeline's messages travel while its stages compute. See `forwards_ahead`.
@@ -48,7 +52,7 @@ struct Policy {
 
   void validate() const;
 
-  /// What every rank must have alike, one to a line.
+  /// The settings that all ranks must agree on, one to a line.
   std::string describe() const;
 };
 

@@ -20,7 +20,7 @@ LOCKSTEP_INLINE bool Policy::keeps_master(bool frozen) const {
   return mixed() || (!frozen && shards_optimizer() && !shards_parameters());
 }
 
-LOCKSTEP_INLINE bool Policy::forms_in_place(std::size_t world) const {
+LOCKSTEP_INLINE bool Policy::writes_sum_directly(std::size_t world) const {
   return world == 1 && gradient_type() == compute && !(offloads() && shards_parameters());
 }
 

@@ -2,10 +2,10 @@
 
 // A step's gradients, from the first micro-batch to the mean.
 //
-// A step is rounds, in each of which a rank has at most one micro-batch. During a round's backward,
-// each bucket of units is reduce-scattered as soon as it is complete, and its memory freed. Every
-// rank takes the buckets in one agreed order, so the collectives match even if ranks ran different
-// layers.
+// A step is a series of rounds, in each of which a rank has at most one micro-batch. During a
+// round's backward, each bucket of units is reduce-scattered as soon as it is complete, and its
+// memory freed. Every rank takes the buckets in one agreed order, so the collectives match even if
+// ranks ran different layers.
 
 #include <cstddef>
 #include <cstdint>
@@ -22,9 +22,9 @@ namespace lockstep::detail {
 
 /// Where a model's gradients are in the step.
 enum class Phase : std::uint8_t {
-  zeroed,        ///< No parameter has one. The first round leads on.
-  accumulating,  ///< Rounds are adding to the sums. `finish` leads on.
-  reduced,       ///< They are final. Zeroing them all leads back, and so does another round.
+  zeroed,        ///< No parameter has a gradient. The first round starts `accumulating`.
+  accumulating,  ///< Rounds are adding to the sums, until `finish`.
+  reduced,       ///< They are final, until all are zeroed or another round begins.
 };
 
 class Reducer {
@@ -50,11 +50,11 @@ class Reducer {
   /// `order` has every unit, in the order in which backward is expected to finish them.
   void set_order(std::vector<std::size_t> order);
 
-  /// Gives gradients to each flat buffer that has something to train, and takes them from each that
-  /// no longer has. This is all that freezing and unfreezing come to.
-  void follow_freezing();
+  /// Allocates gradients for each flat buffer that has a trainable parameter, and frees those of
+  /// each that is now all frozen. Nothing else is needed to freeze or unfreeze a sharded model.
+  void update_trainable();
 
-  /// Frees a flat buffer's gradients, which `follow_freezing` will make anew if they are needed.
+  /// Frees a flat buffer's gradients, which `update_trainable` will make anew if they are needed.
   void drop_gradients(Flat& flat);
 
   void begin_round(Round round);
@@ -64,12 +64,14 @@ class Reducer {
 
   void reduce_next();
 
-  /// Ends the step's rounds. A parameter that any rank used now has a gradient on all.
+  /// Ends the step's rounds. A parameter that any rank used now has a gradient on every rank, as
+  /// with PyTorch's `find_unused_parameters`.
   void finish();
 
   /// The sum of the squares of the whole model's mean gradient, before any clipping.
   const ExactSum& squares();
 
+  /// Zeroes one parameter's gradient. `flat` is null if this rank holds none for it.
   void zero(FlatGradients* flat, std::size_t segment);
 
   /// Waits, without throwing, until nothing is writing to the gradients.
@@ -82,9 +84,9 @@ class Reducer {
   /// Waits for the bucket that is being reduced, and frees its unreduced gradients.
   void wait();
 
-  /// Stages 0 and 1 give every rank the whole mean. With the reduce-scatter, that is an all-reduce.
-  /// In hybrid sharding, the replicas of each chunk complete it first.
-  void share_mean(const Bucket& bucket, Where where) const;
+  /// Stages 0 and 1 all-gather the mean, which with the reduce-scatter makes an all-reduce. In
+  /// hybrid sharding, at any stage, the replicas of each chunk first all-gather its parts.
+  void all_gather_mean(const Bucket& bucket, Where where) const;
 
   Units& units_;
   const Policy& policy_;
@@ -98,7 +100,8 @@ class Reducer {
   Phase phase_ = Phase::zeroed;
   GradientScale scale_;
   std::size_t used_ = 0;
-  bool squares_wanted_ = false;  // Once they have been, each step's last round measures them.
+  // After the norm has been asked for once, each step computes it during its last round.
+  bool squares_wanted_ = false;
   std::optional<ExactSum> own_squares_;  // Of this rank's chunks.
   std::optional<ExactSum> squares_;
 
@@ -106,7 +109,7 @@ class Reducer {
   Round round_;
   bool postponed_ = false;
   std::size_t next_ = 0;
-  const Bucket* travelling_ = nullptr;
+  const Bucket* in_flight_ = nullptr;
   Request arrival_;
 };
 

@@ -13,7 +13,7 @@ LOCKSTEP_INLINE void Reducer::set_order(std::vector<std::size_t> order) {
   make_buckets();
 }
 
-LOCKSTEP_INLINE void Reducer::follow_freezing() {
+LOCKSTEP_INLINE void Reducer::update_trainable() {
   wait();
   bool changed = false;
   for (Unit& unit : units_) {
@@ -42,11 +42,11 @@ LOCKSTEP_INLINE void Reducer::drop_gradients(Flat& flat) {
 }
 
 LOCKSTEP_INLINE void Reducer::begin_round(Round round) {
-  follow_freezing();
+  update_trainable();
   if (phase_ != Phase::accumulating) {
     begin_step(round.total_weight);
   }
-  // A rank that is idle now may still have an earlier round's gradients to send.
+  // With `no_sync`, a rank that is idle now may still have an earlier round's gradients to send.
   round.senders = std::max(round.senders, postponed_ ? round_.senders : 0);
   round_ = round;
   postponed_ = policy_.options.no_sync && !round.last;
@@ -65,23 +65,23 @@ LOCKSTEP_INLINE void Reducer::reduce_next() {
   channel_.send({.kind = Command::Kind::reduce_bucket});
   LightVector<Group::ScatterInput> parts;
   for (FlatGradients* flat : bucket.flats) {
-    parts.push_back(channel_.group().rank() < round_.senders ? flat->offer()
-                                                             : flat->offer_nothing());
+    parts.push_back(channel_.group().rank() < round_.senders ? flat->scatter_input()
+                                                             : flat->empty_scatter_input());
   }
-  wait();  // One bucket travels while backward forms the next, and no more.
-  travelling_ = &bucket;
+  wait();  // At most one bucket is in flight while backward computes the next.
+  in_flight_ = &bucket;
   arrival_ = channel_.start([this, &bucket, parts](Group& group, Where where) {
-    const auto fold = [&](std::size_t part, Range window, std::span<const void* const> copies) {
-      bucket.flats[part]->fold(window, copies, round_.last,
-                               own_squares_ ? &*own_squares_ : nullptr);
+    const auto add = [&](std::size_t part, Range window, std::span<const void* const> copies) {
+      bucket.flats[part]->add_to_sum(window, copies, round_.last,
+                                     own_squares_ ? &*own_squares_ : nullptr);
     };
     group.exchange(parts, policy_.gradient_type(), round_.senders, policy_.options.bucket_bytes,
-                   fold, "the gradients of " + bucket.name, where);
+                   add, "the gradients of " + bucket.name, where);
     for (FlatGradients* flat : bucket.flats) {
-      flat->mark_folded(round_.last);
+      flat->mark_summed(round_.last);
     }
     if (round_.last) {
-      share_mean(bucket, where);
+      all_gather_mean(bucket, where);
     }
   });
   if (!channel_.overlaps()) {
@@ -92,7 +92,7 @@ LOCKSTEP_INLINE void Reducer::reduce_next() {
 LOCKSTEP_INLINE void Reducer::finish() {
   wait();
   for (std::size_t index = 0; !round_.last && index < buckets_.size(); ++index) {
-    share_mean(buckets_[index], caller());
+    all_gather_mean(buckets_[index], caller());
   }
   std::vector<std::int64_t> used;
   for (FlatGradients* flat : flats_) {
@@ -120,7 +120,7 @@ LOCKSTEP_INLINE const ExactSum& Reducer::squares() {
     for (FlatGradients* flat : flats_) {
       for (std::size_t index = 0; !own_squares_ && index < flat->states().size(); ++index) {
         if (flat->states()[index].used) {
-          flat->measure(index, 1, sum);
+          flat->add_norm_squares(index, 1, sum);
         }
       }
     }
@@ -198,17 +198,17 @@ LOCKSTEP_INLINE void Reducer::make_buckets() {
 
 LOCKSTEP_INLINE void Reducer::wait() {
   arrival_.wait();
-  if (const Bucket* bucket = std::exchange(travelling_, nullptr)) {
+  if (const Bucket* bucket = std::exchange(in_flight_, nullptr)) {
     for (FlatGradients* flat : bucket->flats) {
       flat->release_unreduced();
     }
   }
 }
 
-LOCKSTEP_INLINE void Reducer::share_mean(const Bucket& bucket, Where where) const {
+LOCKSTEP_INLINE void Reducer::all_gather_mean(const Bucket& bucket, Where where) const {
   if (Group* replicas = channel_.groups().replicas) {
     for (const FlatGradients* flat : bucket.flats) {
-      flat->share_sum(*replicas, "the gradients of " + bucket.name, where);
+      flat->all_gather_sum(*replicas, "the gradients of " + bucket.name, where);
     }
   }
   if (!policy_.shards_gradients()) {

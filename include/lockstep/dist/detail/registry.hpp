@@ -33,6 +33,7 @@ class Registry final : public GroupExtension {
   /// Makes a model ordinary again, and whole on every rank. Every rank must call it.
   void unshard(ShardState& model);
 
+  /// Called when the ranks' function returns: gathers the weights that can still be read.
   void finish() override;
 
  private:

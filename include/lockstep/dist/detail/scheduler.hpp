@@ -1,8 +1,8 @@
 #pragma once
 
-// When things happen. The scheduler follows the model's forward and backward passes. It unshards
-// each unit just before its layer runs, prefetches the next one meanwhile, reshards it after, and
-// has each bucket reduced as soon as its gradients are complete.
+// Decides when each collective starts, as FSDP's forward and backward hooks do. The scheduler
+// unshards each unit just before its layer runs, prefetches the next one meanwhile, reshards it
+// after, and has each bucket reduced as soon as its gradients are complete.
 
 #include <cstddef>
 #include <span>
@@ -22,20 +22,20 @@ class Scheduler final : public Observer {
 
   CallLog& log() { return log_; }
 
-  // Forward.
+  // Forward: called before and after a unit's module runs.
 
   void enter(std::size_t unit);
   void leave(std::size_t unit);
 
-  /// Unshards a unit whose weights are read outside its layer, as by a penalty in the loss, until
-  /// the next call begins or ends. Only in a pass, which all ranks run, can the others be counted
-  /// on to join the all-gather; elsewhere this does nothing.
+  /// Unshards a unit whose weights are read outside its layer, as by a penalty in the loss. It
+  /// stays unsharded until the next layer is entered or left. Outside a forward or backward pass
+  /// this does nothing, since the other ranks might not join the all-gather.
   void fetch(std::size_t unit);
 
   // Backward: `load_calls`, `begin_round`, `reach` before each node, and `end_backward`.
 
   /// Takes from the log the calls that made the nodes with these sorted `numbers`. Returns whether
-  /// a backward pass over those nodes concerns this model.
+  /// a backward pass over those nodes goes through this model.
   bool load_calls(std::span<const std::size_t> numbers);
 
   void begin_round(Round round);
@@ -45,18 +45,19 @@ class Scheduler final : public Observer {
   void reach(std::size_t number) override { unwind_to(number + 1); }
   void end_backward() override;
 
-  /// This rank's part in a round in which it has no backward pass through the model.
+  /// Joins a round's reduce-scatters on a rank that has no backward pass through the model.
   void reduce_without_backward(Round round);
 
+  /// A round in which every rank has a micro-batch of weight 1.
   Round round_of_all(bool last) const;
 
-  /// An idle rank's part in a pass that the busy ones are running.
-  void obey(const Command& command);
+  /// On an idle rank: joins the collective that the busy ranks have announced.
+  void run_command(const Command& command);
 
   /// Frees prefetched units that a pass never used, and any that an exception left unsharded.
   void clean_up();
 
-  /// Forgets all passes, so that no later backward concerns the model.
+  /// Forgets all passes, so that later backward passes ignore the model.
   void detach();
 
  private:
@@ -67,15 +68,16 @@ class Scheduler final : public Observer {
   void prefetch(std::size_t unit);
   void drop_fetched();
 
-  /// Every node from `number` up has run. Backward enters a call where forward left it.
+  /// Called when backward has run every node from `number` up. Replays the log in reverse: unshards
+  /// a unit where its forward call ended, and reshards it where that call began.
   void unwind_to(std::size_t number);
 
   std::size_t next_in_backward() const;
   void reduce_complete_buckets(std::size_t number);
 
-  /// Fixes, for the whole run, the order in which units are prefetched and reduced. It is that of
-  /// their first calls in the first pass, on whichever rank came to each latest. It decides only
-  /// what waits for what, never the result.
+  /// Fixes, for the whole run, the order in which units are prefetched and reduced. Units are
+  /// sorted by when the first forward pass first called them, taking the latest if ranks differ.
+  /// The order affects speed, never the result.
   void agree_on_order();
 
   Units& units_;
@@ -85,9 +87,9 @@ class Scheduler final : public Observer {
   std::thread::id rank_thread_ = std::this_thread::get_id();
 
   CallLog log_;
-  std::size_t depth_ = 0;                // The calls that forward is inside.
+  std::size_t depth_ = 0;                // How many calls of units forward is inside.
   std::vector<std::size_t> fetched_;     // The units that `fetch` has unsharded.
-  std::vector<std::size_t> following_;   // By unit: the one that forward is expected to need next.
+  std::vector<std::size_t> next_unit_;   // By unit: the one that forward is expected to need next.
   LightVector<Mark> marks_;              // Those that this backward pass has yet to reach.
   std::vector<std::size_t> calls_left_;  // By unit: its calls that this pass has yet to finish.
   std::vector<std::size_t> running_;     // The units that backward is inside, outermost first.

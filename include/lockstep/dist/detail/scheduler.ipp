@@ -22,8 +22,8 @@ LOCKSTEP_INLINE void Scheduler::enter(std::size_t unit) {
   units_[unit].unshard();
   ++depth_;
   drop_fetched();
-  if (!graph().replaying && !following_.empty()) {
-    prefetch(following_[unit]);
+  if (!graph().replaying && !next_unit_.empty()) {
+    prefetch(next_unit_[unit]);
   }
   mark(unit, true);
 }
@@ -62,7 +62,7 @@ LOCKSTEP_INLINE bool Scheduler::load_calls(std::span<const std::size_t> numbers)
 
 LOCKSTEP_INLINE void Scheduler::begin_round(Round round) {
   channel_.send({.kind = Command::Kind::begin_round, .round = round});
-  if (following_.empty()) {
+  if (next_unit_.empty()) {
     agree_on_order();
   }
   reducer_.begin_round(round);
@@ -99,7 +99,7 @@ LOCKSTEP_INLINE Round Scheduler::round_of_all(bool last) const {
   return {world, last, static_cast<double>(world)};
 }
 
-LOCKSTEP_INLINE void Scheduler::obey(const Command& command) {
+LOCKSTEP_INLINE void Scheduler::run_command(const Command& command) {
   if (command.kind == Command::Kind::unshard) {
     units_.at(command.subject).unshard();
     units_[command.subject].reshard();
@@ -167,8 +167,8 @@ LOCKSTEP_INLINE void Scheduler::unwind_to(std::size_t number) {
       prefetch(next_in_backward());
     }
   }
-  // At stage 3 only the end of a call may set off a reduction, or ranks that ran different ops
-  // could disagree on its place among the all-gathers.
+  // At stage 3 a reduce-scatter may start only when backward leaves a unit. Otherwise ranks that
+  // ran different ops could order it differently among the all-gathers.
   if (!policy_.shards_parameters() || number == 0) {
     reduce_complete_buckets(number);
   }
@@ -194,7 +194,7 @@ LOCKSTEP_INLINE void Scheduler::reduce_complete_buckets(std::size_t number) {
 }
 
 LOCKSTEP_INLINE void Scheduler::agree_on_order() {
-  std::vector<std::int64_t> first_call(units_.size(), 0);  // 0 for never.
+  std::vector<std::int64_t> first_call(units_.size(), 0);  // 0 if the unit was not called.
   for (std::size_t index = marks_.size(); index > 0; --index) {
     first_call[marks_[index - 1].unit] = static_cast<std::int64_t>(index);
   }
@@ -204,11 +204,11 @@ LOCKSTEP_INLINE void Scheduler::agree_on_order() {
     keys[unit] = static_cast<std::size_t>(first_call[unit]);
   }
   std::vector<std::size_t> order = argsort(keys);
-  following_.assign(units_.size(), never);
+  next_unit_.assign(units_.size(), never);
   std::size_t previous = 0;
   for (const std::size_t unit : order) {
     if (unit != 0 && first_call[unit] != 0) {
-      following_[std::exchange(previous, unit)] = unit;
+      next_unit_[std::exchange(previous, unit)] = unit;
     }
   }
   std::reverse(order.begin(), order.end());

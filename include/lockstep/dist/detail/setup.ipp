@@ -13,7 +13,8 @@
 
 namespace lockstep::detail {
 
-/// Marks parameters as this rank's own. Unless it is kept, the mark goes with this object.
+/// Marks parameters as belonging to this rank's thread. The destructor removes the marks, unless
+/// `keep` was called.
 class Claim {
  public:
   Claim() = default;

@@ -37,28 +37,29 @@ class ShardState {
   ReplicatedBuffers& buffers() { return buffers_; }
   Phase phase() const { return reducer_.phase(); }
   const LightVector<Named<Module*>>& modules() const { return modules_; }
-  /// Brackets a call of the whole model.
+  /// Runs before and after a call of the whole model.
   const std::shared_ptr<CallHook>& root_hook() const { return hooks_.front(); }
   std::shared_ptr<Disk> disk() const { return disk_; }
   bool attached() const { return leftovers_ != nullptr; }
 
-  /// Makes the gradients final, after whatever rounds there have been since they were zeroed.
+  /// Completes the reduction of the gradients, over all rounds since they were zeroed.
   void finish_gradients();
 
-  /// Gives every rank the same buffers, with all the updates that are due.
+  /// Applies the queued buffer updates, and gives every rank the same buffers.
   void synchronise_buffers();
 
-  /// Ends a step that was written by hand: all ranks get the same gradients and buffers.
+  /// Ends a step that calls `backward` itself, without `accumulate`: all ranks get the same
+  /// gradients and buffers.
   void sync_grads();
 
   /// Gives every rank `range` of a parameter, at full precision.
   void assemble(const Parameter& parameter, Range range, void* out);
 
-  /// An idle rank's part in what the busy ones are doing.
-  void obey(const Command& command);
+  /// On an idle rank: joins the collective that the busy ranks have announced.
+  void run_command(const Command& command);
 
-  /// Makes the parameters ordinary again, without communicating. Those that this rank does not have
-  /// whole and at full precision will load from the shards that are left over.
+  /// Makes the parameters ordinary again, without communicating. A parameter that is not whole and
+  /// at full precision here is all-gathered when next read; see leftover_shards.hpp.
   void detach();
 
  private:
@@ -73,12 +74,13 @@ class ShardState {
     std::size_t unit_;
   };
 
+  /// `specs` without the parameters of other pipeline stages and tensor ranks.
   LightVector<UnitSpec> held(const LightVector<UnitSpec>& specs) const;
 
   /// Tells the scheduler when a unit's module is called, or its weights are read outside a call.
   void hook_units(const LightVector<UnitSpec>& specs);
 
-  /// A layer that has been split is never called itself, so its slices stand for it.
+  /// Under tensor parallelism a layer's slices are called in its place, so they get its hook.
   void hook_slices(const Module& layer);
 
   Policy policy_;

@@ -22,7 +22,7 @@ LOCKSTEP_INLINE ShardState::ShardState(const LightVector<UnitSpec>& specs, const
                                     : std::make_unique<ModelParts>(specs, groups)),
       weights_(held(specs), policy_, channel_, *parts_, granule, disk_) {
   hook_units(held(specs));
-  reducer_.follow_freezing();
+  reducer_.update_trainable();
   weights_.take_initial_weights();
 }
 
@@ -63,9 +63,9 @@ LOCKSTEP_INLINE void ShardState::assemble(const Parameter& parameter, Range rang
   weights_.assembler_of(parameter, in_step)(range, out, "a copy of " + parameter.name());
 }
 
-LOCKSTEP_INLINE void ShardState::obey(const Command& command) {
+LOCKSTEP_INLINE void ShardState::run_command(const Command& command) {
   if (command.kind != Command::Kind::assemble) {
-    scheduler_.obey(command);
+    scheduler_.run_command(command);
     return;
   }
   const Parameter& parameter = parts_->parameters().at(command.subject);
@@ -88,7 +88,7 @@ LOCKSTEP_INLINE void ShardState::detach() {
     state_of(parameter).rank_thread = {};
     Access::values(parameter).sharded = false;
   }
-  weights_.leave_to(*leftovers_, disk_);
+  weights_.release_to(*leftovers_, disk_);
   parts_->detach();
   leftovers_ = nullptr;
 }

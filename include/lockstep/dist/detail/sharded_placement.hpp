@@ -31,7 +31,7 @@ class ShardedPlacement final : public Placement {
 
   void zero_grad(const Parameter& parameter) override;
 
-  /// Moves the cuts between the ranks, if they lie where the optimizer allows none.
+  /// Accepts an optimizer. Moves any shard boundary that is not a multiple of its `granule`.
   bool admit(const Parameters& parameters, const Granule& granule) override;
 
   Piece piece(const Parameter& parameter) override;
@@ -50,7 +50,7 @@ class ShardedPlacement final : public Placement {
 
   void assemble(const Parameter& parameter, Range range, void* out) override;
 
-  /// Tensor ranks all compute the same loss, so a slice's holder forms its gradient by itself.
+  /// Tensor-parallel ranks all compute the same loss, so only a slice's holder needs its gradient.
   bool forms_gradient(const Parameter& parameter) const override;
 
   /// Counts the whole model, whichever of its parameters the optimizer has.
@@ -72,14 +72,14 @@ class ShardedPlacement final : public Placement {
   /// The sum over all ranks of the squares of these parameters' mean gradients.
   ExactSum squares(const Parameters& parameters, bool clipped);
 
-  /// The same for those that this rank's data-parallel group speaks for.
+  /// The same over this rank's data-parallel group, for the parameters that it `counts`.
   ExactSum squares_held(const Parameters& parameters, bool clipped);
 
-  /// What the user may have done on this rank alone, a line to each: zeroed a gradient or, at stage
-  /// 0, written to a weight or a gradient.
+  /// Lists, for the ranks to compare, what the user may have done on this rank alone: zeroed a
+  /// gradient or, at stage 0, written to a weight or a gradient.
   std::string describe_local_changes(const Parameters& parameters);
 
-  void align_cuts(Unit& unit, Flat& flat);
+  void align_shards(Unit& unit, Flat& flat);
 
   ShardState state_;
   const Policy& policy_ = state_.policy();
@@ -87,7 +87,7 @@ class ShardedPlacement final : public Placement {
   const ModelParts& parts_ = state_.parts();
   ShardedWeights& weights_ = state_.weights();
   Reducer& reducer_ = state_.reducer();
-  PointerSet with_gradient_;  // In this update, on any rank.
+  PointerSet with_gradient_;  // The parameters that have one on any rank, in this update.
 };
 
 }  // namespace lockstep::detail

@@ -28,7 +28,7 @@ LOCKSTEP_INLINE bool ShardedPlacement::admit(const Parameters& parameters, const
   for (Unit& unit : weights_.units()) {
     for (Flat& flat : unit.flats()) {
       if (coarser && policy_.shards_optimizer()) {
-        align_cuts(unit, flat);
+        align_shards(unit, flat);
       }
     }
   }
@@ -102,7 +102,7 @@ LOCKSTEP_INLINE void ShardedPlacement::end_update(const Parameters& parameters) 
   }
   for (const Parameter& parameter : parameters) {
     if (with_gradient_.contains(&state_of(parameter))) {
-      weights_.lend(parameter, /*sparing=*/false);
+      weights_.lend(parameter, /*in_windows=*/false);
     }
   }
 }
@@ -110,7 +110,7 @@ LOCKSTEP_INLINE void ShardedPlacement::end_update(const Parameters& parameters) 
 LOCKSTEP_INLINE void ShardedPlacement::set_weights(const std::function<void()>& write) {
   weights_.reshard_all();
   write();
-  weights_.publish();
+  weights_.refresh_from_master();
 }
 
 LOCKSTEP_INLINE bool ShardedPlacement::assign(const Parameter& parameter, const Tensor& values) {
@@ -239,7 +239,7 @@ LOCKSTEP_INLINE ExactSum ShardedPlacement::squares_held(const Parameters& parame
   ExactSum sum;
   for (const Parameter& parameter : used) {
     const Home& home = weights_.home_of(parameter);
-    home.flat->gradients->measure(home.segment, clip_of(parameter), sum);
+    home.flat->gradients->add_norm_squares(home.segment, clip_of(parameter), sum);
   }
   state_.group().all_reduce_control(sum.words(), Op::sum, "the gradients' norm", caller());
   return sum;
@@ -265,7 +265,7 @@ LOCKSTEP_INLINE std::string ShardedPlacement::describe_local_changes(const Param
   return lines;
 }
 
-LOCKSTEP_INLINE void ShardedPlacement::align_cuts(Unit& unit, Flat& flat) {
+LOCKSTEP_INLINE void ShardedPlacement::align_shards(Unit& unit, Flat& flat) {
   std::vector<Range> chunks = aligned_chunks(
       flat.weights.layout(),
       [&](const Parameter& parameter) { return weights_.home_of(parameter).granule; });
@@ -278,8 +278,8 @@ LOCKSTEP_INLINE void ShardedPlacement::align_cuts(Unit& unit, Flat& flat) {
   }
   weights_.reshard_all();
   reducer_.drop_gradients(flat);
-  flat.weights.move_cuts(std::move(chunks), *groups_.shards, "the new shards of " + unit.name());
-  reducer_.follow_freezing();
+  flat.weights.redistribute(std::move(chunks), *groups_.shards, "the new shards of " + unit.name());
+  reducer_.update_trainable();
 }
 
 }  // namespace lockstep::detail

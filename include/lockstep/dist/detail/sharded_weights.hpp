@@ -1,7 +1,7 @@
 #pragma once
 
 // The weights of a sharded model on one rank: its units, where each parameter is among them, and
-// the moves that concern the whole model. What happens during a pass is in unit.hpp.
+// the collectives over the whole model. What happens during a pass is in unit.hpp.
 
 #include <cstddef>
 #include <cstdint>
@@ -17,12 +17,12 @@
 
 namespace lockstep::detail {
 
-/// Where a parameter is.
+/// The unit, flat buffer and segment that hold a parameter.
 struct Home {
   Unit* unit;
   Flat* flat;
   std::size_t segment;
-  std::size_t granule;        ///< The multiple at which all its optimizers allow a cut.
+  std::size_t granule;        ///< Its optimizers need shard boundaries at multiples of this.
   std::uint64_t version = 0;  ///< When it was last known to be the same on all ranks.
 };
 
@@ -44,26 +44,27 @@ class ShardedWeights {
   void gather_root();
   bool root_gathered() const { return root_gathered_; }
 
-  /// Precedes any change of the weights.
+  /// Call before changing the weights, since unsharded copies would go stale.
   void reshard_all();
 
-  /// How all ranks get a copy of a parameter, from whichever hold it. It outlasts this object.
+  /// Returns a function that gives every rank a copy of a parameter, and may outlive this object.
   /// `this_stage_only` leaves out the other stages of a pipeline.
   Assemble assembler_of(const Parameter& parameter, bool this_stage_only = false);
 
-  /// Gives the stages that borrow this parameter its new values. `sparing` saves the memory of a
-  /// whole message, but makes the holder wait for them, which a step should not.
-  void lend(const Parameter& parameter, bool sparing);
+  /// Sends a tied weight's new values to the other pipeline stages that use it. Sending
+  /// `in_windows` saves the memory of a whole copy, but blocks the sender, so a step does not.
+  void lend(const Parameter& parameter, bool in_windows);
 
-  /// Stages 1 and 2: gives every rank the others' chunks of these units, or of `only` some buffers.
+  /// Stages 1 and 2: all-gathers these units' updated weights. If `only` is given, flat buffers
+  /// that are not in it are skipped.
   void all_gather_weights(const std::vector<std::size_t>& units, const std::string& name,
                           const PointerSet* only);
 
   /// Gives every rank's model the master weights, after something other than a step has set them.
-  void publish();
+  void refresh_from_master();
 
-  /// Hands over what this rank does not have whole and at full precision, and frees the units.
-  void leave_to(LeftoverShards& leftovers, const std::shared_ptr<Disk>& disk);
+  /// Frees the units. Weights that are not whole and at full precision here move to `leftovers`.
+  void release_to(LeftoverShards& leftovers, const std::shared_ptr<Disk>& disk);
 
  private:
   const Policy& policy_;

@@ -15,7 +15,7 @@ LOCKSTEP_INLINE ShardedWeights::ShardedWeights(const LightVector<UnitSpec>& spec
                                                const std::shared_ptr<Disk>& disk)
     : policy_(policy), channel_(channel), parts_(parts) {
   Sharder sharder(channel.shards().size(), granule);
-  // Ranks compare the names, so they cannot take one model's collective for another's.
+  // Collectives are labelled with these names, so the suffix detects ranks that mix up two models.
   const std::string suffix = channel.model() == 0 ? "" : concat(" of model ", channel.model() + 1);
   for (const UnitSpec& spec : specs) {
     Unit& unit = units_.emplace_back(spec.name + suffix, units_.size(), sharder.lay_out(spec),
@@ -47,7 +47,7 @@ LOCKSTEP_INLINE void ShardedWeights::take_initial_weights() {
           parts_.make_absent(parameter);
         }
       });
-  publish();
+  refresh_from_master();
 }
 
 LOCKSTEP_INLINE void ShardedWeights::gather_root() {
@@ -74,12 +74,12 @@ LOCKSTEP_INLINE Assemble ShardedWeights::assembler_of(const Parameter& parameter
   return parts_.from_holder(parameter, std::move(from_shards), this_stage_only);
 }
 
-LOCKSTEP_INLINE void ShardedWeights::lend(const Parameter& parameter, bool sparing) {
+LOCKSTEP_INLINE void ShardedWeights::lend(const Parameter& parameter, bool in_windows) {
   if (parts_.borrows(parameter)) {
-    parts_.lend(parameter, sparing);
+    parts_.lend(parameter, in_windows);
   } else if (parts_.lends(parameter)) {
     home_of(parameter).unit->unshard();
-    parts_.lend(parameter, sparing);
+    parts_.lend(parameter, in_windows);
     home_of(parameter).unit->reshard();
   }
 }
@@ -109,7 +109,7 @@ LOCKSTEP_INLINE void ShardedWeights::all_gather_weights(const std::vector<std::s
   }
 }
 
-LOCKSTEP_INLINE void ShardedWeights::publish() {
+LOCKSTEP_INLINE void ShardedWeights::refresh_from_master() {
   for (const Unit& unit : units_) {
     for (const Flat& flat : unit.flats()) {
       flat.weights.copy_from_master();
@@ -122,12 +122,12 @@ LOCKSTEP_INLINE void ShardedWeights::publish() {
     home.version = Version::now();
   }
   for (const Parameter& parameter : parts_.parameters()) {
-    lend(parameter, /*sparing=*/true);
+    lend(parameter, /*in_windows=*/true);
   }
 }
 
-LOCKSTEP_INLINE void ShardedWeights::leave_to(LeftoverShards& leftovers,
-                                              const std::shared_ptr<Disk>& disk) {
+LOCKSTEP_INLINE void ShardedWeights::release_to(LeftoverShards& leftovers,
+                                                const std::shared_ptr<Disk>& disk) {
   if (channel_.groups().divides_model()) {
     for (const Parameter& parameter : parts_.parameters()) {
       leftovers.keep(parameter, assembler_of(parameter), disk);

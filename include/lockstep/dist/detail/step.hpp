@@ -2,12 +2,13 @@
 
 // One step's forward and backward passes, on one thread or on many ranks.
 //
-// A step's micro-batches are cut without regard to the world size W. Round k gives number k * W + r
-// to rank r, and gradients are added in the order of those numbers. That is why any W, or a single
-// thread, gives the same bits.
+// The batch is split into micro-batches in a way that does not depend on the world size W. They run
+// in rounds: in round k, rank r runs micro-batch k * W + r, or is idle if there is none. Gradients
+// are added in micro-batch order, so any W, or a single thread, gives the same bits.
 //
 // A pipeline stage runs enough forward passes ahead to fill the stages after it, and from then on
-// one forward and one backward pass in turn (1F1B). Backward passes keep their order, and the bits.
+// one forward and one backward pass in turn (1F1B). Backward passes still run in micro-batch order,
+// so the bits do not change.
 
 #include <algorithm>
 #include <cmath>
@@ -29,12 +30,14 @@
 
 namespace lockstep::detail {
 
-/// Averages gradients when nothing is sharded: backward adds weighted ones, and this divides them.
+/// Averages gradients when nothing is sharded: backward adds up each micro-batch's gradient times
+/// its weight, and this divides the sum by the total weight.
 class LocalMean {
  public:
   explicit LocalMean(double total_weight) : total_weight_(total_weight) {}
 
-  /// Precedes each pass. What a parameter held before the step is a mean, so it becomes a sum.
+  /// Call before each backward pass. A gradient left from before the step is multiplied by the
+  /// total weight, so that `divide` restores it.
   void include(const BackwardPass& pass) {
     for (const std::shared_ptr<Node>& node : pass.leaves()) {
       if (!node->leaf->place && leaves_.insert(node).second) {
@@ -88,19 +91,20 @@ class Step {
       if (first < parts_.size() && in_flight.size() <= ahead) {
         continue;
       }
-      // They are all-gathered again, and each complete bucket of gradients is reduce-scattered.
+      // In backward they are all-gathered again, and each complete bucket of gradients is
+      // reduce-scattered.
       if (training_) {
         backward(in_flight.front());
       }
       models_.end_round(in_flight.front().nodes);
       in_flight.pop_front();
     }
-    // Each rank now has the sum of its chunk of the gradients, which is all that its update needs.
+    // Each rank now has its shard of the summed gradients, which is all that its update needs.
     if (training_) {
       models_.finish_gradients();
       local_mean_.divide();
     }
-    models_.fold_buffers();
+    models_.apply_buffer_updates();
     const double mean = mean_loss();
     context().random.step += training_ ? 1 : 0;
     return mean;
@@ -165,8 +169,9 @@ class Step {
       models_.run_on(busy, work);
     }
     if (!at_once || models_.notice_written_buffers()) {
-      // Forward writes to a buffer, so each rank must start from what the one before it left. If
-      // that has only now come to light, the first rank's pass stands, and the others' are redone.
+      // Forward writes to a buffer, so the ranks run one at a time, each starting from the buffers
+      // that the previous rank left. If they have just run together and only now found the write,
+      // the first rank's pass is valid, and the others run theirs again.
       if (at_once && runs(mine) && models_.rank() != busy.front()) {
         pass.root = {};
         models_.forget_pass(pass.nodes.begin, mine);
@@ -175,7 +180,7 @@ class Step {
         if (!at_once || rank != busy.front()) {
           models_.run_on({rank}, work);
         }
-        models_.pass_buffers_on(rank, /*backward_to_come=*/runs(mine) && models_.rank() <= rank);
+        models_.broadcast_buffers(rank, /*backward_to_come=*/runs(mine) && models_.rank() <= rank);
       }
     }
     for (const double value : pass.values) {
@@ -224,7 +229,8 @@ class Step {
     return terms;
   }
 
-  /// Stands for the sum of `terms` in backward. They may differ in type, so it is never worked out.
+  /// A scalar whose backward pass is that of the sum of `terms`. Its value is not computed, since
+  /// the terms may differ in dtype.
   static Tensor root_of(const std::vector<Tensor>& terms) {
     if (terms.size() == 1) {
       return terms.front();
@@ -264,7 +270,7 @@ class Step {
         work();
         return;
       }
-      models_.follow_freezing();
+      models_.update_trainable();
       stage_->backward(work, models_.reduces_every_round() || !any_runs(mine + world, world));
     });
   }

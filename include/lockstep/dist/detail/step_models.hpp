@@ -1,8 +1,9 @@
 #pragma once
 
-// The sharded models that take part in one step. Its own are those whose parameters were passed to
-// `accumulate` or `evaluate`. The loss function may also call any other model of their group, such
-// as a teacher or a critic. On one thread there are none, and all this does next to nothing.
+// The sharded models that take part in one step. The step's own models are those whose parameters
+// were passed to `accumulate` or `evaluate`. The loss function may also call any other model of
+// their group, such as a teacher or a critic. Without sharding the list is empty, and the step is a
+// plain loop on one thread.
 
 #include <algorithm>
 #include <cstddef>
@@ -49,6 +50,7 @@ class StepModels {
     }
   }
 
+  /// Whether nothing that the step trains is sharded.
   bool alone() const { return own_.empty(); }
   std::size_t world() const { return alone() ? 1 : group().size(); }
   std::size_t rank() const { return alone() ? 0 : group().rank(); }
@@ -57,14 +59,14 @@ class StepModels {
   StepStage* stage() const { return alone() ? nullptr : own_.front()->parts().stage(); }
   bool reduces_every_round() const { return alone() || !own_.front()->policy().options.no_sync; }
   /// Gives every parameter that is not frozen a place for its gradient.
-  void follow_freezing() const { own_.front()->reducer().follow_freezing(); }
+  void update_trainable() const { own_.front()->reducer().update_trainable(); }
 
-  /// Finishes any step that was written by hand, and checks that all ranks have these
-  /// micro-batches.
+  /// Finishes reducing the gradients of any earlier `backward`, and checks that all ranks have
+  /// these micro-batches.
   void begin_step(std::string micro_batches, bool training) {
     training_ = training;
     for (const auto& model : all_) {
-      // Idle ranks hear of each all-gather as it starts, so none may have started before the step.
+      // Drops earlier prefetches: idle ranks join only the all-gathers that start within the step.
       model->scheduler().clean_up();
       if (training && model->phase() == Phase::accumulating) {
         model->finish_gradients();
@@ -83,13 +85,13 @@ class StepModels {
   /// Runs `work` on the `busy` ranks, while the others take part in the collectives that it makes.
   void run_on(const std::vector<std::size_t>& busy, const std::function<void()>& work) const {
     if (std::find(busy.begin(), busy.end(), rank()) != busy.end()) {
-      lead(work, busy.size() < world());
+      run_busy(work, busy.size() < world());
     } else if (!busy.empty()) {
-      follow();
+      run_idle();
     }
   }
 
-  /// Enters each of the step's own models, as a call does, until the result is destroyed.
+  /// Unshards the root unit of each of the step's own models, until the result is destroyed.
   std::list<CallBracket> enter_models() const {
     std::list<CallBracket> calls;
     for (const auto& model : own_) {
@@ -130,7 +132,7 @@ class StepModels {
   /// Whether forward writes to buffers, so that the ranks must run it one after the other.
   bool takes_turns() const { return takes_turns_; }
 
-  /// Follows a forward pass that all ranks ran at once. Returns whether it wrote to any buffer.
+  /// Call after a forward pass that all ranks ran at once. Returns whether it wrote to any buffer.
   bool notice_written_buffers() {
     for (const auto& model : all_) {
       if (!model->buffers().written().empty()) {
@@ -145,9 +147,9 @@ class StepModels {
     return takes_turns_;
   }
 
-  /// Gives all ranks the buffers as rank `from`'s forward pass left them. One whose backward pass
-  /// is still to come keeps its own until `end_round`.
-  void pass_buffers_on(std::size_t from, bool backward_to_come) const {
+  /// Gives all ranks the buffers as rank `from`'s forward pass left them. A rank whose backward
+  /// pass is still to come keeps its own until `end_round`.
+  void broadcast_buffers(std::size_t from, bool backward_to_come) const {
     for (const auto& model : all_) {
       model->buffers().fetch_written(from);
       if (!backward_to_come) {
@@ -180,9 +182,8 @@ class StepModels {
     }
   }
 
-  /// Applies the step's calls of `update_buffer`: all ranks' in a sharded model, else this
-  /// thread's.
-  void fold_buffers() const {
+  /// Applies the step's calls of `update_buffer`. A sharded model gets those of all ranks.
+  void apply_buffer_updates() const {
     for (const auto& model : all_) {
       model->synchronise_buffers();
     }
@@ -223,8 +224,9 @@ class StepModels {
     return std::find(own_.begin(), own_.end(), model) != own_.end();
   }
 
-  /// A sharded step averages only sharded gradients, and one thread's step only the others. The
-  /// rest are no fault unless an optimizer uses them: they may be an unfrozen teacher's.
+  /// Marks the gradients that this step cannot average: unsharded ones in a sharded step, and
+  /// sharded ones in an unsharded step. They may belong to an unfrozen teacher, so it is an error
+  /// only if an optimizer uses them.
   void mark_unaveraged(const BackwardPass& pass, double total_weight) const {
     const bool sum_is_mean = world() == 1 && total_weight == 1;
     for (const std::shared_ptr<Node>& node : pass.leaves()) {
@@ -245,7 +247,7 @@ class StepModels {
     return lines;
   }
 
-  void lead(const std::function<void()>& work, bool any_idle) const {
+  void run_busy(const std::function<void()>& work, bool any_idle) const {
     std::list<Override<bool>> leading;
     for (const auto& model : all_) {
       leading.emplace_back(model->channel().leading(), any_idle);
@@ -259,7 +261,7 @@ class StepModels {
     }
   }
 
-  void follow() const {
+  void run_idle() const {
     Channel& channel = own_.front()->channel();
     for (Command command = channel.receive(); command.kind != Command::Kind::done;
          command = channel.receive()) {
@@ -270,12 +272,12 @@ class StepModels {
         fail("other ranks are calling sharded model ", command.model + 1, ", which rank ", rank(),
              " has destroyed. Keep it on every rank for as long as any uses it");
       }
-      (*model)->obey(command);
+      (*model)->run_command(command);
     }
   }
 
   Models own_;
-  Models all_;
+  Models all_;  // Every model sharded over the same ranks, with `own_`.
   bool training_ = false;
   bool takes_turns_ = false;
 };

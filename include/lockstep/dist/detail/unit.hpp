@@ -1,7 +1,8 @@
 #pragma once
 
-// A unit is unsharded before its layer's forward and backward, and resharded after each. Gathering
-// from the other ranks, reading from disk and widening from 16 bits are all that one transition.
+// A unit is unsharded before its layer's forward and backward, and resharded after each. Unsharding
+// does whatever the weights need: an all-gather, a read from disk, a cast from 16 bits. Resharding
+// frees the full copy.
 
 #include <cstddef>
 #include <deque>
@@ -18,7 +19,7 @@
 
 namespace lockstep::detail {
 
-/// Parameters that lie end to end, and are cut into one chunk for each rank.
+/// The weights and gradients of one flat buffer, like FSDP's `FlatParameter`.
 struct Flat {
   explicit Flat(FlatWeights flat_weights) : weights(std::move(flat_weights)) {}
 
@@ -57,13 +58,13 @@ class Unit {
 
   void reshard();
 
-  /// Frees weights that were fetched for a call that did not come, or for a use outside any.
+  /// Frees weights that are unsharded although no call is using them, as after a wrong prefetch.
   void drop_prefetch();
 
-  /// Reshards whoever is using the weights, because they are about to change.
+  /// Reshards even if the weights are in use, because they are about to change.
   void force_reshard();
 
-  /// Makes any use of the parameters wait for `arrival`, which is writing them.
+  /// Makes any use of the parameters wait for `arrival`, the all-gather that is writing them.
   void expect(const std::shared_ptr<Request>& arrival);
 
   /// Returns once no all-gather is writing the weights.
@@ -89,7 +90,7 @@ class Unit {
   const Policy& policy_;
   Channel& channel_;
   std::list<Flat> flats_;
-  bool unsharded_ = false;  // Or on its way to being so.
+  bool unsharded_ = false;  // Also true while the all-gather is in flight.
   std::size_t users_ = 0;
   std::shared_ptr<Request> arrival_;
   LightFunction<void()> wait_ = [this] { wait(); };

@@ -1,8 +1,11 @@
 #pragma once
 
-// Cutting a model into units: the layers that are gathered, and whose gradients are reduced, as
-// one. Each element of a container is a unit. So is each other child of the model, unless it holds
-// a container, in which case its children are. Whatever is left belongs to the root, unit 0.
+// Divides a model into units, as FSDP's wrapping policy does. A unit's parameters are all-gathered
+// together, and their gradients are reduce-scattered together.
+//
+// Each element of a container, such as a `Sequential` or `ModuleList`, is a unit. So is each child
+// of the model that has no container inside it. A child that has one is divided by the same rules.
+// The remaining parameters belong to the root, unit 0.
 
 #include <string>
 #include <vector>
@@ -14,7 +17,7 @@ namespace lockstep::detail {
 
 struct UnitSpec {
   std::string name;
-  Module* module = nullptr;  ///< The one whose calls need the unit.
+  Module* module = nullptr;  ///< The unit is unsharded while this module runs.
   std::vector<Parameter> parameters;
 };
 
@@ -26,7 +29,7 @@ LightVector<UnitSpec> find_units(Module& model);
 /// A bare list of parameters is one unit.
 LightVector<UnitSpec> find_units(const std::vector<Parameter>& parameters);
 
-/// The type that all the parameters have.
+/// The dtype of the parameters. Throws if they differ.
 DType common_dtype(const LightVector<UnitSpec>& specs);
 
 /// `specs` with only the parameters that are `wanted`. The first unit stays even if it is empty.

@@ -41,7 +41,7 @@ class UnitFinder {
   void visit(const Module& module, const std::string& prefix, std::size_t unit) {
     for (const Named<Parameter>& entry : ModuleAccess::own_parameters(module)) {
       if (entry.value.defined()) {
-        // A tied weight must be there for all its users.
+        // A tied weight goes to the innermost unit that encloses all its users.
         std::size_t& home = homes_.get_or_add(&state_of(entry.value), unit);
         home = common_ancestor(home, unit);
       }
@@ -76,9 +76,9 @@ class UnitFinder {
   }
 
   LightVector<UnitSpec> units_;
-  std::vector<std::size_t> parents_;  // The unit during whose calls each one is called.
-  PointerMap<std::size_t> numbers_;   // By module.
-  PointerMap<std::size_t> homes_;     // By parameter.
+  std::vector<std::size_t> parents_;  // By unit: the unit that encloses it.
+  PointerMap<std::size_t> numbers_;   // By module: its unit.
+  PointerMap<std::size_t> homes_;     // By parameter: its unit.
 };
 
 LOCKSTEP_INLINE LightVector<UnitSpec> find_units(Module& model) {

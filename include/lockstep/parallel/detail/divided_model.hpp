@@ -1,6 +1,6 @@
 #pragma once
 
-// One rank's dealings with the parts of its model that other ranks hold: the layers of other
+// How a rank treats the parts of its model that other ranks hold: the layers of other
 // pipeline stages, and the slices of other tensor ranks. Such a parameter is absent here. It takes
 // no memory, reading it is an error, and a copy of it comes from its holder.
 

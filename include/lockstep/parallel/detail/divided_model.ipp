@@ -27,7 +27,7 @@ class DividedModel final : public ModelParts {
       }
       groups.all->agree_on("the pipeline's stages", cuts, caller());
       stage_ = std::make_shared<PipelineStage>(
-          *groups.pipeline, partition_, rank_,
+          *groups.pipeline, partition_, rank_, groups.data->rank(),
           forwards_ahead(groups.pipeline->size() - 1 - rank_.stage, overlaps));
       dynamic_cast<Chain&>(*specs.front().module).pipeline_stage = stage_;
     }
@@ -45,8 +45,8 @@ class DividedModel final : public ModelParts {
   }
   StepStage* stage() const override { return stage_.get(); }
 
-  /// In a step the stages are at different micro-batches, so they can neither meet to copy a
-  /// weight, nor return its gradient in time.
+  /// During a step the stages are at different micro-batches, so one cannot fetch another's weight,
+  /// or send its gradient back in time.
   void require_on_this_stage(const Parameter& parameter) const override {
     if (const std::size_t stage = holder(parameter).stages.front(); stage != rank_.stage) {
       fail("parameter ", parameter.name(), " is held by pipeline stage ", stage, ", so stage ",
@@ -77,14 +77,14 @@ class DividedModel final : public ModelParts {
     }
   }
 
-  /// A message is a copy until it is received, so if `sparing`, one window travels at a time.
-  void lend(const Parameter& parameter, bool sparing) const override {
+  /// A message takes memory until it is received, so `in_windows` sends one window at a time.
+  void lend(const Parameter& parameter, bool in_windows) const override {
     const std::vector<std::size_t>& stages = holder(parameter).stages;
     const std::string label = "the tied weight " + parameter.name();
     const DType dtype = parameter.dtype();
     const std::size_t size = stored_size(parameter);
     Group& pipeline = *groups_.pipeline;
-    for_each_window({0, size}, sparing ? lending_window : size, [&](Range window) {
+    for_each_window({0, size}, in_windows ? lending_window : size, [&](Range window) {
       void* const data = element_at(Access::stored_bytes(parameter), window.begin, dtype);
       if (borrows(parameter)) {
         pipeline.receive(data, window.size(), dtype, stages.front(), label, caller());

@@ -15,7 +15,7 @@ namespace lockstep::detail {
 
 class KeptTensors {
  public:
-  /// Follows a forward pass that made `nodes`.
+  /// Call after a forward pass that made `nodes`.
   void watch(const std::vector<std::weak_ptr<Node>>& nodes) {
     for (auto newest = nodes.rbegin(); newest != nodes.rend(); ++newest) {
       if (const long references = newest->use_count(); references > 0) {

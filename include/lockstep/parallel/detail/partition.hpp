@@ -18,7 +18,7 @@ namespace lockstep::detail {
 /// Among such cuts it prefers the even ones.
 std::vector<Range> balanced_runs(const std::vector<double>& costs, std::size_t count);
 
-/// A rank's place in the model, whichever samples it reads.
+/// A rank's pipeline stage and tensor rank. Its data-parallel peers have the same.
 struct ModelRank {
   std::size_t stage = 0;
   std::size_t tensor = 0;

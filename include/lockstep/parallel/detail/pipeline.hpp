@@ -32,10 +32,12 @@ namespace lockstep::detail {
 
 class PipelineStage final : public Stage, public StepStage {
  public:
-  PipelineStage(Group& group, const Partition& partition, ModelRank rank, std::size_t ahead)
+  PipelineStage(Group& group, const Partition& partition, ModelRank rank, std::size_t data_rank,
+                std::size_t ahead)
       : Stage(partition.tied_head()),
         group_(group),
         links_(partition.links()[stage_]),
+        data_rank_(data_rank),
         ahead_(ahead) {
     for (const Parameter& parameter : partition.parameters()) {
       const Holder& holder = partition.holder(parameter);
@@ -94,6 +96,8 @@ class PipelineStage final : public Stage, public StepStage {
       fail("a pipelined model was called in another model's step, whose stages are at different ",
            "micro-batches. Run it before the step, or do not shard it");
     }
+    // Outside a step dropout is keyed by the rank, but all the stages work on one input.
+    const Override same_masks(context().micro_batch, pass_ ? context().micro_batch : data_rank_);
     context().random.current_site();  // Counts the masks of any earlier call first.
     Tensor result = run_call(body);
     if (stage_ == last_) {
@@ -293,6 +297,7 @@ class PipelineStage final : public Stage, public StepStage {
   std::size_t stage_ = group_.rank();
   std::size_t last_ = group_.size() - 1;
   Range links_;
+  std::size_t data_rank_;
   std::size_t ahead_;
   DType dtype_ = DType::float32;  // The model's.
   std::vector<Weight> weights_;   // Those that this rank's layers use.
