@@ -100,7 +100,8 @@ function(_lockstep_compiled_part name folder)
   set_source_files_properties(${headers}/lockstep/compiled/simd.cpp PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(${target} PUBLIC lockstep::lockstep PRIVATE ${ARGN})
-  target_compile_definitions(${target} INTERFACE LOCKSTEP_COMPILED)
+  string(TOUPPER LOCKSTEP_DETAIL_LINKS_${name} linked)
+  target_compile_definitions(${target} INTERFACE LOCKSTEP_COMPILED PUBLIC ${linked})
   # Position-independent code otherwise keeps GCC from inlining one of its functions in another.
   target_compile_options(${target} PRIVATE -O2 -fno-semantic-interposition)
   target_link_libraries(lockstep_compiled INTERFACE ${target})

@@ -41,6 +41,15 @@ foreach(flag -ffast-math -Ofast -ffinite-math-only)
     COMPILE ${flag} -w -E -x c++ ${INCLUDE_DIR}/lockstep/lockstep.hpp)
 endforeach()
 
+structure_test("C++17 is refused" refused TIMES=1 "MESSAGE=Lockstep needs"
+  COMPILE -std=c++17 -w -E -x c++ ${INCLUDE_DIR}/lockstep/lockstep.hpp)
+if(TARGET lockstep::io)
+  get_target_property(core_macros lockstep::compiled_core INTERFACE_COMPILE_DEFINITIONS)
+  list(TRANSFORM core_macros PREPEND -D)
+  structure_test("io is refused with lockstep::compiled_core" refused TIMES=1
+    "MESSAGE=Link lockstep::compiled" COMPILE ${core_macros} -w -E -x c++ ${INCLUDE_DIR}/lockstep/io.hpp)
+endif()
+
 # The checks of layers and of lone headers must find the faults in this tree.
 set(faulty ${CMAKE_CURRENT_BINARY_DIR}/faulty)
 file(WRITE ${faulty}/lockstep/dist/top.hpp "#pragma once\nusing Top = int;\n")

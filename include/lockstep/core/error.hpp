@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus < 202002L
+#error "Lockstep needs C++20. Compile with -std=c++20."
+#endif
+
 #include <cstddef>
 #include <initializer_list>
 #include <sstream>

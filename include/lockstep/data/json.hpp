@@ -8,6 +8,10 @@
 #include <string>
 #include <string_view>
 
+#if defined(LOCKSTEP_DETAIL_LINKS_CORE) && !defined(LOCKSTEP_DETAIL_LINKS_IO)
+#error "lockstep::compiled_core has no definitions for io or records. Link lockstep::compiled."
+#endif
+
 namespace lockstep::detail {
 
 using Json = nlohmann::json;

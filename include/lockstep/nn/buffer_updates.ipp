@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lockstep/core/inline.hpp"
+#include "lockstep/core/unfused.hpp"
 #include "lockstep/nn/buffer_updates.hpp"
 
 namespace lockstep {
