@@ -9,10 +9,15 @@ string(REPLACE "," "$<COMMA>" LOCKSTEP_SANITIZE "${LOCKSTEP_SANITIZE}")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# The work is done in lockstep::compiled, which is always optimised. To optimise the programs too
-# would lengthen the first build, and not shorten a step.
+# The work is done in lockstep::compiled, and nearly all of it in the kernels. To optimise the
+# programs too, or the rest of the library beyond -O1, would lengthen the first build and not shorten
+# a step. The suite keeps the -O2 that users of the library get.
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   add_compile_definitions(NDEBUG)
+  if(NOT LOCKSTEP_UNITS_APART)
+    set(library_level -O1)
+    set_source_files_properties(include/lockstep/compiled/simd.cpp PROPERTIES COMPILE_OPTIONS -O2)
+  endif()
 endif()
 
 add_library(lockstep_flags INTERFACE)
@@ -34,6 +39,7 @@ endif()
 get_target_property(compiled_parts lockstep_compiled INTERFACE_LINK_LIBRARIES)
 foreach(part IN LISTS compiled_parts)
   target_link_libraries(${part} PRIVATE lockstep_flags)
+  target_compile_options(${part} PRIVATE ${library_level})
   if(LOCKSTEP_UNITS_APART)
     set_target_properties(${part} PROPERTIES UNITY_BUILD OFF)
   endif()

@@ -4,10 +4,13 @@ add_custom_command(OUTPUT library_sources.cpp
     -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
   DEPENDS embed.cmake ${library_headers}
   COMMENT "Embedding the library's sources as the default training text")
+# As a source of the program, a generated file would make all of it wait for the library's build.
+add_library(lockstep_program_text STATIC library_sources.cpp)
+target_compile_features(lockstep_program_text PRIVATE cxx_std_20)
 
 # All of the program but `main`, for its unit tests to link too. Each group of files is one
 # translation unit, so that the headers are parsed once.
-add_library(lockstep_program_code STATIC library_sources.cpp)
+add_library(lockstep_program_code STATIC)
 function(_lockstep_program_group name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
@@ -21,7 +24,8 @@ set_target_properties(lockstep_program_code PROPERTIES UNITY_BUILD ON UNITY_BUIL
 target_include_directories(lockstep_program_code PUBLIC ..)
 target_compile_definitions(lockstep_program_code PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 lockstep_link(lockstep_program_code lockstep::records)
-target_link_libraries(lockstep_program_code PRIVATE CLI11::CLI11 tomlplusplus::tomlplusplus)
+target_link_libraries(lockstep_program_code PRIVATE
+  lockstep_program_text CLI11::CLI11 tomlplusplus::tomlplusplus)
 if(TARGET lockstep::mpi)
   target_compile_definitions(lockstep_program_code PRIVATE LOCKSTEP_WITH_MPI)
   target_link_libraries(lockstep_program_code PRIVATE lockstep::mpi)
