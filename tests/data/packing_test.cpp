@@ -39,6 +39,41 @@ TEST_CASE("a packed row has each example up to its last trained token, with its 
   CHECK(examples.fingerprint() != examples.trained_on_all().fingerprint());
 }
 
+TEST_CASE("a prefix appears once in a row, up to a token at which two targets count") {
+  Examples::Builder builder;
+  builder.add({{1, 2, 3, 4, 5}, {0, 0, 0, 0, 1}});
+  builder.add({{9, 2, 3}, {0, 0, 1}});
+  builder.add({{1, 2, 6, 7}, {0, 0, 0, 1}});
+  builder.add({{1, 2, 3, 4, 5}, {0, 0, 0, 0, 1}});  // Its target must count a second time.
+  builder.add({{1, 2, 8}, {0, 0, 1}});              // It adds a target, and no token.
+  const Examples examples = std::move(builder).finish();
+  const ExampleSampler sampler(examples, {.row_tokens = 8, .shuffle = false});
+  const lockstep::PackedRow row = sampler.pack(0, {0, 5});
+  CHECK(row.inputs == Ids{1, 2, 3, 4, 4, 6, 9, 2});
+  CHECK(row.targets == Ids{-100, 8, -100, 5, 5, 7, -100, 3});
+  CHECK(row.positions == Ids{0, 1, 2, 3, 3, 2, 0, 1});
+  REQUIRE(sampler.rows(0).size() == 1);
+  CHECK(sampler.rows(0)[0].size.inputs == 8);
+  CHECK(sampler.rows(0)[0].size.targets == 5);
+  CHECK(ExampleSampler(examples, {.shuffle = false, .share_prefixes = false})
+            .pack(0, {0, 5})
+            .positions == Ids{0, 1, 2, 3, 0, 1, 0, 1, 2, 0, 1, 2, 3, 0, 1});
+}
+
+TEST_CASE("a prefix that is longer than a row is shared, at a sixteenth more tokens") {
+  Examples::Builder builder;
+  for (std::int32_t number = 0; number < 5; ++number) {
+    lockstep::Example example{Ids(65, 7), std::vector<std::uint8_t>(65)};
+    example.ids[62] = number;  // So each has 2 inputs of its own, and a row has room for 68.
+    example.trained.back() = 1;
+    builder.add(example);
+  }
+  const auto rows = ExampleSampler(std::move(builder).finish(), {.row_tokens = 10}).rows(0);
+  REQUIRE(rows.size() == 2);
+  CHECK(rows[0].size.inputs == 68);
+  CHECK(rows[1].size.inputs == 66);
+}
+
 TEST_CASE("every epoch has each example once, in a new order, in rows within their limits") {
   const ExampleSampler sampler(numbered(23), {.batch = 7, .micro_batch = 3, .row_tokens = 8});
   REQUIRE(sampler.steps_per_epoch() == 4);

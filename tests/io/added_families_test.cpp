@@ -50,6 +50,12 @@ TEST_CASE("an added family generates and reads packed rows as its plain forward 
   const Tensor packed = model->log_probs(reshape(ids, {1, 6}), reshape(targets, {1, 6}),
                                          integers({1, 6}, {0, 1, 2, 0, 1, 2}));
   CHECK(gap(reshape(packed, {2, 3}), model->log_probs(ids, targets)) < 1e-12);
+
+  const Tensor shared =
+      model->loss(integers({1, 4}, {1, 2, 3, 4}), integers({1, 4}, {-100, -100, 5, 6}),
+                  integers({1, 4}, {0, 1, 2, 2}));
+  CHECK(gap(shared, model->loss(integers({2, 3}, {1, 2, 3, 1, 2, 4}),
+                                integers({2, 3}, {-100, -100, 5, -100, -100, 6}))) < 1e-12);
 }
 
 TEST_CASE("an added family trains alike on any layout, whether or not its parts can be split") {

@@ -11,7 +11,7 @@ import unittest
 from pathlib import Path
 
 import torch
-from families import save_model
+from families import MODELS, save_model
 from peft import AutoPeftModelForCausalLM
 from test_models import lockstep
 from test_tokenizers import PROSE
@@ -20,6 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaC
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BATCH = 4
 STEPS = 10
+RECIPE = {"epochs": 1, "val_fraction": 0, "schedule": "constant", "weight_decay": 0, "dropout": 0}
 WORDS = ["otter", "café", "🙂", "yes", "no,", "日本", "\n", "{{ x }}", "it's", "pond."]
 
 
@@ -90,13 +91,15 @@ class Conversations(unittest.TestCase):
             answer = lockstep("chat", model=folder, prompt=question["content"], tokens=8)
             self.assertEqual(answer["ids"], greedy[0, -8:].tolist())
 
-            recipe = {"lr": 0.01, "schedule": "constant", "weight_decay": 0, "dropout": 0}
             layout = {"batch": BATCH, "micro_batch": 3, "world": 2, "zero": 3}
             files = {"model": folder, "data": data, "out": out}
-            lockstep("train", "--no-shuffle", epochs=1, val_fraction=0, **recipe, **layout, **files)
+            lockstep("train", "--no-shuffle", lr=0.01, **RECIPE, **layout, **files)
             log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
+        self.check_losses(config.model_type, model, examples, log, 0.01)
+
+    def check_losses(self, name, model, examples, log, lr):
         model.double()  # On some CPUs PyTorch's float32 drifts 5e-4 from its own float64 here.
-        optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, weight_decay=0)
+        optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0)
         gaps = []
         for step, line in zip(range(STEPS), log, strict=True):
             optimizer.zero_grad()
@@ -105,8 +108,36 @@ class Conversations(unittest.TestCase):
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             gaps.append(abs(line["loss"] - loss.item()))
-        print(f"{config.model_type}: the losses differ by at most {max(gaps):.1e}")
+        print(f"{name}: the losses differ by at most {max(gaps):.1e}")
         self.assertLess(max(gaps), 1e-4)
+
+    def test_shared_prefixes_in_each_family(self):
+        draw = random.Random(1)
+        systems = [PROSE[:90], PROSE[:50] + " Be brief."]
+        conversations = [
+            [
+                {"role": "system", "content": draw.choice(systems)},
+                {"role": "user", "content": draw.choice([PROSE[100:130], PROSE[100:150], "Why?"])},
+                {"role": "assistant", "content": " ".join(draw.choices(PROSE.split(), k=3))},
+            ]
+            for _ in range(BATCH * STEPS)
+        ]
+        for name in MODELS:
+            with self.subTest(name), tempfile.TemporaryDirectory() as scratch:
+                base, data, out = (Path(scratch, part) for part in ("base", "a.jsonl", "out"))
+                save_model(name, base, PROSE, max_position_embeddings=256)
+                template = "{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
+                prompt = "{% if add_generation_prompt %}assistant:{% endif %}"
+                (base / "chat_template.jinja").write_text(template + prompt)
+                data.write_text("".join(json.dumps({"messages": m}) + "\n" for m in conversations))
+                examples = lockstep("tokenize", model=base, data=data)["examples"]
+                recipe = {**RECIPE, "lr": 0.001, "batch": BATCH}
+                lockstep("train", "--no-shuffle", model=base, data=data, out=out, **recipe)
+                log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
+                unshared = sum(len(example["ids"]) - 1 for example in examples)
+                self.assertLess(sum(line["tokens"] for line in log), 0.75 * unshared)
+                model = AutoModelForCausalLM.from_pretrained(base).eval()
+                self.check_losses(name, model, examples, log, recipe["lr"])
 
     def test_a_tuned_base_model_stops_in_transformers_and_peft(self):
         system = 'Say "{{ x }}" %} \\n\r\nin café'

@@ -30,7 +30,7 @@
 
 namespace lockstep::pinned {
 
-enum class Network : std::uint8_t { gpt2, llama, convolutional };
+enum class Network : std::uint8_t { gpt2, llama, convolutional, shared_prefixes };
 enum class Numbers : std::uint8_t { fp32, fp64, bf16, fp16 };
 
 using MakeOptimizer = std::shared_ptr<Optimizer> (*)(Module&, Comm<Threads>&, const ShardOptions&);
@@ -58,6 +58,8 @@ inline constexpr std::array runs{
     Run{"gpt2 sgd fp64", Network::gpt2, make<SGD>, Numbers::fp64, 0xe8e68726acd60894U},
     Run{"llama adamw8 fp32", Network::llama, make<AdamW8>, Numbers::fp32, 0xeb4dd6b673160374U},
     Run{"llama adamw fp16", Network::llama, make<AdamW>, Numbers::fp16, 0x94b10f87fc154c12U},
+    Run{"shared prefixes adamw fp32", Network::shared_prefixes, make<AdamW>, Numbers::fp32,
+        0x1f6e641a9612ddfcU},
     Run{"convolutional sgd fp32", Network::convolutional, make<SGD>, Numbers::fp32,
         0xc939ca3f60135df5U},
     Run{"convolutional adamw8 bf16", Network::convolutional, make<AdamW8>, Numbers::bf16,
@@ -93,6 +95,19 @@ inline std::unique_ptr<Module> build(const Run& run) {
                                                .inner = 390,
                                                .attention_dropout = 0.1});
   }
+  if (run.network == Network::shared_prefixes) {
+    LlamaConfig config{.vocabulary = classes,
+                       .width = 42,
+                       .layers = 2,
+                       .heads = 6,
+                       .key_value_heads = 3,
+                       .head_width = 10,
+                       .inner = 20,
+                       .attention_dropout = 0.1};
+    config.window = 40;
+    config.windowed_layers = 1;
+    return std::make_unique<Llama>(config);
+  }
   auto network = std::make_unique<Sequential>();
   network->add<Conv2d>(3, 10, 3, Conv2d::Options{.padding = 1});
   network->add<BatchNorm2d>(10);
@@ -114,11 +129,30 @@ inline Tensor random_classes(Shape shape, std::size_t count, Random random) {
   return {std::move(shape), values};
 }
 
+/// Three documents that begin with the same `length` tokens, and whose last tokens count.
+inline Tensor loss_of_tree(LanguageModel& model, Random random) {
+  constexpr std::size_t own = 13;
+  const Shape shape{1, length + 3 * own};
+  const Tensor positions = Tensor::empty(shape, DType::int32);
+  const Tensor targets = random_classes(shape, shape[1], random.fork(1));
+  for (std::size_t token = 0; token < shape[1]; ++token) {
+    const std::size_t position = token < length ? token : length + (token - length) % own;
+    positions.mutable_values<std::int32_t>()[token] = static_cast<std::int32_t>(position);
+    if (position < length + 6) {
+      targets.mutable_values<std::int32_t>()[token] = ignored_index;
+    }
+  }
+  return model.loss(random_classes(shape, shape[1], random), targets, positions);
+}
+
 inline Tensor loss_of(const Run& run, Module& model, Random random) {
   if (run.network == Network::convolutional) {
     const DType dtype = run.numbers == Numbers::fp64 ? DType::float64 : DType::float32;
     return cross_entropy(model(randn({8, 3, 14, 14}, random, dtype)),
                          random_classes({8}, 8, random.fork(1)));
+  }
+  if (run.network == Network::shared_prefixes) {
+    return loss_of_tree(static_cast<LanguageModel&>(model), random);
   }
   return static_cast<LanguageModel&>(model).loss(
       random_classes({1, length}, length, random),

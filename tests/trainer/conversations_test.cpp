@@ -69,11 +69,20 @@ TEST_CASE("conversations give the same bits on any ranks and threads, and after 
   here.json(dated + "--threads 2 --out sharded" + placed(3, 3));
   here.json(dated + "--stop-after 4 --out resumed" + placed(2, 1));
   here.json("train --resume --out resumed" + placed(2, 2));
+  here.json(dated + "--world 3 --pipeline 3 --recompute --out piped");
   CHECK(here.same_weights("sharded", "alone"));
+  CHECK(here.same_weights("piped", "alone"));
   CHECK(here.same_weights("resumed", "alone"));
   CHECK(here.log("resumed") == here.log("alone"));
   here.refuses("train --resume --out resumed --train-on all", 1, {"the data is different"});
   CHECK(here.json("train --resume --out resumed --epochs 4")["steps"] == 12);
+}
+
+TEST_CASE("conversations give the same bits whether one rank or two run the slices") {
+  const Desk here;
+  here.json(run + "--steps 3 --slices 2 --out alone");
+  here.json(run + "--steps 3 --world 2 --tensor 2 --out split");
+  CHECK(here.same_weights("split", "alone"));
 }
 
 TEST_CASE("conversations need a model that was named, and answers within the context") {

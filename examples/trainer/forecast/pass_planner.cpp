@@ -131,7 +131,12 @@ Tensor PassPlanner::loss_of(const Shape& shape, std::size_t counted) const {
   const auto zeros = [&] { return Tensor::zeros(shape, DType::int32); };
   const Tensor targets = zeros();
   std::ranges::fill(targets.mutable_values<std::int32_t>().subspan(counted), ignored_index);
-  return batch_loss(*model_, {zeros(), targets, job_.conversations() ? zeros() : Tensor()});
+  const Tensor positions = job_.conversations() ? zeros() : Tensor();
+  if (positions.defined() && model_->positions() > 1) {
+    // Attention needs the most working space if a prefix is shared, however short it is.
+    std::ranges::fill(positions.mutable_values<std::int32_t>().subspan(1), 1);
+  }
+  return batch_loss(*model_, {zeros(), targets, positions});
 }
 
 }  // namespace lockstep::trainer

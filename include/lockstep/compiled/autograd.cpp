@@ -30,6 +30,7 @@
 #include "lockstep/autograd/ops/reshape.ipp"
 #include "lockstep/autograd/ops/statistics.ipp"
 #include "lockstep/autograd/ops/support.ipp"
+#include "lockstep/autograd/ops/tree_attention.ipp"
 #include "lockstep/autograd/ops/windows.ipp"
 #include "lockstep/autograd/recompute.ipp"
 #include "lockstep/autograd/shape.ipp"

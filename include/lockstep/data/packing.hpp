@@ -1,7 +1,7 @@
 #pragma once
 
-// Examples are packed end to end into one row, so there is no padding. Each token's position in its
-// own example goes with it, which is how a model keeps them from attending to each other.
+// Examples are packed into one row, with no padding, and a prefix that several have appears once.
+// Each token's position in its own example goes with it, and tells a model what it may attend to.
 
 #include <cstddef>
 #include <cstdint>
@@ -14,6 +14,11 @@
 #include "lockstep/data/examples.hpp"
 
 namespace lockstep {
+namespace detail {
+
+struct SharedPrefix;
+
+}  // namespace detail
 
 /// What `LanguageModel::loss` takes. All three have the same length.
 struct PackedRow {
@@ -30,14 +35,18 @@ struct PackedRow {
 class ExampleSampler {
  public:
   struct Options {
-    std::size_t batch = 8;          ///< Examples per step, over all ranks.
-    std::size_t micro_batch = 8;    ///< The most examples in a row.
-    std::size_t row_tokens = 1024;  ///< The most tokens in a row of several examples.
+    std::size_t batch = 8;        ///< Examples per step, over all ranks.
+    std::size_t micro_batch = 8;  ///< The most examples in a row.
+    /// The most tokens in a row of several examples, after sharing. An example that is mostly
+    /// shared may take a row a sixteenth past its longest example, so a long prefix is shared too.
+    std::size_t row_tokens = 1024;
     std::uint64_t seed = 0;
     bool shuffle = true;  ///< Each epoch has a new order.
+    /// Turn it off for a model in which tokens meet outside attention, as in a convolution.
+    bool share_prefixes = true;
   };
 
-  /// Some consecutive examples of a step, and their sizes added up.
+  /// Some consecutive examples of a step, and the size of their row.
   struct Row {
     Range samples;
     Examples::Size size;
@@ -58,6 +67,8 @@ class ExampleSampler {
 
   std::size_t samples_in(std::size_t step) const;
   std::size_t index_of(std::size_t step, std::size_t sample) const;
+  PackedRow alone(std::size_t step, std::size_t sample) const;
+  detail::SharedPrefix shared(const PackedRow& row, const PackedRow& example) const;
 
   Examples examples_;
   Options options_;

@@ -5,6 +5,7 @@
 
 #include "lockstep/core/inline.hpp"
 #include "lockstep/data/packing.hpp"
+#include "lockstep/data/shared_prefix.hpp"
 
 namespace lockstep {
 
@@ -19,15 +20,27 @@ LOCKSTEP_INLINE ExampleSampler::ExampleSampler(Examples examples, const Options&
 
 LOCKSTEP_INLINE std::vector<ExampleSampler::Row> ExampleSampler::rows(std::size_t step) const {
   std::vector<Row> cut;
+  PackedRow row;
+  std::size_t longest = 0;  // Of the row's examples.
   for (std::size_t sample = 0; sample < samples_in(step); ++sample) {
-    const Examples::Size size = examples_.size_of(index_of(step, sample));
+    const PackedRow example = alone(step, sample);
+    const std::size_t length = example.inputs.size();
+    const detail::SharedPrefix prefix = shared(row, example);
+    const std::size_t own = length - prefix.tokens.size();
+    longest = std::max(longest, length);
+    const std::size_t limit =
+        std::max(options_.row_tokens, 2 * own < length ? longest + longest / 16 : 0);
     if (cut.empty() || cut.back().samples.size() == options_.micro_batch ||
-        cut.back().size.inputs + size.inputs > options_.row_tokens) {
+        row.inputs.size() + own > limit) {
       cut.push_back({.samples = {sample, sample}, .size = {}});
+      row = example;
+      longest = length;
+    } else {
+      detail::add_example(row, example, prefix);
     }
     ++cut.back().samples.end;
-    cut.back().size.inputs += size.inputs;
-    cut.back().size.targets += size.targets;
+    cut.back().size.inputs = row.inputs.size();
+    cut.back().size.targets += examples_.size_of(index_of(step, sample)).targets;
   }
   return cut;
 }
@@ -39,17 +52,32 @@ LOCKSTEP_INLINE PackedRow ExampleSampler::pack(std::size_t step, Range samples) 
   }
   PackedRow row;
   for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
-    const std::size_t index = index_of(step, sample);
-    const Example example = examples_[index];
-    const std::size_t inputs = examples_.size_of(index).inputs;
-    for (std::size_t offset = 0; offset < inputs; ++offset) {
-      row.inputs.push_back(example.ids[offset]);
-      row.targets.push_back(example.trained[offset + 1] != 0 ? example.ids[offset + 1]
-                                                             : PackedRow::ignored);
-      row.positions.push_back(static_cast<std::int32_t>(offset));
-    }
+    const PackedRow example = alone(step, sample);
+    detail::add_example(row, example, shared(row, example));
   }
   return row;
+}
+
+LOCKSTEP_INLINE PackedRow ExampleSampler::alone(std::size_t step, std::size_t sample) const {
+  const std::size_t index = index_of(step, sample);
+  const Example example = examples_[index];
+  const std::size_t inputs = examples_.size_of(index).inputs;
+  PackedRow row{example.ids, std::vector(inputs, PackedRow::ignored),
+                std::vector<std::int32_t>(inputs)};
+  row.inputs.resize(inputs);
+  for (std::size_t offset = 0; offset < inputs; ++offset) {
+    if (example.trained[offset + 1] != 0) {
+      row.targets[offset] = example.ids[offset + 1];
+    }
+    row.positions[offset] = static_cast<std::int32_t>(offset);
+  }
+  return row;
+}
+
+LOCKSTEP_INLINE detail::SharedPrefix ExampleSampler::shared(const PackedRow& row,
+                                                            const PackedRow& example) const {
+  return options_.share_prefixes ? detail::shared_prefix(row, example)
+                                 : detail::SharedPrefix{{}, row.inputs.size()};
 }
 
 LOCKSTEP_INLINE std::size_t ExampleSampler::samples_in(std::size_t step) const {

@@ -81,6 +81,9 @@ struct DecoderParts {
   /// Makes a block out of the three parts above.
   std::function<std::shared_ptr<DecoderLayer>(const DecoderParts& parts, std::size_t layer)>
       block{};
+  /// Lets the last block skip the packed tokens whose target is ignored. Set it only if attention
+  /// takes its queries, and the block its residual, from `places.needed(x)`. The built-in parts do.
+  bool skips_uncounted = false;
 };
 
 namespace detail {

@@ -61,7 +61,8 @@ class Mlp : public Module {
 };
 
 LOCKSTEP_INLINE Tensor Block::forward(const Tensor& x, const TokenPlaces& places) {
-  const Tensor h = x + drop(attention_(norm_1_(x), places));
+  const Tensor residual = places.needed(x);
+  const Tensor h = residual + drop(attention_(norm_1_(x), places));
   return h + drop(mlp_(norm_2_(h)));
 }
 
@@ -92,6 +93,8 @@ LOCKSTEP_INLINE DecoderParts parts_of(const GPT2Config& given) {
   };
   if (const FamilyParts* family = config.added.get()) {
     family->replace(parts, config);
+  } else {
+    parts.skips_uncounted = true;
   }
   return parts;
 }

@@ -33,10 +33,12 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   Tensor forward(const Tensor& ids) final;
 
   /// `cross_entropy(model(ids), targets)`, without ever holding all the logits.
-  Tensor loss(const Tensor& ids, const Tensor& targets) { return loss(ids, targets, Tensor()); }
+  Tensor loss(const Tensor& ids, const Tensor& targets);
 
   /// The same for rows of documents laid end to end, which do not attend to each other. `positions`
   /// has each token's place in its document, from 0. A row may be longer than `positions()`.
+  /// A position that falls back to p starts a document that shares the first p tokens of the one
+  /// before it: the ids a b c x y with positions 0 1 2 2 3 are the documents a b c and a b x y.
   Tensor loss(const Tensor& ids, const Tensor& targets, const Tensor& positions);
 
   /// Each target's log-probability, [batch, time], or 0 where it is `ignored_index`. Like `loss`,
@@ -59,7 +61,8 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   Module* chain_head() final { return &head_; }
 
   Layers token_layers() final;
-  Tensor score(const Tensor& ids, const Tensor& targets, const Tensor& positions,
+  TokenPlaces places_of(const Tensor& ids, const Tensor& targets, const Tensor& positions) const;
+  Tensor score(const Tensor& ids, const Tensor& targets, const TokenPlaces& places,
                detail::HeadOutput output);
   Tensor loss_of(detail::HeadOutput output, const Tensor& hidden, const Tensor& targets);
   Tensor logits_of(const Tensor& hidden);
@@ -68,6 +71,7 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
 
   std::size_t vocabulary_;
   std::size_t positions_;
+  bool skips_uncounted_;
   detail::DecoderBody& body_;
   Linear& head_;
   TensorParallel parallel_;

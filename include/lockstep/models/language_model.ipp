@@ -16,6 +16,7 @@ namespace lockstep {
 LOCKSTEP_INLINE LanguageModel::LanguageModel(const DecoderParts& parts)
     : vocabulary_(parts.vocabulary),
       positions_(parts.positions),
+      skips_uncounted_(parts.skips_uncounted),
       body_(add_module<detail::DecoderBody>(parts.names.body, parts)),
       head_(add_module<detail::Projection>("lm_head", parts.width, parts.vocabulary, false,
                                            parts.init_deviation)) {
@@ -49,14 +50,18 @@ LOCKSTEP_INLINE Tensor LanguageModel::forward(const Tensor& ids) {
   });
 }
 
+LOCKSTEP_INLINE Tensor LanguageModel::loss(const Tensor& ids, const Tensor& targets) {
+  return score(ids, targets, TokenPlaces(), detail::HeadOutput::mean_loss);
+}
+
 LOCKSTEP_INLINE Tensor LanguageModel::loss(const Tensor& ids, const Tensor& targets,
                                            const Tensor& positions) {
-  return score(ids, targets, positions, detail::HeadOutput::mean_loss);
+  return score(ids, targets, places_of(ids, targets, positions), detail::HeadOutput::mean_loss);
 }
 
 LOCKSTEP_INLINE Tensor LanguageModel::log_probs(const Tensor& ids, const Tensor& targets,
                                                 const Tensor& positions) {
-  return score(ids, targets, positions, detail::HeadOutput::log_probs);
+  return score(ids, targets, places_of(ids, targets, positions), detail::HeadOutput::log_probs);
 }
 
 LOCKSTEP_INLINE Tensor LanguageModel::next_logits(const Tensor& ids, KeyValueCache& cache) {
@@ -93,14 +98,15 @@ LOCKSTEP_INLINE Tensor LanguageModel::run_link(std::size_t link, const Tensor& x
     return body_.norm(x);
   }
   const std::size_t calls = *places.calls_;
-  Tensor output = (*body_.blocks[link - 1])(x, places);
+  const TokenPlaces& own = link == body_.blocks.size() && places.last_ ? *places.last_ : places;
+  const Tensor output = (*body_.blocks[link - 1])(x, own);
   if (places.needs_attend() && *places.calls_ == calls) {
     detail::fail(
         "block ", link - 1, " never called places.attend, so it cannot ",
         places.cache_ != nullptr ? "read the KV cache" : "keep packed documents apart",
         ". Call attend on the TokenPlaces that forward is given, in place of causal_attention");
   }
-  return output;
+  return own.all_tokens(output);
 }
 
 LOCKSTEP_INLINE Tensor LanguageModel::hidden_states(const Tensor& ids, const TokenPlaces& places) {
@@ -114,13 +120,27 @@ LOCKSTEP_INLINE LanguageModel::Layers LanguageModel::token_layers() {
   return {body_.tokens, head_, body_.tokens.trained_rows, head_rows_};
 }
 
-LOCKSTEP_INLINE Tensor LanguageModel::score(const Tensor& ids, const Tensor& targets,
-                                            const Tensor& positions, detail::HeadOutput output) {
+LOCKSTEP_INLINE TokenPlaces LanguageModel::places_of(const Tensor& ids, const Tensor& targets,
+                                                     const Tensor& positions) const {
+  if (!positions.defined()) {
+    return {};
+  }
   check_shape(ids);
-  Tensor packed;
-  if (positions.defined()) {
-    packed = detail::checked_positions(positions, ids, this->positions());
-  } else {
+  if (positions.shape() != ids.shape()) {
+    detail::fail("loss: the ids have shape ", detail::describe(ids.shape()),
+                 ", but the positions have ", detail::describe(positions.shape()));
+  }
+  TokenPlaces places(detail::checked_indices("loss", "position", positions, positions_));
+  if (skips_uncounted_ && targets.shape() == ids.shape()) {  // `score` refuses another shape.
+    places.skip_uncounted(
+        detail::checked_indices("loss", "target", targets, vocabulary_, ignored_index));
+  }
+  return places;
+}
+
+LOCKSTEP_INLINE Tensor LanguageModel::score(const Tensor& ids, const Tensor& targets,
+                                            const TokenPlaces& places, detail::HeadOutput output) {
+  if (!places.packed_.defined()) {
     check(ids, 0);
   }
   if (targets.shape() != ids.shape()) {
@@ -128,8 +148,8 @@ LOCKSTEP_INLINE Tensor LanguageModel::score(const Tensor& ids, const Tensor& tar
                  ": the ids have shape ", detail::describe(ids.shape()), ", but the targets have ",
                  detail::describe(targets.shape()));
   }
-  const auto body = [this, ids, packed, targets, output] {
-    const Tensor hidden = hidden_states(ids, TokenPlaces(packed));
+  const auto body = [this, ids, places, targets, output] {
+    const Tensor hidden = hidden_states(ids, places);
     const std::shared_ptr<detail::Stage> stage = pipeline_stage.lock();
     // The gradient of a few trained rows is small enough to send.
     if (stage && head_rows_.empty() &&

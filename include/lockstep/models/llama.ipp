@@ -53,7 +53,7 @@ class Attention : public DecoderLayer {
         dropout_(config.attention_dropout) {}
 
   Tensor forward(const Tensor& x, const TokenPlaces& places) override {
-    const Tensor q = rotate_(each_head(q_norm_, q_(x)), places);
+    const Tensor q = rotate_(each_head(q_norm_, q_(places.needed(x))), places);
     const Tensor k = rotate_(each_head(k_norm_, k_(x)), places);
     const Tensor v = v_(x);
     const AttentionOptions options{.heads = q.size(2) / head_width_,
@@ -118,7 +118,8 @@ class Mlp : public Module {
 };
 
 LOCKSTEP_INLINE Tensor Block::forward(const Tensor& x, const TokenPlaces& places) {
-  const Tensor h = x + attention_(norm_1_(x), places);
+  const Tensor residual = places.needed(x);
+  const Tensor h = residual + attention_(norm_1_(x), places);
   return h + mlp_(norm_2_(h));
 }
 
@@ -131,7 +132,8 @@ class SandwichBlock : public Block {
         norm_4_(add_module("post_feedforward_layernorm", parts.norm(parts.width))) {}
 
   Tensor forward(const Tensor& x, const TokenPlaces& places) override {
-    const Tensor h = x + norm_2_(attention_(norm_1_(x), places));
+    const Tensor residual = places.needed(x);
+    const Tensor h = residual + norm_2_(attention_(norm_1_(x), places));
     return h + norm_4_(mlp_(norm_3_(h)));
   }
 
@@ -170,6 +172,8 @@ LOCKSTEP_INLINE DecoderParts parts_of(const LlamaConfig& given) {
   };
   if (const FamilyParts* family = config.added.get()) {
     family->replace(parts, config);
+  } else {
+    parts.skips_uncounted = true;
   }
   return parts;
 }

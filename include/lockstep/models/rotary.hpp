@@ -44,7 +44,7 @@ class Rotary {
  public:
   Rotary(std::size_t head_width, double theta, const RotaryScaling& scaling = {});
 
-  /// `x` is [batch, time, heads * head_width].
+  /// `x` is [batch, time, heads * head_width], or the same for the needed tokens.
   Tensor operator()(const Tensor& x, const TokenPlaces& places) const;
 
  private:

@@ -60,8 +60,8 @@ LOCKSTEP_INLINE Rotary::Rotary(std::size_t head_width, double theta, const Rotar
 }
 
 LOCKSTEP_INLINE Tensor Rotary::operator()(const Tensor& x, const TokenPlaces& places) const {
-  const Tensor& packed = places.packed_;
   detail::require_float("Rotary", x);
+  const Tensor& packed = places.packed_of(x);
   if (x.shape().size() != 3 || x.size(2) % (2 * frequencies_.size()) != 0 ||
       (packed.defined() && packed.shape() != Shape{x.size(0), x.size(1)})) {
     detail::fail("Rotary: shape ", detail::describe(x.shape()), " is not [batch, time, heads * ",

@@ -34,7 +34,7 @@ class Batches : public Task {
 
   virtual TokenBatch load(std::size_t step, const MicroBatch& part) const = 0;
 
-  /// How many tokens the model reads in a step, over all ranks.
+  /// How many tokens the model reads in a step, over all ranks. A shared one counts once.
   virtual std::size_t tokens(std::size_t step) const = 0;
 
   TaskStep prepare(Module& model, const Ranks& ranks, std::size_t step) const override;

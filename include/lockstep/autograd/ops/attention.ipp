@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "lockstep/autograd/ops/attention.hpp"
+#include "lockstep/autograd/ops/split_heads.hpp"
 #include "lockstep/autograd/ops/support.hpp"
 #include "lockstep/core/inline.hpp"
 #include "lockstep/kernels/attention.hpp"
@@ -70,19 +71,6 @@ inline Tensor checked_first_keys(const AttentionOptions& options, const Tensor& 
     }
   }
   return firsts;
-}
-
-/// The queries, keys and values: three tensors, or one whose rows hold all three.
-template <class T>
-Qkv<T> split_heads(const AttentionShape& shape, const std::vector<Tensor>& operands) {
-  const auto rows = [&](std::size_t part, std::size_t heads_before) {
-    const bool packed = operands.size() == 1;
-    const Tensor& x = operands[packed ? 0 : part];
-    T* const data = reinterpret_cast<T*>(Access::bytes(x));
-    return HeadRows<T>{data + (packed && x.numel() != 0 ? heads_before * shape.head_size : 0),
-                       x.size(2), x.size(1) * x.size(2)};
-  };
-  return {rows(0, 0), rows(1, shape.heads), rows(2, shape.heads + shape.key_heads)};
 }
 
 /// `offsets` is [batch, heads, queries, keys], or undefined. Any of its first three sizes may be 1.
