@@ -1,0 +1,116 @@
+#!/usr/bin/env python3
+"""Times an epoch of LoRA on conversations, in Lockstep and in TRL's SFTTrainer.
+
+Each file is JSON Lines with `messages`, whose last message is the only answer. Both train adapters
+of rank 16 on every linear layer, with 8 conversations in a step, and take turns in new processes.
+The times are of the training loops, without loading the model. Build the target lockstep_program
+first. For TRL at its best, give a --python that preloads tcmalloc, and try --bf16 if the CPU has
+AVX512-BF16 or AMX.
+"""
+
+import argparse
+import json
+import resource
+import statistics
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from step import Rival, Run, peak_mib, take_turns
+from workloads import BUILD, lockstep, summary_of
+
+RANK = 16
+BATCH = 8
+
+
+def epoch_in_trl(model: str, data: Path, bf16: bool) -> Run:
+    import datasets
+    import peft
+    import torch
+    import transformers
+    import trl
+
+    records = []
+    for line in data.read_text(encoding="utf-8").splitlines():
+        *prompt, answer = json.loads(line)["messages"]
+        records.append({"prompt": prompt, "completion": [answer]})
+    with tempfile.TemporaryDirectory() as out:
+        trainer = trl.SFTTrainer(
+            model=transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32),
+            train_dataset=datasets.Dataset.from_list(records),
+            peft_config=peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear"),
+            args=trl.SFTConfig(
+                output_dir=out,
+                num_train_epochs=1,
+                per_device_train_batch_size=BATCH,
+                learning_rate=2e-4,
+                use_cpu=True,
+                bf16=bf16,
+                gradient_checkpointing=False,  # TRL's default is slower.
+                report_to="none",
+                save_strategy="no",
+            ),
+        )
+        trainer.remove_callback(transformers.ProgressCallback)  # It would write to stdout.
+        seconds = trainer.train().metrics["train_runtime"]
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"seconds": seconds, "peak_resident_bytes": peak}
+
+
+def epoch_in_lockstep(model: str, data: Path, program: Path) -> Run:
+    with tempfile.TemporaryDirectory() as folder:
+        run = lockstep(
+            f"train --model {model} --data {data} --lora {RANK} --batch {BATCH} --epochs 1 "
+            f"--val-fraction 0 --out {folder}/run",
+            program=program,
+        )
+        log = Path(folder, "run/log.jsonl").read_text(encoding="utf-8").splitlines()
+    return {**run, "seconds": sum(json.loads(line)["ms"] for line in log) / 1000}
+
+
+def compare(rivals: dict[str, Rival], repeats: int) -> None:
+    results = take_turns(rivals, repeats)
+    times = {name: [run["seconds"] for run in runs] for name, runs in results.items()}
+    for name, runs in results.items():
+        median = statistics.median(times[name])
+        speed = statistics.median(times["TRL"]) / median
+        print(f"  {name:18}{median:9.1f}{min(times[name]):9.1f}{speed:7.2f}x{peak_mib(runs):9.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--python", default=sys.executable, help="has TRL and PEFT (this one)")
+    parser.add_argument("--bf16", action="store_true", help="TRL uses autocast")
+    parser.add_argument("--against", type=Path, metavar="PROGRAM", help="another build of lockstep")
+    parser.add_argument("--trl-only", action="store_true", help="one epoch here, printed as JSON")
+    args = parser.parse_args()
+    if args.repeats < 1:
+        parser.error(f"--repeats is {args.repeats}, but must be at least 1")
+    if args.trl_only:
+        print(json.dumps(epoch_in_trl(args.model, args.files[0], args.bf16)))
+        return
+
+    in_trl = [args.python, "-B", __file__, "--trl-only", "--model", args.model]
+    if args.bf16:
+        in_trl.append("--bf16")
+    print(f"{'':20}{'seconds':>9}{'best':>9}{'speed':>8}{'MiB':>9}")
+    for data in args.files:
+        print(data, flush=True)
+        ours = partial(epoch_in_lockstep, args.model, data)
+        rivals: dict[str, Rival] = {
+            "TRL": partial(summary_of, [*in_trl, data]),
+            "Lockstep": partial(ours, BUILD / "lockstep"),
+        }
+        if args.against:
+            rivals["the other build"] = partial(ours, args.against.resolve())
+        compare(rivals, args.repeats)
+
+
+if __name__ == "__main__":
+    main()
