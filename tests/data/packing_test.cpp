@@ -47,7 +47,7 @@ TEST_CASE("a prefix appears once in a row, up to a token at which two targets co
   builder.add({{1, 2, 3, 4, 5}, {0, 0, 0, 0, 1}});  // Its target must count a second time.
   builder.add({{1, 2, 8}, {0, 0, 1}});              // It adds a target, and no token.
   const Examples examples = std::move(builder).finish();
-  const ExampleSampler sampler(examples, {.row_tokens = 8, .shuffle = false});
+  const ExampleSampler sampler(examples, {.row_tokens = 9, .shuffle = false});
   const lockstep::PackedRow row = sampler.pack(0, {0, 5});
   CHECK(row.inputs == Ids{1, 2, 3, 4, 4, 6, 9, 2});
   CHECK(row.targets == Ids{-100, 8, -100, 5, 5, 7, -100, 3});
@@ -60,18 +60,25 @@ TEST_CASE("a prefix appears once in a row, up to a token at which two targets co
             .positions == Ids{0, 1, 2, 3, 0, 1, 0, 1, 2, 0, 1, 2, 3, 0, 1});
 }
 
-TEST_CASE("a prefix that is longer than a row is shared, at a sixteenth more tokens") {
+TEST_CASE("sharing lengthens a step's longest row by at most 5%, whatever the limit on a row") {
   Examples::Builder builder;
   for (std::int32_t number = 0; number < 5; ++number) {
-    lockstep::Example example{Ids(65, 7), std::vector<std::uint8_t>(65)};
-    example.ids[62] = number;  // So each has 2 inputs of its own, and a row has room for 68.
+    lockstep::Example example{Ids(81, 7), std::vector<std::uint8_t>(81)};
+    example.ids[78] = number;  // So each has 80 inputs, of which 2 are its own.
     example.trained.back() = 1;
     builder.add(example);
   }
-  const auto rows = ExampleSampler(std::move(builder).finish(), {.row_tokens = 10}).rows(0);
-  REQUIRE(rows.size() == 2);
-  CHECK(rows[0].size.inputs == 68);
-  CHECK(rows[1].size.inputs == 66);
+  const Examples examples = std::move(builder).finish();
+  const auto lengths = [&](std::size_t row_tokens) {
+    Ids found;
+    for (const auto& row : ExampleSampler(examples, {.row_tokens = row_tokens}).rows(0)) {
+      found.push_back(static_cast<std::int32_t>(row.size.inputs));
+    }
+    return found;
+  };
+  CHECK(lengths(10) == Ids{84, 82});
+  CHECK(lengths(159) == Ids{84, 82});
+  CHECK(lengths(160) == Ids{88});
 }
 
 TEST_CASE("every epoch has each example once, in a new order, in rows within their limits") {

@@ -38,7 +38,8 @@ class ExampleSampler {
     std::size_t batch = 8;        ///< Examples per step, over all ranks.
     std::size_t micro_batch = 8;  ///< The most examples in a row.
     /// The most tokens in a row of several examples, after sharing. An example that is mostly
-    /// shared may take a row a sixteenth past its longest example, so a long prefix is shared too.
+    /// shared may pass it, so that a long prefix is shared too. But sharing must not cost memory,
+    /// so no row is over 5% longer than the step's longest would be without it.
     std::size_t row_tokens = 1024;
     std::uint64_t seed = 0;
     bool shuffle = true;  ///< Each epoch has a new order.
@@ -67,6 +68,7 @@ class ExampleSampler {
 
   std::size_t samples_in(std::size_t step) const;
   std::size_t index_of(std::size_t step, std::size_t sample) const;
+  std::size_t longest_unshared_row(std::size_t step) const;
   PackedRow alone(std::size_t step, std::size_t sample) const;
   detail::SharedPrefix shared(const PackedRow& row, const PackedRow& example) const;
 

@@ -19,22 +19,19 @@ LOCKSTEP_INLINE ExampleSampler::ExampleSampler(Examples examples, const Options&
 }
 
 LOCKSTEP_INLINE std::vector<ExampleSampler::Row> ExampleSampler::rows(std::size_t step) const {
+  const std::size_t most = longest_unshared_row(step) * 21 / 20;
   std::vector<Row> cut;
   PackedRow row;
-  std::size_t longest = 0;  // Of the row's examples.
   for (std::size_t sample = 0; sample < samples_in(step); ++sample) {
     const PackedRow example = alone(step, sample);
     const std::size_t length = example.inputs.size();
     const detail::SharedPrefix prefix = shared(row, example);
     const std::size_t own = length - prefix.tokens.size();
-    longest = std::max(longest, length);
-    const std::size_t limit =
-        std::max(options_.row_tokens, 2 * own < length ? longest + longest / 16 : 0);
+    const std::size_t limit = 2 * own < length ? most : std::min(most, options_.row_tokens);
     if (cut.empty() || cut.back().samples.size() == options_.micro_batch ||
         row.inputs.size() + own > limit) {
       cut.push_back({.samples = {sample, sample}, .size = {}});
       row = example;
-      longest = length;
     } else {
       detail::add_example(row, example, prefix);
     }
@@ -56,6 +53,21 @@ LOCKSTEP_INLINE PackedRow ExampleSampler::pack(std::size_t step, Range samples) 
     detail::add_example(row, example, shared(row, example));
   }
   return row;
+}
+
+LOCKSTEP_INLINE std::size_t ExampleSampler::longest_unshared_row(std::size_t step) const {
+  std::size_t longest = 0;
+  std::size_t tokens = 0;
+  for (std::size_t sample = 0, first = 0; sample < samples_in(step); ++sample) {
+    const std::size_t inputs = examples_.size_of(index_of(step, sample)).inputs;
+    if (sample - first == options_.micro_batch || tokens + inputs > options_.row_tokens) {
+      first = sample;
+      tokens = 0;
+    }
+    tokens += inputs;
+    longest = std::max(longest, tokens);
+  }
+  return longest;
 }
 
 LOCKSTEP_INLINE PackedRow ExampleSampler::alone(std::size_t step, std::size_t sample) const {
