@@ -4,8 +4,8 @@
 Each file is JSON Lines with `messages`, whose last message is the only answer. Both train adapters
 of rank 16 on every linear layer, with 8 conversations in a step, and take turns in new processes.
 The times are of the training loops, without loading the model. Build the target lockstep_program
-first. For TRL at its best, give a --python that preloads tcmalloc, and try --bf16 if the CPU has
-AVX512-BF16 or AMX.
+first. For TRL at its best, give a --python that preloads tcmalloc. It is tried in bf16 too, if
+the CPU has instructions for that.
 """
 
 import argparse
@@ -18,8 +18,9 @@ from functools import partial
 from pathlib import Path
 
 from step import Rival, Run, peak_mib, take_turns
-from workloads import BUILD, lockstep, summary_of
+from workloads import BUILD, lockstep, peer_types, summary_of
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK = 16
 BATCH = 8
 
@@ -69,12 +70,24 @@ def epoch_in_lockstep(model: str, data: Path, program: Path) -> Run:
     return {**run, "seconds": sum(json.loads(line)["ms"] for line in log) / 1000}
 
 
+def rivals_on(data: Path, python: str, model: str = MODEL) -> dict[str, Rival]:
+    in_trl = [python, "-B", __file__, str(data), "--trl-only", "--model", model]
+    return {
+        **{
+            f"TRL, {name}": partial(summary_of, in_trl + flags)
+            for name, flags in peer_types().items()
+        },
+        "Lockstep": partial(epoch_in_lockstep, model, data, BUILD / "lockstep"),
+    }
+
+
 def compare(rivals: dict[str, Rival], repeats: int) -> None:
     results = take_turns(rivals, repeats)
     times = {name: [run["seconds"] for run in runs] for name, runs in results.items()}
+    fastest_peer = min(statistics.median(times[name]) for name in times if name.startswith("TRL"))
     for name, runs in results.items():
         median = statistics.median(times[name])
-        speed = statistics.median(times["TRL"]) / median
+        speed = fastest_peer / median
         print(f"  {name:18}{median:9.1f}{min(times[name]):9.1f}{speed:7.2f}x{peak_mib(runs):9.0f}")
 
 
@@ -83,10 +96,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--python", default=sys.executable, help="has TRL and PEFT (this one)")
-    parser.add_argument("--bf16", action="store_true", help="TRL uses autocast")
+    parser.add_argument("--bf16", action="store_true", help="with --trl-only, use autocast")
     parser.add_argument("--against", type=Path, metavar="PROGRAM", help="another build of lockstep")
     parser.add_argument("--trl-only", action="store_true", help="one epoch here, printed as JSON")
     args = parser.parse_args()
@@ -96,19 +109,13 @@ def main() -> None:
         print(json.dumps(epoch_in_trl(args.model, args.files[0], args.bf16)))
         return
 
-    in_trl = [args.python, "-B", __file__, "--trl-only", "--model", args.model]
-    if args.bf16:
-        in_trl.append("--bf16")
     print(f"{'':20}{'seconds':>9}{'best':>9}{'speed':>8}{'MiB':>9}")
     for data in args.files:
         print(data, flush=True)
-        ours = partial(epoch_in_lockstep, args.model, data)
-        rivals: dict[str, Rival] = {
-            "TRL": partial(summary_of, [*in_trl, data]),
-            "Lockstep": partial(ours, BUILD / "lockstep"),
-        }
+        rivals = rivals_on(data, args.python, args.model)
         if args.against:
-            rivals["the other build"] = partial(ours, args.against.resolve())
+            other = args.against.resolve()
+            rivals["the other build"] = partial(epoch_in_lockstep, args.model, data, other)
         compare(rivals, args.repeats)
 
 

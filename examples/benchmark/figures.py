@@ -2,7 +2,7 @@
 """Measures every figure of docs/performance.md, and prints that page's tables.
 
 It wants two idle cores, 10 GB of memory, 6 GB of disk in the build folder, the target
-lockstep_program, and HuggingFaceTB/SmolLM2-135M in the Hugging Face cache.
+lockstep_program, and HuggingFaceTB/SmolLM2-135M and its -Instruct in the Hugging Face cache.
 """
 
 import argparse
@@ -16,8 +16,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import compile_time
+import conversations
 from step import BASE_TYPES, Contest, against_peft, against_pytorch, median_ms, peak_mib, take_turns
-from workloads import BUILD, GPT2_MEDIUM, SMOLLM2, WORKLOADS, lockstep
+from workloads import BUILD, GPT2_MEDIUM, SMOLLM2, WORKLOADS, lockstep, summary_of
 
 Table = Iterator[list[str]]  # The header, and then the rows.
 
@@ -31,12 +32,17 @@ SHAKESPEARE_RECIPE = (
     "--model tiny --context 64 --batch 12 --micro-batch 3 --steps 2000 --lr 1e-3 --min-lr 1e-4 "
     "--warmup 100 --beta2 0.99 --weight-decay 0.1 --world 2 --zero 2"
 )
+TUNING_RECIPE = (
+    f"--model {SMOLLM2.preset} --context 256 --batch 2 --steps 30 --val-fraction 0.02 "
+    "--eval-batches 12 --eval-every 30"
+)
 
 
 @dataclass(frozen=True)
 class Setup:
     python: str
     shakespeare: Path
+    conversations: list[Path]
     repeats: int
     folder: Path  # Empty, and on a disk.
 
@@ -73,7 +79,7 @@ def machine(setup: Setup) -> Table:
     if "cpu family" in cpu:  # A virtual machine may give little more than the maker's name.
         name += f" (family {cpu['cpu family']}, model {cpu['model']})"
     ask = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
-    packages = ["torch", "transformers", "peft"]
+    packages = ["torch", "transformers", "peft", "trl"]
     versions = subprocess.check_output([setup.python, "-c", ask, *packages], text=True).split()
     program = subprocess.check_output([BUILD / "lockstep", "--version"], text=True)
     yield ["Part", "Used"]
@@ -84,16 +90,31 @@ def machine(setup: Setup) -> Table:
 
 
 def speed(setup: Setup) -> Table:
-    yield ["Model, batch x context", "PyTorch's fastest", "ms", "MiB", "Our ms", "MiB", "Speed-up"]
+    yield [
+        "Model, batch x context",
+        "PyTorch's fastest",
+        "ms",
+        "MiB",
+        "Our ms",
+        "MiB",
+        "Speed-up",
+        "With int8",
+    ]
     for name, title in STEPS.items():
         fastest, peer, results = race(against_pytorch(setup.python, name), setup.repeats)
         ours = results["Lockstep"]
-        yield [title, fastest, *peer.cells(), *ours.cells(), f"{peer.ms / ours.ms:.2f}x"]
+        ratios = [f"{peer.ms / result.ms:.2f}x" for result in (ours, results["int8"])]
+        yield [title, fastest, *peer.cells(), *ours.cells(), *ratios]
+
+
+def opening(setup: Setup) -> Path:
+    text = setup.folder / "opening.txt"
+    text.write_bytes(setup.shakespeare.read_bytes()[:4000])
+    return text
 
 
 def lora(setup: Setup) -> Table:
-    text = setup.folder / "opening.txt"
-    text.write_bytes(setup.shakespeare.read_bytes()[:4000])
+    text = opening(setup)
     fastest, peer, results = race(against_peft(setup.python, "smollm2-256x2"), setup.repeats)
     yield ["Base", "ms", "MiB", "Speed-up", "Loss before tuning"]
     yield [f"PEFT, {fastest}", *peer.cells(), "", ""]
@@ -101,6 +122,16 @@ def lora(setup: Setup) -> Table:
         flags = f"--model {SMOLLM2.preset} --base-type {base} --data {text} --context 256"
         ours, loss = results[base], lockstep(f"eval {flags}")["loss"]
         yield [f"`{base}`", *ours.cells(), f"{peer.ms / ours.ms:.2f}x", f"{loss:.3f}"]
+
+
+def chats(setup: Setup) -> Table:
+    yield ["Conversations", "TRL s", "MiB", "Our s", "MiB", "Speed-up"]
+    for data in setup.conversations:
+        runs = take_turns(conversations.rivals_on(data, setup.python), 1)
+        (ours,) = runs.pop("Lockstep")
+        trl = min((run for (run,) in runs.values()), key=lambda run: run["seconds"])
+        cells = [(f"{run['seconds']:.1f}", f"{peak_mib([run]):,.0f}") for run in (trl, ours)]
+        yield [data.stem, *cells[0], *cells[1], f"{trl['seconds'] / ours['seconds']:.1f}x"]
 
 
 def memory(setup: Setup) -> Table:
@@ -116,11 +147,16 @@ def memory(setup: Setup) -> Table:
         yield [title, f"{planned / 2**20:,.0f}", f"{measured:,.0f}"]
 
 
-def loss(setup: Setup) -> Table:
-    run = lockstep(f"train --data {setup.shakespeare} {SHAKESPEARE_RECIPE}")
-    yield ["Trainer", "Validation loss"]
-    yield ["nanoGPT, as its README reports", "1.88"]
-    yield ["Lockstep", f"{run['val_loss']:.3f}"]
+def accuracy(setup: Setup) -> Table:
+    script = Path(__file__).with_name("gradient_error.py")
+    errors = summary_of([setup.python, "-B", script, opening(setup)])
+    yield ["Arithmetic", "Gradient error", "Loss from scratch", "Loss after fine-tuning"]
+    yield ["PyTorch, bf16 autocast", f"{errors['bf16']['median']:.2%}", "", ""]
+    for matmul in ("fp32", "int16", "int8"):
+        train = f"train --data {setup.shakespeare} --matmul {matmul}"
+        runs = [lockstep(f"{train} {recipe}") for recipe in (SHAKESPEARE_RECIPE, TUNING_RECIPE)]
+        losses = [f"{run['val_loss']:.4f}" for run in runs]
+        yield [f"`{matmul}`", f"{errors[matmul]['median']:.2%}", *losses]
 
 
 def compiling(_: Setup) -> Table:
@@ -129,13 +165,16 @@ def compiling(_: Setup) -> Table:
         yield [f"`{tutorial}.cpp`", *(f"{row[-1]:.0f}" for row in compile_time.measure([tutorial]))]
 
 
-TABLES = {table.__name__: table for table in (machine, speed, lora, memory, loss, compiling)}
+TABLES = {
+    table.__name__: table for table in (machine, speed, lora, chats, memory, accuracy, compiling)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shakespeare", type=Path, help="Tiny Shakespeare, from Karpathy's char-rnn")
-    parser.add_argument("--python", default=sys.executable, help="has PyTorch and PEFT (this one)")
+    parser.add_argument("conversations", nargs="*", type=Path, help="as for conversations.py")
+    parser.add_argument("--python", default=sys.executable, help="has PEFT and TRL (this one)")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
     arguments = parser.parse_args()
@@ -145,7 +184,13 @@ def main() -> None:
         parser.error(f"--repeats is {arguments.repeats}, but must be at least 1")
 
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:  # /tmp may be memory, not a disk.
-        setup = Setup(arguments.python, arguments.shakespeare, arguments.repeats, Path(folder))
+        setup = Setup(
+            arguments.python,
+            arguments.shakespeare,
+            arguments.conversations,
+            arguments.repeats,
+            Path(folder),
+        )
         for name in arguments.only:
             for number, row in enumerate(TABLES[name](setup)):
                 print(f"| {' | '.join(row)} |", flush=True)

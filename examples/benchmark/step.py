@@ -18,7 +18,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workloads import BUILD, FINE_TUNES, GPT2_MEDIUM, WORKLOADS, Workload, lockstep, summary_of
+from workloads import (
+    BUILD,
+    FINE_TUNES,
+    GPT2_MEDIUM,
+    WORKLOADS,
+    Workload,
+    lockstep,
+    peer_types,
+    summary_of,
+)
 
 Run = dict[str, Any]
 Rival = Callable[[], Run]
@@ -44,19 +53,23 @@ def by_default(workload: Workload, flags: str = "") -> Rival:
 
 
 def theirs(python: str, name: str, *modes: str) -> dict[str, Rival]:
-    """PyTorch in each mode and both types, since bf16 is the faster only on some CPUs."""
+    """PyTorch in each mode and type."""
     command = [python, "-B", str(Path(__file__).with_name("pytorch_step.py")), name]
     return {
         f"PyTorch {mode}, {dtype}": partial(summary_of, [*command, mode, *flags])
         for mode in modes
-        for dtype, flags in (("float32", []), ("bf16", ["--bf16"]))
+        for dtype, flags in peer_types().items()
     }
 
 
 def against_pytorch(python: str, name: str) -> Contest:
     workload = (WORKLOADS | FINE_TUNES)[name]
     modes = ("single",) if name in FINE_TUNES else ("single", "ddp")
-    return Contest(workload, {**theirs(python, name, *modes), "Lockstep": by_default(workload)})
+    lockstep_runs = {
+        "Lockstep": by_default(workload),
+        "int8": by_default(workload, "--matmul int8"),
+    }
+    return Contest(workload, theirs(python, name, *modes) | lockstep_runs)
 
 
 def against_peft(python: str, name: str) -> Contest:
@@ -127,11 +140,11 @@ def all_contests(python: str, folder: str) -> dict[str, Contest]:
 
 
 def between_builds(contest: Contest, other: Path) -> list[Contest]:
-    """A contest of two for each rival that is one run of the program."""
+    """A contest of two for each rival that is one run of the program, as any release can run it."""
     return [
         Contest(contest.workload, {"the other build": partial(rival, program=other), name: rival})
         for name, rival in contest.rivals.items()
-        if isinstance(rival, partial) and rival.func is lockstep
+        if isinstance(rival, partial) and rival.func is lockstep and name != "int8"
     ]
 
 

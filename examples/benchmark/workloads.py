@@ -60,6 +60,12 @@ FINE_TUNES = {
 }
 
 
+def peer_types() -> dict[str, list[str]]:
+    """The types to try a peer in, with their flags. Without instructions, bf16 is far slower."""
+    has_bf16 = "bf16" in Path("/proc/cpuinfo").read_text()
+    return {"float32": [], "bf16": ["--bf16"]} if has_bf16 else {"float32": []}
+
+
 def summary_of(command: Sequence[str | Path]) -> dict[str, Any]:
     """Runs a command that prints one JSON object."""
     ended = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, check=False)

@@ -19,6 +19,7 @@
 #include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/convolutions.hpp"
 #include "lockstep/nn/layers.hpp"
+#include "lockstep/nn/matmul.hpp"
 #include "lockstep/nn/pooling.hpp"
 #include "lockstep/nn/quantize.hpp"
 #include "lockstep/nn/self_attention.hpp"

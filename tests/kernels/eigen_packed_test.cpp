@@ -56,8 +56,9 @@ TEST_CASE("q8 and q4 keep the level that Eigen finds nearest to each value", "[e
   CHECK((nearest - units).matrix().norm() < 0.1 * units.matrix().norm());
 }
 
-/// `x` as an integer product sees it. Each 64 values of a row share a scale, which brings every
-/// value, and the sum of every pair of neighbours, within 127.
+/// `x` as an integer product sees it. Each 64 values of a row share a scale. Of each eight, values
+/// 0, 1, 4 and 5 form a group, and so do the rest. The scale brings the sum of a group's positive
+/// values, and that of its negative ones, within 126.
 Array as_coded(const Floats& x) {
   Array coded(x.rows(), x.cols());
   for (Index row = 0; row < x.rows(); ++row) {
@@ -65,11 +66,14 @@ Array as_coded(const Floats& x) {
       const Index count = std::min<Index>(64, x.cols() - first);
       Floats block = Floats::Zero(1, 64);
       block.leftCols(count) = x.block(row, first, 1, count);
-      const float reach =
-          std::max(block.abs().maxCoeff(),
-                   Floats::Map(block.data(), 32, 2).rowwise().sum().abs().maxCoeff());
-      const Array codes = (block.cast<double>() * static_cast<double>(127 / reach)).rint();
-      coded.block(row, first, 1, count) = codes.leftCols(count) * (reach / 127.0);
+      float reach = 0;
+      for (Index start = 0; start < 64; start += start % 8 == 0 ? 2 : 6) {
+        const Eigen::Array4f group{block(start), block(start + 1), block(start + 4),
+                                   block(start + 5)};
+        reach = std::max({reach, group.max(0).sum(), -group.min(0).sum()});
+      }
+      const Array codes = (block.cast<double>() * static_cast<double>(126 / reach)).rint();
+      coded.block(row, first, 1, count) = codes.leftCols(count) * (reach / 126.0);
     }
   }
   return coded;
@@ -101,14 +105,18 @@ TEST_CASE("a product with a packed matrix agrees with Eigen, in both directions"
 
   const Tensor c = tensor_of(before, DType::float32);
   const Tensor shift = tensor_of(bias, DType::float32);
-  detail::packed_gemm({.m = c.size(0),
-                       .a = {a.data(), static_cast<std::size_t>(a.cols())},
-                       .b = {b.packing, b.bytes.data()},
-                       .transposed = transposed,
-                       .c = {detail::write<float>(c), c.size(1)},
-                       .accumulate = true,
-                       .bias = detail::read<float>(shift),
-                       .scale = 0.5F});
+  const auto depth = static_cast<std::size_t>(a.cols());
+  detail::packed_gemm(
+      {{.m = c.size(0),
+        .n = c.size(1),
+        .k = depth,
+        .a = {a.data(), depth},
+        .b = {reinterpret_cast<const float*>(b.bytes.data()), b.packing.row_words(), transposed},
+        .c = {detail::write<float>(c), c.size(1)},
+        .accumulate = true,
+        .bias = detail::read<float>(shift),
+        .scale = 0.5F},
+       b.packing});
   CHECK(roundings(c, expected) < few_roundings);
 }
 

@@ -42,8 +42,10 @@ struct Case {
   Packing packing(BaseType type) const { return {type, transposed ? n : k, transposed ? k : n}; }
 
   /// Half of a times b, plus a bias and what c held.
-  PackedProduct product(const Floats& a, const Weights& b, const Floats& bias, Floats& c) const {
-    return {m, {a.data(), k}, b.matrix(), transposed, {c.data(), n}, true, bias.data(), 0.5F};
+  MixedProduct product(const Floats& a, const Weights& b, const Floats& bias, Floats& c) const {
+    const Factor<float> words{reinterpret_cast<const float*>(b.bytes.data()), b.packing.row_words(),
+                              transposed};
+    return {{m, n, k, {a.data(), k}, words, {c.data(), n}, true, bias.data(), 0.5F}, b.packing};
   }
 
   Floats packed(const Floats& a, const Weights& b) const {
@@ -138,8 +140,8 @@ TEST_CASE("the largest codes do not saturate") {
         values[index % 128] = second < 0 ? -127 : 127;
       }
       const Weights b(shape.packing(BaseType::q8), values);
-      // Two equal neighbours are 63.5 steps each, which rounds to 64.
-      CHECK(distance(shape.packed(a, b), shape.plain(a, values)) < (second > 0 ? 0.008 : 1e-4));
+      // Four equal activations are 31.5 steps each, which rounds to 32.
+      CHECK(distance(shape.packed(a, b), shape.plain(a, values)) < (second > 0 ? 0.016 : 1e-4));
     }
   }
 }
@@ -167,19 +169,11 @@ Floats results_of(const Kernels<float>& table, const Case& shape, BaseType type)
     table.decode_row(b.matrix(), row, line);
   }
   Floats c(shape.m * shape.n);
-  const PackedProduct product = shape.product(a, b, bias, c);
-  const std::size_t strips = ceil_div(shape.m, code_strip);
-  std::vector<CodedBlock> coded(strips * code_strip * product.blocks());
-  for (std::size_t row = 0; row < shape.m; ++row) {
-    const std::size_t first = row / code_strip * code_strip * product.blocks() + row % code_strip;
-    table.code_activations(a.data() + row * shape.k, values.data(), shape.k, &coded[first]);
-  }
-  Floats scratch(product.scratch_bytes() / sizeof(float));
-  for (std::size_t column = 0; column < shape.n; column += code_block) {
-    table.multiply_coded(product, coded.data(), {0, strips}, column, scratch.data());
-  }
+  const MixedProduct product = shape.product(a, b, bias, c);
+  Floats scratch(IntegerBlocking(shape.m, shape.k).scratch_size());
+  table.multiply_integers(product, {0, shape.m}, {0, shape.n}, scratch.data());
   if (shape.transposed) {
-    table.multiply_coded_row(product, coded.data(), {0, shape.n}, scratch.data());
+    table.multiply_coded_row(product, {0, shape.n}, scratch.data());
   }
   c.insert(c.end(), values.begin(), values.end());
   c.insert(c.end(), b.bytes.begin(), b.bytes.end());

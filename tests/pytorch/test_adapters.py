@@ -54,6 +54,7 @@ class Adapters(unittest.TestCase):
             model=folder / "first",
             data=data,
             out=folder / "run",
+            matmul="fp32",
             context=CONTEXT,
             batch=BATCH,
             steps=STEPS,

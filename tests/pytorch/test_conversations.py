@@ -93,7 +93,7 @@ class Conversations(unittest.TestCase):
 
             layout = {"batch": BATCH, "micro_batch": 3, "world": 2, "zero": 3}
             files = {"model": folder, "data": data, "out": out}
-            lockstep("train", "--no-shuffle", lr=0.01, **RECIPE, **layout, **files)
+            lockstep("train", "--no-shuffle", lr=0.01, matmul="fp32", **RECIPE, **layout, **files)
             log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
         self.check_losses(config.model_type, model, examples, log, 0.01)
 
@@ -131,7 +131,7 @@ class Conversations(unittest.TestCase):
                 (base / "chat_template.jinja").write_text(template + prompt)
                 data.write_text("".join(json.dumps({"messages": m}) + "\n" for m in conversations))
                 examples = lockstep("tokenize", model=base, data=data)["examples"]
-                recipe = {**RECIPE, "lr": 0.001, "batch": BATCH}
+                recipe = {**RECIPE, "lr": 0.001, "batch": BATCH, "matmul": "fp32"}
                 lockstep("train", "--no-shuffle", model=base, data=data, out=out, **recipe)
                 log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
                 unshared = sum(len(example["ids"]) - 1 for example in examples)

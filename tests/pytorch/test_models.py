@@ -164,7 +164,7 @@ class ModelTest(unittest.TestCase):
         out = self.folder / "out"
         recipe = {"steps": STEPS, "context": CONTEXT, "batch": BATCH, "micro_batch": 2, "lr": lr}
         recipe |= {"schedule": "constant", "warmup": 0, "weight_decay": 0.1, "clip": 1}
-        recipe |= {"dropout": 0, "val_fraction": 0, "world": 2, "zero": 3}
+        recipe |= {"dropout": 0, "val_fraction": 0, "world": 2, "zero": 3, "matmul": "fp32"}
         lockstep("train", "--no-shuffle", model=folder, data=self.data, out=out, **recipe)
         log = (out / "log.jsonl").read_text(encoding="utf-8").splitlines()
         pairs = zip(log, fine_tune(model, cut(encode(TEXT)), lr), strict=True)

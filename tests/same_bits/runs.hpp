@@ -20,6 +20,7 @@
 #include "lockstep/models/llama.hpp"
 #include "lockstep/nn/convolutions.hpp"
 #include "lockstep/nn/layers.hpp"
+#include "lockstep/nn/matmul.hpp"
 #include "lockstep/nn/normalization.hpp"
 #include "lockstep/nn/pooling.hpp"
 #include "lockstep/optim/adafactor.hpp"
@@ -50,6 +51,7 @@ struct Run {
   MakeOptimizer optimizer;
   Numbers numbers;
   std::uint64_t hash;
+  Matmul matmul = Matmul::fp32;
 };
 
 inline constexpr std::array runs{
@@ -60,6 +62,10 @@ inline constexpr std::array runs{
     Run{"llama adamw fp16", Network::llama, make<AdamW>, Numbers::fp16, 0x94b10f87fc154c12U},
     Run{"shared prefixes adamw fp32", Network::shared_prefixes, make<AdamW>, Numbers::fp32,
         0x1f6e641a9612ddfcU},
+    Run{"gpt2 adamw int16", Network::gpt2, make<AdamW>, Numbers::fp32, 0x31735da54c6df4c8U,
+        Matmul::int16},
+    Run{"shared prefixes sgd int8", Network::shared_prefixes, make<SGD>, Numbers::fp32,
+        0x16a99066dcab4258U, Matmul::int8},
     Run{"convolutional sgd fp32", Network::convolutional, make<SGD>, Numbers::fp32,
         0xc939ca3f60135df5U},
     Run{"convolutional adamw8 bf16", Network::convolutional, make<AdamW8>, Numbers::bf16,
@@ -171,6 +177,7 @@ inline std::uint64_t hash_of(const Run& run) {
     manual_seed(7);
     const std::unique_ptr<Module> model = build(run);
     model->to(run.numbers == Numbers::fp64 ? DType::float64 : DType::float32);
+    set_matmul(*model, run.matmul);
     constexpr std::array precisions{Precision::full, Precision::full, Precision::bf16,
                                     Precision::fp16};
     const auto optimizer =

@@ -43,7 +43,7 @@ TEST_CASE("adapters on a quantized base have the same bits on any ranks, and aft
 
 TEST_CASE("an adapter is scored, sampled and exported on the base that it was trained on") {
   const Workspace here;
-  here.json("train" + small_model + "--batch 17 --steps 40 --lr 0.05 --out run");
+  here.json("train" + small_model + "--batch 17 --steps 200 --lr 0.02 --out run");
   here.json("train --model run --data text.txt --lora 2 --steps 4 --base-type q4 --out tuned");
   const auto loss = [&](const std::string& model) -> double {
     return here.json("eval --data text.txt --context 8 --model " + model)["loss"];

@@ -38,6 +38,7 @@ TEST_CASE("a run of version 0.1 resumes to the losses that version gave") {
   const std::vector<Json> before = here.log("run");
   const Json summary = here.json("train --resume --out run" + placed(3, 3));
   CHECK(summary["resumed_from"] == 4);
+  CHECK(summary["matmul"] == "fp32");
   CHECK(std::abs(summary["loss"].get<double>() - 5.3753994) < 1e-5);
   CHECK(std::abs(summary["val_loss"].get<double>() - 5.4044603) < 1e-5);
   const std::vector<Json> after = here.log("run");

@@ -61,6 +61,10 @@ void choose_adapter_tokens(Job& job) {
 /// `frozen` says whether all of the model's own weights are, as under adapters.
 void suit_to_model(Job& job, bool frozen) {
   check_context(job.settings, job.model);
+  if (job.settings.build.matmul != Matmul::fp32 && job.settings.build.dtype != DType::float32) {
+    refuse_call("--matmul ", name_of(job.settings.build.matmul),
+                " would round away what --precision fp64 keeps. Give one of them");
+  }
   choose_base_type(job.settings, job.model, frozen);
   note_adapter_changes(job.model, job.settings);
   if (job.settings.model.dropout) {
@@ -76,6 +80,9 @@ Job training_job(const Settings& settings) {
   check_training_options(settings);
   check_layout(settings);
   settle_adapters(job.settings, job.model);
+  if (!settings.gave("matmul") && settings.build.dtype == DType::float32) {
+    job.settings.build.matmul = Matmul::int16;
+  }
   suit_to_model(job, job.settings.adapts());
   if (job.trainable == 0) {
     refuse_call("--freeze matches every parameter, so there is nothing to train");

@@ -36,7 +36,11 @@ std::string placement_text(const Settings& settings) {
       layout.slice_count() != layout.tensor ? concat(layout.slice_count(), " slices, ") : "",
       layout.zero == 0 ? "DDP" : concat("ZeRO stage ", layout.zero),
       layout.shard_size > 0 && layout.zero > 0 ? concat(" in groups of ", layout.shard_size) : "",
-      ", ", settings.precision(), settings.build.recompute ? ", recomputing" : "",
+      ", ", settings.precision(),
+      settings.build.matmul != Matmul::fp32
+          ? concat(", ", name_of(settings.build.matmul), " matmul")
+          : "",
+      settings.build.recompute ? ", recomputing" : "",
       settings.sharding.offload.empty() ? "" : ", offloading");
 }
 
@@ -88,6 +92,7 @@ nlohmann::ordered_json summary_json(const Job& job, const RunSummary& summary) {
           {"threads", summary.threads},
           {"stage", settings.layout.zero},
           {"recompute", settings.build.recompute},
+          {"matmul", name_of(settings.build.matmul)},
           {"step_ms", summary.step_ms},
           {"tokens_per_s", summary.tokens_per_second(settings)},
           {"peak_resident_bytes", summary.peak_resident},

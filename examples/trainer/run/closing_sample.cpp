@@ -48,6 +48,7 @@ std::pair<std::string, std::string> closing_answer(const Job& job, const Example
 std::pair<std::string, std::string> closing_sample(const Job& job, LanguageModel& model,
                                                    const Ranks& ranks) {
   const Settings& settings = job.settings;
+  set_matmul(model, Matmul::fp32);  // Rounding every weight for one token would not pay.
   const DatasetPart& part = job.data.held_out.empty() ? job.data.train : job.data.held_out;
   if (job.conversations()) {
     return closing_answer(job, part.examples, model, ranks);

@@ -50,8 +50,8 @@ Json given_flags(const Settings& settings) {
     }
     config["given"].push_back(name);
     // These are recorded in another form.
-    if (!jinja::is_one_of(name,
-                          {"data", "val", "model", "chat-template", "no-shuffle", "base-type"})) {
+    if (!jinja::is_one_of(
+            name, {"data", "val", "model", "chat-template", "no-shuffle", "base-type", "matmul"})) {
       config[replaced(name, '-', '_')] = json_of(flag, texts);
     }
   }
@@ -128,6 +128,9 @@ RunRecord record_of(const Job& job, const std::filesystem::path& out) {
   if (const BaseType type = settings.build.base_type.value();
       type != BaseType::f32 && type != job.model.exact_base_type()) {
     config["base_type"] = name_of(type);
+  }
+  if (settings.build.matmul != Matmul::fp32) {
+    config["matmul"] = name_of(settings.build.matmul);
   }
   if (settings.adapts()) {
     config["lora"] = settings.adapters.rank;

@@ -101,6 +101,10 @@ class RecipeChanges {
     if (differs("slices")) {
       note(slices_change(), " from here on, which changes the rounding");
     }
+    if (differs("matmul")) {
+      note("--matmul was ", before_.config.value("matmul", "fp32"), ", and is ",
+           name_of(job_.settings.build.matmul), " from here on, which changes the rounding");
+    }
     for (const char* key : {"steps", "lr", "min_lr", "warmup", "schedule", "clip", "micro_batch",
                             "dropout", "lora_dropout"}) {
       if (differs(key)) {

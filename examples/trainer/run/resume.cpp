@@ -104,6 +104,7 @@ Settings resumed_settings(const Settings& settings, const std::optional<RunRecor
   if (!saved.contains("model") || saved["model"].front().empty()) {
     fail("cannot resume ", settings.out.path.string(), ": lockstep train did not write it");
   }
+  saved.insert({"matmul", {"fp32"}});  // A record names only the others.
   if (checkpoint) {
     saved.erase("epochs");  // They are in the steps.
     prefer_own_files(settings, saved);

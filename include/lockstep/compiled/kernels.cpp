@@ -7,4 +7,5 @@
 #include "lockstep/kernels/convolution.ipp"
 #include "lockstep/kernels/fold.ipp"
 #include "lockstep/kernels/gemm.ipp"
+#include "lockstep/kernels/integer_gemm.ipp"
 #include "lockstep/kernels/packed.ipp"

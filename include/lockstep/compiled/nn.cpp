@@ -11,6 +11,7 @@
 #include "lockstep/nn/footprint.ipp"
 #include "lockstep/nn/gradient_check.ipp"
 #include "lockstep/nn/layers.ipp"
+#include "lockstep/nn/matmul.ipp"
 #include "lockstep/nn/module.ipp"
 #include "lockstep/nn/normalization.ipp"
 #include "lockstep/nn/packed_words.ipp"

@@ -14,6 +14,7 @@
 #include "lockstep/kernels/args/attention.hpp"
 #include "lockstep/kernels/args/elementwise.hpp"
 #include "lockstep/kernels/args/exact_digits.hpp"
+#include "lockstep/kernels/args/integer_product.hpp"
 #include "lockstep/kernels/args/optimizers.hpp"
 #include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/args/product.hpp"
@@ -69,17 +70,16 @@ struct Kernels {
   LOCKSTEP_DETAIL_KERNEL(multiply_bf16_row, void(const Product<float, BFloat16Bits>&));
 
   // simd/codes.inc
-  LOCKSTEP_DETAIL_KERNEL(code_activations, void(const float* row, const float* factors,
-                                                std::size_t count, CodedBlock*));
   LOCKSTEP_DETAIL_KERNEL(encode_row, void(const Packing&, const float* values, std::uint8_t* row));
   LOCKSTEP_DETAIL_KERNEL(decode_row, void(const PackedMatrix&, std::size_t row, float* values));
 
+  // simd/packed_product.inc
+  LOCKSTEP_DETAIL_KERNEL(multiply_coded_row,
+                         void(const MixedProduct&, Range columns, float* scratch));
+
   // simd/integer_product.inc
-  LOCKSTEP_DETAIL_KERNEL(multiply_coded,
-                         void(const PackedProduct&, const CodedBlock* a, Range strips,
-                              std::size_t first_column, float* scratch));
-  LOCKSTEP_DETAIL_KERNEL(multiply_coded_row, void(const PackedProduct&, const CodedBlock* a,
-                                                  Range columns, float* scratch));
+  LOCKSTEP_DETAIL_KERNEL(multiply_integers,
+                         void(const MixedProduct&, Range rows, Range columns, float* scratch));
 
   // simd/attention.inc
   LOCKSTEP_DETAIL_KERNEL(attend, void(const AttentionForward<T>&, Range blocks, T* scratch));

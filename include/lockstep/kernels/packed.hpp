@@ -15,8 +15,7 @@ void pack_rows(const Packing& packing, std::size_t rows, const float* values, st
 /// On the calling thread.
 void unpack_row(const PackedMatrix& matrix, std::size_t row, float* values);
 
-/// b must have at least one row and one column.
-void packed_gemm(const PackedProduct& product);
+void packed_gemm(const MixedProduct& mixed);
 
 }  // namespace lockstep::detail
 

@@ -21,6 +21,7 @@
 #include "lockstep/kernels/args/attention.hpp"
 #include "lockstep/kernels/args/elementwise.hpp"
 #include "lockstep/kernels/args/exact_digits.hpp"
+#include "lockstep/kernels/args/integer_product.hpp"
 #include "lockstep/kernels/args/optimizers.hpp"
 #include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/args/product.hpp"

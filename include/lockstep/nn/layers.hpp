@@ -57,8 +57,10 @@ class Linear : public Module {
  private:
   friend struct detail::AdapterAccess;
   friend class LinearSlices;
+  friend void set_matmul(Module& model, Matmul matmul);
 
   detail::WeightLayout layout_ = detail::WeightLayout::out_in;
+  detail::MatmulChoice matmul_;
   // Undefined until `add_adapters`. The names are PEFT's.
   Parameter& adapter_a_ = add_parameter("lora_A.weight", {});
   Parameter& adapter_b_ = add_parameter("lora_B.weight", {});

@@ -25,7 +25,11 @@ LOCKSTEP_INLINE detail::LinearOperands Linear::operands() const {
     return slices_.at(*detail::context().slice)->operands();
   }
   const double dropout = training() ? adapter_dropout_ : 0;
-  return {weight, bias, layout_, {adapter_a_, adapter_b_, adapter_scale_, dropout, adapter_ops_}};
+  return {weight,
+          bias,
+          layout_,
+          {adapter_a_, adapter_b_, adapter_scale_, dropout, adapter_ops_},
+          matmul_};
 }
 
 namespace detail {

@@ -115,6 +115,7 @@ LOCKSTEP_INLINE void LinearSlices::split(const TensorParallel& parallel, bool by
                                      parallel.sharers(), blocks);
     }
     made.push_back(std::make_shared<detail::LinearSlice>(weight, bias, layout));
+    made.back()->matmul_ = layer.matmul_;
   }
   slices_.clear();
   for (const std::shared_ptr<Linear>& slice : made) {

@@ -16,6 +16,7 @@
 #include "lockstep/data/corpus.hpp"
 #include "lockstep/data/tokenizer.hpp"
 #include "lockstep/io/hugging_face/pretrained.hpp"
+#include "lockstep/nn/matmul.hpp"
 #include "lockstep/nn/quantize.hpp"
 #include "lockstep/train/checkpoint_weights.hpp"
 #include "lockstep/train/freeze.hpp"
@@ -33,6 +34,7 @@ struct ModelOptions {
   std::optional<AdapterOptions> adapters{};
   /// How the frozen weights are held; see `quantize_frozen`. By default, as in training.
   std::optional<BaseType> base_type{};
+  Matmul matmul = Matmul::fp32;  ///< See `set_matmul`.
 };
 
 /// A model that is not built yet. Thread ranks can share one, and each build its own from it.

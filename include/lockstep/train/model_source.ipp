@@ -65,6 +65,7 @@ LOCKSTEP_INLINE std::unique_ptr<LanguageModel> ModelSource::build(
     freeze_matching(*model, glob);
   }
   quantize_frozen(*model, options.base_type.value_or(trained_base_type));
+  set_matmul(*model, options.matmul);
   model->recompute_blocks(options.recompute);
   return model;
 }

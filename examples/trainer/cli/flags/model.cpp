@@ -21,6 +21,8 @@ std::vector<Flag> model_flags(Settings& into) {
       {"precision",
        word(precisions, [=, &into](std::size_t index) { into.set_precision(precisions[index]); }),
        "Of the weights (fp32)"},
+      {"matmul", one_of(into.build.matmul, {Matmul::fp32, Matmul::int16, Matmul::int8}),
+       "What the factors of matrix products are rounded to (int16 to train, and otherwise fp32)"},
       {"half-grads", on_or_off(into.sharding.half_grads), "Hold gradients in 16 bits too"},
       {"seed", count(into.build.seed, 0, std::numeric_limits<std::uint64_t>::max()),
        "For first weights, shuffling, dropout and sampling (0)"},

@@ -13,7 +13,7 @@
 #include "lockstep/autograd/backward.hpp"
 #include "lockstep/autograd/ops/low_rank.hpp"
 #include "lockstep/autograd/ops/support.hpp"
-#include "lockstep/kernels/args/packed.hpp"
+#include "lockstep/kernels/args/integer_product.hpp"
 #include "lockstep/kernels/gemm.hpp"
 
 namespace lockstep {
@@ -28,6 +28,7 @@ struct LinearOperands {
   Tensor bias{};  ///< May be undefined.
   WeightLayout layout = WeightLayout::out_in;
   LowRank adapter{};  ///< May be undefined.
+  MatmulChoice matmul{};
 
   /// The inputs to record for an op of this layer. `others` start at `Affine::first_input`.
   std::vector<Tensor> followed_by(std::initializer_list<Tensor> others) const;
@@ -129,51 +130,50 @@ class Affine {
 
   // The products of the weight and the bias alone.
 
+  /// `of_b` says how b is stored.
   template <class T>
-  void base_forward(std::size_t rows, const T* x, Strided<T> y) const {
+  void multiply(const Product<T>& product, const Packing& of_b) const {
     if constexpr (std::is_same_v<T, float>) {
-      if (const Packing& packing = packing_of(weight_); packing.packed()) {
-        packing.ops->gemm({.m = rows,
-                           .a = {x, in_},
-                           .b = packed_matrix(weight_),
-                           .transposed = out_in_,
-                           .c = y,
-                           .bias = read<T>(bias_)});
+      if (const auto mixed = of_b.packed() ? of_b.ops->gemm : matmul_.gemm) {
+        mixed({product, of_b, matmul_.matmul});
         return;
       }
     }
-    gemm<T>({.m = rows,
-             .n = out_,
-             .k = in_,
-             .a = {x, in_},
-             .b = {read<T>(weight_), weight_.size(1), out_in_},
-             .c = y,
-             .bias = read<T>(bias_)});
+    gemm(product);
+  }
+
+  template <class T>
+  Factor<T> weight_factor(bool transposed) const {
+    const Packing& packing = packing_of(weight_);
+    return packing.packed() ? Factor<T>{reinterpret_cast<const T*>(packed_matrix(weight_).data),
+                                        packing.row_words(), transposed}
+                            : Factor<T>{read<T>(weight_), weight_.size(1), transposed};
+  }
+
+  template <class T>
+  void base_forward(std::size_t rows, const T* x, Strided<T> y) const {
+    multiply<T>({.m = rows,
+                 .n = out_,
+                 .k = in_,
+                 .a = {x, in_},
+                 .b = weight_factor<T>(out_in_),
+                 .c = y,
+                 .bias = read<T>(bias_)},
+                packing_of(weight_));
   }
 
   template <class T>
   void base_input_gradient(std::size_t rows, Strided<const T> gradient, GradientOut<T> to,
                            T scale) const {
-    if constexpr (std::is_same_v<T, float>) {
-      if (const Packing& packing = packing_of(weight_); packing.packed()) {
-        packing.ops->gemm({.m = rows,
-                           .a = gradient,
-                           .b = packed_matrix(weight_),
-                           .transposed = !out_in_,
-                           .c = {to.data, in_},
-                           .accumulate = to.accumulate,
-                           .scale = scale});
-        return;
-      }
-    }
-    gemm<T>({.m = rows,
-             .n = in_,
-             .k = out_,
-             .a = {gradient.data, gradient.stride},
-             .b = {read<T>(weight_), weight_.size(1), !out_in_},
-             .c = {to.data, in_},
-             .accumulate = to.accumulate,
-             .scale = scale});
+    multiply<T>({.m = rows,
+                 .n = in_,
+                 .k = out_,
+                 .a = {gradient.data, gradient.stride},
+                 .b = weight_factor<T>(!out_in_),
+                 .c = {to.data, in_},
+                 .accumulate = to.accumulate,
+                 .scale = scale},
+                packing_of(weight_));
   }
 
   template <class T>
@@ -184,20 +184,22 @@ class Affine {
       const Strided<const T> left = out_in_ ? gradient : Strided<const T>{x, in_};
       const Strided<const T> right = out_in_ ? Strided<const T>{x, in_} : gradient;
       const std::size_t n = out_in_ ? in_ : out_;
-      gemm<T>({.m = out_in_ ? out_ : in_,
-               .n = n,
-               .k = rows,
-               .a = {left.data, left.stride, true},
-               .b = {right.data, right.stride},
-               .c = {to.data, n},
-               .accumulate = to.accumulate,
-               .scale = scale});
+      multiply<T>({.m = out_in_ ? out_ : in_,
+                   .n = n,
+                   .k = rows,
+                   .a = {left.data, left.stride, true},
+                   .b = {right.data, right.stride},
+                   .c = {to.data, n},
+                   .accumulate = to.accumulate,
+                   .scale = scale},
+                  {});
     }
   }
 
   Tensor weight_;
   Tensor bias_;
   LowRank adapter_;
+  MatmulChoice matmul_;
   Tensor narrow_;  // Forward fills it, for backward. Copies of this map share it.
   bool out_in_;
   std::size_t rows_ = 0;

@@ -21,7 +21,7 @@ LOCKSTEP_INLINE std::vector<Tensor> LinearOperands::followed_by(
 }
 
 LOCKSTEP_INLINE Affine::Affine(std::string_view op, const Tensor& x, const LinearOperands& layer)
-    : out_in_(layer.layout == WeightLayout::out_in) {
+    : matmul_(layer.matmul), out_in_(layer.layout == WeightLayout::out_in) {
   const Tensor& weight = layer.weight;
   require_alike(op, x, weight);
   if (weight.shape().size() != 2 || x.shape().empty() ||

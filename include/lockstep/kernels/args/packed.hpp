@@ -16,7 +16,6 @@
 #include <string_view>
 
 #include "lockstep/core/range.hpp"
-#include "lockstep/kernels/args/matrix.hpp"
 
 namespace lockstep {
 
@@ -31,13 +30,11 @@ constexpr std::string_view name_of(BaseType type) {
 namespace detail {
 
 /// Rows of q8 and q4 are padded with zeros to a multiple of this. It is also how many activations
-/// share a scale, and how many columns of a product are made together.
+/// share a scale.
 inline constexpr std::size_t code_block = 64;
 inline constexpr std::size_t code_group = 32;
-inline constexpr std::size_t code_strip = 4;  ///< The rows of a product that are made together.
-/// The most blocks of a sum whose weights are packed for the product at one time.
-inline constexpr std::size_t most_code_blocks = 16;
 
+struct MixedProduct;
 struct PackedOps;
 
 struct Packing {
@@ -66,32 +63,10 @@ struct PackedMatrix {
   const std::uint8_t* data = nullptr;
 };
 
-/// Some activations as integers. Neighbours 2i and 2i + 1, and their sum, are each at most 128 in
-/// size. So their products with two unsigned bytes add up within 16 bits, and nothing saturates.
+/// Activations that share a scale, for a product of one row.
 struct CodedBlock {
   std::int8_t codes[code_block];
-  float scale;          ///< NaN if any of the activations is not finite.
-  std::int32_t offset;  ///< -128 times the sum of the codes, which cancels the weights' offset.
-};
-
-/// As `Product`, with a right factor that is packed.
-struct PackedProduct {
-  std::size_t m = 0;
-  Strided<const float> a{};
-  PackedMatrix b{};
-  bool transposed = false;  ///< If so, the sums run along the stored rows of b.
-  Strided<float> c{};
-  bool accumulate = false;
-  const float* bias = nullptr;
-  float scale = 1;
-
-  constexpr std::size_t n() const { return transposed ? b.packing.rows : b.packing.columns; }
-  constexpr std::size_t k() const { return transposed ? b.packing.columns : b.packing.rows; }
-  constexpr std::size_t blocks() const { return ceil_div(k(), code_block); }
-  /// The bytes that one thread needs: a panel of b, and 16 of its stored rows, expanded.
-  constexpr std::size_t scratch_bytes() const {
-    return most_code_blocks * code_block * (code_block + 16) + 4 * blocks() * code_block;
-  }
+  float scale;  ///< NaN if any of the activations is not finite.
 };
 
 /// The tables of q4. Table `size`, below 128, is one set of levels, closer together near zero as
@@ -123,7 +98,7 @@ inline constexpr LevelTables level_tables;
 struct PackedOps {
   void (*pack_rows)(const Packing&, std::size_t rows, const float* values, std::uint8_t* to);
   void (*unpack_row)(const PackedMatrix&, std::size_t row, float* values);
-  void (*gemm)(const PackedProduct&);
+  void (*gemm)(const MixedProduct&);
 };
 
 }  // namespace detail

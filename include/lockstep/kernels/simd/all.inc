@@ -12,9 +12,10 @@
 //   load_first, store_first         move at most `count` lanes, and touch no memory after them
 //   widen_lanes, low_bytes          from a byte or 16 bits for each lane to 32 bits, and to a byte
 //   look_up                         the bytes of a table of 16, at 16 indices
-//   add_products                    adds to each lane the products of its four weights, which are
-//                                   stored plus 128, and its four activations of a `CodedBlock`
+//   byte_products                   in each 16 bits, the sum of two weights, which are stored plus
+//                                   128, times two signed activations. It must fit.
 //   keeps_offset                    whether that leaves the 128 in, for the caller to cancel
+//   add_pair_products               adds to each lane the products of its two int16 of each factor
 
 // clang-format off
 #include "lockstep/kernels/simd/vec.inc"
@@ -28,6 +29,8 @@
 #include "lockstep/kernels/simd/pack.inc"
 #include "lockstep/kernels/simd/product.inc"
 #include "lockstep/kernels/simd/codes.inc"
+#include "lockstep/kernels/simd/rounding.inc"
+#include "lockstep/kernels/simd/packed_product.inc"
 #include "lockstep/kernels/simd/integer_product.inc"
 #include "lockstep/kernels/simd/attention.inc"
 #include "lockstep/kernels/simd/optimizers.inc"

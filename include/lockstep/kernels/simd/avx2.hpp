@@ -104,11 +104,18 @@ LOCKSTEP_DETAIL_INLINE VectorOf<std::uint8_t, 8>::Type low_bytes(Ints x) {
 
 inline constexpr bool keeps_offset = true;
 
-template <class Raw>
-LOCKSTEP_DETAIL_INLINE Raw add_products(Raw sums, Raw weights, Raw activations) {
-  const __m256i pairs = _mm256_maddubs_epi16(__builtin_bit_cast(__m256i, weights),
-                                             __builtin_bit_cast(__m256i, activations));
-  return sums + __builtin_bit_cast(Raw, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+LOCKSTEP_DETAIL_INLINE Ints byte_products(Ints weights, Ints activations) {
+  return __builtin_bit_cast(Ints, _mm256_maddubs_epi16(__builtin_bit_cast(__m256i, weights),
+                                                       __builtin_bit_cast(__m256i, activations)));
+}
+
+LOCKSTEP_DETAIL_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
+  Ints products;  // Left to choose, compilers make a tile's products first, and run out of
+                  // registers.
+  asm("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
+      : "+x"(sums), "=&x"(products)
+      : "x"(a), "x"(b));
+  return sums;
 }
 
 template <class Raw>

@@ -98,11 +98,14 @@ LOCKSTEP_DETAIL_INLINE VectorOf<std::uint8_t, 16>::Type low_bytes(Ints x) {
 
 inline constexpr bool keeps_offset = true;
 
-template <class Raw>
-LOCKSTEP_DETAIL_INLINE Raw add_products(Raw sums, Raw weights, Raw activations) {
-  const __m512i pairs = _mm512_maddubs_epi16(__builtin_bit_cast(__m512i, weights),
-                                             __builtin_bit_cast(__m512i, activations));
-  return sums + __builtin_bit_cast(Raw, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+LOCKSTEP_DETAIL_INLINE Ints byte_products(Ints weights, Ints activations) {
+  return __builtin_bit_cast(Ints, _mm512_maddubs_epi16(__builtin_bit_cast(__m512i, weights),
+                                                       __builtin_bit_cast(__m512i, activations)));
+}
+
+LOCKSTEP_DETAIL_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
+  return hide(sums + __builtin_bit_cast(Ints, _mm512_madd_epi16(__builtin_bit_cast(__m512i, a),
+                                                                __builtin_bit_cast(__m512i, b))));
 }
 
 template <class Raw>

@@ -52,17 +52,22 @@ LOCKSTEP_DETAIL_INLINE Raw fuse_onto(Raw sum, Raw a, Raw b) {
 inline constexpr bool keeps_offset = true;
 
 template <class Raw>
-[[gnu::noinline]] Raw add_products(Raw sums, Raw weights, Raw activations) {
+[[gnu::noinline]] Raw byte_products(Raw weights, Raw activations) {
   using Unsigned = VectorOf<std::uint16_t, 8>::Type;
   using Signed = VectorOf<std::int16_t, 8>::Type;
-  using Wide = VectorOf<std::uint32_t, 4>::Type;
   const auto left = __builtin_bit_cast(Unsigned, weights);
   const auto right = __builtin_bit_cast(Unsigned, activations);
   const auto even = __builtin_bit_cast(Unsigned, __builtin_bit_cast(Signed, right << 8U) >> 8U);
   const auto odd = __builtin_bit_cast(Unsigned, __builtin_bit_cast(Signed, right) >> 8U);
-  const auto pairs = __builtin_bit_cast(Wide, (left & 255U) * even + (left >> 8U) * odd);
-  return sums + (__builtin_bit_cast(Raw, pairs << 16U) >> 16U) +
-         (__builtin_bit_cast(Raw, pairs) >> 16U);
+  return __builtin_bit_cast(Raw, (left & 255U) * even + (left >> 8U) * odd);
+}
+
+template <class Raw>
+inline Raw add_pair_products(Raw sums, Raw a, Raw b) {
+  using Wide = VectorOf<std::uint32_t, 4>::Type;
+  const auto low_a = __builtin_bit_cast(Raw, __builtin_bit_cast(Wide, a) << 16U) >> 16U;
+  const auto low_b = __builtin_bit_cast(Raw, __builtin_bit_cast(Wide, b) << 16U) >> 16U;
+  return sums + low_a * low_b + (a >> 16U) * (b >> 16U);
 }
 
 template <class Raw>

@@ -4,7 +4,6 @@ using Quads = Integers<float>;  // Four bytes, or the sum of their products, in 
 using LaneBytes = VectorOf<std::uint8_t, lanes<float>>::Type;
 using Sixteen = VectorOf<std::uint8_t, 16>::Type;
 
-inline constexpr std::size_t block_vectors = code_block / lanes<float>;
 /// Adding this rounds a small float to an integer, which is then in the low bits of the sum.
 inline constexpr float rounder = 12582912;
 /// Keeps the reciprocal of a scale finite.
@@ -31,39 +30,6 @@ LOCKSTEP_DETAIL_INLINE Quads load_bytes(const std::uint8_t* from) {
 LOCKSTEP_DETAIL_INLINE Vec<float> read_padded(const float* row, std::size_t index,
                                               std::size_t count) {
   return index < count ? Place<float>(Range{index, count}).read(row) : Vec<float>(0);
-}
-
-/// Codes one row of activations, each times its `factors` if there are any. The blocks are written
-/// `code_strip` apart.
-inline void code_activations(const float* row, const float* factors, std::size_t count,
-                             CodedBlock* to) {
-  for (std::size_t first = 0; first < count; first += code_block, to += code_strip) {
-    Vec<float> x[block_vectors];
-    Vec<float> reach = least_reach;
-#pragma GCC unroll 8
-    for (std::size_t part = 0; part < block_vectors; ++part) {
-      x[part] = read_padded(row, first + part * lanes<float>, count);
-      if (factors != nullptr) {
-        x[part] = x[part] * read_padded(factors, first + part * lanes<float>, count);
-      }
-      const Vec<float> pair =
-          interleave<1, false>(x[part], x[part]) + interleave<1, true>(x[part], x[part]);
-      reach = max(reach, max(abs(x[part]), abs(pair)));
-    }
-    const float most = max_lanes(reach);
-    const Vec<float> stretch = 127 / most;
-    Vec<float> sum = 0;  // Of small integers, so it is exact in any order.
-#pragma GCC unroll 8
-    for (std::size_t part = 0; part < block_vectors; ++part) {
-      const Vec<float> rounded = fma(x[part], stretch, rounder);
-      store_low_bytes(to->codes + part * lanes<float>, rounded.bits());
-      sum = sum + (rounded - rounder);
-    }
-    const float total = fold_lanes<false>(sum);
-    const bool finite = std::abs(total) <= 128.0F * code_block && most < infinity<float>;
-    to->scale = finite ? most * (1.0F / 127) : std::numeric_limits<float>::quiet_NaN();
-    to->offset = finite ? -128 * static_cast<std::int32_t>(total) : 0;
-  }
 }
 
 /// Chooses the table for a group of weights, in units of the row's scale, that has the least

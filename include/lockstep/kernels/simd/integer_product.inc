@@ -1,204 +1,278 @@
-// One thread's product of coded activations and weights of q8 or q4. An element of the result is an
-// exact integer sum over each block of 64, and a chain of fused multiply-adds that scales and adds
-// those. A lane holds four consecutive bytes of the sum's depth.
+// One thread's integer product. For each chunk of the sum it rounds a band of rows of a, and then
+// for each block of columns it rounds b and makes the tiles. A tile's sums are exact. They become
+// floats once for each scale of a: at the chunk's end for int16, and after each block for bytes.
+//
+// Rounded rows of a lie side by side, a vector's worth of them together, as an offset, some words
+// and a scale, which repeat for each block. int16 has no use for the offset.
 
-inline constexpr std::size_t quad_panel = panel_width<float>;
-inline constexpr std::size_t block_quads = code_block / 4;
+inline constexpr std::size_t integer_strip = IntegerBlocking::strip;
 
-LOCKSTEP_DETAIL_INLINE Quads load_quads(const void* from) {
-  Quads quads;
-  std::memcpy(&quads, from, sizeof quads);
-  return quads;
-}
+/// How the factors are held: b in q8 or q4, or else both rounded for this product.
+enum class Rounding : std::uint8_t { codes, int16, int8 };
 
-LOCKSTEP_DETAIL_INLINE Floats as_floats(Quads sums) {
-  return __builtin_convertvector(sums, Floats);
-}
+/// The two rounded factors of a chunk, in one thread's working space.
+struct RoundedFactors {
+  Rounding rounding;
+  std::size_t blocks;  ///< The scales of each row of a.
+  std::size_t words;   ///< In a block.
+  float* a;
+  float* b;
+  float* spare;
+  float scales[IntegerBlocking::columns];  ///< Of the columns of b.
 
-/// Where a vector of columns starts in a packed block of b, which is panels that each have
-/// `quad_panel` columns and all of `blocks`. The lanes are only moved as floats.
-LOCKSTEP_DETAIL_INLINE std::size_t quad_place(std::size_t column, Range blocks) {
-  return column / quad_panel * quad_panel * blocks.size() * block_quads + column % quad_panel;
-}
+  RoundedFactors(const MixedProduct& mixed, const IntegerBlocking& blocking, std::size_t depth,
+                 float* scratch)
+      : rounding(mixed.has_codes()              ? Rounding::codes
+                 : mixed.matmul == Matmul::int8 ? Rounding::int8
+                                                : Rounding::int16),
+        blocks(rounding == Rounding::int16 ? 1 : ceil_div(depth, code_block)),
+        words(rounding == Rounding::int16 ? round_up(depth, 4) / 2 : block_words),
+        a(scratch),
+        b(a + blocking.left_size()),
+        spare(b + blocking.right_size()) {}
 
-/// Packs `blocks` of the 64 stored rows from `first` on.
-[[gnu::noinline]] inline void pack_along_rows(const CodeReader reader, std::size_t first,
-                                              Range blocks, float* to, std::uint8_t* spare) {
-  const std::size_t bytes = blocks.size() * code_block;
-  for (std::size_t column = 0; column < code_block; column += lanes<float>) {
-    const std::uint8_t* from[lanes<float>];
-    for (std::size_t line = 0; line < lanes<float>; ++line) {
-      from[line] = reader.codes(first + column + line, blocks, spare + line * bytes);
+  std::size_t padded_depth() const {
+    return blocks * words * (rounding == Rounding::int16 ? 2 : 4);
+  }
+  float* row(std::size_t index) const {
+    return a + index / lanes<float> * lanes<float> * blocks * (words + 2) + index % lanes<float>;
+  }
+  float* column(std::size_t index) const {
+    return b + quad_place(index, blocks * (words + (rounding == Rounding::int8 ? 1 : 0)));
+  }
+  float* spare_block(std::size_t block) const { return spare + block * code_block * lanes<float>; }
+
+  /// Copies up to a vector's worth of columns of `factor` to `spare`, and pads them with zeros.
+  template <class B>
+  void gather(Factor<B> factor, std::size_t depth, std::size_t count) const {
+    pack_panels<float, B, lanes<float>>(factor, depth, std::min(count, lanes<float>), spare);
+    std::memset(spare + depth * lanes<float>, 0, (padded_depth() - depth) * vector_bytes);
+  }
+};
+
+inline void round_left(const MixedProduct& mixed, Range rows, Range depth, RoundedFactors& to) {
+  for (std::size_t row = 0; row < rows.size(); row += lanes<float>) {
+    const Factor<float> a = mixed.product.a.from(rows.begin + row, depth.begin);
+    to.gather<float>({a.data, a.stride, !a.transposed}, depth.size(), rows.size() - row);
+    float* const into = to.row(row);
+    if (to.rounding == Rounding::int16) {
+      store(into + (1 + to.words) * lanes<float>,
+            Vec<float>(
+                round_to_int16(to.spare, to.padded_depth(), into + lanes<float>, lanes<float>)));
+      continue;
     }
-    float* into = to + quad_place(column, blocks);
-    for (std::size_t byte = 0; byte < bytes; byte += vector_bytes) {
-      Vec<float> square[lanes<float>];
-#pragma GCC unroll 16
-      for (std::size_t line = 0; line < lanes<float>; ++line) {
-        square[line] = from_bits<float>(load_quads(from[line] + byte));
+    if (mixed.has_codes() &&
+        !mixed.product.b.transposed) {  // The sum runs down rows that each have a scale.
+      const CodeReader reader(mixed.codes());
+      for (std::size_t index = 0; index < depth.size(); ++index) {
+        store(to.spare + index * lanes<float>,
+              line_at(to.spare, index) * row_scale(reader.row(depth.begin + index)));
       }
-      transpose(square);
-#pragma GCC unroll 16
-      for (std::size_t line = 0; line < lanes<float>; ++line, into += quad_panel) {
-        store(into, square[line]);
+    }
+    for (std::size_t block = 0; block < to.blocks; ++block) {
+      float* const words = into + block * (block_words + 2) * lanes<float>;
+      if (mixed.has_codes()) {
+        round_for_codes(to.spare_block(block), words);
+      } else {
+        round_to_int8<true>(to.spare_block(block), words);
       }
     }
   }
 }
 
-/// Packs the stored rows `blocks`, of the 64 stored columns from `first` on.
-[[gnu::noinline]] inline void pack_down_rows(const CodeReader reader, std::size_t first,
-                                             Range blocks, float* to, std::uint8_t* spare) {
-  constexpr std::size_t rows_ahead = 24;
-  const Range across{first / code_block, first / code_block + 1};
-  const std::size_t start = reader.first_code + (reader.expands ? first / 2 : first);
-  for (std::size_t quad = 0; quad < blocks.size() * block_quads; ++quad) {
-    const std::uint8_t* from[4];
-#pragma GCC unroll 4
-    for (std::size_t line = 0; line < 4; ++line) {
-      const std::size_t row = blocks.begin * code_block + 4 * quad + line;
-      __builtin_prefetch(reader.row(row + rows_ahead) + start);
-      __builtin_prefetch(reader.row(row + rows_ahead) + (reader.expands ? 4 : start + 63));
-      from[line] = reader.codes(row, across, spare + line * code_block);
+inline void round_right(const MixedProduct& mixed, Range depth, Range columns, RoundedFactors& to) {
+  const Product<float>& product = mixed.product;
+  if (mixed.has_codes()) {
+    const CodeReader reader(mixed.codes());
+    const std::size_t first = depth.begin / code_block;
+    (product.b.transposed ? pack_along_rows : pack_down_rows)(
+        reader, columns.begin, {first, first + to.blocks}, to.b,
+        reinterpret_cast<std::uint8_t*>(to.spare));
+    for (std::size_t column = 0; column < IntegerBlocking::columns; ++column) {
+      to.scales[column] = product.b.transposed
+                              ? product.scale * row_scale(reader.row(columns.begin + column))
+                              : product.scale;
     }
-    for (std::size_t column = 0; column < code_block; column += lanes<float>) {
-      Words quads{};
-#pragma GCC unroll 4
-      for (unsigned line = 0; line < 4; ++line) {
-        quads |= __builtin_bit_cast(Words, load_bytes(from[line] + column)) << (8 * line);
+    return;
+  }
+  for (std::size_t column = 0; column < round_up(columns.size(), quad_panel);
+       column += lanes<float>) {
+    const std::size_t first = columns.begin + std::min(column, columns.size() - 1);
+    if (mixed.packing.packed()) {
+      to.gather(mixed.halves().from(depth.begin, first), depth.size(), columns.end - first);
+    } else {
+      to.gather(product.b.from(depth.begin, first), depth.size(), columns.end - first);
+    }
+    Vec<float> scale = 1;
+    if (to.rounding == Rounding::int16) {
+      scale.raw = round_to_int16(to.spare, to.padded_depth(), to.column(column), quad_panel);
+    } else {
+      for (std::size_t block = 0; block < to.blocks; ++block) {
+        round_to_int8<false>(to.spare_block(block),
+                             to.column(column) + block * (block_words + 1) * quad_panel);
       }
-      std::memcpy(to + quad_place(column, blocks) + quad * quad_panel, &quads, sizeof quads);
     }
+    store(to.scales + column, scale * product.scale);
   }
 }
 
-/// The sums of a strip of a and a panel of b, over `count` blocks.
-[[gnu::noinline]] inline void integer_tile(const CodedBlock* a, const float* b, std::size_t count,
-                                           Floats (&totals)[code_strip][tile_vectors]) {
-  for (; count != 0; --count, a += code_strip) {
-    Quads sums[code_strip][tile_vectors];
+/// Where a tile goes.
+struct TileResult {
+  Strided<float> c{};
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  const float* scales = nullptr;
+  const float* bias = nullptr;
+  bool accumulate = false;
+};
+
+LOCKSTEP_DETAIL_INLINE Quads word_in_all_lanes(const float* from) {
+  std::int32_t word = 0;
+  std::memcpy(&word, from, sizeof word);
+  return Quads{} + word;
+}
+
+using TileTotals = Floats[integer_strip][tile_vectors];
+
+/// Adds the products of two words of a and two of b. For int8, `sum` is two int16.
+template <Rounding R>
+LOCKSTEP_DETAIL_INLINE Quads add_words(Quads sum, const Quads (&a)[2], const float* b) {
+  const Quads first = load_quads(b);
+  const Quads second = load_quads(b + quad_panel);
+  if constexpr (R == Rounding::int16) {
+    return add_pair_products(add_pair_products(sum, first, a[0]), second, a[1]);
+  } else {
+    const Quads both = add_halves(byte_products(first, a[0]), byte_products(second, a[1]));
+    return R == Rounding::codes ? add_widened(sum, both) : hide(add_halves(sum, both));
+  }
+}
+
+/// Adds the products of one block of a strip and a panel to `totals`, or starts them with those.
+template <Rounding R, bool First>
+LOCKSTEP_DETAIL_INLINE void add_block(const float*& a, const float*& b, std::size_t words,
+                                      TileTotals& totals) {
+  Quads sums[integer_strip][tile_vectors];
 #pragma GCC unroll 4
-    for (std::size_t row = 0; row < code_strip; ++row) {
+  for (std::size_t row = 0; row < integer_strip; ++row) {
 #pragma GCC unroll 4
-      for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
-        sums[row][vector] = Quads{} + (keeps_offset ? a[row].offset : 0);
-      }
+    for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
+      sums[row][vector] =
+          R != Rounding::int16 && keeps_offset ? word_in_all_lanes(a + row) : Quads{};
     }
+  }
+  a += lanes<float>;
 #pragma GCC unroll 1
-    for (std::size_t byte = 0; byte < code_block; byte += 4, b += quad_panel) {
+  for (const float* const end = a + words * lanes<float>; a != end;
+       a += 2 * lanes<float>, b += 2 * quad_panel) {
 #pragma GCC unroll 4
-      for (std::size_t row = 0; row < code_strip; ++row) {
-        std::int32_t quad = 0;
-        std::memcpy(&quad, a[row].codes + byte, sizeof quad);
-#pragma GCC unroll 4
-        for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
-          sums[row][vector] = add_products(sums[row][vector], load_quads(b + vector * lanes<float>),
-                                           Quads{} + quad);
-        }
-      }
-    }
-#pragma GCC unroll 4
-    for (std::size_t row = 0; row < code_strip; ++row) {
-      const Vec<float> scale = a[row].scale;
+    for (std::size_t row = 0; row < integer_strip; ++row) {
+      const Quads left[2] = {word_in_all_lanes(a + row), word_in_all_lanes(a + lanes<float> + row)};
 #pragma GCC unroll 4
       for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
-        totals[row][vector] = fuse(as_floats(sums[row][vector]), scale.raw, totals[row][vector]);
+        sums[row][vector] = add_words<R>(sums[row][vector], left, b + vector * lanes<float>);
       }
     }
   }
+#pragma GCC unroll 4
+  for (std::size_t row = 0; row < integer_strip; ++row) {
+#pragma GCC unroll 4
+    for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
+      Vec<float> scale = a[row];
+      if constexpr (R == Rounding::int8) {
+        scale = scale * load(b + vector * lanes<float>);
+        sums[row][vector] = add_widened(Quads{}, sums[row][vector]);
+      }
+      totals[row][vector] =
+          fuse(as_floats(sums[row][vector]), scale.raw, First ? Floats{} : totals[row][vector]);
+    }
+  }
+  a += lanes<float>;
+  b += R == Rounding::int8 ? quad_panel : 0;
 }
 
-/// Makes `strips` of the 64 columns of c from `first` on. `coded` is a, by strip, block and row.
-inline void multiply_coded(const PackedProduct& shared, const CodedBlock* coded, Range strips,
-                           std::size_t first, float* scratch) {
-  const PackedProduct product = shared;
-  const CodeReader reader(product.b);
-  const std::size_t all = product.blocks();
-  const std::size_t step = Blocking<float>::even_step(all, most_code_blocks, 1);
-  const std::size_t columns = std::min(code_block, product.n() - first);
-  auto* const spare = reinterpret_cast<std::uint8_t*>(scratch) + step * code_block * code_block;
-  float scales[code_block];
-  for (Range blocks; blocks.end < all;) {
-    blocks = {blocks.end, std::min(blocks.end + step, all)};
-    (product.transposed ? pack_along_rows : pack_down_rows)(reader, first, blocks, scratch, spare);
-    for (std::size_t column = 0; blocks.begin == 0 && column < code_block; ++column) {
-      scales[column] = product.transposed ? product.scale * row_scale(reader.row(first + column))
-                                          : product.scale;
-    }
-    const float* const bias = blocks.begin == 0 ? product.bias : nullptr;
-    const bool accumulate = product.accumulate || blocks.begin != 0;
-    for (std::size_t panel = 0; panel < columns; panel += quad_panel) {
-      const Range part{panel, std::min(panel + quad_panel, columns)};
-      for (std::size_t strip = strips.begin; strip < strips.end; ++strip) {
-        const std::size_t top = strip * code_strip;
-        const std::size_t rows = std::min(code_strip, product.m - top);
-        for (std::size_t row = 0; row < rows; ++row) {
-          for (std::size_t column = part.begin; column < part.end; column += 16) {
-            __builtin_prefetch(product.c.row(top + row) + first + column, 1);
-          }
-        }
-        Floats totals[code_strip][tile_vectors] = {};
-        integer_tile(coded + (strip * all + blocks.begin) * code_strip,
-                     scratch + quad_place(panel, blocks), blocks.size(), totals);
-        for (std::size_t row = 0; row < rows; ++row) {
-          float* const c = product.c.row(top + row) + first;
-          const Floats* total = totals[row];
-          for (Place<float> at(part); at; ++at, ++total) {
-            const Vec<float> result = fma(Vec<float>(*total), load(scales + at.index),
-                                          bias != nullptr ? at.read(bias + first) : Vec<float>(0));
-            at.write(c, accumulate ? at.read(c) + result : result);
-          }
+template <Rounding R>
+[[gnu::noinline]] void integer_tile(const float* a, const float* b, std::size_t blocks,
+                                    std::size_t words, const TileResult& result) {
+  TileTotals totals;
+  add_block<R, true>(a, b, words, totals);
+  while (R != Rounding::int16 && --blocks != 0) {
+    add_block<R, false>(a, b, block_words, totals);
+  }
+  const TileResult to = result;
+#pragma GCC unroll 4
+  for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
+    if (const Place<float> at(Range{vector * lanes<float>, to.columns}); at) {
+      const Vec<float> scale = load(to.scales + at.index);
+      const Vec<float> bias = to.bias != nullptr ? at.read(to.bias) : Vec<float>(0);
+#pragma GCC unroll 4
+      for (std::size_t row = 0; row < integer_strip; ++row) {
+        if (row < to.rows) {
+          const Vec<float> term = fma(Vec<float>(totals[row][vector]), scale, bias);
+          at.write(to.c.row(row), to.accumulate ? at.read(to.c.row(row)) + term : term);
         }
       }
     }
   }
 }
 
-/// Some columns of a transposed product of one row, as in decoding. Each weight is used once, so it
-/// is read where it lies, and the speed is that of memory.
-inline void multiply_coded_row(const PackedProduct& shared, const CodedBlock* coded, Range columns,
-                               float* scratch) {
-  constexpr std::size_t together = 4;
-  const PackedProduct product = shared;
-  const CodeReader reader(product.b);
-  const std::size_t blocks = product.blocks();
-  auto* const spare = reinterpret_cast<std::uint8_t*>(scratch);
-  const Quads offsets = __builtin_bit_cast(Quads, Words{} + 0x80808080U);
-  const std::size_t ahead_step = together * (reader.expands ? code_block / 2 : code_block);
-  for (std::size_t first = columns.begin; first < columns.end; first += together) {
-    const std::uint8_t* b[together];
-    for (std::size_t row = 0; row < together; ++row) {
-      b[row] = reader.codes(first + row, {0, blocks}, spare + row * blocks * code_block);
-    }
-    const bool fetches = first + 3 * together < reader.rows;
-    const std::uint8_t* ahead = reader.row(fetches ? first + 2 * together : 0);
-    Sum<float> sums[together]{};
-    for (std::size_t block = 0; block < blocks; ++block) {
-      for (std::size_t line = 0; fetches && line < ahead_step; line += 64, ahead += 64) {
-        __builtin_prefetch(ahead);
-      }
-      const CodedBlock& a = coded[block * code_strip];
-#pragma GCC unroll 4
-      for (std::size_t byte = 0; byte < code_block; byte += vector_bytes) {
-        const Quads left = load_quads(a.codes + byte);
-        const Quads start = keeps_offset ? -add_products(Quads{}, offsets, left) : Quads{};
-#pragma GCC unroll 4
-        for (std::size_t row = 0; row < together; ++row) {
-          const Quads right = load_quads(b[row] + block * code_block + byte);
-          sums[row].add(Vec<float>(as_floats(add_products(start, right, left))), a.scale);
+/// Adds a chunk's part to some rows and columns of c, and walks `ahead` over so many `bytes`.
+inline void multiply_rounded(const Product<float>& product, const RoundedFactors& factors,
+                             Range rows, Block block, Lookahead ahead, std::size_t bytes) {
+  const auto tile = factors.rounding == Rounding::codes   ? integer_tile<Rounding::codes>
+                    : factors.rounding == Rounding::int16 ? integer_tile<Rounding::int16>
+                                                          : integer_tile<Rounding::int8>;
+  const std::size_t steps = ceil_div(bytes / 128, ceil_div(block.columns.size(), quad_panel) *
+                                                      ceil_div(rows.size(), integer_strip));
+  const bool biased = block.depth.begin == 0 && product.bias != nullptr;
+  TileResult to{.accumulate = product.accumulate || block.depth.begin != 0};
+  for (std::size_t top = 0; top < rows.size(); top += integer_strip) {
+    to.rows = std::min(integer_strip, rows.size() - top);
+    for (std::size_t column = 0; column < block.columns.size(); column += quad_panel) {
+      const std::size_t first = block.columns.begin + column;
+      to.c = product.c.from(rows.begin + top, first);
+      to.columns = std::min(quad_panel, block.columns.end - first);
+      to.scales = factors.scales + column;
+      to.bias = biased ? product.bias + first : nullptr;
+      for (std::size_t row = 0; row < to.rows; ++row) {
+        for (std::size_t line = 0; line < to.columns; line += 16) {
+          __builtin_prefetch(to.c.row(row) + line, 1);
         }
       }
+      for (std::size_t step = 0; step < steps; ++step) {
+        ahead.step();
+      }
+      tile(factors.row(top), factors.column(column), factors.blocks, factors.words, to);
     }
-    float terms[together];
-#pragma GCC unroll 4
-    for (std::size_t row = 0; row < together; ++row) {
-      terms[row] = sums[row].total();
-    }
-    for (std::size_t at = first; at < std::min(first + together, columns.end); ++at) {
-      const float result =
-          unfused(terms[at - first] * (product.scale * row_scale(reader.row(at)))) +
-          (product.bias != nullptr ? product.bias[at] : 0);
-      product.c.data[at] = product.accumulate ? product.c.data[at] + result : result;
+  }
+}
+
+/// `columns` starts at a multiple of `code_block`.
+inline void multiply_integers(const MixedProduct& shared, Range rows, Range columns,
+                              float* scratch) {
+  const MixedProduct mixed = shared;
+  const Product<float>& product = mixed.product;
+  if (product.k == 0) {
+    start_from_bias(product.part(rows, columns));
+    return;
+  }
+  const IntegerBlocking blocking(rows.size(), product.k);
+  const std::size_t height = Blocking<float>::even_step(rows.size(), blocking.rows, 16);
+  for (Range band{0, rows.begin}; band.end < rows.end;) {
+    band = {band.end, std::min(band.end + height, rows.end)};
+    for (Range depth; depth.end < product.k;) {
+      depth = {depth.end, std::min(depth.end + blocking.depth, product.k)};
+      RoundedFactors factors(mixed, blocking, depth.size(), scratch);
+      round_left(mixed, band, depth, factors);
+      for (Range block{0, columns.begin}; block.end < columns.end;) {
+        block = {block.end, std::min(block.end + IntegerBlocking::columns, columns.end)};
+        round_right(mixed, depth, block, factors);
+        const Range next{block.end, std::min(block.end + IntegerBlocking::columns, columns.end)};
+        const Lookahead ahead = mixed.has_codes()        ? Lookahead()
+                                : mixed.packing.packed() ? lookahead(mixed.halves(), depth, next)
+                                                         : lookahead(product.b, depth, next);
+        multiply_rounded(product, factors, band, {depth, block}, ahead,
+                         depth.size() * next.size() * sizeof(float));
+      }
     }
   }
 }

@@ -36,12 +36,20 @@ LOCKSTEP_DETAIL_INLINE Raw fuse_onto(Raw sum, Raw a, Raw b) {
 inline constexpr bool keeps_offset = false;
 
 template <class Raw>
-LOCKSTEP_DETAIL_INLINE Raw add_products(Raw sums, Raw weights, Raw activations) {
+LOCKSTEP_DETAIL_INLINE Raw byte_products(Raw weights, Raw activations) {
   const int8x16_t left = veorq_s8(__builtin_bit_cast(int8x16_t, weights), vdupq_n_s8(-128));
   const auto right = __builtin_bit_cast(int8x16_t, activations);
-  const int16x8_t pairs =
-      vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
-  return __builtin_bit_cast(Raw, vpadalq_s16(__builtin_bit_cast(int32x4_t, sums), pairs));
+  return __builtin_bit_cast(
+      Raw, vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right)));
+}
+
+template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw add_pair_products(Raw sums, Raw a, Raw b) {
+  const auto left = __builtin_bit_cast(int16x8_t, a);
+  const auto right = __builtin_bit_cast(int16x8_t, b);
+  return sums +
+         __builtin_bit_cast(Raw, vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)),
+                                            vmull_high_s16(left, right)));
 }
 
 template <class Raw>

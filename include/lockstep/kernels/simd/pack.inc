@@ -33,10 +33,10 @@ LOCKSTEP_DETAIL_INLINE void transpose(Vec<T> (&square)[lanes<T>]) {
 
 /// Packs b[depth, columns] at `to`, filling the last vector of columns with zeros. It reads along
 /// the stored rows.
-template <class T, class B = T>
+template <class T, class B = T, std::size_t Width = panel_width<T>>
 [[gnu::noinline]] Panels<T> pack_panels(Factor<B> b, std::size_t depth, std::size_t columns,
                                         T* to) {
-  constexpr std::size_t width = panel_width<T>;
+  constexpr std::size_t width = Width;
   if (!b.transposed) {
     constexpr std::size_t together = 8;  // Stored rows read side by side.
     for (std::size_t first = 0; first < depth; first += together) {

@@ -73,11 +73,9 @@ inline void extract_once(const float* terms, std::size_t count, double bound, Ex
   Vec<double> totals[2]{grid, grid};
   Vec<double> rests[2]{0.0, 0.0};
   for (std::size_t index = 0; index < count; index += lanes<float>) {
-    const auto wide =
-        __builtin_convertvector(load(terms + index).raw, VectorOf<double, lanes<float>>::Type);
 #pragma GCC unroll 2
     for (std::size_t half = 0; half < 2; ++half) {
-      const Vec<double> term = load(reinterpret_cast<const double*>(&wide) + half * lanes<double>);
+      const Vec<double> term = load_as<double>(terms + index + half * lanes<double>);
       const Vec<double> total = totals[half] + term;
       rests[half] = rests[half] + (term - (total - totals[half]));
       totals[half] = total;
