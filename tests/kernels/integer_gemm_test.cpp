@@ -58,9 +58,9 @@ struct Case {
   double error() const { return (matrix_of(result(), m, n) - exact()).norm() / exact().norm(); }
 
   /// Rounding to steps of 1 leaves an error of 0.29. A typical value of each factor is at least
-  /// 46000 / sqrt(768) steps in int16, and about 30 in int8. This allows for twice that.
+  /// 46000 / sqrt(384) steps in int16, and about 30 in int8. This allows for twice that.
   double most_error() const {
-    return 2 * std::sqrt(2) * 0.29 / (matmul == Matmul::int16 ? 1660 : 30);
+    return 2 * std::sqrt(2) * 0.29 / (matmul == Matmul::int16 ? 2340 : 30);
   }
 };
 
@@ -69,7 +69,7 @@ std::vector<Case> cases(Matmul matmul) {
   for (const bool a_transposed : {false, true}) {
     for (const bool b_transposed : {false, true}) {
       for (const auto& [m, n, k] : std::initializer_list<std::array<std::size_t, 3>>{
-               {1, 67, 1}, {1, 130, 70}, {5, 17, 1601}, {261, 9, 35}, {22, 137, 128}}) {
+               {1, 67, 1}, {1, 130, 70}, {5, 17, 1601}, {517, 9, 35}, {22, 137, 128}}) {
         all.push_back({matmul, m, n, k, a_transposed, b_transposed});
       }
     }
@@ -87,7 +87,7 @@ TEST_CASE("a rounded product is near the exact one, with the same bits on any th
                            InstructionSet::neon}) {
       if (cpu_runs(set)) {
         Floats c(shape.m * shape.n);
-        Floats scratch(IntegerBlocking(shape.m, shape.k).scratch_size(), not_a_number<float>);
+        Floats scratch(IntegerBlocking(shape.into(c), shape.m).scratch_size(), not_a_number<float>);
         kernels_of<float>(set).multiply_integers(shape.into(c), {0, shape.m}, {0, shape.n},
                                                  scratch.data());
         CHECK(same_bytes(c, shape.result()));
@@ -130,7 +130,7 @@ TEST_CASE("the dot product of a line with itself, the largest there is, does not
   const Matmul matmul = GENERATE(Matmul::int16, Matmul::int8);
   // The squares of the first and the last do not fit a float.
   const float size = GENERATE(1e-25F, -1.0F, 1e25F);
-  const std::size_t k = GENERATE(2, 64, 768);
+  const std::size_t k = GENERATE(2, 64, 384);
   Case square{matmul, 8, 8, k, false, true};
   square.b = noise<float>(8 * k, 5);
   for (std::size_t index = 0; index < k; ++index) {

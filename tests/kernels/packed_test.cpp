@@ -170,7 +170,7 @@ Floats results_of(const Kernels<float>& table, const Case& shape, BaseType type)
   }
   Floats c(shape.m * shape.n);
   const MixedProduct product = shape.product(a, b, bias, c);
-  Floats scratch(IntegerBlocking(shape.m, shape.k).scratch_size());
+  Floats scratch(IntegerBlocking(product, shape.m).scratch_size());
   table.multiply_integers(product, {0, shape.m}, {0, shape.n}, scratch.data());
   if (shape.transposed) {
     table.multiply_coded_row(product, {0, shape.n}, scratch.data());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lockstep/data/packing.hpp"
+#include "lockstep/lockstep.hpp"
 #include "models/small_models.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"
@@ -230,6 +231,22 @@ TEST_CASE("only the last block skips uncounted tokens, and only if the parts all
   CHECK(run() == std::vector<std::size_t>{16, 7});
   parts.skips_uncounted = false;
   CHECK(run() == std::vector<std::size_t>{16, 16});
+}
+
+TEST_CASE("pipeline stages that disagree on which packed tokens count get an error") {
+  const bool in_step = GENERATE(true, false);
+  const auto run = [in_step](auto& comm) {
+    Llama model(LlamaConfig{.vocabulary = 20, .width = 8, .layers = 1, .heads = 2, .inner = 8});
+    const ZeroOptimizer<AdamW, 1> optimizer(model, Mesh(comm, {.pipeline = 3}));
+    std::vector<std::int32_t> targets(4, ignored_index);
+    targets[comm.rank() == 2 ? 3 : 1] = 5;
+    const auto loss = [&](const MicroBatch& /*part*/) {
+      const Tensor positions({1, 4}, std::vector<std::int32_t>{0, 1, 0, 1});
+      return model.loss(positions, Tensor({1, 4}, targets), positions);
+    };
+    return in_step ? accumulate(model, split_batch(1, 1), loss) : loss({}).item();
+  };
+  CHECK_THROWS_WITH(launch(3, run), contains("the same positions and targets on every stage"));
 }
 
 }  // namespace lockstep::testing::shared_prefix_test

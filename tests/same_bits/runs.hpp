@@ -23,6 +23,7 @@
 #include "lockstep/nn/matmul.hpp"
 #include "lockstep/nn/normalization.hpp"
 #include "lockstep/nn/pooling.hpp"
+#include "lockstep/nn/quantize.hpp"
 #include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/adamw8.hpp"
@@ -52,6 +53,7 @@ struct Run {
   Numbers numbers;
   std::uint64_t hash;
   Matmul matmul = Matmul::fp32;
+  BaseType base = BaseType::f32;  ///< With any other, the matrices are frozen.
 };
 
 inline constexpr std::array runs{
@@ -62,10 +64,12 @@ inline constexpr std::array runs{
     Run{"llama adamw fp16", Network::llama, make<AdamW>, Numbers::fp16, 0x94b10f87fc154c12U},
     Run{"shared prefixes adamw fp32", Network::shared_prefixes, make<AdamW>, Numbers::fp32,
         0x1f6e641a9612ddfcU},
-    Run{"gpt2 adamw int16", Network::gpt2, make<AdamW>, Numbers::fp32, 0x31735da54c6df4c8U,
+    Run{"gpt2 adamw int16", Network::gpt2, make<AdamW>, Numbers::fp32, 0x1bf10a4306c09295U,
         Matmul::int16},
     Run{"shared prefixes sgd int8", Network::shared_prefixes, make<SGD>, Numbers::fp32,
         0x16a99066dcab4258U, Matmul::int8},
+    Run{"llama adamw q8", Network::llama, make<AdamW>, Numbers::fp32, 0xaf463856c791a731U,
+        Matmul::fp32, BaseType::q8},
     Run{"convolutional sgd fp32", Network::convolutional, make<SGD>, Numbers::fp32,
         0xc939ca3f60135df5U},
     Run{"convolutional adamw8 bf16", Network::convolutional, make<AdamW8>, Numbers::bf16,
@@ -178,6 +182,12 @@ inline std::uint64_t hash_of(const Run& run) {
     const std::unique_ptr<Module> model = build(run);
     model->to(run.numbers == Numbers::fp64 ? DType::float64 : DType::float32);
     set_matmul(*model, run.matmul);
+    for (const Parameter& parameter : model->parameters()) {
+      if (run.base != BaseType::f32 && parameter.shape().size() == 2) {
+        parameter.freeze();
+      }
+    }
+    quantize_frozen(*model, run.base);
     constexpr std::array precisions{Precision::full, Precision::full, Precision::bf16,
                                     Precision::fp16};
     const auto optimizer =
@@ -197,7 +207,9 @@ inline std::uint64_t hash_of(const Run& run) {
       }
     }
     for (const Parameter& parameter : model->parameters()) {
-      take(optimizer->weights(parameter).to_vector());
+      if (!parameter.frozen()) {
+        take(optimizer->weights(parameter).to_vector());
+      }
     }
   });
   return hash;

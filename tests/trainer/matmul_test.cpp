@@ -33,7 +33,17 @@ TEST_CASE("a run remembers its --matmul, and has the same bits when it resumes o
 TEST_CASE("a run goes on with another --matmul, and says so") {
   const Workspace here;
   here.json(small_run + "--stop-after 2 --out run");
+  here.refuses("train --resume --out run --precision fp64", 1, {"--precision was fp32"});
   CHECK_THAT(here.run("train --resume --out run --stop-after 4 --matmul fp32").err,
              contains("--matmul was int16, and is fp32 from here on"));
   CHECK(here.json("train --resume --out run")["matmul"] == "fp32");
+}
+
+TEST_CASE("a base in q8 says that --matmul does nothing to it") {
+  const Workspace here;
+  const std::string run = small_run + "--lora 2 --base-type q8 --no-save ";
+  const std::string told = here.run(run + "--matmul int16").err;
+  CHECK_THAT(told, contains("--matmul has no effect on a base in q8"));
+  CHECK_THAT(told, !contains("int16 matmul"));
+  CHECK_THAT(here.run(run).err, !contains("matmul"));
 }

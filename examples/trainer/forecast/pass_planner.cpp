@@ -87,9 +87,13 @@ Passes PassPlanner::of_rows(const Settings& settings, const ExampleSampler& samp
   const std::size_t in_flight =
       1 + forwards_ahead(settings.layout.pipeline - 1,
                          policy.overlaps_messages(settings.layout.remote));
-  const RowSurvey survey =
-      survey_rows(sampler, std::max<std::size_t>(steps.value_or(sampler.steps_per_epoch()), 1),
-                  data, groups, in_flight);
+  const std::size_t surveyed = std::max<std::size_t>(steps.value_or(sampler.steps_per_epoch()), 1);
+  // A survey reads every token, and most of the layouts that a search tries can share one.
+  RowSurvey& survey = surveys_[{steps ? surveyed : 0, settings.batching.batch,
+                                settings.batching.micro_batch, data, groups, in_flight}];
+  if (survey.groups.empty()) {
+    survey = survey_rows(sampler, surveyed, data, groups, in_flight);
+  }
   const auto planned_for = [&](const std::function<std::size_t(Examples::Size)>& cost) {
     std::vector<Rows> rows(groups);
     for (std::size_t group = 0; group < std::min(groups, survey.most_in_step); ++group) {

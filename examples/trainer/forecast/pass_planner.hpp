@@ -2,6 +2,7 @@
 
 // Plans a job's ranks for its largest micro-batches.
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -67,6 +68,7 @@ class PassPlanner {
   bool search_;
   std::unique_ptr<LanguageModel> model_;
   std::map<std::tuple<bool, bool, std::size_t, std::size_t>, std::size_t> peaks_;
+  std::map<std::array<std::size_t, 6>, RowSurvey> surveys_;
 };
 
 }  // namespace lockstep::trainer

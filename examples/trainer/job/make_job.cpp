@@ -66,6 +66,11 @@ void suit_to_model(Job& job, bool frozen) {
                 " would round away what --precision fp64 keeps. Give one of them");
   }
   choose_base_type(job.settings, job.model, frozen);
+  if (job.settings.build.base_type >= BaseType::q8 && job.settings.gave("matmul") &&
+      !job.settings.out.resume) {
+    note("--matmul has no effect on a base in ", name_of(job.settings.build.base_type.value()),
+         ", which always multiplies in 8 bits");
+  }
   note_adapter_changes(job.model, job.settings);
   if (job.settings.model.dropout) {
     set_dropout(job.model.config, *job.settings.model.dropout);

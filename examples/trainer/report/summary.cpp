@@ -27,6 +27,8 @@ std::string batch_text(const Settings& settings, bool conversations) {
 std::string placement_text(const Settings& settings) {
   const Layout& layout = settings.layout;
   const bool many = layout.world > 1;
+  const Matmul matmul =
+      settings.build.base_type >= BaseType::q8 ? Matmul::fp32 : settings.build.matmul;
   const char* processes = many ? " MPI processes, " : " MPI process, ";
   const char* ranks = many ? " ranks, " : " rank, ";
   return concat(
@@ -37,9 +39,7 @@ std::string placement_text(const Settings& settings) {
       layout.zero == 0 ? "DDP" : concat("ZeRO stage ", layout.zero),
       layout.shard_size > 0 && layout.zero > 0 ? concat(" in groups of ", layout.shard_size) : "",
       ", ", settings.precision(),
-      settings.build.matmul != Matmul::fp32
-          ? concat(", ", name_of(settings.build.matmul), " matmul")
-          : "",
+      matmul != Matmul::fp32 ? concat(" weights, ", name_of(matmul), " matmul") : "",
       settings.build.recompute ? ", recomputing" : "",
       settings.sharding.offload.empty() ? "" : ", offloading");
 }

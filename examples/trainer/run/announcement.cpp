@@ -110,7 +110,8 @@ void announce_run(const Job& job) {
       parts < settings.layout.data_parallel_ranks()) {
     note("Only ", parts * settings.layout.pipeline * settings.layout.tensor,
          " of the ranks will compute, as a step has no more micro-batches. ",
-         "Lower --micro-batch or raise --batch");
+         "Lower --micro-batch or raise --batch",
+         job.conversations() ? ". Each micro-batch computes a shared prefix again" : "");
   }
   if (settings.out.path.empty()) {
     note("Nothing will be saved");

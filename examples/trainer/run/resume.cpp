@@ -104,7 +104,10 @@ Settings resumed_settings(const Settings& settings, const std::optional<RunRecor
   if (!saved.contains("model") || saved["model"].front().empty()) {
     fail("cannot resume ", settings.out.path.string(), ": lockstep train did not write it");
   }
-  saved.insert({"matmul", {"fp32"}});  // A record names only the others.
+  // Records leave out fp32, as all those from before the flag do. fp64 can have nothing else.
+  if (!saved.contains("matmul") || settings.build.dtype == DType::float64) {
+    saved["matmul"] = {"fp32"};
+  }
   if (checkpoint) {
     saved.erase("epochs");  // They are in the steps.
     prefer_own_files(settings, saved);

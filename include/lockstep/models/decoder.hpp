@@ -83,6 +83,7 @@ struct DecoderParts {
       block{};
   /// Lets the last block skip the packed tokens whose target is ignored. Set it only if attention
   /// takes its queries, and the block its residual, from `places.needed(x)`. The built-in parts do.
+  /// A side loss there sees only those tokens, and only `Rotary` knows their positions.
   bool skips_uncounted = false;
 };
 

@@ -111,8 +111,10 @@ LOCKSTEP_INLINE Tensor LanguageModel::run_link(std::size_t link, const Tensor& x
 
 LOCKSTEP_INLINE Tensor LanguageModel::hidden_states(const Tensor& ids, const TokenPlaces& places) {
   return body_.call([this, ids, places] {
-    return run_links(ids, body_.blocks.size() + 2,
-                     [&](std::size_t link, const Tensor& x) { return run_link(link, x, places); });
+    const Tensor packing[]{places.packed_, places.last_ ? places.last_->needed_.tokens : Tensor()};
+    return run_links(
+        ids, body_.blocks.size() + 2,
+        [&](std::size_t link, const Tensor& x) { return run_link(link, x, places); }, packing);
   });
 }
 

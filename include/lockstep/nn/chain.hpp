@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -35,7 +36,8 @@ class Stage {
   virtual ~Stage() = default;
 
   /// See `Chain::run_links`.
-  virtual Tensor run(const Tensor& input, const Link& link) = 0;
+  virtual Tensor run(const Tensor& input, const Link& link,
+                     std::span<const Tensor> other_inputs) = 0;
   /// See `Chain::through_stages`.
   virtual Tensor call(const std::function<Tensor()>& body, const std::optional<Shape>& shape) = 0;
   /// Makes `head` a part of this micro-batch's backward pass. Every stage calls it.
@@ -58,7 +60,9 @@ class Chain {
 
   /// Passes `x` through `link(0, x)` to `link(count - 1, x)`. A pipeline stage runs only its own
   /// links, and unless it is the last, sends their output on and returns an undefined tensor.
-  Tensor run_links(const Tensor& x, std::size_t count, const Link& link) const;
+  /// The stages must agree on `other_inputs`, which the links read too. Any may be undefined.
+  Tensor run_links(const Tensor& x, std::size_t count, const Link& link,
+                   std::span<const Tensor> other_inputs = {}) const;
 
   /// Runs `body`, which calls `run_links` once, and gives every stage the last stage's result. If
   /// its `shape` is known, a stage does not wait for the result unless it reads the values.

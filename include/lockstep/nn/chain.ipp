@@ -12,10 +12,10 @@ LOCKSTEP_INLINE Tensor run_links(Range links, Tensor x, const Link& link) {
   return x;
 }
 
-LOCKSTEP_INLINE Tensor Chain::run_links(const Tensor& x, std::size_t count,
-                                        const Link& link) const {
+LOCKSTEP_INLINE Tensor Chain::run_links(const Tensor& x, std::size_t count, const Link& link,
+                                        std::span<const Tensor> other_inputs) const {
   const std::shared_ptr<Stage> stage = pipeline_stage.lock();
-  return stage ? stage->run(x, link) : detail::run_links({0, count}, x, link);
+  return stage ? stage->run(x, link, other_inputs) : detail::run_links({0, count}, x, link);
 }
 
 LOCKSTEP_INLINE Tensor Chain::through_stages(const std::function<Tensor()>& body,

@@ -2,7 +2,8 @@
 
 // GEMM in integers, whose sums are exact and so the same on every CPU. The sum is cut into chunks
 // that follow from k alone. Within a chunk, each row of a and each column of b is rounded under
-// scales of its own, so an element of c depends on no other row or column.
+// scales of its own, so an element of c depends on no other row or column. The exception is
+// a single row times q8 or q4, which has a kernel of its own that adds in another order.
 
 #include <algorithm>
 #include <cstddef>
@@ -53,16 +54,19 @@ struct MatmulChoice {
 struct IntegerBlocking {
   static constexpr std::size_t strip = 4;  ///< The rows of c that are made together.
   static constexpr std::size_t most_depth = 768;
-  static constexpr std::size_t most_rows = 256;
+  static constexpr std::size_t most_rows = 512;
   static constexpr std::size_t columns = 64;  ///< Of b, that are rounded together.
   static constexpr std::size_t most_lanes = 16;
 
   std::size_t rows = 0;  ///< Of a, that are rounded together.
   std::size_t depth = 0;
 
-  constexpr IntegerBlocking(std::size_t m, std::size_t k)
+  /// For `m` of the product's rows. Floats take four times the cache that q8 does, so they come in
+  /// shorter chunks.
+  constexpr IntegerBlocking(const MixedProduct& mixed, std::size_t m)
       : rows(std::min(round_up(m, most_lanes), most_rows)),
-        depth(Blocking<float>::even_step(k, most_depth, code_block)) {}
+        depth(Blocking<float>::even_step(
+            mixed.product.k, mixed.has_codes() ? most_depth : most_depth / 2, code_block)) {}
 
   /// A rounded row or column, with its scales.
   constexpr std::size_t line_size() const { return depth / 2 + 2; }

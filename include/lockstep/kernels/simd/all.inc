@@ -16,6 +16,7 @@
 //                                   128, times two signed activations. It must fit.
 //   keeps_offset                    whether that leaves the 128 in, for the caller to cancel
 //   add_pair_products               adds to each lane the products of its two int16 of each factor
+//   add_widened                     adds to each lane its two int16 of another vector
 
 // clang-format off
 #include "lockstep/kernels/simd/vec.inc"

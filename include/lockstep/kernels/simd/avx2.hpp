@@ -118,6 +118,16 @@ LOCKSTEP_DETAIL_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
   return sums;
 }
 
+LOCKSTEP_DETAIL_INLINE Ints add_widened(Ints sums, Ints halves) {
+  // They are read from memory, since a tile has no register to spare.
+  static constexpr Ints ones{0x10001, 0x10001, 0x10001, 0x10001,
+                             0x10001, 0x10001, 0x10001, 0x10001};
+  asm("vpmaddwd {%2, %1, %1|%1, %1, %2}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
+      : "+x"(sums), "+&x"(halves)
+      : "m"(ones));
+  return sums;
+}
+
 template <class Raw>
 LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
   return __builtin_bit_cast(Raw, _mm_shuffle_epi8(__builtin_bit_cast(__m128i, bytes),

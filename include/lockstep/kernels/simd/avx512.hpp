@@ -108,6 +108,10 @@ LOCKSTEP_DETAIL_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
                                                                 __builtin_bit_cast(__m512i, b))));
 }
 
+LOCKSTEP_DETAIL_INLINE Ints add_widened(Ints sums, Ints halves) {
+  return add_pair_products(sums, halves, Ints{} + 0x10001);
+}
+
 template <class Raw>
 LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
   return __builtin_bit_cast(Raw, _mm_shuffle_epi8(__builtin_bit_cast(__m128i, bytes),

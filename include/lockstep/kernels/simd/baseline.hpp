@@ -71,6 +71,11 @@ inline Raw add_pair_products(Raw sums, Raw a, Raw b) {
 }
 
 template <class Raw>
+inline Raw add_widened(Raw sums, Raw halves) {
+  return add_pair_products(sums, halves, Raw{} + 0x10001);
+}
+
+template <class Raw>
 [[gnu::noinline]] Raw look_up(Raw bytes, Raw indices) {
   for (int lane = 0; lane < 16; ++lane) {
     indices[lane] = bytes[indices[lane]];

@@ -51,6 +51,12 @@ struct RoundedFactors {
 };
 
 inline void round_left(const MixedProduct& mixed, Range rows, Range depth, RoundedFactors& to) {
+  // A sum that runs down the rows of q8 or q4 meets a scale in each, so those go into a.
+  const bool scaled = mixed.has_codes() && !mixed.product.b.transposed;
+  float scales[IntegerBlocking::most_depth];
+  for (std::size_t index = 0; scaled && index < depth.size(); ++index) {
+    scales[index] = row_scale(CodeReader(mixed.codes()).row(depth.begin + index));
+  }
   for (std::size_t row = 0; row < rows.size(); row += lanes<float>) {
     const Factor<float> a = mixed.product.a.from(rows.begin + row, depth.begin);
     to.gather<float>({a.data, a.stride, !a.transposed}, depth.size(), rows.size() - row);
@@ -61,13 +67,8 @@ inline void round_left(const MixedProduct& mixed, Range rows, Range depth, Round
                 round_to_int16(to.spare, to.padded_depth(), into + lanes<float>, lanes<float>)));
       continue;
     }
-    if (mixed.has_codes() &&
-        !mixed.product.b.transposed) {  // The sum runs down rows that each have a scale.
-      const CodeReader reader(mixed.codes());
-      for (std::size_t index = 0; index < depth.size(); ++index) {
-        store(to.spare + index * lanes<float>,
-              line_at(to.spare, index) * row_scale(reader.row(depth.begin + index)));
-      }
+    for (std::size_t index = 0; scaled && index < depth.size(); ++index) {
+      store(to.spare + index * lanes<float>, line_at(to.spare, index) * scales[index]);
     }
     for (std::size_t block = 0; block < to.blocks; ++block) {
       float* const words = into + block * (block_words + 2) * lanes<float>;
@@ -161,7 +162,7 @@ LOCKSTEP_DETAIL_INLINE void add_block(const float*& a, const float*& b, std::siz
     }
   }
   a += lanes<float>;
-#pragma GCC unroll 1
+#pragma GCC unroll 2
   for (const float* const end = a + words * lanes<float>; a != end;
        a += 2 * lanes<float>, b += 2 * quad_panel) {
 #pragma GCC unroll 4
@@ -255,7 +256,7 @@ inline void multiply_integers(const MixedProduct& shared, Range rows, Range colu
     start_from_bias(product.part(rows, columns));
     return;
   }
-  const IntegerBlocking blocking(rows.size(), product.k);
+  const IntegerBlocking blocking(mixed, rows.size());
   const std::size_t height = Blocking<float>::even_step(rows.size(), blocking.rows, 16);
   for (Range band{0, rows.begin}; band.end < rows.end;) {
     band = {band.end, std::min(band.end + height, rows.end)};

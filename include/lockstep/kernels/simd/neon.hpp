@@ -53,6 +53,12 @@ LOCKSTEP_DETAIL_INLINE Raw add_pair_products(Raw sums, Raw a, Raw b) {
 }
 
 template <class Raw>
+LOCKSTEP_DETAIL_INLINE Raw add_widened(Raw sums, Raw halves) {
+  return __builtin_bit_cast(
+      Raw, vpadalq_s16(__builtin_bit_cast(int32x4_t, sums), __builtin_bit_cast(int16x8_t, halves)));
+}
+
+template <class Raw>
 LOCKSTEP_DETAIL_INLINE Raw look_up(Raw bytes, Raw indices) {
   return __builtin_bit_cast(Raw, vqtbl1q_u8(__builtin_bit_cast(uint8x16_t, bytes),
                                             __builtin_bit_cast(uint8x16_t, indices)));

@@ -18,11 +18,6 @@ LOCKSTEP_DETAIL_INLINE Quads add_halves(Quads a, Quads b) {
   return __builtin_bit_cast(Quads, __builtin_bit_cast(Halves, a) + __builtin_bit_cast(Halves, b));
 }
 
-/// Adds both int16 of each lane of `halves` to `sums`.
-LOCKSTEP_DETAIL_INLINE Quads add_widened(Quads sums, Quads halves) {
-  return add_pair_products(sums, halves, Quads{} + 0x10001);
-}
-
 /// Where a vector of columns starts in a packed block of b, which is panels that each have
 /// `quad_panel` columns of so many `words`. The words are only moved as floats.
 LOCKSTEP_DETAIL_INLINE std::size_t quad_place(std::size_t column, std::size_t words) {

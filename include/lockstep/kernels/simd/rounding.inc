@@ -58,7 +58,7 @@ struct LineSizes {
 [[gnu::noinline]] inline Floats round_to_int16(const float* lines, std::size_t depth, float* to,
                                                std::size_t stride) {
   const LineSizes sizes(lines, depth);
-  // The rest of 46340 allows for rounding.
+  // The root of 2^31 is 46340, and rounding adds at most half the root of the depth.
   const Vec<float> scale = sizes.scale(sizes.squares[0] + sizes.squares[1], depth, 46000, 32000);
   const Vec<float> stretch = Vec<float>(1) / scale;
 #pragma GCC unroll 2
@@ -105,7 +105,8 @@ LOCKSTEP_DETAIL_INLINE Words round_four(const float* lines, Vec<float> stretch, 
     store_words(to + (1 + word) * lanes<float>,
                 round_four(block + 4 * word * lanes<float>, stretch, sums));
   }
-  constexpr std::uint32_t rounders = std::uint32_t{code_block} * 0x4b400000U;
+  // The offset is -128 times the sum of the codes, each of which came with the bits of `rounder`.
+  constexpr auto rounders = std::uint32_t{code_block} * __builtin_bit_cast(std::uint32_t, rounder);
   store_words(to, (rounders - sums[0] - sums[1]) << 7U);
   store(to + (1 + block_words) * lanes<float>, most * (1 / reach) + zeros);
 }
@@ -152,7 +153,8 @@ template <bool Left>
   for (std::size_t index = 0; Left && index < code_block; index += 2) {
     sizes.most = max(sizes.most, abs(line_at(block, index) + line_at(block, index + 1)));
   }
-  // The rest of 181 allows for rounding. A lone outlier becomes 31 in each place, with no error.
+  // The root of 2^15 is 181, and rounding adds at most 3. This limit is 31 times the root of 32, so
+  // a lone outlier becomes 31 in each place, with no error.
   const Vec<float> scale =
       sizes.scale(max(sizes.squares[0], sizes.squares[1]), code_block / 2, 175.362F, 127);
   const Vec<float> stretch = Vec<float>(1) / scale;
@@ -162,7 +164,7 @@ template <bool Left>
     const Words bytes = round_four(block + 4 * word * lanes<float>, stretch, sums);
     store_words(words + word * stride, Left ? bytes : bytes ^ 0x80808080U);
   }
-  if (Left) {
+  if (Left) {  // Each half of the offset is -128 times the sum of its codes, modulo 2^16.
     store_words(to, ((-sums[0] << 7U) & 0xffffU) | (-sums[1] << 23U));
   }
   store(words + block_words * stride, Left ? scale : scale * (1.0F / code_block));

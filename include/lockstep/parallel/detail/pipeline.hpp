@@ -111,7 +111,7 @@ class PipelineStage final : public Stage, public StepStage {
     return !pass_ && graph().recording ? with_backward(result, refuse) : result;
   }
 
-  Tensor run(const Tensor& input, const Link& link) override {
+  Tensor run(const Tensor& input, const Link& link, std::span<const Tensor> other_inputs) override {
     if (graph().intercept) {
       fail("a pipelined model cannot be recomputed as a whole. Call set_recompute on its layers");
     }
@@ -130,7 +130,7 @@ class PipelineStage final : public Stage, public StepStage {
     const Override watching(graph().recorded, sends_on ? &nodes : nullptr);
     const Override collecting(side_losses(), sends_on ? pass_->roots : side_losses());
 
-    auto [hash, x] = receive_input(input);
+    auto [hash, x] = receive_input(input, other_inputs);
     x = run_links(links_, std::move(x), link);
     if (stage_ == last_) {
       return x;
@@ -189,12 +189,20 @@ class PipelineStage final : public Stage, public StepStage {
     fail(advice);
   }
 
-  std::pair<std::uint64_t, Tensor> receive_input(const Tensor& input) {
-    const bool compared = pass_ && input.defined() && !dry_run();
-    const std::uint64_t hash = compared
-                                   ? hash_text({reinterpret_cast<const char*>(Access::bytes(input)),
-                                                input.numel() * size_of(input.dtype())})
-                                   : 0;
+  static std::uint64_t hash_of(const Tensor& x) {
+    return !x.defined() || dry_run() ? 0
+                                     : hash_text({reinterpret_cast<const char*>(Access::bytes(x)),
+                                                  x.numel() * size_of(x.dtype())});
+  }
+
+  std::pair<std::uint64_t, Tensor> receive_input(const Tensor& input,
+                                                 std::span<const Tensor> other_inputs) {
+    std::uint64_t others = 0;
+    for (const Tensor& other : other_inputs) {
+      others = 31 * others + hash_of(other);
+    }
+    const bool compared = (!pass_ || input.defined()) && !dry_run();
+    const std::uint64_t hash = others ^ (pass_ ? hash_of(input) : 0);
     if (stage_ == 0) {
       return {hash, input};
     }
@@ -204,7 +212,9 @@ class PipelineStage final : public Stage, public StepStage {
     if (compared && hash != header.input_hash) {
       fail("pipeline stages 0 and ", stage_, " gave the model different inputs for micro-batch ",
            context().micro_batch, ". Choose the samples by the MicroBatch, and not by the rank or ",
-           "by state that the criterion of forward_loss changes");
+           "by state that the criterion of forward_loss changes",
+           others == 0 ? ""
+                       : ". Packed rows need the same positions and targets on every stage too");
     }
     if (!graph().recording || !header.needs_gradient) {
       return {header.input_hash, x};
