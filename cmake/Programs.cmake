@@ -9,13 +9,16 @@ string(REPLACE "," "$<COMMA>" LOCKSTEP_SANITIZE "${LOCKSTEP_SANITIZE}")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# The work is done in lockstep::compiled, and nearly all of it in the kernels. To optimise the
-# programs too, or the rest of the library beyond -O1, would lengthen the first build and not shorten
-# a step. The suite keeps the -O2 that users of the library get.
+# A step's work is done in the kernels, and reading data in the library's `io` part. To optimise the
+# rest would lengthen the first build and shorten nothing. At -O0, though, the linker would give the
+# library the program's slow copies of std::string. The suite keeps the -O2 that users get.
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   add_compile_definitions(NDEBUG)
   if(NOT LOCKSTEP_UNITS_APART)
-    set(library_level -O1)
+    add_compile_options(-Og)
+    set(lockstep_compiled_core_level -Og)
+    set(lockstep_compiled_io_level -O1)
+    set(lockstep_compiled_records_level -O1)
     set_source_files_properties(include/lockstep/compiled/simd.cpp PROPERTIES COMPILE_OPTIONS -O2)
   endif()
 endif()
@@ -39,7 +42,7 @@ endif()
 get_target_property(compiled_parts lockstep_compiled INTERFACE_LINK_LIBRARIES)
 foreach(part IN LISTS compiled_parts)
   target_link_libraries(${part} PRIVATE lockstep_flags)
-  target_compile_options(${part} PRIVATE ${library_level})
+  target_compile_options(${part} PRIVATE ${${part}_level})
   if(LOCKSTEP_UNITS_APART)
     set_target_properties(${part} PROPERTIES UNITY_BUILD OFF)
   endif()
