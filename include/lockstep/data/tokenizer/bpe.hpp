@@ -21,6 +21,17 @@
 
 namespace lockstep::detail {
 
+struct WordHash {
+  using is_transparent = void;  // NOLINT(readability-identifier-naming)
+  std::size_t operator()(std::string_view word) const {
+    return std::hash<std::string_view>()(word);
+  }
+};
+
+/// A map in which a word can be found without being copied.
+template <class Value>
+using ByWord = std::unordered_map<std::string, Value, WordHash, std::equal_to<>>;
+
 struct BpeModel {
   struct Merge {
     std::uint32_t rank = 0;  ///< Its place in the list of merges.
@@ -35,7 +46,7 @@ struct BpeModel {
   std::unordered_map<std::uint64_t, Merge> merges = {};
   std::uint32_t ranks = 0;
   /// Words that are one token whatever the merges would make of them (`ignore_merges`).
-  std::unordered_map<std::string, std::int32_t> whole_words = {};
+  ByWord<std::int32_t> whole_words = {};
   /// If set, words start as characters, and a character outside the alphabet falls back to bytes.
   std::optional<Alphabet> alphabet = std::nullopt;
   bool fuse_unknown = false;  ///< Whether a run of unknown characters is one token.
@@ -111,8 +122,7 @@ class WordEncoder {
   const BpeModel* model_;
   MergeQueue queue_;
   std::vector<Symbol> symbols_;
-  std::string key_;
-  std::unordered_map<std::string, std::vector<std::int32_t>> cache_;
+  ByWord<std::vector<std::int32_t>> cache_;
 };
 
 }  // namespace lockstep::detail

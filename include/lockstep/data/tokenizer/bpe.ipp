@@ -62,12 +62,13 @@ LOCKSTEP_INLINE void WordEncoder::encode_part(std::string_view word,
   if (word.size() > max_word_bytes) {
     fail("cannot tokenize a word of ", word.size(), " bytes, past the limit of ", max_word_bytes);
   }
-  key_ = word;
-  if (const auto whole = model_->whole_words.find(key_); whole != model_->whole_words.end()) {
+  const auto& whole_words = model_->whole_words;
+  if (const auto whole = whole_words.empty() ? whole_words.end() : whole_words.find(word);
+      whole != whole_words.end()) {
     ids.push_back(whole->second);
     return;
   }
-  if (const auto known = cache_.find(key_); known != cache_.end()) {
+  if (const auto known = cache_.find(word); known != cache_.end()) {
     ids.insert(ids.end(), known->second.begin(), known->second.end());
     return;
   }
@@ -82,7 +83,7 @@ LOCKSTEP_INLINE void WordEncoder::encode_part(std::string_view word,
     if (cache_.size() == max_cached_words) {
       cache_.clear();
     }
-    cache_[key_].assign(ids.begin() + before, ids.end());
+    cache_[std::string(word)].assign(ids.begin() + before, ids.end());
   }
 }
 
