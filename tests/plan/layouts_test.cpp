@@ -133,7 +133,7 @@ TEST_CASE("stages must be as many as the mesh's, and under NoGrad they plan an e
   };
   const std::size_t training = sent_back();
   const NoGrad no_grad;
-  CHECK(sent_back() + 4 * 8 * sizeof(float) <= training);  // The input's gradient is not sent.
+  CHECK(sent_back() + sizeof(float) * 4 * 8 <= training);  // The input's gradient is not sent.
 }
 
 TEST_CASE("a plan leaves a weight as it was when the loss uses it on another stage") {

@@ -53,8 +53,8 @@ template <class T, class B = T, std::size_t Width = panel_width<T>>
   for (std::size_t column = 0; column < columns; column += lanes<T>) {
     T* const into = to + column / width * width * depth + column % width;
     const Strided<const B> from{b.data + column * b.stride, b.stride};
-    std::size_t row = 0;
-    for (; column + lanes<T> <= columns && row + lanes<T> <= depth; row += lanes<T>) {
+    const std::size_t in_squares = column + lanes<T> <= columns ? depth - depth % lanes<T> : 0;
+    for (std::size_t row = 0; row < in_squares; row += lanes<T>) {
       Vec<T> square[lanes<T>];
 #pragma GCC unroll 16
       for (std::size_t line = 0; line < lanes<T>; ++line) {
@@ -67,7 +67,7 @@ template <class T, class B = T, std::size_t Width = panel_width<T>>
       }
     }
     const std::size_t lines = std::min(lanes<T>, columns - column);
-    for (; row < depth; ++row) {
+    for (std::size_t row = in_squares; row < depth; ++row) {
       store(into + row * width, Vec<T>(0));
 #pragma GCC unroll 1
       for (std::size_t line = 0; line < lines; ++line) {
