@@ -83,13 +83,13 @@ TEST_CASE("a rounded product is near the exact one, with the same bits on any th
             shape.b_transposed);
     CHECK(shape.error() < shape.most_error());
     CHECK(same_at_any_threads([&] { return shape.result(); }));
-    for (const auto set : {InstructionSet::baseline, InstructionSet::avx2, InstructionSet::avx512,
-                           InstructionSet::neon}) {
-      if (cpu_runs(set)) {
+    for (const CpuLevel& level : cpu_levels) {
+      if (cpu_runs(level)) {
+        CAPTURE(level.name);
         Floats c(shape.m * shape.n);
         Floats scratch(IntegerBlocking(shape.into(c), shape.m).scratch_size(), not_a_number<float>);
-        kernels_of<float>(set).multiply_integers(shape.into(c), {0, shape.m}, {0, shape.n},
-                                                 scratch.data());
+        kernels_of<float>(level.set).multiply_integers(shape.into(c), {0, shape.m}, {0, shape.n},
+                                                       level.dots, scratch.data());
         CHECK(same_bytes(c, shape.result()));
       }
     }

@@ -157,8 +157,9 @@ TEST_CASE("what is not finite spoils its own row or column of an integer product
   }
 }
 
-/// The packed bytes, the values that they stand for, and a product, from one table of kernels.
-Floats results_of(const Kernels<float>& table, const Case& shape, BaseType type) {
+/// The packed bytes, the values that they stand for, and a product, from the kernels of one level.
+Floats results_of(const CpuLevel& level, const Case& shape, BaseType type) {
+  const Kernels<float> table = kernels_of<float>(level.set);
   const Floats a = noise<float>(shape.m * shape.k, 1);
   const Floats bias = noise<float>(shape.n, 4);
   Floats values = noise<float>(shape.n * shape.k, 2);
@@ -171,23 +172,26 @@ Floats results_of(const Kernels<float>& table, const Case& shape, BaseType type)
   Floats c(shape.m * shape.n);
   const MixedProduct product = shape.product(a, b, bias, c);
   Floats scratch(IntegerBlocking(product, shape.m).scratch_size());
-  table.multiply_integers(product, {0, shape.m}, {0, shape.n}, scratch.data());
+  table.multiply_integers(product, {0, shape.m}, {0, shape.n}, level.dots, scratch.data());
   if (shape.transposed) {
+    const Floats together = c;
+    std::fill_n(c.begin(), shape.n, not_a_number<float>);
     table.multiply_coded_row(product, {0, shape.n}, scratch.data());
+    CHECK(same_bytes(c, together));
   }
   c.insert(c.end(), values.begin(), values.end());
   c.insert(c.end(), b.bytes.begin(), b.bytes.end());
   return c;
 }
 
-TEST_CASE("every instruction set packs and multiplies to the same bits") {
+TEST_CASE("every instruction set packs and multiplies to the same bits, also for one row") {
   for (const BaseType type : {BaseType::q8, BaseType::q4}) {
-    for (const Case& shape : {Case{5, 70, 131, true}, Case{5, 70, 131, false}}) {
-      const Floats expected = results_of(kernels_of<float>(InstructionSet::baseline), shape, type);
-      for (const auto set : {InstructionSet::avx2, InstructionSet::avx512, InstructionSet::neon}) {
-        CAPTURE(type, set, shape.transposed);
-        CHECK((!cpu_runs(set) ||
-               same_bytes(results_of(kernels_of<float>(set), shape, type), expected)));
+    for (const Case& shape :
+         {Case{5, 70, 131, true}, Case{5, 70, 131, false}, Case{3, 21, 1601, true}}) {
+      const Floats expected = results_of(cpu_levels.front(), shape, type);
+      for (const CpuLevel& level : cpu_levels) {
+        CAPTURE(type, level.name, shape.transposed);
+        CHECK((!cpu_runs(level) || same_bytes(results_of(level, shape, type), expected)));
       }
     }
   }

@@ -132,11 +132,12 @@ TEST_CASE("threads convert in place, and sum a broadcast back, as one thread doe
 }
 
 TEST_CASE("LOCKSTEP_CPU must name kernels that this CPU can run") {
-  CHECK(choose_instruction_set("baseline") == InstructionSet::baseline);
-  CHECK(cpu_runs(choose_instruction_set("")));
-  CHECK_THROWS_WITH(choose_instruction_set("sse9"),
+  CHECK(choose_cpu_level("baseline").set == InstructionSet::baseline);
+  CHECK(cpu_runs(choose_cpu_level("")));
+  CHECK_THROWS_WITH(choose_cpu_level("sse9"),
                     contains("\"sse9\", but the kernels that this CPU can run are baseline"));
-  CHECK_THROWS(choose_instruction_set(cpu_runs(InstructionSet::neon) ? "avx2" : "neon"));
+  CHECK_THROWS(
+      choose_cpu_level(choose_cpu_level("").set == InstructionSet::neon ? "avx2" : "neon"));
 }
 
 /// What each kernel that adds across lanes, or has a function of its own, makes of rows of `width`.
@@ -190,9 +191,10 @@ TEMPLATE_TEST_CASE("every instruction set that this CPU has gives the same bits"
                    double) {
   for (const std::size_t width : {1, 3, 8, 13, 16, 20, 28, 45, 150}) {
     const auto expected = results_of(kernels_of<TestType>(InstructionSet::baseline), width);
-    for (const auto set : {InstructionSet::avx2, InstructionSet::avx512, InstructionSet::neon}) {
-      CAPTURE(width, static_cast<int>(set));
-      CHECK((!cpu_runs(set) || same_bytes(results_of(kernels_of<TestType>(set), width), expected)));
+    for (const CpuLevel& level : cpu_levels) {
+      CAPTURE(width, level.name);
+      CHECK((!cpu_runs(level) ||
+             same_bytes(results_of(kernels_of<TestType>(level.set), width), expected)));
     }
   }
 }

@@ -66,8 +66,8 @@ void suit_to_model(Job& job, bool frozen) {
                 " would round away what --precision fp64 keeps. Give one of them");
   }
   choose_base_type(job.settings, job.model, frozen);
-  if (job.settings.build.base_type >= BaseType::q8 && job.settings.gave("matmul") &&
-      !job.settings.out.resume) {
+  if (detail::holds_integers(job.settings.build.base_type.value_or(BaseType::f32)) &&
+      job.settings.gave("matmul") && !job.settings.out.resume) {
     note("--matmul has no effect on a base in ", name_of(job.settings.build.base_type.value()),
          ", which always multiplies in 8 bits");
   }

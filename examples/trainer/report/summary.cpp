@@ -27,8 +27,9 @@ std::string batch_text(const Settings& settings, bool conversations) {
 std::string placement_text(const Settings& settings) {
   const Layout& layout = settings.layout;
   const bool many = layout.world > 1;
-  const Matmul matmul =
-      settings.build.base_type >= BaseType::q8 ? Matmul::fp32 : settings.build.matmul;
+  const Matmul matmul = detail::holds_integers(settings.build.base_type.value_or(BaseType::f32))
+                            ? Matmul::fp32
+                            : settings.build.matmul;
   const char* processes = many ? " MPI processes, " : " MPI process, ";
   const char* ranks = many ? " ranks, " : " rank, ";
   return concat(

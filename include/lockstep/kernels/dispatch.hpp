@@ -78,8 +78,8 @@ struct Kernels {
                          void(const MixedProduct&, Range columns, float* scratch));
 
   // simd/integer_product.inc
-  LOCKSTEP_DETAIL_KERNEL(multiply_integers,
-                         void(const MixedProduct&, Range rows, Range columns, float* scratch));
+  LOCKSTEP_DETAIL_KERNEL(multiply_integers, void(const MixedProduct&, Range rows, Range columns,
+                                                 DotProducts, float* scratch));
 
   // simd/attention.inc
   LOCKSTEP_DETAIL_KERNEL(attend, void(const AttentionForward<T>&, Range blocks, T* scratch));
@@ -143,7 +143,7 @@ struct Kernels {
 /// The kernels of one elementwise function, also in simd/elementwise.inc.
 template <class T, Function F>
 struct FunctionKernels {
-  InstructionSet instructions = instruction_set();
+  InstructionSet instructions = cpu_level().set;
 
   LOCKSTEP_DETAIL_KERNEL(apply, void(FunctionTag<F>, double exponent, std::size_t count, const T* x,
                                      T* y));
@@ -162,7 +162,7 @@ Kernels<T> kernels_of(InstructionSet set) {
 
 template <class T>
 const Kernels<T>& kernels() {
-  static const Kernels<T> chosen = kernels_of<T>(instruction_set());
+  static const Kernels<T> chosen = kernels_of<T>(cpu_level().set);
   return chosen;
 }
 

@@ -24,14 +24,28 @@ constexpr std::size_t gemm_cost(std::size_t m, std::size_t n, std::size_t k) {
   return (m + 16) * n * k / 16;
 }
 
-/// The size of the piece of c that one task makes.
+/// How c is cut into pieces, one for each task.
 struct ProductGrid {
-  std::size_t rows = 0;
-  std::size_t columns = 0;
+  std::size_t m;
+  std::size_t n;
+  std::size_t rows;  ///< Of a piece.
+  std::size_t columns;
 
   /// Each task reads its own rows of a and packs its own columns of b, so square pieces waste
-  /// least. A thread gets several pieces only if each is large enough to repay its packing.
-  ProductGrid(std::size_t m, std::size_t n, std::size_t k, bool a_transposed);
+  /// least. A thread gets several pieces only if that adds little packing. A
+  /// piece's rows are a multiple of `strip`.
+  ProductGrid(std::size_t all_rows, std::size_t all_columns, std::size_t k, bool packs_a,
+              std::size_t strip);
+
+  std::size_t tasks() const { return ceil_div(m, rows) * ceil_div(n, columns); }
+  Range rows_of(std::size_t task) const {
+    const std::size_t first = task / ceil_div(n, columns) * rows;
+    return {first, std::min(first + rows, m)};
+  }
+  Range columns_of(std::size_t task) const {
+    const std::size_t first = task % ceil_div(n, columns) * columns;
+    return {first, std::min(first + columns, n)};
+  }
 };
 
 /// On the calling thread alone, with `gemm_scratch_bytes` of working space. This is for a task.
@@ -53,20 +67,16 @@ void parallel_gemm(const Product<T, B>& product,
     return;
   }
   const bool one_row = product.m == 1 && !product.a.transposed;
-  const ProductGrid grid(product.m, product.n, product.k, product.a.transposed);
-  const std::size_t across = ceil_div(product.n, grid.columns);
+  const ProductGrid grid(product.m, product.n, product.k, product.a.transposed, tile_rows);
   const Work work{.name = "product",
-                  .tasks = ceil_div(product.m, grid.rows) * across,
+                  .tasks = grid.tasks(),
                   .cost = gemm_cost(product.m, product.n, product.k),
                   .scratch_bytes = one_row
                                        ? 0
                                        : gemm_scratch_bytes<T>(grid.rows, grid.columns, product.k,
                                                                product.a.transposed)};
   parallel_for(work, [&](PoolTask task) {
-    const std::size_t row = task.index / across * grid.rows;
-    const std::size_t column = task.index % across * grid.columns;
-    const Product<T, B> piece = product.part({row, std::min(row + grid.rows, product.m)},
-                                             {column, std::min(column + grid.columns, product.n)});
+    const Product<T, B> piece = product.part(grid.rows_of(task.index), grid.columns_of(task.index));
     if (one_row) {
       multiply_row(piece);
     } else {

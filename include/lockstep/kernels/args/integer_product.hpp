@@ -2,8 +2,7 @@
 
 // GEMM in integers, whose sums are exact and so the same on every CPU. The sum is cut into chunks
 // that follow from k alone. Within a chunk, each row of a and each column of b is rounded under
-// scales of its own, so an element of c depends on no other row or column. The exception is
-// a single row times q8 or q4, which has a kernel of its own that adds in another order.
+// scales of its own, so an element of c depends on no other row or column.
 
 #include <algorithm>
 #include <cstddef>
@@ -26,6 +25,16 @@ constexpr std::string_view name_of(Matmul matmul) {
 
 namespace detail {
 
+/// What one instruction can multiply, and add to sums of 32 bits.
+enum class DotProducts : std::uint8_t {
+  none,
+  words,    ///< In each lane, four bytes by four, as VNNI and Arm's sdot do.
+  matrices  ///< Two rows of eight bytes by two columns, as Arm's smmla does.
+};
+
+template <DotProducts>
+struct DotsTag {};
+
 /// A product whose b is stored as `packing` says. If that is packed, b's data and stride are in
 /// 4-byte words. q8 and q4 are integers already, and are multiplied as int8 whatever `matmul` is.
 struct MixedProduct {
@@ -33,7 +42,7 @@ struct MixedProduct {
   Packing packing{};
   Matmul matmul = Matmul::fp32;
 
-  constexpr bool has_codes() const { return packing.type >= BaseType::q8; }
+  constexpr bool has_codes() const { return holds_integers(packing.type); }
   PackedMatrix codes() const {
     return {packing, reinterpret_cast<const std::uint8_t*>(product.b.data)};
   }

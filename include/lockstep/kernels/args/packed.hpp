@@ -34,6 +34,10 @@ namespace detail {
 inline constexpr std::size_t code_block = 64;
 inline constexpr std::size_t code_group = 32;
 
+constexpr bool holds_integers(BaseType type) {
+  return type == BaseType::q8 || type == BaseType::q4;
+}
+
 struct MixedProduct;
 struct PackedOps;
 
@@ -66,7 +70,8 @@ struct PackedMatrix {
 /// Activations that share a scale, for a product of one row.
 struct CodedBlock {
   std::int8_t codes[code_block];
-  float scale;  ///< NaN if any of the activations is not finite.
+  std::int32_t offset;  ///< -128 times the sum of the codes.
+  float scale;          ///< NaN if any of the activations is not finite.
 };
 
 /// The tables of q4. Table `size`, below 128, is one set of levels, closer together near zero as

@@ -12,11 +12,14 @@
 //   load_first, store_first         move at most `count` lanes, and touch no memory after them
 //   widen_lanes, low_bytes          from a byte or 16 bits for each lane to 32 bits, and to a byte
 //   look_up                         the bytes of a table of 16, at 16 indices
-//   byte_products                   in each 16 bits, the sum of two weights, which are stored plus
-//                                   128, times two signed activations. It must fit.
-//   keeps_offset                    whether that leaves the 128 in, for the caller to cancel
-//   add_pair_products               adds to each lane the products of its two int16 of each factor
-//   add_widened                     adds to each lane its two int16 of another vector
+//   keeps_offset                    whether weights are multiplied as unsigned bytes, with 128
+//                                   added, which the caller cancels. Activations are signed.
+//   byte_products                   in each 16 bits, two weights times two activations. It must
+//   fit. add_widened                     adds to each lane its two int16 of another vector
+//   most_dots                       the last `DotProducts` that some of its CPUs have
+//   add_byte_products               the instruction of a `DotProducts`, other than none
+//   add_pair_products               adds to each lane its two int16 times those of a word that is
+//                                   in all lanes
 
 // clang-format off
 #include "lockstep/kernels/simd/vec.inc"
@@ -32,6 +35,7 @@
 #include "lockstep/kernels/simd/codes.inc"
 #include "lockstep/kernels/simd/rounding.inc"
 #include "lockstep/kernels/simd/packed_product.inc"
+#include "lockstep/kernels/simd/integer_tile.inc"
 #include "lockstep/kernels/simd/integer_product.inc"
 #include "lockstep/kernels/simd/attention.inc"
 #include "lockstep/kernels/simd/optimizers.inc"

@@ -109,7 +109,8 @@ LOCKSTEP_DETAIL_INLINE Ints byte_products(Ints weights, Ints activations) {
                                                        __builtin_bit_cast(__m256i, activations)));
 }
 
-LOCKSTEP_DETAIL_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
+LOCKSTEP_DETAIL_INLINE Ints add_pair_products(DotsTag<DotProducts::none> /*with*/, Ints sums,
+                                              Ints a, Ints b) {
   Ints products;  // Left to choose, compilers make a tile's products first, and run out of
                   // registers.
   asm("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
@@ -125,6 +126,21 @@ LOCKSTEP_DETAIL_INLINE Ints add_widened(Ints sums, Ints halves) {
   asm("vpmaddwd {%2, %1, %1|%1, %1, %2}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
       : "+x"(sums), "+&x"(halves)
       : "m"(ones));
+  return sums;
+}
+
+// AVX-VNNI. Written in assembly, it needs no further copy of the kernels.
+inline constexpr DotProducts most_dots = DotProducts::words;
+
+LOCKSTEP_DETAIL_INLINE Ints add_byte_products(DotsTag<most_dots> /*with*/, Ints sums, Ints weights,
+                                              Ints activations) {
+  asm("%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+x"(sums) : "x"(weights), "x"(activations));
+  return sums;
+}
+
+LOCKSTEP_DETAIL_INLINE Ints add_pair_products(DotsTag<most_dots> /*with*/, Ints sums, Ints a,
+                                              Ints b) {
+  asm("%{vex%} vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+x"(sums) : "x"(a), "x"(b));
   return sums;
 }
 

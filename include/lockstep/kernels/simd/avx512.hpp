@@ -103,13 +103,29 @@ LOCKSTEP_DETAIL_INLINE Ints byte_products(Ints weights, Ints activations) {
                                                        __builtin_bit_cast(__m512i, activations)));
 }
 
-LOCKSTEP_DETAIL_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
+LOCKSTEP_DETAIL_INLINE Ints add_pair_products(DotsTag<DotProducts::none> /*with*/, Ints sums,
+                                              Ints a, Ints b) {
   return hide(sums + __builtin_bit_cast(Ints, _mm512_madd_epi16(__builtin_bit_cast(__m512i, a),
                                                                 __builtin_bit_cast(__m512i, b))));
 }
 
 LOCKSTEP_DETAIL_INLINE Ints add_widened(Ints sums, Ints halves) {
-  return add_pair_products(sums, halves, Ints{} + 0x10001);
+  return add_pair_products(DotsTag<DotProducts::none>{}, sums, halves, Ints{} + 0x10001);
+}
+
+// AVX-512 VNNI. Written in assembly, it needs no further copy of the kernels.
+inline constexpr DotProducts most_dots = DotProducts::words;
+
+LOCKSTEP_DETAIL_INLINE Ints add_byte_products(DotsTag<most_dots> /*with*/, Ints sums, Ints weights,
+                                              Ints activations) {
+  asm("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sums) : "v"(weights), "v"(activations));
+  return sums;
+}
+
+LOCKSTEP_DETAIL_INLINE Ints add_pair_products(DotsTag<most_dots> /*with*/, Ints sums, Ints a,
+                                              Ints b) {
+  asm("vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
 }
 
 template <class Raw>

@@ -50,6 +50,7 @@ LOCKSTEP_DETAIL_INLINE Raw fuse_onto(Raw sum, Raw a, Raw b) {
 }
 
 inline constexpr bool keeps_offset = true;
+inline constexpr DotProducts most_dots = DotProducts::none;
 
 template <class Raw>
 [[gnu::noinline]] Raw byte_products(Raw weights, Raw activations) {
@@ -63,7 +64,7 @@ template <class Raw>
 }
 
 template <class Raw>
-inline Raw add_pair_products(Raw sums, Raw a, Raw b) {
+inline Raw add_pair_products(DotsTag<most_dots> /*with*/, Raw sums, Raw a, Raw b) {
   using Wide = VectorOf<std::uint32_t, 4>::Type;
   const auto low_a = __builtin_bit_cast(Raw, __builtin_bit_cast(Wide, a) << 16U) >> 16U;
   const auto low_b = __builtin_bit_cast(Raw, __builtin_bit_cast(Wide, b) << 16U) >> 16U;
@@ -72,7 +73,7 @@ inline Raw add_pair_products(Raw sums, Raw a, Raw b) {
 
 template <class Raw>
 inline Raw add_widened(Raw sums, Raw halves) {
-  return add_pair_products(sums, halves, Raw{} + 0x10001);
+  return add_pair_products(DotsTag<most_dots>{}, sums, halves, Raw{} + 0x10001);
 }
 
 template <class Raw>

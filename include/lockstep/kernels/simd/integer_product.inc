@@ -1,18 +1,10 @@
 // One thread's integer product. For each chunk of the sum it rounds a band of rows of a, and then
-// for each block of columns it rounds b and makes the tiles. A tile's sums are exact. They become
-// floats once for each scale of a: at the chunk's end for int16, and after each block for bytes.
-//
-// Rounded rows of a lie side by side, a vector's worth of them together, as an offset, some words
-// and a scale, which repeat for each block. int16 has no use for the offset.
-
-inline constexpr std::size_t integer_strip = IntegerBlocking::strip;
-
-/// How the factors are held: b in q8 or q4, or else both rounded for this product.
-enum class Rounding : std::uint8_t { codes, int16, int8 };
+// for each block of columns it rounds b and makes the tiles.
 
 /// The two rounded factors of a chunk, in one thread's working space.
 struct RoundedFactors {
   Rounding rounding;
+  DotProducts dots;
   std::size_t blocks;  ///< The scales of each row of a.
   std::size_t words;   ///< In a block.
   float* a;
@@ -21,10 +13,11 @@ struct RoundedFactors {
   float scales[IntegerBlocking::columns];  ///< Of the columns of b.
 
   RoundedFactors(const MixedProduct& mixed, const IntegerBlocking& blocking, std::size_t depth,
-                 float* scratch)
+                 DotProducts with, float* scratch)
       : rounding(mixed.has_codes()              ? Rounding::codes
                  : mixed.matmul == Matmul::int8 ? Rounding::int8
                                                 : Rounding::int16),
+        dots(with),
         blocks(rounding == Rounding::int16 ? 1 : ceil_div(depth, code_block)),
         words(rounding == Rounding::int16 ? round_up(depth, 4) / 2 : block_words),
         a(scratch),
@@ -41,6 +34,29 @@ struct RoundedFactors {
     return b + quad_place(index, blocks * (words + (rounding == Rounding::int8 ? 1 : 0)));
   }
   float* spare_block(std::size_t block) const { return spare + block * code_block * lanes<float>; }
+
+  auto tile() const {
+    constexpr DotProducts for_int16 = std::min(most_dots, DotProducts::words);
+    return rounding == Rounding::codes  ? tile_for<Rounding::codes>(dots)
+           : rounding == Rounding::int8 ? tile_for<Rounding::int8>(dots)
+                                        : tile_for<Rounding::int16, for_int16>(dots);
+  }
+
+  /// Puts the words of a vector of lines side by side in twos, if the tile multiplies matrices.
+  /// Words are `stride` apart, and so many `others` lie between one block and the next.
+  void pair_words(float* word, std::size_t stride, std::size_t others) const {
+    if (dots != DotProducts::matrices || rounding == Rounding::int16) {
+      return;
+    }
+    for (std::size_t block = 0; block < blocks; ++block, word += others * stride) {
+      for (std::size_t pair = 0; pair < block_words / 2; ++pair, word += 2 * stride) {
+        Quads both[2] = {load_quads(word), load_quads(word + stride)};
+        transpose_pairs(both[0], both[1]);
+        std::memcpy(word, &both[0], vector_bytes);
+        std::memcpy(word + stride, &both[1], vector_bytes);
+      }
+    }
+  }
 
   /// Copies up to a vector's worth of columns of `factor` to `spare`, and pads them with zeros.
   template <class B>
@@ -75,9 +91,10 @@ inline void round_left(const MixedProduct& mixed, Range rows, Range depth, Round
       if (mixed.has_codes()) {
         round_for_codes(to.spare_block(block), words);
       } else {
-        round_to_int8<true>(to.spare_block(block), words);
+        round_to_int8<true>(to.spare_block(block), words, to.dots);
       }
     }
+    to.pair_words(into + lanes<float>, lanes<float>, 2);
   }
 }
 
@@ -93,6 +110,9 @@ inline void round_right(const MixedProduct& mixed, Range depth, Range columns, R
       to.scales[column] = product.b.transposed
                               ? product.scale * row_scale(reader.row(columns.begin + column))
                               : product.scale;
+    }
+    for (std::size_t column = 0; column < IntegerBlocking::columns; column += lanes<float>) {
+      to.pair_words(to.column(column), quad_panel, 0);
     }
     return;
   }
@@ -110,118 +130,18 @@ inline void round_right(const MixedProduct& mixed, Range depth, Range columns, R
     } else {
       for (std::size_t block = 0; block < to.blocks; ++block) {
         round_to_int8<false>(to.spare_block(block),
-                             to.column(column) + block * (block_words + 1) * quad_panel);
+                             to.column(column) + block * (block_words + 1) * quad_panel, to.dots);
       }
+      to.pair_words(to.column(column), quad_panel, 1);
     }
     store(to.scales + column, scale * product.scale);
-  }
-}
-
-/// Where a tile goes.
-struct TileResult {
-  Strided<float> c{};
-  std::size_t rows = 0;
-  std::size_t columns = 0;
-  const float* scales = nullptr;
-  const float* bias = nullptr;
-  bool accumulate = false;
-};
-
-LOCKSTEP_DETAIL_INLINE Quads word_in_all_lanes(const float* from) {
-  std::int32_t word = 0;
-  std::memcpy(&word, from, sizeof word);
-  return Quads{} + word;
-}
-
-using TileTotals = Floats[integer_strip][tile_vectors];
-
-/// Adds the products of two words of a and two of b. For int8, `sum` is two int16.
-template <Rounding R>
-LOCKSTEP_DETAIL_INLINE Quads add_words(Quads sum, const Quads (&a)[2], const float* b) {
-  const Quads first = load_quads(b);
-  const Quads second = load_quads(b + quad_panel);
-  if constexpr (R == Rounding::int16) {
-    return add_pair_products(add_pair_products(sum, first, a[0]), second, a[1]);
-  } else {
-    const Quads both = add_halves(byte_products(first, a[0]), byte_products(second, a[1]));
-    return R == Rounding::codes ? add_widened(sum, both) : hide(add_halves(sum, both));
-  }
-}
-
-/// Adds the products of one block of a strip and a panel to `totals`, or starts them with those.
-template <Rounding R, bool First>
-LOCKSTEP_DETAIL_INLINE void add_block(const float*& a, const float*& b, std::size_t words,
-                                      TileTotals& totals) {
-  Quads sums[integer_strip][tile_vectors];
-#pragma GCC unroll 4
-  for (std::size_t row = 0; row < integer_strip; ++row) {
-#pragma GCC unroll 4
-    for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
-      sums[row][vector] =
-          R != Rounding::int16 && keeps_offset ? word_in_all_lanes(a + row) : Quads{};
-    }
-  }
-  a += lanes<float>;
-#pragma GCC unroll 2
-  for (const float* const end = a + words * lanes<float>; a != end;
-       a += 2 * lanes<float>, b += 2 * quad_panel) {
-#pragma GCC unroll 4
-    for (std::size_t row = 0; row < integer_strip; ++row) {
-      const Quads left[2] = {word_in_all_lanes(a + row), word_in_all_lanes(a + lanes<float> + row)};
-#pragma GCC unroll 4
-      for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
-        sums[row][vector] = add_words<R>(sums[row][vector], left, b + vector * lanes<float>);
-      }
-    }
-  }
-#pragma GCC unroll 4
-  for (std::size_t row = 0; row < integer_strip; ++row) {
-#pragma GCC unroll 4
-    for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
-      Vec<float> scale = a[row];
-      if constexpr (R == Rounding::int8) {
-        scale = scale * load(b + vector * lanes<float>);
-        sums[row][vector] = add_widened(Quads{}, sums[row][vector]);
-      }
-      totals[row][vector] =
-          fuse(as_floats(sums[row][vector]), scale.raw, First ? Floats{} : totals[row][vector]);
-    }
-  }
-  a += lanes<float>;
-  b += R == Rounding::int8 ? quad_panel : 0;
-}
-
-template <Rounding R>
-[[gnu::noinline]] void integer_tile(const float* a, const float* b, std::size_t blocks,
-                                    std::size_t words, const TileResult& result) {
-  TileTotals totals;
-  add_block<R, true>(a, b, words, totals);
-  while (R != Rounding::int16 && --blocks != 0) {
-    add_block<R, false>(a, b, block_words, totals);
-  }
-  const TileResult to = result;
-#pragma GCC unroll 4
-  for (std::size_t vector = 0; vector < tile_vectors; ++vector) {
-    if (const Place<float> at(Range{vector * lanes<float>, to.columns}); at) {
-      const Vec<float> scale = load(to.scales + at.index);
-      const Vec<float> bias = to.bias != nullptr ? at.read(to.bias) : Vec<float>(0);
-#pragma GCC unroll 4
-      for (std::size_t row = 0; row < integer_strip; ++row) {
-        if (row < to.rows) {
-          const Vec<float> term = fma(Vec<float>(totals[row][vector]), scale, bias);
-          at.write(to.c.row(row), to.accumulate ? at.read(to.c.row(row)) + term : term);
-        }
-      }
-    }
   }
 }
 
 /// Adds a chunk's part to some rows and columns of c, and walks `ahead` over so many `bytes`.
 inline void multiply_rounded(const Product<float>& product, const RoundedFactors& factors,
                              Range rows, Block block, Lookahead ahead, std::size_t bytes) {
-  const auto tile = factors.rounding == Rounding::codes   ? integer_tile<Rounding::codes>
-                    : factors.rounding == Rounding::int16 ? integer_tile<Rounding::int16>
-                                                          : integer_tile<Rounding::int8>;
+  const auto tile = factors.tile();
   const std::size_t steps = ceil_div(bytes / 128, ceil_div(block.columns.size(), quad_panel) *
                                                       ceil_div(rows.size(), integer_strip));
   const bool biased = block.depth.begin == 0 && product.bias != nullptr;
@@ -249,7 +169,7 @@ inline void multiply_rounded(const Product<float>& product, const RoundedFactors
 
 /// `columns` starts at a multiple of `code_block`.
 inline void multiply_integers(const MixedProduct& shared, Range rows, Range columns,
-                              float* scratch) {
+                              DotProducts dots, float* scratch) {
   const MixedProduct mixed = shared;
   const Product<float>& product = mixed.product;
   if (product.k == 0) {
@@ -262,7 +182,7 @@ inline void multiply_integers(const MixedProduct& shared, Range rows, Range colu
     band = {band.end, std::min(band.end + height, rows.end)};
     for (Range depth; depth.end < product.k;) {
       depth = {depth.end, std::min(depth.end + blocking.depth, product.k)};
-      RoundedFactors factors(mixed, blocking, depth.size(), scratch);
+      RoundedFactors factors(mixed, blocking, depth.size(), dots, scratch);
       round_left(mixed, band, depth, factors);
       for (Range block{0, columns.begin}; block.end < columns.end;) {
         block = {block.end, std::min(block.end + IntegerBlocking::columns, columns.end)};

@@ -37,19 +37,39 @@ inline constexpr bool keeps_offset = false;
 
 template <class Raw>
 LOCKSTEP_DETAIL_INLINE Raw byte_products(Raw weights, Raw activations) {
-  const int8x16_t left = veorq_s8(__builtin_bit_cast(int8x16_t, weights), vdupq_n_s8(-128));
+  const auto left = __builtin_bit_cast(int8x16_t, weights);
   const auto right = __builtin_bit_cast(int8x16_t, activations);
   return __builtin_bit_cast(
       Raw, vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right)));
 }
 
-template <class Raw>
-LOCKSTEP_DETAIL_INLINE Raw add_pair_products(Raw sums, Raw a, Raw b) {
-  const auto left = __builtin_bit_cast(int16x8_t, a);
-  const auto right = __builtin_bit_cast(int16x8_t, b);
-  return sums +
-         __builtin_bit_cast(Raw, vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)),
-                                            vmull_high_s16(left, right)));
+template <DotProducts Any, class Raw>
+LOCKSTEP_DETAIL_INLINE Raw add_pair_products(DotsTag<Any> /*with*/, Raw sums, Raw pairs, Raw word) {
+  // The first of each pair, and then the second. A tile does this once for all its rows.
+  const auto apart = __builtin_bit_cast(
+      int16x8_t, vqtbl1q_u8(__builtin_bit_cast(uint8x16_t, pairs),
+                            uint8x16_t{0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15}));
+  const auto both = __builtin_bit_cast(int16x8_t, word);
+  const int32x4_t firsts =
+      vmlal_laneq_s16(__builtin_bit_cast(int32x4_t, sums), vget_low_s16(apart), both, 0);
+  return __builtin_bit_cast(Raw, vmlal_high_laneq_s16(firsts, apart, both, 1));
+}
+
+inline constexpr DotProducts most_dots = DotProducts::matrices;
+
+/// sdot or smmla, by its encoding. An assembler takes their names only after `.arch`, which would
+/// replace the architecture that the user chose for the rest of the file.
+template <DotProducts D, class Raw>
+LOCKSTEP_DETAIL_INLINE Raw add_byte_products(DotsTag<D> /*with*/, Raw sums, Raw weights,
+                                             Raw activations) {
+  asm(".irp "
+      "n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+      ".equ .Llockstep_v\\n, \\n\n"
+      ".endr\n"
+      ".inst %c3 | .Llockstep_%0 | (.Llockstep_%1 << 5) | (.Llockstep_%2 << 16)"
+      : "+w"(sums)
+      : "w"(weights), "w"(activations), "i"(D == DotProducts::words ? 0x4e809400 : 0x4e80a400));
+  return sums;
 }
 
 template <class Raw>

@@ -8,6 +8,11 @@ LOCKSTEP_DETAIL_INLINE Quads load_quads(const void* from) {
   return quads;
 }
 
+/// Stored weights, which have 128 added, as this instruction set multiplies them.
+LOCKSTEP_DETAIL_INLINE Quads as_multiplied(Quads stored) {
+  return keeps_offset ? stored : stored ^ __builtin_bit_cast(std::int32_t, 0x80808080U);
+}
+
 LOCKSTEP_DETAIL_INLINE Floats as_floats(Quads sums) {
   return __builtin_convertvector(sums, Floats);
 }
@@ -38,7 +43,7 @@ LOCKSTEP_DETAIL_INLINE std::size_t quad_place(std::size_t column, std::size_t wo
       Vec<float> square[lanes<float>];
 #pragma GCC unroll 16
       for (std::size_t line = 0; line < lanes<float>; ++line) {
-        square[line] = from_bits<float>(load_quads(from[line] + byte));
+        square[line] = from_bits<float>(as_multiplied(load_quads(from[line] + byte)));
       }
       transpose(square);
 #pragma GCC unroll 16
@@ -70,8 +75,8 @@ LOCKSTEP_DETAIL_INLINE std::size_t quad_place(std::size_t column, std::size_t wo
       for (unsigned line = 0; line < 4; ++line) {
         quads |= __builtin_bit_cast(Words, load_bytes(from[line] + column)) << (8 * line);
       }
-      std::memcpy(to + quad_place(column, blocks.size() * block_words) + quad * quad_panel, &quads,
-                  sizeof quads);
+      store(to + quad_place(column, blocks.size() * block_words) + quad * quad_panel,
+            from_bits<float>(as_multiplied(__builtin_bit_cast(Quads, quads))));
     }
   }
 }
@@ -92,59 +97,73 @@ inline void round_row(const float* row, std::size_t count, CodedBlock* to) {
       for (std::size_t word = 0; word < block_words; ++word) {
         std::memcpy(to->codes + 4 * word, words + (1 + word) * lanes<float> + lane, 4);
       }
+      std::memcpy(&to->offset, words + lane, 4);
       to->scale = words[(1 + block_words) * lanes<float> + lane];
     }
   }
 }
 
+/// Lane i of the result is the sum of the lanes of `rows[i]`.
+template <std::size_t Run = lanes<float> / 2>
+LOCKSTEP_DETAIL_INLINE Quads sums_of_lanes(Quads (&rows)[lanes<float>]) {
+  if constexpr (Run == 0) {
+    return rows[0];
+  } else {
+#pragma GCC unroll 8
+    for (std::size_t row = 0; row < Run; ++row) {
+      const Vec<float> upper = from_bits<float>(rows[row]);
+      const Vec<float> lower = from_bits<float>(rows[row + Run]);
+      rows[row] = __builtin_bit_cast(Quads, interleave<Run, false>(upper, lower).raw) +
+                  __builtin_bit_cast(Quads, interleave<Run, true>(upper, lower).raw);
+    }
+    return sums_of_lanes<Run / 2>(rows);
+  }
+}
+
 /// Some columns of a transposed product of one row, as in decoding. Each weight is used once, so it
-/// is read where it lies, and the speed is that of memory.
+/// is read where it lies, and the speed is that of memory. The bits are those of `integer_tile`.
 inline void multiply_coded_row(const MixedProduct& mixed, Range columns, float* scratch) {
-  constexpr std::size_t together = 4;
   const Product<float> product = mixed.product;
   const CodeReader reader(mixed.codes());
   const std::size_t blocks = ceil_div(product.k, code_block);
+  const std::size_t chunk = IntegerBlocking(mixed, 1).depth / code_block;
   auto* const spare = reinterpret_cast<std::uint8_t*>(scratch);
-  auto* const coded = reinterpret_cast<CodedBlock*>(spare + together * blocks * code_block);
+  auto* const coded = reinterpret_cast<CodedBlock*>(spare + lanes<float> * blocks * code_block);
   round_row(product.a.data, product.k, coded);
-  const Quads offsets = __builtin_bit_cast(Quads, Words{} + 0x80808080U);
-  const std::size_t ahead_step = together * (reader.expands ? code_block / 2 : code_block);
-  for (std::size_t first = columns.begin; first < columns.end; first += together) {
-    const std::uint8_t* b[together];
-    for (std::size_t row = 0; row < together; ++row) {
-      b[row] = reader.codes(first + row, {0, blocks}, spare + row * blocks * code_block);
+  const std::size_t ahead_step = lanes<float> * (reader.expands ? code_block / 2 : code_block);
+  for (Place<float> at(columns); at; ++at) {
+    const std::uint8_t* b[lanes<float>];
+    float scales[lanes<float>];
+    for (std::size_t row = 0; row < lanes<float>; ++row) {
+      b[row] = reader.codes(at.index + row, {0, blocks}, spare + row * blocks * code_block);
+      scales[row] = product.scale * row_scale(reader.row(at.index + row));
     }
-    const bool fetches = first + 3 * together < reader.rows;
-    const std::uint8_t* ahead = reader.row(fetches ? first + 2 * together : 0);
-    Sum<float> sums[together]{};
-    for (std::size_t block = 0; block < blocks; ++block) {
-      for (std::size_t line = 0; fetches && line < ahead_step; line += 64, ahead += 64) {
-        __builtin_prefetch(ahead);
-      }
-      const CodedBlock& a = coded[block];
-#pragma GCC unroll 4
-      for (std::size_t byte = 0; byte < code_block; byte += vector_bytes) {
-        const Quads left = load_quads(a.codes + byte);
-        const Quads start =
-            keeps_offset ? -add_widened(Quads{}, byte_products(offsets, left)) : Quads{};
-#pragma GCC unroll 4
-        for (std::size_t row = 0; row < together; ++row) {
-          const Quads right = load_quads(b[row] + block * code_block + byte);
-          sums[row].add(Vec<float>(as_floats(add_widened(start, byte_products(right, left)))),
-                        a.scale);
+    const bool fetches = at.index + 2 * lanes<float> < reader.rows;
+    const std::uint8_t* ahead = reader.row(fetches ? at.index + lanes<float> : 0);
+    for (std::size_t first = 0; first < blocks; first += chunk) {
+      Vec<float> total = 0;
+      for (std::size_t block = first; block < std::min(first + chunk, blocks); ++block) {
+        for (std::size_t line = 0; fetches && line < ahead_step; line += 64, ahead += 64) {
+          __builtin_prefetch(ahead);
         }
-      }
-    }
-    float terms[together];
+        const CodedBlock& a = coded[block];
+        Quads sums[lanes<float>] = {};
+#pragma GCC unroll 16
+        for (std::size_t row = 0; row < lanes<float>; ++row) {
 #pragma GCC unroll 4
-    for (std::size_t row = 0; row < together; ++row) {
-      terms[row] = sums[row].total();
-    }
-    for (std::size_t at = first; at < std::min(first + together, columns.end); ++at) {
-      const float result =
-          unfused(terms[at - first] * (product.scale * row_scale(reader.row(at)))) +
-          (product.bias != nullptr ? product.bias[at] : 0);
-      product.c.data[at] = product.accumulate ? product.c.data[at] + result : result;
+          for (std::size_t byte = 0; byte < code_block; byte += vector_bytes) {
+            const Quads weights = as_multiplied(load_quads(b[row] + block * code_block + byte));
+            sums[row] = add_widened(sums[row], byte_products(weights, load_quads(a.codes + byte)));
+          }
+        }
+        const Quads exact = sums_of_lanes(sums) + (keeps_offset ? a.offset : 0);
+        total = fma(Vec<float>(as_floats(exact)), a.scale, total);
+      }
+      const bool biased = first == 0 && product.bias != nullptr;
+      const Vec<float> term =
+          fma(total, load(scales), biased ? at.read(product.bias) : Vec<float>(0));
+      at.write(product.c.data,
+               product.accumulate || first != 0 ? at.read(product.c.data) + term : term);
     }
   }
 }

@@ -81,6 +81,12 @@ LOCKSTEP_DETAIL_INLINE Words round_four(const float* lines, Vec<float> stretch, 
   return word;
 }
 
+/// -128 times the sum of a block's codes, each of which came with the bits of `rounder`.
+LOCKSTEP_DETAIL_INLINE Words offset_of(const Words (&sums)[2]) {
+  constexpr auto rounders = std::uint32_t{code_block} * __builtin_bit_cast(std::uint32_t, rounder);
+  return (rounders - sums[0] - sums[1]) << 7U;
+}
+
 /// Rounds a block of rows of a for a product with q8 or q4, and writes its offset, its words and
 /// its scale. Those weights may be any bytes, and have 128 added, which the offset cancels. The
 /// four activations that meet in 16 bits are scaled so that neither their positive ones nor their
@@ -105,9 +111,7 @@ LOCKSTEP_DETAIL_INLINE Words round_four(const float* lines, Vec<float> stretch, 
     store_words(to + (1 + word) * lanes<float>,
                 round_four(block + 4 * word * lanes<float>, stretch, sums));
   }
-  // The offset is -128 times the sum of the codes, each of which came with the bits of `rounder`.
-  constexpr auto rounders = std::uint32_t{code_block} * __builtin_bit_cast(std::uint32_t, rounder);
-  store_words(to, (rounders - sums[0] - sums[1]) << 7U);
+  store_words(to, offset_of(sums));
   store(to + (1 + block_words) * lanes<float>, most * (1 / reach) + zeros);
 }
 
@@ -134,13 +138,13 @@ LOCKSTEP_DETAIL_INLINE void rotate_eight(float* first) {
 }
 
 /// Rounds a block of either factor to int8, in the form of `round_for_codes` if it is the left one.
-/// The right one has no offset, and 128 added to each byte.
+/// The right one has no offset, and its bytes are as `keeps_offset` wants them.
 ///
 /// The block is first multiplied by a Hadamard matrix, which spreads an outlier over all of it.
 /// Doing so to both factors only multiplies their product by `code_block`. As for int16, the scale
 /// bounds a norm: that of the 32 values which meet in 16 bits, by the root of 2^15.
 template <bool Left>
-[[gnu::noinline]] void round_to_int8(float* block, float* to) {
+[[gnu::noinline]] void round_to_int8(float* block, float* to, DotProducts dots) {
   constexpr std::size_t stride = Left ? lanes<float> : panel_width<float>;
   for (std::size_t part = 0; part < 8; ++part) {
     rotate_eight<1>(block + 8 * part * lanes<float>);
@@ -162,10 +166,11 @@ template <bool Left>
   float* const words = Left ? to + stride : to;
   for (std::size_t word = 0; word < block_words; ++word) {
     const Words bytes = round_four(block + 4 * word * lanes<float>, stretch, sums);
-    store_words(words + word * stride, Left ? bytes : bytes ^ 0x80808080U);
+    store_words(words + word * stride, Left || !keeps_offset ? bytes : bytes ^ 0x80808080U);
   }
-  if (Left) {  // Each half of the offset is -128 times the sum of its codes, modulo 2^16.
-    store_words(to, ((-sums[0] << 7U) & 0xffffU) | (-sums[1] << 23U));
+  if (Left) {  // Without dot products a lane's sum is two int16, and each has its own offset.
+    store_words(to, dots != DotProducts::none ? offset_of(sums)
+                                              : ((-sums[0] << 7U) & 0xffffU) | (-sums[1] << 23U));
   }
   store(words + block_words * stride, Left ? scale : scale * (1.0F / code_block));
 }
