@@ -9,9 +9,9 @@ string(REPLACE "," "$<COMMA>" LOCKSTEP_SANITIZE "${LOCKSTEP_SANITIZE}")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# A step's work is done in the kernels, and reading data in the library's `io` part. To optimise the
-# rest would lengthen the first build and shorten nothing. At -O0, though, the linker would give the
-# library the program's slow copies of std::string. The suite keeps the -O2 that users get.
+# A step's work is done in the kernels, and reading data in the library's `data` and `io`. To optimise
+# the rest would lengthen the first build and shorten nothing. At -O0, though, the linker would give
+# the library the program's slow copies of std::string. The suite keeps the -O2 that users get.
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   add_compile_definitions(NDEBUG)
   if(NOT LOCKSTEP_UNITS_APART)
@@ -19,7 +19,8 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
     set(lockstep_compiled_core_level -Og)
     set(lockstep_compiled_io_level -O1)
     set(lockstep_compiled_records_level -O1)
-    set_source_files_properties(include/lockstep/compiled/simd.cpp PROPERTIES COMPILE_OPTIONS -O2)
+    set_source_files_properties(include/lockstep/compiled/simd.cpp include/lockstep/compiled/data.cpp
+      PROPERTIES COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
 endif()
 

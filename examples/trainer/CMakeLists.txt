@@ -34,4 +34,6 @@ endif()
 add_executable(lockstep_program main.cpp)
 set_target_properties(lockstep_program PROPERTIES
   OUTPUT_NAME lockstep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(lockstep_program PRIVATE lockstep_program_code)
+# Of several copies of a template the linker keeps the first, and this part is the best optimised.
+target_link_libraries(lockstep_program PRIVATE
+  $<TARGET_OBJECTS:lockstep_compiled_io> lockstep_program_code)

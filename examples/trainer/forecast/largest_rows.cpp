@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lockstep/core/pool.hpp"
+
 namespace lockstep::trainer {
 
 void LargestRows::add_step(const std::vector<Examples::Size>& rows, std::size_t run) {
@@ -36,9 +38,15 @@ RowSurvey survey_rows(const ExampleSampler& sampler, std::size_t steps, std::siz
                       std::size_t groups, std::size_t run) {
   RowSurvey survey{.groups = std::vector<LargestRows>(groups)};
   std::size_t examples = 0;
+  std::vector<std::vector<ExampleSampler::Row>> ahead(256);
   for (std::size_t step = 0;
        step < steps && (examples < 1'000'000 || step < sampler.steps_per_epoch()); ++step) {
-    const std::vector<ExampleSampler::Row> rows = sampler.rows(step);
+    if (step % ahead.size() == 0) {
+      detail::parallel_ranges(
+          "survey", std::min(ahead.size(), steps - step), detail::work_grain,
+          [&](Range one) { ahead[one.begin] = sampler.rows(step + one.begin); });
+    }
+    const std::vector<ExampleSampler::Row>& rows = ahead[step % ahead.size()];
     examples += rows.back().samples.end;
     survey.most_in_step = std::max(survey.most_in_step, rows.size());
     for (std::size_t rank = 0; rank < std::min(ranks, rows.size()); ++rank) {

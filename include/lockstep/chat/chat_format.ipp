@@ -89,7 +89,8 @@ LOCKSTEP_INLINE ChatFormat::TokenPlaces::TokenPlaces(ChatFormat& format, std::st
   starts_.reserve(ids.size() + 1);
   starts_.push_back(0);
   for (std::size_t index = 0; spelled_ && index < ids.size(); ++index) {
-    const std::string bytes = format.decode({&ids[index], 1});
+    const std::string_view bytes =
+        format.tokenizer_ ? format.tokenizer_->model_->spelling(ids[index]) : text.substr(index, 1);
     spelled_ = text.substr(starts_.back()).starts_with(bytes);
     starts_.push_back(starts_.back() + bytes.size());
   }

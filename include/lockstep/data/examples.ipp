@@ -14,9 +14,12 @@ LOCKSTEP_INLINE Example Examples::operator[](std::size_t index) const {
   const Entry& entry = entry_of(index);
   Example example{std::vector<std::int32_t>(entry.length), std::vector<std::uint8_t>(entry.length)};
   store_->ids.copy(entry.first, example.ids);
-  for (std::size_t offset = 1; offset < entry.length; ++offset) {
-    const std::size_t bit = entry.first + offset;
-    example.trained[offset] = whole_ ? 1 : (store_->trained[bit / 8] >> (bit % 8)) & 1U;
+  for (std::size_t offset = 1; offset < entry.length;) {
+    std::size_t bit = entry.first + offset;
+    const unsigned bits = whole_ ? 255U : store_->trained[bit / 8];
+    for (bit %= 8; bit < 8 && offset < entry.length; ++bit, ++offset) {
+      example.trained[offset] = (bits >> bit) & 1U;
+    }
   }
   return example;
 }

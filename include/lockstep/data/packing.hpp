@@ -68,8 +68,8 @@ class ExampleSampler {
 
   std::size_t samples_in(std::size_t step) const;
   std::size_t index_of(std::size_t step, std::size_t sample) const;
-  std::size_t longest_unshared_row(std::size_t step) const;
-  PackedRow alone(std::size_t step, std::size_t sample) const;
+  std::size_t longest_unshared_row(const std::vector<std::size_t>& indices) const;
+  PackedRow alone(std::size_t index) const;
   detail::SharedPrefix shared(const PackedRow& row, const PackedRow& example) const;
 
   Examples examples_;

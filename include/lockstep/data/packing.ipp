@@ -19,11 +19,15 @@ LOCKSTEP_INLINE ExampleSampler::ExampleSampler(Examples examples, const Options&
 }
 
 LOCKSTEP_INLINE std::vector<ExampleSampler::Row> ExampleSampler::rows(std::size_t step) const {
-  const std::size_t most = longest_unshared_row(step) * 21 / 20;
+  std::vector<std::size_t> indices(samples_in(step));
+  for (std::size_t sample = 0; sample < indices.size(); ++sample) {
+    indices[sample] = index_of(step, sample);
+  }
+  const std::size_t most = longest_unshared_row(indices) * 21 / 20;
   std::vector<Row> cut;
   PackedRow row;
-  for (std::size_t sample = 0; sample < samples_in(step); ++sample) {
-    const PackedRow example = alone(step, sample);
+  for (std::size_t sample = 0; sample < indices.size(); ++sample) {
+    const PackedRow example = alone(indices[sample]);
     const std::size_t length = example.inputs.size();
     const detail::SharedPrefix prefix = shared(row, example);
     const std::size_t own = length - prefix.tokens.size();
@@ -37,7 +41,7 @@ LOCKSTEP_INLINE std::vector<ExampleSampler::Row> ExampleSampler::rows(std::size_
     }
     ++cut.back().samples.end;
     cut.back().size.inputs = row.inputs.size();
-    cut.back().size.targets += examples_.size_of(index_of(step, sample)).targets;
+    cut.back().size.targets += examples_.size_of(indices[sample]).targets;
   }
   return cut;
 }
@@ -49,17 +53,18 @@ LOCKSTEP_INLINE PackedRow ExampleSampler::pack(std::size_t step, Range samples) 
   }
   PackedRow row;
   for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
-    const PackedRow example = alone(step, sample);
+    const PackedRow example = alone(index_of(step, sample));
     detail::add_example(row, example, shared(row, example));
   }
   return row;
 }
 
-LOCKSTEP_INLINE std::size_t ExampleSampler::longest_unshared_row(std::size_t step) const {
+LOCKSTEP_INLINE std::size_t ExampleSampler::longest_unshared_row(
+    const std::vector<std::size_t>& indices) const {
   std::size_t longest = 0;
   std::size_t tokens = 0;
-  for (std::size_t sample = 0, first = 0; sample < samples_in(step); ++sample) {
-    const std::size_t inputs = examples_.size_of(index_of(step, sample)).inputs;
+  for (std::size_t sample = 0, first = 0; sample < indices.size(); ++sample) {
+    const std::size_t inputs = examples_.size_of(indices[sample]).inputs;
     if (sample - first == options_.micro_batch || tokens + inputs > options_.row_tokens) {
       first = sample;
       tokens = 0;
@@ -70,19 +75,17 @@ LOCKSTEP_INLINE std::size_t ExampleSampler::longest_unshared_row(std::size_t ste
   return longest;
 }
 
-LOCKSTEP_INLINE PackedRow ExampleSampler::alone(std::size_t step, std::size_t sample) const {
-  const std::size_t index = index_of(step, sample);
-  const Example example = examples_[index];
+LOCKSTEP_INLINE PackedRow ExampleSampler::alone(std::size_t index) const {
+  Example example = examples_[index];
   const std::size_t inputs = examples_.size_of(index).inputs;
-  PackedRow row{example.ids, std::vector(inputs, PackedRow::ignored),
-                std::vector<std::int32_t>(inputs)};
-  row.inputs.resize(inputs);
+  PackedRow row{{}, std::vector<std::int32_t>(inputs), std::vector<std::int32_t>(inputs)};
   for (std::size_t offset = 0; offset < inputs; ++offset) {
-    if (example.trained[offset + 1] != 0) {
-      row.targets[offset] = example.ids[offset + 1];
-    }
+    row.targets[offset] =
+        example.trained[offset + 1] != 0 ? example.ids[offset + 1] : PackedRow::ignored;
     row.positions[offset] = static_cast<std::int32_t>(offset);
   }
+  row.inputs = std::move(example.ids);
+  row.inputs.resize(inputs);
   return row;
 }
 

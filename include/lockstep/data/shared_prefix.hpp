@@ -18,6 +18,7 @@ struct SharedPrefix {
 /// A token has one target, which counts once. So sharing ends where both have a target.
 inline SharedPrefix shared_prefix(const PackedRow& row, const PackedRow& example) {
   SharedPrefix shared;
+  shared.tokens.reserve(example.inputs.size());
   for (std::size_t& token = shared.rest; token < row.inputs.size(); ++token) {
     const std::size_t next = shared.tokens.size();
     const auto position = static_cast<std::size_t>(row.positions[token]);

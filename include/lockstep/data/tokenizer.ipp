@@ -38,9 +38,7 @@ LOCKSTEP_INLINE std::string Tokenizer::decode(std::span<const std::int32_t> ids)
     if (id < 0) {
       detail::fail("cannot decode token ", id, ": ids start at 0");
     }
-    if (const auto found = model_->bytes_of.find(id); found != model_->bytes_of.end()) {
-      bytes += found->second;
-    }
+    bytes += model_->spelling(id);
   }
   return bytes;
 }

@@ -24,13 +24,13 @@ class ConversationQueue {
 
   void add(const Conversation& conversation, std::size_t line);
 
-  bool full() const { return waiting_.size() >= 512 || bytes_ >= most_held; }
+  bool full() const { return waiting_.size() >= 2048 || bytes_ >= most_held; }
 
   /// Passes the queued examples to `use` in order, up to the first error. All come from `file`.
   void drain(const std::string& file, const Use& use);
 
  private:
-  static constexpr std::size_t most_held = std::size_t{1} << 19U;  // Bytes of text, and tokens.
+  static constexpr std::size_t most_held = std::size_t{1} << 20U;  // Bytes of text, and tokens.
 
   struct Entry {
     Conversation conversation;

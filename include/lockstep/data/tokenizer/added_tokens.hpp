@@ -2,10 +2,9 @@
 
 #include <array>
 #include <cstdint>
-#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "lockstep/core/range.hpp"
@@ -33,11 +32,16 @@ class AddedTokens {
   std::optional<Match> find(std::string_view text, Range starts) const;
 
  private:
+  struct Node {
+    std::string bytes;  ///< One for each child.
+    std::vector<std::size_t> children;
+    std::optional<std::int32_t> id;
+  };
+
   std::optional<Match> longest_at(std::string_view text, std::size_t begin) const;
 
   std::array<bool, 256> starts_{};
-  std::map<std::pair<std::size_t, char>, std::size_t> edges_;  // A trie. Node 0 is the root.
-  std::vector<std::optional<std::int32_t>> ids_;
+  std::vector<Node> trie_{1};  // The root is first.
   std::size_t longest_ = 0;
 };
 

@@ -12,10 +12,14 @@ LOCKSTEP_INLINE void AddedTokens::add(std::string_view text, std::int32_t id) {
   starts_.at(byte_at(text, 0)) = true;
   std::size_t node = 0;
   for (const char byte : text) {
-    node = edges_.try_emplace({node, byte}, edges_.size() + 1).first->second;
+    if (trie_[node].bytes.find(byte) == std::string::npos) {
+      trie_[node].bytes.push_back(byte);
+      trie_[node].children.push_back(trie_.size());
+      trie_.emplace_back();
+    }
+    node = trie_[node].children[trie_[node].bytes.find(byte)];
   }
-  ids_.resize(edges_.size() + 1);
-  ids_[node] = id;
+  trie_[node].id = id;
   longest_ = std::max(longest_, text.size());
 }
 
@@ -45,12 +49,12 @@ LOCKSTEP_INLINE std::optional<AddedTokens::Match> AddedTokens::longest_at(std::s
   std::optional<Match> longest;
   std::size_t node = 0;
   for (std::size_t end = begin; end < text.size(); ++end) {
-    const auto edge = edges_.find({node, text[end]});
-    if (edge == edges_.end()) {
+    const std::size_t child = trie_[node].bytes.find(text[end]);
+    if (child == std::string::npos) {
       break;
     }
-    node = edge->second;
-    if (const std::optional<std::int32_t> id = ids_[node]) {
+    node = trie_[node].children[child];
+    if (const std::optional<std::int32_t> id = trie_[node].id) {
       longest = Match{{begin, end + 1}, *id};
     }
   }

@@ -33,6 +33,12 @@ struct TokenizerModel {
   std::vector<std::int32_t> end_tokens;
   std::map<std::string, std::int32_t> roles;  ///< Special tokens by role, such as "bos_token".
   std::vector<std::filesystem::path> files;
+
+  /// The bytes of a token, or none for an id that is not in use.
+  std::string_view spelling(std::int32_t id) const {
+    const auto found = bytes_of.find(id);
+    return found != bytes_of.end() ? found->second : std::string_view();
+  }
 };
 
 /// How a byte-level vocabulary spells `byte`.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -40,6 +41,12 @@ class TextEncoder {
     Pattern::Scratch scratch;
   };
 
+  /// Text that followed an added token. Conversations repeat their system message and their roles.
+  struct Passage {
+    std::string text;
+    std::vector<std::int32_t> ids;
+  };
+
   Merger& merger(std::size_t thread);
   void add_token(std::int32_t id, std::vector<std::int32_t>& ids);
   std::size_t normalize(std::string_view text, bool more, std::vector<std::int32_t>& ids);
@@ -54,6 +61,7 @@ class TextEncoder {
 
   const TokenizerModel* model_;
   std::vector<std::unique_ptr<Merger>> threads_;
+  std::array<Passage, 32> recent_;  // By hash.
   PiecePlace place_ = PiecePlace::document_start;
   std::string normalized_;    // Text that is normalized, and waits for the end of a word.
   std::size_t enough_ = 0;    // The size of `normalized_` at which to retry.

@@ -78,6 +78,19 @@ LOCKSTEP_INLINE std::size_t TextEncoder::encode_normalized(std::string_view text
 LOCKSTEP_INLINE void TextEncoder::encode_words(std::string_view text,
                                                std::vector<std::int32_t>& ids) {
   const PiecePlace place = std::exchange(place_, text.empty() ? place_ : PiecePlace::continued);
+  if (place == PiecePlace::after_token && text.size() < piece_bytes) {
+    Passage& known = recent_[std::hash<std::string_view>{}(text) % recent_.size()];
+    if (known.text != text) {
+      known.text.clear();
+      known.ids.clear();
+      std::vector<std::int32_t> found = std::move(known.ids);
+      encode_piece(text, place, merger(0), found);
+      known.text = text;
+      known.ids = std::move(found);
+    }
+    ids.insert(ids.end(), known.ids.begin(), known.ids.end());
+    return;
+  }
   if (threads_.size() == 1 || text.size() < 2 * piece_bytes) {
     encode_piece(text, place, merger(0), ids);
     return;
