@@ -11,7 +11,6 @@
 #include "trainer/run/outputs.hpp"
 #include "trainer/run/record.hpp"
 #include "trainer/run/takeover.hpp"
-#include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
 
@@ -44,10 +43,6 @@ RunFolder::RunFolder(const Settings& settings, Ranks& processes) : first_(proces
          "). Continue it with --resume, replace it with --overwrite, or give another --out");
   } else {
     replaces_ = !names.empty();
-  }
-  if (first_ && settings.out.resume && !record_) {
-    note("There is no checkpoint in ", settings.out.path.string(),
-         " to resume, so a new run starts");
   }
 }
 

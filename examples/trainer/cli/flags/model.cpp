@@ -20,7 +20,7 @@ std::vector<Flag> model_flags(Settings& into) {
       {"freeze", names(into.build.freeze, "GLOB"), "Parameters not to train, such as 'h.0.*'"},
       {"precision",
        word(precisions, [=, &into](std::size_t index) { into.set_precision(precisions[index]); }),
-       "Of the weights (fp32)"},
+       "Of the weights (fp32). It is --matmul that makes a step faster"},
       {"matmul", one_of(into.build.matmul, {Matmul::fp32, Matmul::int16, Matmul::int8}),
        "What the factors of matrix products are rounded to (int16 to train, and otherwise fp32)"},
       {"half-grads", on_or_off(into.sharding.half_grads), "Hold gradients in 16 bits too"},
