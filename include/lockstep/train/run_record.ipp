@@ -1,5 +1,19 @@
 #pragma once
 
+// lockstep-run.json is written before the first step, and replaced atomically. Its fields are:
+//
+//   version     2
+//   config      the flags that --resume needs, with _ for -, and which of them were `given` by the
+//               user. A string that is not UTF-8 is {"bytes": [...]}.
+//   identity    what a resume must find unchanged: the shape of the `model`, hashes of its
+//               `first_weights` and of the training `data`, and the `trainable` parameters' number
+//   state       running (also if it was killed), stopped, finished, failed, or replacing
+//   step        the step at which the state became so
+//   model_step  the step of the weights in the folder itself, or 0
+//   best        the `step` and `val_loss` of best/, or null
+//   files       a line for each file that the run wrote, with its checksum and name as `xxhsum`
+//               prints them. A file that keeps growing, such as the log, has the checksum -.
+
 #include <algorithm>
 #include <string>
 #include <vector>

@@ -1,7 +1,7 @@
 #pragma once
 
 // manifest.json says what a checkpoint holds, and which part has which elements of each array. It
-// is indexed by name and element, never by rank. docs/formats.md describes every field.
+// is indexed by name and element, never by rank. manifest.ipp describes every field.
 
 #include <cstddef>
 #include <cstdint>

@@ -1,5 +1,42 @@
 #pragma once
 
+// Version 1 of the checkpoint format. tests/io/fixtures/version_1 is a small example.
+//
+// A part file holds its elements end to end, in the order of `arrays`, little-endian, with no
+// header or padding. Checksums are XXH64 with seed 0, as `xxhsum` prints them. manifest.json has:
+//
+//   checksum           that of all bytes after the first line, which is {"checksum": "DIGITS",
+//   version            a later one is an error, and loading does not try an older checkpoint
+//   step               the steps done
+//   data_position      a number for the caller's own place in its data
+//   notes              [key, value] pairs. A string that is not UTF-8 is a list of its bytes.
+//   random             `seed`, and the counters `parameters`, `step` and `site`
+//   loss_scale         `scale` and `clean_steps`, or null at full precision
+//   later_loss_scales  the same for each further 16-bit model, if the optimizer steps several
+//   optimizer          its name
+//   groups             each parameter group's options, with `lr_ratio` if the ratio of its learning
+//                      rate to the first group's has changed since it was added
+//   parts              each part's `bytes` and `checksum`, in the order of their numbers
+//   arrays             for each array:
+//     name             parameter/NAME, buffer/NAME or state/NAME/SLOT
+//     dtype, shape     such as "float32" and [768, 3072]; state is one-dimensional
+//     frozen, steps    for a parameter, which has no state before its first step
+//     group            for a parameter; null if the optimizer does not have it
+//     runs             [part, count] pairs. Each says that the array's next `count` elements, in
+//                      row-major order, are in that part.
+//
+// Each tensor-parallel slice is an array of its own, named like mlp.up.slice_1.weight. With
+// adapters the frozen base is left out, and the note `adapters` has their scale and the base's
+// hash. The names of SLOT are:
+//
+//   SGD                momentum, if it has any
+//   AdamW, Adam        first_moment, second_moment
+//   AdamW8             first_code and second_code, a byte for each element; first_scale and
+//                      second_scale, one for each 256 elements
+//   Adafactor          row_variance and column_variance, or variance for a vector
+//   RMSprop            mean_square, and momentum and mean as its options need
+//   Averaged<Opt>      moving_average, and those of Opt
+
 #include <nlohmann/json.hpp>
 #include <span>
 
