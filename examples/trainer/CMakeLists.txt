@@ -34,6 +34,6 @@ endif()
 add_executable(lockstep_program main.cpp)
 set_target_properties(lockstep_program PROPERTIES
   OUTPUT_NAME lockstep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Of several copies of a template the linker keeps the first, and this part is the best optimised.
+# The linker keeps the first copy of a template, and these are faster than the program's own.
 target_link_libraries(lockstep_program PRIVATE
   $<TARGET_OBJECTS:lockstep_compiled_io> lockstep_program_code)

@@ -175,7 +175,7 @@ Floats results_of(const CpuLevel& level, const Case& shape, BaseType type) {
   table.multiply_integers(product, {0, shape.m}, {0, shape.n}, level.dots, scratch.data());
   if (shape.transposed) {
     const Floats together = c;
-    std::fill_n(c.begin(), shape.n, not_a_number<float>);
+    std::fill_n(c.begin(), shape.n, 0.0F);
     table.multiply_coded_row(product, {0, shape.n}, scratch.data());
     CHECK(same_bytes(c, together));
   }

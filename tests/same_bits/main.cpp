@@ -8,6 +8,20 @@
 #include "lockstep/kernels/cpu.hpp"
 #include "same_bits/runs.hpp"
 
+namespace {
+
+/// No training run has a product of one row, which has a kernel of its own.
+bool lone_row_has_its_bits() {
+  using namespace lockstep;
+  Linear layer(900, 37);
+  layer.weight.freeze();
+  quantize_frozen(layer, BaseType::q4);
+  const Tensor rows = randn({2, 900}, Random(1));
+  return layer(slice(rows, 0, 0, 1)).to_vector() == slice(layer(rows), 0, 0, 1).to_vector();
+}
+
+}  // namespace
+
 int main(int argc, char** argv) try {
   int wrong = 0;
   for (int index = 1; index < argc; ++index) {
@@ -19,6 +33,10 @@ int main(int argc, char** argv) try {
                     hash);
         ++wrong;
       }
+    }
+    if (!lone_row_has_its_bits()) {
+      std::printf("a row times q4 has other bits alone than in a batch\n");
+      ++wrong;
     }
     std::printf("%s, %s threads: %s\n", std::string(lockstep::kernels_in_use()).c_str(),
                 argv[index], wrong == before ? "as pinned" : "DIFFERENT");

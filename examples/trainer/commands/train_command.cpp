@@ -79,9 +79,6 @@ void train_command(Settings& settings) {
     if (!folder->first()) {
       return;
     }
-    if (out.resume && !folder->record()) {
-      note("There is no checkpoint in ", out.path.string(), " to resume, so a new run starts");
-    }
     if (!out.trace.empty()) {
       std::error_code ignored;
       std::filesystem::create_directories(out.trace.parent_path(), ignored);

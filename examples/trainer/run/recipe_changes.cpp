@@ -231,6 +231,9 @@ RunRecord starting_record(const Job& job, RunFolder& folder) {
   RunRecord record = record_of(job, folder.path());
   if (folder.record()) {
     continue_record(record, job, folder);
+  } else if (job.settings.out.resume && folder.first()) {
+    note("There is no checkpoint in ", job.settings.out.path.string(),
+         " to resume, so a new run starts");
   }
   return record;
 }

@@ -32,8 +32,8 @@ struct ProductGrid {
   std::size_t columns;
 
   /// Each task reads its own rows of a and packs its own columns of b, so square pieces waste
-  /// least. A thread gets several pieces only if that adds little packing. A
-  /// piece's rows are a multiple of `strip`.
+  /// least. A thread gets several pieces only if that adds little packing. Rows are cut at
+  /// multiples of `strip`.
   ProductGrid(std::size_t all_rows, std::size_t all_columns, std::size_t k, bool packs_a,
               std::size_t strip);
 

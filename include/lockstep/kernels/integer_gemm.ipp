@@ -11,8 +11,8 @@ LOCKSTEP_INLINE void integer_gemm(const MixedProduct& mixed) {
   if (product.m == 0 || product.n == 0) {
     return;
   }
-  const bool one_row =
-      product.m == 1 && mixed.has_codes() && product.b.transposed && product.k != 0;
+  const bool one_row = product.m == 1 && !product.a.transposed && mixed.has_codes() &&
+                       product.b.transposed && product.k != 0;
   static_assert(widest_panel % code_block == 0, "a piece starts at a block of codes");
   const ProductGrid grid(product.m, product.n, product.k, true, IntegerBlocking::strip);
   const std::size_t row_bytes =  // The row of a, and some expanded rows of q4.

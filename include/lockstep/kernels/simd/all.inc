@@ -14,8 +14,8 @@
 //   look_up                         the bytes of a table of 16, at 16 indices
 //   keeps_offset                    whether weights are multiplied as unsigned bytes, with 128
 //                                   added, which the caller cancels. Activations are signed.
-//   byte_products                   in each 16 bits, two weights times two activations. It must
-//   fit. add_widened                     adds to each lane its two int16 of another vector
+//   byte_products                   in each 16 bits, two weights times two activations
+//   add_widened                     adds to each lane its two int16 of another vector
 //   most_dots                       the last `DotProducts` that some of its CPUs have
 //   add_byte_products               the instruction of a `DotProducts`, other than none
 //   add_pair_products               adds to each lane its two int16 times those of a word that is
