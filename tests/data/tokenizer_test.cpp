@@ -209,7 +209,7 @@ TEST_CASE("what a tokenizer.json asks for and is not supported is refused by nam
   };
   const std::string split = R"({"type":"Split","pattern":{"Regex":"(a+)+b"},"behavior":)";
   const std::vector<std::pair<TokenizerJson, std::string>> cases{
-      {{.model = R"("type":"WordPiece")"}, "WordPiece"},
+      {{.model = R"("type":"Unigram")"}, "Unigram"},
       {{.model = R"("dropout":0.1)"}, "dropout 0.1"},
       {{.model = R"("byte_fallback":true)"}, "byte_fallback"},
       {{.model = R"("end_of_word_suffix":"</w>")"}, "end_of_word_suffix"},

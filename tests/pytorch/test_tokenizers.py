@@ -18,11 +18,18 @@ from typing import Any
 
 from families import LLAMA3_PATTERN, TOKENIZERS, save_tokenizer, train_tokenizer
 from huggingface_hub import snapshot_download
-from tokenizers import AddedToken
+from tokenizers import AddedToken, Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 GPT2 = os.environ.get("LOCKSTEP_GPT2", "distilbert/distilgpt2")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BERTS = [
+    MINILM,
+    "distilbert/distilbert-base-uncased",
+    "google-bert/bert-base-cased",
+    "google-bert/bert-base-multilingual-cased",
+]
 
 PROSE = (
     "The ferry didn't leave at 7:45, so we'd walked the 12.5 km round the bay. "
@@ -67,12 +74,23 @@ def texts() -> dict[str, str]:
     return {name: "A" + text.replace("\r\n", "\r \n") for name, text in samples.items()}
 
 
+@functools.cache
+def bert_text() -> str:
+    """Short words, since one unknown character hides the rest of its word."""
+    draw = random.Random(3)
+    extra = "[CLS] [SEP] [MASK] [mask] [UNK] [PAD ## ##ing \u0130 \u039f\u03a3 \u1e9e \u01c5 \ufffd"
+    fragments = [*FRAGMENTS, *extra.split(), "\0", "\U0002b820", "\uf900", "é" * 100, "a" * 101]
+    # `tokenizers` has the categories of Unicode 8, and a few characters have changed theirs.
+    characters = [random_character(draw) for _ in range(15_000)]
+    old = unicodedata.ucd_3_2_0
+    words = [f"a{each}b" for each in characters if old.category(each) == unicodedata.category(each)]
+    text = PROSE + "".join(draw.choices(fragments, k=8_000)) + " ".join(words)
+    return text.replace("\r\n", "\r \n")
+
+
 def fetch(name: str) -> Path:
-    return Path(
-        snapshot_download(
-            name, allow_patterns=["*config.json", "*token*.json", "vocab.json", "merges.txt"]
-        )
-    )
+    files = ["*config.json", "*token*.json", "vocab.json", "merges.txt", "vocab.txt"]
+    return Path(snapshot_download(name, allow_patterns=files))
 
 
 class TokenizerTest(unittest.TestCase):
@@ -176,6 +194,37 @@ class TokenizerTest(unittest.TestCase):
         settings = '{"tokenizer_class": "LlamaTokenizer", "legacy": false}'
         (model / "tokenizer_config.json").write_text(settings, encoding="utf-8")
         self.compare(model, AutoTokenizer.from_pretrained(model))
+
+    def compare_bert(self, model: Path, theirs: list[int]) -> None:
+        ours = self.tokenize(model, "data.txt", bert_text())
+        same = len(os.path.commonprefix([ours, theirs[:-1]]))  # No [SEP] ends the last document.
+        self.assertEqual(ours[same : same + 5], theirs[:-1][same : same + 5], f"token {same}")
+
+    def test_word_piece(self) -> None:
+        for name in BERTS:
+            with self.subTest(name):
+                model = fetch(name)
+                reference = Tokenizer.from_file(str(model / "tokenizer.json"))
+                reference.no_padding()
+                reference.no_truncation()
+                theirs = reference.encode(bert_text()).ids
+                self.compare_bert(model, theirs)
+                for file in ("vocab.txt", "tokenizer_config.json"):
+                    shutil.copyfile(model / file, self.folder / file)
+                self.compare_bert(self.folder, theirs)
+
+    def test_berts_class_takes_its_normalizer_from_the_config(self) -> None:
+        shutil.copyfile(fetch(BERTS[-1]) / "tokenizer.json", self.folder / "tokenizer.json")
+        for lower in (False, True):
+            settings = {
+                "tokenizer_class": "BertTokenizer",
+                "do_lower_case": lower,
+                "strip_accents": not lower,
+                "tokenize_chinese_chars": lower,
+            }
+            (self.folder / "tokenizer_config.json").write_text(json.dumps(settings))
+            reference = AutoTokenizer.from_pretrained(self.folder)
+            self.compare_bert(self.folder, reference.encode(bert_text(), verbose=False))
 
     def test_end_of_text_goes_between_documents(self) -> None:
         reference = AutoTokenizer.from_pretrained(GPT2)

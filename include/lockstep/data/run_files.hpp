@@ -41,9 +41,10 @@ inline constexpr std::string_view templates_folder = "additional_chat_templates"
 inline constexpr std::string_view set_aside_prefix = "set-aside-";
 
 /// The tokenizer, chat template and generation files, which training copies unchanged.
-inline constexpr std::array<const char*, 10> companion_files{"tokenizer.json",
+inline constexpr std::array<const char*, 11> companion_files{"tokenizer.json",
                                                              "vocab.json",
                                                              "merges.txt",
+                                                             "vocab.txt",
                                                              "tokenizer.model",
                                                              "tokenizer_config.json",
                                                              "special_tokens_map.json",

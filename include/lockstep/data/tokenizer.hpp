@@ -30,11 +30,11 @@ struct TokenizerOptions {
   std::filesystem::path base{};
 };
 
-/// The BPE tokenizer of a Hugging Face folder. Copies share it, and any number of threads may use
-/// it at once.
+/// The BPE or WordPiece tokenizer of a Hugging Face folder. Copies share it, and any number of
+/// threads may use it at once.
 class Tokenizer {
  public:
-  /// Reads tokenizer.json, or else vocab.json and merges.txt.
+  /// Reads tokenizer.json, or else vocab.json and merges.txt, or else vocab.txt.
   explicit Tokenizer(const std::filesystem::path& folder, const TokenizerOptions& options = {});
 
   /// Whether the folder has a tokenizer of any kind, even one that the constructor will refuse.
@@ -48,11 +48,12 @@ class Tokenizer {
   std::string decode(std::span<const std::int32_t> ids) const;
 
   /// BOS, which goes before plain text such as a document or a prompt. A chat template writes its
-  /// own.
+  /// own. For WordPiece it is [CLS].
   std::optional<std::int32_t> first_token() const { return model_->first_token; }
 
   /// EOS, which goes between documents: the folder's `eos_token`, or else <|endoftext|> or
-  /// <|end_of_text|> if the vocabulary has it, or else the model's first `eos_token_id`.
+  /// <|end_of_text|> if the vocabulary has it, or else the model's first `eos_token_id`. For
+  /// WordPiece it is [SEP].
   std::optional<std::int32_t> end_of_text() const { return model_->end_of_text; }
 
   /// The tokens that end generation: `end_of_text`, and every `eos_token_id` of config.json and

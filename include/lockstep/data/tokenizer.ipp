@@ -16,7 +16,7 @@ LOCKSTEP_INLINE Tokenizer::Tokenizer(const std::filesystem::path& folder,
           detail::TokenizerLoader::load(folder, options.base))) {}
 
 LOCKSTEP_INLINE bool Tokenizer::exists_in(const std::filesystem::path& folder) {
-  const auto names = {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer.model"};
+  const auto names = {"tokenizer.json", "vocab.json", "merges.txt", "vocab.txt", "tokenizer.model"};
   return std::any_of(names.begin(), names.end(),
                      [&](const char* name) { return detail::is_present(folder / name); });
 }

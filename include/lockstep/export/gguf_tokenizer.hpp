@@ -67,6 +67,9 @@ class GgufTokenizer {
 
   void add_to(GgufHeader& header) const {
     const TokenizerModel& model = loader_.model();
+    if (model.word_piece) {
+      refuse("it has WordPiece only for encoders");
+    }
     const Normalizer& normalizer = model.normalizer;
     if ((!normalizer.form().empty() && normalizer.form() != "NFC") ||
         (model.pre_tokenizer && (normalizer.prepends() || normalizer.marks_spaces()))) {

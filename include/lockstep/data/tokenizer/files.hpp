@@ -40,6 +40,18 @@ class TokenizerLoader : public VocabularyBuilder {
   /// In transformers, Llama's class replaces the file's steps with a Metaspace of its own.
   void read_metaspace_steps(const Json& json, const Json& config, const std::string& kind);
 
+  void read_bpe(const Json& json, const Json& config, const std::string& kind);
+
+  static bool is_word_piece(const Json& model);
+
+  /// In transformers, tokenizer_config.json overrides the normalizer of BERT's classes.
+  void read_word_piece(const Json& json, const Json& config, const std::string& kind);
+
+  void read_vocab_txt(const Json& config, const std::string& kind);
+
+  /// BERT's special tokens need not be named. [CLS] starts a text, and [SEP] ends it.
+  void name_bert_tokens();
+
   void refuse_other_decoders(const Json& json, std::initializer_list<const char*> known) const;
   void refuse_if_on(const Json& bpe, std::initializer_list<const char*> keys) const;
   void read_first_token(const Json& post_processor);
@@ -63,4 +75,5 @@ class TokenizerLoader : public VocabularyBuilder {
 
 #ifndef LOCKSTEP_COMPILED
 #include "lockstep/data/tokenizer/files.ipp"
+#include "lockstep/data/tokenizer/word_piece_files.ipp"
 #endif

@@ -24,8 +24,9 @@ LOCKSTEP_INLINE TokenizerModel TokenizerLoader::load(const std::filesystem::path
 LOCKSTEP_INLINE TokenizerLoader::TokenizerLoader(const std::filesystem::path& folder,
                                                  std::filesystem::path base)
     : folder_(folder), base_(std::move(base)) {
-  for (const char* name : {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json",
-                           "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
+  for (const char* name :
+       {"tokenizer.json", "vocab.json", "merges.txt", "vocab.txt", "tokenizer_config.json",
+        "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
     if (is_present(folder / name)) {
       model_.files.push_back(folder / name);
     }
@@ -40,9 +41,11 @@ LOCKSTEP_INLINE TokenizerLoader::TokenizerLoader(const std::filesystem::path& fo
     read_tokenizer_json(config, class_of(config, model_config));
   } else if (is_present(folder / "vocab.json")) {
     read_vocab_and_merges(config);
+  } else if (is_present(folder / "vocab.txt")) {
+    read_vocab_txt(config, class_of(config, model_config));
   } else {
     fail(folder.string(), is_folder(folder) ? "" : " is not a folder, so it",
-         " has no tokenizer.json, and no vocab.json with merges.txt",
+         " has no tokenizer.json, no vocab.json with merges.txt, and no vocab.txt",
          is_present(folder / "tokenizer.model")
              ? ". To convert its SentencePiece tokenizer.model, load it in transformers and save "
                "it again."
@@ -55,14 +58,16 @@ LOCKSTEP_INLINE TokenizerLoader::TokenizerLoader(const std::filesystem::path& fo
   }
   name_special_tokens(config, false);
   name_special_tokens(read_if_present("special_tokens_map.json"), listed.is_null());
-  if (!whole && json_flag(config, "add_bos_token", false, source_)) {
+  if (model_.word_piece) {
+    name_bert_tokens();
+  } else if (!whole && json_flag(config, "add_bos_token", false, source_)) {
     model_.first_token = model_.roles.contains("bos_token")
                              ? model_.roles["bos_token"]
                              : id_of("<|endoftext|>", "add_bos_token");
   }
   find_end_tokens(model_config);
   // A truncated merges.txt is still well formed, and would silently give other ids.
-  if (!whole && unreachable_tokens() > max_unreachable_tokens) {
+  if (!whole && !model_.word_piece && unreachable_tokens() > max_unreachable_tokens) {
     fail((folder / "merges.txt").string(), " is truncated or belongs to another vocab.json: its ",
          model_.bpe.ranks, " merges leave ", unreachable_tokens(), " tokens unmade");
   }
@@ -75,7 +80,8 @@ LOCKSTEP_INLINE std::string TokenizerLoader::class_of(const Json& config,
       return replace_all(replace_all(name.get<std::string>(), "Fast", ""), "Tokenizer", "");
     }
   }
-  return member(model_config, "model_type") == "gpt2" ? "GPT2" : "";
+  const Json& type = member(model_config, "model_type");
+  return type == "gpt2" ? "GPT2" : (type == "bert" || type == "distilbert" ? "Bert" : "");
 }
 
 LOCKSTEP_INLINE Json TokenizerLoader::read(const char* name) {
@@ -90,6 +96,21 @@ LOCKSTEP_INLINE Json TokenizerLoader::read_if_present(const char* name) {
 LOCKSTEP_INLINE void TokenizerLoader::read_tokenizer_json(const Json& config,
                                                           const std::string& kind) {
   const Json json = read("tokenizer.json");
+  if (is_word_piece(member(json, "model"))) {
+    read_word_piece(json, config, kind);
+  } else {
+    read_bpe(json, config, kind);
+  }
+  if (!member(json, "added_tokens").is_null()) {
+    for (const Json& token : list_of(json, "added_tokens")) {
+      add_token(token, member(token, "id"));
+    }
+  }
+  read_first_token(member(json, "post_processor"));
+}
+
+LOCKSTEP_INLINE void TokenizerLoader::read_bpe(const Json& json, const Json& config,
+                                               const std::string& kind) {
   const Json& bpe = member(json, "model");
   if (const Json& type = member(bpe, "type");
       !bpe.is_object() || (!type.is_null() && type != "BPE")) {
@@ -99,6 +120,9 @@ LOCKSTEP_INLINE void TokenizerLoader::read_tokenizer_json(const Json& config,
     read_byte_level_steps(json, config, kind);
   } else {
     read_metaspace_steps(json, config, kind);
+  }
+  if (model_.normalizer.is_berts()) {
+    refuse_setting(source_, "BPE with the normalizer", member(json, "normalizer"));
   }
   refuse_if_on(bpe, {"dropout", "continuing_subword_prefix", "end_of_word_suffix"});
   read_vocabulary(member(bpe, "vocab"), json_flag(bpe, "ignore_merges", false, source_));
@@ -116,12 +140,6 @@ LOCKSTEP_INLINE void TokenizerLoader::read_tokenizer_json(const Json& config,
       add_merge(text_of(merge, where), where);
     }
   }
-  if (!member(json, "added_tokens").is_null()) {
-    for (const Json& token : list_of(json, "added_tokens")) {
-      add_token(token, member(token, "id"));
-    }
-  }
-  read_first_token(member(json, "post_processor"));
 }
 
 LOCKSTEP_INLINE void TokenizerLoader::read_byte_level_steps(const Json& json, const Json& config,
@@ -262,7 +280,7 @@ LOCKSTEP_INLINE void TokenizerLoader::name_special_tokens(const Json& settings, 
 
 LOCKSTEP_INLINE void TokenizerLoader::find_end_tokens(const Json& model_config) {
   if (const auto named = model_.roles.find("eos_token"); named != model_.roles.end()) {
-    model_.end_of_text = named->second;
+    model_.end_of_text = model_.end_of_text.value_or(named->second);
   }
   for (const char* usual : {"<|endoftext|>", "<|end_of_text|>"}) {
     if (has_token(usual)) {

@@ -16,6 +16,7 @@
 #include "lockstep/data/tokenizer/metaspace.hpp"
 #include "lockstep/data/tokenizer/normalizer.hpp"
 #include "lockstep/data/tokenizer/pre_tokenizer.hpp"
+#include "lockstep/data/tokenizer/word_piece.hpp"
 
 namespace lockstep::detail {
 
@@ -24,8 +25,9 @@ struct TokenizerModel {
   Normalizer normalizer;
   AddedTokens normalized_added;               ///< Added tokens that are matched in normalized text.
   std::optional<PreTokenizer> pre_tokenizer;  ///< Set if the vocabulary is byte-level.
-  std::optional<Metaspace> metaspace;         ///< Set if it is not.
+  std::optional<Metaspace> metaspace;         ///< Set if it comes from SentencePiece.
   BpeModel bpe;
+  std::optional<WordPiece> word_piece;  ///< If set, it stands for the three above.
   std::unordered_map<std::int32_t, std::string> bytes_of;  ///< Ids may have gaps.
   std::size_t vocabulary = 0;
   std::optional<std::int32_t> first_token;

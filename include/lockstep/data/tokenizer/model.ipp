@@ -81,6 +81,10 @@ LOCKSTEP_INLINE void VocabularyBuilder::read_vocabulary(const Json& vocabulary, 
   }
   for (const auto& [spelling, number] : vocabulary.get_ref<const Json::object_t&>()) {
     const std::int32_t id = define(spelling, number);
+    if (model_.word_piece) {
+      model_.bytes_of[id] = model_.word_piece->add(spelling, id);
+      continue;
+    }
     const std::optional<std::string> bytes = alphabet ? spelling : unspell(spelling);
     model_.bytes_of[id] = decoded(bytes.value_or(spelling));
     if (alphabet && !spelling.empty() && character_at(spelling, 0) == spelling) {
@@ -152,7 +156,9 @@ LOCKSTEP_INLINE std::int32_t VocabularyBuilder::add_token(const Json& token, con
       fail(source_, " has more added tokens than the limit of ", max_added_tokens);
     }
     if (json_flag(token, "normalized", false, source_)) {
-      model_.normalized_added.add(model_.normalizer.apply(text), id);
+      if (const std::string normal = model_.normalizer.apply(text); !normal.empty()) {
+        model_.normalized_added.add(normal, id);
+      }
     } else {
       model_.added.add(text, id);
     }

@@ -1,74 +1,29 @@
 #pragma once
 
-// Rewrites text before it is cut into words, as a tokenizer.json's `normalizer` says. Unicode's
-// normal forms need the target lockstep::unicode.
-
-#ifdef LOCKSTEP_WITH_UTF8PROC
-#include <utf8proc.h>
-#endif
+// Rewrites text before it is cut into words, as a tokenizer.json's `normalizer` says.
 
 #include <cstddef>
-#include <cstdlib>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include "lockstep/core/error.hpp"
 #include "lockstep/data/json.hpp"
+#include "lockstep/data/tokenizer/bert_normalizer.hpp"
+#include "lockstep/data/tokenizer/normal_forms.hpp"
 
 namespace lockstep::detail {
-
-#ifdef LOCKSTEP_WITH_UTF8PROC
-inline constexpr bool has_normal_forms = true;
-
-/// Sorting a run of combining marks takes time quadratic in its length, so that has a limit.
-inline void check_combining_marks(std::string_view text) {
-  constexpr std::size_t max_marks = 1024;
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (std::size_t index = 0, run = 0; index < text.size();) {
-    utf8proc_int32_t code = 0;
-    index += static_cast<std::size_t>(utf8proc_iterate(bytes + index, -1, &code));
-    const utf8proc_property_t* property = utf8proc_get_property(code);
-    const bool mark = property->boundclass == UTF8PROC_BOUNDCLASS_EXTEND;
-    run = mark || property->combining_class != 0 ? run + 1 : 0;
-    if (run > max_marks) {
-      fail("cannot normalize text with more than ", max_marks, " combining marks in a row");
-    }
-  }
-}
-
-/// `text` is valid UTF-8, and `form` is NFC, NFD, NFKC or NFKD.
-inline std::string normal_form(std::string_view text, std::string_view form) {
-  check_combining_marks(text);
-  const int options = UTF8PROC_STABLE | (form[2] == 'K' ? UTF8PROC_COMPAT : 0) |
-                      (form.back() == 'C' ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE);
-  utf8proc_uint8_t* bytes = nullptr;
-  const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                             static_cast<utf8proc_ssize_t>(text.size()), &bytes,
-                                             static_cast<utf8proc_option_t>(options));
-  const std::unique_ptr<void, void (*)(void*)> owner(bytes, std::free);
-  if (size < 0) {
-    fail("cannot normalize text: ", utf8proc_errmsg(size));
-  }
-  return {reinterpret_cast<const char*>(bytes), static_cast<std::size_t>(size)};
-}
-#else
-inline constexpr bool has_normal_forms = false;
-
-inline std::string normal_form(std::string_view text, std::string_view /*form*/) {
-  return std::string(text);
-}
-#endif
 
 class Normalizer {
  public:
   Normalizer() = default;
 
-  /// `settings` is null, one step or a Sequence: a normal form, then Prepend and Replace steps.
+  /// `settings` is null, one step or a Sequence: a normal form or BERT's normalizer, then Prepend
+  /// and Replace steps.
   Normalizer(const Json& settings, const std::string& source);
 
-  bool empty() const { return form_.empty() && !prepends_ && !marks_spaces_; }
+  bool empty() const { return form_.empty() && !bert_ && !prepends_ && !marks_spaces_; }
   const std::string& form() const { return form_; }
+  bool is_berts() const { return bert_.has_value(); }
   /// Whether it puts `space_mark` before the text.
   bool prepends() const { return prepends_; }
   /// Whether it turns every space into `space_mark`.
@@ -83,6 +38,7 @@ class Normalizer {
 
  private:
   std::string form_;
+  std::optional<BertNormalizer> bert_;
   bool prepends_ = false;
   bool marks_spaces_ = false;
 };

@@ -33,7 +33,7 @@ LOCKSTEP_INLINE void refuse_setting(const std::string& source, std::string_view 
   const Json& type = member(value, "type");
   fail(source, ": ", setting, " ", brief(type.is_string() ? type : value),
        " is not supported. Lockstep reads BPE tokenizers, such as those of GPT-2, Llama, Qwen and "
-       "Gemma.");
+       "Gemma, and BERT's WordPiece.");
 }
 
 LOCKSTEP_INLINE Json steps_of(const Json& part, const char* key, const std::string& source) {

@@ -119,7 +119,9 @@ LOCKSTEP_INLINE void TextEncoder::encode_words(std::string_view text,
 LOCKSTEP_INLINE void TextEncoder::encode_piece(std::string_view text, PiecePlace place,
                                                Merger& mine, std::vector<std::int32_t>& ids) const {
   const auto encode_word = [&](std::string_view word) { mine.words.encode(word, ids); };
-  if (model_->metaspace) {
+  if (model_->word_piece) {
+    model_->word_piece->encode(text, mine.scratch, ids);
+  } else if (model_->metaspace) {
     model_->metaspace->split(text, place, encode_word);
   } else if (model_->pre_tokenizer) {
     model_->pre_tokenizer->split(text, mine.scratch, encode_word);
@@ -134,6 +136,9 @@ LOCKSTEP_INLINE std::size_t TextEncoder::character_start(std::string_view text, 
 }
 
 LOCKSTEP_INLINE std::size_t TextEncoder::safe_cut(std::string_view text) {
+  if (model_->word_piece) {
+    return WordPiece::safe_cut(text);
+  }
   if (model_->pre_tokenizer) {
     return model_->pre_tokenizer->safe_cut(text, merger(0).scratch);
   }
