@@ -32,6 +32,12 @@ class RecordFile {
   /// False if the file holds no records. Then `read_text` can still read it.
   bool read_records(const Use& use, ReadTable read_table);
 
+  /// The same, but it visits every record as it is, whether or not it is usable.
+  bool visit_records(const VisitRecord& visit, ReadTable read_table);
+
+  /// Reads the file as lines of text, and gives each with its number.
+  void visit_lines(const std::function<void(std::string_view, std::size_t)>& visit);
+
   /// Reads the file as one document.
   void read_text(CorpusReader& documents);
 

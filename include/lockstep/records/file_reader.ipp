@@ -26,7 +26,14 @@ LOCKSTEP_INLINE RecordFile::RecordFile(const CorpusFile& file, TextReader reader
 }
 
 LOCKSTEP_INLINE bool RecordFile::read_records(const Use& use, ReadTable read_table) {
-  const VisitRecord visit = [&](const Record& record) { take(record, use); };
+  const bool found = visit_records([&](const Record& record) { take(record, use); }, read_table);
+  if (found) {
+    check_end();
+  }
+  return found;
+}
+
+LOCKSTEP_INLINE bool RecordFile::visit_records(const VisitRecord& visit, ReadTable read_table) {
   const std::string_view start = jinja::strip_left(text_);
   const bool required = shapes_.size() == 1;
   const bool looks_like_records = !is_json() && !is_table() &&
@@ -54,8 +61,24 @@ LOCKSTEP_INLINE bool RecordFile::read_records(const Use& use, ReadTable read_tab
     }
     return false;
   }
-  check_end();
   return true;
+}
+
+LOCKSTEP_INLINE void RecordFile::visit_lines(
+    const std::function<void(std::string_view, std::size_t)>& visit) {
+  std::size_t line = 1;
+  for (bool more = true; more;) {
+    more = reader_.append_to(text_);
+    text_ += more ? "" : "\n";
+    std::size_t begin = 0;
+    for (std::size_t end = 0; (end = text_.find('\n', begin)) != std::string::npos;
+         begin = end + 1) {
+      visit(std::string_view(text_).substr(begin, end - begin), line++);
+    }
+    if (text_.erase(0, begin).size() > most_bytes_) {
+      refuse_long_record(name(), line, most_bytes_);
+    }
+  }
 }
 
 LOCKSTEP_INLINE void RecordFile::read_text(CorpusReader& documents) {

@@ -3,3 +3,4 @@
 #define LOCKSTEP_COMPILED 1
 
 #include "lockstep/records/dataset.ipp"
+#include "lockstep/records/queries.ipp"

@@ -1,0 +1,78 @@
+#include "trainer/run/prediction_lines.hpp"
+
+#include <string>
+#include <utility>
+
+#include "trainer/report/json_text.hpp"
+#include "trainer/run/outputs.hpp"
+#include "trainer/system/console.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+OrderedJson json_of_field(const jinja::Value& value) {
+  const jinja::Values& items = value.items();
+  if (value.is(jinja::Kind::dict)) {
+    OrderedJson object = OrderedJson::object();
+    for (std::size_t index = 0; index < items.size(); index += 2) {
+      // A table's columns may share a name. As in pandas, the later ones are numbered.
+      std::string name = items[index].text();
+      for (std::size_t copy = 1; object.contains(name); ++copy) {
+        name = concat(items[index].text(), '.', copy);
+      }
+      object[name] = json_of_field(items[index + 1]);
+    }
+    return object;
+  }
+  if (value.has_items()) {
+    OrderedJson list = OrderedJson::array();
+    for (const jinja::Value& item : items) {
+      list.push_back(json_of_field(item));
+    }
+    return list;
+  }
+  switch (value.kind()) {
+    case jinja::Kind::boolean:
+      return value.truthy();
+    case jinja::Kind::integer:
+      return value.whole();
+    case jinja::Kind::real:
+      return value.number();
+    case jinja::Kind::string:
+      return value.text();
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+PredictionLines::PredictionLines(const Settings& settings, const std::vector<Path>& more_models)
+    : path_(settings.out.path) {
+  if (!path_.empty()) {
+    check_output_file(settings, more_models);
+    file_.emplace(path_);
+  }
+}
+
+void PredictionLines::write(const Query& query, const OrderedJson& added) {
+  OrderedJson record = json_of_field(query.fields);
+  for (const auto& field : added.items()) {
+    if (record.erase(field.key()) != 0 && !std::exchange(replaced_, true)) {
+      note("The records have a field \"", field.key(), "\" already, which the output replaces");
+    }
+    record[field.key()] = field.value();
+  }
+  const std::string line = json_text(record) + '\n';
+  file_ ? file_->append(line) : print(line);
+  ++lines_;
+}
+
+void PredictionLines::finish() {
+  if (file_) {
+    file_->commit();
+    note("Wrote ", counted(lines_, "prediction"), " to ", path_.string());
+  }
+}
+
+}  // namespace lockstep::trainer
