@@ -139,6 +139,18 @@ TEMPLATE_TEST_CASE("a product's bits do not depend on addresses or strides", "",
   }
 }
 
+TEMPLATE_TEST_CASE("a row has the same bits alone as among others", "", float, double) {
+  for (const bool transposed : {false, true}) {
+    for (const auto& [n, k] : {std::pair{3U, 5U}, {45U, 70U}, {33U, 801U}, {4100U, 17U}}) {
+      ProductCase test{1, n, k, false, transposed, n % 2 == 1, k != 70};
+      const std::vector<TestType> alone = checked_product<TestType>(test);
+      test.m = 2;
+      const std::vector<TestType> both = checked_product<TestType>(test);
+      CHECK(std::equal(alone.begin(), alone.end(), both.begin()));
+    }
+  }
+}
+
 TEST_CASE("a product's bits do not depend on the threads") {
   const std::vector<float> values = noise<float>(std::size_t{400} * 210, 1);
   for (const std::size_t m : {1, 7, 37, 200}) {

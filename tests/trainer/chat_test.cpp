@@ -95,4 +95,67 @@ TEST_CASE("a chat whose context is full drops several exchanges at once") {
   CHECK(drops <= 7);
 }
 
+std::vector<Json> lines_of(const std::string& text) {
+  std::vector<Json> records;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    records.push_back(Json::parse(line));
+  }
+  return records;
+}
+
+TEST_CASE("predict gives each record the answer of chat, on any ranks") {
+  const Desk here(chat_model::usual_template);
+  here.run(train + "--steps 1");
+  here.write("asked.txt", "xb\n\nxxc\nxc\n");
+  for (const std::string flags : {"", "--temperature 1 --seed 3 --system s"}) {
+    const std::string common = " --model tuned --tokens 9 " + flags;
+    std::vector<Json> expected;
+    for (const std::string prompt : {"xb", "xxc", "xc"}) {
+      const Json answer = here.json(words("chat --prompt", prompt, common))["completion"];
+      expected.push_back({{"prompt", prompt}, {"prediction", answer}});
+    }
+    for (const std::string& layout : {placed(1, 0), placed(2, 3) + "--batch 1"}) {
+      CHECK(lines_of(here.run(words("predict --data asked.txt", common, layout)).out) == expected);
+    }
+  }
+  CHECK_THAT(here.run("chat --model tuned --tokens 1 <asked.txt").err,
+             contains("lockstep predict"));
+}
+
+TEST_CASE("a run, eval and predict agree on which answers are right") {
+  const Desk here(chat_model::usual_template);
+  here.write("held.csv", "id,prompt,completion\n1,xxxxxxxb,aB\n2,c,a\n3,xxxxxxxc,aC \n4,b,aBc\n");
+  const Json run = here.json(train + to_the_end + "--val held.csv");
+  const Json misses = Json::parse(R"([{"prompt": "c", "answer": "a", "prediction": "aC"},)"
+                                  R"({"prompt": "b", "answer": "aBc", "prediction": "aB"}])");
+  CHECK(run["exact_match_before"] == 0);
+  for (const Json& scores :
+       {run, here.json("eval --generate --model tuned --data held.csv" + placed(3, 3))}) {
+    CHECK(scores["exact_match"] == 0.5);
+    CHECK(scores["misses"] == misses);
+  }
+  CHECK_THAT(here.read("tuned/report.html"),
+             contains("<b>50.0%</b>exact match") && !contains("aBc"));
+
+  here.write("new.jsonl", "{\"n\":[1,{\"x\":0.5}],\"q\":\"xxb\"}\n{\"q\":null,\"ok\":true}\n");
+  const std::string predict = "predict --model tuned --data new.jsonl --prompt-column q ";
+  CHECK(here.run(predict + "--out answers.jsonl").out.empty());
+  CHECK(here.read("answers.jsonl") ==
+        "{\"n\":[1,{\"x\":0.5}],\"q\":\"xxb\",\"prediction\":\"aB\"}\n"
+        "{\"q\":null,\"ok\":true,\"prediction\":null}\n");
+  here.refuses(predict + "--out answers.jsonl", 1, {"--overwrite"});
+  here.refuses(predict + "--out ./new.jsonl --overwrite", 1, {"new.jsonl"});
+  here.refuses(predict + "--memory 1MB", 1, {"answering needs", "--memory"});
+  here.refuses("eval --generate --model tuned --data text.txt", 1, {"lockstep predict"});
+
+  here.write("long.txt", "xb\n" + std::string(200, 'x'));
+  here.refuses("predict --model tuned --data long.txt --out none.jsonl", 1,
+               {"long.txt line 2", "--skip-long"});
+  CHECK_FALSE(here.has("none.jsonl"));
+  CHECK(lines_of(here.run("predict --model tuned --data long.txt --skip-long").out)
+            .at(1)["prediction"]
+            .is_null());
+}
+
 }  // namespace chat_test

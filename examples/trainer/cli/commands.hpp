@@ -22,6 +22,7 @@ const Command* find_command(std::string_view name);
 
 void train_command(Settings& settings);
 void eval_command(Settings& settings);
+void predict_command(Settings& settings);
 void sample_command(Settings& settings);
 void chat_command(Settings& settings);
 void tokenize_command(Settings& settings);

@@ -86,6 +86,7 @@ std::vector<Flag> flags_into(Settings& into) {
   add("Optimizer", optimizer_flags(into));
   add("Ranks and memory", rank_flags(into));
   add("Sampling", sampling_flags(into));
+  add("Scoring", scoring_flags(into));
   add("Export", export_flags(into));
   add("Chat", chat_flags(into));
   add("The ZeRO paper's model", paper_flags(into));

@@ -39,6 +39,7 @@ std::vector<Flag> optimizer_flags(Settings& into);
 std::vector<Flag> rank_flags(Settings& into);
 std::vector<Flag> output_flags(Settings& into);
 std::vector<Flag> sampling_flags(Settings& into);
+std::vector<Flag> scoring_flags(Settings& into);
 std::vector<Flag> export_flags(Settings& into);
 std::vector<Flag> chat_flags(Settings& into);
 std::vector<Flag> paper_flags(Settings& into);

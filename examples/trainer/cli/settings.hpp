@@ -106,6 +106,7 @@ struct Settings {
 
   std::string prompt{};
   SamplingOptions sampling{};
+  bool generate = false;  ///< For `eval`.
   ExportOptions exporting{};
   PaperSettings paper{};
 

@@ -10,6 +10,7 @@
 #include "lockstep/train/chat.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
+#include "trainer/job/answering.hpp"
 #include "trainer/job/make_job.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/report/json_text.hpp"
@@ -18,36 +19,6 @@
 
 namespace lockstep::trainer {
 namespace {
-
-/// An answer is the likeliest one, unless a flag asks for sampling.
-void default_answers(Settings& settings) {
-  if (!settings.gave("tokens")) {
-    settings.sampling.tokens = 1000;
-  }
-  if (!settings.gave("temperature") && !settings.gave("top-k") && !settings.gave("top-p")) {
-    settings.sampling.temperature = 0;
-  }
-}
-
-ChatFormat chat_format(const Job& job, const Settings& settings) {
-  ChatFormat format(job.model.tokenizer,
-                    ChatTemplate::choose(job.model.folder, settings.reading.chat_template, ""),
-                    settings.reading.date);
-  if (settings.gave("chat-template") && !format.end_of_turn()) {
-    refuse_call("--chat-template ", settings.reading.chat_template,
-                " ends an answer with no token of ", settings.model.name,
-                ", so answers would never end. Give one that writes eos_token");
-  }
-  if (!format.has_template()) {
-    if (settings.gave("system")) {
-      refuse_call("--system needs a chat template, but ", settings.model.name,
-                  " has none. Give one with --chat-template");
-    }
-    note(settings.model.name,
-         " has no chat template, so it continues each message by itself, with no history");
-  }
-  return format;
-}
 
 void answer_message(Chat& chat, const std::string& message, const Settings& settings) {
   const Chat::Answer answer = chat.ask(message, settings.sampling, [&](const std::string& text) {
@@ -71,6 +42,7 @@ void converse(Chat& chat, const Settings& settings) {
   if (terminal) {
     note("Type a message. End a line with \\ to add another. /new starts again, and Ctrl-D ends.");
   }
+  bool hinted = terminal;
   std::string message;
   for (std::string line; std::cerr << (terminal ? "\n> " : ""), std::getline(std::cin, line);) {
     message += line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0));
@@ -87,6 +59,9 @@ void converse(Chat& chat, const Settings& settings) {
       if (whole == "/new") {
         chat.restart(opening);
       } else if (whole.find_first_not_of(" \t\n") != std::string::npos) {
+        if (chat.history().size() > opening.size() && !std::exchange(hinted, true)) {
+          note("These lines are one conversation. To answer each by itself, use lockstep predict");
+        }
         answer_message(chat, whole, settings);
       }
     } catch (const Error& error) {
@@ -105,7 +80,7 @@ void chat_command(Settings& settings) {
   default_answers(settings);
   const Job job = inference_job(settings);
   require_room(job);
-  ChatFormat format = chat_format(job, settings);
+  ChatFormat format = chat_format(job);
   on_each_rank(settings, [&](Ranks& ranks) {
     const Replica replica(job, ranks);
     Chat chat(replica.model(), std::move(format), ranks);

@@ -14,17 +14,20 @@ Progress::~Progress() {
   }
 }
 
-void Progress::show(std::size_t done, std::size_t tokens, double loss, const std::string& more,
-                    bool news) {
+void Progress::show(std::size_t done, std::size_t tokens, std::optional<double> loss,
+                    const std::string& more, bool news) {
   const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
-  if (seconds < next_seconds_ && done < total_ && !news) {
+  if ((seconds < next_seconds_ && done < total_ && !news) || (!loss && done == first_)) {
     return;
   }
   const double pace = static_cast<double>(done - first_) / std::max(seconds, 1e-9);
+  const auto speed =
+      static_cast<std::size_t>(static_cast<double>(tokens) / std::max(seconds, 1e-9));
   const std::string line = concat(
-      unit_, ' ', done, '/', total_, "  loss ", fixed_text(loss, 4), more, "  ",
-      count_text(static_cast<std::size_t>(static_cast<double>(tokens) / std::max(seconds, 1e-9))),
-      " tokens/s  ",
+      unit_, ' ', done, '/', total_,
+      loss ? concat("  loss ", fixed_text(*loss, 4), more, "  ", count_text(speed), " tokens/s")
+           : "",
+      "  ",
       done < total_ ? duration_text(static_cast<double>(total_ - done) / pace) + " left"
                     : "in " + duration_text(seconds));
   if (!on_terminal()) {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -19,9 +20,9 @@ class Progress {
   ~Progress();
 
   /// `tokens` have been read since `first`. `more` follows the loss. Unless it is `news`, a line
-  /// may be left out, so that there are not too many.
-  void show(std::size_t done, std::size_t tokens, double loss, const std::string& more = "",
-            bool news = false);
+  /// may be left out, so that there are not too many. Without a `loss` it shows only the count.
+  void show(std::size_t done, std::size_t tokens, std::optional<double> loss,
+            const std::string& more = "", bool news = false);
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -91,6 +91,12 @@ std::string tiles_html(const Job& job, const RunSummary& summary) {
   if (summary.was_better_before()) {
     figure(concat("at best, after step ", summary.best->step).c_str(), summary.best->val_loss, 4);
   }
+  if (summary.match_before) {  // The misses are the user's data, so the page leaves them out.
+    tile("exact match before", summary.match_before->percent());
+  }
+  if (summary.match) {
+    tile(concat("exact match, of ", summary.match->records).c_str(), summary.match->percent());
+  }
   figure("ms a step", summary.step_ms, 1);
   if (const double pace = summary.tokens_per_second(settings); std::isfinite(pace)) {
     tile("tokens a second", count_text(static_cast<std::size_t>(pace)));

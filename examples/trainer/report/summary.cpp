@@ -87,6 +87,11 @@ nlohmann::ordered_json summary_json(const Job& job, const RunSummary& summary) {
           {"best_step",
            summary.best ? nlohmann::ordered_json(summary.best->step) : nlohmann::ordered_json()},
           {"best_val_loss", summary.best ? summary.best->val_loss : StepRecord::unknown},
+          {"exact_match", summary.match ? summary.match->share() : StepRecord::unknown},
+          {"exact_match_before",
+           summary.match_before ? summary.match_before->share() : StepRecord::unknown},
+          {"exact_match_records", summary.match.value_or(ExactMatch()).records},
+          {"misses", summary.match.value_or(ExactMatch()).misses_json()},
           {"parameters", job.parameters},
           {"trainable_parameters", job.trainable},
           {"world", settings.layout.world},
@@ -116,6 +121,11 @@ std::string summary_text(const Job& job, const RunSummary& summary) {
     text += ", validation loss " + fixed_text(summary.val_loss, 4);
   }
   text += '\n';
+  if (summary.match) {
+    text += concat("Exact match on ", counted(summary.match->records, "held-out answer"), ": ",
+                   summary.match_before ? summary.match_before->percent() + " before, " : "",
+                   summary.match->percent(), summary.match_before ? " after\n" : "\n");
+  }
   if (summary.was_better_before()) {
     text += concat("The lowest validation loss was ", fixed_text(summary.best->val_loss, 4),
                    ", at step ", summary.best->step,
@@ -133,7 +143,7 @@ std::string summary_text(const Job& job, const RunSummary& summary) {
   if (!summary.continuation.empty()) {
     text += "\nA sample:\n\n" + printable(summary.prompt + summary.continuation) + '\n';
   }
-  return text;
+  return summary.match ? text + summary.match->misses_text() : text;
 }
 
 }  // namespace lockstep::trainer

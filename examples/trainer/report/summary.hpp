@@ -11,6 +11,7 @@
 #include "lockstep/train/rank_figures.hpp"
 #include "lockstep/train/train_options.hpp"
 #include "trainer/job/job.hpp"
+#include "trainer/report/exact_match.hpp"
 
 namespace lockstep::trainer {
 
@@ -27,6 +28,8 @@ struct RunSummary {
   double loss = StepRecord::unknown;
   double val_loss = StepRecord::unknown;
   std::optional<BestModel> best{};
+  std::optional<ExactMatch> match_before{};  ///< A resumed run has none.
+  std::optional<ExactMatch> match{};
   double step_ms = StepRecord::unknown;
   std::size_t step_tokens = 0;  ///< The mean.
   std::size_t threads = 1;      ///< Of the first rank.

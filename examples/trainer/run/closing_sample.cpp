@@ -10,10 +10,6 @@
 
 namespace lockstep::trainer {
 
-namespace {
-
-/// The tokens before an answer may stop short of the generation prompt, since its last space may
-/// have joined the answer's first token, or since a template rewrites earlier answers.
 void complete_prompt(const Job& job, std::vector<std::int32_t>& prompt) {
   const std::span<const std::int32_t> ending = job.data.prompt_end;
   const std::string text = job.model.decode(prompt);
@@ -25,6 +21,8 @@ void complete_prompt(const Job& job, std::vector<std::int32_t>& prompt) {
     }
   }
 }
+
+namespace {
 
 /// The model gets a conversation up to its first answer, and gives its own.
 std::pair<std::string, std::string> closing_answer(const Job& job, const Examples& examples,

@@ -9,6 +9,7 @@
 
 #include "lockstep/train/meter.hpp"
 #include "lockstep/train/stop_signals.hpp"
+#include "trainer/job/quiz.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/run/closing_sample.hpp"
 #include "trainer/system/console.hpp"
@@ -75,6 +76,15 @@ void validate_whole(const Job& job, LanguageModel& model, const Ranks& ranks,
   }
 }
 
+/// It multiplies in fp32, so that `eval --generate` of the saved model gives the same answers.
+std::optional<ExactMatch> take_quiz(const Quiz& quiz, const Job& job, LanguageModel& model,
+                                    const Ranks& ranks, std::size_t most_misses) {
+  set_matmul(model, Matmul::fp32);
+  std::optional<ExactMatch> match = quiz.score(job, model, ranks, most_misses);
+  set_matmul(model, job.settings.build.matmul);
+  return match;
+}
+
 }  // namespace
 
 RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writer,
@@ -98,6 +108,10 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   writer.connect(loop);
   Trainer trainer(model, *replica.optimizer(), ranks, *job.batches, std::move(loop));
   RunSummary summary{.resumed_from = resume(trainer, job, folder, first)};
+  const std::optional<Quiz> quiz = quiz_of_held_out(job);
+  if (quiz && summary.resumed_from == 0) {
+    summary.match_before = take_quiz(*quiz, job, model, ranks, 0);
+  }
   writer.start(trainer, model, summary.resumed_from);
   meter.end_phase("start");
 
@@ -120,6 +134,9 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   }
   if (!summary.interrupted && job.validation) {
     validate_whole(job, model, ranks, result, summary);
+    if (quiz && !summary.interrupted) {
+      summary.match = take_quiz(*quiz, job, model, ranks, 5);
+    }
     meter.end_phase("last validation");
   }
   if (!summary.interrupted) {

@@ -53,6 +53,9 @@ class ChatFormat {
   /// alone.
   std::vector<std::int32_t> prompt(std::span<const Message> messages);
 
+  /// For the library's readers.
+  std::vector<std::int32_t> prompt(const detail::Conversation& conversation);
+
   /// The bytes of `ids`, which may end inside a character.
   std::string decode(std::span<const std::int32_t> ids) const;
 

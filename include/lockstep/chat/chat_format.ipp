@@ -72,11 +72,17 @@ LOCKSTEP_INLINE Example ChatFormat::encode(const detail::Conversation& conversat
 }
 
 LOCKSTEP_INLINE std::vector<std::int32_t> ChatFormat::prompt(std::span<const Message> messages) {
-  if (messages.empty()) {
+  return prompt(detail::Conversation::of(messages));
+}
+
+LOCKSTEP_INLINE std::vector<std::int32_t> ChatFormat::prompt(
+    const detail::Conversation& conversation) {
+  if (conversation.messages.empty()) {
     detail::fail("a prompt needs at least one message");
   }
-  return template_ ? ids_of(template_->render(detail::Conversation::of(messages), true, now_))
-                   : plain_prompt(to_valid_utf8(messages.back().content));
+  return template_
+             ? ids_of(template_->render(conversation, true, now_))
+             : plain_prompt(to_valid_utf8(conversation.messages.back().find("content")->text()));
 }
 
 LOCKSTEP_INLINE std::string ChatFormat::decode(std::span<const std::int32_t> ids) const {

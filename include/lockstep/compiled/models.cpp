@@ -5,6 +5,7 @@
 #include "lockstep/models/config_check.ipp"
 #include "lockstep/models/decoder.ipp"
 #include "lockstep/models/footprint.ipp"
+#include "lockstep/models/generator.ipp"
 #include "lockstep/models/gpt2.ipp"
 #include "lockstep/models/gpt2_config.ipp"
 #include "lockstep/models/head_loss.ipp"

@@ -1,12 +1,18 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "lockstep/autograd/ops.hpp"
 
 namespace lockstep {
+namespace detail {
+
+struct CachedRun;
+class Generator;
+
+}  // namespace detail
 
 /// The keys and values of the tokens that a model has read, so that the next costs one position.
 /// It starts empty, and serves one model and one batch of sequences until it is cleared.
@@ -18,31 +24,50 @@ class KeyValueCache {
   KeyValueCache& operator=(KeyValueCache&&) = default;
 
   /// How many positions it holds.
-  std::size_t size() const { return layers_.empty() ? 0 : size_; }
+  std::size_t size() const { return batch_.empty() ? 0 : batch_.front().size(); }
   void clear() { *this = {}; }
   /// Forgets all but the first `positions`.
-  void truncate(std::size_t positions) { size_ = std::min(size_, positions); }
+  void truncate(std::size_t positions);
 
  private:
   friend class LanguageModel;
   friend class TokenPlaces;
+  friend class detail::Generator;
 
-  /// `causal_attention` of a layer's new positions over all its positions. Every pass calls it in
-  /// the same order, which is what tells the layers and their slices apart.
+  /// A slot holds one token's keys and values in every layer. A sequence has a slot for each of its
+  /// positions, and sequences that start alike can share those.
+  using Slots = std::vector<std::uint32_t>;
+
+  std::size_t slots_in_use() const { return users_.size() - free_.size(); }
+
+  /// Appends `count` unused slots, for the next pass to fill.
+  void extend(Slots& sequence, std::size_t count);
+  /// A sequence that starts with these slots.
+  Slots share(const Slots& sequence);
+  /// Gives up all but the first `kept`.
+  void release(Slots& sequence, std::size_t kept = 0);
+
+  /// Stores a layer's new keys and values, and attends over each run's sequence. Every pass calls
+  /// it in the same order, which is what tells the layers and their slices apart.
   Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
-                const AttentionOptions& options);
+                const AttentionOptions& options, std::size_t window);
 
-  /// Both are [batch, capacity, key-value heads * head_width].
+  void store(const Tensor& rows, Tensor& held) const;
+
+  /// Both are [1, capacity, key-value heads * head_width].
   struct Layer {
     Tensor keys;
     Tensor values;
   };
 
-  void append(const Tensor& rows, Tensor& held) const;
-
   std::vector<Layer> layers_;
-  std::size_t size_ = 0;
-  std::size_t next_ = 0;  // The layer that attends next in this pass.
+  std::vector<std::size_t> users_;  // Of each slot.
+  Slots free_;                      // A heap, lowest first, so a lone sequence's are consecutive.
+  std::vector<Slots> batch_;        // The sequences of `next_logits`.
+
+  // Of the current pass.
+  const std::vector<detail::CachedRun>* runs_ = nullptr;
+  std::size_t next_ = 0;  // The layer that attends next.
 };
 
 }  // namespace lockstep

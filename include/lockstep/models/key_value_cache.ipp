@@ -1,39 +1,114 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "lockstep/autograd/ops/split_heads.hpp"
 #include "lockstep/core/inline.hpp"
+#include "lockstep/kernels/cached_attention.hpp"
 #include "lockstep/models/key_value_cache.hpp"
 
 namespace lockstep {
 
-LOCKSTEP_INLINE Tensor KeyValueCache::attend(const Tensor& queries, const Tensor& keys,
-                                             const Tensor& values,
-                                             const AttentionOptions& options) {
-  const std::size_t width = detail::checked_head_width(queries, keys, values, options);
-  layers_.resize(std::max(layers_.size(), next_ + 1));
-  Layer& held = layers_[next_++];
-  append(keys, held.keys);
-  append(values, held.values);
-  return detail::attend({queries.detach(), held.keys, held.values}, size_ + keys.size(1), width,
-                        options);
+LOCKSTEP_INLINE void KeyValueCache::truncate(std::size_t positions) {
+  for (Slots& sequence : batch_) {
+    release(sequence, positions);
+  }
 }
 
-LOCKSTEP_INLINE void KeyValueCache::append(const Tensor& rows, Tensor& held) const {
-  const std::size_t needed = size_ + rows.size(1);
-  if (size_ != 0 && (!held.defined() || held.size(0) != rows.size(0) ||
-                     held.size(2) != rows.size(2) || held.dtype() != rows.dtype())) {
-    detail::fail("this key-value cache was filled by another model or batch size, so it cannot ",
-                 "take ", rows.dtype(), " keys of shape ", detail::describe(rows.shape()),
+LOCKSTEP_INLINE void KeyValueCache::extend(Slots& sequence, std::size_t count) {
+  for (; count > 0; --count) {
+    if (free_.empty()) {
+      sequence.push_back(static_cast<std::uint32_t>(users_.size()));
+      users_.push_back(1);
+    } else {
+      std::pop_heap(free_.begin(), free_.end(), std::greater{});
+      sequence.push_back(free_.back());
+      users_[free_.back()] = 1;
+      free_.pop_back();
+    }
+  }
+}
+
+LOCKSTEP_INLINE KeyValueCache::Slots KeyValueCache::share(const Slots& sequence) {
+  for (const std::uint32_t slot : sequence) {
+    ++users_[slot];
+  }
+  return sequence;
+}
+
+LOCKSTEP_INLINE void KeyValueCache::release(Slots& sequence, std::size_t kept) {
+  for (; sequence.size() > kept; sequence.pop_back()) {
+    if (--users_[sequence.back()] == 0) {
+      free_.push_back(sequence.back());
+      std::push_heap(free_.begin(), free_.end(), std::greater{});
+    }
+  }
+}
+
+LOCKSTEP_INLINE Tensor KeyValueCache::attend(const Tensor& queries, const Tensor& keys,
+                                             const Tensor& values, const AttentionOptions& options,
+                                             std::size_t window) {
+  const std::size_t size = detail::checked_head_width(queries, keys, values, options);
+  const std::size_t tokens = runs_->empty() ? 0 : runs_->back().tokens.end;
+  if (queries.size(0) * queries.size(1) != tokens || keys.size(1) != queries.size(1)) {
+    detail::fail("attend: this pass has ", tokens, " tokens, but the queries and keys have shapes ",
+                 detail::describe(queries.shape()), " and ", detail::describe(keys.shape()));
+  }
+  layers_.resize(std::max(layers_.size(), next_ + 1));
+  Layer& held = layers_[next_++];
+  store(keys, held.keys);
+  store(values, held.values);
+
+  std::size_t longest = 0;
+  for (const detail::CachedRun& run : *runs_) {
+    longest = std::max(longest, run.slots.size());
+  }
+  const detail::AttentionShape shape{
+      .batch = 1,
+      .queries = tokens,
+      .keys = longest,
+      .heads = options.heads,
+      .key_heads = detail::key_value_heads(options),
+      .head_size = size,
+      .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(size))),
+      .dropout = detail::next_dropout_mask(options.dropout, options.heads * tokens * longest)};
+  Tensor out = detail::empty_like(queries);
+  dispatch(out.dtype(), [&]<class T>(T) {
+    detail::CachedAttention<T>(
+        shape, window, detail::split_heads<const T>(shape, {queries, held.keys, held.values}),
+        {detail::write<T>(out), out.size(2)})
+        .forward(*runs_);
+  });
+  return out;
+}
+
+LOCKSTEP_INLINE void KeyValueCache::store(const Tensor& rows, Tensor& held) const {
+  const std::size_t width = rows.size(2);
+  if (held.defined() ? held.size(2) != width || held.dtype() != rows.dtype()
+                     : slots_in_use() > rows.size(0) * rows.size(1)) {
+    detail::fail("this key-value cache was filled by another model, so it cannot take ",
+                 rows.dtype(), " keys of shape ", detail::describe(rows.shape()),
                  ". Clear it first");
   }
-  if (size_ == 0 || held.size(1) < needed) {
-    const Tensor larger =
-        Tensor::empty({rows.size(0), needed + needed / 4 + 16, rows.size(2)}, rows.dtype());
-    if (size_ != 0) {
+  if (const std::size_t needed = users_.size(); !held.defined() || held.size(1) < needed) {
+    const Tensor larger = Tensor::empty({1, needed + needed / 4 + 16, width}, rows.dtype());
+    if (held.defined()) {
       detail::paste(held, larger, 1, 0);
     }
     held = larger;
   }
-  detail::paste(rows, held, 1, size_);
+  dispatch(rows.dtype(), [&]<class T>(T) {
+    const T* from = detail::read<T>(rows);
+    T* const to = detail::write<T>(held);
+    for (std::size_t run = 0; run < runs_->size() && !detail::dry_run(); ++run) {
+      for (const std::uint32_t slot : (*runs_)[run].slots.last((*runs_)[run].tokens.size())) {
+        std::copy_n(from, width, to + slot * width);
+        from += width;
+      }
+    }
+  });
 }
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <vector>
 
 #include "lockstep/models/decoder.hpp"
 #include "lockstep/models/head_loss.hpp"
@@ -50,6 +51,13 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   Tensor next_logits(const Tensor& ids, KeyValueCache& cache);
 
  private:
+  friend class detail::Generator;
+
+  /// Reads `ids`, whose tokens in turn are those of the `runs`, into their slots of `cache`.
+  /// Returns the logits after each run, [runs, vocabulary].
+  Tensor read_runs(const Tensor& ids, const std::vector<detail::CachedRun>& runs,
+                   KeyValueCache& cache);
+
   /// A link for the embeddings, one for each block, and one for the last norm and the head.
   Links chain_links() final;
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lockstep/core/inline.hpp"
+#include "lockstep/kernels/cached_attention.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/models/projection.hpp"
 #include "lockstep/models/split_vocabulary.hpp"
@@ -65,19 +66,51 @@ LOCKSTEP_INLINE Tensor LanguageModel::log_probs(const Tensor& ids, const Tensor&
 }
 
 LOCKSTEP_INLINE Tensor LanguageModel::next_logits(const Tensor& ids, KeyValueCache& cache) {
-  const std::size_t before = cache.size_ = cache.size();
+  const std::size_t before = cache.size();
   check(ids, before);
+  if (before == 0) {
+    cache.clear();
+    cache.batch_.resize(ids.size(0));
+  } else if (cache.batch_.size() != ids.size(0)) {
+    detail::fail("this key-value cache holds a batch of ", cache.batch_.size(),
+                 ", so it cannot take ids of shape ", detail::describe(ids.shape()),
+                 ". Clear it first");
+  }
+  const std::size_t time = ids.size(1);
+  std::vector<detail::CachedRun> runs;
+  for (KeyValueCache::Slots& sequence : cache.batch_) {
+    cache.extend(sequence, time);
+    runs.push_back({{runs.size() * time, (runs.size() + 1) * time}, sequence});
+  }
+  try {
+    return read_runs(ids, runs, cache);
+  } catch (...) {
+    cache.truncate(before);
+    throw;
+  }
+}
+
+LOCKSTEP_INLINE Tensor LanguageModel::read_runs(const Tensor& ids,
+                                                const std::vector<detail::CachedRun>& runs,
+                                                KeyValueCache& cache) {
+  std::vector<std::int32_t> own_positions;
+  std::vector<std::int32_t> last_tokens;
+  for (const detail::CachedRun& run : runs) {
+    for (std::size_t left = run.tokens.size(); left > 0; --left) {
+      own_positions.push_back(static_cast<std::int32_t>(run.slots.size() - left));
+    }
+    last_tokens.push_back(static_cast<std::int32_t>(run.tokens.end - 1));
+  }
+  cache.runs_ = &runs;
   cache.next_ = 0;
   const NoGrad no_grad;
-  const std::size_t time = ids.size(1);
   const auto body = [&] {
-    const Tensor hidden = hidden_states(ids, TokenPlaces(cache));
-    return hidden.defined() ? logits_of(flatten(slice(hidden, 1, time - 1, time), 1)) : hidden;
+    const Tensor hidden = hidden_states(ids, TokenPlaces(cache, {ids.shape(), own_positions}));
+    return hidden.defined() ? logits_of(embedding(Tensor({runs.size()}, last_tokens),
+                                                  reshape(hidden, {ids.numel(), hidden.size(-1)})))
+                            : hidden;
   };
-  Tensor logits = through_stages([&] { return call(body); });
-  cache.layers_.resize(std::max<std::size_t>(cache.layers_.size(), 1));  // A stage may have none.
-  cache.size_ = before + time;
-  return logits;
+  return through_stages([&] { return call(body); });
 }
 
 LOCKSTEP_INLINE LanguageModel::Links LanguageModel::chain_links() {

@@ -67,13 +67,12 @@ LOCKSTEP_INLINE Tensor Rotary::operator()(const Tensor& x, const TokenPlaces& pl
     detail::fail("Rotary: shape ", detail::describe(x.shape()), " is not [batch, time, heads * ",
                  2 * frequencies_.size(), "] for the tokens of this pass");
   }
-  const auto turn = [how = *this, first = places.first(), packed](const Tensor& from,
-                                                                  const Tensor& to, bool backward) {
+  const auto turn = [how = *this, packed](const Tensor& from, const Tensor& to, bool backward) {
     const std::size_t width = from.size(2);
     dispatch(from.dtype(), [&]<class T>(T) {
       detail::rotate_pairs<T>(
-          {from.size(0), from.size(1), width / (2 * how.frequencies_.size()), how.frequencies_,
-           first, backward, detail::read<std::int32_t>(packed), how.amplitude_},
+          {from.size(0), from.size(1), width / (2 * how.frequencies_.size()), how.frequencies_, 0,
+           backward, detail::read<std::int32_t>(packed), how.amplitude_},
           {detail::read<T>(from), width}, {detail::write<T>(to), width});
     });
   };

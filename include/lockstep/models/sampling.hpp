@@ -32,6 +32,19 @@ struct SamplingOptions {
   PromptCache* cache = nullptr;
 };
 
+/// How `generate_batch` schedules its prompts. The two limits never change an answer.
+struct BatchOptions {
+  std::size_t sequences = 64;  ///< The most that a rank continues at once.
+  /// The most tokens whose keys and values a rank holds, unless one sequence alone needs more.
+  std::size_t cache_tokens = 16384;
+  /// Given a prompt's index and its answer so far, says whether to end it there.
+  std::function<bool(std::size_t, std::span<const std::int32_t>)> is_complete{};
+  /// Told after each pass how many prompts are answered.
+  std::function<void(std::size_t)> on_progress{};
+  /// Asked after each pass. If it is true on any rank, all give up and return no answers.
+  std::function<bool()> should_stop{};
+};
+
 namespace detail {
 
 /// The token that `chance`, in [0, 1), draws. Of equally likely tokens, the lower counts as
@@ -46,6 +59,13 @@ std::int32_t draw_token(const std::vector<double>& logits, const SamplingOptions
 /// quarters of them, so that it need not read the whole window again for every token.
 std::vector<std::int32_t> generate(LanguageModel& model, std::span<const std::int32_t> prompt,
                                    const SamplingOptions& options = {});
+
+/// What `generate` gives for each of the `prompts`, but faster. Prompts that start alike share
+/// that work, and a new one starts whenever an answer ends. Draws follow from the seed and the
+/// prompt, so equal prompts get equal answers. `on_token` is only for a single prompt.
+std::vector<std::vector<std::int32_t>> generate_batch(
+    LanguageModel& model, std::span<const std::vector<std::int32_t>> prompts,
+    const SamplingOptions& options = {}, const BatchOptions& batching = {});
 
 }  // namespace lockstep
 

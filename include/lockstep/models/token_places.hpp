@@ -19,9 +19,9 @@ class TokenPlaces {
   TokenPlaces() = default;
   /// `packed` is int32 [batch, time]: each token's position, as `LanguageModel::loss` takes them.
   explicit TokenPlaces(const Tensor& packed);
-  explicit TokenPlaces(KeyValueCache& cache) : cache_(&cache) {}
 
-  /// The positions of a pass over `time` tokens: int32 [time], or [batch, time] if they are packed.
+  /// The positions of a pass over `time` tokens: int32 [time], or [batch, time] if they are packed
+  /// or follow those in a cache.
   Tensor positions(std::size_t time) const;
 
   /// The tokens of `x`, [batch, time, width], whose output is needed. That is `x` itself, except
@@ -41,11 +41,11 @@ class TokenPlaces {
   friend class LanguageModel;
   friend class Rotary;
 
-  /// Whether plain causal attention over one pass's tokens would be wrong.
-  bool needs_attend() const { return cache_ != nullptr || packed_.defined(); }
+  /// For a pass that continues sequences in `cache`, from these positions.
+  TokenPlaces(KeyValueCache& cache, const Tensor& positions) : cache_(&cache), packed_(positions) {}
 
-  /// The position of each row's first token.
-  std::size_t first() const { return cache_ == nullptr ? 0 : cache_->size(); }
+  /// Whether plain causal attention over one pass's tokens would be wrong.
+  bool needs_attend() const { return packed_.defined(); }
 
   void count_call(const AttentionOptions& options) const;
 

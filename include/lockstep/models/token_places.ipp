@@ -41,7 +41,7 @@ LOCKSTEP_INLINE Tensor TokenPlaces::positions(std::size_t time) const {
   }
   Tensor counted = Tensor::empty({time}, DType::int32);
   const std::span<std::int32_t> numbers = counted.mutable_values<std::int32_t>();
-  std::iota(numbers.begin(), numbers.end(), static_cast<std::int32_t>(first()));
+  std::iota(numbers.begin(), numbers.end(), 0);
   return counted;
 }
 
@@ -58,9 +58,11 @@ LOCKSTEP_INLINE Tensor TokenPlaces::attend(const Tensor& queries, const Tensor& 
   if (tree_) {
     return tree_attention_({queries, keys, values}, tree_, options, window);
   }
+  if (cache_ != nullptr) {
+    return cache_->attend(queries, keys, values, options, window);
+  }
   options.first_keys = first_keys(queries, window);
-  return cache_ == nullptr ? causal_attention(queries, keys, values, options)
-                           : cache_->attend(queries, keys, values, options);
+  return causal_attention(queries, keys, values, options);
 }
 
 LOCKSTEP_INLINE Tensor TokenPlaces::attend(const Tensor& joined, AttentionOptions options,
@@ -91,7 +93,7 @@ LOCKSTEP_INLINE void TokenPlaces::count_call(const AttentionOptions& options) co
 
 LOCKSTEP_INLINE Tensor TokenPlaces::first_keys(const Tensor& x, std::size_t window) const {
   const std::size_t time = x.size(1);
-  if (!packed_.defined() && (window == 0 || first() + time <= window)) {
+  if (!packed_.defined() && (window == 0 || time <= window)) {
     return {};
   }
   Tensor keys =
@@ -99,7 +101,7 @@ LOCKSTEP_INLINE Tensor TokenPlaces::first_keys(const Tensor& x, std::size_t wind
   const std::span<std::int32_t> out = keys.mutable_values<std::int32_t>();
   const std::int32_t* const within = detail::read<std::int32_t>(packed_);
   for (std::size_t token = 0; token < out.size(); ++token) {
-    const std::size_t own = first() + token % time;
+    const std::size_t own = token % time;
     const std::size_t before = within == nullptr ? own : static_cast<std::size_t>(within[token]);
     out[token] =
         static_cast<std::int32_t>(own - (window == 0 ? before : std::min(before, window - 1)));

@@ -21,6 +21,13 @@ std::vector<std::int32_t> generate_sharded(LanguageModel& model, Ranks ranks,
                                            const SamplingOptions& options = {},
                                            detail::Where where = {});
 
+/// `generate_batch` for a model that may be sharded. The data-parallel ranks divide the prompts,
+/// and every rank gets all the answers.
+std::vector<std::vector<std::int32_t>> generate_batch(
+    LanguageModel& model, Ranks ranks, std::span<const std::vector<std::int32_t>> prompts,
+    const SamplingOptions& options = {}, const BatchOptions& batching = {},
+    detail::Where where = {});
+
 }  // namespace lockstep
 
 #ifndef LOCKSTEP_COMPILED

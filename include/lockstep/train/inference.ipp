@@ -1,29 +1,97 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <numeric>
+#include <utility>
 
 #include "lockstep/core/inline.hpp"
+#include "lockstep/dist/detail/step_models.hpp"
+#include "lockstep/models/generator.hpp"
 #include "lockstep/train/inference.hpp"
 
 namespace lockstep {
+
+namespace detail {
+
+/// Gives every rank all the `answers`, of which it has some. The others are empty.
+inline void share_answers(std::vector<std::vector<std::int32_t>>& answers, const Ranks& ranks,
+                          Where where) {
+  std::vector<std::int64_t> lengths;
+  lengths.reserve(answers.size());
+  for (const std::vector<std::int32_t>& answer : answers) {
+    lengths.push_back(static_cast<std::int64_t>(answer.size()));
+  }
+  ranks.group().all_reduce_control(lengths, Op::max, "the answers' lengths", where);
+  std::vector<std::int64_t> tokens;
+  for (std::size_t index = 0; index < answers.size(); ++index) {
+    answers[index].resize(static_cast<std::size_t>(lengths[index]));
+    tokens.insert(tokens.end(), answers[index].begin(), answers[index].end());
+  }
+  ranks.group().all_reduce_control(tokens, Op::max, "the answers", where);
+  std::size_t next = 0;
+  for (std::vector<std::int32_t>& answer : answers) {
+    for (std::int32_t& token : answer) {
+      token = static_cast<std::int32_t>(tokens[next++]);
+    }
+  }
+}
+
+}  // namespace detail
 
 LOCKSTEP_INLINE std::vector<std::int32_t> generate_sharded(LanguageModel& model, Ranks ranks,
                                                            std::span<const std::int32_t> prompt,
                                                            const SamplingOptions& options,
                                                            detail::Where where) {
-  std::vector<std::int32_t> tokens;
-  const auto only_micro_batch = [&](const MicroBatch&) {
-    SamplingOptions own = options;
-    own.on_token = ranks.rank() == 0 ? options.on_token : nullptr;
-    tokens = generate(model, prompt, own);
+  const std::vector<std::int32_t> only(prompt.begin(), prompt.end());
+  return generate_batch(model, ranks, {&only, 1}, options, {}, where).front();
+}
+
+LOCKSTEP_INLINE std::vector<std::vector<std::int32_t>> generate_batch(
+    LanguageModel& model, Ranks ranks, std::span<const std::vector<std::int32_t>> prompts,
+    const SamplingOptions& options, const BatchOptions& batching, detail::Where where) {
+  const detail::StepModels data_ranks(model.parameters());
+  SamplingOptions own = options;
+  if (ranks.rank() != 0 && prompts.size() == 1) {
+    own.on_token = nullptr;
+  }
+  detail::Generator generator(model, prompts, own, batching, data_ranks.rank(), data_ranks.world());
+  // At stage 3 every pass all-gathers the weights, so the busy ranks must make as many as each
+  // other. They meet after each one, unless there is only one prompt and nobody is watching.
+  const bool in_one_go = prompts.size() == 1 && !batching.should_stop;
+  const auto pass = [&](const MicroBatch&) {
+    for (bool more = true; more && generator.unanswered() > 0; more = in_one_go) {
+      generator.step();
+    }
     return Tensor::zeros({});
   };
-  evaluate(model, {{0, 1}}, only_micro_batch, where);
-  auto count = static_cast<std::int64_t>(tokens.size());
-  ranks.broadcast(std::span(&count, 1), 0, where);
-  tokens.resize(static_cast<std::size_t>(count));
-  ranks.broadcast(std::span(tokens), 0, where);
-  return tokens;
+  for (bool started = false;; started = true) {
+    // Each data-parallel rank's unanswered prompts, and then a vote to stop.
+    std::vector<std::int64_t> state(data_ranks.world() + 1);
+    state[data_ranks.rank()] = static_cast<std::int64_t>(generator.unanswered());
+    state.back() = started && batching.should_stop && batching.should_stop() ? 1 : 0;
+    ranks.group().all_reduce_control(state, Op::max, "the unanswered prompts", where);
+    const auto left =
+        static_cast<std::size_t>(std::accumulate(state.begin(), state.end() - 1, std::int64_t{0}));
+    if (started && batching.on_progress) {
+      batching.on_progress(prompts.size() - left);
+    }
+    if (state.back() != 0) {
+      return {};
+    }
+    if (left == 0) {
+      break;
+    }
+    std::vector<MicroBatch> parts;
+    parts.reserve(data_ranks.world());
+    for (std::size_t rank = 0; rank < data_ranks.world(); ++rank) {
+      parts.push_back({rank, rank + 1, state[rank] > 0 ? 1.0 : 0.0});
+    }
+    evaluate(model, parts, pass, where);
+  }
+  std::vector<std::vector<std::int32_t>> answers = std::move(generator).finish();
+  detail::share_answers(answers, ranks, where);
+  return answers;
 }
 
 }  // namespace lockstep

@@ -19,7 +19,7 @@ std::vector<Flag> data_flags(Settings& into) {
        "is truncated to this (2048). No default exceeds the model's positions"},
       {"batch", count(into.batching.batch, 1, most_size),
        "Sequences or conversations in a step, over all ranks (4; 12 for tiny; 8 for small, or for "
-       "500 conversations or more; 16 in eval)"},
+       "500 conversations or more; 16 in eval). Or the answers that a rank generates at once (64)"},
       {"micro-batch", count(into.batching.micro_batch, 1, most_size),
        "Sequences or conversations in one forward pass. Lower it to save memory (for text, usually "
        "a quarter of --batch; for conversations, all of --batch)"},

@@ -6,7 +6,7 @@ std::vector<Flag> output_flags(Settings& into) {
   using namespace values;
   return {
       {"out", name(into.out.path, "PATH"),
-       "Where to write the run, the tokens or the export (train: a new folder in runs/)"},
+       "Where to write the run, predictions, tokens or export (train: a new folder in runs/)"},
       {"no-save", on_or_off(into.out.no_save), "Write nothing, as for a benchmark"},
       {"overwrite", on_or_off(into.out.overwrite), "Replace what --out holds"},
       {"save-every", count(into.loop.save_every, 1, most_steps),

@@ -10,14 +10,19 @@ std::vector<Flag> sampling_flags(Settings& into) {
       {"prompt", any_text(into.prompt),
        "The text to continue; for chat, the one message to answer"},
       {"tokens", count(into.sampling.tokens, 0, 1'000'000'000),
-       "The most to generate (200; for chat, 1000)"},
+       "The most to generate (1000; for sample, 200)"},
       {"temperature", real(into.sampling.temperature, not_negative),
-       "0 is greedy (1; for chat, 0 unless --top-k or --top-p is given)"},
+       "0 is greedy (0; 1 for sample, or with --top-k or --top-p)"},
       {"top-k", count(into.sampling.top_k, 0, 1'000'000'000),
        "Draw from this many of the likeliest; 0 is all (0)"},
       {"top-p", real(into.sampling.top_p, chance),
        "Of those, from the fewest whose chances add up to this (1)"},
   };
+}
+
+std::vector<Flag> scoring_flags(Settings& into) {
+  return {{"generate", values::on_or_off(into.generate),
+           "Also answer each record, and give the share of answers that match exactly"}};
 }
 
 std::vector<Flag> chat_flags(Settings& into) {

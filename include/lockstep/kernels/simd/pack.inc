@@ -31,6 +31,35 @@ LOCKSTEP_DETAIL_INLINE void transpose(Vec<T> (&square)[lanes<T>]) {
   }
 }
 
+/// The rows of a transposed b that one square of vectors holds. Two bfloat16 share a lane, which
+/// halves the shuffles.
+template <class B>
+inline constexpr std::size_t square_depth = vector_bytes / sizeof(B);
+
+/// Reads a vector from each of the first stored rows, and transposes them. If there are fewer
+/// `lines` than lanes, it repeats the last.
+template <class T, class B>
+LOCKSTEP_DETAIL_INLINE void read_square(Strided<const B> from, std::size_t lines,
+                                        Vec<T> (&square)[lanes<T>]) {
+#pragma GCC unroll 16
+  for (std::size_t line = 0; line < lanes<T>; ++line) {
+    Raw<T> words;
+    std::memcpy(&words, from.row(line < lines ? line : lines - 1), sizeof words);
+    square[line] = Vec<T>(words);
+  }
+  transpose(square);
+}
+
+template <class B, class T>
+LOCKSTEP_DETAIL_INLINE Vec<T> row_of_square(const Vec<T> (&square)[lanes<T>], std::size_t row) {
+  if constexpr (std::is_same_v<B, T>) {
+    return square[row];
+  } else {
+    const Integers<T> pairs = square[row / 2].bits();
+    return from_bits<T>(row % 2 == 0 ? pairs << 16U : pairs & -0x10000);
+  }
+}
+
 /// Packs b[depth, columns] at `to`, filling the last vector of columns with zeros. It reads along
 /// the stored rows.
 template <class T, class B = T, std::size_t Width = panel_width<T>>
@@ -53,17 +82,14 @@ template <class T, class B = T, std::size_t Width = panel_width<T>>
   for (std::size_t column = 0; column < columns; column += lanes<T>) {
     T* const into = to + column / width * width * depth + column % width;
     const Strided<const B> from{b.data + column * b.stride, b.stride};
-    const std::size_t in_squares = column + lanes<T> <= columns ? depth - depth % lanes<T> : 0;
-    for (std::size_t row = 0; row < in_squares; row += lanes<T>) {
+    const std::size_t in_squares =
+        column + lanes<T> <= columns ? depth - depth % square_depth<B> : 0;
+    for (std::size_t row = 0; row < in_squares; row += square_depth<B>) {
       Vec<T> square[lanes<T>];
-#pragma GCC unroll 16
-      for (std::size_t line = 0; line < lanes<T>; ++line) {
-        square[line] = read_factor(Place<T>(lanes<T>), from.row(line) + row);
-      }
-      transpose(square);
-#pragma GCC unroll 16
-      for (std::size_t line = 0; line < lanes<T>; ++line) {
-        store(into + (row + line) * width, square[line]);
+      read_square(from.from(0, row), lanes<T>, square);
+#pragma GCC unroll 32
+      for (std::size_t step = 0; step < square_depth<B>; ++step) {
+        store(into + (row + step) * width, row_of_square<B>(square, step));
       }
     }
     const std::size_t lines = std::min(lanes<T>, columns - column);

@@ -14,55 +14,6 @@ template <class T, class B>
   }
 }
 
-/// With one row, as in decoding, each element of b is used once, so packing it would not pay.
-/// Four stored rows of b are read side by side; past the last, it is read again to no effect.
-template <class T, class B>
-void multiply_row(const Product<T, B>& shared) {
-  constexpr std::size_t together = 4;
-  start_from_bias(shared);
-  const Product<T, B> product = shared;
-  const T* const a = product.a.data;
-  T* const c = product.c.data;
-  const std::size_t stored = product.b.transposed ? product.n : product.k;
-  for (std::size_t first = 0; first < stored; first += together) {
-    const std::size_t rows = std::min(together, stored - first);
-    const B* b[together];
-    for (std::size_t row = 0; row < together; ++row) {
-      b[row] = product.b.data + (first + std::min(row, rows - 1)) * product.b.stride;
-    }
-    T terms[together]{};
-    if (product.b.transposed) {
-      Sum<T> sums[together]{};
-      for (Place<T> at(product.k); at; ++at) {
-        const Vec<T> left = at.read(a);
-#pragma GCC unroll 4
-        for (std::size_t row = 0; row < together; ++row) {
-          sums[row].add(left, read_factor(at, b[row]));
-        }
-      }
-#pragma GCC unroll 4
-      for (std::size_t row = 0; row < together; ++row) {
-        terms[row] = sums[row].total();
-      }
-      for (std::size_t row = 0; row < rows; ++row) {
-        c[first + row] += unfused(product.scale * terms[row]);
-      }
-      continue;
-    }
-    for (std::size_t row = 0; row < rows; ++row) {
-      terms[row] = product.scale * a[first + row];
-    }
-    for (Place<T> at(product.n); at; ++at) {
-      Vec<T> total = at.read(c);
-#pragma GCC unroll 4
-      for (std::size_t row = 0; row < together; ++row) {
-        total = row < rows ? fma(read_factor(at, b[row]), terms[row], total) : total;
-      }
-      at.write(c, total);
-    }
-  }
-}
-
 /// A block of b: some of its rows, which are the depth of the sum, and some of its columns.
 struct Block {
   Range depth;
@@ -77,6 +28,118 @@ Lookahead lookahead(Factor<T> factor, Range rows, Range columns) {
   const Strided<const T> stored{factor.from(rows.begin, columns.begin).data, factor.stride};
   return factor.transposed ? Lookahead(stored, columns.size(), rows.size())
                            : Lookahead(stored, rows.size(), columns.size());
+}
+
+/// Adds one row's `sums` over a block's `depth` to c, as a tile does.
+template <class T, class B>
+LOCKSTEP_DETAIL_INLINE void finish_sums(const Product<T, B>& product, Range depth, Place<T> at,
+                                        Vec<T> sums) {
+  const bool first = depth.begin == 0;
+  const Vec<T> result = fma(sums, product.scale,
+                            first && product.bias != nullptr ? at.read(product.bias) : Vec<T>(0));
+  T* const c = product.c.data;
+  at.write(c, product.accumulate || !first ? at.read(c) + result : result);
+}
+
+/// For a transposed b, whose squares are turned in registers. Each sum is one long chain, so two
+/// vectors of columns go side by side.
+template <class T, class B>
+void multiply_row_by_squares(const Product<T, B>& product, Block block, Lookahead& ahead) {
+  constexpr std::size_t together = 2;
+  const T* const a = product.a.data;
+  const Strided<const B> b{product.b.from(0, block.columns.begin).data, product.b.stride};
+  const std::size_t columns = block.columns.size();
+  Vec<T> sums[together]{T{0}, T{0}};
+  std::size_t row = block.depth.begin;
+  for (; row + square_depth<B> <= block.depth.end; row += square_depth<B>) {
+#pragma GCC unroll 2
+    for (std::size_t vector = 0; vector < together; ++vector) {
+      for (std::size_t bytes = 0; bytes < lanes<T> * vector_bytes; bytes += 128) {
+        ahead.step();
+      }
+      if (const std::size_t column = vector * lanes<T>; column < columns) {
+        Vec<T> square[lanes<T>];
+        read_square(b.from(column, row), columns - column, square);
+#pragma GCC unroll 32
+        for (std::size_t step = 0; step < square_depth<B>; ++step) {
+          sums[vector] = fma(row_of_square<B>(square, step), a[row + step], sums[vector]);
+        }
+      }
+    }
+  }
+#pragma GCC unroll 2
+  for (std::size_t vector = 0; vector < together; ++vector) {
+    if (const std::size_t column = vector * lanes<T>; column < columns) {
+      for (std::size_t rest = row; rest < block.depth.end; ++rest) {
+        T values[lanes<T>]{};
+        for (std::size_t line = 0; line < lanes<T> && column + line < columns; ++line) {
+          values[line] = read_factor(Place<T>(1), b.row(column + line) + rest).raw[0];
+        }
+        sums[vector] = fma(load(values), a[rest], sums[vector]);
+      }
+      finish_sums(product, block.depth,
+                  Place<T>(Range{block.columns.begin + column, block.columns.end}), sums[vector]);
+    }
+  }
+}
+
+/// The most columns that `multiply_row_by_rows` takes.
+inline constexpr std::size_t row_columns = 4096;
+
+/// Four rows of b are read side by side; past the last, it is read again to no effect.
+template <class T, class B>
+void multiply_row_by_rows(const Product<T, B>& product, Block block) {
+  constexpr std::size_t together = 4;
+  const std::size_t columns = block.columns.size();
+  T sums[row_columns];
+  std::memset(sums, 0, round_up(columns, lanes<T>) * sizeof(T));
+  for (std::size_t first = block.depth.begin; first < block.depth.end; first += together) {
+    const std::size_t rows = std::min(together, block.depth.end - first);
+    const B* b[together];
+    T terms[together];
+    for (std::size_t row = 0; row < together; ++row) {
+      const std::size_t own = first + std::min(row, rows - 1);
+      b[row] = product.b.from(own, block.columns.begin).data;
+      terms[row] = product.a.data[own];
+    }
+    for (Place<T> at(columns); at; ++at) {
+      Vec<T> total = load(sums + at.index);
+#pragma GCC unroll 4
+      for (std::size_t row = 0; row < together; ++row) {
+        total = row < rows ? fma(read_factor(at, b[row]), terms[row], total) : total;
+      }
+      store(sums + at.index, total);
+    }
+  }
+  for (Place<T> at(block.columns); at; ++at) {
+    finish_sums(product, block.depth, at, load(sums + (at.index - block.columns.begin)));
+  }
+}
+
+/// With one row, as in decoding, each element of b is used once, so packing it would not pay. The
+/// sums are those of a tile, so a row has the same bits alone as among others.
+template <class T, class B>
+void multiply_row(const Product<T, B>& shared) {
+  if (shared.k == 0) {
+    start_from_bias(shared);
+    return;
+  }
+  const Product<T, B> product = shared;
+  const std::size_t depth = Blocking<T>(1, product.n, product.k).depth;
+  const std::size_t width = product.b.transposed ? 2 * lanes<T> : row_columns;
+  for (std::size_t column = 0; column < product.n; column += width) {
+    const Range columns{column, std::min(column + width, product.n)};
+    Lookahead ahead = lookahead(product.b, {0, product.k},
+                                {columns.end, std::min(columns.end + width, product.n)});
+    for (std::size_t row = 0; row < product.k; row += depth) {
+      const Block block{{row, std::min(row + depth, product.k)}, columns};
+      if (product.b.transposed) {
+        multiply_row_by_squares(product, block, ahead);
+      } else {
+        multiply_row_by_rows(product, block);
+      }
+    }
+  }
 }
 
 /// A strip that meets only one panel is read where it lies.

@@ -1,0 +1,119 @@
+// `lockstep predict`: a model's answer to each record of some files.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lockstep/train/inference.hpp"
+#include "trainer/cli/commands.hpp"
+#include "trainer/forecast/fit.hpp"
+#include "trainer/job/answering.hpp"
+#include "trainer/job/make_job.hpp"
+#include "trainer/job/queries.hpp"
+#include "trainer/job/replica.hpp"
+#include "trainer/report/progress.hpp"
+#include "trainer/report/text.hpp"
+#include "trainer/run/prediction_lines.hpp"
+#include "trainer/run/resume.hpp"
+#include "trainer/system/console.hpp"
+#include "trainer/system/ranks.hpp"
+
+namespace lockstep::trainer {
+namespace {
+
+/// It reads a run's columns, but as in `chat` the date is today's.
+Job predicting_job(const Settings& settings) {
+  Settings own = with_run_reading(settings);
+  own.reading.date = settings.reading.date;
+  own.data.clear();  // The job would read it as training data.
+  default_answers(own);
+  Job job = inference_job(own);
+  job.settings.data = settings.data;
+  return job;
+}
+
+/// `lines` is null except on the first rank.
+void write_answers(const Job& job, const std::vector<Query>& queries,
+                   const std::vector<TokenIds>& prompts, BatchOptions batching,
+                   PredictionLines* lines, const Ranks& ranks) {
+  const Replica replica(job, ranks);
+  PromptCache cache;
+  SamplingOptions sampling = job.settings.sampling;
+  sampling.cache = &cache;
+  Progress progress("record", 0, queries.size());
+  std::size_t truncated = 0;
+  // Lines appear as the work goes on, yet the batch seldom runs empty.
+  const std::size_t together =
+      std::max<std::size_t>(1024, 16 * batching.sequences) * job.settings.layout.world;
+  for_each_window({0, queries.size()}, together, [&](Range part) {
+    std::vector<TokenIds> asked;
+    for (std::size_t index = part.begin; index < part.end; ++index) {
+      if (!prompts[index].empty()) {
+        asked.push_back(prompts[index]);
+      }
+    }
+    if (lines != nullptr) {
+      batching.on_progress = [&](std::size_t done) {
+        progress.show(part.end - asked.size() + done, 0, std::nullopt);
+      };
+    }
+    const std::vector<TokenIds> answers =
+        generate_batch(replica.model(), ranks, asked, sampling, batching);
+    if (lines == nullptr) {
+      return;
+    }
+    std::fputs(on_terminal() ? clear_line : "", stderr);
+    auto answer = answers.begin();
+    for (std::size_t index = part.begin; index < part.end; ++index) {
+      OrderedJson prediction;
+      if (!prompts[index].empty()) {
+        truncated += answer->size() == sampling.tokens ? 1 : 0;
+        prediction = to_valid_utf8(job.model.decode(*answer++));
+      }
+      lines->write(queries[index], {{"prediction", prediction}});
+    }
+  });
+  if (truncated > 0) {
+    note("Truncated ", counted(truncated, "answer"), " at --tokens ", sampling.tokens);
+  }
+}
+
+}  // namespace
+
+void predict_command(Settings& settings) {
+  choose_backend(settings);
+  if (settings.data.empty()) {
+    refuse_call(
+        "--data is missing. Give the records to answer, or text with a prompt on each line");
+  }
+  Job job;
+  std::optional<PredictionLines> lines;  // In the first process alone.
+  std::vector<Query> queries;
+  std::vector<TokenIds> prompts;
+  BatchOptions batching;
+  on_each_process(settings, [&](Ranks& processes) {
+    const MemoryLimit budget = memory_budget(settings, processes);
+    job = predicting_job(settings);
+    if (processes.rank() == 0) {
+      lines.emplace(job.settings, std::vector{job.model.folder, job.model.weights});
+    }
+    queries = queries_of(job.settings);
+    ChatFormat format = chat_format(job);
+    job.settings.sampling.stop_tokens = format.end_tokens();
+    prompts = prompts_of(job, format, queries);
+    batching = fit_generation(job, prompts, budget);
+  });
+  on_each_rank(settings, [&](Ranks& ranks) {
+    write_answers(job, queries, prompts, batching, lines && ranks.rank() == 0 ? &*lines : nullptr,
+                  ranks);
+  });
+  if (lines) {
+    lines->finish();
+  }
+}
+
+}  // namespace lockstep::trainer
