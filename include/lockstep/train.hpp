@@ -7,6 +7,7 @@
 #include "lockstep/io.hpp"
 #include "lockstep/lockstep.hpp"
 #include "lockstep/train/chat.hpp"
+#include "lockstep/train/classification.hpp"
 #include "lockstep/train/freeze.hpp"
 #include "lockstep/train/inference.hpp"
 #include "lockstep/train/meter.hpp"

@@ -63,7 +63,12 @@ TEST_CASE("a saved config reads back the same") {
 
 TEST_CASE("a field that cannot be honoured is refused by name") {
   for (const auto& [type, fields, cause] : std::vector<std::array<std::string, 3>>{
-           {"bert", "", R"(model_type is "bert")"},
+           {"t5", "", R"(model_type is "t5")"},
+           {"bert", R"("position_embedding_type": "relative_key")", "position_embedding_type"},
+           {"bert", R"("is_decoder": true)", "is_decoder is true"},
+           {"bert", R"("hidden_act": "relu")", "hidden_act"},
+           {"bert", R"("architectures": ["BertForTokenClassification"])", "architectures is"},
+           {"distilbert", R"("sinusoidal_pos_embds": true)", "sinusoidal_pos_embds"},
            {"gpt2", R"("architectures": ["GPT2ForTokenClassification"])", "architectures is"},
            {"gpt2", R"("activation_function": "relu")", R"(activation_function is "relu")"},
            {"gpt2", R"("add_cross_attention": true)", "add_cross_attention is true"},

@@ -95,8 +95,8 @@ TEST_CASE("a model folder that is damaged or unsupported is a failure that names
   all_refuse({"model.safetensors", "h.2."});
   edit("n_positions", 80);
   all_refuse({"model.safetensors", "wpe.weight"});
-  edit("model_type", "bert");
-  all_refuse({"config.json", "bert"});
+  edit("model_type", "t5");
+  all_refuse({"config.json", "t5"});
   edit("activation_function", "swish");
   all_refuse({"config.json", "swish"});
   here.write("run/config.json", config.dump());

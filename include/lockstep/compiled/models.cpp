@@ -2,6 +2,9 @@
 
 #define LOCKSTEP_COMPILED 1
 
+#include "lockstep/models/bert.ipp"
+#include "lockstep/models/bert_config.ipp"
+#include "lockstep/models/classifier.ipp"
 #include "lockstep/models/config_check.ipp"
 #include "lockstep/models/decoder.ipp"
 #include "lockstep/models/footprint.ipp"

@@ -31,7 +31,8 @@ struct Dataset {
   std::vector<std::string> notes = {};
   std::vector<std::int32_t> end_tokens = {};  ///< The tokens that end an answer in a conversation.
   std::vector<std::int32_t> prompt_end = {};  ///< The template's tokens after a user's message.
-  std::size_t peak_resident = 0;  ///< Peak memory while reading, if the caller measured it.
+  std::size_t peak_resident = 0;         ///< Peak memory while reading, if the caller measured it.
+  std::vector<std::string> labels = {};  ///< By id, if the examples are labelled texts.
 };
 
 }  // namespace lockstep

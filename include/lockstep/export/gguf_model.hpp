@@ -30,6 +30,8 @@ class GgufSizes {
     number("attention.layer_norm_epsilon", config.epsilon);
   }
 
+  void operator()(const BertConfig& /*config*/) const { require(false, "a classifier's head"); }
+
   void operator()(const LlamaConfig& config) const {
     require(family_.gguf.has_biases || !config.attention_bias, "attention_bias");
     require(family_.gguf.name != "qwen2" || config.heads * config.head_width == config.width,

@@ -15,6 +15,8 @@
 #include "lockstep/io/hugging_face/adapter_config.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
 #include "lockstep/io/hugging_face/hub_cache.hpp"
+#include "lockstep/io/hugging_face/labels.hpp"
+#include "lockstep/models/classifier.hpp"
 
 namespace lockstep {
 
@@ -113,11 +115,16 @@ LOCKSTEP_INLINE void load_stored_adapter(const std::filesystem::path& folder,
   const auto in_model = [](const std::string& stored) {
     return stored.starts_with(peft_prefix) ? stored.substr(peft_prefix.size()) : stored;
   };
+  std::set<std::string> head;
+  for (const Named<Parameter>& entry : AdapterParameters(model).named_parameters()) {
+    head.insert(entry.name);
+  }
   std::set<std::string> names;
   for (const auto& entry : reader.tensors()) {
     const std::string& name = entry.first;
     if (!name.ends_with("lora_A.weight") && !name.ends_with("lora_B.weight") &&
-        !name.ends_with(token_rows_name) && !copies.contains(name)) {
+        !name.ends_with(token_rows_name) && !copies.contains(name) &&
+        !head.contains(in_model(name))) {
       fail(reader.name(), " has the unexpected tensor ", excerpt(name),
            ". Adapters on embeddings, ",
            "and those that bring whole weights, as for added tokens, are not supported. ",
@@ -241,6 +248,15 @@ LOCKSTEP_INLINE void stage_adapter_config(OutputFolder& out, const std::filesyst
             {"inference_mode", true}};
   if (!setup.rows.empty()) {
     json["trainable_token_indices"] = token_lists_json(model);
+  }
+  if (const auto* classifier = dynamic_cast<const Classifier*>(&model)) {
+    json["task_type"] = "SEQ_CLS";
+    for (const Named<Linear*>& layer : linear_layers(model)) {
+      if (is_task_head(*layer.value)) {
+        json["modules_to_save"].push_back(layer.name);
+      }
+    }
+    write_labels(classifier->labels(), json["auto_mapping"]["lockstep"]);
   }
   record_base(setup, base, folder).write(json);
   out.write(adapter_config_file, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");

@@ -11,6 +11,7 @@
 #include <variant>
 
 #include "lockstep/data/utf8.hpp"
+#include "lockstep/io/hugging_face/bert_fields.hpp"
 #include "lockstep/io/hugging_face/family.hpp"
 #include "lockstep/io/hugging_face/family_fields.hpp"
 
@@ -230,6 +231,16 @@ inline constexpr std::array families{
            .read = read_gemma3,
            .write = write_gemma3,
            .gguf = {.name = "gemma3", .has_windows = true}},
+    Family{.model_type = "bert",
+           .name = "BERT",
+           .classes = {"BertForMaskedLM", "BertForPreTraining", "BertModel"},
+           .read = read_bert,
+           .write = write_bert},
+    Family{.model_type = "distilbert",
+           .name = "DistilBERT",
+           .classes = {"DistilBertForMaskedLM", "DistilBertModel"},
+           .read = read_distilbert,
+           .write = write_bert},
 };
 
 }  // namespace lockstep::detail

@@ -13,6 +13,7 @@
 
 namespace lockstep {
 
+class Classifier;
 class LanguageModel;
 
 namespace detail {
@@ -46,8 +47,9 @@ struct PretrainedFormat;  // In pretrained.hpp.
 
 template <class Model>
 ModelFormat format_of() {
-  using Format =
-      std::conditional_t<std::is_base_of_v<LanguageModel, Model>, PretrainedFormat, WeightsFormat>;
+  using Format = std::conditional_t<std::is_base_of_v<LanguageModel, Model> ||
+                                        std::is_base_of_v<Classifier, Model>,
+                                    PretrainedFormat, WeightsFormat>;
   static_assert(
       requires { &Format::save; }, "To train a language model, include lockstep/train.hpp");
   return {&Format::save, &Format::reload};

@@ -38,6 +38,7 @@ class TokenPlaces {
   Tensor attend(const Tensor& joined, AttentionOptions options, std::size_t window = 0) const;
 
  private:
+  friend class DecoderClassifier;
   friend class LanguageModel;
   friend class Rotary;
 

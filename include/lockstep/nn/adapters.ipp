@@ -8,6 +8,7 @@
 #include "lockstep/core/inline.hpp"
 #include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/glob.hpp"
+#include "lockstep/nn/task_head.hpp"
 
 namespace lockstep {
 
@@ -98,6 +99,12 @@ LOCKSTEP_INLINE AdapterParameters::AdapterParameters(const Module& model) {
       add_parameter(name, parameter);
     }
   }
+  for (const Named<Linear*>& layer : linear_layers(model)) {
+    if (is_task_head(*layer.value)) {
+      add_parameter(layer.name + ".weight", layer.value->weight);
+      add_parameter(layer.name + ".bias", layer.value->bias);
+    }
+  }
 }
 
 inline constexpr const char* usual_targets = "all-linear";  // PEFT's name for them.
@@ -161,7 +168,7 @@ LOCKSTEP_INLINE void attach_adapters(Module& model, const std::vector<Named<Line
   if (layers.empty()) {
     fail("this model has no Linear layer that could take an adapter");
   }
-  const std::vector<Parameter> base = model.parameters();
+  std::vector<Parameter> base = model.parameters();
   for (const Parameter& parameter : base) {
     if (state_of(parameter).slice) {
       fail("cannot add adapters: ", parameter.name(), " is split for tensor parallelism");
@@ -170,8 +177,14 @@ LOCKSTEP_INLINE void attach_adapters(Module& model, const std::vector<Named<Line
       fail("cannot add adapters now: ", parameter.name(), " is sharded. Add them before sharding");
     }
   }
-  const auto setup = std::make_shared<AdapterSetup>(AdapterSetup{options, AdapterBase(base)});
   model.freeze();
+  for (const Named<Linear*>& layer : linear_layers(model)) {
+    if (is_task_head(*layer.value)) {
+      layer.value->freeze(false);
+    }
+  }
+  std::erase_if(base, [](const Parameter& parameter) { return !parameter.frozen(); });
+  const auto setup = std::make_shared<AdapterSetup>(AdapterSetup{options, AdapterBase(base)});
   for (const Named<Linear*>& layer : layers) {
     AdapterAccess::attach(*layer.value, setup);
   }
@@ -184,7 +197,9 @@ LOCKSTEP_INLINE bool has_adapters(const Module& model) {
 }  // namespace detail
 
 LOCKSTEP_INLINE void add_adapters(Module& model, const AdapterOptions& options) {
-  const std::vector<Named<Linear*>> all = detail::linear_layers(model);
+  std::vector<Named<Linear*>> all = detail::linear_layers(model);
+  std::erase_if(all,
+                [](const Named<Linear*>& layer) { return detail::is_task_head(*layer.value); });
   const std::vector<std::string> targets = detail::split_targets(options.targets);
   for (const std::string& target : targets) {
     if (std::none_of(

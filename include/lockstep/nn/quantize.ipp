@@ -7,6 +7,7 @@
 #include "lockstep/kernels/packed.hpp"
 #include "lockstep/nn/glob.hpp"
 #include "lockstep/nn/quantize.hpp"
+#include "lockstep/nn/task_head.hpp"
 
 namespace lockstep {
 
@@ -50,7 +51,8 @@ LOCKSTEP_INLINE void quantize_frozen(Module& model, BaseType type) {
   std::vector<Parameter> sensitive;
   std::vector<Parameter> others;
   for (const Named<Module*>& module : detail::named_modules(model)) {
-    if (const auto* layer = dynamic_cast<const Linear*>(module.value)) {
+    if (const auto* layer = dynamic_cast<const Linear*>(module.value);
+        layer != nullptr && !detail::is_task_head(*layer)) {
       (detail::matches_glob("lm_head", module.name) ? sensitive : others).push_back(layer->weight);
     } else if (const auto* table = dynamic_cast<const Embedding*>(module.value)) {
       sensitive.push_back(table->weight);

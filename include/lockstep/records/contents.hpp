@@ -24,6 +24,9 @@ class RecordReader {
     RecordReader reader(record, shape, contents);
     if (shape.kind == RecordShape::Kind::document) {
       contents.document = reader.required_text(shape.fields[0]);
+    } else if (shape.kind == RecordShape::Kind::labelled) {
+      contents.document = reader.required_text(shape.fields[0]);
+      contents.label = reader.required_text(shape.fields[1]);
     } else {
       reader.read_conversation();
     }

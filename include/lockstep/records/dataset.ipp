@@ -119,6 +119,7 @@ LOCKSTEP_INLINE Dataset read_dataset(const std::vector<std::filesystem::path>& p
   detail::PartReader reader(options, detail::corpus_name(paths), notes);
   const detail::RecordList train = reader.read(files.train);
   Dataset dataset{.train = train.part, .before_split = train.part.tokens};
+  dataset.labels = reader.labels();
   dataset.resident_bytes = dataset.train.resident_bytes();
   if (const std::string shapes = reader.shapes(); !shapes.empty()) {
     dataset.notes.push_back("Read " + shapes + " from " + dataset.train.name());
@@ -138,6 +139,8 @@ LOCKSTEP_INLINE Dataset read_dataset(const std::vector<std::filesystem::path>& p
   }
   if (!files.validation.empty()) {
     DatasetOptions rest = options;
+    rest.labels = dataset.labels;
+    rest.only_known_labels = true;
     if (rest.corpus.memory != 0) {
       rest.corpus.memory -= std::min(rest.corpus.memory - 1, dataset.resident_bytes);
     }

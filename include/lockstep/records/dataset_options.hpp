@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "lockstep/data/corpus_reader.hpp"
 #include "lockstep/records/record.hpp"
@@ -31,6 +32,12 @@ struct DatasetOptions {
   /// Allows more than a tenth of the conversations to have no answer within `context`.
   bool skip_long = false;
   bool documents_only = false;  ///< A conversation is an error.
+
+  /// A classifier's labels, by id. If labelled texts have others, all are numbered afresh, in
+  /// order.
+  std::vector<std::string> labels = {};
+  bool only_known_labels = false;  ///< Any other label is an error instead.
+  bool for_encoder = false;        ///< A labelled text ends with [SEP].
 };
 
 namespace detail {

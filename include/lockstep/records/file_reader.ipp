@@ -178,6 +178,11 @@ LOCKSTEP_INLINE const RecordShape* RecordFile::shape_for(const Record& record) {
       refuse_fields(name(), record.fields, "which make more than one pair");
     }
   }
+  if (found != nullptr && found->kind == RecordShape::Kind::labelled && !found->preferred &&
+      std::count_if(shapes_.begin(), shapes_.end(),
+                    [&](const RecordShape& other) { return other.fits(record.fields); }) > 1) {
+    refuse_unknown_fields(name(), record.fields, shapes_);
+  }
   shape_ = shape_ == nullptr ? found : shape_;
   return found;
 }

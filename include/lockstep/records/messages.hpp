@@ -21,6 +21,7 @@ struct UnusedField {
 /// What was read of one record.
 struct RecordContents {
   std::string document = {};
+  std::string label = {};  ///< Of the document, for a classifier.
   Conversation conversation = {};
   std::vector<UnusedField> unused = {};
   std::string flaw = {};        ///< Why the record is skipped, such as "with no text", or empty.

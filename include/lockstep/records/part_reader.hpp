@@ -17,6 +17,7 @@
 #include "lockstep/records/dataset_options.hpp"
 #include "lockstep/records/file_reader.hpp"
 #include "lockstep/records/gzip.hpp"
+#include "lockstep/records/labelled_texts.hpp"
 #include "lockstep/records/table_records.hpp"
 
 namespace lockstep::detail {
@@ -29,6 +30,9 @@ class PartReader {
   }
 
   RecordList read(const std::vector<CorpusFile>& files) {
+    if (options_.columns.has_labels()) {
+      return read_labelled(files);
+    }
     const Tokens tokens = collect_tokens(files, name_, corpus_, read_file(true));
     if (!conversations_) {
       if (tokens.empty()) {
@@ -69,6 +73,9 @@ class PartReader {
   }
 
   std::size_t write(const std::vector<CorpusFile>& files, const std::filesystem::path& out) {
+    if (options_.columns.has_labels()) {
+      fail("a token file cannot hold labels. Train on the file itself");
+    }
     return write_tokens(files, name_, out, corpus_, read_file(false));
   }
 
@@ -86,7 +93,30 @@ class PartReader {
   /// Null unless there were conversations.
   const ChatFormat* format() const { return conversations_ ? &conversations_->format() : nullptr; }
 
+  /// By id. Empty unless the records were labelled texts.
+  const std::vector<std::string>& labels() const { return labels_; }
+
  private:
+  RecordList read_labelled(const std::vector<CorpusFile>& files) {
+    labelled_.emplace(options_, name_, notes_);
+    collect_tokens(files, name_, corpus_, read_file(true));
+    for (const CorpusFile& file : files) {
+      const bool text =
+          std::find(text_files_.begin(), text_files_.end(), &file) != text_files_.end();
+      if (file.holds_tokens || (text && file.named)) {
+        fail(file.path.string(), " has no labels. A classifier needs records, as in CSV or JSON");
+      }
+      if (text) {
+        notes_.count("Skipped", "text file", "beside the labelled texts", file.path.string());
+      }
+    }
+    const Examples examples = std::move(*labelled_).finish(labels_);
+    if (examples.empty()) {
+      fail(name_, " has no text with a label");
+    }
+    return {{.examples = examples}};
+  }
+
   ReadFile read_file(bool in_memory) {
     return [this, in_memory](CorpusReader& documents, const CorpusFile& file) {
       documents.start_file(file);
@@ -100,7 +130,9 @@ class PartReader {
           throw UnwantedConversations(records.name() + " holds conversations");
         }
         at_line(records.name(), line, [&] {
-          if (shape.kind == RecordShape::Kind::document) {
+          if (labelled_) {
+            labelled_->add(contents.document, contents.label, records.name(), line);
+          } else if (shape.kind == RecordShape::Kind::document) {
             documents.add_document(contents.document, in_memory ? &record_starts_ : nullptr);
             has_documents = true;
           } else if (in_memory) {
@@ -201,6 +233,8 @@ class PartReader {
   std::vector<std::size_t> counts_ = std::vector<std::size_t>(shapes_.size());
   std::optional<ConversationQueue> conversations_;
   Examples::Builder examples_;
+  std::optional<LabelledTexts> labelled_;
+  std::vector<std::string> labels_;
   std::vector<const CorpusFile*> text_files_;
   std::deque<std::size_t> record_starts_;  // Where each record's document starts in the stream.
   std::size_t record_end_ = 0;

@@ -35,7 +35,11 @@ struct Columns {
   detail::ColumnNames prompt = {};  ///< One name or a list, whose fields are joined by blank lines.
   std::string answer = {};
   std::string messages = {};
-  bool optional = false;  ///< A file that lacks these fields is read as if none were named.
+  bool optional = false;   ///< A file that lacks these fields is read as if none were named.
+  std::string label = {};  ///< The class of `text`, for a classifier.
+  bool labelled = false;   ///< Records are texts with labels, under usual names unless given.
+
+  bool has_labels() const { return labelled || !label.empty(); }
 
   bool given() const;
 
@@ -93,11 +97,12 @@ std::string shell_word(const std::string& name);
 std::string pair_flags(const std::vector<std::string>& prompt, const std::string& answer);
 
 struct RecordShape {
-  enum class Kind : std::uint8_t { messages, pair, document };
+  enum class Kind : std::uint8_t { messages, pair, document, labelled };
   Kind kind = Kind::document;
   std::vector<std::string> fields = {};        ///< A record needs all of these.
   std::vector<std::string> more_prompts = {};  ///< These follow a pair's prompt, if it has them.
   bool named = false;                          ///< The user chose these fields.
+  bool preferred = false;  ///< For labelled texts: it is taken even if other shapes fit too.
 
   /// The fields that make up the prompt.
   std::vector<std::string> prompts() const;

@@ -10,10 +10,17 @@
 namespace lockstep {
 
 LOCKSTEP_INLINE bool Columns::given() const {
-  return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty();
+  return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty() || !label.empty();
 }
 
 LOCKSTEP_INLINE void Columns::check(bool as_text) const {
+  if (has_labels() && (!prompt.empty() || !answer.empty() || !messages.empty() || as_text)) {
+    detail::fail("a classifier reads --text-column and --label-column, so it cannot go with ",
+                 "--prompt-column, --answer-column, --messages-column or --as-text");
+  }
+  if (!label.empty() && detail::same_name(label, text)) {
+    detail::fail("--text-column and --label-column name the same field. Give two");
+  }
   const int shapes = (text.empty() ? 0 : 1) + (prompt.empty() ? 0 : 1) + (messages.empty() ? 0 : 1);
   if (shapes > 1 || prompt.empty() != answer.empty()) {
     detail::fail("give either --text-column, or both --prompt-column and --answer-column, or ",
@@ -124,6 +131,10 @@ LOCKSTEP_INLINE std::size_t RecordShape::fields_in(const jinja::Value& record) c
 }
 
 LOCKSTEP_INLINE std::string RecordShape::described(std::size_t count) const {
+  if (kind == Kind::labelled) {
+    return concat(counted(count, "text"), " in ", listed({fields[0]}), " with labels in ",
+                  listed({fields[1]}));
+  }
   const char* const noun =
       kind == Kind::messages ? "conversation" : (kind == Kind::pair ? "pair" : "document");
   std::vector<std::string> names = fields;
@@ -133,7 +144,36 @@ LOCKSTEP_INLINE std::string RecordShape::described(std::size_t count) const {
   return concat(counted(count, noun), kind == Kind::pair ? " of " : " in ", listed(names));
 }
 
+/// Each pair of a name for the text and one for the label.
+inline std::vector<RecordShape> labelled_shapes(const Columns& columns) {
+  const auto names = [&](const std::string& given, std::vector<std::string> usual) {
+    if (!given.empty()) {
+      std::erase_if(usual, [&](const std::string& name) {
+        return !columns.optional || same_name(name, given);
+      });
+      usual.insert(usual.begin(), given);
+    }
+    return usual;
+  };
+  std::vector<RecordShape> shapes;
+  for (const std::string& text : names(
+           columns.text,
+           {"text", "sentence", "review", "content", "query", "utterance", "message", "comment"})) {
+    for (const std::string& label : names(columns.label, {"label", "category", "class", "intent",
+                                                          "sentiment", "topic", "target"})) {
+      if (!same_name(text, label)) {
+        const bool preferred = columns.optional && shapes.empty();  // A run's own columns.
+        shapes.push_back({RecordShape::Kind::labelled, {text, label}, {}, true, preferred});
+      }
+    }
+  }
+  return shapes;
+}
+
 LOCKSTEP_INLINE std::vector<RecordShape> shapes_for(const Columns& columns) {
+  if (columns.has_labels()) {
+    return labelled_shapes(columns);
+  }
   using Kind = RecordShape::Kind;
   std::vector<RecordShape> shapes;
   if (!columns.prompt.empty()) {
@@ -203,6 +243,13 @@ LOCKSTEP_INLINE void refuse_fields(const std::string& file, const jinja::Value& 
 
 LOCKSTEP_INLINE void refuse_unknown_fields(const std::string& file, const jinja::Value& record,
                                            const std::vector<RecordShape>& shapes) {
+  if (shapes.front().kind == RecordShape::Kind::labelled) {
+    throw UnclearRecords(concat(file, " has the fields ", listed(names_in(record)),
+                                shapes.size() == 1
+                                    ? ", but needs " + listed(shapes[0].fields)
+                                    : ", and it is not clear which is the text and which its label",
+                                ". Name them with --text-column and --label-column"));
+  }
   refuse_fields(
       file, record,
       shapes.size() == 1 ? "but needs " + listed(shapes[0].fields) : "which is no known shape");

@@ -11,11 +11,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "lockstep/data/corpus.hpp"
 #include "lockstep/data/tokenizer.hpp"
 #include "lockstep/io/hugging_face/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained_classifier.hpp"
 #include "lockstep/nn/matmul.hpp"
 #include "lockstep/nn/quantize.hpp"
 #include "lockstep/train/checkpoint_weights.hpp"
@@ -35,6 +37,8 @@ struct ModelOptions {
   /// How the frozen weights are held; see `quantize_frozen`. By default, as in training.
   std::optional<BaseType> base_type{};
   Matmul matmul = Matmul::fp32;  ///< See `set_matmul`.
+  /// For a classifier. By default they are the source's own, and any others get a new last layer.
+  std::vector<std::string> labels{};
 };
 
 /// A model that is not built yet. Thread ranks can share one, and each build its own from it.
@@ -57,6 +61,10 @@ struct ModelSource {
   /// rank reads one version. Where one is null, `build` opens the files itself.
   std::shared_ptr<const detail::ModelFiles> files{};
   std::shared_ptr<const detail::SafetensorsReader> adapter_file{};
+  std::vector<std::string> labels{};  ///< By id, if the model is a classifier already.
+
+  /// An encoder can only be a classifier.
+  bool is_encoder() const { return std::holds_alternative<BertConfig>(config); }
 
   std::size_t vocabulary() const { return sizes_of(config).vocabulary; }
   std::size_t positions() const { return sizes_of(config).positions; }
@@ -79,6 +87,13 @@ struct ModelSource {
   /// rank that shards them reads only its own slices.
   std::unique_ptr<LanguageModel> build(const ModelOptions& options = {}) const;
 
+  /// The same for a classifier.
+  std::unique_ptr<Classifier> build_classifier(const ModelOptions& options = {}) const;
+
+  /// The ids that a classifier reads of `text`, with its special tokens, and at most `context` or
+  /// else `positions()` of them.
+  std::vector<std::int32_t> classifier_ids(std::string_view text, std::size_t context = 0) const;
+
   /// The narrowest type that holds the weights with no loss.
   BaseType exact_base_type() const;
 
@@ -88,10 +103,13 @@ struct ModelSource {
 
  private:
   std::shared_ptr<const detail::ModelFiles> opened() const;
-  void add_stored_adapters(LanguageModel& model,
-                           const std::shared_ptr<const detail::ModelFiles>& base,
+  void add_stored_adapters(Module& model, const std::shared_ptr<const detail::ModelFiles>& base,
                            const std::optional<AdapterOptions>& wanted) const;
-  void add_new_adapters(LanguageModel& model, const std::shared_ptr<const detail::ModelFiles>& base,
+  /// Adds any adapters to a model that has its `base`, and freezes and quantizes it.
+  void complete(Module& model, const std::shared_ptr<const detail::ModelFiles>& base,
+                const ModelOptions& options) const;
+
+  void add_new_adapters(Module& model, const std::shared_ptr<const detail::ModelFiles>& base,
                         const AdapterOptions& options) const;
 };
 

@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "lockstep/core/inline.hpp"
+#include "lockstep/data/labelled_text.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
+#include "lockstep/io/hugging_face/pretrained_classifier.hpp"
 #include "lockstep/train/model_source.hpp"
 
 namespace lockstep {
@@ -46,6 +48,10 @@ LOCKSTEP_INLINE std::string ModelSource::decode(std::span<const std::int32_t> id
 
 LOCKSTEP_INLINE std::unique_ptr<LanguageModel> ModelSource::build(
     const ModelOptions& options) const {
+  if (is_encoder() || !labels.empty()) {
+    detail::fail(name, is_encoder() ? " is an encoder" : " is a classifier",
+                 ", so it labels texts, and cannot be used as a language model");
+  }
   manual_seed(options.seed);
   const bool reads = options.read_weights && !weights.empty();
   const bool in_checkpoint = checkpoint && adapter.empty();
@@ -56,18 +62,53 @@ LOCKSTEP_INLINE std::unique_ptr<LanguageModel> ModelSource::build(
   if (reads && in_checkpoint) {
     checkpoint->load_into(*model, config);
   }
-  if (!adapter.empty()) {
-    add_stored_adapters(*model, base ? base : opened(), options.adapters);
-  } else if (options.adapters) {
-    add_new_adapters(*model, base, *options.adapters);
-  }
-  for (const std::string& glob : options.freeze) {
-    freeze_matching(*model, glob);
-  }
-  quantize_frozen(*model, options.base_type.value_or(trained_base_type));
-  set_matmul(*model, options.matmul);
+  complete(*model, base, options);
   model->recompute_blocks(options.recompute);
   return model;
+}
+
+LOCKSTEP_INLINE std::unique_ptr<Classifier> ModelSource::build_classifier(
+    const ModelOptions& options) const {
+  const std::vector<std::string>& wanted = options.labels.empty() ? labels : options.labels;
+  if (wanted != labels && (!adapter.empty() || checkpoint)) {
+    detail::fail(name, adapter.empty() ? " is a run that has not ended" : " is an adapter",
+                 ", so it cannot get a head for other labels. Start from its base");
+  }
+  manual_seed(options.seed);
+  std::unique_ptr<Classifier> model = make_classifier(config, wanted, options.dtype);
+  std::shared_ptr<const detail::ModelFiles> base = files;
+  if (options.read_weights && checkpoint && adapter.empty()) {
+    checkpoint->load_into(*model);
+  } else if (options.read_weights && !weights.empty()) {
+    base = opened();
+    detail::load_classifier_base(*base, config, *model);
+  }
+  complete(*model, base, options);
+  model->recompute_blocks(options.recompute);
+  return model;
+}
+
+LOCKSTEP_INLINE std::vector<std::int32_t> ModelSource::classifier_ids(std::string_view text,
+                                                                      std::size_t context) const {
+  require_text("the text");
+  return detail::classifier_ids(corpus_options().tokenizer, text, is_encoder(),
+                                context != 0 ? context : positions())
+      .ids;
+}
+
+LOCKSTEP_INLINE void ModelSource::complete(Module& model,
+                                           const std::shared_ptr<const detail::ModelFiles>& base,
+                                           const ModelOptions& options) const {
+  if (!adapter.empty()) {
+    add_stored_adapters(model, base ? base : opened(), options.adapters);
+  } else if (options.adapters) {
+    add_new_adapters(model, base, *options.adapters);
+  }
+  for (const std::string& glob : options.freeze) {
+    freeze_matching(model, glob);
+  }
+  quantize_frozen(model, options.base_type.value_or(trained_base_type));
+  set_matmul(model, options.matmul);
 }
 
 LOCKSTEP_INLINE BaseType ModelSource::exact_base_type() const {
@@ -114,7 +155,7 @@ LOCKSTEP_INLINE std::shared_ptr<const detail::ModelFiles> ModelSource::opened() 
 }
 
 LOCKSTEP_INLINE void ModelSource::add_stored_adapters(
-    LanguageModel& model, const std::shared_ptr<const detail::ModelFiles>& base,
+    Module& model, const std::shared_ptr<const detail::ModelFiles>& base,
     const std::optional<AdapterOptions>& wanted) const {
   detail::BaseRecord::read(adapter).require(*base, adapter);
   if (checkpoint) {
@@ -132,7 +173,7 @@ LOCKSTEP_INLINE void ModelSource::add_stored_adapters(
 }
 
 LOCKSTEP_INLINE void ModelSource::add_new_adapters(
-    LanguageModel& model, const std::shared_ptr<const detail::ModelFiles>& base,
+    Module& model, const std::shared_ptr<const detail::ModelFiles>& base,
     const AdapterOptions& options) const {
   if (!weights.empty() && weights != folder) {
     detail::fail("the run in ", folder.string(), " has not ended, so an adapter could not find ",

@@ -9,6 +9,7 @@
 #include "lockstep/io/hugging_face/adapter_config.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
 #include "lockstep/io/hugging_face/hub_cache.hpp"
+#include "lockstep/io/hugging_face/labels.hpp"
 #include "lockstep/train/latest_weights.hpp"
 #include "lockstep/train/open_model.hpp"
 
@@ -57,6 +58,7 @@ LOCKSTEP_INLINE ModelSource open_model(const std::string& name, const OpenOption
                      .folder = Tokenizer::exists_in(folder) ? folder : base,
                      .hub_name = detail::is_folder(name) ? "" : name,
                      .name = name};
+  source.labels = detail::stored_labels(folder);
   if (Tokenizer::exists_in(source.folder)) {
     source.tokenizer.emplace(source.folder, TokenizerOptions{.base = base});
   }

@@ -24,8 +24,8 @@ namespace lockstep {
 /// Each rank makes one, from the same options. All that it is given must outlive it.
 class Trainer {
  public:
-  /// The best model is saved as by `save_pretrained` if `Model` is a `LanguageModel`, and otherwise
-  /// as by `save_weights`.
+  /// The best model is saved as by `save_pretrained` if `Model` is a `LanguageModel` or a
+  /// `Classifier`, and otherwise as by `save_weights`.
   template <std::derived_from<Module> Model>
   Trainer(Model& model, Optimizer& optimizer, const Ranks& ranks, const Task& task,
           TrainOptions options, detail::Where where = {})

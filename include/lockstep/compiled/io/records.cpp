@@ -3,6 +3,7 @@
 #define LOCKSTEP_COMPILED 1
 
 #include "lockstep/data/corpus.ipp"
+#include "lockstep/data/labelled_text.ipp"
 #include "lockstep/records/accounting.ipp"
 #include "lockstep/records/conversation_queue.ipp"
 #include "lockstep/records/copies.ipp"

@@ -7,6 +7,7 @@
 #include "lockstep/train/best_model.ipp"
 #include "lockstep/train/chat.ipp"
 #include "lockstep/train/checkpoint_weights.ipp"
+#include "lockstep/train/classification.ipp"
 #include "lockstep/train/freeze.ipp"
 #include "lockstep/train/inference.ipp"
 #include "lockstep/train/latest_weights.ipp"

@@ -29,7 +29,10 @@ inline void refuse_other_features(const Json& json, const ConfigFields& fields) 
   }
   for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
     const bool off = value.empty() || value == false;
-    if (!off && std::find(known.begin(), known.end(), key) == known.end()) {
+    // Only a classifier that Lockstep saved says what its head's labels are.
+    const bool is_head = key == "modules_to_save" &&
+                         member(member(json, "auto_mapping"), "lockstep").contains("id2label");
+    if (!off && !is_head && std::find(known.begin(), known.end(), key) == known.end()) {
       fields.refuse(key.c_str(), concat("that option is not supported. ", merge_advice));
     }
   }

@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "lockstep/io/hugging_face/config_fields.hpp"
+#include "lockstep/models/bert_config.hpp"
 #include "lockstep/models/decoder.hpp"
 #include "lockstep/models/gpt2_config.hpp"
 #include "lockstep/models/llama_config.hpp"
@@ -17,7 +18,7 @@
 namespace lockstep {
 
 /// The config of a model of any family.
-using ModelConfig = std::variant<GPT2Config, LlamaConfig>;
+using ModelConfig = std::variant<GPT2Config, LlamaConfig, BertConfig>;
 
 /// The strings must outlive every config and model of the family, as literals do.
 struct Family {

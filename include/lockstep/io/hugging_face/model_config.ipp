@@ -12,6 +12,7 @@
 #include "lockstep/data/files.hpp"
 #include "lockstep/io/families.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
+#include "lockstep/io/hugging_face/labels.hpp"
 #include "lockstep/io/hugging_face/model_config.hpp"
 
 namespace lockstep {
@@ -41,10 +42,23 @@ struct AddedFamily final : FamilyParts {
   std::string file;  ///< For errors.
 };
 
+/// Returns `visit` of the config that a decoder has.
+template <class Config, class Visit>
+decltype(auto) visit_decoder(Config& config, const Visit& visit) {
+  if (std::holds_alternative<BertConfig>(config)) {
+    fail("a BERT model is an encoder, so it can only be a classifier, and not a language model");
+  }
+  auto* const gpt2 = std::get_if<GPT2Config>(&config);
+  return gpt2 != nullptr ? visit(*gpt2) : visit(std::get<LlamaConfig>(config));
+}
+
 /// Null for a built-in family.
 inline const AddedFamily* added_family(const ModelConfig& config) {
+  if (std::holds_alternative<BertConfig>(config)) {
+    return nullptr;
+  }
   return dynamic_cast<const AddedFamily*>(
-      std::visit([](const auto& typed) { return typed.added.get(); }, config));
+      visit_decoder(config, [](const auto& typed) { return typed.added.get(); }));
 }
 
 inline const Family* find_family(const Json& model_type, std::span<const Family> among) {
@@ -76,10 +90,14 @@ LOCKSTEP_INLINE const Family& family_of(const ModelConfig& config) {
   if (const AddedFamily* added = added_family(config)) {
     return added->family;
   }
+  if (const auto* encoder = std::get_if<BertConfig>(&config)) {
+    return *find_family(encoder->distilled ? "distilbert" : "bert", families);
+  }
   const auto* decoder = std::get_if<LlamaConfig>(&config);
   const std::string type(decoder == nullptr ? "gpt2" : decoder->model_type);
   const Family* family = find_family(type, families);
-  if (family == nullptr || (decoder != nullptr && type == "gpt2")) {
+  if (family == nullptr ||
+      (decoder != nullptr && (type == "gpt2" || family->write == write_bert))) {
     fail("a LlamaConfig cannot have the model_type ", type, ": ", supported_families());
   }
   return *family;
@@ -91,21 +109,25 @@ LOCKSTEP_INLINE ModelConfig resolved(ModelConfig config) {
 }
 
 LOCKSTEP_INLINE DecoderParts parts_of(const ModelConfig& config) {
-  return std::visit([](const auto& typed) { return parts_of(typed); }, config);
+  return visit_decoder(config, [](const auto& typed) { return parts_of(typed); });
 }
 
 LOCKSTEP_INLINE std::string body_prefix(const ModelConfig& config) {
-  const std::string body = parts_of(config).names.body;
+  const std::string body = std::holds_alternative<BertConfig>(config)
+                               ? std::string(family_of(config).model_type)
+                               : parts_of(config).names.body;
   return body.empty() ? body : body + '.';
 }
 
-inline void require_language_model(const ConfigFields& fields, const Family& family) {
+inline void require_known_head(const ConfigFields& fields, const Family& family) {
   const auto is_named = [&](std::string_view name) {
     return !name.empty() && fields["architectures"] == Json::array({std::string(name)});
   };
-  if (std::none_of(family.classes.begin(), family.classes.end(), is_named)) {
-    fields.require("architectures", {},
-                   concat("only the language model, ", family.classes[0], ", is supported"));
+  if (std::none_of(family.classes.begin(), family.classes.end(), is_named) &&
+      !is_named(classifier_class(family))) {
+    fields.require(
+        "architectures", {},
+        concat("only ", family.classes[0], " and ", classifier_class(family), " are supported"));
   }
 }
 
@@ -117,7 +139,7 @@ LOCKSTEP_INLINE ModelConfig parse_config(const Json& json, const std::string& fi
   if (family == nullptr) {
     fields.refuse("model_type", supported_families(added));
   }
-  require_language_model(fields, *family);
+  require_known_head(fields, *family);
   fields.require("quantization_config", {}, "quantized models are not supported");
   fields.require("transformers_weights", {"model.safetensors", "model.safetensors.index.json"},
                  "the weights must be in model.safetensors or its shards");
@@ -125,7 +147,9 @@ LOCKSTEP_INLINE ModelConfig parse_config(const Json& json, const std::string& fi
   fields.require("pruned_heads", {Json::object()}, "pruned heads are not supported");
   fields.require("add_cross_attention", {false}, "cross-attention is not supported");
   fields.require("is_encoder_decoder", {false}, "only decoders are supported");
-  fields.require("is_causal", {true}, "only causal attention is supported");
+  const bool causal = family->write != write_bert;
+  fields.require("is_causal", {causal},
+                 causal ? "only causal attention is supported" : "an encoder attends both ways");
   fields.require("attention_chunk_size", {}, "attention in chunks is not supported");
   ModelConfig config = family->read(fields);
   if (auto* decoder = std::get_if<LlamaConfig>(&config)) {
@@ -138,7 +162,7 @@ LOCKSTEP_INLINE ModelConfig parse_config(const Json& json, const std::string& fi
   }
   if (own != nullptr) {
     const FamilyHandle handle(std::make_unique<AddedFamily>(*own, json, file));
-    std::visit([&](auto& typed) { typed.added = handle; }, config);
+    visit_decoder(config, [&](auto& typed) { typed.added = handle; });
     parts_of(config);  // A field that only the parts read is refused now too.
   }
   return config;
@@ -216,6 +240,8 @@ LOCKSTEP_INLINE void set_dropout(ModelConfig& config, double rate) {
   std::visit([&](auto& typed) { typed.attention_dropout = rate; }, config);
   if (auto* gpt2 = std::get_if<GPT2Config>(&config)) {
     gpt2->embedding_dropout = gpt2->residual_dropout = rate;
+  } else if (auto* bert = std::get_if<BertConfig>(&config)) {
+    bert->hidden_dropout = bert->head_dropout = rate;
   }
 }
 
@@ -239,7 +265,10 @@ LOCKSTEP_INLINE ModelConfig read_config_file(const std::filesystem::path& folder
 }
 
 LOCKSTEP_INLINE void untie_stored_head(ModelConfig& config, const SafetensorsReader& weights) {
-  bool& tied = std::visit([](auto& typed) -> bool& { return typed.tied_head; }, config);
+  if (std::holds_alternative<BertConfig>(config)) {
+    return;
+  }
+  bool& tied = visit_decoder(config, [](auto& typed) -> bool& { return typed.tied_head; });
   const std::string head = "lm_head.weight";
   std::string table = parts_of(config).names.tokens + ".weight";
   if (weights.find(table) == nullptr) {

@@ -4,6 +4,10 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "lockstep/io/adapters.hpp"
 #include "lockstep/io/hugging_face/model_config.hpp"
@@ -14,9 +18,13 @@
 namespace lockstep {
 namespace detail {
 
-/// Adds to `out` all of a model's folder but the weights.
+/// Adds to `out` all of a model's folder but the weights. With `labels`, it is a classifier's.
 void stage_config(OutputFolder& out, const ModelConfig& config, DType dtype,
-                  const std::filesystem::path& source);
+                  const std::filesystem::path& source, const std::vector<std::string>& labels = {});
+
+/// A file saved from the body alone has names without the body's own. Older files also carry
+/// tables that the model computes for itself.
+std::optional<std::string> name_in_model(const std::string& stored, std::string_view body);
 
 }  // namespace detail
 
@@ -55,7 +63,8 @@ void save_pretrained(const std::filesystem::path& folder, const LanguageModel& m
 
 namespace detail {
 
-/// The `ModelFormat` of a `LanguageModel`: the folder that `save_pretrained` writes.
+/// The `ModelFormat` of a `LanguageModel` or a `Classifier`: the folder that `save_pretrained`
+/// writes.
 struct PretrainedFormat {
   static void save(const std::filesystem::path& folder, Module& model,
                    const std::filesystem::path& source);

@@ -10,17 +10,19 @@
 #include "lockstep/core/inline.hpp"
 #include "lockstep/io/hugging_face/adapter_config.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
+#include "lockstep/io/hugging_face/labels.hpp"
 #include "lockstep/io/hugging_face/pretrained.hpp"
+#include "lockstep/io/hugging_face/pretrained_classifier.hpp"
 #include "lockstep/io/model_format.hpp"
 
 namespace lockstep {
 
 namespace detail {
 
-/// A file saved from the body alone has names without the body's own. Older files also carry
-/// tables that the model computes for itself.
-inline std::optional<std::string> name_in_model(const std::string& stored, std::string_view body) {
-  for (const char* table : {".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq"}) {
+LOCKSTEP_INLINE std::optional<std::string> name_in_model(const std::string& stored,
+                                                         std::string_view body) {
+  for (const char* table :
+       {".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq", "embeddings.position_ids"}) {
     if (stored.ends_with(table)) {
       return std::nullopt;
     }
@@ -42,7 +44,8 @@ inline ModelConfig config_of(const LanguageModel& model) {
 }
 
 LOCKSTEP_INLINE void stage_config(OutputFolder& out, const ModelConfig& config, DType dtype,
-                                  const std::filesystem::path& source) {
+                                  const std::filesystem::path& source,
+                                  const std::vector<std::string>& labels) {
   // Left out, these would default to ids of some other vocabulary.
   Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
   if (!source.empty()) {
@@ -52,7 +55,14 @@ LOCKSTEP_INLINE void stage_config(OutputFolder& out, const ModelConfig& config, 
     }
     stage_companions(out, source);
   }
-  out.write("config.json", config_json(config, dtype, json).dump(2) + "\n");
+  json = config_json(config, dtype, json);
+  if (!labels.empty()) {
+    json["architectures"] = Json::array({classifier_class(family_of(config))});
+    json["problem_type"] = "single_label_classification";
+    json.erase("num_labels");
+    write_labels(labels, json);
+  }
+  out.write("config.json", json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 }  // namespace detail
@@ -61,8 +71,11 @@ LOCKSTEP_INLINE std::unique_ptr<LanguageModel> make_model(const ModelConfig& con
   std::unique_ptr<LanguageModel> model;
   if (std::holds_alternative<GPT2Config>(config)) {
     model = std::make_unique<GPT2>(std::get<GPT2Config>(config));
-  } else {
+  } else if (std::holds_alternative<LlamaConfig>(config)) {
     model = std::make_unique<Llama>(std::get<LlamaConfig>(config));
+  } else {
+    detail::fail(
+        "a BERT model is an encoder, so it can only be a classifier, and not a language model");
   }
   model->to(dtype);
   return model;
@@ -72,6 +85,9 @@ namespace detail {
 
 LOCKSTEP_INLINE std::unique_ptr<LanguageModel> load_base(const ModelFiles& files,
                                                          const ModelConfig& config, DType dtype) {
+  if (files.weights()->find("score.weight") != nullptr) {
+    fail(files.folder().string(), " holds a classifier, and not a language model");
+  }
   const std::string body = body_prefix(config);
   WeightImport weights(files.weights(),
                        [&](const std::string& stored) { return name_in_model(stored, body); });
@@ -128,7 +144,11 @@ namespace detail {
 
 LOCKSTEP_INLINE void PretrainedFormat::save(const std::filesystem::path& folder, Module& model,
                                             const std::filesystem::path& source) {
-  save_pretrained(folder, dynamic_cast<LanguageModel&>(model), source);
+  if (const auto* classifier = dynamic_cast<const Classifier*>(&model)) {
+    save_pretrained(folder, *classifier, source);
+  } else {
+    save_pretrained(folder, dynamic_cast<LanguageModel&>(model), source);
+  }
 }
 
 LOCKSTEP_INLINE void PretrainedFormat::reload(const std::filesystem::path& folder, Module& model) {
