@@ -80,7 +80,7 @@ TEST_CASE("each family is saved as itself, and loads the same") {
 
 TEST_CASE("a family's field that cannot be honoured is refused by name") {
   for (const auto& [type, fields, cause] : std::vector<std::array<std::string, 3>>{
-           {"gemma3", R"("text_config": {})", "qwen3 and gemma3_text"},
+           {"gemma3", R"("text_config": {})", "qwen3, gemma3_text"},
            {"gemma3_text", R"("final_logit_softcapping": 30)", "final_logit_softcapping"},
            {"gemma3_text", R"("hidden_activation": "gelu")", "hidden_activation"},
            {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional"},

@@ -60,7 +60,10 @@ const std::vector<std::vector<std::set<std::string>>> alternatives{
     {{"val"}, {"val-fraction"}},
     {{"resume"}, {"overwrite"}},
     {{"out"}, {"no-save"}},
-    {{"prompt-column", "answer-column"}, {"text-column"}, {"messages-column"}, {"as-text"}}};
+    {{"prompt-column", "answer-column"},
+     {"text-column", "label-column"},
+     {"messages-column"},
+     {"as-text"}}};
 
 /// A switch that is off excludes nothing. Nor does --val-fraction 0, since the files of --val are
 /// still not to be trained on.

@@ -11,6 +11,7 @@
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
 #include "trainer/job/answering.hpp"
+#include "trainer/job/classifier_job.hpp"
 #include "trainer/job/make_job.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/report/json_text.hpp"
@@ -79,6 +80,7 @@ void converse(Chat& chat, const Settings& settings) {
 void chat_command(Settings& settings) {
   default_answers(settings);
   const Job job = inference_job(settings);
+  require_language_model(job.model, "chat");
   require_room(job);
   ChatFormat format = chat_format(job);
   on_each_rank(settings, [&](Ranks& ranks) {

@@ -10,6 +10,7 @@
 #include "trainer/job/make_job.hpp"
 #include "trainer/job/quiz.hpp"
 #include "trainer/job/replica.hpp"
+#include "trainer/report/label_report.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/report/progress.hpp"
 #include "trainer/run/resume.hpp"
@@ -47,6 +48,14 @@ void print_scores(const HeldOutLoss& whole, const std::optional<ExactMatch>& mat
   if (!std::isfinite(loss)) {
     fail("the loss is not finite: the weights in ", job.model.name,
          " have diverged or are damaged");
+  }
+  if (job.classifies()) {
+    const LabelReport report{job.data.labels, whole};
+    OrderedJson scores{{"loss", loss}, {"texts", whole.tokens}};
+    report.add_to(scores);
+    job.settings.out.json ? print_json(scores)
+                          : print(concat("loss ", fixed_text(loss, 4), '\n', report.text()));
+    return;
   }
   if (job.settings.out.json) {
     OrderedJson scores{{"loss", loss},
@@ -94,7 +103,7 @@ void eval_command(Settings& settings) {
   });
   on_each_rank(settings, [&](Ranks& ranks) {
     const Replica replica(job, ranks);
-    const std::optional<HeldOutLoss> whole = evaluate_job(job, replica.model(), ranks);
+    const std::optional<HeldOutLoss> whole = evaluate_job(job, replica.module(), ranks);
     const std::optional<ExactMatch> match =
         quiz && whole && std::isfinite(whole->loss)
             ? score_with_progress(*quiz, job, replica.model(), ranks)

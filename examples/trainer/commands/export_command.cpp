@@ -7,6 +7,7 @@
 
 #include "lockstep/export/export.hpp"
 #include "trainer/cli/commands.hpp"
+#include "trainer/job/classifier_job.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/run/outputs.hpp"
@@ -29,6 +30,7 @@ void export_command(Settings& settings) {
     refuse_call("--type q8_0 is for --format gguf. A Hugging Face folder takes f32, f16 or bf16");
   }
   const ModelSource model = trained_model(settings);
+  require_language_model(model, "export");
   note_adapter_changes(model, settings);
   // The folders, and not the name, so that a base or a model in the hub's cache is protected too.
   settings.model.name = model.folder.string();

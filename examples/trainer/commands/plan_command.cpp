@@ -157,8 +157,8 @@ std::string compare_layouts(const Job& job, const Settings& settings, const Memo
   }
   const std::size_t slices =
       std::gcd(sizes_of(job.model.config).key_value_heads, settings.layout.world);
-  const bool could_split =
-      settings.layout.slice_count() == 1 && slices > 1 && !job.settings.adapts();
+  const bool could_split = settings.layout.slice_count() == 1 && slices > 1 &&
+                           !job.settings.adapts() && !job.classifies();
   return concat(
       "\nLayouts that give the same bits, without overlap",
       settings.paper.compute_seconds ? ""

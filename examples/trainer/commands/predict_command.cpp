@@ -8,10 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/train/classification.hpp"
 #include "lockstep/train/inference.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
 #include "trainer/job/answering.hpp"
+#include "trainer/job/defaults.hpp"
 #include "trainer/job/make_job.hpp"
 #include "trainer/job/queries.hpp"
 #include "trainer/job/replica.hpp"
@@ -82,6 +84,59 @@ void write_answers(const Job& job, const std::vector<Query>& queries,
   }
 }
 
+/// A text loses its end if it is too long, as in training.
+std::vector<TokenIds> texts_to_label(const Job& job, const std::vector<Query>& queries) {
+  const ModelSource& model = job.model;
+  model.require_text("text");
+  const std::size_t context = conversation_context(job.settings, model);
+  std::vector<TokenIds> texts;
+  std::size_t truncated = 0;
+  for (const Query& query : queries) {
+    TextIds text;
+    if (query.has_prompt()) {
+      text = classifier_ids(model.corpus_options().tokenizer, query.text(), model.is_encoder(),
+                            context);
+    }
+    truncated += text.truncated ? 1 : 0;
+    texts.push_back(std::move(text.ids));
+  }
+  if (truncated > 0) {
+    note("Truncated ", counted(truncated, "text"), " to ", context, " tokens");
+  }
+  return texts;
+}
+
+/// `lines` is null except on the first rank.
+void write_predicted_labels(const Job& job, const std::vector<Query>& queries,
+                            const std::vector<TokenIds>& texts, PredictionLines* lines,
+                            const Ranks& ranks) {
+  const Replica replica(job, ranks);
+  Progress progress("record", 0, queries.size());
+  for_each_window({0, queries.size()}, 512 * job.settings.layout.world, [&](Range part) {
+    std::vector<TokenIds> asked;
+    for (std::size_t index = part.begin; index < part.end; ++index) {
+      if (!texts[index].empty()) {
+        asked.push_back(texts[index]);
+      }
+    }
+    const std::vector<Prediction> predictions = classify(replica.classifier(), ranks, asked);
+    if (lines == nullptr) {
+      return;
+    }
+    std::fputs(on_terminal() ? clear_line : "", stderr);
+    auto next = predictions.begin();
+    for (std::size_t index = part.begin; index < part.end; ++index) {
+      OrderedJson added{{"prediction", nullptr}, {"probability", nullptr}};
+      if (!texts[index].empty()) {
+        added = {{"prediction", job.model.labels[next->label]}, {"probability", next->probability}};
+        ++next;
+      }
+      lines->write(queries[index], added);
+    }
+    progress.show(part.end, 0, std::nullopt);
+  });
+}
+
 }  // namespace
 
 void predict_command(Settings& settings) {
@@ -102,14 +157,21 @@ void predict_command(Settings& settings) {
       lines.emplace(job.settings, std::vector{job.model.folder, job.model.weights});
     }
     queries = queries_of(job.settings);
+    if (job.classifies()) {
+      job.settings.layout.zero = std::max(job.settings.layout.zero, 0);  // For --zero auto.
+      require_room(job);
+      prompts = texts_to_label(job, queries);
+      return;
+    }
     ChatFormat format = chat_format(job);
     job.settings.sampling.stop_tokens = format.end_tokens();
     prompts = prompts_of(job, format, queries);
     batching = fit_generation(job, prompts, budget);
   });
   on_each_rank(settings, [&](Ranks& ranks) {
-    write_answers(job, queries, prompts, batching, lines && ranks.rank() == 0 ? &*lines : nullptr,
-                  ranks);
+    PredictionLines* const own = lines && ranks.rank() == 0 ? &*lines : nullptr;
+    job.classifies() ? write_predicted_labels(job, queries, prompts, own, ranks)
+                     : write_answers(job, queries, prompts, batching, own, ranks);
   });
   if (lines) {
     lines->finish();

@@ -8,6 +8,7 @@
 #include "lockstep/train/inference.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
+#include "trainer/job/classifier_job.hpp"
 #include "trainer/job/make_job.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/system/console.hpp"
@@ -34,6 +35,7 @@ std::vector<std::int32_t> prompt_ids(const Job& job, const std::string& prompt) 
 
 void sample_command(Settings& settings) {
   const Job job = inference_job(settings);
+  require_language_model(job.model, "sample");
   require_room(job);
   SamplingOptions options = settings.sampling;
   options.stop_tokens =

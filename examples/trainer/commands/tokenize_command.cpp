@@ -80,6 +80,9 @@ void tokenize_command(Settings& settings) {
   if (settings.data.empty()) {
     refuse_call("--data is missing. Give the text to tokenize");
   }
+  if (settings.gave("label-column")) {
+    refuse_call("--label-column is for train and eval, since tokens cannot hold labels");
+  }
   check_output_file(settings);
   const Path folder = is_preset(settings.model.name) ? Path(settings.model.name)
                                                      : find_model_folder(settings.model.name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -13,12 +14,18 @@ namespace lockstep::trainer {
 PassPlanner::PassPlanner(const Job& job, bool search)
     : job_(job), search_(search), model_(job.build_model()) {
   const Layout& layout = job.settings.layout;
-  model_->split(planned_tensor_parallel(layout.tensor, layout.slice_count()));
+  if (auto* const model = dynamic_cast<LanguageModel*>(model_.get())) {
+    model->split(planned_tensor_parallel(layout.tensor, layout.slice_count()));
+  }
 }
 
 Passes PassPlanner::operator()(const Settings& settings) {
-  model_->recompute_blocks(settings.build.recompute);
-  return job_.conversations() ? of_conversations(settings) : of_windows(settings);
+  if (job_.classifies()) {
+    dynamic_cast<Classifier&>(*model_).recompute_blocks(settings.build.recompute);
+  } else {
+    dynamic_cast<LanguageModel&>(*model_).recompute_blocks(settings.build.recompute);
+  }
+  return job_.packs() ? of_conversations(settings) : of_windows(settings);
 }
 
 double PassPlanner::slowest_stage(std::size_t stages) const {
@@ -131,16 +138,33 @@ std::size_t PassPlanner::peak_of(Examples::Size row, bool recompute) {
   return peak;
 }
 
+Tensor PassPlanner::classifier_loss(std::size_t tokens, std::size_t texts) const {
+  auto& model = dynamic_cast<Classifier&>(*model_);
+  texts = std::max(texts, ceil_div(tokens, model.positions()));
+  const Tensor ids = Tensor::zeros({1, tokens}, DType::int32);
+  const Tensor positions = ids.copy();
+  for (std::size_t text = 0; text < texts; ++text) {
+    const Range own = chunk_at(tokens, texts, text);
+    const auto places = positions.mutable_values<std::int32_t>().subspan(own.begin, own.size());
+    std::iota(places.begin(), places.end(), 0);
+  }
+  return cross_entropy(model.logits(ids, positions), Tensor::zeros({texts}, DType::int32));
+}
+
 Tensor PassPlanner::loss_of(const Shape& shape, std::size_t counted) const {
+  if (job_.classifies()) {
+    return classifier_loss(shape[1], counted);
+  }
+  auto& model = dynamic_cast<LanguageModel&>(*model_);
   const auto zeros = [&] { return Tensor::zeros(shape, DType::int32); };
   const Tensor targets = zeros();
   std::ranges::fill(targets.mutable_values<std::int32_t>().subspan(counted), ignored_index);
   const Tensor positions = job_.conversations() ? zeros() : Tensor();
-  if (positions.defined() && model_->positions() > 1) {
+  if (positions.defined() && model.positions() > 1) {
     // Attention needs the most working space if a prefix is shared, however short it is.
     std::ranges::fill(positions.mutable_values<std::int32_t>().subspan(1), 1);
   }
-  return batch_loss(*model_, {zeros(), targets, positions});
+  return batch_loss(model, {zeros(), targets, positions});
 }
 
 }  // namespace lockstep::trainer

@@ -64,9 +64,12 @@ class PassPlanner {
   /// Of a micro-batch of this `shape`, in which so many tokens are `counted`.
   Tensor loss_of(const Shape& shape, std::size_t counted) const;
 
+  /// Of a row of so many `tokens`, in `texts` of about equal length.
+  Tensor classifier_loss(std::size_t tokens, std::size_t texts) const;
+
   const Job& job_;
   bool search_;
-  std::unique_ptr<LanguageModel> model_;
+  std::unique_ptr<Module> model_;
   std::map<std::tuple<bool, bool, std::size_t, std::size_t>, std::size_t> peaks_;
   std::map<std::array<std::size_t, 6>, RowSurvey> surveys_;
 };

@@ -179,7 +179,7 @@ void check_division(const Job& job) {
   }
   const auto model = job.build_model();
   try {
-    model->split(TensorParallel(settings.layout.slice_count()));
+    dynamic_cast<LanguageModel&>(*model).split(TensorParallel(settings.layout.slice_count()));
   } catch (const Error& error) {
     refuse_call(named, " does not suit this model: ", error.what());
   }

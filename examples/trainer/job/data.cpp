@@ -9,7 +9,9 @@
 
 #include "lockstep/plan/machine.hpp"
 #include "lockstep/records/dataset.hpp"
+#include "lockstep/train/classification.hpp"
 #include "lockstep/train/packed_examples.hpp"
+#include "trainer/job/classifier_job.hpp"
 #include "trainer/job/defaults.hpp"
 #include "trainer/system/console.hpp"
 
@@ -86,7 +88,10 @@ void read_own_sources(Job& job, const DatasetOptions& reading) {
 
 void cut_held_out(Job& job) {
   const DatasetPart& part = job.data.held_out;
-  if (job.conversations()) {
+  if (job.classifies()) {
+    job.validation =
+        std::make_shared<Classification>(part.examples, packing_options(job.settings, true));
+  } else if (job.conversations()) {
     job.validation =
         std::make_shared<PackedExamples>(part.examples, packing_options(job.settings, true));
   } else {
@@ -115,11 +120,6 @@ void cut_training_data(Job& job) {
   }
   default_length(settings, *job.batches, job.conversations());
   default_optimizer(settings, job.model, job.conversations());
-
-  if (!held_out.empty()) {
-    cut_held_out(job);
-    default_validation(settings, *job.validation);
-  }
 }
 
 }  // namespace
@@ -142,7 +142,11 @@ void read_training_data(Job& job) {
                   "such as --model tiny");
     }
   }
-  cut_training_data(job);
+  job.classifies() ? cut_labelled_texts(job) : cut_training_data(job);
+  if (!job.data.held_out.empty()) {
+    cut_held_out(job);
+    default_validation(job.settings, *job.validation);
+  }
 }
 
 void read_evaluation_data(Job& job) {
@@ -151,8 +155,9 @@ void read_evaluation_data(Job& job) {
   reading.whole_folders = true;
   read_files(job, reading);
   std::swap(job.data.train, job.data.held_out);
-  if (job.conversations()) {
-    default_conversations(settings, job.model, evaluation_batch);
+  if (job.packs()) {
+    default_conversations(settings, job.model,
+                          job.classifies() ? 4 * evaluation_batch : evaluation_batch);
   } else {
     default_evaluation_batch(settings, job.model);
     Tokens& tokens = job.data.held_out.tokens;

@@ -130,7 +130,10 @@ void default_optimizer(Settings& settings, const ModelSource& model, bool conver
 void default_validation(Settings& settings, const Batches& held_out) {
   TrainOptions& loop = settings.loop;
   if (loop.eval_every == 0) {
-    loop.eval_batches = settings.gave("eval-batches") ? loop.eval_batches : 16;
+    // A classifier's score before training is to be compared with its last, which is of all texts.
+    if (!settings.gave("eval-batches") && !settings.reading.columns.has_labels()) {
+      loop.eval_batches = 16;
+    }
     loop.eval_every =
         std::max(ceil_div(loop.steps, 10), 3 * held_out_batches(held_out, loop.eval_batches));
   }

@@ -6,7 +6,7 @@
 
 namespace lockstep::trainer {
 
-bool Job::conversations() const {
+bool Job::packs() const {
   return !data.train.examples.empty() || !data.held_out.examples.empty();
 }
 
@@ -14,14 +14,16 @@ std::size_t Job::rounds() const {
   return ceil_div(batches->micro_batches(0).size(), settings.layout.data_parallel_ranks());
 }
 
-std::unique_ptr<LanguageModel> Job::build_model(bool read_weights) const {
+std::unique_ptr<Module> Job::build_model(bool read_weights) const {
   ModelOptions options = settings.build;
   options.read_weights = read_weights;
   if (settings.adapts()) {
     options.adapters = settings.adapters;
   }
   try {
-    std::unique_ptr<LanguageModel> built = model.build(options);
+    std::unique_ptr<Module> built = classifies()
+                                        ? std::unique_ptr<Module>(model.build_classifier(options))
+                                        : model.build(options);
     if (settings.gave("lora-dropout")) {
       set_adapter_dropout(*built, settings.adapters.dropout);
     } else if (settings.model.dropout) {
@@ -40,7 +42,8 @@ ExampleSampler::Options packing_options(const Settings& settings, bool held_out)
   return {.batch = batching.batch,
           .micro_batch = batching.micro_batch,
           .seed = batching.seed,
-          .shuffle = batching.shuffle && !held_out};
+          .shuffle = batching.shuffle && !held_out,
+          .share_prefixes = !settings.reading.columns.has_labels()};
 }
 
 }  // namespace lockstep::trainer

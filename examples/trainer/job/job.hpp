@@ -20,16 +20,20 @@ struct Job {
   std::size_t parameters = 0;
   std::size_t trainable = 0;
 
-  bool conversations() const;
+  bool classifies() const { return settings.reading.columns.has_labels(); }
+
+  /// Whether the data is conversations or labelled texts, which are packed into rows.
+  bool packs() const;
+  bool conversations() const { return packs() && !classifies(); }
 
   /// The micro-batches of the first rank, in the first step.
   std::size_t rounds() const;
 
-  /// Its weights take no memory yet.
-  std::unique_ptr<LanguageModel> build_model(bool read_weights = false) const;
+  /// A `Classifier` or a `LanguageModel`. Its weights take no memory yet.
+  std::unique_ptr<Module> build_model(bool read_weights = false) const;
 };
 
-/// Held-out conversations are never shuffled.
+/// Held-out examples are never shuffled.
 ExampleSampler::Options packing_options(const Settings& settings, bool held_out = false);
 
 }  // namespace lockstep::trainer

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "trainer/job/checks.hpp"
+#include "trainer/job/classifier_job.hpp"
 #include "trainer/job/data.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/job/untrained_tokens.hpp"
@@ -83,6 +84,7 @@ void suit_to_model(Job& job, bool frozen) {
 Job training_job(const Settings& settings) {
   Job job{settings, model_to_train(settings)};
   check_training_options(settings);
+  settle_classifier(job, true);
   check_layout(settings);
   settle_adapters(job.settings, job.model);
   if (!settings.gave("matmul") && settings.build.dtype == DType::float32) {
@@ -97,6 +99,9 @@ Job training_job(const Settings& settings) {
   }
   check_division(job);
   read_training_data(job);
+  if (job.classifies()) {
+    count_parameters(job);
+  }
   if (job.settings.adapts() && !job.settings.has_adapter_tokens) {
     choose_adapter_tokens(job);
   }
@@ -105,6 +110,7 @@ Job training_job(const Settings& settings) {
 
 Job inference_job(const Settings& settings) {
   Job job{settings, trained_model(settings)};
+  settle_classifier(job, false);
   job.settings.build.freeze = {"*"};
   job.settings.optimizer.kind = OptimizerKind::sgd;
   job.settings.build.recompute = true;  // With no backward it only makes a plan count one block.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lockstep/parallel/tensor_parallel.hpp"
+#include "lockstep/train/classification.hpp"
 #include "lockstep/train/stop_signals.hpp"
 #include "trainer/report/progress.hpp"
 
@@ -26,7 +27,9 @@ Replica::Replica(const Job& job, Ranks ranks, bool read_weights)
     return;
   }
   Mesh mesh(ranks, layout.mesh());
-  model_->split(tensor_parallel(mesh.tensor, layout.slice_count()));
+  if (!job.classifies()) {
+    model().split(tensor_parallel(mesh.tensor, layout.slice_count()));
+  }
   shard_over(mesh);
 }
 
@@ -47,7 +50,12 @@ HeldOutOptions watched(const Job& job, const Ranks& ranks, std::size_t most_batc
   return watching;
 }
 
-std::optional<HeldOutLoss> evaluate_job(const Job& job, LanguageModel& model, const Ranks& ranks) {
+std::optional<HeldOutLoss> evaluate_job(const Job& job, Module& model, const Ranks& ranks) {
+  if (job.classifies()) {
+    const Classification task(job.data.held_out.examples, packing_options(job.settings, true),
+                              /*keeps_confusions=*/true);
+    return held_out_loss(model, ranks, task, watched(job, ranks));
+  }
   return held_out_loss(model, ranks, *job.validation, watched(job, ranks));
 }
 

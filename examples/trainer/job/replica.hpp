@@ -16,13 +16,17 @@ class Replica {
   /// Without `read_weights` they are new, as before a resume.
   Replica(const Job& job, Ranks ranks, bool read_weights = true);
 
-  LanguageModel& model() const { return *model_; }
+  Module& module() const { return *model_; }
+
+  /// The same, for a job of that kind.
+  LanguageModel& model() const { return dynamic_cast<LanguageModel&>(*model_); }
+  Classifier& classifier() const { return dynamic_cast<Classifier&>(*model_); }
 
   /// Null if nothing is trained.
   Optimizer* optimizer() const { return optimizer_.get(); }
 
  private:
-  std::unique_ptr<LanguageModel> model_;
+  std::unique_ptr<Module> model_;
   // One of these keeps the model sharded. An optimizer that shards it can cut the shards to suit
   // its own state.
   std::unique_ptr<Optimizer> optimizer_;
@@ -34,7 +38,7 @@ class Replica {
 HeldOutOptions watched(const Job& job, const Ranks& ranks, std::size_t most_batches = 0);
 
 /// The loss over all the job's held-out data, with its progress shown. Every rank must call it.
-/// Returns nothing if a signal stopped it.
-std::optional<HeldOutLoss> evaluate_job(const Job& job, LanguageModel& model, const Ranks& ranks);
+/// A classifier's has its confusions. Returns nothing if a signal stopped it.
+std::optional<HeldOutLoss> evaluate_job(const Job& job, Module& model, const Ranks& ranks);
 
 }  // namespace lockstep::trainer

@@ -88,7 +88,9 @@ std::string tiles_html(const Job& job, const RunSummary& summary) {
   tile("steps", count_text(summary.steps) + " of " + count_text(settings.loop.steps));
   figure("last loss", summary.loss, 4);
   figure("validation loss", summary.val_loss, 4);
-  if (summary.was_better_before()) {
+  if (summary.labelling) {
+    figure("accuracy", summary.labelling->score.metrics.at("accuracy"), 3);
+  } else if (summary.was_better_before()) {
     figure(concat("at best, after step ", summary.best->step).c_str(), summary.best->val_loss, 4);
   }
   if (summary.match_before) {  // The misses are the user's data, so the page leaves them out.
@@ -172,8 +174,10 @@ std::string settings_html(const Job& job, const RunSummary& summary) {
     row("Data", job.data.before_split.name());
   }
   if (const DatasetPart& part = job.data.held_out; !part.empty()) {
-    row("Held out", count_text(job.conversations() ? part.examples.size() : part.tokens.size()),
-        job.conversations() ? " conversations" : " tokens",
+    row("Held out", count_text(job.packs() ? part.examples.size() : part.tokens.size()),
+        job.classifies() ? " texts"
+        : job.packs()    ? " conversations"
+                         : " tokens",
         settings.reading.validation.empty() ? "" : " in " + last_name(settings.reading.validation));
   }
   for (const std::string& glob : settings.build.freeze) {
@@ -199,7 +203,8 @@ std::string report_page(const Job& job, const RunSummary& summary,
       concat(page_head, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n<p>",
              escaped(job.model.description()), " with ", count_text(job.parameters),
              " parameters, on ", placement_text(settings), "</p>\n", tiles_html(job, summary),
-             curves_html(job, summary, log), memory_html(summary, settings), time_html(summary));
+             curves_html(job, summary, log), summary.labelling ? summary.labelling->html() : "",
+             memory_html(summary, settings), time_html(summary));
   if (settings.layout.pipeline > 1) {
     page += schedule_html(settings.layout.pipeline, job.rounds(),
                           settings.layout.remote && settings.sharding.overlap != Overlap::off);

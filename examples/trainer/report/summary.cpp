@@ -18,6 +18,9 @@ double RunSummary::tokens_per_second(const Settings& settings) const {
 }
 
 std::string batch_text(const Settings& settings, bool conversations) {
+  if (settings.reading.columns.has_labels()) {
+    return concat(settings.batching.batch, settings.batching.batch == 1 ? " text" : " texts");
+  }
   return conversations
              ? concat(settings.batching.batch,
                       settings.batching.batch == 1 ? " conversation" : " conversations")
@@ -78,34 +81,39 @@ std::string ranks_text(const std::vector<RankBytes>& ranks) {
 
 nlohmann::ordered_json summary_json(const Job& job, const RunSummary& summary) {
   const Settings& settings = job.settings;
-  return {{"steps", summary.steps},
-          {"resumed_from", summary.resumed_from},
-          {"finished", summary.steps >= settings.loop.steps},
-          {"skipped_steps", summary.skipped_steps},
-          {"loss", summary.loss},
-          {"val_loss", summary.val_loss},
-          {"best_step",
-           summary.best ? nlohmann::ordered_json(summary.best->step) : nlohmann::ordered_json()},
-          {"best_val_loss", summary.best ? summary.best->val_loss : StepRecord::unknown},
-          {"exact_match", summary.match ? summary.match->share() : StepRecord::unknown},
-          {"exact_match_before",
-           summary.match_before ? summary.match_before->share() : StepRecord::unknown},
-          {"exact_match_records", summary.match.value_or(ExactMatch()).records},
-          {"misses", summary.match.value_or(ExactMatch()).misses_json()},
-          {"parameters", job.parameters},
-          {"trainable_parameters", job.trainable},
-          {"world", settings.layout.world},
-          {"threads", summary.threads},
-          {"stage", settings.layout.zero},
-          {"recompute", settings.build.recompute},
-          {"matmul", name_of(settings.build.matmul)},
-          {"step_ms", summary.step_ms},
-          {"tokens_per_s", summary.tokens_per_second(settings)},
-          {"peak_resident_bytes", summary.peak_resident},
-          {"ranks", ranks_json(summary.ranks)},
-          {"out", settings.out.path.empty() ? nlohmann::ordered_json()
-                                            : nlohmann::ordered_json(settings.out.path.string())},
-          {"sample", summary.prompt + summary.continuation}};
+  nlohmann::ordered_json json{
+      {"steps", summary.steps},
+      {"resumed_from", summary.resumed_from},
+      {"finished", summary.steps >= settings.loop.steps},
+      {"skipped_steps", summary.skipped_steps},
+      {"loss", summary.loss},
+      {"val_loss", summary.val_loss},
+      {"best_step",
+       summary.best ? nlohmann::ordered_json(summary.best->step) : nlohmann::ordered_json()},
+      {"best_val_loss", summary.best ? summary.best->val_loss : StepRecord::unknown},
+      {"exact_match", summary.match ? summary.match->share() : StepRecord::unknown},
+      {"exact_match_before",
+       summary.match_before ? summary.match_before->share() : StepRecord::unknown},
+      {"exact_match_records", summary.match.value_or(ExactMatch()).records},
+      {"misses", summary.match.value_or(ExactMatch()).misses_json()},
+      {"parameters", job.parameters},
+      {"trainable_parameters", job.trainable},
+      {"world", settings.layout.world},
+      {"threads", summary.threads},
+      {"stage", settings.layout.zero},
+      {"recompute", settings.build.recompute},
+      {"matmul", name_of(settings.build.matmul)},
+      {"step_ms", summary.step_ms},
+      {"tokens_per_s", summary.tokens_per_second(settings)},
+      {"peak_resident_bytes", summary.peak_resident},
+      {"ranks", ranks_json(summary.ranks)},
+      {"out", settings.out.path.empty() ? nlohmann::ordered_json()
+                                        : nlohmann::ordered_json(settings.out.path.string())},
+      {"sample", summary.prompt + summary.continuation}};
+  if (summary.labelling) {
+    summary.labelling->add_to(json);
+  }
+  return json;
 }
 
 std::string summary_text(const Job& job, const RunSummary& summary) {
@@ -127,7 +135,10 @@ std::string summary_text(const Job& job, const RunSummary& summary) {
                    summary.match->percent(), summary.match_before ? " after\n" : "\n");
   }
   if (summary.was_better_before()) {
-    text += concat("The lowest validation loss was ", fixed_text(summary.best->val_loss, 4),
+    text += concat(job.classifies()
+                       ? concat("The highest accuracy was ",
+                                fixed_text(100 * summary.best->val_metrics.at("accuracy"), 1), '%')
+                       : "The lowest validation loss was " + fixed_text(summary.best->val_loss, 4),
                    ", at step ", summary.best->step,
                    settings.out.path.empty()
                        ? ""
@@ -140,6 +151,9 @@ std::string summary_text(const Job& job, const RunSummary& summary) {
                    " tokens a second, ");
   }
   text += size_text(summary.peak_resident) + " resident at most\n\n" + ranks_text(summary.ranks);
+  if (summary.labelling) {
+    text += '\n' + summary.labelling->text();
+  }
   if (!summary.continuation.empty()) {
     text += "\nA sample:\n\n" + printable(summary.prompt + summary.continuation) + '\n';
   }

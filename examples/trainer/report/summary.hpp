@@ -12,6 +12,7 @@
 #include "lockstep/train/train_options.hpp"
 #include "trainer/job/job.hpp"
 #include "trainer/report/exact_match.hpp"
+#include "trainer/report/label_report.hpp"
 
 namespace lockstep::trainer {
 
@@ -40,6 +41,8 @@ struct RunSummary {
   std::vector<lockstep::Phase> phases{};        ///< Of the first rank.
   std::string prompt{};                         ///< Of the closing sample.
   std::string continuation{};
+  Metrics first_metrics{};                 ///< Of the validation before training.
+  std::optional<LabelReport> labelling{};  ///< A classifier's.
 
   /// Whether an earlier step beat the last. A run that stops between validations cannot tell.
   bool was_better_before() const { return last_was_validated && best && best->step != steps; }

@@ -6,6 +6,7 @@
 #include <span>
 #include <sstream>
 #include <string>
+#include <vector>
 
 #include "lockstep/parallel/detail/partition.hpp"
 #include "lockstep/plan/layouts.hpp"
@@ -49,12 +50,21 @@ std::string marked_text(const ModelSource& model, const Example& example) {
 void describe_data(const Job& job) {
   const DatasetPart& train = job.data.train;
   const DatasetPart& held_out = job.data.held_out;
-  if (!job.conversations()) {
+  if (!job.packs()) {
     note("Data: ", count_text(train.tokens.size()), " tokens in ", train.name(), ", and ",
          count_text(held_out.tokens.size()), " held out");
     return;
   }
   const Examples::Size size = train.examples.total();
+  if (job.classifies()) {
+    const std::vector<std::int32_t> first = train.examples[0].ids;
+    note("Data: ", count_text(train.examples.size()), " texts to train on, with ",
+         job.data.labels.size(), " labels, and ", count_text(held_out.examples.size()),
+         " held out. An epoch reads ", count_text(size.inputs), " tokens");
+    note("The first is labelled ", job.data.labels[static_cast<std::size_t>(first.back())], ": ",
+         ends_of(job.model, std::span(first).first(first.size() - 1)));
+    return;
+  }
   note("Data: ", count_text(train.examples.size()), " to train on, and ",
        count_text(held_out.examples.size()), " held out. An epoch reads ", count_text(size.inputs),
        " tokens, and learns ", count_text(size.targets));

@@ -37,6 +37,7 @@ void Journal::move_to(const std::filesystem::path& folder) {
 void Journal::complete(const TrainResult& result) {
   if (log_ && last_.number == result.step && result.step > 0 && !last_.val_loss) {
     val_loss_ = last_.val_loss = result.val_loss;
+    last_.val_metrics = result.val_metrics;
     reopen(read_log(path_, result.step - 1, {}), line_of(last_));
   }
 }
@@ -78,6 +79,7 @@ void Journal::sync() const {
 void Journal::close(RunSummary& summary) {
   progress_.reset();
   summary.loss = last_.loss;
+  summary.first_metrics = first_metrics_;
   summary.skipped_steps = skipped_;
   summary.step_ms = times_.empty() ? last_.ms : median(times_);
   summary.step_tokens = timed_ > 0 ? tokens_ / timed_ : last_.tokens;
@@ -112,6 +114,9 @@ void Journal::start_progress(std::size_t done) {
 
 void Journal::count(const StepRecord& step) {
   last_ = step;
+  if (step.number == 0) {
+    first_metrics_ = step.val_metrics;
+  }
   skipped_ += step.skipped ? 1 : 0;
 }
 

@@ -54,6 +54,7 @@ class Journal {
   StepRecord last_;
   std::size_t skipped_ = 0;
   std::optional<double> val_loss_;  // The latest.
+  Metrics first_metrics_;
   std::size_t timed_ = 0;
   std::size_t tokens_ = 0;     // Of the timed steps.
   std::vector<double> times_;  // Of the latest steps, as a ring.

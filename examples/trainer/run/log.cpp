@@ -8,8 +8,17 @@
 namespace lockstep::trainer {
 
 nlohmann::ordered_json log_line(const StepRecord& step, bool mixed) {
+  const auto with_metrics = [&](nlohmann::ordered_json figures) {
+    for (const auto& [name, value] : step.metrics) {
+      figures[name] = value;
+    }
+    for (const auto& [name, value] : step.val_metrics) {
+      figures["val_" + name] = value;
+    }
+    return figures;
+  };
   if (step.number == 0) {
-    return {{"step", 0}, {"val_loss", step.val_loss.value_or(StepRecord::unknown)}};
+    return with_metrics({{"step", 0}, {"val_loss", step.val_loss.value_or(StepRecord::unknown)}});
   }
   nlohmann::ordered_json line{{"step", step.number},
                               {"loss", step.loss},
@@ -27,7 +36,7 @@ nlohmann::ordered_json log_line(const StepRecord& step, bool mixed) {
   if (step.skipped) {
     line["reason"] = "the gradients overflowed";
   }
-  return line;
+  return with_metrics(line);
 }
 
 namespace {
@@ -50,6 +59,14 @@ StepRecord step_in(const nlohmann::ordered_json& line) {
   }
   if (line.contains("val_loss")) {
     step.val_loss = figure_in(line, "val_loss");
+  }
+  for (const std::string name : {"accuracy", "macro_f1"}) {
+    if (line.contains(name)) {
+      step.metrics[name] = figure_in(line, name.c_str());
+    }
+    if (const std::string key = "val_" + name; line.contains(key)) {
+      step.val_metrics[name] = figure_in(line, key.c_str());
+    }
   }
   return step;
 }

@@ -41,15 +41,16 @@ bool has_sound_config(const std::filesystem::path& folder) {
 
 }  // namespace
 
-void save_configuration(const Job& job, const LanguageModel& model,
-                        const std::filesystem::path& folder, bool resuming) {
+void save_configuration(const Job& job, const Module& model, const std::filesystem::path& folder,
+                        bool resuming) {
   const Settings& settings = job.settings;
   OutputFolder out(folder);
   if (!resuming || !has_sound_config(folder)) {
     if (settings.adapts()) {
       stage_adapter_config(out, folder, model, job.model.folder);
     } else {
-      stage_config(out, job.model.config, settings.build.dtype, job.model.folder);
+      stage_config(out, job.model.config, settings.build.dtype, job.model.folder,
+                   settings.build.labels);
     }
     if (!job.model.tokenizer && (settings.data.empty() || holds_text(settings.data))) {
       stage_byte_tokenizer(out);

@@ -121,6 +121,9 @@ RunRecord record_of(const Job& job, const std::filesystem::path& out) {
   if (job.conversations()) {
     config["date"] = settings.reading.date;
   }
+  if (job.classifies()) {
+    record.identity["labels"] = job.data.labels;
+  }
   if (!job.model.weights.empty()) {
     record.identity["first_weights"] = job.model.fingerprint();
   }

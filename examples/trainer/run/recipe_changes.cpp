@@ -56,14 +56,17 @@ class RecipeChanges {
       return concat(slices_change(), ". The state of ", name_of(settings.optimizer.kind),
                     " cannot be cut anew, so use --pipeline or --zero");
     }
+    if (changed("labels")) {
+      return "the labels are different";
+    }
     if (changed("trainable")) {
       return concat(settings.adapts() ? "--lora-targets or " : "",
                     "--freeze is different. It left ", text(before_.identity, "trainable"),
                     " parameters to train, but now leaves ", job_.trainable);
     }
     if (changed("data") && !has_new_sources() && !is_read_anew()) {
-      for (const char* key :
-           {"system", "prompt_column", "answer_column", "text_column", "train_on", "date"}) {
+      for (const char* key : {"system", "prompt_column", "answer_column", "text_column",
+                              "label_column", "train_on", "date"}) {
         if (differs(key) && before_.version == RunRecord::current_version) {
           return "the data is different, since " + option_change(key);
         }

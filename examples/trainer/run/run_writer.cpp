@@ -40,7 +40,7 @@ void RunWriter::connect(TrainOptions& loop) {
   };
 }
 
-void RunWriter::start(Trainer& trainer, const LanguageModel& model, std::size_t steps_done) {
+void RunWriter::start(Trainer& trainer, const Module& model, std::size_t steps_done) {
   trainer_ = &trainer;
   step_ = steps_done;
   ranks_.barrier();
@@ -55,9 +55,9 @@ void RunWriter::start(Trainer& trainer, const LanguageModel& model, std::size_t 
   journal_.emplace(job_, out_, steps_done);
 }
 
-void RunWriter::save_model(const LanguageModel& model, RunState ending) {
+void RunWriter::save_model(Module& model, RunState ending) {
   if (step_ > 0) {
-    save_pretrained(out_, model, out_);
+    PretrainedFormat::save(out_, model, out_);
   }
   if (journal_) {
     record_.state = ending;

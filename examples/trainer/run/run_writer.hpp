@@ -35,10 +35,10 @@ class RunWriter {
   void connect(TrainOptions& loop);
 
   /// The folder does not change until every rank has its weights and has called this.
-  void start(Trainer& trainer, const LanguageModel& model, std::size_t steps_done);
+  void start(Trainer& trainer, const Module& model, std::size_t steps_done);
 
   /// Before the first step, there is nothing of the run's own to save.
-  void save_model(const LanguageModel& model, RunState ending);
+  void save_model(Module& model, RunState ending);
 
   /// It throws no `Error` of its own, which would hide the one that ended the run.
   void record_failure();

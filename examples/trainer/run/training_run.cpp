@@ -37,8 +37,7 @@ std::size_t resume(Trainer& trainer, const Job& job, const RunFolder& folder, bo
 
 namespace {
 
-TrainResult run_steps(Trainer& trainer, const Job& job, const LanguageModel& model,
-                      RunWriter& writer) {
+TrainResult run_steps(Trainer& trainer, const Job& job, Module& model, RunWriter& writer) {
   try {
     return trainer.run();
   } catch (const Diverged& error) {
@@ -56,10 +55,10 @@ TrainResult run_steps(Trainer& trainer, const Job& job, const LanguageModel& mod
 }
 
 /// The summary's loss is over all the held-out data, which the run's last validation may not be.
-void validate_whole(const Job& job, LanguageModel& model, const Ranks& ranks,
-                    const TrainResult& result, RunSummary& summary) {
+void validate_whole(const Job& job, Module& model, const Ranks& ranks, const TrainResult& result,
+                    RunSummary& summary) {
   const Batches& data = *job.validation;
-  if (result.val_loss &&
+  if (result.val_loss && !job.classifies() &&
       held_out_batches(data, job.settings.loop.eval_batches) == held_out_batches(data)) {
     summary.val_loss = *result.val_loss;
   } else if (const std::optional<HeldOutLoss> whole = evaluate_job(job, model, ranks)) {
@@ -67,6 +66,9 @@ void validate_whole(const Job& job, LanguageModel& model, const Ranks& ranks,
     if (!std::isfinite(whole->loss)) {
       throw Diverged(
           concat("the validation loss is not finite after step ", result.step, divergence_advice));
+    }
+    if (job.classifies()) {
+      summary.labelling = {job.data.labels, *whole, summary.first_metrics};
     }
   } else {
     summary.interrupted = true;
@@ -95,22 +97,27 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   Meter meter(ranks, {.activities = writer.saves(), .trace = traces});
   // A checkpoint has all the weights, except for those under adapters.
   const Replica replica(job, ranks, !folder.checkpoint() || settings.adapts());
-  LanguageModel& model = replica.model();
+  Module& model = replica.module();
 
   TrainOptions loop = settings.loop;
   loop.schedule = settings.schedule;
   loop.held_out = job.validation.get();
+  loop.maximize = job.classifies() && job.validation ? "accuracy" : "";
   loop.check_data = false;  // `starting_record` has, before any memory was taken.
   loop.should_stop = stop_requested;
   if (job.validation && !folder.checkpoint()) {
     loop.on_held_out_batch = watched(job, ranks, loop.eval_batches).on_batch;
   }
   writer.connect(loop);
-  Trainer trainer(model, *replica.optimizer(), ranks, *job.batches, std::move(loop));
+  const auto trainer_of = [&](auto& typed) {
+    return Trainer(typed, *replica.optimizer(), ranks, *job.batches, std::move(loop));
+  };
+  Trainer trainer =
+      job.classifies() ? trainer_of(replica.classifier()) : trainer_of(replica.model());
   RunSummary summary{.resumed_from = resume(trainer, job, folder, first)};
-  const std::optional<Quiz> quiz = quiz_of_held_out(job);
+  const std::optional<Quiz> quiz = job.classifies() ? std::nullopt : quiz_of_held_out(job);
   if (quiz && summary.resumed_from == 0) {
-    summary.match_before = take_quiz(*quiz, job, model, ranks, 0);
+    summary.match_before = take_quiz(*quiz, job, replica.model(), ranks, 0);
   }
   writer.start(trainer, model, summary.resumed_from);
   meter.end_phase("start");
@@ -135,12 +142,12 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   if (!summary.interrupted && job.validation) {
     validate_whole(job, model, ranks, result, summary);
     if (quiz && !summary.interrupted) {
-      summary.match = take_quiz(*quiz, job, model, ranks, 5);
+      summary.match = take_quiz(*quiz, job, replica.model(), ranks, 5);
     }
     meter.end_phase("last validation");
   }
-  if (!summary.interrupted) {
-    std::tie(summary.prompt, summary.continuation) = closing_sample(job, model, ranks);
+  if (!summary.interrupted && !job.classifies()) {
+    std::tie(summary.prompt, summary.continuation) = closing_sample(job, replica.model(), ranks);
     meter.end_phase("sample");
   }
   if (traces && !meter.write_trace(trace) && first) {

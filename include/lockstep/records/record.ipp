@@ -244,11 +244,14 @@ LOCKSTEP_INLINE void refuse_fields(const std::string& file, const jinja::Value& 
 LOCKSTEP_INLINE void refuse_unknown_fields(const std::string& file, const jinja::Value& record,
                                            const std::vector<RecordShape>& shapes) {
   if (shapes.front().kind == RecordShape::Kind::labelled) {
+    const bool needs_label = shapes.front().fields.size() > 1;
     throw UnclearRecords(concat(file, " has the fields ", listed(names_in(record)),
                                 shapes.size() == 1
                                     ? ", but needs " + listed(shapes[0].fields)
-                                    : ", and it is not clear which is the text and which its label",
-                                ". Name them with --text-column and --label-column"));
+                                    : concat(", and it is not clear which is the text",
+                                             needs_label ? " and which its label" : ""),
+                                needs_label ? ". Name them with --text-column and --label-column"
+                                            : ". Name it with --text-column"));
   }
   refuse_fields(
       file, record,

@@ -7,6 +7,7 @@
 #include <span>
 #include <sstream>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "lockstep/core/inline.hpp"
@@ -89,8 +90,9 @@ LOCKSTEP_INLINE std::vector<Classification::Confusion> Classification::confusion
         const double count = std::round(share * static_cast<double>(validation.tokens));
         all.push_back({label, predicted, static_cast<std::size_t>(count)});
       });
-  std::stable_sort(all.begin(), all.end(),
-                   [](const Confusion& a, const Confusion& b) { return a.count > b.count; });
+  std::sort(all.begin(), all.end(), [](const Confusion& a, const Confusion& b) {
+    return std::tie(b.count, a.label, a.predicted) < std::tie(a.count, b.label, b.predicted);
+  });
   return all;
 }
 

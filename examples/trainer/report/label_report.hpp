@@ -1,0 +1,25 @@
+#pragma once
+
+// How well a classifier labels held-out texts, and which labels it confuses.
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+#include "lockstep/train/validation.hpp"
+
+namespace lockstep::trainer {
+
+struct LabelReport {
+  std::vector<std::string> labels;
+  HeldOutLoss score;  ///< With its confusions.
+  Metrics before{};   ///< Of the validation before training, if there was one.
+
+  /// Adds `accuracy`, `macro_f1`, any of those before training, and `confusions`.
+  void add_to(nlohmann::ordered_json& json) const;
+
+  std::string text() const;
+  std::string html() const;
+};
+
+}  // namespace lockstep::trainer
