@@ -60,7 +60,9 @@ void write_answers(const Job& job, const std::vector<Query>& queries,
     }
     if (lines != nullptr) {
       batching.on_progress = [&](std::size_t done) {
-        progress.show(part.end - asked.size() + done, 0, std::nullopt);
+        if (done >= std::min(asked.size(), batching.sequences)) {  // Too few would mislead.
+          progress.show(part.end - asked.size() + done, 0, std::nullopt);
+        }
       };
     }
     const std::vector<TokenIds> answers =
