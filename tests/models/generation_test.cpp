@@ -135,9 +135,9 @@ TEST_CASE("sequences that outgrow the cache wait, and are read again") {
   const Watched watched(small_llama, 200);
   const std::vector<Ids> prompts{{1}, {2}, {3}, {4}};
   const auto answers = generate_batch(*watched.model, prompts, {.tokens = 60});
-  CHECK(std::exchange(watched.last->tokens, 0) == 4 * 60);
+  CHECK(std::exchange(watched.last->tokens, 0) == 240);
   CHECK(generate_batch(*watched.model, prompts, {.tokens = 60}, {.cache_tokens = 100}) == answers);
-  CHECK(watched.last->tokens > 4 * 60);
+  CHECK(watched.last->tokens > 240);
 }
 
 TEST_CASE("generate_batch names what is wrong") {

@@ -16,7 +16,7 @@ namespace lockstep {
 
 /// `generate` for a model that may be sharded. Rank 0 computes, and calls `options.on_token`; the
 /// others lend it their shards, or run their part of the model. Every rank gets the new tokens.
-std::vector<std::int32_t> generate_sharded(LanguageModel& model, Ranks ranks,
+std::vector<std::int32_t> generate_sharded(LanguageModel& model, const Ranks& ranks,
                                            std::span<const std::int32_t> prompt,
                                            const SamplingOptions& options = {},
                                            detail::Where where = {});
@@ -24,7 +24,7 @@ std::vector<std::int32_t> generate_sharded(LanguageModel& model, Ranks ranks,
 /// `generate_batch` for a model that may be sharded. The data-parallel ranks divide the prompts,
 /// and every rank gets all the answers.
 std::vector<std::vector<std::int32_t>> generate_batch(
-    LanguageModel& model, Ranks ranks, std::span<const std::vector<std::int32_t>> prompts,
+    LanguageModel& model, const Ranks& ranks, std::span<const std::vector<std::int32_t>> prompts,
     const SamplingOptions& options = {}, const BatchOptions& batching = {},
     detail::Where where = {});
 

@@ -39,7 +39,7 @@ inline void share_answers(std::vector<std::vector<std::int32_t>>& answers, const
 
 }  // namespace detail
 
-LOCKSTEP_INLINE std::vector<std::int32_t> generate_sharded(LanguageModel& model, Ranks ranks,
+LOCKSTEP_INLINE std::vector<std::int32_t> generate_sharded(LanguageModel& model, const Ranks& ranks,
                                                            std::span<const std::int32_t> prompt,
                                                            const SamplingOptions& options,
                                                            detail::Where where) {
@@ -48,7 +48,7 @@ LOCKSTEP_INLINE std::vector<std::int32_t> generate_sharded(LanguageModel& model,
 }
 
 LOCKSTEP_INLINE std::vector<std::vector<std::int32_t>> generate_batch(
-    LanguageModel& model, Ranks ranks, std::span<const std::vector<std::int32_t>> prompts,
+    LanguageModel& model, const Ranks& ranks, std::span<const std::vector<std::int32_t>> prompts,
     const SamplingOptions& options, const BatchOptions& batching, detail::Where where) {
   const detail::StepModels data_ranks(model.parameters());
   SamplingOptions own = options;
