@@ -45,7 +45,9 @@ void Journal::complete(const TrainResult& result) {
 void Journal::record(const StepRecord& step) {
   count(step);
   if (log_) {
-    log_->append(line_of(step));
+    const std::string line = line_of(step);
+    log_->append(line);
+    events_->add(line);
   }
   val_loss_ = step.val_loss ? step.val_loss : val_loss_;
   if (step.number == 0) {
@@ -103,6 +105,7 @@ void Journal::reopen(std::size_t kept, const std::string& more) {
   }
   log_->append(more);
   log_->commit();
+  events_.emplace(path_.parent_path());
 }
 
 void Journal::start_progress(std::size_t done) {

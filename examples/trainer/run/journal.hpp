@@ -10,10 +10,12 @@
 #include "trainer/job/job.hpp"
 #include "trainer/report/progress.hpp"
 #include "trainer/report/summary.hpp"
+#include "trainer/run/events.hpp"
 
 namespace lockstep::trainer {
 
-/// What the first rank tells of each step: a line of the log, and the progress.
+/// What the first rank tells of each step: a line of the log, an event for TensorBoard, and the
+/// progress.
 class Journal {
  public:
   /// Continues after step `done`, dropping the lines of later steps, which a killed run leaves.
@@ -50,6 +52,7 @@ class Journal {
   const Job& job_;
   std::filesystem::path path_;
   std::optional<OutputFile> log_;
+  std::optional<EventFile> events_;
   std::optional<Progress> progress_;
   StepRecord last_;
   std::size_t skipped_ = 0;

@@ -50,9 +50,11 @@ void RunWriter::start(Trainer& trainer, const Module& model, std::size_t steps_d
   if (saves()) {
     folder_.start(record_);
     save_configuration(job_, model, out_, folder_.record().has_value());
-    folder_.report_set_aside();
   }
   journal_.emplace(job_, out_, steps_done);
+  if (saves()) {
+    folder_.report_set_aside();
+  }
 }
 
 void RunWriter::save_model(Module& model, RunState ending) {

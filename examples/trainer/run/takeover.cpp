@@ -4,6 +4,7 @@
 
 #include "lockstep/train/best_model.hpp"
 #include "lockstep/train/run_migration.hpp"
+#include "trainer/run/events.hpp"
 #include "trainer/run/log.hpp"
 #include "trainer/run/record.hpp"
 
@@ -78,6 +79,7 @@ void clear_run(const std::filesystem::path& folder) {
   }
   set_aside_unreadable_log(folder, owned);
   owned.discard(run_files::log);
+  discard_events(folder, owned);
   owned.discard(run_files::report);
 }
 

@@ -21,6 +21,9 @@ inline constexpr const char* marker = ".lockstep-run";
 inline constexpr const char* list = ".lockstep-files";
 inline constexpr const char* lock = ".lock";
 inline constexpr const char* log = "log.jsonl";
+/// TensorBoard's copy of the log is named with the time between these two.
+inline constexpr std::string_view events_prefix = "events.out.tfevents.";
+inline constexpr std::string_view events_suffix = ".lockstep";
 inline constexpr const char* report = "report.html";
 inline constexpr const char* checkpoints = "checkpoints";
 inline constexpr const char* best = "best";
@@ -59,6 +62,8 @@ bool is_companion_name(std::string_view name);
 bool is_config_name(std::string_view name);
 
 bool is_model_name(std::string_view name);
+
+bool is_events_name(std::string_view name);
 
 /// Earlier releases wrote no record. Their runs have the marker, or else both a lock and a log.
 bool is_run_folder(const std::filesystem::path& folder);

@@ -35,6 +35,10 @@ LOCKSTEP_INLINE bool is_model_name(std::string_view name) {
   return is_weights_name(name) || is_config_name(name) || is_companion_name(name);
 }
 
+LOCKSTEP_INLINE bool is_events_name(std::string_view name) {
+  return name.starts_with(run_files::events_prefix) && name.ends_with(run_files::events_suffix);
+}
+
 LOCKSTEP_INLINE bool is_run_folder(const std::filesystem::path& folder) {
   return is_present(folder / run_files::record) || is_present(folder / run_files::marker) ||
          is_present(folder / run_files::next) ||
@@ -50,7 +54,7 @@ LOCKSTEP_INLINE bool is_run_name(std::string_view name) {
   return is_model_name(name) || name == run_files::log || name == run_files::report ||
          name == run_files::checkpoints || name == run_files::best || name == run_files::record ||
          name == run_files::next || name == run_files::marker || name == run_files::lock ||
-         name.starts_with(set_aside_prefix);
+         name.starts_with(set_aside_prefix) || is_events_name(name);
 }
 
 LOCKSTEP_INLINE void refuse_part_of_run(const std::filesystem::path& folder) {
