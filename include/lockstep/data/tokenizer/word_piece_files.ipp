@@ -10,6 +10,7 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/inline.hpp"
+#include "lockstep/data/files.hpp"
 #include "lockstep/data/text_reader.hpp"
 #include "lockstep/data/tokenizer/files.hpp"
 #include "lockstep/data/tokenizer/settings.hpp"
