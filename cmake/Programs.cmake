@@ -52,6 +52,10 @@ foreach(part IN LISTS compiled_parts)
   endif()
 endforeach()
 
+if(TARGET lockstep_parquet_rows)
+  target_link_libraries(lockstep_parquet_rows PRIVATE lockstep_flags)
+endif()
+
 # lockstep_link(<target> <library>...) links those of the library's targets, and the compiled
 # definitions that they need and no more.
 function(lockstep_link target)

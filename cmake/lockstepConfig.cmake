@@ -1,4 +1,5 @@
-# What find_package(lockstep) reads. The components are compiled, io, unicode, records and mpi.
+# What find_package(lockstep) reads. The components are compiled, io, unicode, records, parquet
+# and mpi.
 
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
@@ -19,7 +20,8 @@ foreach(_lockstep_part IN LISTS lockstep_FIND_COMPONENTS)
       string(CONCAT lockstep_NOT_FOUND_MESSAGE
         "The component ${_lockstep_part} is not available. Lockstep has compiled; io, which needs "
         "nlohmann/json, PCRE2 and xxHash; unicode, which needs those and utf8proc; records, which "
-        "needs those of io, libcsv and zlib; and mpi, which needs an MPI library.")
+        "needs those of io, libcsv and zlib; parquet, which needs those and Arrow's libparquet; "
+        "and mpi, which needs an MPI library.")
     endif()
   endif()
 endforeach()

@@ -37,3 +37,8 @@ set_target_properties(lockstep_program PROPERTIES
 # The linker keeps the first copy of a template, and these are faster than the program's own.
 target_link_libraries(lockstep_program PRIVATE
   $<TARGET_OBJECTS:lockstep_compiled_io> lockstep_program_code)
+if(TARGET lockstep::parquet)
+  target_link_libraries(lockstep_program PRIVATE lockstep::parquet)
+  # Arrow is often outside the loader's folders.
+  set_target_properties(lockstep_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()

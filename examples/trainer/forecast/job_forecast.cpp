@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "lockstep/records/parquet_rows.hpp"
 #include "lockstep/train/trace.hpp"
 
 namespace lockstep::trainer {
@@ -77,12 +78,15 @@ Fit Forecaster::first_fit(const Settings& settings, const std::vector<MemoryChoi
 
 std::size_t Forecaster::data_bytes(const Settings& settings) const {
   constexpr std::size_t tokenizer_bytes_a_token = 400;
-  const std::size_t trace =
-      settings.out.trace.empty()
-          ? 0
-          : TraceFile::memory(settings.layout.remote ? 1 : settings.layout.world);
+  const std::size_t ranks = settings.layout.remote ? 1 : settings.layout.world;
+  // Whatever the data is, Arrow's libraries are resident, and give each thread variables of its
+  // own.
+  const std::size_t arrow = open_parquet_rows == nullptr
+                                ? 0
+                                : (std::size_t{27} << 20U) + ranks * (std::size_t{128} << 10U);
+  const std::size_t trace = settings.out.trace.empty() ? 0 : TraceFile::memory(ranks);
   const auto& tokenizer = job_.model.tokenizer;
-  return trace + job_.data.resident_bytes +
+  return arrow + trace + job_.data.resident_bytes +
          (tokenizer ? tokenizer->vocabulary() * tokenizer_bytes_a_token : 0);
 }
 

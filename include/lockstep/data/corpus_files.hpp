@@ -20,6 +20,9 @@ std::string lower_extension(const std::filesystem::path& path);
 /// The extension that says what a file holds: .csv for both a.csv and a.CSV.gz.
 std::string content_extension(const std::filesystem::path& path);
 
+/// Whether a file is Parquet, by its name or its first bytes.
+bool is_parquet(const std::filesystem::path& path);
+
 bool holds_tokens(const std::filesystem::path& path);
 
 /// Depth first, each folder in the byte order of its names. `above` holds the folders being listed.

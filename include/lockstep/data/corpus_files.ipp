@@ -24,6 +24,11 @@ LOCKSTEP_INLINE std::string content_extension(const std::filesystem::path& path)
   return lower_extension(lower_extension(path) == ".gz" ? path.stem() : path);
 }
 
+LOCKSTEP_INLINE bool is_parquet(const std::filesystem::path& path) {
+  return is_regular(path) &&
+         (lower_extension(path) == ".parquet" || read_head(open_regular(path), 5) == "PAR1\x15");
+}
+
 LOCKSTEP_INLINE bool holds_tokens(const std::filesystem::path& path) {
   return lower_extension(path) == ".bin" ||
          (is_regular(path) && has_token_magic(token_header(read_head(open_regular(path), 4))));

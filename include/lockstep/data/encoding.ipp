@@ -23,7 +23,9 @@ LOCKSTEP_INLINE void refuse_foreign_format(std::string_view head, const std::str
        "a zip archive, as are .xlsx, .ods, .docx and PyTorch files. Unpack it, or save a "
        "spreadsheet as CSV and a document as text"},
       {"\xD0\xCF\x11\xE0"sv, "an .xls or .doc file. Save it as CSV or as text"},
-      {"PAR1\x15"sv, "a Parquet file. Export it as JSON Lines"},
+      {"PAR1\x15"sv,
+       "a Parquet file, which can be read only as data, with read_dataset, and not from a pipe or "
+       "through gzip"},
       {"%PDF-1."sv, "a PDF file. Export its text"},
       {"\x93NUMPY"sv, "a NumPy file. Write tokens with astype('uint16').tofile('tokens.bin')"},
       {"version https://git-lfs"sv, "a Git LFS pointer. Fetch the file itself with `git lfs pull`"},

@@ -15,7 +15,8 @@
 namespace lockstep {
 
 /// Reads text, token files, and records in JSON Lines, JSON, CSV or TSV, gzipped or not, and
-/// folders of them. Records are documents or conversations, as their fields say.
+/// folders of them. With the target lockstep::parquet, it reads Parquet too. Records are documents
+/// or conversations, as their fields say.
 Dataset read_dataset(const std::vector<std::filesystem::path>& paths,
                      const DatasetOptions& options = {});
 

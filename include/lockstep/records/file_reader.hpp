@@ -69,7 +69,7 @@ class RecordFile {
   const std::vector<RecordShape>& shapes_;
   ReadingNotes& notes_;
   std::size_t most_bytes_;
-  std::string extension_ = content_extension(file_.path);
+  std::string extension_ = is_parquet(file_.path) ? ".jsonl" : content_extension(file_.path);
   TextReader reader_;
   FieldAccount account_;
   std::string text_;                    // What `reader_` has given so far.

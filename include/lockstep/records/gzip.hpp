@@ -13,8 +13,10 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/file.hpp"
+#include "lockstep/data/corpus_files.hpp"
 #include "lockstep/data/text_reader.hpp"
 #include "lockstep/data/utf8.hpp"
+#include "lockstep/records/parquet.hpp"
 
 namespace lockstep::detail {
 
@@ -91,8 +93,11 @@ class GzipSource {
   bool in_stream_ = false;
 };
 
-/// Opens a text file or a pipe, which may be gzipped.
+/// Opens a text file or a pipe, which may be gzipped; or a Parquet file, as JSON Lines.
 inline TextReader open_text(const std::filesystem::path& path, const std::string& encoding) {
+  if (is_parquet(path)) {
+    return {path.string(), ParquetSource(path), "UTF-8"};
+  }
   const auto source = std::make_shared<GzipSource>(path);
   return {path.string(), [source](std::span<char> room) { return source->read(room); }, encoding};
 }

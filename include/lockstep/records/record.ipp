@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
 
 #include "lockstep/chat/jinja/strings.hpp"
 #include "lockstep/core/inline.hpp"
@@ -101,7 +102,7 @@ LOCKSTEP_INLINE std::string listed(const std::vector<std::string>& names) {
 
 LOCKSTEP_INLINE std::string shell_word(const std::string& name) {
   std::string word;
-  for (const char letter : excerpt(name)) {
+  for (const char letter : excerpt(name, PATH_MAX)) {
     word += letter == '\'' ? "'\\''" : std::string(1, letter);
   }
   return word.find_first_of(" !\"#$&'()*;<>?[\\]`{|}~") == word.npos ? word : "'" + word + "'";

@@ -50,8 +50,8 @@ inline SplitName split_named(std::string_view word) {
 /// With `beside_training_files`, any word of the path counts.
 inline SplitName split_of(const std::filesystem::path& path, bool beside_training_files) {
   const std::string extension = content_extension(path);
-  const bool records =
-      jinja::is_one_of(extension, {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".bin"});
+  const bool records = jinja::is_one_of(
+      extension, {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".bin"});
   if (!records && !beside_training_files && !jinja::is_one_of(extension, {".txt", ""})) {
     return SplitName::none;
   }

@@ -6,7 +6,7 @@ std::vector<Flag> data_flags(Settings& into) {
   using namespace values;
   return {
       {"data", names(into.data, "PATH"),
-       "Text, JSON, CSV, token files or folders (train: the library's sources)"},
+       "Text, JSON, CSV, Parquet, token files or folders (train: the library's sources)"},
       {"val", name(into.reading.validation, "PATH"), "Held-out data"},
       {"val-fraction", real(into.reading.held_out, fraction),
        "Or hold out this share of the data; 0 turns validation off (0.1)"},
