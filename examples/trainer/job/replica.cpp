@@ -38,9 +38,10 @@ HeldOutOptions watched(const Job& job, const Ranks& ranks, std::size_t most_batc
   if (ranks.rank() == 0) {
     auto progress = std::make_shared<std::optional<Progress>>(
         std::in_place, "held-out batch", 0, held_out_batches(*job.validation, most_batches));
-    watching.on_batch = [progress](std::size_t done, std::size_t total, const HeldOutLoss& so_far) {
+    const bool counts_tokens = !job.classifies();
+    watching.on_batch = [=](std::size_t done, std::size_t total, const HeldOutLoss& so_far) {
       if (std::optional<Progress>& shown = *progress) {
-        shown->show(done, so_far.tokens, so_far.loss);
+        shown->show(done, counts_tokens ? so_far.tokens : 0, so_far.loss);
       }
       if (done == total) {
         progress->reset();

@@ -23,13 +23,14 @@ void Progress::show(std::size_t done, std::size_t tokens, std::optional<double> 
   const double pace = static_cast<double>(done - first_) / std::max(seconds, 1e-9);
   const auto speed =
       static_cast<std::size_t>(static_cast<double>(tokens) / std::max(seconds, 1e-9));
-  const std::string line = concat(
-      unit_, ' ', done, '/', total_,
-      loss ? concat("  loss ", fixed_text(*loss, 4), more, "  ", count_text(speed), " tokens/s")
-           : "",
-      "  ",
-      done < total_ ? duration_text(static_cast<double>(total_ - done) / pace) + " left"
-                    : "in " + duration_text(seconds));
+  const std::string line =
+      concat(unit_, ' ', done, '/', total_,
+             loss ? concat("  loss ", fixed_text(*loss, 4), more,
+                           tokens > 0 ? "  " + count_text(speed) + " tokens/s" : "")
+                  : "",
+             "  ",
+             done < total_ ? duration_text(static_cast<double>(total_ - done) / pace) + " left"
+                           : "in " + duration_text(seconds));
   if (!on_terminal()) {
     print_note(line);
     next_seconds_ = seconds + std::clamp(seconds / 10, 2.0, 60.0);

@@ -55,7 +55,7 @@ struct Prediction {
 
 /// Labels each text, given as ids. It depends on no other text, nor on the layout. Every rank of a
 /// sharded model must give the same texts; they share the work, and each gets all the results.
-std::vector<Prediction> classify(Classifier& model, Ranks ranks,
+std::vector<Prediction> classify(Classifier& model, const Ranks& ranks,
                                  const std::vector<std::vector<std::int32_t>>& texts,
                                  detail::Where where = {});
 

@@ -121,7 +121,11 @@ LOCKSTEP_INLINE TaskStep Classification::prepare(Module& model, const Ranks& /*r
     metrics = detail::label_metrics(logits, batch.targets, !classifier->training());
     return cross_entropy(logits, batch.targets);
   };
-  return {.micro_batches = micro_batches(step), .loss = loss, .tokens = tokens(step)};
+  std::vector<MicroBatch> parts = micro_batches(step);
+  if (parts.size() == 1 && model.training()) {
+    parts[0].weight = 1;  // Its gradient is then the mean, which saves a pass over all of it.
+  }
+  return {.micro_batches = parts, .loss = loss, .tokens = tokens(step)};
 }
 
 LOCKSTEP_INLINE void Classification::derive_metrics(Metrics& means) const {
@@ -149,7 +153,7 @@ LOCKSTEP_INLINE void Classification::derive_metrics(Metrics& means) const {
 }
 
 LOCKSTEP_INLINE std::vector<Prediction> classify(
-    Classifier& model, Ranks ranks, const std::vector<std::vector<std::int32_t>>& texts,
+    Classifier& model, const Ranks& ranks, const std::vector<std::vector<std::int32_t>>& texts,
     detail::Where where) {
   std::vector<MicroBatch> rows;
   for (std::size_t text = 0, tokens = 0; text < texts.size(); ++text) {

@@ -142,15 +142,7 @@ LOCKSTEP_INLINE void save_pretrained(const std::filesystem::path& folder,
 
 namespace detail {
 
-LOCKSTEP_INLINE void PretrainedFormat::save(const std::filesystem::path& folder, Module& model,
-                                            const std::filesystem::path& source) {
-  if (const auto* classifier = dynamic_cast<const Classifier*>(&model)) {
-    save_pretrained(folder, *classifier, source);
-  } else {
-    save_pretrained(folder, dynamic_cast<LanguageModel&>(model), source);
-  }
-}
-
+// `save` is in pretrained_classifier.ipp, where both kinds of model are known.
 LOCKSTEP_INLINE void PretrainedFormat::reload(const std::filesystem::path& folder, Module& model) {
   if (has_adapters(model)) {
     reload_weights(folder / adapter_weights_file, model, AdapterParameters(model),

@@ -107,4 +107,17 @@ LOCKSTEP_INLINE void save_pretrained(const std::filesystem::path& folder, const 
   detail::save_model_folder(folder, model, detail::CollectiveIo(model, "save_pretrained"), stage);
 }
 
+namespace detail {
+
+LOCKSTEP_INLINE void PretrainedFormat::save(const std::filesystem::path& folder, Module& model,
+                                            const std::filesystem::path& source) {
+  if (const auto* classifier = dynamic_cast<const Classifier*>(&model)) {
+    save_pretrained(folder, *classifier, source);
+  } else {
+    save_pretrained(folder, dynamic_cast<LanguageModel&>(model), source);
+  }
+}
+
+}  // namespace detail
+
 }  // namespace lockstep
