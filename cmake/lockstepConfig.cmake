@@ -1,5 +1,5 @@
-# What find_package(lockstep) reads. The components are compiled, io, unicode, records, parquet
-# and mpi.
+# What find_package(lockstep) reads. The components are compiled, io, unicode, records, parquet,
+# hub and mpi.
 
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
@@ -21,6 +21,7 @@ foreach(_lockstep_part IN LISTS lockstep_FIND_COMPONENTS)
         "The component ${_lockstep_part} is not available. Lockstep has compiled; io, which needs "
         "nlohmann/json, PCRE2 and xxHash; unicode, which needs those and utf8proc; records, which "
         "needs those of io, libcsv and zlib; parquet, which needs those and Arrow's libparquet; "
+        "hub, which needs those of io, libcurl and OpenSSL; "
         "and mpi, which needs an MPI library.")
     endif()
   endif()

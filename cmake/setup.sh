@@ -6,7 +6,8 @@ root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 build=${LOCKSTEP_BUILD_DIR:-$root/build}
 
 program_packages=(g++ cmake ninja-build libeigen3-dev nlohmann-json3-dev libpcre2-dev libcli11-dev
-  libxxhash-dev libtomlplusplus-dev libutf8proc-dev libcsv-dev zlib1g-dev)
+  libxxhash-dev libtomlplusplus-dev libutf8proc-dev libcsv-dev zlib1g-dev libcurl4-openssl-dev
+  libssl-dev)
 # shellcheck disable=SC2034  # The scripts that source this one use it.
 test_packages=(catch2 python3 universal-ctags)
 # Without one of these, some tests and examples are left out.
@@ -48,6 +49,9 @@ has_package() {
     libtomlplusplus-dev) has_file include/toml++/toml.h ;;
     libutf8proc-dev) has_file include/utf8proc.h ;;
     libcsv-dev) has_file include/csv.h ;;
+    libcurl4-openssl-dev) has_file include/curl/curl.h ||
+      compgen -G '/usr/include/*/curl/curl.h' >/dev/null ;;
+    libssl-dev) has_file include/openssl/evp.h ;;
     catch2) has_file include/catch2 ;;
     zlib1g-dev) has_file include/zlib.h ;;
     dataset-fashion-mnist) has_file share/datasets/fashion-mnist ;;

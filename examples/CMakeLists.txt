@@ -43,7 +43,7 @@ if(ZLIB_FOUND)
   endif()
 endif()
 
-if(TARGET lockstep::records)
+if(TARGET lockstep::records AND TARGET lockstep::hub)
   find_package(CLI11 QUIET)
   find_package(tomlplusplus 3 QUIET)
   if(CLI11_FOUND AND tomlplusplus_FOUND)
@@ -52,8 +52,8 @@ if(TARGET lockstep::records)
 endif()
 if(NOT TARGET lockstep_program)
   message(STATUS
-    "The lockstep program needs CLI11, toml++, nlohmann/json, PCRE2, xxHash, libcsv and zlib, so "
-    "it is left out")
+    "The lockstep program needs CLI11, toml++, nlohmann/json, PCRE2, xxHash, libcsv, zlib, "
+    "libcurl and OpenSSL, so it is left out")
 endif()
 
 add_subdirectory(benchmark EXCLUDE_FROM_ALL)

@@ -28,7 +28,7 @@ endfunction()
 add_library(lockstep_everything INTERFACE)
 target_link_libraries(lockstep_everything INTERFACE
   lockstep::lockstep $<TARGET_NAME_IF_EXISTS:lockstep::io> $<TARGET_NAME_IF_EXISTS:lockstep::mpi>
-  $<TARGET_NAME_IF_EXISTS:lockstep::records>)
+  $<TARGET_NAME_IF_EXISTS:lockstep::records> $<TARGET_NAME_IF_EXISTS:lockstep::hub>)
 
 # A command that checks a source file against the library, for tests that run the compiler.
 set(folders $<TARGET_PROPERTY:lockstep_everything,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures every figure of docs/performance.md, and prints that page's tables.
 
-It wants two idle cores, 10 GB of memory, 6 GB of disk in the build folder, the target
-lockstep_program, and HuggingFaceTB/SmolLM2-135M and its -Instruct in the Hugging Face cache.
+It wants two idle cores, 10 GB of memory, 6 GB of disk in the build folder and the target
+lockstep_program. It downloads HuggingFaceTB/SmolLM2-135M and its -Instruct.
 """
 
 import argparse

@@ -1,12 +1,10 @@
 #!/usr/bin/env python3
-"""Teach a chat model to route support tickets, and measure how well and how fast.
+"""Measure fine-tuning on examples/tickets.csv, whose support tickets are made up.
 
-  write FOLDER          writes tickets.csv, of 100 tickets, and unseen.csv, of 20 others
-  score FOLDER MODEL    asks `lockstep chat` each unseen ticket, and counts the right answers
-  time FOLDER MODEL     times an epoch of tickets.csv here and in transformers, with padded batches
-  load FOLDER MODEL     times the reading of up to a million tickets, and measures its memory
+  time MODEL     times an epoch here and in transformers, with padded batches
+  load MODEL     times the reading of up to a million tickets, and measures its memory
 
-The tickets are generated from a few phrases. Only `time` needs PyTorch and transformers.
+Only `time` needs PyTorch and transformers.
 """
 
 import argparse
@@ -14,61 +12,19 @@ import csv
 import itertools
 import json
 import os
-import random
 import statistics
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-PROBLEMS = {
-    "billing": ["I was charged twice", "my invoice is wrong", "I need a refund"],
-    "shipping": ["my parcel never arrived", "the delivery is late", "the courier lost my box"],
-    "account": ["I cannot log in", "I forgot my password", "my profile is locked"],
-    "technical": ["the app keeps crashing", "the page shows an error", "the screen freezes"],
-}
-OPENINGS = ["Hello,", "Hi there,", "Good morning,", "Sorry to bother you, but", "Once again"]
-CLOSINGS = [
-    "",
-    " Please help.",
-    " Thanks.",
-    " What should I do?",
-    " I have been a customer for six years, and I wrote to you about this last Tuesday already.",
-    " I tried to phone, but waited for half an hour and then gave up, so I hope that somebody"
-    " reads this soon and can tell me what happens next.",
-]
+TICKETS = Path(__file__).resolve().parents[1] / "tickets.csv"
 
 
-def generate() -> list[tuple[str, str]]:
-    tickets = [
-        (f"{opening} {problem}.{closing}", f"Route to: {team}")
-        for team, problems in PROBLEMS.items()
-        for opening, problem, closing in itertools.product(OPENINGS, problems, CLOSINGS)
-    ]
-    random.Random(0).shuffle(tickets)
-    return tickets
-
-
-def write(folder: Path) -> None:
-    tickets = generate()
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, rows in (("tickets.csv", tickets[:100]), ("unseen.csv", tickets[100:120])):
-        with (folder / name).open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("question", "answer"), *rows])
-
-
-def read(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="", encoding="utf-8") as file:
+def read_tickets() -> list[dict[str, str]]:
+    with TICKETS.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
-
-
-def score(folder: Path, model: str, program: str) -> None:
-    rows = read(folder / "unseen.csv")
-    typed = "".join(f"{row['question']}\n/new\n" for row in rows)
-    output = subprocess.check_output([program, "chat", "--model", model], input=typed, text=True)
-    answers = output.splitlines()
-    right = sum(answer == row["answer"] for answer, row in zip(answers, rows, strict=True))
-    print(json.dumps({"right": right, "of": len(rows)}))
 
 
 def padded_batch(tokenizer: Any, rows: list[dict[str, str]]) -> dict[str, Any]:
@@ -95,7 +51,7 @@ def padded_batch(tokenizer: Any, rows: list[dict[str, str]]) -> dict[str, Any]:
     return {name: torch.tensor(values) for name, values in fields.items()}
 
 
-def epoch_in_transformers(folder: Path, name: str, batch: int) -> float:
+def epoch_in_transformers(name: str, batch: int) -> float:
     """In seconds, as the median step times the steps, which leaves out the warming up."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -104,7 +60,7 @@ def epoch_in_transformers(folder: Path, name: str, batch: int) -> float:
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     model.train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    rows = read(folder / "tickets.csv")
+    rows = read_tickets()
     batches = [padded_batch(tokenizer, rows[i : i + batch]) for i in range(0, len(rows), batch)]
     seconds = []
     for inputs in batches:
@@ -117,10 +73,10 @@ def epoch_in_transformers(folder: Path, name: str, batch: int) -> float:
     return statistics.median(seconds) * len(seconds)
 
 
-def time_epoch(folder: Path, name: str, batch: int, program: str) -> None:
-    theirs = epoch_in_transformers(folder, name, batch)
+def time_epoch(name: str, batch: int, program: str) -> None:
+    theirs = epoch_in_transformers(name, batch)
     flags = f"--epochs 1 --batch {batch} --val-fraction 0 --no-save --json".split()
-    command = [program, "train", "--model", name, "--data", f"{folder}/tickets.csv", *flags]
+    command = [program, "train", "--model", name, "--data", str(TICKETS), *flags]
     run = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     ours = run["steps"] * run["step_ms"] / 1000
     print(f"transformers {theirs:.1f} s, Lockstep {ours:.1f} s: {theirs / ours:.2f}x")
@@ -131,8 +87,8 @@ def load(folder: Path, name: str, program: str) -> None:
     path = folder / "many.jsonl"
     for count in (1_000, 100_000, 1_000_000):
         with path.open("w", encoding="utf-8") as file:
-            for number, (question, answer) in zip(range(count), itertools.cycle(generate())):
-                record = {"question": f"Ticket {number}: {question}", "answer": answer}
+            for number, row in zip(range(count), itertools.cycle(read_tickets())):
+                record = row | {"question": f"Ticket {number}: {row['question']}"}
                 print(json.dumps(record), file=file)
         command = [program, "plan", "--model", name, "--data", str(path), "--memory", "4GB"]
         quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
@@ -144,27 +100,22 @@ def load(folder: Path, name: str, program: str) -> None:
         print(
             f"{count:9}{used.ru_utime + used.ru_stime:8.1f} CPU s{used.ru_maxrss / 1024:6.0f} MiB"
         )
-    path.unlink()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("action", choices=["write", "score", "time", "load"])
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("action", choices=["time", "load"])
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--program", default="build/lockstep")
     parser.add_argument("--batch", type=int, default=4)
     args = parser.parse_args()
-    if args.action == "write":
-        write(args.folder)
-    elif args.action == "score":
-        score(args.folder, args.model, args.program)
-    elif args.action == "time":
-        time_epoch(args.folder, args.model, args.batch, args.program)
+    if args.action == "time":
+        time_epoch(args.model, args.batch, args.program)
     else:
-        load(args.folder, args.model, args.program)
+        with tempfile.TemporaryDirectory() as folder:
+            load(Path(folder), args.model, args.program)
 
 
 if __name__ == "__main__":

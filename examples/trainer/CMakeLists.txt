@@ -23,7 +23,7 @@ set_target_properties(lockstep_program_code PROPERTIES UNITY_BUILD ON UNITY_BUIL
 # Headers are named from examples/, as "trainer/cli/flags.hpp".
 target_include_directories(lockstep_program_code PUBLIC ..)
 target_compile_definitions(lockstep_program_code PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
-lockstep_link(lockstep_program_code lockstep::records)
+lockstep_link(lockstep_program_code lockstep::records lockstep::hub)
 target_link_libraries(lockstep_program_code PRIVATE
   lockstep_program_text CLI11::CLI11 tomlplusplus::tomlplusplus)
 if(TARGET lockstep::mpi)

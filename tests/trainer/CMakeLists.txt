@@ -4,7 +4,7 @@ if(NOT TARGET lockstep_program)
   return()
 endif()
 
-lockstep_suite(trainer lockstep_program_code lockstep::records)
+lockstep_suite(trainer lockstep_program_code lockstep::records lockstep::hub)
 add_dependencies(test_trainer lockstep_program 09_fine_tune)
 list(JOIN lockstep_mpirun " " mpirun)
 target_compile_definitions(test_trainer PRIVATE

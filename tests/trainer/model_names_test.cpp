@@ -2,7 +2,7 @@
 
 #include "trainer/program.hpp"
 
-TEST_CASE("a hub name is looked up in the Hugging Face cache, or says how to fetch it") {
+TEST_CASE("a hub name is looked up in the Hugging Face cache, and offline says what is missing") {
   const Workspace here;
   const std::string snapshot = "home/hub/models--someone--otter-1.5/snapshots/0a1b";
   here.json(small_run + "--val-fraction 0 --out " + snapshot);
@@ -17,16 +17,16 @@ TEST_CASE("a hub name is looked up in the Hugging Face cache, or says how to fet
   here.json(tune + "someone/otter-1.5 --stop-after 1", home);
   CHECK(here.json(tune + "someone/otter-1.5", home)["resumed_from"] == 1);
 
-  here.refuses(eval + "someone/else", 1, {"home/hub", "hf download someone/else"}, home);
+  here.refuses(eval + "someone/else", 1, {"home/hub", "unset HF_HUB_OFFLINE"}, home);
   for (const std::string& command : {eval, std::string("train --model ")}) {
     const int status = command == eval ? 1 : 2;
     here.refuses(command + "otter-1.5", status, {"Did you mean someone/otter-1.5?"}, home);
-    here.refuses(command + "otter", status, {"its owner", "hf download OWNER/otter"}, home);
+    here.refuses(command + "otter", status, {"its owner", "OWNER/otter"}, home);
   }
-  here.refuses(eval + "gpt2", 2, {"hf download gpt2"}, home);
-  CHECK_THAT(here.run(eval + "'a/b; rm c'", home).err, !contains("hf download"));
+  here.refuses(eval + "gpt2", 2, {"openai-community/gpt2"}, home);
+  here.refuses(eval + "'a/b; rm c'", 1, {"does not exist. Give the folder"}, home);
   std::filesystem::remove(here / (snapshot + "/model.safetensors"));
-  here.refuses(eval + "someone/otter-1.5", 1, {"lacks", "hf download someone/otter-1.5"}, home);
+  here.refuses(eval + "someone/otter-1.5", 1, {"only partly", "unset HF_HUB_OFFLINE"}, home);
 }
 
 TEST_CASE("an adapter finds its base in the cache by a commit, a tag or its hash") {
@@ -51,7 +51,7 @@ TEST_CASE("an adapter finds its base in the cache by a commit, a tag or its hash
     here.write("tuned/adapter_config.json", config.dump());
   };
   pin("ffff");
-  here.refuses(eval, 1, {"revision ffff", "hf download"}, hub);
+  here.refuses(eval, 1, {"revision ffff", "unset HF_HUB_OFFLINE"}, hub);
   std::filesystem::remove(here / (repository + "refs/main"));
   here.write(repository + "refs/v1.0", "0a1b");
   for (const char* revision : {"0a1b", "v1.0"}) {

@@ -51,13 +51,13 @@ struct Ended {
   std::string err;
 };
 
-/// A shell command that runs until `wait`. The destructor kills it.
+/// A shell command that runs until `wait`. The destructor kills it. It downloads nothing.
 class Child {
  public:
   Child(const std::filesystem::path& folder, const std::string& command) {
     const std::string script = "cd '" + folder.string() + "' && exec >'" +
                                (streams_ / "out").string() + "' 2>'" + (streams_ / "err").string() +
-                               "' </dev/null && " + command;
+                               "' </dev/null && export HF_HUB_OFFLINE=1 && " + command;
     streams_.write("out", "");
     streams_.write("err", "");
     id_ = ::fork();

@@ -33,7 +33,8 @@ using Flags = std::map<std::string, std::vector<std::string>>;
 struct ModelChoice {
   std::string name = "tiny";
   bool from_scratch = false;
-  bool is_own_run = false;  ///< On a resume, `name` is the run's own folder.
+  bool is_own_run = false;    ///< On a resume, `name` is the run's own folder.
+  bool only_planned = false;  ///< No weights are read, so none are downloaded.
   std::optional<std::size_t> layers{};
   std::optional<std::size_t> heads{};
   std::optional<std::size_t> width{};

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/chat/chat_template.hpp"
 #include "lockstep/export/export.hpp"
+#include "lockstep/export/modelfile.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/classifier_job.hpp"
 #include "trainer/job/model_source.hpp"
@@ -44,6 +46,13 @@ void export_command(Settings& settings) {
 
   const ExportSummary summary = export_model(model, settings.out.path, options);
   note_set_aside(summary.set_aside);
+  if (gguf && ChatTemplate::find(model.folder)) {
+    try {
+      note("Wrote ", write_modelfile(model, settings.out.path).string(), " for Ollama");
+    } catch (const Error& error) {  // The export itself is good.
+      note("Warning: no Modelfile for Ollama was written: ", error.what());
+    }
+  }
   const std::string type(name_of(summary.type));
   if (settings.out.json) {
     print_json({{"out", settings.out.path.string()},

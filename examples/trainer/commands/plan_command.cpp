@@ -186,6 +186,7 @@ void plan_run(const Settings& given) {
   if (settings.out.path.empty() && !settings.out.no_save) {
     settings.out.path = runs_folder;
   }
+  settings.model.only_planned = true;
   Job job = training_job(settings);
   choose_stage(job, budget);
   const JobForecast run = forecast_job(job);

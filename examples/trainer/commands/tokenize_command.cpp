@@ -11,6 +11,7 @@
 #include "lockstep/train/open_model.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/data.hpp"
+#include "trainer/job/download.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/report/json_text.hpp"
 #include "trainer/report/numbers.hpp"
@@ -85,7 +86,7 @@ void tokenize_command(Settings& settings) {
   }
   check_output_file(settings);
   const Path folder = is_preset(settings.model.name) ? Path(settings.model.name)
-                                                     : find_model_folder(settings.model.name);
+                                                     : fetched_folder(settings.model.name, false);
   const std::optional<Tokenizer> tokenizer = find_tokenizer(settings, folder);
   DatasetOptions options = reading_options(settings);
   options.model = folder;

@@ -11,6 +11,9 @@ namespace lockstep::trainer {
 
 namespace {
 
+/// What loading libcurl and its libraries makes resident, as measured on Debian 12.
+constexpr std::size_t curl_bytes = std::size_t{6} << 20U;
+
 /// Whether advice must leave the world size alone.
 bool world_is_fixed(const Settings& settings) {
   return settings.layout.remote || settings.layout.pipeline > 1 || settings.layout.tensor > 1 ||
@@ -43,12 +46,12 @@ JobForecast Forecaster::operator()(const Settings& settings) {
   const Passes passes = planner_(settings);
   const Forecast& run = passes.run;
   const std::size_t saving = settings.out.path.empty() ? 0 : run.saving;
-  JobForecast result{
-      .ranks = {},
-      .resident = std::max(run.resident + saving + data_bytes(settings), job_.data.peak_resident),
-      .offload_disk = run.offloaded,
-      .checkpoint = run.checkpoint,
-      .out_disk = out_bytes(run, settings)};
+  JobForecast result{.ranks = {},
+                     .resident = std::max(run.resident + curl_bytes + saving + data_bytes(settings),
+                                          job_.data.peak_resident),
+                     .offload_disk = run.offloaded,
+                     .checkpoint = run.checkpoint,
+                     .out_disk = out_bytes(run, settings)};
   result.costs = {.world = static_cast<int>(settings.layout.world),
                   .mesh = settings.layout.mesh(),
                   .micro_batches = passes.micro_batches,

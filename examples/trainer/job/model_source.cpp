@@ -8,6 +8,7 @@
 #include "lockstep/train/open_model.hpp"
 #include "lockstep/train/run_migration.hpp"
 #include "trainer/job/checks.hpp"
+#include "trainer/job/download.hpp"
 #include "trainer/job/model_source.hpp"
 #include "trainer/system/console.hpp"
 
@@ -28,10 +29,19 @@ ModelSource edited_preset(GPT2Config config, const Settings& settings) {
   return source;
 }
 
+ModelSource fetch_and_open(const ModelChoice& model) {
+  const bool from_scratch = model.from_scratch || model.is_own_run;
+  const Path folder = fetched_folder(model.name, !from_scratch && !model.only_planned);
+  if (!model.only_planned || is_folder(model.name)) {
+    return open_model(model.name, {.from_scratch = from_scratch});
+  }
+  ModelSource source = open_model(folder, {.from_scratch = from_scratch});  // It may lack weights.
+  source.name = source.hub_name = model.name;
+  return source;
+}
+
 ModelSource open_folder(const Settings& settings) {
-  ModelSource source =
-      open_model(settings.model.name,
-                 {.from_scratch = settings.model.from_scratch || settings.model.is_own_run});
+  ModelSource source = fetch_and_open(settings.model);
   const bool adapts = !source.adapter.empty();
   const Path& latest = adapts ? source.adapter_weights : source.weights;
   if (!latest.empty() && latest != (adapts ? source.adapter : source.folder)) {
@@ -107,10 +117,11 @@ ModelSource trained_model(const Settings& settings) {
     refuse_call("--model is missing. Give a folder that train wrote, or a Hugging Face folder");
   }
   if (is_preset(name) && !names_files(name)) {
-    refuse_call(
-        "--model ", name, " is a preset, which has no trained weights. ",
-        "Give a folder that train wrote, or a Hugging Face folder",
-        name.starts_with("gpt2") ? ". For the published weights, run: hf download " + name : "");
+    refuse_call("--model ", name, " is a preset, which has no trained weights. ",
+                "Give a folder that train wrote, or a Hugging Face folder",
+                name.starts_with("gpt2")
+                    ? ". For the published weights, write openai-community/" + name
+                    : "");
   }
   return open_folder(settings);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What --model names: a preset, a folder, or a model in the Hugging Face cache.
+// What --model names: a preset, a folder, or a model on the Hugging Face Hub.
 
 #include <string>
 #include <vector>

@@ -8,6 +8,16 @@
 
 namespace lockstep::trainer {
 
+void draw_bar(std::size_t done, std::size_t total, const std::string& line, std::size_t reserved) {
+  // A line that wraps could not be drawn over.
+  const std::size_t columns = terminal_columns() - 1;
+  const std::size_t cells = std::min<std::size_t>(columns - std::min(columns, reserved), 30);
+  const std::size_t full = done < total ? cells * done / total : cells;
+  const std::string bar =
+      cells == 0 ? "" : '[' + std::string(full, '=') + std::string(cells - full, ' ') + "] ";
+  std::fprintf(stderr, "%s%s", clear_line, (bar + line).substr(0, columns).c_str());
+}
+
 Progress::~Progress() {
   if (bar_drawn_) {
     std::fputs("\n", stderr);
@@ -36,16 +46,9 @@ void Progress::show(std::size_t done, std::size_t tokens, std::optional<double> 
     next_seconds_ = seconds + std::clamp(seconds / 10, 2.0, 60.0);
     return;
   }
-  // A line that wraps could not be drawn over.
-  const std::size_t columns = terminal_columns() - 1;
-  const std::size_t room = columns - std::min(columns, 63 + unit_.size() + more.size());
-  const std::size_t cells = std::min<std::size_t>(room, 30);
-  const std::size_t full = done < total_ ? cells * done / total_ : cells;
-  const std::string bar =
-      cells == 0 ? "" : '[' + std::string(full, '=') + std::string(cells - full, ' ') + "] ";
+  draw_bar(done, total_, line, 63 + unit_.size() + more.size());
   bar_drawn_ = done < total_;
-  std::fprintf(stderr, "%s%s%s", clear_line, (bar + line).substr(0, columns).c_str(),
-               bar_drawn_ ? "" : "\n");
+  std::fputs(bar_drawn_ ? "" : "\n", stderr);
   next_seconds_ = seconds + 0.1;
 }
 

@@ -8,6 +8,9 @@
 
 namespace lockstep::trainer {
 
+/// Draws a bar and `line` over the terminal's last line. The bar leaves `reserved` columns free.
+void draw_bar(std::size_t done, std::size_t total, const std::string& line, std::size_t reserved);
+
 /// The loss, the pace and the time left, on standard error: a bar on a terminal, and otherwise a
 /// plain line every few seconds.
 class Progress {

@@ -115,6 +115,12 @@ LOCKSTEP_INLINE BaseType ModelSource::exact_base_type() const {
   if (weights.empty() || (checkpoint && adapter.empty())) {
     return BaseType::f32;
   }
+  if (!files && !detail::has_weights(weights)) {  // A plan has only the config's word for it.
+    const detail::Json stored = detail::read_json(weights / "config.json");
+    const bool bf16 = detail::member(stored, "dtype") == "bfloat16" ||
+                      detail::member(stored, "torch_dtype") == "bfloat16";
+    return bf16 ? BaseType::bf16 : BaseType::f32;
+  }
   const std::shared_ptr<const detail::ModelFiles> base = opened();
   const detail::SafetensorsReader& reader = *base->weights();
   const bool narrow =

@@ -52,7 +52,7 @@ LOCKSTEP_INLINE ModelSource open_model(const std::string& name, const OpenOption
                      (options.from_scratch || detail::has_weights(base));
   if (!whole && !detail::is_folder(name)) {
     detail::fail(name, " lacks config.json or safetensors weights in the Hugging Face cache, ",
-                 detail::hub_cache().string(), ". To fetch it, run: hf download ", name);
+                 detail::hub_cache().string(), ". ", detail::hub_advice(name));
   }
   ModelSource source{.config = detail::read_config_file(base, options.families),
                      .folder = Tokenizer::exists_in(folder) ? folder : base,

@@ -9,7 +9,7 @@ std::vector<Flag> model_flags(Settings& into) {
   const std::vector<std::string> precisions{"fp32", "fp64", "bf16", "fp16"};
   return {
       {"model", name(into.model.name, "NAME|FOLDER"),
-       "A model's or an adapter's folder, or a name in the Hugging Face cache; to train, also "
+       "A model's or an adapter's folder, or OWNER/NAME on the Hugging Face Hub; to train, also "
        "tiny, small, gpt2, gpt2-medium, gpt2-large (tiny)"},
       {"from-scratch", on_or_off(into.model.from_scratch),
        "Take the model's config and tokenizer, and draw new weights"},

@@ -4,3 +4,4 @@
 
 #include "lockstep/export/export.ipp"
 #include "lockstep/export/gguf_file.ipp"
+#include "lockstep/export/modelfile.ipp"

@@ -149,16 +149,15 @@ LOCKSTEP_INLINE std::filesystem::path base_folder(const std::filesystem::path& f
   }
   if (!record.revision.empty() && is_hub_name(name) && !is_present(name)) {
     fail(file, " is an adapter for the revision ", excerpt(record.revision), " of ", name,
-         ", which is not in the Hugging Face cache. Fetch it with hf download and ",
-         "--revision, or set revision to null for the main one");
+         ", which is not in the Hugging Face cache. Download it with fetch_model, or ",
+         "set revision to null for the main one");
   }
   const std::filesystem::path beside = folder / ".." / std::filesystem::path(name).filename();
   fail(file, " is an adapter for ", excerpt(name),
        ", but no folder of that name has config.json and safetensors weights. Correct "
        "base_model_name_or_path",
        is_whole_model(beside) ? ", perhaps to " + beside.lexically_normal().string() : "",
-       is_hub_name(name) && record.path.empty() ? ", or fetch the model with: hf download " + name
-                                                : "");
+       is_hub_name(name) && record.path.empty() ? ". " + hub_advice(name) : "");
 }
 
 }  // namespace lockstep::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// Finding a model in the cache that `hf download` fills. Nothing here uses the network.
+// Finding a model in huggingface_hub's cache. Nothing here uses the network.
 
 #include <filesystem>
 #include <optional>
@@ -14,6 +14,9 @@ bool is_hub_name(std::string_view name);
 
 /// The cache's folder, from the same variables as huggingface_hub takes it.
 std::filesystem::path hub_cache();
+
+/// The file in which huggingface_hub keeps a token, whether or not it exists.
+std::filesystem::path hub_token_file();
 
 /// The cache's folder for the Hub repository `name`, whether or not it exists.
 std::filesystem::path cached_repository(std::string name,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <system_error>
 #include <utility>
@@ -25,19 +26,48 @@ LOCKSTEP_INLINE bool is_hub_name(std::string_view name) {
          (slash == std::string_view::npos || is_part(name.substr(slash + 1)));
 }
 
-LOCKSTEP_INLINE std::filesystem::path hub_cache() {
-  for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
-                                        {"HUGGINGFACE_HUB_CACHE", ""},
-                                        {"HF_HOME", "/hub"},
-                                        {"XDG_CACHE_HOME", "/huggingface/hub"},
-                                        {"HOME", "/.cache/huggingface/hub"}}) {
-    if (const char* value = std::getenv(variable); value != nullptr && *value != '\0') {
-      const std::string folder = std::string(value) + below;
-      const char* home = std::getenv("HOME");
-      return folder.starts_with("~/") && home != nullptr ? home + folder.substr(1) : folder;
+/// The path in an environment variable. As in Python, ~ is expanded, and so are $NAME and ${NAME}
+/// if they are set.
+inline std::optional<std::filesystem::path> path_variable(const char* variable) {
+  const char* value = std::getenv(variable);
+  if (value == nullptr || *value == '\0') {
+    return std::nullopt;
+  }
+  std::string path = value;
+  if (const char* home = std::getenv("HOME"); home != nullptr && (path + '/').starts_with("~/")) {
+    path.replace(0, 1, home);
+  }
+  for (std::size_t at = 0; (at = path.find('$', at)) != std::string::npos;) {
+    const bool braced = path[at + 1] == '{';
+    const std::size_t start = at + (braced ? 2 : 1);
+    std::size_t end = start;
+    while (std::isalnum(static_cast<unsigned char>(path[end])) != 0 || path[end] == '_') {
+      ++end;
+    }
+    const char* text = std::getenv(path.substr(start, end - start).c_str());
+    if (text == nullptr || (braced && path[end] != '}')) {
+      ++at;
+    } else {
+      path.replace(at, end - at + (braced ? 1 : 0), text);
+      at += std::string_view(text).size();
     }
   }
-  return ".cache/huggingface/hub";
+  return path;
+}
+
+inline std::filesystem::path hub_home() {
+  const std::filesystem::path caches = path_variable("HOME").value_or("") / ".cache";
+  return path_variable("HF_HOME").value_or(path_variable("XDG_CACHE_HOME").value_or(caches) /
+                                           "huggingface");
+}
+
+LOCKSTEP_INLINE std::filesystem::path hub_cache() {
+  return path_variable("HF_HUB_CACHE")
+      .value_or(path_variable("HUGGINGFACE_HUB_CACHE").value_or(hub_home() / "hub"));
+}
+
+LOCKSTEP_INLINE std::filesystem::path hub_token_file() {
+  return path_variable("HF_TOKEN_PATH").value_or(hub_home() / "token");
 }
 
 LOCKSTEP_INLINE std::filesystem::path cached_repository(std::string name,
@@ -86,7 +116,7 @@ LOCKSTEP_INLINE std::optional<std::filesystem::path> find_in_hub_cache(
 LOCKSTEP_INLINE std::string hub_advice(const std::string& name,
                                        const std::filesystem::path& cache) {
   if (name.find('/') != std::string::npos) {
-    return "To fetch it, run: hf download " + name;
+    return "To download it, call fetch_model first";
   }
   constexpr std::string_view prefix = "models--";
   std::string cached;
@@ -98,10 +128,9 @@ LOCKSTEP_INLINE std::string hub_advice(const std::string& name,
       cached += !find_in_hub_cache(whole, cache) ? "" : cached.empty() ? whole : " or " + whole;
     }
   }
-  return cached.empty() ? "A name on the Hugging Face Hub starts with its owner. To fetch it, run: "
-                          "hf download OWNER/" +
-                              name
-                        : "Did you mean " + cached + "?";
+  return cached.empty()
+             ? "A name on the Hugging Face Hub starts with its owner, as in OWNER/" + name
+             : "Did you mean " + cached + "?";
 }
 
 }  // namespace lockstep::detail

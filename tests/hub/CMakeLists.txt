@@ -1,0 +1,3 @@
+if(TARGET lockstep::hub)
+  lockstep_suite(hub lockstep::hub)
+endif()
