@@ -66,7 +66,7 @@ void cut_labelled_texts(Job& job) {
   job.batches =
       std::make_shared<Classification>(job.data.train.examples, packing_options(settings));
   if (settings.loop.steps == 0 && !settings.epochs) {
-    settings.epochs = 4;
+    settings.epochs = 5;
   }
   default_length(settings, *job.batches, true);
   default_optimizer(settings, model, true);

@@ -9,7 +9,7 @@ std::vector<Flag> optimizer_flags(Settings& into) {
   return {
       {"steps", count(into.loop.steps, 1, most_steps), "The length of the run (500)"},
       {"epochs", real(into.epochs, positive),
-       "Or its passes over the data (for conversations, 3; for a classifier, 4)"},
+       "Or its passes over the data (for conversations, 3; for a classifier, 5)"},
       {"optimizer", one_of(into.optimizer.kind, {adamw, sgd, adamw8, adafactor}), "(adamw)"},
       {"lr", real(into.schedule.lr, not_negative),
        "The peak learning rate (with AdamW: 5e-5 to fine-tune on text, 1e-4 on conversations, 2e-4 "
