@@ -138,6 +138,21 @@ TEST_CASE("a run, eval and predict agree on which answers are right") {
   CHECK_THAT(here.read("tuned/report.html"),
              contains("<b>50.0%</b>exact match") && !contains("aBc"));
 
+  here.write("thought.csv", "prompt,completion\nxxxxxxxb,<think>Hm.</think> aB\n");
+  CHECK(here.json("eval --generate --model tuned --data thought.csv")["exact_match"] == 1);
+
+  std::string many;
+  for (int line = 0; line < 1025; ++line) {
+    many += "b\n";
+  }
+  here.write("many.txt", many);
+  here.write("many.jsonl.partial", "another run's");
+  CHECK_THAT(here.run("predict --model tuned --data many.txt --tokens 1 --out many.jsonl").err,
+             contains("so far are in many.jsonl.partial-2"));
+  CHECK(lines_of(here.read("many.jsonl")).size() == 1025);
+  CHECK(here.read("many.jsonl.partial") == "another run's");
+  CHECK_FALSE(here.has("many.jsonl.partial-2"));
+
   here.write("new.jsonl", "{\"n\":[1,{\"x\":0.5}],\"q\":\"xxb\"}\n{\"q\":null,\"ok\":true}\n");
   const std::string predict = "predict --model tuned --data new.jsonl --prompt-column q ";
   CHECK(here.run(predict + "--out answers.jsonl").out.empty());

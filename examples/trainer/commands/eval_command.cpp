@@ -98,7 +98,7 @@ void eval_command(Settings& settings) {
     fit_into(job, budget);
     if (settings.generate) {
       default_answers(job.settings);
-      quiz = quiz_of_files(job, budget);
+      quiz = quiz_of_files(job, budget, processes);
     }
   });
   on_each_rank(settings, [&](Ranks& ranks) {

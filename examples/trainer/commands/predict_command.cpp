@@ -80,6 +80,9 @@ void write_answers(const Job& job, const std::vector<Query>& queries,
       }
       lines->write(queries[index], {{"prediction", prediction}});
     }
+    if (part.end < queries.size()) {
+      lines->save_so_far();
+    }
   });
   if (truncated > 0) {
     note("Truncated ", counted(truncated, "answer"), " at --tokens ", sampling.tokens);
@@ -135,6 +138,9 @@ void write_predicted_labels(const Job& job, const std::vector<Query>& queries,
       }
       lines->write(queries[index], added);
     }
+    if (part.end < queries.size()) {
+      lines->save_so_far();
+    }
     progress.show(part.end, 0, std::nullopt);
   });
 }
@@ -167,8 +173,8 @@ void predict_command(Settings& settings) {
     }
     ChatFormat format = chat_format(job);
     job.settings.sampling.stop_tokens = format.end_tokens();
-    prompts = prompts_of(job, format, queries);
-    batching = fit_generation(job, prompts, budget);
+    prompts = prompts_of(job, format, queries, budget);
+    batching = fit_generation(job, prompts, budget, processes);
   });
   on_each_rank(settings, [&](Ranks& ranks) {
     PredictionLines* const own = lines && ranks.rank() == 0 ? &*lines : nullptr;

@@ -1,6 +1,7 @@
 #include "trainer/job/answering.hpp"
 
 #include <algorithm>
+#include <array>
 #include <variant>
 
 #include "lockstep/models/generator.hpp"
@@ -70,7 +71,7 @@ ChatFormat chat_format(const Job& job) {
 }
 
 std::vector<TokenIds> prompts_of(const Job& job, ChatFormat& format,
-                                 const std::vector<Query>& queries) {
+                                 const std::vector<Query>& queries, const MemoryLimit& budget) {
   job.model.require_text("prompts");
   const std::size_t positions = job.model.positions();
   const std::size_t vocabulary = job.model.vocabulary();
@@ -95,10 +96,15 @@ std::vector<TokenIds> prompts_of(const Job& job, ChatFormat& format,
   };
   std::vector<TokenIds> prompts;
   prompts.reserve(queries.size());
+  std::size_t bytes = 0;  // Each prompt repeats the template and the system message.
   for (const Query& query : queries) {
     prompts.push_back(at_line(query.file, query.line, [&] {
       return query.has_prompt() ? prompt_of(query.conversation) : TokenIds();
     }));
+    if (bytes += prompts.back().capacity() * sizeof(std::int32_t); bytes > budget.bytes / 2) {
+      fail("the first ", prompts.size(), " prompts take over half of the ", size_text(budget.bytes),
+           " that ", budget.source, " allows. Answer the records in several parts");
+    }
   }
   if (too_long > 0) {
     note("Skipped ", counted(too_long, "prompt"), " of more than ", positions, " tokens");
@@ -107,7 +113,7 @@ std::vector<TokenIds> prompts_of(const Job& job, ChatFormat& format,
 }
 
 BatchOptions fit_generation(Job& job, const std::vector<TokenIds>& prompts,
-                            const MemoryLimit& budget) {
+                            const MemoryLimit& budget, Ranks& processes) {
   Layout& layout = job.settings.layout;
   BatchOptions batching;
   if (job.settings.gave("batch")) {
@@ -120,7 +126,9 @@ BatchOptions fit_generation(Job& job, const std::vector<TokenIds>& prompts,
   }
   longest = std::min(longest + job.settings.sampling.tokens, job.model.positions());
   const std::size_t sharers = layout.remote ? 1 : layout.world;
-  const std::size_t held = resident_memory();
+  std::array resident{static_cast<std::int64_t>(resident_memory())};
+  processes.all_reduce(std::span{resident}, Op::max);  // So that all choose the same.
+  const auto held = static_cast<std::size_t>(resident[0]);
   const bool chooses_stage = layout.zero == Layout::auto_zero;
   for (layout.zero = chooses_stage ? 0 : layout.zero;; layout.zero = 3) {
     const GenerationMemory memory = generation_memory(job, sequences);

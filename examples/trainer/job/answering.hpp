@@ -9,6 +9,7 @@
 #include "lockstep/chat/chat_format.hpp"
 #include "lockstep/plan/machine.hpp"
 #include "lockstep/records/queries.hpp"
+#include "lockstep/train/ranks.hpp"
 #include "trainer/job/job.hpp"
 
 namespace lockstep::trainer {
@@ -22,11 +23,11 @@ ChatFormat chat_format(const Job& job);
 
 /// The prompt of each query. It is empty if there is none, or under --skip-long if it is too long.
 std::vector<TokenIds> prompts_of(const Job& job, ChatFormat& format,
-                                 const std::vector<Query>& queries);
+                                 const std::vector<Query>& queries, const MemoryLimit& budget);
 
 /// As large a batch and KV cache as the flags and the budget allow. It settles --zero auto, and
 /// throws if the longest prompt does not fit.
 BatchOptions fit_generation(Job& job, const std::vector<TokenIds>& prompts,
-                            const MemoryLimit& budget);
+                            const MemoryLimit& budget, Ranks& processes);
 
 }  // namespace lockstep::trainer

@@ -20,6 +20,19 @@ std::string_view without_outer_spaces(std::string_view text) {
   return text.substr(0, text.find_last_not_of(spaces) + 1);
 }
 
+/// What follows a reasoning model's thought, which its template may add to every answer. While the
+/// thought is unfinished, that is nothing.
+std::string_view after_thought(std::string_view text) {
+  constexpr std::string_view closing = "</think>";
+  text = without_outer_spaces(text);
+  if (!text.starts_with("<think>")) {
+    return text;
+  }
+  const std::size_t end = text.find(closing);
+  return end == std::string_view::npos ? ""
+                                       : without_outer_spaces(text.substr(end + closing.size()));
+}
+
 /// Each prompt's text without the tokens that all start or end with, which are the template's.
 std::vector<std::string> differing_parts(const Job& job, const std::vector<TokenIds>& prompts) {
   const TokenIds& first = prompts.front();
@@ -48,8 +61,9 @@ std::optional<ExactMatch> Quiz::score(const Job& job, LanguageModel& model, cons
   // An answer ends as soon as it cannot match, so a model that rambles costs no more.
   BatchOptions strict = batching;
   strict.is_complete = [&](std::size_t index, std::span<const std::int32_t> ids) {
-    return !without_outer_spaces(answers[index])
-                .starts_with(without_outer_spaces(job.model.decode(ids)));
+    const std::string text = job.model.decode(ids);
+    return !std::string_view("<think>").starts_with(without_outer_spaces(text)) &&
+           !after_thought(answers[index]).starts_with(after_thought(text));
   };
   const std::vector<TokenIds> given = generate_batch(model, ranks, prompts, sampling, strict);
   if (given.empty()) {
@@ -58,8 +72,7 @@ std::optional<ExactMatch> Quiz::score(const Job& job, LanguageModel& model, cons
   ExactMatch result{.records = prompts.size()};
   std::vector<TokenIds> missed;
   for (std::size_t index = 0; index < prompts.size(); ++index) {
-    if (without_outer_spaces(job.model.decode(given[index])) ==
-        without_outer_spaces(answers[index])) {
+    if (after_thought(job.model.decode(given[index])) == after_thought(answers[index])) {
       ++result.matches;
     } else if (missed.size() < most_misses) {
       missed.push_back(prompts[index]);
@@ -77,12 +90,12 @@ std::optional<ExactMatch> Quiz::score(const Job& job, LanguageModel& model, cons
   return result;
 }
 
-Quiz quiz_of_files(Job& job, const MemoryLimit& budget) {
+Quiz quiz_of_files(Job& job, const MemoryLimit& budget, Ranks& processes) {
   std::vector<Query> queries = queries_of(job.settings);
   const std::size_t unanswered =
       std::erase_if(queries, [](const Query& query) { return !query.answer; });
   ChatFormat format = chat_format(job);
-  std::vector<TokenIds> prompts = prompts_of(job, format, queries);
+  std::vector<TokenIds> prompts = prompts_of(job, format, queries, budget);
   Quiz quiz{.sampling = job.settings.sampling};
   quiz.sampling.stop_tokens = format.end_tokens();
   for (std::size_t index = 0; index < queries.size(); ++index) {
@@ -99,7 +112,7 @@ Quiz quiz_of_files(Job& job, const MemoryLimit& budget) {
   if (unanswered > 0) {
     note("The exact match leaves out ", counted(unanswered, "record"), " with no last answer");
   }
-  quiz.batching = fit_generation(job, quiz.prompts, budget);
+  quiz.batching = fit_generation(job, quiz.prompts, budget, processes);
   return quiz;
 }
 

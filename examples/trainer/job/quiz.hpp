@@ -25,7 +25,7 @@ struct Quiz {
 };
 
 /// For `eval --generate`: the records of --data that have an answer.
-Quiz quiz_of_files(Job& job, const MemoryLimit& budget);
+Quiz quiz_of_files(Job& job, const MemoryLimit& budget, Ranks& processes);
 
 /// For a run: the last answers of its held-out conversations, or nothing unless they are short. A
 /// short run gets an evenly spaced few, so that scoring adds little to its time.

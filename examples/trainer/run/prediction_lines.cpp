@@ -1,6 +1,8 @@
 #include "trainer/run/prediction_lines.hpp"
 
+#include <filesystem>
 #include <string>
+#include <system_error>
 #include <utility>
 
 #include "trainer/report/json_text.hpp"
@@ -65,12 +67,32 @@ void PredictionLines::write(const Query& query, const OrderedJson& added) {
   }
   const std::string line = json_text(record) + '\n';
   file_ ? file_->append(line) : print(line);
+  unsaved_ += file_ ? line : "";
   ++lines_;
+}
+
+void PredictionLines::save_so_far() {
+  if (!file_) {
+    return;
+  }
+  if (!partial_) {
+    partial_path_ = path_.string() + ".partial";
+    for (std::size_t number = 2; is_present(partial_path_); ++number) {
+      partial_path_ = concat(path_.string(), ".partial-", number);
+    }
+    partial_.emplace(partial_path_).commit();
+    note("Until the end, the predictions so far are in ", partial_path_.string());
+  }
+  partial_->append(std::exchange(unsaved_, {}));
 }
 
 void PredictionLines::finish() {
   if (file_) {
     file_->commit();
+    if (partial_) {
+      std::error_code ignored;
+      std::filesystem::remove(partial_path_, ignored);
+    }
     note("Wrote ", counted(lines_, "prediction"), " to ", path_.string());
   }
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "lockstep/io/output.hpp"
@@ -21,12 +22,18 @@ class PredictionLines {
   /// The record's own fields, and then those of `added`, which replace any of the same name.
   void write(const Query& query, const nlohmann::ordered_json& added);
 
+  /// Adds the lines so far to a new file beside --out, which outlives a run that is stopped.
+  void save_so_far();
+
   /// Nothing is at --out until this is called.
   void finish();
 
  private:
   Path path_;
   std::optional<OutputFile> file_;
+  Path partial_path_;
+  std::optional<OutputFile> partial_;
+  std::string unsaved_;
   std::size_t lines_ = 0;
   bool replaced_ = false;
 };
