@@ -88,13 +88,17 @@ TEST_CASE("what a classifier cannot do is refused, with the way out") {
   here.write("odd.csv", "text,category\nxx,why\nyy,new\n");
   here.refuses(eval, 1, {"line 3", "\"new\" is not one of"});
   here.write("odd.csv", "text,category\nxx,0\nyy,2\n");
-  CHECK(here.json(eval)["texts"] == 2);
+  here.refuses(eval, 1, {"line 2", "\"0\" is not one of"});
 
   const std::string train = "train --model run --no-save --data odd.csv";
   for (const char* header : {"first,second,third", "text,label,category"}) {
     here.write("odd.csv", std::string(header) + "\nxx,a,b\nyy,b,a\n");
     here.refuses(train, 1, {"not clear", "--label-column"});
   }
+  here.write("odd.csv", "sentence,label,category\nxxxxxxxx,a,b\nyy,b,a\n");
+  here.json(
+      "train --model run --data odd.csv --label-column category --context 4 --steps 1 --out own");
+  CHECK_THAT(here.run("eval --model own --data odd.csv").err, contains("--context of 4 tokens"));
   here.write("odd.csv", "text,label\nxx,a\nyy,a\n");
   here.refuses(train, 1, {"at least two"});
   here.refuses("train --model run --no-save --data text.txt", 1, {"has no labels"});

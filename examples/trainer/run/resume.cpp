@@ -135,9 +135,10 @@ Settings with_run_reading(const Settings& settings) {
   if (!record) {
     return settings;
   }
+  const bool classifies = record->identity.contains("labels");
   Flags saved = flags_in(*record, settings.model.name);
-  std::erase_if(saved, [](const auto& flag) {
-    return !flag.first.ends_with("-column") &&
+  std::erase_if(saved, [&](const auto& flag) {
+    return !flag.first.ends_with("-column") && !(classifies && flag.first == "context") &&
            !jinja::is_one_of(flag.first, {"train-on", "date", "skip-long"});
   });
   Settings merged = merged_settings(settings, saved);

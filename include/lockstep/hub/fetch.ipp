@@ -108,7 +108,11 @@ inline bool has_owner(const std::string& name) {
 
 inline void fetch_base(const std::filesystem::path& adapter, FetchOptions options) {
   const BaseRecord record = BaseRecord::read(adapter);
-  if (!has_owner(record.name) || !record.path.empty() || is_present(record.name)) {
+  const std::string owner = record.name.substr(0, record.name.find('/'));
+  // As in `fetch_model`, a path whose folder has moved must not reach the Hub.
+  const bool is_path =
+      !record.path.empty() || is_folder(owner) || is_folder(adapter / ".." / owner);
+  if (!has_owner(record.name) || is_path) {
     return;
   }
   const std::string revision = record.revision.empty() ? "main" : record.revision;

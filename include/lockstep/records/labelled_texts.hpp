@@ -26,7 +26,7 @@ class LabelledTexts {
            std::size_t line) {
     const std::string label(jinja::strip(given));
     if (options_.only_known_labels && !seen_.contains(label)) {
-      known_id(label);
+      require_known(label);
     }
     TextIds read =
         classifier_ids(options_.corpus.tokenizer, text, options_.for_encoder, options_.context);
@@ -50,8 +50,7 @@ class LabelledTexts {
     }
     std::vector<std::int32_t> renumbered(seen_.size());
     for (const auto& [label, number] : seen_) {
-      renumbered[number] =
-          static_cast<std::int32_t>(ids.contains(label) ? ids.at(label) : known_id(label));
+      renumbered[number] = static_cast<std::int32_t>(ids.at(label));
     }
     Examples::Builder all(name_);
     for (std::size_t index = 0; index < read.size(); ++index) {
@@ -68,18 +67,13 @@ class LabelledTexts {
            label.find_first_not_of("0123456789") == label.npos;
   }
 
-  /// A data set often gives the ids of the labels that a model has names for.
-  std::size_t known_id(const std::string& label) const {
+  /// A number is not taken for an id, since a data set may order its labels in another way.
+  void require_known(const std::string& label) const {
     const std::vector<std::string>& known = options_.labels;
-    if (const auto found = std::find(known.begin(), known.end(), label); found != known.end()) {
-      return static_cast<std::size_t>(found - known.begin());
-    }
-    if (!is_number(label) || std::stoul(label) >= known.size() ||
-        std::any_of(known.begin(), known.end(), is_number)) {
+    if (std::find(known.begin(), known.end(), label) == known.end()) {
       fail("the label ", listed({label}), " is not one of the classifier's, which are ",
            listed(known));
     }
-    return std::stoul(label);
   }
 
   std::vector<std::string> chosen_labels(std::size_t texts) const {

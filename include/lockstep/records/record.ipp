@@ -163,7 +163,10 @@ inline std::vector<RecordShape> labelled_shapes(const Columns& columns) {
     for (const std::string& label : names(columns.label, {"label", "category", "class", "intent",
                                                           "sentiment", "topic", "target"})) {
       if (!same_name(text, label)) {
-        const bool preferred = columns.optional && shapes.empty();  // A run's own columns.
+        const bool as_in_run = !(columns.text + columns.label).empty() &&
+                               (columns.text.empty() || text == columns.text) &&
+                               (columns.label.empty() || label == columns.label);
+        const bool preferred = columns.optional && (shapes.empty() || as_in_run);
         shapes.push_back({RecordShape::Kind::labelled, {text, label}, {}, true, preferred});
       }
     }
