@@ -12,6 +12,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -20,7 +21,6 @@
 #include <thread>
 
 #include "lockstep/data/files.hpp"
-#include "lockstep/hub/fetch.hpp"
 #include "lockstep/hub/repository.hpp"
 
 namespace lockstep::detail {
@@ -61,7 +61,8 @@ inline bool has_checksum(const File& bytes, const HubFile& file) {
 
 class BlobDownload {
  public:
-  using Progress = decltype(FetchOptions::progress);
+  using Progress =
+      std::function<void(const std::string& file, std::size_t done, std::size_t total)>;
 
   BlobDownload(HubRepository& hub, const HubFile& file, const Progress& progress)
       : hub_(hub),
