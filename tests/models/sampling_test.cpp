@@ -90,6 +90,18 @@ TEST_CASE("tokens are drawn in proportion to their tempered probabilities") {
   CHECK(counts({.temperature = 1e-300}, 5) == Ids{0, 0, 5, 0});
 }
 
+TEST_CASE("a NaN or an infinite top is refused wherever it is, and a tie goes to the first") {
+  const double infinity = std::numeric_limits<double>::infinity();
+  for (const double bad : {std::numeric_limits<double>::quiet_NaN(), infinity}) {
+    for (std::size_t place = 0; place < 4; ++place) {
+      Numbers logits{1, 3, 2, 4};
+      logits[place] = bad;
+      CHECK_THROWS_WITH(detail::draw_token(logits, {.temperature = 0}, 0), contains("not finite"));
+    }
+  }
+  CHECK(detail::draw_token(Numbers{-infinity, 3, 2, 3}, {.temperature = 0}, 0) == 1);
+}
+
 TEST_CASE("generate names what is wrong, and gives the model its mode back") {
   const auto model = small_model(0);
   CHECK_THROWS_WITH(generate(*model, Ids{}), contains("at least one token"));

@@ -50,7 +50,7 @@ void write_answers(const Job& job, const std::vector<Query>& queries,
   std::size_t truncated = 0;
   // Lines appear as the work goes on, yet the batch seldom runs empty.
   const std::size_t together =
-      std::max<std::size_t>(1024, 16 * batching.sequences) * job.settings.layout.world;
+      std::max<std::size_t>(1024, 8 * batching.sequences) * job.settings.layout.world;
   for_each_window({0, queries.size()}, together, [&](Range part) {
     std::vector<TokenIds> asked;
     for (std::size_t index = part.begin; index < part.end; ++index) {

@@ -33,9 +33,9 @@ GenerationMemory generation_memory(const Job& job, std::size_t sequences) {
                                               .remote = settings.layout.remote})[0];
   const std::size_t pass = (Generator::pass_tokens + sequences) * (3 * inner + 6 * sizes.width) +
                            sequences * sizes.vocabulary;
-  // The cache grows by a quarter at a time.
+  // The cache doubles when it is full.
   return {weights.at_peak.total() + pass * number,
-          sizes.layers * 2 * sizes.key_value_heads * head_width * number * 5 / 4};
+          sizes.layers * 2 * sizes.key_value_heads * head_width * number * 2};
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <utility>
 #include <vector>
@@ -54,8 +55,15 @@ class CachedAttention {
     AttentionShape largest = shape_;
     largest.queries = std::max(shape_.queries, group_heads());
     const std::size_t space = 2 * path_size() + AttentionSpace(largest, shape_.keys).forward();
-    parallel_for({"cached attention", pieces.size(), cost, space * sizeof(T)},
-                 [&](PoolTask task) { attend(pieces[task.index], task.scratch<T>()); });
+    // Neighbours share a prefix, which a task that takes several of them copies only once.
+    const std::size_t tasks = std::min(pieces.size(), 8 * threads_for(cost));
+    parallel_for({"cached attention", tasks, cost, space * sizeof(T)}, [&](PoolTask task) {
+      const Range own = chunk_at(pieces.size(), tasks, task.index);
+      Path copied;
+      for (std::size_t index = own.begin; index < own.end; ++index) {
+        attend(pieces[index], copied, task.scratch<T>());
+      }
+    });
   }
 
  private:
@@ -64,6 +72,12 @@ class CachedAttention {
     const CachedRun* run;
     std::size_t group;
     Range blocks;
+  };
+
+  /// Where one key head's keys and values for a sequence are in the cache.
+  struct Path {
+    std::size_t group = 0;
+    std::span<const std::uint32_t> slots{};
   };
 
   std::size_t group_heads() const { return shape_.heads / shape_.key_heads; }
@@ -93,32 +107,45 @@ class CachedAttention {
             tokens.size() == 1 ? shape_.head_size : all.stride};
   }
 
-  /// One head's rows at `slots`. They are copied `to` consecutive rows, unless they are such.
-  HeadRows<const T> gathered(Strided<const T> all, std::span<const std::uint32_t> slots,
-                             T* to) const {
-    const auto apart = [](std::uint32_t slot, std::uint32_t next) { return next != slot + 1; };
-    if (std::adjacent_find(slots.begin(), slots.end(), apart) == slots.end()) {
-      return {all.row(slots.front()), all.stride};
+  /// The keys and values of `path` as consecutive rows. Unless the cache has them so, they are
+  /// copied to `scratch`, which holds those of `copied`.
+  Qkv<const T> gathered(Path path, Path& copied, T* scratch) const {
+    const std::size_t size = shape_.head_size;
+    const Strided<const T> keys = input_.k.head(0, path.group * size);
+    const Strided<const T> values = input_.v.head(0, path.group * size);
+    const std::uint32_t* const slots = path.slots.data();
+    const std::size_t count = path.slots.size();
+    std::size_t last = count - 1;  // A gap is likeliest near the end.
+    while (last > 0 && slots[last] == slots[0] + last) {
+      --last;
     }
-    for (std::size_t key = 0; key < slots.size(); ++key) {
-      std::copy_n(all.row(slots[key]), shape_.head_size, to + key * shape_.head_size);
+    if (last == 0) {
+      return {.k = {keys.row(slots[0]), keys.stride}, .v = {values.row(slots[0]), values.stride}};
     }
-    return {to, shape_.head_size};
+    const std::size_t held = copied.group == path.group ? std::min(copied.slots.size(), count) : 0;
+    const std::uint32_t* const old = copied.slots.data();
+    T* const own_values = scratch + path_size();
+    std::size_t first = 0;
+    while (first < held && old[first] == slots[first]) {
+      ++first;
+    }
+    for (std::size_t key = first; key < count; ++key) {
+      std::memcpy(scratch + key * size, keys.row(slots[key]), size * sizeof(T));
+      std::memcpy(own_values + key * size, values.row(slots[key]), size * sizeof(T));
+    }
+    copied = path;
+    return {.k = {scratch, size}, .v = {own_values, size}};
   }
 
-  void attend(const Piece& piece, T* scratch) const {
+  void attend(const Piece& piece, Path& copied, T* scratch) const {
     const Range tokens = piece.run->tokens;
     AttentionShape own = shape_of(*piece.run);
     own.dropout = shape_.dropout.from(
         (tokens.begin * shape_.heads + piece.group * group_heads() * tokens.size()) * shape_.keys);
-    const std::span<const std::uint32_t> slots = piece.run->slots.last(own.keys);
-    const std::size_t column = piece.group * shape_.head_size;
-    kernels<T>().attend(
-        {.shape = own,
-         .input = {rows_of(piece, input_.q), gathered(input_.k.head(0, column), slots, scratch),
-                   gathered(input_.v.head(0, column), slots, scratch + path_size())},
-         .output = rows_of(piece, output_)},
-        piece.blocks, scratch + 2 * path_size());
+    Qkv<const T> input = gathered({piece.group, piece.run->slots.last(own.keys)}, copied, scratch);
+    input.q = rows_of(piece, input_.q);
+    kernels<T>().attend({.shape = own, .input = input, .output = rows_of(piece, output_)},
+                        piece.blocks, scratch + 2 * path_size());
   }
 
   AttentionShape shape_;

@@ -153,9 +153,9 @@ LOCKSTEP_INLINE Generator::Ids Generator::draw(const Tensor& logits) const {
     const T* const all = logits.values<T>().data();
     parallel_for({"draw", tokens.size(), 8 * logits.numel()}, [&](PoolTask task) {
       if (const Sequence& sequence = running_[task.index]; sequence.unread() == 0) {
-        const T* const row = all + task.index * vocabulary;
-        tokens[task.index] = draw_token(std::vector<double>(row, row + vocabulary), options_,
-                                        sequence.chances.uniform(answers_[sequence.prompt].size()));
+        tokens[task.index] =
+            draw_token(std::span(all + task.index * vocabulary, vocabulary), options_,
+                       sequence.chances.uniform(answers_[sequence.prompt].size()));
       }
     });
   });

@@ -34,7 +34,7 @@ struct SamplingOptions {
 
 /// How `generate_batch` schedules its prompts. The two limits never change an answer.
 struct BatchOptions {
-  std::size_t sequences = 64;  ///< The most that a rank continues at once.
+  std::size_t sequences = 128;  ///< The most that a rank continues at once.
   /// The most tokens whose keys and values a rank holds, unless one sequence alone needs more.
   std::size_t cache_tokens = 16384;
   /// Given a prompt's index and its answer so far, says whether to end it there.
@@ -49,7 +49,9 @@ namespace detail {
 
 /// The token that `chance`, in [0, 1), draws. Of equally likely tokens, the lower counts as
 /// likelier.
-std::int32_t draw_token(const std::vector<double>& logits, const SamplingOptions& options,
+std::int32_t draw_token(std::span<const float> logits, const SamplingOptions& options,
+                        double chance);
+std::int32_t draw_token(std::span<const double> logits, const SamplingOptions& options,
                         double chance);
 
 }  // namespace detail

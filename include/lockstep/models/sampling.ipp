@@ -12,17 +12,33 @@
 
 namespace lockstep::detail {
 
-LOCKSTEP_INLINE std::int32_t draw_token(const std::vector<double>& logits,
-                                        const SamplingOptions& options, double chance) {
-  const auto likeliest = std::max_element(logits.begin(), logits.end());
-  const double top = *likeliest;
-  if (!std::isfinite(top) ||
-      std::any_of(logits.begin(), logits.end(), [](double logit) { return std::isnan(logit); })) {
+/// The first of the greatest logits. It is all that greedy decoding needs, so it is one pass.
+template <class T>
+std::size_t likeliest_of(const T* logits, std::size_t count) {
+  std::size_t best = 0;
+  T top = logits[0];
+  for (std::size_t token = 1; token < count; ++token) {
+    if (!(logits[token] <= top)) {
+      if (std::isnan(top)) {
+        break;
+      }
+      best = token;
+      top = logits[token];
+    }
+  }
+  if (!std::isfinite(top)) {
     fail("generate: the model's logits are not finite. Its weights have diverged or are damaged");
   }
+  return best;
+}
+
+template <class T>
+std::int32_t draw_from(std::span<const T> logits, const SamplingOptions& options, double chance) {
+  const std::size_t likeliest = likeliest_of(logits.data(), logits.size());
   if (options.temperature == 0 || options.top_k == 1) {
-    return static_cast<std::int32_t>(likeliest - logits.begin());
+    return static_cast<std::int32_t>(likeliest);
   }
+  const double top = logits[likeliest];
   std::vector<std::size_t> tokens(logits.size());
   std::iota(tokens.begin(), tokens.end(), 0);
   const std::size_t most =
@@ -45,6 +61,16 @@ LOCKSTEP_INLINE std::int32_t draw_token(const std::vector<double>& logits,
                         : bounds.end() - 1;
   const auto drawn = std::upper_bound(bounds.begin(), last, chance * *last);
   return static_cast<std::int32_t>(tokens[static_cast<std::size_t>(drawn - bounds.begin())]);
+}
+
+LOCKSTEP_INLINE std::int32_t draw_token(std::span<const float> logits,
+                                        const SamplingOptions& options, double chance) {
+  return draw_from(logits, options, chance);
+}
+
+LOCKSTEP_INLINE std::int32_t draw_token(std::span<const double> logits,
+                                        const SamplingOptions& options, double chance) {
+  return draw_from(logits, options, chance);
 }
 
 }  // namespace lockstep::detail
