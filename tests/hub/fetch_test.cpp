@@ -301,6 +301,12 @@ TEST_CASE("offline, and for a path, the Hub is not asked") {
   for (const char* path : {"./zoo/otter", "zoo/otter/best", "otter"}) {
     CHECK_THAT(scene.refusal(path), contains("does not exist"));
   }
+
+  // This base was in the folder zoo, beside its adapter.
+  scene.write("zoo/notes.txt", "");
+  scene.write("own/adapter_config.json", R"({"peft_type": "LORA", "r": 2, "lora_alpha": 2,
+      "base_model_name_or_path": "zoo/otter"})");
+  CHECK(fetch_model(scene / "own") == scene / "own");
   CHECK(scene.hub.requests().empty());
 }
 

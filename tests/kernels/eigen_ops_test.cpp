@@ -195,7 +195,7 @@ TEST_CASE("rotary positions agree with Eigen, in both directions", "[eigen]") {
   const Array x = drawn(7, 6 * pairs, 1);
   const Array frequencies = drawn(1, pairs, 2, 1).abs();
   const Array angles =
-      product(Eigen::ArrayXd::LinSpaced(7, 3, 9), frequencies) * (backward ? -1 : 1);
+      product(Eigen::ArrayXd::LinSpaced(7, 0, 6), frequencies) * (backward ? -1 : 1);
   Array expected = x;
   for (Index first = 0; first < x.cols(); first += 2 * pairs) {
     const Array real = x.middleCols(first, pairs);
@@ -209,7 +209,6 @@ TEST_CASE("rotary positions agree with Eigen, in both directions", "[eigen]") {
                              .positions = 7,
                              .heads = 3,
                              .frequencies = {frequencies.data(), static_cast<std::size_t>(pairs)},
-                             .first_position = 3,
                              .backward = backward},
                             {detail::read<T>(turned), turned.size(1)},
                             {detail::write<T>(turned), turned.size(1)});

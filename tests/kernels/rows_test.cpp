@@ -191,7 +191,7 @@ TEMPLATE_TEST_CASE("rotary positions turn each pair, and backward turns it back"
   for (std::size_t row = 0; row < 6; ++row) {
     for (std::size_t pair = 0; pair < 2 * half; ++pair) {
       const double exponent = static_cast<double>(pair % half) / static_cast<double>(half);
-      const double angle = static_cast<double>(5 + row % 3) / std::pow(100, exponent);
+      const double angle = static_cast<double>(row % 3) / std::pow(100, exponent);
       const std::size_t first = row * stride + pair / half * 2 * half + pair % half;
       const auto point = std::complex<double>(x[first], x[first + half]) * std::polar(1.0, angle);
       expected[first] = point.real();
@@ -199,8 +199,7 @@ TEMPLATE_TEST_CASE("rotary positions turn each pair, and backward turns it back"
     }
   }
   const Doubles frequencies = rotary_frequencies(2 * half, 100);
-  Rotation rotation{
-      .batch = 2, .positions = 3, .heads = 2, .frequencies = frequencies, .first_position = 5};
+  Rotation rotation{.batch = 2, .positions = 3, .heads = 2, .frequencies = frequencies};
   std::vector<T> y = x;
   rotate_pairs<T>(rotation, {y.data(), stride}, {y.data(), stride});
   CHECK(distance(y, expected) <= tolerance<T>);
@@ -208,8 +207,8 @@ TEMPLATE_TEST_CASE("rotary positions turn each pair, and backward turns it back"
   rotate_pairs<T>(rotation, {y.data(), stride}, {y.data(), stride});
   CHECK(distance(y, x) <= tolerance<T>);
 
-  const std::vector<int> positions{5, 6, 7, 5, 6, 7};
-  rotate_pairs<T>({2, 3, 2, frequencies, 99, false, positions.data(), 2}, {x.data(), stride},
+  const std::vector<int> positions{0, 1, 2, 0, 1, 2};
+  rotate_pairs<T>({1, 6, 2, frequencies, false, positions.data(), 2}, {x.data(), stride},
                   {y.data(), stride});
   for (std::size_t index = 0; index < y.size(); ++index) {
     y[index] /= index % stride < 4 * half ? 2 : 1;

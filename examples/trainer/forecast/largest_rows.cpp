@@ -42,9 +42,10 @@ RowSurvey survey_rows(const ExampleSampler& sampler, std::size_t steps, std::siz
   for (std::size_t step = 0;
        step < steps && (examples < 1'000'000 || step < sampler.steps_per_epoch()); ++step) {
     if (step % ahead.size() == 0) {
-      detail::parallel_ranges(
-          "survey", std::min(ahead.size(), steps - step), detail::work_grain,
-          [&](Range one) { ahead[one.begin] = sampler.rows(step + one.begin); });
+      const std::size_t count = std::min(ahead.size(), steps - step);
+      detail::parallel_for(
+          {"survey", count, count * detail::work_grain},
+          [&](detail::PoolTask task) { ahead[task.index] = sampler.rows(step + task.index); });
     }
     const std::vector<ExampleSampler::Row>& rows = ahead[step % ahead.size()];
     examples += rows.back().samples.end;

@@ -2,7 +2,7 @@
 
 // Plans a job's ranks for its largest micro-batches.
 
-#include <array>
+#include <compare>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -41,6 +41,18 @@ class PassPlanner {
     Examples::Size others{1, 1};
   };
 
+  /// All that a `RowSurvey` depends on.
+  struct SurveyKey {
+    std::size_t steps;  ///< 0 for an epoch of the held-out examples.
+    std::size_t batch;
+    std::size_t micro_batch;
+    std::size_t ranks;
+    std::size_t groups;
+    std::size_t in_flight;
+
+    auto operator<=>(const SurveyKey&) const = default;
+  };
+
   Forecast planned_run(const Settings& settings, std::size_t micro_batches,
                        const Footprint::Loss& loss) const;
   Passes of_windows(const Settings& settings);
@@ -71,7 +83,7 @@ class PassPlanner {
   bool search_;
   std::unique_ptr<Module> model_;
   std::map<std::tuple<bool, bool, std::size_t, std::size_t>, std::size_t> peaks_;
-  std::map<std::array<std::size_t, 6>, RowSurvey> surveys_;
+  std::map<SurveyKey, RowSurvey> surveys_;
 };
 
 }  // namespace lockstep::trainer

@@ -35,18 +35,34 @@ inline void fetch_files(HubRepository& hub, const std::vector<std::string>& name
   }
 }
 
+inline void fetch_weights(HubRepository& hub, const std::filesystem::path& snapshot,
+                          const FetchOptions& options) {
+  if (options.check) {
+    options.check(snapshot);
+  }
+  if (hub.has(unsharded_weights)) {
+    fetch_files(hub, {unsharded_weights}, snapshot, options);
+  } else {
+    fetch_files(hub, {shard_index}, snapshot, options);
+    fetch_files(hub, shards_in(snapshot), snapshot, options);
+  }
+}
+
 inline std::filesystem::path download_snapshot(HubRepository& hub, const std::string& revision,
                                                const FetchOptions& options) {
   const std::filesystem::path repository = cached_repository(hub.name());
   std::filesystem::path snapshot = repository / "snapshots" / hub.commit();
   const bool adapter = hub.has(adapter_config_file);
-  const std::string whole = adapter ? adapter_weights_file : "model.safetensors";
   if (!adapter && !hub.has("config.json")) {
     fail(hub.name(), " on the Hugging Face Hub has no config.json, so it is not a model in the ",
          "format of transformers");
   }
-  if (options.weights && !hub.has(whole) && (adapter || !hub.has(shard_index))) {
-    fail(hub.name(), " on the Hugging Face Hub has no ", whole,
+  // An adapter's repository may hold its base too.
+  const bool has_model =
+      hub.has("config.json") && (hub.has(unsharded_weights) || hub.has(shard_index));
+  if (options.weights && !(adapter ? hub.has(adapter_weights_file) : has_model)) {
+    fail(hub.name(), " on the Hugging Face Hub has no ",
+         adapter ? adapter_weights_file : unsharded_weights,
          ". To convert other weights, load them in transformers and save them again");
   }
   fetch_files(hub, settings_files(hub), snapshot, options);
@@ -54,20 +70,10 @@ inline std::filesystem::path download_snapshot(HubRepository& hub, const std::st
     write_whole(repository / ".no_exist" / hub.commit() / "tokenizer.json", "");
   }
   if (adapter) {
-    fetch_files(hub, {whole}, snapshot, options);
+    fetch_files(hub, {adapter_weights_file}, snapshot, options);
   }
-  if (adapter ? hub.has("config.json") && (hub.has("model.safetensors") || hub.has(shard_index))
-              : options.weights) {
-    if (options.check) {
-      options.check(snapshot);
-    }
-    const std::vector<std::string> single{"model.safetensors"};
-    if (hub.has(single[0])) {
-      fetch_files(hub, single, snapshot, options);
-    } else {
-      fetch_files(hub, {shard_index}, snapshot, options);
-      fetch_files(hub, shards_in(snapshot), snapshot, options);
-    }
+  if (has_model && (adapter || options.weights)) {
+    fetch_weights(hub, snapshot, options);
   }
   if (revision != hub.commit()) {
     write_whole(repository / "refs" / revision, hub.commit());
@@ -106,13 +112,16 @@ inline bool has_owner(const std::string& name) {
   return is_hub_name(name) && name.find('/') != std::string::npos;
 }
 
+/// Whether OWNER/NAME is rather a path from `start`, since OWNER is a folder there. Anyone may
+/// publish runs/tiny-2, so a slip in a path, or one whose folder has moved, must not reach the Hub.
+inline bool is_meant_as_path(const std::string& name, const std::filesystem::path& start = ".") {
+  return is_folder(start / name.substr(0, name.find('/'))) && !find_in_hub_cache(name);
+}
+
 inline void fetch_base(const std::filesystem::path& adapter, FetchOptions options) {
   const BaseRecord record = BaseRecord::read(adapter);
-  const std::string owner = record.name.substr(0, record.name.find('/'));
-  // As in `fetch_model`, a path whose folder has moved must not reach the Hub.
-  const bool is_path =
-      !record.path.empty() || is_folder(owner) || is_folder(adapter / ".." / owner);
-  if (!has_owner(record.name) || is_path) {
+  if (!has_owner(record.name) || !record.path.empty() || is_meant_as_path(record.name) ||
+      is_meant_as_path(record.name, adapter / "..")) {
     return;
   }
   const std::string revision = record.revision.empty() ? "main" : record.revision;
@@ -134,10 +143,8 @@ LOCKSTEP_INLINE std::filesystem::path fetch_model(const std::string& name,
                                                   const FetchOptions& options) {
   using namespace detail;
   const bool on_hub = has_owner(name) && !is_present(name);
-  // Anyone may publish runs/tiny-2, so a slip in a local path must not reach the Hub.
-  if (const std::string owner = name.substr(0, name.find('/'));
-      on_hub && is_folder(owner) && !find_in_hub_cache(name)) {
-    fail(name, " does not exist. It is taken for a path, since ", owner,
+  if (on_hub && is_meant_as_path(name)) {
+    fail(name, " does not exist. It is taken for a path, since ", name.substr(0, name.find('/')),
          " is a folder here. To download a model of that name, start in another folder");
   }
   std::filesystem::path folder =

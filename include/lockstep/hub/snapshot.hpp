@@ -20,6 +20,7 @@
 
 namespace lockstep::detail {
 
+inline constexpr const char* unsharded_weights = "model.safetensors";
 inline constexpr const char* shard_index = "model.safetensors.index.json";
 
 /// The files that hold a vocabulary. tokenizer.json makes the others needless.
@@ -67,7 +68,7 @@ inline bool holds_model(const std::filesystem::path& snapshot, bool weights) {
     return has(adapter_weights_file);
   }
   return has("config.json") &&
-         (!weights || has("model.safetensors") ||
+         (!weights || has(unsharded_weights) ||
           (has(shard_index) && std::ranges::all_of(shards_in(snapshot), has)));
 }
 

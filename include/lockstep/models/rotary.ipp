@@ -71,7 +71,7 @@ LOCKSTEP_INLINE Tensor Rotary::operator()(const Tensor& x, const TokenPlaces& pl
     const std::size_t width = from.size(2);
     dispatch(from.dtype(), [&]<class T>(T) {
       detail::rotate_pairs<T>(
-          {from.size(0), from.size(1), width / (2 * how.frequencies_.size()), how.frequencies_, 0,
+          {from.size(0), from.size(1), width / (2 * how.frequencies_.size()), how.frequencies_,
            backward, detail::read<std::int32_t>(packed), how.amplitude_},
           {detail::read<T>(from), width}, {detail::write<T>(to), width});
     });

@@ -51,6 +51,7 @@ class TextEncoder {
   void add_token(std::int32_t id, std::vector<std::int32_t>& ids);
   std::size_t normalize(std::string_view text, bool more, std::vector<std::int32_t>& ids);
   std::size_t encode_normalized(std::string_view text, bool more, std::vector<std::int32_t>& ids);
+  void encode_passage(std::string_view text, std::vector<std::int32_t>& ids);
   void encode_words(std::string_view text, std::vector<std::int32_t>& ids);
   void encode_piece(std::string_view text, PiecePlace place, Merger& mine,
                     std::vector<std::int32_t>& ids) const;

@@ -75,20 +75,24 @@ LOCKSTEP_INLINE std::size_t TextEncoder::encode_normalized(std::string_view text
   return done + rest.size();
 }
 
+LOCKSTEP_INLINE void TextEncoder::encode_passage(std::string_view text,
+                                                 std::vector<std::int32_t>& ids) {
+  Passage& known = recent_[std::hash<std::string_view>{}(text) % recent_.size()];
+  if (known.text == text) {
+    ids.insert(ids.end(), known.ids.begin(), known.ids.end());
+    return;
+  }
+  const auto before = static_cast<std::ptrdiff_t>(ids.size());
+  encode_piece(text, PiecePlace::after_token, merger(0), ids);
+  known.ids.assign(ids.begin() + before, ids.end());
+  known.text = text;
+}
+
 LOCKSTEP_INLINE void TextEncoder::encode_words(std::string_view text,
                                                std::vector<std::int32_t>& ids) {
   const PiecePlace place = std::exchange(place_, text.empty() ? place_ : PiecePlace::continued);
   if (place == PiecePlace::after_token && text.size() < piece_bytes) {
-    Passage& known = recent_[std::hash<std::string_view>{}(text) % recent_.size()];
-    if (known.text != text) {
-      known.text.clear();
-      known.ids.clear();
-      std::vector<std::int32_t> found = std::move(known.ids);
-      encode_piece(text, place, merger(0), found);
-      known.text = text;
-      known.ids = std::move(found);
-    }
-    ids.insert(ids.end(), known.ids.begin(), known.ids.end());
+    encode_passage(text, ids);
     return;
   }
   if (threads_.size() == 1 || text.size() < 2 * piece_bytes) {

@@ -43,7 +43,6 @@ struct Rotation {
   std::size_t positions = 0;
   std::size_t heads = 0;
   std::span<const double> frequencies{};  ///< [head_size / 2], in radians per position.
-  std::size_t first_position = 0;
   bool backward = false;
   const std::int32_t* position_ids = nullptr;  ///< [batch, positions]; else they count up.
   double factor = 1;                           ///< Multiplies the result.

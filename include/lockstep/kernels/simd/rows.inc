@@ -192,10 +192,9 @@ void rotate(const Rotation& shared, Range rows, Strided<const T> input, Strided<
   alignas(64) T cosines[together]{};
   alignas(64) T sines[together]{};
   for (std::size_t row = rows.begin; row < rows.end; ++row) {
-    const double position =
-        rotation.position_ids != nullptr
-            ? rotation.position_ids[row]
-            : static_cast<double>(rotation.first_position + row % rotation.positions);
+    const double position = rotation.position_ids != nullptr
+                                ? rotation.position_ids[row]
+                                : static_cast<double>(row % rotation.positions);
     for (std::size_t first = 0; first < half; first += together) {
       const std::size_t pairs = std::min(together, half - first);
       for (Place<double> at(pairs); at; ++at) {
