@@ -27,8 +27,11 @@ PARAMETER repeat_penalty 1
   CHECK_THAT(here.run(call).err, contains("no Modelfile") && contains("Wrote"));
   CHECK(here.read("a.gguf.Modelfile") == "edited");
 
+  here.json("export --model run --out b.gguf");
+  CHECK(here.has("b.gguf.Modelfile"));
   here.write("run/chat_template.jinja",
              "{% for m in messages %}{{ loop.index }}. {{ m.content }}{% endfor %}");
-  CHECK_THAT(here.run("export --model run --out b.gguf").err, contains("every turn in the same"));
+  CHECK_THAT(here.run("export --model run --overwrite --out b.gguf").err,
+             contains("every turn in the same"));
   CHECK_FALSE(here.has("b.gguf.Modelfile"));
 }

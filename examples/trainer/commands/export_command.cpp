@@ -8,6 +8,7 @@
 #include "lockstep/chat/chat_template.hpp"
 #include "lockstep/export/export.hpp"
 #include "lockstep/export/modelfile.hpp"
+#include "lockstep/io/output.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/job/classifier_job.hpp"
 #include "trainer/job/model_source.hpp"
@@ -16,6 +17,20 @@
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
+namespace {
+
+void renew_modelfile(const ModelSource& model, const Path& gguf) {
+  try {
+    detail::remove_owned_file(detail::modelfile_of(gguf));  // It has another model's template.
+    if (ChatTemplate::find(model.folder)) {
+      note("Wrote ", write_modelfile(model, gguf).string(), " for Ollama");
+    }
+  } catch (const Error& error) {  // The export itself is good.
+    note("Warning: no Modelfile for Ollama was written: ", error.what());
+  }
+}
+
+}  // namespace
 
 void export_command(Settings& settings) {
   if (settings.out.path.empty()) {
@@ -46,12 +61,8 @@ void export_command(Settings& settings) {
 
   const ExportSummary summary = export_model(model, settings.out.path, options);
   note_set_aside(summary.set_aside);
-  if (gguf && ChatTemplate::find(model.folder)) {
-    try {
-      note("Wrote ", write_modelfile(model, settings.out.path).string(), " for Ollama");
-    } catch (const Error& error) {  // The export itself is good.
-      note("Warning: no Modelfile for Ollama was written: ", error.what());
-    }
+  if (gguf) {
+    renew_modelfile(model, settings.out.path);
   }
   const std::string type(name_of(summary.type));
   if (settings.out.json) {

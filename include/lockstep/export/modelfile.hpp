@@ -8,6 +8,14 @@
 
 namespace lockstep {
 
+namespace detail {
+
+inline std::filesystem::path modelfile_of(std::filesystem::path gguf) {
+  return gguf += ".Modelfile";
+}
+
+}  // namespace detail
+
 /// Writes a Modelfile beside `gguf`, with `.Modelfile` after its name, and returns its path.
 /// Ollama runs no Jinja, and would guess at the chat template. So the file has it in Go's syntax,
 /// for messages of the system, the user and the assistant, and asks for greedy decoding. It throws

@@ -103,7 +103,7 @@ LOCKSTEP_INLINE std::filesystem::path write_modelfile(const ModelSource& model,
       detail::concat("FROM ./", name, "\nTEMPLATE \"\"\"",
                      detail::go_template(*chat, bos ? model.decode(std::array{*bos}) : ""),
                      "\"\"\"\nPARAMETER temperature 0\nPARAMETER repeat_penalty 1\n");
-  std::filesystem::path path = gguf.string() + ".Modelfile";
+  std::filesystem::path path = detail::modelfile_of(gguf);
   write_owned_file(path, [&](const std::filesystem::path& staged) {
     OutputFile out(staged);
     out.append(text);

@@ -43,6 +43,13 @@ class OutputFile {
 void write_owned_file(const std::filesystem::path& path,
                       const std::function<void(const std::filesystem::path&)>& write);
 
+namespace detail {
+
+/// Removes the file, if `write_owned_file` wrote it and nobody has changed it.
+void remove_owned_file(const std::filesystem::path& path);
+
+}  // namespace detail
+
 /// Files for a model's or an adapter's folder. They are written in a hidden folder, and nothing
 /// else changes until `commit`.
 class OutputFolder {

@@ -37,6 +37,13 @@ LOCKSTEP_INLINE void write_owned_file(
   owned.move_in(staging.path(), {name}, {{name, checksum}});
 }
 
+LOCKSTEP_INLINE void detail::remove_owned_file(const std::filesystem::path& path) {
+  OwnedFiles owned(std::filesystem::absolute(path).parent_path(), Staging::hidden_name(path));
+  if (owned.owns(path.filename())) {
+    owned.discard(path.filename());
+  }
+}
+
 LOCKSTEP_INLINE void OutputFolder::write(const std::string& name, std::string_view bytes) const {
   detail::make_folder((*this / name).parent_path());
   detail::write_file(*this / name, bytes);
