@@ -180,10 +180,10 @@ TEST_CASE("a task's metrics are means over its samples, with the same bits in an
   }
 }
 
-TEST_CASE("a named metric chooses the best model, which a tie or a NaN never replaces") {
+TEST_CASE("a named metric chooses the best model, which a NaN never replaces") {
   const TempFolder here;
   const Points data(1);
-  const std::vector<double> scores{std::nan(""), 2, 5, 5, 1};
+  const std::vector<double> scores{std::nan(""), 2, 5, 4, 1};
   const Scripted first(scores);
   const Scripted second(scores);
   CHECK(best_of(train(here / "most", {}, data, {.held_out = &first, .maximize = "score"})).step ==
@@ -203,6 +203,17 @@ TEST_CASE("a named metric chooses the best model, which a tie or a NaN never rep
             .val_metrics.at("score") == 5);
 }
 
+TEST_CASE("the loss breaks a tie in the metric") {
+  const TempFolder here;
+  const Points data(1);
+  const Points held_out(3);
+  const std::size_t by_loss = best_of(train(here / "loss", {}, data, {.held_out = &held_out})).step;
+  CHECK(by_loss > 0);
+  const Outcome tied =  // This metric never changes.
+      train(here / "tied", {}, data, {.held_out = &held_out, .maximize = " 7 in the\nlast"});
+  CHECK(best_of(tied).step == by_loss);
+}
+
 TEST_CASE("on other held-out data, a resume scores the best model again, with its own buffers") {
   const Points data(1);
   const Points held_out(3);
@@ -211,9 +222,9 @@ TEST_CASE("on other held-out data, a resume scores the best model again, with it
     const Scripted before({1, 9, 2, 3});
     train(here / "run", {}, data, {.stop_after = 3, .held_out = &before, .maximize = "score"});
     const BestModel expected = score_by_hand(here / "run/best", held_out);
-    // This metric never changes, so nothing betters the model of step 1.
+    // The logits only grow, so nothing betters the model of step 1.
     const Outcome resumed =
-        train(here / "run", layout, data, {.held_out = &held_out, .maximize = " 7 in the\nlast"});
+        train(here / "run", layout, data, {.held_out = &held_out, .minimize = "rms"});
     CHECK(best_of(resumed).step == 1);
     check_score(best_of(resumed), expected);
     CHECK((resumed.weights == train(here / "straight", {}, data, {}).weights));

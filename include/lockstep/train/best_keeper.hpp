@@ -33,6 +33,9 @@ class BestKeeper {
   /// Lower is better. NaN, as for a metric that is missing, is never the best.
   double cost(const BestModel& score) const;
 
+  /// The loss breaks a tie in the metric.
+  bool is_better(const BestModel& now, const BestModel& best) const;
+
   void write_record(const BestModel& best) const;
 
   /// Validates the saved model again. It borrows the memory of the model in training, whose state

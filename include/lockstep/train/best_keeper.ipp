@@ -32,7 +32,7 @@ LOCKSTEP_INLINE void BestKeeper::offer(const BestModel& now, std::optional<BestM
     fail("Trainer: the best model is to be chosen by the metric '", metric(),
          "', but the held-out task gave ", names.empty() ? "none" : "only " + names);
   }
-  if (std::isnan(cost(now)) || (best && cost(now) >= cost(*best))) {
+  if (std::isnan(cost(now)) || (best && !is_better(now, *best))) {
     return;
   }
   if (!options_.best.empty()) {
@@ -74,6 +74,12 @@ LOCKSTEP_INLINE double BestKeeper::cost(const BestModel& score) const {
     return std::numeric_limits<double>::quiet_NaN();
   }
   return options_.maximize.empty() ? found->second : -found->second;
+}
+
+LOCKSTEP_INLINE bool BestKeeper::is_better(const BestModel& now, const BestModel& best) const {
+  // Equal accuracies may differ by rounding, since each is a sum of micro-batches' means.
+  const bool tied = std::abs(cost(now) - cost(best)) < 1e-12 * std::abs(cost(best));
+  return tied || cost(now) == cost(best) ? now.val_loss < best.val_loss : cost(now) < cost(best);
 }
 
 LOCKSTEP_INLINE void BestKeeper::write_record(const BestModel& best) const {

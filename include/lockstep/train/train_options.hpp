@@ -77,7 +77,8 @@ struct TrainOptions {
   std::size_t eval_batches = 0;    ///< The most that a validation reads. 0 is all.
   std::filesystem::path best{};    ///< A folder for the model of the best validation.
   std::filesystem::path source{};  ///< The folder whose tokenizer and config go with it.
-  /// Either names the metric that decides which validation is best, in place of the loss.
+  /// Either names the metric that decides which validation is best, in place of the loss,
+  /// which then only breaks ties.
   std::string maximize{};
   std::string minimize{};
 
