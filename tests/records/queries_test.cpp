@@ -30,6 +30,8 @@ TEST_CASE("a query is a record without its last answer, which it need not have")
 {"messages": [{"role": "assistant", "content": "g"}, {"role": "user", "content": "h"}]}
 {"text": "i"})") == "1 u:a -> b;2 s:s u:c;3;4 -> d;5 u:e -> f;6 a:g u:h;7 u:i;");
   CHECK(queries_in("a.csv", "id,question\n1,a\n2,\n") == "2 u:a;3;");
+  CHECK(queries_in("a.csv", "question\na\n\"\"\n\nb\n") == "2 u:a;3;5 u:b;");
+  CHECK(queries_in("a.txt", "text\n\"a, b\"\n", {.labelled = true}) == "2 u:a, b;");
   const lockstep::Columns named{.prompt = {"x", "y"}, .answer = "z"};
   CHECK(queries_in("a.csv", "x,y,z\na,b,c\n", named) == "2 u:a\n\nb -> c;");
   CHECK(queries_in("a.csv", "x,y\na,b\n", named) == "2 u:a\n\nb;");

@@ -138,8 +138,14 @@ TEST_CASE("a run, eval and predict agree on which answers are right") {
   CHECK_THAT(here.read("tuned/report.html"),
              contains("<b>50.0%</b>exact match") && !contains("aBc"));
 
+  CHECK_THAT(here.run("eval --generate --model tuned --data held.csv --tokens 1").err,
+             contains("--tokens 1 truncated 3 answers"));
+
   here.write("thought.csv", "prompt,completion\nxxxxxxxb,<think>Hm.</think> aB\n");
   CHECK(here.json("eval --generate --model tuned --data thought.csv")["exact_match"] == 1);
+  here.write("thought.csv", "prompt,completion\nxxxxxxxb,<think>Hm.\n");
+  CHECK(here.json("eval --generate --model tuned --data thought.csv --tokens 0")["exact_match"] ==
+        0);
 
   std::string many;
   for (int line = 0; line < 1025; ++line) {

@@ -30,6 +30,7 @@ TEST_CASE("an encoder finds its columns, learns the labels, and is scored before
   const Labelling here;
   const Json run = here.json(words(here.train, "--lr 1e-2 --epochs 5 --out run"));
   CHECK(run["accuracy_before"] < 0.9);
+  CHECK(run["best_val_loss"] == run["val_loss"]);  // Several steps get every label right.
   CHECK(run["accuracy"] == 1.0);
   CHECK(here.log("run").back()["val_macro_f1"] == 1.0);
   CHECK(Json::parse(here.read("run/config.json"))["id2label"] ==
@@ -55,6 +56,8 @@ TEST_CASE("an encoder finds its columns, learns the labels, and is scored before
   CHECK(here.run("predict --model run --data new.jsonl" + placed(2, 3)).out == predicted.out);
 
   here.json("train --model run --data texts.csv --val test.csv --lora 2 --steps 1 --out lora");
+  CHECK_THAT(here.run(words(here.train, "--steps 1 --no-save")).err,
+             contains(R"(each label: "zed" 27, "why" 27, "<b>" 27)"));
   CHECK_THAT(here.read("lora/report.html"),
              contains("<td>why</td><td>&#60;b&#62;</td><td>2 of 3</td>"));
   CHECK(here.json("eval --model lora --data test.csv")["accuracy"] == score["accuracy"]);
@@ -90,6 +93,10 @@ TEST_CASE("what a classifier cannot do is refused, with the way out") {
   here.write("odd.csv", "text,category\nxx,0\nyy,2\n");
   here.refuses(eval, 1, {"line 2", "\"0\" is not one of"});
 
+  here.write("odd.csv", "text\nxx\n");
+  here.refuses(eval, 1, {"only the field", "predict"});
+  here.refuses("predict --model run --data odd.csv --out labels.CSV", 2, {"JSON Lines"});
+
   const std::string train = "train --model run --no-save --data odd.csv";
   for (const char* header : {"first,second,third", "text,label,category"}) {
     here.write("odd.csv", std::string(header) + "\nxx,a,b\nyy,b,a\n");
@@ -99,6 +106,7 @@ TEST_CASE("what a classifier cannot do is refused, with the way out") {
   here.json(
       "train --model run --data odd.csv --label-column category --context 4 --steps 1 --out own");
   CHECK_THAT(here.run("eval --model own --data odd.csv").err, contains("--context of 4 tokens"));
+  CHECK(Json::parse(here.read("own/tokenizer_config.json"))["model_max_length"] == 4);
   here.write("odd.csv", "text,label\nxx,a\nyy,a\n");
   here.refuses(train, 1, {"at least two"});
   here.refuses("train --model run --no-save --data text.txt", 1, {"has no labels"});

@@ -76,7 +76,7 @@ void refuse_unknown_flags(const std::vector<std::string>& unused, const std::str
 
 std::optional<Call> parse_command_line(std::vector<std::string> arguments) {
   CLI::App app(
-      "Trains language models on CPUs with DDP and ZeRO, with the same bits at any world size.\n"
+      "Trains language models and classifiers on CPUs, with the same bits at any world size.\n"
       "With no arguments, it trains a tiny GPT on the library's sources, on 4 ranks.",
       "lockstep");
   app.set_version_flag("--version", [] {

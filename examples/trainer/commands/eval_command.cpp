@@ -50,7 +50,7 @@ void print_scores(const HeldOutLoss& whole, const std::optional<ExactMatch>& mat
          " have diverged or are damaged");
   }
   if (job.classifies()) {
-    const LabelReport report{job.data.labels, whole};
+    const LabelReport report{.labels = job.data.labels, .score = whole, .held_out = false};
     OrderedJson scores{{"loss", loss}, {"texts", whole.tokens}};
     report.add_to(scores);
     job.settings.out.json ? print_json(scores)
@@ -110,6 +110,10 @@ void eval_command(Settings& settings) {
             : std::nullopt;
     if (whole && ranks.rank() == 0) {
       print_scores(*whole, match, job);
+      if (match && match->truncated > 0) {
+        note("--tokens ", job.settings.sampling.tokens, " truncated ",
+             counted(match->truncated, "answer"), " that might have matched");
+      }
     }
   });
 }

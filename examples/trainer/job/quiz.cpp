@@ -33,6 +33,11 @@ std::string_view after_thought(std::string_view text) {
                                        : without_outer_spaces(text.substr(end + closing.size()));
 }
 
+/// An answer that is all thought is compared whole, since it would otherwise match any such.
+std::string_view scored_part(std::string_view text, std::string_view right_answer) {
+  return after_thought(right_answer).empty() ? without_outer_spaces(text) : after_thought(text);
+}
+
 /// Each prompt's text without the tokens that all start or end with, which are the template's.
 std::vector<std::string> differing_parts(const Job& job, const std::vector<TokenIds>& prompts) {
   const TokenIds& first = prompts.front();
@@ -62,8 +67,9 @@ std::optional<ExactMatch> Quiz::score(const Job& job, LanguageModel& model, cons
   BatchOptions strict = batching;
   strict.is_complete = [&](std::size_t index, std::span<const std::int32_t> ids) {
     const std::string text = job.model.decode(ids);
+    const std::string& right = answers[index];
     return !std::string_view("<think>").starts_with(without_outer_spaces(text)) &&
-           !after_thought(answers[index]).starts_with(after_thought(text));
+           !scored_part(right, right).starts_with(scored_part(text, right));
   };
   const std::vector<TokenIds> given = generate_batch(model, ranks, prompts, sampling, strict);
   if (given.empty()) {
@@ -72,9 +78,15 @@ std::optional<ExactMatch> Quiz::score(const Job& job, LanguageModel& model, cons
   ExactMatch result{.records = prompts.size()};
   std::vector<TokenIds> missed;
   for (std::size_t index = 0; index < prompts.size(); ++index) {
-    if (after_thought(job.model.decode(given[index])) == after_thought(answers[index])) {
+    if (const std::string& right = answers[index];
+        scored_part(job.model.decode(given[index]), right) == scored_part(right, right)) {
       ++result.matches;
-    } else if (missed.size() < most_misses) {
+      continue;
+    }
+    if (given[index].size() == sampling.tokens && !strict.is_complete(index, given[index])) {
+      ++result.truncated;
+    }
+    if (missed.size() < most_misses) {
       missed.push_back(prompts[index]);
       result.misses.push_back({questions[index], answers[index], ""});
     }

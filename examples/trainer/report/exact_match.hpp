@@ -18,6 +18,7 @@ struct ExactMatch {
   std::size_t records = 0;
   std::size_t matches = 0;
   std::vector<Miss> misses{};  ///< The first few.
+  std::size_t truncated = 0;   ///< Misses that were right as far as they were allowed to go.
 
   double share() const { return static_cast<double>(matches) / static_cast<double>(records); }
 

@@ -28,7 +28,7 @@ std::string label_score_text(const Metrics& metrics) {
 std::string label_headline(const LabelReport& report) {
   return concat(
       "Accuracy ", label_score_text(report.score.metrics), ", on ", count_text(report.score.tokens),
-      " held-out texts",
+      report.held_out ? " held-out texts" : " texts",
       report.before.empty() ? "" : ". Before training: " + label_score_text(report.before));
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lockstep/parallel/detail/partition.hpp"
@@ -47,6 +48,30 @@ std::string marked_text(const ModelSource& model, const Example& example) {
   return printable(begin < example.ids.size() ? text + " ..." : text);
 }
 
+/// The labels with their numbers of texts, which shows a stray one. Of many, only the extremes.
+std::string label_counts(const Dataset& data) {
+  std::vector<std::pair<std::size_t, std::string>> counts;
+  counts.reserve(data.labels.size());
+  for (const std::string& label : data.labels) {
+    counts.emplace_back(0, label);
+  }
+  for (std::size_t index = 0; index < data.train.examples.size(); ++index) {
+    ++counts[static_cast<std::size_t>(data.train.examples[index].ids.back())].first;
+  }
+  std::sort(counts.rbegin(), counts.rend());
+  constexpr std::size_t at_each_end = 4;
+  std::string text;
+  for (std::size_t place = 0; place < counts.size(); ++place) {
+    if (place < at_each_end || place + at_each_end >= counts.size()) {
+      text += concat(place == 0 ? "" : ", ", listed({counts[place].second}), ' ',
+                     count_text(counts[place].first));
+    } else if (place == at_each_end) {
+      text += ", ...";
+    }
+  }
+  return text;
+}
+
 void describe_data(const Job& job) {
   const DatasetPart& train = job.data.train;
   const DatasetPart& held_out = job.data.held_out;
@@ -61,6 +86,7 @@ void describe_data(const Job& job) {
     note("Data: ", count_text(train.examples.size()), " texts to train on, with ",
          job.data.labels.size(), " labels, and ", count_text(held_out.examples.size()),
          " held out. An epoch reads ", count_text(size.inputs), " tokens");
+    quote("Texts for each label: " + label_counts(job.data));
     note("The first is labelled ", job.data.labels[static_cast<std::size_t>(first.back())], ": ",
          ends_of(job.model, std::span(first).first(first.size() - 1)));
     return;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <utility>
@@ -39,6 +40,15 @@ bool has_sound_config(const std::filesystem::path& folder) {
   }
 }
 
+/// So that transformers truncates a text where the classifier's training did.
+void stage_longest_text(const OutputFolder& out, std::size_t tokens) {
+  const std::string name = "tokenizer_config.json";
+  if (Json config = is_regular(out / name) ? read_json(out / name) : Json(); config.is_object()) {
+    config["model_max_length"] = tokens;
+    out.write(name, config.dump(2) + '\n');
+  }
+}
+
 }  // namespace
 
 void save_configuration(const Job& job, const Module& model, const std::filesystem::path& folder,
@@ -54,6 +64,9 @@ void save_configuration(const Job& job, const Module& model, const std::filesyst
     }
     if (!job.model.tokenizer && (settings.data.empty() || holds_text(settings.data))) {
       stage_byte_tokenizer(out);
+    }
+    if (job.classifies()) {
+      stage_longest_text(out, settings.batching.context);
     }
   }
   for (const auto& [name, bytes] : chat_files(job)) {

@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "lockstep/chat/jinja/strings.hpp"
 #include "trainer/report/json_text.hpp"
 #include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
@@ -52,6 +53,11 @@ OrderedJson json_of_field(const jinja::Value& value) {
 PredictionLines::PredictionLines(const Settings& settings, const std::vector<Path>& more_models)
     : path_(settings.out.path) {
   if (!path_.empty()) {
+    if (jinja::is_one_of(jinja::ascii_lower(path_.extension().string()),
+                         {".csv", ".tsv", ".xlsx", ".parquet", ".gz"})) {
+      refuse_call("--out is ", path_.string(),
+                  ", but predictions are JSON Lines. End the name in .jsonl");
+    }
     check_output_file(settings, more_models);
     file_.emplace(path_);
   }

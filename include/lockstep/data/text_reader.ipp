@@ -114,7 +114,7 @@ LOCKSTEP_INLINE std::size_t TextReader::decode() {
     used -= std::min(used, excess);
     fail(name(), " is not ", encoding_, " text: byte ", hex_byte(byte_at(raw_, used)),
          " at offset ", offset_ + used, " (line ", line_, ") starts no whole character. ",
-         takes_encoding_ ? "Name its encoding with --encoding (CorpusOptions::encoding), such as "
+         takes_encoding_ ? "Name its encoding with --encoding, such as "
                            "--encoding windows-1252 for a spreadsheet's."
                          : "Save it as UTF-8.");
   }

@@ -272,7 +272,8 @@ LOCKSTEP_INLINE std::string FieldAccount::advice(
                    pair_flags(prompt, texts[0]), ". ");
   }
   if (!texts.empty() && shape.kind == RecordShape::Kind::document) {
-    text += concat("To make it the prompt, give ", pair_flags({texts[0]}, prompt[0]), ". ");
+    text += concat("To make it the prompt, give ", pair_flags({texts[0]}, prompt[0]), ". ",
+                   "To train a classifier, give --label-column ", shell_word(texts[0]), ". ");
   }
   text += votes ? "If a field marks what should not be learned, remove those records and the "
                   "field, or give those messages \"weight\": 0. "

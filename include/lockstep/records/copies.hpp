@@ -39,6 +39,10 @@ struct RecordList {
 void separate_copies(Dataset& dataset, const RecordList& all, const RecordList& train,
                      const RecordList& held, double fraction, ReadingNotes& notes);
 
+/// Holds out `fraction` of each label's distinct texts, each with all of its copies, but never the
+/// last that the label has.
+void split_by_label(Dataset& dataset, const RecordList& all, double fraction);
+
 /// Removes duplicates across the user's own split, by dropping them from `train`. If that would
 /// empty it, they are dropped from `held`. Identical parts are taken as deliberate, and kept.
 void separate_copies(Dataset& dataset, const RecordList& train, const RecordList& held,

@@ -86,6 +86,37 @@ inline std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys, d
   return held;
 }
 
+LOCKSTEP_INLINE void split_by_label(Dataset& dataset, const RecordList& all, double fraction) {
+  const std::vector<std::uint64_t> keys = all.keys();
+  std::vector<std::vector<std::uint64_t>> by_label(dataset.labels.size());
+  for (std::size_t index = 0; index < keys.size(); ++index) {
+    by_label[static_cast<std::size_t>(all.ids(index).back())].push_back(keys[index]);
+  }
+  std::size_t distinct = 0;
+  for (std::vector<std::uint64_t>& own : by_label) {
+    std::sort(own.begin(), own.end());  // By hash, which shuffles them.
+    own.erase(std::unique(own.begin(), own.end()), own.end());
+    distinct += own.size();
+  }
+  const std::size_t wanted = held_out_count(distinct, fraction);
+  std::vector<std::uint64_t> drawn;
+  std::size_t seen = 0;
+  for (const std::vector<std::uint64_t>& own : by_label) {
+    seen += own.size();
+    // A label's share is rounded up if the labels before it have given less than theirs.
+    const std::size_t due =
+        std::min(wanted * seen / distinct - drawn.size(), ceil_div(wanted * own.size(), distinct));
+    for (std::size_t index = 0; index < due && index + 1 < own.size(); ++index) {
+      drawn.push_back(own[index]);
+    }
+  }
+  if (!drawn.empty()) {
+    const std::vector<bool> held = copies_among(keys, drawn);
+    dataset.train = all.where(held, false, "the training part of " + all.part.name());
+    dataset.held_out = all.where(held, true, "the held-out part of " + all.part.name());
+  }
+}
+
 LOCKSTEP_INLINE void separate_copies(Dataset& dataset, const RecordList& all,
                                      const RecordList& train, const RecordList& held,
                                      double fraction, ReadingNotes& notes) {

@@ -88,6 +88,10 @@ inline void hold_out_share(Dataset& dataset, const RecordList& all, const Datase
   if (const Examples& examples = all.part.examples; !examples.empty()) {
     share = options.held_out.value_or(
         std::min(usual_share, usual_most / static_cast<double>(examples.size())));
+    if (!dataset.labels.empty()) {
+      split_by_label(dataset, all, share);
+      return;
+    }
     const Examples::Split parts = examples.split(share);
     train.part.examples = parts.train;
     held.part.examples = parts.held_out;

@@ -49,7 +49,8 @@ class RecordFile {
   bool is_json() const { return is_lines() || extension_ == ".json"; }
   bool is_table() const { return extension_ == ".csv" || extension_ == ".tsv"; }
 
-  /// Whether the first line is a header of two or more columns that match a known shape.
+  /// Whether the first line is a header that matches a known shape. One column is enough only if
+  /// no shape has more, as for prompts to answer.
   bool starts_as_table(std::string_view head) const;
 
   /// Detects JSON records under another extension, such as the .txt that Notepad adds.

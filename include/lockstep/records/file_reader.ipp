@@ -99,7 +99,10 @@ LOCKSTEP_INLINE bool RecordFile::starts_as_table(std::string_view head) const {
     }
   }
   const jinja::Value names = jinja::Value::list(std::move(entries), jinja::Kind::dict);
-  return names.items().size() > 2 &&
+  const bool needs_one = std::all_of(shapes_.begin(), shapes_.end(), [](const RecordShape& shape) {
+    return shape.fields.size() == 1;
+  });
+  return (names.items().size() > 2 || needs_one) &&
          std::any_of(shapes_.begin(), shapes_.end(),
                      [&](const RecordShape& shape) { return shape.fits(names); });
 }

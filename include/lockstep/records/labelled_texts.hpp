@@ -24,10 +24,7 @@ class LabelledTexts {
 
   void add(const std::string& text, const std::string& given, const std::string& file,
            std::size_t line) {
-    const std::string label(jinja::strip(given));
-    if (options_.only_known_labels && !seen_.contains(label)) {
-      require_known(label);
-    }
+    const std::size_t number = number_of(std::string(jinja::strip(given)));
     TextIds read =
         classifier_ids(options_.corpus.tokenizer, text, options_.for_encoder, options_.context);
     check_vocabulary(read.ids, id_limit(options_.corpus), "it", 0);
@@ -35,7 +32,6 @@ class LabelledTexts {
       notes_.count("Truncated", "text", concat("to the --context of ", options_.context, " tokens"),
                    file, line);
     }
-    const std::size_t number = seen_.try_emplace(label, seen_.size()).first->second;
     examples_.add(labelled_example(std::move(read.ids), number));
     check_data_memory(2 * examples_.resident_bytes(), options_.corpus, name_);  // `finish` copies.
   }
@@ -52,6 +48,11 @@ class LabelledTexts {
     for (const auto& [label, number] : seen_) {
       renumbered[number] = static_cast<std::int32_t>(ids.at(label));
     }
+    if (labels != options_.labels) {  // A new last layer takes the data's own spellings.
+      for (const auto& [given, number] : spellings_) {
+        labels[static_cast<std::size_t>(renumbered[number])] = without_zero_fraction(given);
+      }
+    }
     Examples::Builder all(name_);
     for (std::size_t index = 0; index < read.size(); ++index) {
       Example example = read[index];
@@ -67,13 +68,45 @@ class LabelledTexts {
            label.find_first_not_of("0123456789") == label.npos;
   }
 
-  /// A number is not taken for an id, since a data set may order its labels in another way.
-  void require_known(const std::string& label) const {
+  /// pandas writes 1 as 1.0 once a column has a gap.
+  static std::string without_zero_fraction(const std::string& label) {
+    const std::string whole = label.substr(0, label.size() - (label.ends_with(".0") ? 2 : 0));
+    return is_number(whole.substr(whole.starts_with('-') ? 1 : 0)) ? whole : label;
+  }
+
+  /// The classifier's own spelling of a label, if it has one. A number is not taken for an id,
+  /// since a data set may order its labels in another way.
+  std::string name_of(const std::string& given) const {
     const std::vector<std::string>& known = options_.labels;
-    if (std::find(known.begin(), known.end(), label) == known.end()) {
-      fail("the label ", listed({label}), " is not one of the classifier's, which are ",
-           listed(known));
+    if (std::find(known.begin(), known.end(), given) != known.end()) {
+      return given;
     }
+    std::string label = without_zero_fraction(given);
+    const auto is_alike = [&](const std::string& own) {
+      return same_name(without_zero_fraction(own), label);
+    };
+    if (std::count_if(known.begin(), known.end(), is_alike) == 1) {
+      return *std::find_if(known.begin(), known.end(), is_alike);
+    }
+    if (options_.only_known_labels) {
+      fail("the label ", listed({given}), " is not one of the classifier's, which are ",
+           listed(known), ". Rename it, or leave out its records");
+    }
+    return label;
+  }
+
+  std::size_t number_of(const std::string& given) {
+    if (const auto found = spellings_.find(given); found != spellings_.end()) {
+      return found->second;
+    }
+    const std::string label = name_of(given);
+    const std::string& first =
+        by_lower_case_.try_emplace(jinja::ascii_lower(label), label).first->second;
+    if (first != label && std::count(options_.labels.begin(), options_.labels.end(), label) == 0) {
+      fail("the labels ", listed({first, label}), " differ only in case. Spell them alike, or ",
+           "further apart if they are two classes");
+    }
+    return spellings_[given] = seen_.try_emplace(label, seen_.size()).first->second;
   }
 
   std::vector<std::string> chosen_labels(std::size_t texts) const {
@@ -109,7 +142,9 @@ class LabelledTexts {
   std::string name_;
   ReadingNotes& notes_;
   Examples::Builder examples_;
-  std::map<std::string, std::size_t> seen_;  // Each label's number in `examples_`.
+  std::map<std::string, std::size_t> seen_;       // Each label's number in `examples_`.
+  std::map<std::string, std::size_t> spellings_;  // The same, for the labels as files give them.
+  std::map<std::string, std::string> by_lower_case_;
 };
 
 }  // namespace lockstep::detail

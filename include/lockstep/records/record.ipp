@@ -249,6 +249,11 @@ LOCKSTEP_INLINE void refuse_unknown_fields(const std::string& file, const jinja:
                                            const std::vector<RecordShape>& shapes) {
   if (shapes.front().kind == RecordShape::Kind::labelled) {
     const bool needs_label = shapes.front().fields.size() > 1;
+    if (const std::vector<std::string> names = names_in(record); needs_label && names.size() == 1) {
+      throw UnclearRecords(concat(file, " has only the field ", listed(names),
+                                  ", but needs a text ",
+                                  "and its label. To have texts labelled, use predict"));
+    }
     throw UnclearRecords(concat(file, " has the fields ", listed(names_in(record)),
                                 shapes.size() == 1
                                     ? ", but needs " + listed(shapes[0].fields)

@@ -72,7 +72,8 @@ class CsvParser {
   /// False if a quote is still open.
   bool finish() { return ::csv_fini(&parser_, end_cell, end_row, this) == 0; }
 
-  /// The rows that have ended since the last call, without the empty ones.
+  /// The rows that have ended since the last call. Those whose cells are all blank are left out,
+  /// unless the table has one column.
   std::vector<TableRow> take_rows() { return std::exchange(rows_, {}); }
 
   /// Where the row that has not ended yet began, and its size so far.
@@ -112,7 +113,9 @@ class CsvParser {
 
   static void end_row(int /*line_end*/, void* self) {
     auto& parser = *static_cast<CsvParser*>(self);
-    if (TableRow row = std::exchange(parser.row_, {}); row.filled() > 0) {
+    // In a table of one column, "" is a record whose cell is blank.
+    if (TableRow row = std::exchange(parser.row_, {});
+        row.filled() > 0 || ::csv_get_delim(&parser.parser_) == no_separator) {
       parser.rows_.push_back(std::move(row));
     }
     parser.row_bytes_ = 0;

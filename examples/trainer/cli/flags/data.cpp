@@ -20,7 +20,7 @@ std::vector<Flag> data_flags(Settings& into) {
       {"batch", count(into.batching.batch, 1, most_size),
        "Sequences or conversations in a step, over all ranks (4; 12 for tiny; 8 for small, or for "
        "500 conversations or more; 8 to 32 for a classifier; 16 in eval). Or the answers that a "
-       "rank generates at once (64)"},
+       "rank generates at once (128)"},
       {"micro-batch", count(into.batching.micro_batch, 1, most_size),
        "Sequences or conversations in one forward pass. Lower it to save memory (for text, usually "
        "a quarter of --batch; for conversations, all of --batch)"},
@@ -36,7 +36,7 @@ std::vector<Flag> record_flags(Settings& into) {
       {"answer-column", name(into.reading.columns.answer, "NAME"),
        "The field that holds its answer"},
       {"text-column", name(into.reading.columns.text, "NAME"),
-       "Or the field that holds a document"},
+       "Or the field that holds a document, or a text to classify"},
       {"label-column", name(into.reading.columns.label, "NAME"),
        "The field that holds that text's label, for a classifier"},
       {"messages-column", name(into.reading.columns.messages, "NAME"),
