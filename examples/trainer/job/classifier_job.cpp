@@ -70,8 +70,9 @@ void cut_labelled_texts(Job& job) {
   }
   default_length(settings, *job.batches, true);
   default_optimizer(settings, model, true);
-  if (model.is_encoder() && !model.weights.empty() && is_adam(settings) && !settings.gave("lr")) {
-    const double rate = settings.adapts() ? 1e-3 : encoder_rate(sizes_of(model.config));
+  if (model.is_encoder() && !model.weights.empty() && is_adam(settings) && !settings.adapts() &&
+      !settings.gave("lr")) {
+    const double rate = encoder_rate(sizes_of(model.config));
     settings.optimizer.lr = settings.schedule.lr = rate;
     settings.schedule.min_lr = settings.gave("min-lr") ? settings.schedule.min_lr : rate / 10;
   }

@@ -95,6 +95,23 @@ void default_length(Settings& settings, const Batches& data, bool conversations)
 
 namespace {
 
+/// These are validation losses with rank 16, after 96 steps on Banking77's intents as
+/// conversations, and after 40 on Shakespeare:
+///
+///                                  2e-4    1e-3    2e-3
+///     SmolLM2-135M, intents        0.727   0.168   0.161
+///     SmolLM2-360M, intents        0.378   0.145   0.119
+///     SmolLM2-135M, Shakespeare    3.742   3.608   3.613
+///     SmolLM2-360M, Shakespeare    3.374   3.269   3.275
+///
+/// A step changes a layer more if it is wider, or if alpha is above those runs' 32. Neither was
+/// tried, so the rate then falls in proportion, as far as the 2e-4 that is usual for large models.
+double adapter_rate(const ModelSizes& sizes, const AdapterOptions& adapters) {
+  const double factor = std::min(1024 / static_cast<double>(sizes.width), 1.0) *
+                        std::min(32 / adapters.alpha_or_default(), 1.0);
+  return std::round(100 * std::max(factor, 0.2)) / 1e5;
+}
+
 double default_rate(const Settings& settings, const ModelSource& model, bool conversations) {
   const bool fine_tuning = !model.weights.empty();
   if (!is_adam(settings)) {
@@ -103,8 +120,10 @@ double default_rate(const Settings& settings, const ModelSource& model, bool con
   if (!fine_tuning) {
     return has_preset(model, "tiny") || has_preset(model, "small") ? 1e-3 : 3e-4;
   }
-  // A run on conversations often has only some tens of steps.
-  return settings.adapts() ? 2e-4 : conversations ? 1e-4 : 5e-5;
+  if (settings.adapts()) {
+    return adapter_rate(sizes_of(model.config), settings.adapters);
+  }
+  return conversations ? 1e-4 : 5e-5;  // A run on conversations often has only some tens of steps.
 }
 
 }  // namespace
