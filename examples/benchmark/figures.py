@@ -2,7 +2,7 @@
 """Measures every figure of docs/performance.md, and prints that page's tables.
 
 It wants two idle cores, 10 GB of memory, 6 GB of disk in the build folder and the target
-lockstep_program. It downloads HuggingFaceTB/SmolLM2-135M and its -Instruct.
+lockstep_program. It downloads HuggingFaceTB/SmolLM2-135M and its -Instruct, and MiniLM.
 """
 
 import argparse
@@ -11,16 +11,24 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import classifier
 import compile_time
 import conversations
+import predict
 from step import BASE_TYPES, Contest, against_peft, against_pytorch, median_ms, peak_mib, take_turns
-from workloads import BUILD, GPT2_MEDIUM, SMOLLM2, WORKLOADS, lockstep, summary_of
-
-Table = Iterator[list[str]]  # The header, and then the rows.
+from workloads import (
+    BUILD,
+    GPT2_MEDIUM,
+    SMOLLM2,
+    WORKLOADS,
+    Table,
+    lockstep,
+    print_table,
+    summary_of,
+)
 
 STEPS = {
     "tiny": "`tiny`, 12 x 64",
@@ -43,6 +51,9 @@ class Setup:
     python: str
     shakespeare: Path
     conversations: list[Path]
+    queries: Path | None
+    llama_server: Path | None
+    labelled: list[Path]  # Training and test texts, or neither.
     repeats: int
     folder: Path  # Empty, and on a disk.
 
@@ -134,6 +145,17 @@ def chats(setup: Setup) -> Table:
         yield [data.stem, *cells[0], *cells[1], f"{trl['seconds'] / ours['seconds']:.1f}x"]
 
 
+def answers(setup: Setup) -> Table:
+    if setup.queries:
+        yield from predict.compare(predict.Work(setup.queries), setup.python, setup.llama_server, 1)
+
+
+def labels(setup: Setup) -> Table:
+    if setup.labelled:
+        train, test = setup.labelled
+        yield from classifier.compare(classifier.Work(train, test, epochs=1), setup.python, 1)
+
+
 def memory(setup: Setup) -> Table:
     gpt2 = replace(WORKLOADS["gpt2"], steps=1).flags()
     runs = {f"`gpt2`, 4 ranks, stage {n}": f"{gpt2} --world 4 --zero {n}" for n in range(4)}
@@ -166,7 +188,8 @@ def compiling(_: Setup) -> Table:
 
 
 TABLES = {
-    table.__name__: table for table in (machine, speed, lora, chats, memory, accuracy, compiling)
+    table.__name__: table
+    for table in (machine, speed, lora, chats, answers, labels, memory, accuracy, compiling)
 }
 
 
@@ -174,6 +197,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shakespeare", type=Path, help="Tiny Shakespeare, from Karpathy's char-rnn")
     parser.add_argument("conversations", nargs="*", type=Path, help="as for conversations.py")
+    parser.add_argument("--queries", type=Path, help="as for predict.py")
+    parser.add_argument("--llama-server", type=Path, metavar="PROGRAM", help="likewise")
+    parser.add_argument("--labelled", nargs=2, type=Path, default=[], help="as for classifier.py")
     parser.add_argument("--python", default=sys.executable, help="has PEFT and TRL (this one)")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
@@ -188,14 +214,14 @@ def main() -> None:
             arguments.python,
             arguments.shakespeare,
             arguments.conversations,
+            arguments.queries,
+            arguments.llama_server,
+            arguments.labelled,
             arguments.repeats,
             Path(folder),
         )
         for name in arguments.only:
-            for number, row in enumerate(TABLES[name](setup)):
-                print(f"| {' | '.join(row)} |", flush=True)
-                if number == 0:
-                    print("|---" * len(row) + "|")
+            print_table(TABLES[name](setup))
             print()
 
 

@@ -25,16 +25,17 @@ from pathlib import Path
 from typing import Any
 
 from step import Rival, Run, take_turns
-from workloads import BUILD, lockstep, summary_of
+from workloads import BUILD, Table, lockstep, print_table, summary_of
 
 Messages = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
 class Work:
-    model: str
     data: Path
-    tokens: int
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokens: int = 32
+    batch: int = 32  # Of transformers and llama.cpp.
 
     def prompts(self) -> list[Messages]:
         lines = self.data.read_text(encoding="utf-8").splitlines()
@@ -66,7 +67,7 @@ def one_by_one(work: Work) -> Run:
     return in_lockstep(work, ["chat", *system], "completion", "\n/new\n".join(queries))
 
 
-def in_transformers(work: Work, batch: int) -> Run:
+def in_transformers(work: Work) -> Run:
     import torch
     import transformers
 
@@ -77,8 +78,8 @@ def in_transformers(work: Work, batch: int) -> Run:
     # Prompts of like length need less padding.
     order = sorted(range(len(prompts)), key=lambda index: len(prompts[index][-1]["content"]))
     answers = [""] * len(prompts)
-    for first in range(0, len(order), batch):
-        chosen = order[first : first + batch]
+    for first in range(0, len(order), work.batch):
+        chosen = order[first : first + work.batch]
         inputs = tokenizer.apply_chat_template(
             [prompts[index] for index in chosen],
             add_generation_prompt=True,
@@ -114,7 +115,8 @@ def await_server(server: subprocess.Popen[bytes], port: int) -> None:
     raise SystemExit("llama-server did not start")
 
 
-def in_llama_cpp(work: Work, program: Path, gguf: Path, slots: int) -> Run:
+def in_llama_cpp(work: Work, program: Path, gguf: Path) -> Run:
+    slots = work.batch
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -139,17 +141,31 @@ def in_llama_cpp(work: Work, program: Path, gguf: Path, slots: int) -> Run:
             server.terminate()
 
 
-def compare(rivals: dict[str, Rival], repeats: int) -> None:
-    results = take_turns(rivals, repeats)
+def compare(work: Work, python: str | None, llama_server: Path | None, repeats: int) -> Table:
+    rivals: dict[str, Rival] = {
+        "`predict`": partial(
+            in_lockstep, work, ["predict", "--data", str(work.data)], "prediction"
+        ),
+        "`chat`, one by one": partial(one_by_one, work),
+    }
+    if python:
+        flags = ["--model", work.model, f"--tokens={work.tokens}", f"--batch={work.batch}"]
+        command = [python, "-B", __file__, str(work.data), "--transformers-only", *flags]
+        rivals["transformers"] = partial(summary_of, command)
+    with tempfile.TemporaryDirectory() as folder:
+        if llama_server:
+            gguf = Path(folder, "model.gguf")
+            lockstep(f"export --model {work.model} --type f32 --out {gguf}")
+            rivals["llama.cpp"] = partial(in_llama_cpp, work, llama_server, gguf)
+        results = take_turns(rivals, repeats)
     times = {
         name: statistics.median(run["seconds"] for run in runs) for name, runs in results.items()
     }
-    ours = results["predict"][0]["answers"]
-    print(f"{'':16}{'seconds':>9}{'of predict':>12}  same answers")
+    ours = results["`predict`"][0]["answers"]
+    yield ["Program", "s", "Slower by", "Same answers"]
     for name, runs in results.items():
         same = sum(a.strip() == b.strip() for a, b in zip(runs[0]["answers"], ours, strict=True))
-        ratio = times[name] / times["predict"]
-        print(f"{name:16}{times[name]:9.1f}{ratio:11.2f}x  {same} of {len(ours)}")
+        yield [name, f"{times[name]:.1f}", f"{times[name] / times['`predict`']:.2f}x", str(same)]
 
 
 def main() -> None:
@@ -157,35 +173,24 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--tokens", type=int, default=32, help="the most in an answer (32)")
+    parser.add_argument("--model", default=Work.model)
+    parser.add_argument(
+        "--tokens", type=int, default=Work.tokens, help="the most in an answer (32)"
+    )
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--python", help="has transformers, which is otherwise left out")
     parser.add_argument("--llama-server", type=Path, metavar="PROGRAM", help="likewise")
-    parser.add_argument("--batch", type=int, default=32, help="of those two (32)")
+    parser.add_argument("--batch", type=int, default=Work.batch, help="of those two (32)")
     parser.add_argument("--transformers-only", action="store_true", help="here, printed as JSON")
     args = parser.parse_args()
     if min(args.repeats, args.batch) < 1:
         parser.error("--repeats and --batch must be at least 1")
-    work = Work(args.model, args.data, args.tokens)
+    work = Work(args.data, args.model, args.tokens, args.batch)
     if args.transformers_only:
-        json.dump(in_transformers(work, args.batch), sys.stdout)
+        json.dump(in_transformers(work), sys.stdout)
         return
 
-    rivals: dict[str, Rival] = {
-        "predict": partial(in_lockstep, work, ["predict", "--data", str(work.data)], "prediction"),
-        "one by one": partial(one_by_one, work),
-    }
-    if args.python:
-        flags = ["--model", work.model, f"--tokens={work.tokens}", f"--batch={args.batch}"]
-        command = [args.python, "-B", __file__, str(work.data), "--transformers-only", *flags]
-        rivals["transformers"] = partial(summary_of, command)
-    with tempfile.TemporaryDirectory() as folder:
-        if args.llama_server:
-            gguf = Path(folder, "model.gguf")
-            lockstep(f"export --model {work.model} --type f32 --out {gguf}")
-            rivals["llama.cpp"] = partial(in_llama_cpp, work, args.llama_server, gguf, args.batch)
-        compare(rivals, args.repeats)
+    print_table(compare(work, args.python, args.llama_server, args.repeats))
 
 
 if __name__ == "__main__":

@@ -3,13 +3,15 @@
 import json
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 BUILD = Path(os.environ.get("LOCKSTEP_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
+
+Table = Iterator[list[str]]  # The header, and then the rows.
 
 # Open MPI needs leave to run as root.
 ENVIRONMENT = {**os.environ, "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -64,6 +66,13 @@ def peer_types() -> dict[str, list[str]]:
     """The types to try a peer in, with their flags. Without instructions, bf16 is far slower."""
     has_bf16 = "bf16" in Path("/proc/cpuinfo").read_text()
     return {"float32": [], "bf16": ["--bf16"]} if has_bf16 else {"float32": []}
+
+
+def print_table(table: Table) -> None:
+    for number, row in enumerate(table):
+        print(f"| {' | '.join(row)} |", flush=True)
+        if number == 0:
+            print("|---" * len(row) + "|")
 
 
 def summary_of(command: Sequence[str | Path]) -> dict[str, Any]:
