@@ -291,7 +291,7 @@ class Garden : public Workspace {
 
 TEST_CASE("random commands lose no file that was planted around their outputs") {
   std::map<int, int> endings;
-  for (unsigned seed = 0; seed < 12; ++seed) {
+  for (unsigned seed = 0; seed < trials(12U); ++seed) {
     Garden here(seed);
     if (seed % 3 != 0) {
       here.json(quick + "--stop-after 1 --out out");
@@ -316,8 +316,8 @@ TEST_CASE("random commands lose no file that was planted around their outputs") 
       here.check(ended, input);
     }
   }
-  CHECK(endings[0] >= 10);
-  CHECK(endings[1] >= 10);
+  CHECK(endings[0] >= trials(10));
+  CHECK(endings[1] >= trials(10));
 }
 
 }  // namespace ownership_test

@@ -28,6 +28,16 @@
 using Json = nlohmann::json;
 using std::to_string;
 
+/// A run takes several times as long under the sanitizers, so they get a quarter of the trials.
+template <class Count>
+constexpr Count trials(Count in_the_suite) {
+#ifdef LOCKSTEP_SANITIZED
+  return (in_the_suite + 3) / 4;
+#else
+  return in_the_suite;
+#endif
+}
+
 /// A run of a few milliseconds, with dropout, clipping, and 9 micro-batches of which one is short.
 inline const std::string small_model =
     " --data text.txt --layers 2 --heads 2 --width 16 --context 8 ";

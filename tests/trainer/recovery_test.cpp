@@ -373,7 +373,7 @@ TEST_CASE("random trains, kills, resumes, overwrites, copies and moves keep the 
   }
   int opened = 0;
   int kills = 0;
-  for (unsigned seed = 0; seed < 8; ++seed) {
+  for (unsigned seed = 0; seed < trials(8U); ++seed) {
     Mishaps here(seed);
     for (int turn = 0; turn < 14; ++turn) {
       here.act();
@@ -382,8 +382,8 @@ TEST_CASE("random trains, kills, resumes, overwrites, copies and moves keep the 
     opened += here.opened;
     kills += here.kills;
   }
-  CHECK(opened >= 60);
-  CHECK(kills >= 10);
+  CHECK(opened >= trials(60));
+  CHECK(kills >= trials(10));
 }
 
 }  // namespace recovery_test

@@ -15,7 +15,7 @@ TEST_CASE("fifty runs killed at random end as if undisturbed") {
     return placed(world, below(4));
   };
   int resumed_midway = 0;
-  for (int killed = 0, trial = 0; killed < 50; ++trial) {
+  for (int killed = 0, trial = 0; killed < trials(50); ++trial) {
     REQUIRE(trial < 200);
     const std::string out = "run" + to_string(trial);
     const std::string resume = words("--resume --out", out, "--save-every", 1 + below(3));
@@ -38,7 +38,7 @@ TEST_CASE("fifty runs killed at random end as if undisturbed") {
     CHECK(here.log(out) == here.log("whole"));
     CHECK(summary["loss"] == whole["loss"]);
   }
-  CHECK(resumed_midway >= 10);
+  CHECK(resumed_midway >= trials(10));
 }
 
 TEST_CASE("a stopped run resumes with no flag but its folder, and a finished one succeeds") {
