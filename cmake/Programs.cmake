@@ -9,19 +9,15 @@ string(REPLACE "," "$<COMMA>" LOCKSTEP_SANITIZE "${LOCKSTEP_SANITIZE}")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# A step's work is done in the kernels, and reading data in the library's `data` and `io`. To optimise
-# the rest would lengthen the first build and shorten nothing. At -O0, though, the linker would give
-# the library the program's slow copies of std::string. The suite keeps the -O2 that users get.
+# With no build type, the build is to be quick. At -O0, though, the linker would give the library the
+# program's slow copies of std::string. The suite keeps the -O2 that users get.
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   add_compile_definitions(NDEBUG)
   if(NOT LOCKSTEP_UNITS_APART AND NOT LOCKSTEP_SANITIZE)
+    set(quick ON)
     add_compile_options(-Og)
     set(lockstep_compiled_core_level -Og)
-    set(lockstep_compiled_hub_level -Og)
-    set(lockstep_compiled_io_level -O1)
-    set(lockstep_compiled_records_level -O1)
-    set_source_files_properties(include/lockstep/compiled/simd.cpp include/lockstep/compiled/data.cpp
-      PROPERTIES COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
+    set_source_files_properties(include/lockstep/compiled/simd.cpp PROPERTIES COMPILE_OPTIONS -O2)
   endif()
 endif()
 
@@ -53,6 +49,10 @@ foreach(part IN LISTS compiled_parts)
   endif()
 endforeach()
 
+if(quick AND TARGET lockstep::records AND TARGET lockstep::hub)
+  include(${CMAKE_CURRENT_LIST_DIR}/QuickBuild.cmake)
+endif()
+
 if(TARGET lockstep_parquet_rows)
   target_link_libraries(lockstep_parquet_rows PRIVATE lockstep_flags)
 endif()
@@ -68,6 +68,9 @@ function(lockstep_link target)
   endif()
   if(lockstep::hub IN_LIST ARGN)
     list(APPEND parts lockstep_compiled_hub)
+  endif()
+  if(TARGET lockstep_quick AND NOT parts STREQUAL lockstep_compiled_core)
+    set(parts lockstep_quick)
   endif()
   target_link_libraries(${target} PUBLIC lockstep_flags ${parts} ${ARGN})
 endfunction()

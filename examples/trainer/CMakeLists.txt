@@ -8,17 +8,11 @@ add_custom_command(OUTPUT library_sources.cpp
 add_library(lockstep_program_text STATIC library_sources.cpp)
 target_compile_features(lockstep_program_text PRIVATE cxx_std_20)
 
-# All of the program but `main`, for its unit tests to link too. Each group of files is one
-# translation unit, so that the headers are parsed once.
-add_library(lockstep_program_code STATIC)
-function(_lockstep_program_group name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
-  target_sources(lockstep_program_code PRIVATE ${sources})
-endfunction()
-_lockstep_program_group(text cli/*.cpp report/*.cpp)
-_lockstep_program_group(work commands/*.cpp forecast/*.cpp job/*.cpp run/*.cpp system/*.cpp)
-set_target_properties(lockstep_program_code PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+# All of the program but `main`, for its unit tests to link too. It is one translation unit, so that
+# the headers are parsed once.
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp cli/flags/*.cpp)
+add_library(lockstep_program_code STATIC ${sources})
+set_target_properties(lockstep_program_code PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # Headers are named from examples/, as "trainer/cli/flags.hpp".
 target_include_directories(lockstep_program_code PUBLIC ..)
@@ -35,8 +29,8 @@ add_executable(lockstep_program main.cpp)
 set_target_properties(lockstep_program PROPERTIES
   OUTPUT_NAME lockstep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The linker keeps the first copy of a template, and these are faster than the program's own.
-target_link_libraries(lockstep_program PRIVATE
-  $<TARGET_OBJECTS:lockstep_compiled_io> lockstep_program_code)
+set(faster $<IF:$<TARGET_EXISTS:lockstep_quick>,lockstep_quick,lockstep_compiled_io>)
+target_link_libraries(lockstep_program PRIVATE $<TARGET_OBJECTS:${faster}> lockstep_program_code)
 if(TARGET lockstep::parquet)
   target_link_libraries(lockstep_program PRIVATE lockstep::parquet)
   # Arrow is often outside the loader's folders.

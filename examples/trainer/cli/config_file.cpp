@@ -153,7 +153,7 @@ class ConfigFile {
 
 }  // namespace
 
-Flags read_config_file(const Path& path, const std::string& command) {
+Flags read_flags_file(const Path& path, const std::string& command) {
   std::map<std::string, Flags> tables = ConfigFile(path).tables();
   Flags flags = tables[command];
   if (command == "plan") {
