@@ -7,6 +7,7 @@ base in bf16 too.
 """
 
 import argparse
+import gc
 import json
 import os
 import resource
@@ -103,12 +104,7 @@ def parallel(model: Model, mode: str) -> nn.Module:
     return model
 
 
-def train(rank: int, workload: Workload, mode: str, bf16: bool, store: str) -> None:
-    world = 1 if mode in ONE_PROCESS else CORES
-    torch.set_num_threads(CORES // world)
-    distributed.init_process_group(
-        "gloo", store=distributed.FileStore(store, world), rank=rank, world_size=world
-    )
+def median_step_seconds(workload: Workload, mode: str, bf16: bool, world: int) -> float:
     model: nn.Module
     if workload in FINE_TUNES.values():
         model = Pretrained(workload, mode == "lora", bf16)
@@ -126,12 +122,21 @@ def train(rank: int, workload: Workload, mode: str, bf16: bool, store: str) -> N
         nn.utils.clip_grad_norm_(trained, 1)
         optimizer.step()
         ends.append(time.perf_counter())
+    return statistics.median(end - start for start, end in pairwise(ends[1:]))
 
+
+def train(rank: int, workload: Workload, mode: str, bf16: bool, store: str) -> None:
+    world = 1 if mode in ONE_PROCESS else CORES
+    torch.set_num_threads(CORES // world)
+    distributed.init_process_group(
+        "gloo", store=distributed.FileStore(store, world), rank=rank, world_size=world
+    )
+    seconds = median_step_seconds(workload, mode, bf16, world)
+    gc.collect()  # A model that outlives the group keeps Gloo's threads running as Python exits.
     resident = torch.tensor(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     distributed.all_reduce(resident)
     distributed.destroy_process_group()
     if rank == 0:
-        seconds = statistics.median(end - start for start, end in pairwise(ends[1:]))
         print(json.dumps({"step_ms": 1000 * seconds, "peak_resident_bytes": resident.item()}))
 
 
