@@ -2,7 +2,7 @@
 # file too, so they follow the consumer's machine and not the packager's.
 
 function(_lockstep_optional_target name)
-  cmake_parse_arguments(PARSE_ARGV 1 needs "" "" "LIBRARIES;INCLUDES;DEFINITIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 needs "" "" "LIBRARIES;FOLDERS;INCLUDES;DEFINITIONS")
   get_target_property(imported lockstep::lockstep IMPORTED)
   if(imported)
     set(target lockstep::${name})
@@ -13,6 +13,7 @@ function(_lockstep_optional_target name)
     add_library(lockstep::${name} ALIAS ${target})
   endif()
   target_link_libraries(${target} INTERFACE lockstep::lockstep ${needs_LIBRARIES})
+  target_link_directories(${target} INTERFACE ${needs_FOLDERS})
   target_include_directories(${target} SYSTEM INTERFACE ${needs_INCLUDES})
   target_compile_definitions(${target} INTERFACE ${needs_DEFINITIONS})
 endfunction()
@@ -97,17 +98,12 @@ function(_lockstep_find_hub)
   find_library(LOCKSTEP_CRYPTO_LIBRARY crypto)
   if(TARGET lockstep::io AND LOCKSTEP_CURL_INCLUDE_DIR AND LOCKSTEP_CURL_LIBRARY
       AND LOCKSTEP_CRYPTO_INCLUDE_DIR AND LOCKSTEP_CRYPTO_LIBRARY)
-    set(libraries ${LOCKSTEP_CURL_LIBRARY} ${LOCKSTEP_CRYPTO_LIBRARY})
-    # conda's Arrow needs the builds of both that are beside it, and a program can load only one.
-    if(TARGET lockstep::parquet AND TARGET Parquet::parquet_shared)
-      get_target_property(parquet Parquet::parquet_shared LOCATION)
-      cmake_path(GET parquet PARENT_PATH beside)
-      if(EXISTS ${beside}/libcurl.so.4 AND EXISTS ${beside}/libcrypto.so.3)
-        set(libraries ${beside}/libcurl.so.4 ${beside}/libcrypto.so.3)
-      endif()
-    endif()
+    # A download loads the two libraries. Their folders go on the program's search path.
+    cmake_path(GET LOCKSTEP_CURL_LIBRARY PARENT_PATH curl_folder)
+    cmake_path(GET LOCKSTEP_CRYPTO_LIBRARY PARENT_PATH crypto_folder)
     _lockstep_optional_target(hub
-      LIBRARIES lockstep::io ${libraries}
+      LIBRARIES lockstep::io ${CMAKE_DL_LIBS}
+      FOLDERS ${curl_folder} ${crypto_folder}
       INCLUDES ${LOCKSTEP_CURL_INCLUDE_DIR} ${LOCKSTEP_CRYPTO_INCLUDE_DIR})
   endif()
 endfunction()

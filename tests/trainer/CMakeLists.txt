@@ -4,7 +4,8 @@ if(NOT TARGET lockstep_program)
   return()
 endif()
 
-lockstep_suite(trainer lockstep_program_code lockstep::records lockstep::hub)
+lockstep_suite(trainer lockstep_program_code lockstep::records lockstep::hub
+  ${LOCKSTEP_CRYPTO_LIBRARY})
 add_dependencies(test_trainer lockstep_program 09_fine_tune)
 list(JOIN lockstep_mpirun " " mpirun)
 target_compile_definitions(test_trainer PRIVATE

@@ -11,7 +11,7 @@ namespace lockstep::trainer {
 
 namespace {
 
-/// What loading libcurl and its libraries makes resident, as measured on Debian 12.
+/// What libcurl and its libraries keep resident if the run downloads, as measured on Debian 12.
 constexpr std::size_t curl_bytes = std::size_t{6} << 20U;
 
 /// Whether advice must leave the world size alone.

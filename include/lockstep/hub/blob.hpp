@@ -3,7 +3,6 @@
 // Downloading one file into the cache's blobs. It grows as CHECKSUM.incomplete, under the lock that
 // huggingface_hub takes, and gets its name only once its bytes on the disk have that checksum.
 
-#include <openssl/evp.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -21,6 +20,7 @@
 #include <thread>
 
 #include "lockstep/data/files.hpp"
+#include "lockstep/hub/on_demand.hpp"
 #include "lockstep/hub/repository.hpp"
 
 namespace lockstep::detail {
@@ -35,23 +35,25 @@ inline bool has_checksum(const File& bytes, const HubFile& file) {
   if (bytes.size() != file.size) {
     return false;
   }
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(
+      LOCKSTEP_DETAIL_CRYPTO(EVP_MD_CTX_new)(), LOCKSTEP_DETAIL_CRYPTO(EVP_MD_CTX_free));
   const auto require = [](bool succeeded) {
     if (!succeeded) {
       fail("OpenSSL cannot compute a checksum");
     }
   };
-  const EVP_MD* kind = file.checksum.size() == 40 ? EVP_sha1() : EVP_sha256();
-  require(hash && EVP_DigestInit_ex(hash.get(), kind, nullptr) == 1);
+  const EVP_MD* kind = file.checksum.size() == 40 ? LOCKSTEP_DETAIL_CRYPTO(EVP_sha1)()
+                                                  : LOCKSTEP_DETAIL_CRYPTO(EVP_sha256)();
+  require(hash && LOCKSTEP_DETAIL_CRYPTO(EVP_DigestInit_ex)(hash.get(), kind, nullptr) == 1);
   const auto add = [&](std::span<const std::byte> block) {
-    require(EVP_DigestUpdate(hash.get(), block.data(), block.size()) == 1);
+    require(LOCKSTEP_DETAIL_CRYPTO(EVP_DigestUpdate)(hash.get(), block.data(), block.size()) == 1);
   };
   const std::string prefix = file.in_git ? concat("blob ", file.size) + '\0' : "";
   add(std::as_bytes(std::span(prefix)));
   for_each_block(bytes, add);
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;
-  require(EVP_DigestFinal_ex(hash.get(), digest.data(), &size) == 1);
+  require(LOCKSTEP_DETAIL_CRYPTO(EVP_DigestFinal_ex)(hash.get(), digest.data(), &size) == 1);
   std::string digits;
   for (const unsigned char byte : std::span(digest).first(size)) {
     digits += hex_digits(byte).substr(14);

@@ -2,7 +2,6 @@
 
 // GET requests through libcurl, with a token that only one server ever sees.
 
-#include <curl/curl.h>
 #include <strings.h>
 
 #include <chrono>
@@ -17,6 +16,7 @@
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/hub/environment.hpp"
+#include "lockstep/hub/on_demand.hpp"
 
 namespace lockstep::detail {
 
@@ -56,14 +56,16 @@ inline void with_retries(const std::function<void()>& attempt,
 
 /// Such as https://example.com:443. It is empty unless `url` is one of HTTP or HTTPS.
 inline std::string origin_of(const std::string& url) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
-  if (!parsed || curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(LOCKSTEP_DETAIL_CURL(curl_url)(),
+                                                        LOCKSTEP_DETAIL_CURL(curl_url_cleanup));
+  if (!parsed || LOCKSTEP_DETAIL_CURL(curl_url_set)(parsed.get(), CURLUPART_URL, url.c_str(), 0) !=
+                     CURLUE_OK) {
     return "";
   }
   const auto part = [&](CURLUPart which) {
     char* text = nullptr;
-    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
-    const std::unique_ptr<char, void (*)(void*)> owned(text, curl_free);
+    LOCKSTEP_DETAIL_CURL(curl_url_get)(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
+    const std::unique_ptr<char, void (*)(void*)> owned(text, LOCKSTEP_DETAIL_CURL(curl_free));
     return std::string(text == nullptr ? "" : text);
   };
   const std::string scheme = part(CURLUPART_SCHEME);
@@ -102,8 +104,8 @@ class HttpClient {
   /// `token` goes only to `home`, an origin. A server may stall for `timeout` seconds.
   HttpClient(std::string home, std::string token, double timeout)
       : home_(std::move(home)), token_(std::move(token)), timeout_(timeout) {
-    static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-    curl_.reset(started == CURLE_OK ? curl_easy_init() : nullptr);
+    static const CURLcode started = LOCKSTEP_DETAIL_CURL(curl_global_init)(CURL_GLOBAL_DEFAULT);
+    curl_.reset(started == CURLE_OK ? LOCKSTEP_DETAIL_CURL(curl_easy_init)() : nullptr);
     if (!curl_) {
       fail("libcurl did not start");
     }
@@ -136,7 +138,7 @@ class HttpClient {
       }
       HttpResponse response = request(url, origin, offset, receive);
       const char* next = nullptr;
-      curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
+      LOCKSTEP_DETAIL_CURL(curl_easy_getinfo)(curl_.get(), CURLINFO_REDIRECT_URL, &next);
       if (response.status / 100 != 3 || next == nullptr) {
         return response;
       }
@@ -165,7 +167,8 @@ class HttpClient {
     static std::size_t on_header(char* bytes, std::size_t, std::size_t count, void* state) {
       Transfer& self = *static_cast<Transfer*>(state);
       self.response.headers.append(bytes, count);
-      curl_easy_getinfo(self.curl, CURLINFO_RESPONSE_CODE, &self.response.status);
+      LOCKSTEP_DETAIL_CURL(curl_easy_getinfo)
+      (self.curl, CURLINFO_RESPONSE_CODE, &self.response.status);
       return (self.unused += count) > most_unused ? 0 : count;
     }
 
@@ -197,8 +200,9 @@ class HttpClient {
 
   template <class Value>
   void set(CURLoption option, Value value) {
-    if (const CURLcode code = curl_easy_setopt(curl_.get(), option, value); code != CURLE_OK) {
-      fail("libcurl refuses an option: ", curl_easy_strerror(code));
+    if (const CURLcode code = LOCKSTEP_DETAIL_CURL(curl_easy_setopt)(curl_.get(), option, value);
+        code != CURLE_OK) {
+      fail("libcurl refuses an option: ", LOCKSTEP_DETAIL_CURL(curl_easy_strerror)(code));
     }
   }
 
@@ -209,10 +213,10 @@ class HttpClient {
                       .timeout = timeout_,
                       .response = {.server = plain_text(origin), .from_home = origin == home_}};
     const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-        has_token() && origin == home_
-            ? curl_slist_append(nullptr, ("Authorization: Bearer " + token_).c_str())
-            : nullptr,
-        curl_slist_free_all);
+        has_token() && origin == home_ ? LOCKSTEP_DETAIL_CURL(curl_slist_append)(
+                                             nullptr, ("Authorization: Bearer " + token_).c_str())
+                                       : nullptr,
+        LOCKSTEP_DETAIL_CURL(curl_slist_free_all));
     const std::string range = concat(offset, '-');
     set(CURLOPT_URL, url.c_str());
     set(CURLOPT_HTTPHEADER, headers.get());
@@ -220,7 +224,7 @@ class HttpClient {
     for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) {
       set(option, &transfer);
     }
-    const CURLcode code = curl_easy_perform(curl_.get());
+    const CURLcode code = LOCKSTEP_DETAIL_CURL(curl_easy_perform)(curl_.get());
     if (transfer.thrown) {
       std::rethrow_exception(transfer.thrown);
     }
@@ -240,17 +244,18 @@ class HttpClient {
       case CURLE_RECV_ERROR:
       case CURLE_HTTP2:
       case CURLE_HTTP2_STREAM:
-        throw TransientError(
-            concat("the connection to ", server, " broke (", curl_easy_strerror(code), ")"));
+        throw TransientError(concat("the connection to ", server, " broke (",
+                                    LOCKSTEP_DETAIL_CURL(curl_easy_strerror)(code), ")"));
       default:
-        fail("there is no connection to ", server, " (", curl_easy_strerror(code), ")");
+        fail("there is no connection to ", server, " (",
+             LOCKSTEP_DETAIL_CURL(curl_easy_strerror)(code), ")");
     }
   }
 
   std::string home_;
   std::string token_;
   double timeout_;
-  std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, curl_easy_cleanup};
+  std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, LOCKSTEP_DETAIL_CURL(curl_easy_cleanup)};
 };
 
 }  // namespace lockstep::detail
