@@ -22,6 +22,17 @@ struct AdapterWorkspace : Workspace {
       "train --model base --data text.txt --lora 3 --batch 5 --micro-batch 1 --steps 4 --lr 0.01 ";
 };
 
+TEST_CASE("the default learning rate of adapters is 1e-3, and falls with an alpha above 32") {
+  const AdapterWorkspace work;
+  const auto rate = [&](const std::string& flags) -> double {
+    work.json("train --model base --data text.txt --steps 1 --out run --overwrite " + flags);
+    return work.record("run").at("config").at("lr");
+  };
+  CHECK(rate("--lora 3") == 1e-3);
+  CHECK(rate("--lora 3 --lora-alpha 64") == 5e-4);
+  CHECK(rate("--lora 3 --lora-alpha 1000") == 2e-4);
+}
+
 TEST_CASE("adapters train to the same bits on any layout, and across a resume") {
   const AdapterWorkspace work;
   const std::string run = work.lora + GENERATE(as<std::string>(), "--lora-dropout 0.2 ",
