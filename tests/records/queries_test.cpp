@@ -37,6 +37,16 @@ TEST_CASE("a query is a record without its last answer, which it need not have")
   CHECK(queries_in("a.csv", "x,y\na,b\n", named) == "2 u:a\n\nb;");
 }
 
+TEST_CASE("a cell that counts as blank keeps its text in a query's fields") {
+  const std::string table = "lang,question,answer\nnan,a,#N/A\n";
+  CHECK(queries_in("a.csv", table) == "2 u:a;");
+  const TempFolder folder;
+  folder.write("a.csv", table);
+  const auto fields = lockstep::detail::read_queries({folder / "a.csv"}, {}).at(0).fields;
+  CHECK(fields.find("lang")->text() == "nan");
+  CHECK(fields.find("answer")->text() == "#N/A");
+}
+
 TEST_CASE("plain text is a query on each line") {
   CHECK(queries_in("a.txt", "a, b\r\n\n c") == "1 u:a, b;3 u: c;");
   const std::string longer_than_a_block(70'000, 'x');

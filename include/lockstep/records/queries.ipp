@@ -33,7 +33,9 @@ class QueryReader {
     std::optional<Record> unknown;
     bool any_known = false;
     const VisitRecord visit = [&](const Record& record) {
-      Query query{.fields = record.fields, .file = records.name(), .line = record.line};
+      Query query{.fields = record.written.value_or(record.fields),
+                  .file = records.name(),
+                  .line = record.line};
       if (const RecordShape* shape = shape_for(record.fields)) {
         any_known = true;
         at_line(query.file, query.line, [&] { fill(query, RecordReader::read(record, *shape)); });

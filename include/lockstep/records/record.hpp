@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -68,7 +69,8 @@ auto at_line(const std::string& file, std::size_t line, const Body& body) {
 struct Record {
   jinja::Value fields;  ///< A dict.
   std::size_t line = 0;
-  bool mended = false;  ///< A lone surrogate in it was replaced with U+FFFD.
+  bool mended = false;                       ///< A lone surrogate in it was replaced with U+FFFD.
+  std::optional<jinja::Value> written = {};  ///< As the file has them, if `fields` differ.
 };
 
 using VisitRecord = std::function<void(const Record&)>;

@@ -152,18 +152,28 @@ struct TableHeader {
             sorted(other) == sorted(row));
   }
 
-  /// Pairs the header's names with `cells`. Missing cells, NaN and #N/A become empty.
+  /// Pairs the header's names with `cells`. Missing cells become empty.
   jinja::Value fields(std::vector<std::string> cells) const {
     cells.resize(row.width());
     jinja::Values entries;
     for (std::size_t index = 0; index < cells.size(); ++index) {
-      if (jinja::is_one_of(cells[index], {"NaN", "nan", "#N/A"})) {
-        cells[index].clear();
-      }
       entries.push_back(jinja::Value::string(row.cells[index]));
       entries.push_back(jinja::Value::string(std::move(cells[index])));
     }
     return jinja::Value::list(std::move(entries), jinja::Kind::dict);
+  }
+
+  /// NaN and #N/A count as blank.
+  Record record(TableRow below) const {
+    const auto is_gap = [](const std::string& cell) {
+      return jinja::is_one_of(cell, {"NaN", "nan", "#N/A"});
+    };
+    std::optional<jinja::Value> written;
+    if (std::any_of(below.cells.begin(), below.cells.end(), is_gap)) {
+      written = fields(below.cells);
+      std::replace_if(below.cells.begin(), below.cells.end(), is_gap, "");
+    }
+    return {.fields = fields(std::move(below.cells)), .line = below.line, .written = written};
   }
 };
 
@@ -268,7 +278,7 @@ inline bool read_table(TextReader& reader, std::string& text,
       if (header.is_repeated_by(row)) {
         header.row.cells = std::move(row.cells);
       } else {
-        visit({header.fields(std::move(row.cells)), row.line});
+        visit(header.record(std::move(row)));
       }
     }
   }
