@@ -22,6 +22,34 @@ std::vector<int> label_counts(const lockstep::Examples& examples, std::size_t la
   return counts;
 }
 
+TEST_CASE("a label with one text leaves its share of the held-out texts to the others") {
+  std::string rows;
+  for (int text = 0; text < 9; ++text) {
+    rows += "text " + std::to_string(text) + ",m\n";
+  }
+  CHECK(labelled(rows + "lone,a\n").held_out.examples.size() == 1);
+  CHECK(labelled(rows + "lone,z\n").held_out.examples.size() == 1);
+}
+
+TEST_CASE("the held-out rows depend on neither the texts' tokens nor the labels' numbers") {
+  // A text's length tells its row.
+  const auto held_lengths = [](char letter, const Names& labels) {
+    std::string rows;
+    for (std::size_t row = 0; row < 45; ++row) {
+      rows += std::string(row + 1, letter) + ',' + labels[row % 3] + '\n';
+    }
+    const lockstep::Examples held = labelled(rows).held_out.examples;
+    std::set<std::size_t> lengths;
+    for (std::size_t index = 0; index < held.size(); ++index) {
+      lengths.insert(held[index].ids.size());
+    }
+    return lengths;
+  };
+  const std::set<std::size_t> lengths = held_lengths('x', {"a", "b", "c"});
+  CHECK(lengths.size() == 5);
+  CHECK(held_lengths('y', {"c", "a", "b"}) == lengths);
+}
+
 TEST_CASE("each label gives its share of the held-out texts, and keeps one to train on") {
   std::mt19937 random(7);
   for (int trial = 0; trial < 20; ++trial) {

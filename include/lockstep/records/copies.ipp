@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "lockstep/core/inline.hpp"
+#include "lockstep/data/batches.hpp"
 #include "lockstep/records/copies.hpp"
 #include "lockstep/records/record.hpp"
 
@@ -88,26 +89,34 @@ inline std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys, d
 
 LOCKSTEP_INLINE void split_by_label(Dataset& dataset, const RecordList& all, double fraction) {
   const std::vector<std::uint64_t> keys = all.keys();
-  std::vector<std::vector<std::uint64_t>> by_label(dataset.labels.size());
+  // The draw goes by a text's place in the data, so that any model is scored on the same texts.
+  const Random order = Random(0).fork(Purpose::shuffle);
+  std::vector<std::vector<std::pair<std::size_t, std::uint64_t>>> by_label(dataset.labels.size());
+  std::unordered_set<std::uint64_t> known;
   for (std::size_t index = 0; index < keys.size(); ++index) {
-    by_label[static_cast<std::size_t>(all.ids(index).back())].push_back(keys[index]);
+    if (known.insert(keys[index]).second) {
+      by_label[static_cast<std::size_t>(all.ids(index).back())].emplace_back(
+          shuffled_index(index, keys.size(), order), keys[index]);
+    }
   }
-  std::size_t distinct = 0;
-  for (std::vector<std::uint64_t>& own : by_label) {
-    std::sort(own.begin(), own.end());  // By hash, which shuffles them.
-    own.erase(std::unique(own.begin(), own.end()), own.end());
-    distinct += own.size();
+  for (auto& own : by_label) {
+    std::sort(own.begin(), own.end());
   }
+  // Small labels go first, so that a larger one makes up for what they cannot give.
+  std::sort(by_label.begin(), by_label.end(), [](const auto& left, const auto& right) {
+    return left.size() != right.size() ? left.size() < right.size() : left < right;
+  });
+  const std::size_t distinct = known.size();
   const std::size_t wanted = held_out_count(distinct, fraction);
   std::vector<std::uint64_t> drawn;
   std::size_t seen = 0;
-  for (const std::vector<std::uint64_t>& own : by_label) {
+  for (const auto& own : by_label) {
     seen += own.size();
     // A label's share is rounded up if the labels before it have given less than theirs.
     const std::size_t due =
         std::min(wanted * seen / distinct - drawn.size(), ceil_div(wanted * own.size(), distinct));
     for (std::size_t index = 0; index < due && index + 1 < own.size(); ++index) {
-      drawn.push_back(own[index]);
+      drawn.push_back(own[index].second);
     }
   }
   if (!drawn.empty()) {
