@@ -33,9 +33,8 @@ GenerationMemory generation_memory(const Job& job, std::size_t sequences) {
                                               .remote = settings.layout.remote})[0];
   const std::size_t pass = (Generator::pass_tokens + sequences) * (3 * inner + 6 * sizes.width) +
                            sequences * sizes.vocabulary;
-  // The cache doubles when it is full.
   return {weights.at_peak.total() + pass * number,
-          sizes.layers * 2 * sizes.key_value_heads * head_width * number * 2};
+          sizes.layers * 2 * sizes.key_value_heads * head_width * number};
 }
 
 }  // namespace
@@ -132,10 +131,12 @@ BatchOptions fit_generation(Job& job, const std::vector<TokenIds>& prompts,
   const bool chooses_stage = layout.zero == Layout::auto_zero;
   for (layout.zero = chooses_stage ? 0 : layout.zero;; layout.zero = 3) {
     const GenerationMemory memory = generation_memory(job, sequences);
-    const std::size_t least = held + sharers * (memory.fixed + longest * memory.per_token);
+    const std::size_t least =
+        held + sharers * (memory.fixed + detail::cache_room(longest) * memory.per_token);
     if (least <= budget.bytes) {
       const std::size_t spare = (budget.bytes - least) / sharers / memory.per_token;
-      batching.cache_tokens = std::min(batching.cache_tokens, longest + spare / 2);
+      // A token takes at most twice its room, and half of what is spare stays free.
+      batching.cache_tokens = std::min(batching.cache_tokens, longest + spare / 4);
       return batching;
     }
     if (!chooses_stage || layout.zero == 3) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -11,6 +12,12 @@ namespace detail {
 
 struct CachedRun;
 class Generator;
+
+/// The tokens that a cache makes room for when it needs `tokens`. While it is small it doubles, so
+/// that it is seldom copied, and later it grows by a quarter.
+constexpr std::size_t cache_room(std::size_t tokens) {
+  return tokens + std::max(tokens / 4, std::min<std::size_t>(tokens, 2048)) + 16;
+}
 
 }  // namespace detail
 

@@ -93,7 +93,7 @@ LOCKSTEP_INLINE void KeyValueCache::store(const Tensor& rows, Tensor& held) cons
                  ". Clear it first");
   }
   if (const std::size_t needed = users_.size(); !held.defined() || held.size(1) < needed) {
-    const Tensor larger = Tensor::empty({1, 2 * needed + 16, width}, rows.dtype());
+    const Tensor larger = Tensor::empty({1, detail::cache_room(needed), width}, rows.dtype());
     if (held.defined()) {
       detail::paste(held, larger, 1, 0);
     }
