@@ -98,12 +98,18 @@ function(_lockstep_find_hub)
   find_library(LOCKSTEP_CRYPTO_LIBRARY crypto)
   if(TARGET lockstep::io AND LOCKSTEP_CURL_INCLUDE_DIR AND LOCKSTEP_CURL_LIBRARY
       AND LOCKSTEP_CRYPTO_INCLUDE_DIR AND LOCKSTEP_CRYPTO_LIBRARY)
-    # A download loads the two libraries. Their folders go on the program's search path.
-    cmake_path(GET LOCKSTEP_CURL_LIBRARY PARENT_PATH curl_folder)
-    cmake_path(GET LOCKSTEP_CRYPTO_LIBRARY PARENT_PATH crypto_folder)
+    # A download loads the two libraries by name. Their folders go on the program's search path.
+    set(folders "")
+    set(sonames "")
+    foreach(library CURL CRYPTO)
+      file(REAL_PATH ${LOCKSTEP_${library}_LIBRARY} path)
+      cmake_path(GET path PARENT_PATH folder)
+      string(REGEX MATCH "[^/]+\\.so\\.(1\\.1|[0-9]+)" soname ${path})
+      list(APPEND folders ${folder})
+      list(APPEND sonames LOCKSTEP_${library}_SONAME="${soname}")
+    endforeach()
     _lockstep_optional_target(hub
-      LIBRARIES lockstep::io ${CMAKE_DL_LIBS}
-      FOLDERS ${curl_folder} ${crypto_folder}
+      LIBRARIES lockstep::io ${CMAKE_DL_LIBS} FOLDERS ${folders} DEFINITIONS ${sonames}
       INCLUDES ${LOCKSTEP_CURL_INCLUDE_DIR} ${LOCKSTEP_CRYPTO_INCLUDE_DIR})
   endif()
 endfunction()

@@ -34,7 +34,7 @@ target_link_libraries(lockstep_everything INTERFACE
 set(folders $<TARGET_PROPERTY:lockstep_everything,INTERFACE_INCLUDE_DIRECTORIES>)
 set(macros $<TARGET_PROPERTY:lockstep_everything,INTERFACE_COMPILE_DEFINITIONS>)
 file(GENERATE OUTPUT syntax.flags CONTENT
-  "-I\"$<JOIN:${folders},\" -I\">\" $<$<BOOL:${macros}>:-D$<JOIN:${macros}, -D>>\n")
+  "-I\"$<JOIN:${folders},\" -I\">\" $<$<BOOL:${macros}>:'-D$<JOIN:${macros},' '-D>'>\n")
 set(lockstep_check_syntax
   ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only @${CMAKE_CURRENT_BINARY_DIR}/syntax.flags)
 

@@ -9,6 +9,14 @@
 
 #include "lockstep/core/error.hpp"
 
+// CMake gives the names of the builds that it found.
+#ifndef LOCKSTEP_CURL_SONAME
+#define LOCKSTEP_CURL_SONAME "libcurl.so.4"
+#endif
+#ifndef LOCKSTEP_CRYPTO_SONAME
+#define LOCKSTEP_CRYPTO_SONAME "libcrypto.so.3"
+#endif
+
 namespace lockstep::detail {
 
 /// The library stays loaded.
@@ -24,5 +32,5 @@ Signature* load_function(const char* library, const char* name) {
 
 }  // namespace lockstep::detail
 
-#define LOCKSTEP_DETAIL_CURL(name) load_function<decltype(name)>("libcurl.so.4", #name)
-#define LOCKSTEP_DETAIL_CRYPTO(name) load_function<decltype(name)>("libcrypto.so.3", #name)
+#define LOCKSTEP_DETAIL_CURL(name) load_function<decltype(name)>(LOCKSTEP_CURL_SONAME, #name)
+#define LOCKSTEP_DETAIL_CRYPTO(name) load_function<decltype(name)>(LOCKSTEP_CRYPTO_SONAME, #name)
