@@ -72,8 +72,8 @@ class CsvParser {
   /// False if a quote is still open.
   bool finish() { return ::csv_fini(&parser_, end_cell, end_row, this) == 0; }
 
-  /// The rows that have ended since the last call. Those whose cells are all blank are left out,
-  /// unless the table has one column.
+  /// The rows that have ended since the last call. Empty lines are left out. So are rows of blank
+  /// cells, unless the table has one column.
   std::vector<TableRow> take_rows() { return std::exchange(rows_, {}); }
 
   /// Where the row that has not ended yet began, and its size so far.
