@@ -7,11 +7,11 @@ base in bf16 too.
 """
 
 import argparse
-import gc
 import json
 import os
 import resource
 import statistics
+import sys
 import tempfile
 import time
 from itertools import pairwise
@@ -132,12 +132,14 @@ def train(rank: int, workload: Workload, mode: str, bf16: bool, store: str) -> N
         "gloo", store=distributed.FileStore(store, world), rank=rank, world_size=world
     )
     seconds = median_step_seconds(workload, mode, bf16, world)
-    gc.collect()  # A model that outlives the group keeps Gloo's threads running as Python exits.
     resident = torch.tensor(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     distributed.all_reduce(resident)
     distributed.destroy_process_group()
     if rank == 0:
         print(json.dumps({"step_ms": 1000 * seconds, "peak_resident_bytes": resident.item()}))
+    if world > 1:  # Gloo's threads may abort a process in which Python is shutting down.
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def main() -> None:
