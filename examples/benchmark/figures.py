@@ -70,15 +70,17 @@ class Result:
 def race(contest: Contest, repeats: int) -> tuple[str, Result, dict[str, Result]]:
     """Returns PyTorch's fastest setup, its best time and memory in any setup, and our results.
 
-    Every setup has one turn, and only the fastest has the others.
+    Every setup has one turn. Those that were too slow for drift to explain have no more.
     """
     runs = take_turns(contest.rivals, 1)
     peers = [name for name in runs if name.startswith("PyTorch")]
     ours = [name for name in runs if name not in peers]
-    fastest = min(peers, key=lambda name: median_ms(runs[name]))
-    finalists = {name: contest.rivals[name] for name in [*ours, fastest]}
+    limit = 1.5 * min(median_ms(runs[name]) for name in peers)
+    close = [name for name in peers if median_ms(runs[name]) <= limit]
+    finalists = {name: contest.rivals[name] for name in [*ours, *close]}
     for name, more in take_turns(finalists, repeats - 1).items():
         runs[name] += more
+    fastest = min(close, key=lambda name: median_ms(runs[name]))
     best = Result(median_ms(runs[fastest]), min(peak_mib(runs[name]) for name in peers))
     results = {name: Result(median_ms(runs[name]), peak_mib(runs[name])) for name in ours}
     return re.sub(r"PyTorch (single, |lora, )?", "", fastest).replace("ddp", "DDP"), best, results

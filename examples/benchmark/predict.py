@@ -5,7 +5,8 @@ The file is JSON Lines with `messages`: one system message that all share, or no
 user's. The rivals are `lockstep chat` on one query after another, which keeps the system message in
 its KV cache; transformers' batched `generate`; and llama.cpp's server. All compute in float32.
 Lockstep's times include loading the model, and the others' do not. Build the target
-lockstep_program first. For transformers at its best, give a --python that preloads tcmalloc.
+lockstep_program first. For transformers at its best, give a --python that preloads tcmalloc. For
+llama.cpp, build it for this CPU: conda-forge's package uses only SSE3.
 """
 
 import argparse
@@ -35,7 +36,7 @@ class Work:
     data: Path
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokens: int = 32
-    batch: int = 32  # Of transformers and llama.cpp.
+    batch: int = 32  # Of transformers.
 
     def prompts(self) -> list[Messages]:
         lines = self.data.read_text(encoding="utf-8").splitlines()
@@ -116,13 +117,14 @@ def await_server(server: subprocess.Popen[bytes], port: int) -> None:
 
 
 def in_llama_cpp(work: Work, program: Path, gguf: Path) -> Run:
-    slots = work.batch
+    slots = 16  # Each reads the system message once, so more are slower.
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     flags = (
         f"--host 127.0.0.1 --port {port} --parallel {slots} --ctx-size {slots * 512} --jinja "
-        f"--threads {len(os.sched_getaffinity(0))} --cache-type-k f32 --cache-type-v f32"
+        f"--threads {len(os.sched_getaffinity(0))} --cache-type-k f32 --cache-type-v f32 "
+        "--flash-attn off --cache-ram 0"  # Either would slow it here.
     )
 
     def answer(messages: Messages) -> str:
@@ -180,7 +182,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--python", help="has transformers, which is otherwise left out")
     parser.add_argument("--llama-server", type=Path, metavar="PROGRAM", help="likewise")
-    parser.add_argument("--batch", type=int, default=Work.batch, help="of those two (32)")
+    parser.add_argument("--batch", type=int, default=Work.batch, help="of transformers (32)")
     parser.add_argument("--transformers-only", action="store_true", help="here, printed as JSON")
     args = parser.parse_args()
     if min(args.repeats, args.batch) < 1:
