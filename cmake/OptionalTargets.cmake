@@ -106,7 +106,9 @@ function(_lockstep_find_hub)
       cmake_path(GET path PARENT_PATH folder)
       string(REGEX MATCH "[^/]+\\.so\\.(1\\.1|[0-9]+)" soname ${path})
       list(APPEND folders ${folder})
-      list(APPEND sonames LOCKSTEP_${library}_SONAME="${soname}")
+      if(soname)
+        list(APPEND sonames LOCKSTEP_${library}_SONAME="${soname}")
+      endif()
     endforeach()
     _lockstep_optional_target(hub
       LIBRARIES lockstep::io ${CMAKE_DL_LIBS} FOLDERS ${folders} DEFINITIONS ${sonames}

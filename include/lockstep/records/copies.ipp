@@ -89,7 +89,8 @@ inline std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys, d
 
 LOCKSTEP_INLINE void split_by_label(Dataset& dataset, const RecordList& all, double fraction) {
   const std::vector<std::uint64_t> keys = all.keys();
-  // The draw goes by a text's place in the data, so that any model is scored on the same texts.
+  // The draw goes by a text's place in the data, so two models are scored on the same texts, unless
+  // they disagree about which texts are copies.
   const Random order = Random(0).fork(Purpose::shuffle);
   std::vector<std::vector<std::pair<std::size_t, std::uint64_t>>> by_label(dataset.labels.size());
   std::unordered_set<std::uint64_t> known;
