@@ -124,7 +124,7 @@ def in_llama_cpp(work: Work, program: Path, gguf: Path) -> Run:
     flags = (
         f"--host 127.0.0.1 --port {port} --parallel {slots} --ctx-size {slots * 512} --jinja "
         f"--threads {len(os.sched_getaffinity(0))} --cache-type-k f32 --cache-type-v f32 "
-        "--flash-attn off --cache-ram 0"  # Either would slow it here.
+        "--flash-attn off --cache-ram 0"  # Both features slow it on this workload.
     )
 
     def answer(messages: Messages) -> str:
