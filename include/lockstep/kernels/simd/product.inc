@@ -30,15 +30,16 @@ Lookahead lookahead(Factor<T> factor, Range rows, Range columns) {
                            : Lookahead(stored, rows.size(), columns.size());
 }
 
-/// Adds one row's `sums` over a block's `depth` to c, as a tile does.
+/// Adds one row's `sums` over a block to c, as a tile does.
 template <class T, class B>
-LOCKSTEP_DETAIL_INLINE void finish_sums(const Product<T, B>& product, Range depth, Place<T> at,
-                                        Vec<T> sums) {
-  const bool first = depth.begin == 0;
-  const Vec<T> result = fma(sums, product.scale,
-                            first && product.bias != nullptr ? at.read(product.bias) : Vec<T>(0));
+[[gnu::noinline]] void finish_row(const Product<T, B>& product, Block block, const T* sums) {
+  const bool first = block.depth.begin == 0;
   T* const c = product.c.data;
-  at.write(c, product.accumulate || !first ? at.read(c) + result : result);
+  for (Place<T> at(block.columns); at; ++at) {
+    const Vec<T> bias = first && product.bias != nullptr ? at.read(product.bias) : Vec<T>(0);
+    const Vec<T> result = fma(load(sums + (at.index - block.columns.begin)), product.scale, bias);
+    at.write(c, product.accumulate || !first ? at.read(c) + result : result);
+  }
 }
 
 /// For a transposed b, whose squares are turned in registers. Each sum is one long chain, so two
@@ -67,20 +68,16 @@ void multiply_row_by_squares(const Product<T, B>& product, Block block, Lookahea
       }
     }
   }
-#pragma GCC unroll 2
-  for (std::size_t vector = 0; vector < together; ++vector) {
-    if (const std::size_t column = vector * lanes<T>; column < columns) {
-      for (std::size_t rest = row; rest < block.depth.end; ++rest) {
-        T values[lanes<T>]{};
-        for (std::size_t line = 0; line < lanes<T> && column + line < columns; ++line) {
-          values[line] = read_factor(Place<T>(1), b.row(column + line) + rest).raw[0];
-        }
-        sums[vector] = fma(load(values), a[rest], sums[vector]);
-      }
-      finish_sums(product, block.depth,
-                  Place<T>(Range{block.columns.begin + column, block.columns.end}), sums[vector]);
+  T totals[together * lanes<T>];
+  store(totals, sums[0]);
+  store(totals + lanes<T>, sums[1]);
+  for (; row < block.depth.end; ++row) {
+    for (std::size_t column = 0; column < columns; ++column) {
+      const Vec<T> value = read_factor(Place<T>(1), b.row(column) + row);
+      totals[column] = fma(value, a[row], Vec<T>(totals[column])).raw[0];
     }
   }
+  finish_row(product, block, totals);
 }
 
 /// The most columns that `multiply_row_by_rows` takes.
@@ -111,9 +108,7 @@ void multiply_row_by_rows(const Product<T, B>& product, Block block) {
       store(sums + at.index, total);
     }
   }
-  for (Place<T> at(block.columns); at; ++at) {
-    finish_sums(product, block.depth, at, load(sums + (at.index - block.columns.begin)));
-  }
+  finish_row(product, block, sums);
 }
 
 /// With one row, as in decoding, each element of b is used once, so packing it would not pay. The
