@@ -104,3 +104,9 @@ target_link_libraries(two_units PRIVATE lockstep_everything lockstep_flags)
 add_test(NAME "structure: two translation units link and share a rank's state" COMMAND two_units)
 set_tests_properties("structure: two translation units link and share a rank's state"
   PROPERTIES LABELS structure)
+
+# That program includes every header and makes no module or optimizer, so it needs no vtable.
+set(unused "structure: a class that a program does not use is not compiled")
+add_test(NAME ${unused} COMMAND ${CMAKE_NM} --demangle $<TARGET_FILE:two_units>)
+set_tests_properties(${unused} PROPERTIES LABELS structure
+  PASS_REGULAR_EXPRESSION seed_in_second_unit FAIL_REGULAR_EXPRESSION "vtable for lockstep::")

@@ -9,6 +9,7 @@
 #include "lockstep/comm/call_queue.hpp"
 #include "lockstep/comm/group.hpp"
 #include "lockstep/comm/transport.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/vector.hpp"
 
 namespace lockstep::detail {
@@ -21,7 +22,7 @@ class JobGroups final : public GroupOwner {
   JobGroups& operator=(const JobGroups&) = delete;
 
   /// An extension may refer to any group, so they all go before the first group does.
-  ~JobGroups() override;
+  LOCKSTEP_INLINE ~JobGroups() override;
 
   /// Runs the rank's whole program, and then waits for the other ranks to end theirs.
   void run(const std::function<void(Group&)>& program);
@@ -29,7 +30,7 @@ class JobGroups final : public GroupOwner {
   CallQueue& queue() override { return queue_; }
   Group& whole() override { return *groups_.front().group; }
 
-  Group& group_of(const RankList& members) override;
+  LOCKSTEP_INLINE Group& group_of(const RankList& members) override;
 
  private:
   struct Entry {

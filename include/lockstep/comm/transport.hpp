@@ -19,6 +19,7 @@
 #include "lockstep/comm/deadlock.hpp"
 #include "lockstep/comm/fold.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/function.hpp"
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/core/range.hpp"
@@ -112,7 +113,7 @@ class Transport {
   virtual Bytes note(std::size_t peer) const = 0;
 
   /// Reduces the notes of the last meeting, which were the ranks' elements, into `data`.
-  virtual void fold_notes(const Call& call, void* data);
+  LOCKSTEP_INLINE virtual void fold_notes(const Call& call, void* data);
 
   virtual bool all_gather(const Call& call, std::span<const Gathered> parts) = 0;
   /// `visit` must not throw.

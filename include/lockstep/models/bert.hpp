@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/models/bert_config.hpp"
 #include "lockstep/models/classifier.hpp"
 
@@ -26,7 +27,7 @@ class BertClassifier : public Classifier {
 
  private:
   ModuleList& blocks() final { return blocks_; }
-  Tensor logits_of(const detail::PackedTexts& row) final;
+  LOCKSTEP_INLINE Tensor logits_of(const detail::PackedTexts& row) final;
 
   BertConfig config_;
   detail::bert::Embeddings& embeddings_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/models/decoder.hpp"
 #include "lockstep/nn/task_head.hpp"
 
@@ -37,7 +38,7 @@ class Classifier : public Module {
   void recompute_blocks(bool on = true);
 
   /// The logits, [batch, labels], of ids of shape [batch, time] that have no padding.
-  Tensor forward(const Tensor& ids) final;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& ids) final;
 
   /// The logits, [texts, labels], of texts laid end to end, which do not attend to each other.
   /// `positions` has the shape of `ids`, and gives each token's place in its text, from 0.
@@ -63,7 +64,7 @@ class DecoderClassifier : public Classifier {
 
  private:
   ModuleList& blocks() final { return body_.list; }
-  Tensor logits_of(const detail::PackedTexts& row) final;
+  LOCKSTEP_INLINE Tensor logits_of(const detail::PackedTexts& row) final;
 
   bool skips_uncounted_;
   detail::DecoderBody& body_;

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/models/gpt2_config.hpp"
 #include "lockstep/models/language_model.hpp"
 
@@ -21,7 +22,7 @@ class Block : public DecoderLayer {
         mlp_(add_module("mlp", parts.mlp.make(layer))),
         dropout_(residual_dropout) {}
 
-  Tensor forward(const Tensor& x, const TokenPlaces& places) override;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& x, const TokenPlaces& places) override;
 
  private:
   Tensor drop(const Tensor& x) const { return dropout(x, dropout_, training()); }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/models/decoder.hpp"
 #include "lockstep/models/head_loss.hpp"
 #include "lockstep/models/key_value_cache.hpp"
@@ -31,7 +32,7 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   void split(const TensorParallel& parallel);
 
   /// The logits, [batch, time, vocabulary].
-  Tensor forward(const Tensor& ids) final;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& ids) final;
 
   /// `cross_entropy(model(ids), targets)`, without ever holding all the logits.
   Tensor loss(const Tensor& ids, const Tensor& targets);
@@ -59,7 +60,7 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
                    KeyValueCache& cache);
 
   /// A link for the embeddings, one for each block, and one for the last norm and the head.
-  Links chain_links() final;
+  LOCKSTEP_INLINE Links chain_links() final;
 
   Tensor run_link(std::size_t link, const Tensor& x, const TokenPlaces& places);
 
@@ -68,7 +69,7 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
 
   Module* chain_head() final { return &head_; }
 
-  Layers token_layers() final;
+  LOCKSTEP_INLINE Layers token_layers() final;
   TokenPlaces places_of(const Tensor& ids, const Tensor& targets, const Tensor& positions) const;
   Tensor score(const Tensor& ids, const Tensor& targets, const TokenPlaces& places,
                detail::HeadOutput output);

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/models/llama_config.hpp"
 
@@ -21,7 +22,7 @@ class Block : public DecoderLayer {
         norm_1_(add_module("input_layernorm", parts.norm(parts.width))),
         norm_2_(add_module("post_attention_layernorm", parts.norm(parts.width))) {}
 
-  Tensor forward(const Tensor& x, const TokenPlaces& places) override;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& x, const TokenPlaces& places) override;
 
  protected:
   DecoderLayer& attention_;

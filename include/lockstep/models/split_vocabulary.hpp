@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/models/head_loss.hpp"
 #include "lockstep/nn/split_layers.hpp"
 
@@ -19,7 +20,7 @@ class TokenTable : public Embedding {
   TokenTable(std::size_t vocabulary, std::size_t width, std::optional<std::size_t> padding = {})
       : Embedding(vocabulary, width), vocabulary_(vocabulary), padding_(padding) {}
 
-  Tensor forward(const Tensor& ids) override;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& ids) override;
 
   /// A table that is tied to the head takes the head's slices as its own.
   void split(const TensorParallel& parallel, const LinearSlices* tied_head);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/nn/chain.hpp"
 #include "lockstep/nn/module.hpp"
 #include "lockstep/nn/side_loss.hpp"
@@ -46,10 +47,10 @@ class ModuleList : public Module {
 /// A list that calls its layers one after the other. A pipeline can cut it between any two.
 class Sequential : public ModuleList, public detail::Chain {
  public:
-  Tensor forward(const Tensor& input) override;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& input) override;
 
  private:
-  Links chain_links() override;
+  LOCKSTEP_INLINE Links chain_links() override;
 };
 
 /// `criterion(model(input))`, which must be one number. On a pipeline only the last stage runs

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/autograd/dry_scope.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/lookup.hpp"
 #include "lockstep/nn/module.hpp"
 
@@ -57,8 +58,8 @@ class DryRun final : DryScope {
     std::vector<std::function<void()>> swaps;  ///< Each exchanges variables with their others.
   };
 
-  void reach(const std::shared_ptr<Node>& node) override;
-  void call(Module& module, FunctionRef<> body) override;
+  LOCKSTEP_INLINE void reach(const std::shared_ptr<Node>& node) override;
+  LOCKSTEP_INLINE void call(Module& module, FunctionRef<> body) override;
 
   void set_aside(const Parameter& parameter);
 

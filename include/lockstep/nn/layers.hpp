@@ -20,6 +20,7 @@
 #include "lockstep/autograd/ops/random.hpp"
 #include "lockstep/autograd/ops/reduce.hpp"
 #include "lockstep/autograd/ops/reshape.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/nn/containers.hpp"
 #include "lockstep/nn/module.hpp"
 
@@ -157,7 +158,7 @@ class Unflatten : public Module {
  public:
   explicit Unflatten(Shape shape) : shape_(std::move(shape)) {}
 
-  Tensor forward(const Tensor& x) override;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& x) override;
 
  private:
   Shape shape_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/autograd/recompute.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/lookup.hpp"
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/nn/buffer_updates.hpp"
@@ -65,7 +66,7 @@ class Module {
   virtual ~Module() = default;
 
   /// Override this, but call the module as `module(x)`, which makes its parameters usable first.
-  virtual Tensor forward(const Tensor& /*input*/);
+  LOCKSTEP_INLINE virtual Tensor forward(const Tensor& input);
 
   Tensor operator()(const Tensor& input, detail::Where where = {});
 

@@ -7,6 +7,7 @@
 
 #include "lockstep/autograd/ops/channel_norm.hpp"
 #include "lockstep/autograd/ops/random.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/nn/buffer_updates.hpp"
 #include "lockstep/nn/module.hpp"
 
@@ -77,7 +78,7 @@ class BatchNorm1d : public detail::BatchNorm {
   explicit BatchNorm1d(std::size_t channels, const Options& options = {})
       : BatchNorm(channels, options) {}
 
-  Tensor forward(const Tensor& x) override;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& x) override;
 };
 
 /// The same for [batch, channels, height, width].
@@ -86,7 +87,7 @@ class BatchNorm2d : public detail::BatchNorm {
   explicit BatchNorm2d(std::size_t channels, const Options& options = {})
       : BatchNorm(channels, options) {}
 
-  Tensor forward(const Tensor& x) override;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& x) override;
 };
 
 /// For [batch, channels, ...]. Each sample is normalised alone, so the micro-batch does not matter.
@@ -95,7 +96,7 @@ class GroupNorm : public detail::ChannelLayer {
   using Options = GroupNormOptions;
 
   GroupNorm(std::size_t groups, std::size_t channels, const Options& options = {});
-  Tensor forward(const Tensor& x) override;
+  LOCKSTEP_INLINE Tensor forward(const Tensor& x) override;
 
  private:
   std::size_t groups_;

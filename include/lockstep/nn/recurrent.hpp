@@ -10,6 +10,7 @@
 
 #include "lockstep/autograd/ops.hpp"
 #include "lockstep/autograd/ops/creation.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/nn/layers.hpp"
 
 namespace lockstep {
@@ -98,8 +99,8 @@ class LSTM : public detail::Recurrent {
       : Recurrent("LSTM", 4, 2, input_size, hidden_size, options) {}
 
  private:
-  State step(const Tensor& from_input, const Tensor& from_hidden,
-             const State& state) const override;
+  LOCKSTEP_INLINE State step(const Tensor& from_input, const Tensor& from_hidden,
+                             const State& state) const override;
 };
 
 class GRU : public detail::Recurrent {
@@ -108,8 +109,8 @@ class GRU : public detail::Recurrent {
       : Recurrent("GRU", 3, 1, input_size, hidden_size, options) {}
 
  private:
-  State step(const Tensor& from_input, const Tensor& from_hidden,
-             const State& state) const override;
+  LOCKSTEP_INLINE State step(const Tensor& from_input, const Tensor& from_hidden,
+                             const State& state) const override;
 };
 
 }  // namespace lockstep

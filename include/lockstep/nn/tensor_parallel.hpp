@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "lockstep/autograd/ops.hpp"
+#include "lockstep/core/inline.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -30,7 +31,8 @@ class SliceRanks {
   virtual std::size_t rank() const { return 0; }
 
   /// Adds every rank's `term` to this rank's chunk of `sum`, or starts it if this is the `first`.
-  virtual void add(const Tensor& term, void* sum, bool first, bool /*in_reverse*/) const;
+  LOCKSTEP_INLINE virtual void add(const Tensor& term, void* sum, bool first,
+                                   bool in_reverse) const;
   /// Gives every rank the others' chunks of `sum`.
   virtual void share(void* /*sum*/, std::size_t /*count*/, DType /*dtype*/) const {}
 

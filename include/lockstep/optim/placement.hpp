@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/core/buffer.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/function.hpp"
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/kernels/exact_sum.hpp"
@@ -53,16 +54,17 @@ class Placement : public Owner {
   /// Prepares for an optimizer. Returns whether that is to keep this placement alive.
   virtual bool admit(const Parameters& /*parameters*/, const Granule& /*granule*/) { return false; }
 
-  virtual Piece piece(const Parameter& parameter);
+  LOCKSTEP_INLINE virtual Piece piece(const Parameter& parameter);
 
   /// The sum of the squares of the gradients, over all ranks' pieces.
-  virtual ExactSum grad_squares(const Parameters& parameters);
+  LOCKSTEP_INLINE virtual ExactSum grad_squares(const Parameters& parameters);
 
-  virtual void clip(const Parameters& parameters, double factor);
+  LOCKSTEP_INLINE virtual void clip(const Parameters& parameters, double factor);
 
   /// Makes the gradients final, and checks that all ranks have these `settings`. Returns false if
   /// the gradients overflowed, so that the update is to be skipped.
-  virtual bool begin_update(const Parameters& parameters, const std::string& /*settings*/);
+  LOCKSTEP_INLINE virtual bool begin_update(const Parameters& parameters,
+                                            const std::string& settings);
   /// Gives every rank's model the weights that the update wrote to the pieces.
   virtual void end_update(const Parameters& /*parameters*/) {}
   /// Runs `write`, which changes any pieces' `weights`, and gives every rank's model the result.
@@ -71,12 +73,12 @@ class Placement : public Owner {
   /// Unshards, until the next update, the parameters that belong to no layer.
   virtual void gather() {}
   /// Gives every rank `range` of what a parameter stores: elements at full precision, or words.
-  virtual void assemble(const Parameter& parameter, Range range, void* out);
+  LOCKSTEP_INLINE virtual void assemble(const Parameter& parameter, Range range, void* out);
 
   /// Whether this rank is to add to the gradient of a parameter whose copy is in its loss.
   virtual bool forms_gradient(const Parameter& /*parameter*/) const { return true; }
 
-  virtual void count(const Parameters& parameters, MemoryBytes& total) const;
+  LOCKSTEP_INLINE virtual void count(const Parameters& parameters, MemoryBytes& total) const;
 
   virtual void sum_across(std::span<std::int64_t> /*values*/) {}
   virtual void max_across(std::span<std::int64_t> /*values*/) {}

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "lockstep/comm/mesh.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep {
@@ -17,8 +18,9 @@ class GroupSliceRanks final : public SliceRanks {
 
   std::size_t rank() const override { return group_.rank(); }
 
-  void add(const Tensor& term, void* sum, bool first, bool in_reverse) const override;
-  void share(void* sum, std::size_t count, DType dtype) const override;
+  LOCKSTEP_INLINE void add(const Tensor& term, void* sum, bool first,
+                           bool in_reverse) const override;
+  LOCKSTEP_INLINE void share(void* sum, std::size_t count, DType dtype) const override;
 
  private:
   Group& group_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/comm/job_groups.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/dist/accumulate.hpp"
 #include "lockstep/dist/detail/registry.hpp"
 #include "lockstep/nn/dry_run.hpp"
@@ -31,8 +32,9 @@ class PlannedSliceRanks final : public SliceRanks {
 
   std::size_t rank() const override { return running() != nullptr ? running()->rank() : 0; }
 
-  void add(const Tensor& term, void* sum, bool first, bool in_reverse) const override;
-  void share(void* sum, std::size_t count, DType dtype) const override;
+  LOCKSTEP_INLINE void add(const Tensor& term, void* sum, bool first,
+                           bool in_reverse) const override;
+  LOCKSTEP_INLINE void share(void* sum, std::size_t count, DType dtype) const override;
 };
 
 /// Shards the planned model on these ranks, and returns its optimizer.

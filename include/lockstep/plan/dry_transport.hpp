@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "lockstep/comm/transport.hpp"
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/storage.hpp"
 
 namespace lockstep::detail {
@@ -50,23 +51,24 @@ class DryTransport final : public Transport {
 
   bool remote() const override { return world_.remote; }
 
-  std::unique_ptr<Transport> subgroup(RankList members) override;
+  LOCKSTEP_INLINE std::unique_ptr<Transport> subgroup(RankList members) override;
 
   /// Peers are taken to bring the same note, except to a split, which only stages can make.
-  bool meet(const Call& call, Bytes note) override;
+  LOCKSTEP_INLINE bool meet(const Call& call, Bytes note) override;
   Bytes note(std::size_t peer) const override { return notes_[peer % notes_.size()]; }
 
   void fold_notes(const Call& call, void* data) override { all_reduce(call, data); }
 
-  bool all_reduce(const Call& call, void* data) override;
+  LOCKSTEP_INLINE bool all_reduce(const Call& call, void* data) override;
 
-  bool all_gather(const Call& /*call*/, std::span<const Gathered> /*parts*/) override;
+  LOCKSTEP_INLINE bool all_gather(const Call& call, std::span<const Gathered> parts) override;
 
   /// Between processes, a window from each other sender is held while `visit` runs.
-  bool exchange(const Call& call, std::span<const ScatterInput> parts, const Visit& visit) override;
+  LOCKSTEP_INLINE bool exchange(const Call& call, std::span<const ScatterInput> parts,
+                                const Visit& visit) override;
 
-  void send(const Call& call, const void* data) override;
-  std::optional<std::string> receive(const Call& call, void* data) override;
+  LOCKSTEP_INLINE void send(const Call& call, const void* data) override;
+  LOCKSTEP_INLINE std::optional<std::string> receive(const Call& call, void* data) override;
 
   std::optional<std::string> unreceived() override { return std::nullopt; }
   void poison(const std::string& /*message*/) override {}

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/io/hugging_face/pretrained.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/train/task.hpp"
@@ -37,7 +38,8 @@ class Batches : public Task {
   /// How many tokens the model reads in a step, over all ranks. A shared one counts once.
   virtual std::size_t tokens(std::size_t step) const = 0;
 
-  TaskStep prepare(Module& model, const Ranks& ranks, std::size_t step) const override;
+  LOCKSTEP_INLINE TaskStep prepare(Module& model, const Ranks& ranks,
+                                   std::size_t step) const override;
 };
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/data/labelled_text.hpp"
 #include "lockstep/io/hugging_face/pretrained_classifier.hpp"
 #include "lockstep/train/packed_examples.hpp"
@@ -35,13 +36,14 @@ class Classification final : public Batches {
   double steps_per_epoch() const override { return packed_.steps_per_epoch(); }
   std::size_t tokens(std::size_t step) const override { return packed_.tokens(step); }
   std::string fingerprint() const override { return packed_.fingerprint(); }
-  std::vector<MicroBatch> micro_batches(std::size_t step) const override;
+  LOCKSTEP_INLINE std::vector<MicroBatch> micro_batches(std::size_t step) const override;
 
   /// The targets are the labels, [texts].
-  TokenBatch load(std::size_t step, const MicroBatch& part) const override;
+  LOCKSTEP_INLINE TokenBatch load(std::size_t step, const MicroBatch& part) const override;
 
-  TaskStep prepare(Module& model, const Ranks& ranks, std::size_t step) const override;
-  void derive_metrics(Metrics& means) const override;
+  LOCKSTEP_INLINE TaskStep prepare(Module& model, const Ranks& ranks,
+                                   std::size_t step) const override;
+  LOCKSTEP_INLINE void derive_metrics(Metrics& means) const override;
 
  private:
   PackedExamples packed_;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/data/packing.hpp"
 #include "lockstep/train/batches.hpp"
 
@@ -18,11 +19,11 @@ class PackedExamples final : public Batches {
   PackedExamples(Examples examples, const ExampleSampler::Options& options)
       : sampler_(std::move(examples), options) {}
 
-  double steps_per_epoch() const override;
-  std::vector<MicroBatch> micro_batches(std::size_t step) const override;
-  TokenBatch load(std::size_t step, const MicroBatch& part) const override;
-  std::size_t tokens(std::size_t step) const override;
-  std::string fingerprint() const override;
+  LOCKSTEP_INLINE double steps_per_epoch() const override;
+  LOCKSTEP_INLINE std::vector<MicroBatch> micro_batches(std::size_t step) const override;
+  LOCKSTEP_INLINE TokenBatch load(std::size_t step, const MicroBatch& part) const override;
+  LOCKSTEP_INLINE std::size_t tokens(std::size_t step) const override;
+  LOCKSTEP_INLINE std::string fingerprint() const override;
 
  private:
   ExampleSampler sampler_;

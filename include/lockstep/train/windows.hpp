@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/data/batches.hpp"
 #include "lockstep/train/batches.hpp"
 
@@ -39,13 +40,13 @@ class TrainingWindows : public Batches {
         parts_(split_batch(options.batch, options.micro_batch)),
         fingerprint_(detail::describe_tokens(tokens)) {}
 
-  double steps_per_epoch() const override;
+  LOCKSTEP_INLINE double steps_per_epoch() const override;
 
   std::vector<MicroBatch> micro_batches(std::size_t /*step*/) const override { return parts_; }
 
-  TokenBatch load(std::size_t step, const MicroBatch& part) const override;
+  LOCKSTEP_INLINE TokenBatch load(std::size_t step, const MicroBatch& part) const override;
 
-  std::size_t tokens(std::size_t /*step*/) const override;
+  LOCKSTEP_INLINE std::size_t tokens(std::size_t step) const override;
   std::string fingerprint() const override { return fingerprint_; }
 
  private:
@@ -59,12 +60,12 @@ class TrainingWindows : public Batches {
 class HeldOutWindows : public Batches {
  public:
   HeldOutWindows(Tokens tokens, const WindowOptions& options);
-  double steps_per_epoch() const override;
+  LOCKSTEP_INLINE double steps_per_epoch() const override;
 
   /// Each is a range of positions in the stream: whole windows, or else what is left at the end.
-  std::vector<MicroBatch> micro_batches(std::size_t step) const override;
+  LOCKSTEP_INLINE std::vector<MicroBatch> micro_batches(std::size_t step) const override;
 
-  TokenBatch load(std::size_t /*step*/, const MicroBatch& part) const override;
+  LOCKSTEP_INLINE TokenBatch load(std::size_t step, const MicroBatch& part) const override;
 
   std::size_t tokens(std::size_t step) const override { return positions(step).size(); }
   std::string fingerprint() const override { return fingerprint_; }

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/leftover_shards.hpp"
 #include "lockstep/dist/detail/mesh_groups.hpp"
@@ -64,8 +65,8 @@ class ModelParts {
   virtual void lend(const Parameter& /*parameter*/, bool /*in_windows*/) const {}
   /// Extends `from_shards`, which is empty unless this rank holds the parameter, to the ranks that
   /// do not. `this_stage_only` leaves out the other stages of a pipeline.
-  virtual Assemble from_holder(const Parameter& /*parameter*/, Assemble from_shards,
-                               bool /*this_stage_only*/) const;
+  LOCKSTEP_INLINE virtual Assemble from_holder(const Parameter& parameter, Assemble from_shards,
+                                               bool this_stage_only) const;
   /// Gives every stage the buffers of the others' layers.
   virtual void share_buffers() const {}
   /// Drops all references to the model.

@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/sharded_placement.hpp"
 
@@ -34,7 +35,7 @@ class Registry final : public GroupExtension {
   void unshard(ShardState& model);
 
   /// Called when the ranks' function returns: gathers the weights that can still be read.
-  void finish() override;
+  LOCKSTEP_INLINE void finish() override;
 
  private:
   struct Entry {

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/call_log.hpp"
 #include "lockstep/dist/detail/reducer.hpp"
@@ -41,9 +42,9 @@ class Scheduler final : public Observer {
   void begin_round(Round round);
 
   /// A `backward` outside `accumulate` is a round in which each rank has a micro-batch of weight 1.
-  bool begin_backward(std::span<const std::size_t> numbers) override;
+  LOCKSTEP_INLINE bool begin_backward(std::span<const std::size_t> numbers) override;
   void reach(std::size_t number) override { unwind_to(number + 1); }
-  void end_backward() override;
+  LOCKSTEP_INLINE void end_backward() override;
 
   /// Joins a round's reduce-scatters on a rank that has no backward pass through the model.
   void reduce_without_backward(Round round);

@@ -12,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/lookup.hpp"
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/shard_state.hpp"
@@ -29,36 +30,37 @@ class ShardedPlacement final : public Placement {
   ShardState* shard_state() override { return &state_; }
   std::shared_ptr<Disk> disk() const override { return state_.disk(); }
 
-  void zero_grad(const Parameter& parameter) override;
+  LOCKSTEP_INLINE void zero_grad(const Parameter& parameter) override;
 
   /// Accepts an optimizer. Moves any shard boundary that is not a multiple of its `granule`.
-  bool admit(const Parameters& parameters, const Granule& granule) override;
+  LOCKSTEP_INLINE bool admit(const Parameters& parameters, const Granule& granule) override;
 
-  Piece piece(const Parameter& parameter) override;
-  ExactSum grad_squares(const Parameters& parameters) override;
-  void clip(const Parameters& parameters, double factor) override;
-  bool begin_update(const Parameters& parameters, const std::string& settings) override;
+  LOCKSTEP_INLINE Piece piece(const Parameter& parameter) override;
+  LOCKSTEP_INLINE ExactSum grad_squares(const Parameters& parameters) override;
+  LOCKSTEP_INLINE void clip(const Parameters& parameters, double factor) override;
+  LOCKSTEP_INLINE bool begin_update(const Parameters& parameters,
+                                    const std::string& settings) override;
 
   /// Stages 1 and 2 end with an all-gather of the updated chunks. It takes the first layers first,
   /// so with overlap the next forward pass starts while the later ones are still on their way.
-  void end_update(const Parameters& parameters) override;
+  LOCKSTEP_INLINE void end_update(const Parameters& parameters) override;
 
-  void set_weights(const std::function<void()>& write) override;
-  bool assign(const Parameter& parameter, const Tensor& values) override;
+  LOCKSTEP_INLINE void set_weights(const std::function<void()>& write) override;
+  LOCKSTEP_INLINE bool assign(const Parameter& parameter, const Tensor& values) override;
 
   void gather() override { weights_.gather_root(); }
 
-  void assemble(const Parameter& parameter, Range range, void* out) override;
+  LOCKSTEP_INLINE void assemble(const Parameter& parameter, Range range, void* out) override;
 
   /// Tensor-parallel ranks all compute the same loss, so only a slice's holder needs its gradient.
-  bool forms_gradient(const Parameter& parameter) const override;
+  LOCKSTEP_INLINE bool forms_gradient(const Parameter& parameter) const override;
 
   /// Counts the whole model, whichever of its parameters the optimizer has.
-  void count(const Parameters& parameters, MemoryBytes& total) const override;
+  LOCKSTEP_INLINE void count(const Parameters& parameters, MemoryBytes& total) const override;
 
-  void sum_across(std::span<std::int64_t> values) override;
-  void max_across(std::span<std::int64_t> values) override;
-  LossScale* loss_scale() override;
+  LOCKSTEP_INLINE void sum_across(std::span<std::int64_t> values) override;
+  LOCKSTEP_INLINE void max_across(std::span<std::int64_t> values) override;
+  LOCKSTEP_INLINE LossScale* loss_scale() override;
 
  private:
   Parameters held(Parameters parameters) const;
