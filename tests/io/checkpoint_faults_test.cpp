@@ -159,7 +159,8 @@ TEST_CASE("ranks that name different steps or folders save nothing") {
     });
   };
   check_all_failed(save(false), {"step 0", "step 1"});
-  check_all_failed(save(true), {"rank 1 cannot see", "a folder that all ranks share"});
+  check_all_failed(save(true),
+                   {"rank 1 cannot see", "a folder that all ranks share", "shared_files"});
   CHECK(names_in(folder / "0").empty());
 }
 

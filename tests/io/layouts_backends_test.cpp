@@ -50,6 +50,7 @@ struct Layout {
   Sharding sharding{};
   bool recompute = false;
   bool offload = false;
+  bool shared_files = true;
 };
 
 Recipe draw_recipe(Dice& dice) {
@@ -86,7 +87,7 @@ Layout draw_layout(Dice& dice, const Recipe& recipe) {
 std::string describe(const Layout& layout) {
   return detail::concat("world ", layout.world, ", pipeline ", layout.shape.pipeline, ", tensor ",
                         layout.shape.tensor, ", shard size ", layout.shape.shard_size, ", stage ",
-                        layout.sharding.stage);
+                        layout.sharding.stage, ", shared files ", layout.shared_files);
 }
 
 /// It uses one layer three times, and has running statistics.
@@ -157,7 +158,9 @@ Numbers train(const Recipe& recipe, Layout layout, TestComm* comm, Range steps,
     sharded.emplace(*model, *mesh, layout.sharding);
   }
   const std::unique_ptr<Optimizer> optimizer = optimizer_of(recipe, *model);
-  load_checkpoint(folder / "checkpoints", *model, *optimizer);
+  const std::filesystem::path out =
+      layout.shared_files || comm->rank() == 0 ? folder.c_str() : no_such_folder;
+  load_checkpoint(out / "checkpoints", *model, *optimizer);
   Numbers log;
   for (std::size_t step = steps.begin; step < steps.end; ++step) {
     const auto loss = [&](const MicroBatch& part) {
@@ -172,22 +175,24 @@ Numbers train(const Recipe& recipe, Layout layout, TestComm* comm, Range steps,
     optimizer->step();
     log.push_back(evaluate(*model, {{0, 2}, {2, 3}}, loss));
   }
-  save_checkpoint(folder / "checkpoints", *model, *optimizer, {.step = steps.end});
-  save_weights(folder / "weights", *model);
+  save_checkpoint(out / "checkpoints", *model, *optimizer, {.step = steps.end});
+  save_weights(out / "weights", *model);
   return log;
 }
 
 /// Appends the log, which all ranks must agree on, and returns the exported file.
 std::string train_on_ranks(const Recipe& recipe, const Layout& layout, Range steps,
                            const TempFolder& folder, Numbers& log) {
-  const auto seen = results_of(layout.world, [&](TestComm& comm) {
+  const auto program = [&](TestComm& comm) {
     const std::filesystem::path shared = rank_0s(folder, comm);
     Numbers mine = train(recipe, layout, &comm, steps, shared);
     const std::string file = file_bytes(shared / "weights");
     mine.insert(mine.end(), file.begin(), file.end());
     comm.barrier();
     return mine;
-  });
+  };
+  const auto seen =
+      results_of(layout.world, program, {.timeout = 60, .shared_files = layout.shared_files});
   for (const Numbers& other : seen) {
     REQUIRE(bits_of(other) == bits_of(seen[0]));
   }
@@ -201,8 +206,10 @@ TEST_CASE("any layout gives the bytes of one thread, and resumes from any other"
   for (int seed = 0; seed < count; ++seed) {
     Dice dice(static_cast<std::uint64_t>(seed));
     const Recipe recipe = draw_recipe(dice);
-    const Layout first = draw_layout(dice, recipe);
-    const Layout second = draw_layout(dice, recipe);
+    Layout first = draw_layout(dice, recipe);
+    Layout second = draw_layout(dice, recipe);
+    first.shared_files = seed % 4 >= 2;
+    second.shared_files = seed % 3 == 2;
     const bool resumes = seed % 2 == 0;
     CAPTURE(seed, recipe.model, recipe.slices, describe(first), resumes, describe(second));
 

@@ -38,6 +38,9 @@ class TempFolder {
   std::filesystem::path path_;
 };
 
+/// A path that does not exist, and that nobody can make.
+inline constexpr const char* no_such_folder = "/dev/null/nowhere";
+
 inline std::string file_bytes(const std::filesystem::path& path) {
   const std::ifstream file(path, std::ios::binary);
   if (!file) {

@@ -93,6 +93,7 @@ struct Layout {
   int world = 1;
   int stage = 0;
   MeshShape mesh{};
+  bool shared_files = true;
 };
 
 struct Outcome {
@@ -109,7 +110,7 @@ Outcome train(const std::filesystem::path& folder, const Layout& layout, const T
   options.best = folder / "best";
   options.checkpoints = folder / "checkpoints";
   std::vector<Outcome> seen(static_cast<std::size_t>(layout.world));
-  launch(layout.world, [&](Comm<Threads>& comm) {
+  const auto program = [&](Comm<Threads>& comm) {
     Outcome& mine = seen[static_cast<std::size_t>(comm.rank())];
     Mesh mesh(comm, layout.mesh);
     manual_seed(0);
@@ -117,6 +118,9 @@ Outcome train(const std::filesystem::path& folder, const Layout& layout, const T
     ShardedModel sharded = shard(model, mesh, {.stage = layout.stage});
     AdamW optimizer(sharded, {.lr = 0.1});
     TrainOptions own = options;
+    if (!layout.shared_files && comm.rank() != 0) {
+      own.best = own.checkpoints = no_such_folder;
+    }
     own.on_step = [&](const StepRecord& step) {
       mine.metrics.insert(mine.metrics.end(), {step.metrics, step.val_metrics});
     };
@@ -124,7 +128,8 @@ Outcome train(const std::filesystem::path& folder, const Layout& layout, const T
     trainer.resume();
     mine.result = trainer.run();
     save_weights(folder / "weights", model);
-  });
+  };
+  launch(layout.world, program, {.shared_files = layout.shared_files});
   for (const Outcome& other : seen) {
     CHECK((seen.size() == 1 || other.metrics == seen[0].metrics));
   }
@@ -217,7 +222,8 @@ TEST_CASE("the loss breaks a tie in the metric") {
 TEST_CASE("on other held-out data, a resume scores the best model again, with its own buffers") {
   const Points data(1);
   const Points held_out(3);
-  for (const Layout& layout : {Layout{}, Layout{2, 3}, Layout{2, 1, {.pipeline = 2}}}) {
+  for (const Layout& layout : {Layout{}, Layout{2, 3}, Layout{2, 1, {.pipeline = 2}},
+                               Layout{3, 3, {}, false}, Layout{4, 1, {.pipeline = 2}, false}}) {
     const TempFolder here;
     const Scripted before({1, 9, 2, 3});
     train(here / "run", {}, data, {.stop_after = 3, .held_out = &before, .maximize = "score"});

@@ -45,12 +45,14 @@ class ControlGroup {
         transport_(transport),
         rank_(transport.rank()),
         size_(transport.size()),
-        check_agreement_(options.check_agreement) {}
+        check_agreement_(options.check_agreement),
+        shared_files_(options.shared_files) {}
 
   std::size_t rank() const { return rank_; }
   std::size_t size() const { return size_; }
   std::size_t job_rank() const { return transport_.job_rank(); }
   bool remote() const { return transport_.remote(); }
+  bool shared_files() const { return shared_files_; }
 
   void barrier(std::string_view label, Where where = {});
 
@@ -118,6 +120,7 @@ class ControlGroup {
   std::size_t rank_;
   std::size_t size_;
   bool check_agreement_;
+  bool shared_files_;
   std::uint64_t calls_ = 0;
 };
 

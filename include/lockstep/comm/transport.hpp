@@ -35,6 +35,10 @@ struct CommOptions {
   bool check_agreement = true;
   /// What an error tells the user to raise, such as a program's flag. It must outlive the job.
   std::string_view timeout_name = "CommOptions::timeout";
+  /// Whether every rank sees the folders that a run saves to. If not, only rank 0 writes or reads
+  /// checkpoints and saved models, and the other ranks' shards travel through it. All ranks must
+  /// give the same. What a run starts from, its model and data, each rank still reads itself.
+  bool shared_files = true;
 };
 
 namespace detail {

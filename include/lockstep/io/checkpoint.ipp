@@ -41,36 +41,6 @@ inline std::vector<Held> share_of(const std::vector<TrainingState::Array>& array
   return share;
 }
 
-/// Writes this rank's part, and returns its report: the bytes, the checksum, and its elements of
-/// each array.
-inline std::string write_share(const std::filesystem::path& staging, std::size_t rank,
-                               const std::vector<Held>& share) {
-  if (!is_folder(staging)) {
-    fail("rank ", rank, " cannot see ", staging.string(),
-         ", which rank 0 made. Checkpoints need a folder that all ranks share");
-  }
-  const SavedPart part = write_part(part_path(staging, rank), share);
-  std::string report = std::to_string(part.bytes) + " " + part.checksum;
-  for (const Held& held : share) {
-    report += " " + std::to_string(held.range.size());
-  }
-  return report;
-}
-
-/// Adds each rank's report from `write_share` to the manifest.
-inline void enter_reports(const std::vector<std::string>& reports, Manifest& manifest) {
-  for (std::size_t rank = 0; rank < reports.size(); ++rank) {
-    std::istringstream words(reports[rank]);
-    SavedPart& part = manifest.parts.emplace_back();
-    words >> part.bytes >> part.checksum;
-    for (SavedArray& array : manifest.arrays) {
-      if (std::size_t count = 0; words >> count && count > 0) {
-        array.runs.push_back({rank, count});
-      }
-    }
-  }
-}
-
 /// The first undamaged checkpoint of `names`. `damage` fills in a candidate's `info`, and returns
 /// what is wrong with it, if anything.
 inline std::optional<Checkpoint> newest_sound(
@@ -93,19 +63,23 @@ inline std::optional<Checkpoint> newest_sound(
   return std::nullopt;
 }
 
-/// Reads a manifest and verifies its parts, divided among the ranks. Returns what is wrong, if
-/// anything.
+/// Reads a manifest and verifies its parts, divided among the ranks that see them. Returns what is
+/// wrong, if anything.
 inline std::optional<std::string> inspect(const std::filesystem::path& checkpoint,
                                           const CollectiveIo& io, Manifest& manifest) {
   std::exception_ptr newer;
   std::optional<std::string> damage = io.attempt([&] {
+    if (!io.sees_files()) {
+      return;
+    }
     try {
       manifest = read_manifest(checkpoint);
     } catch (const NewerFormat&) {
       newer = std::current_exception();
       return;
     }
-    for (std::size_t part = io.rank(); part < manifest.parts.size(); part += io.size()) {
+    const std::size_t readers = io.shared_files() ? io.size() : 1;
+    for (std::size_t part = io.rank(); part < manifest.parts.size(); part += readers) {
       verify_part(part_path(checkpoint, part), manifest.parts[part]);
     }
   });
@@ -117,6 +91,10 @@ inline std::optional<std::string> inspect(const std::filesystem::path& checkpoin
       mark_checkpoint(checkpoint, damage.has_value());
     }
   });
+  if (!damage && !io.shared_files()) {
+    const std::string text = io.share(io.rank() == 0 ? manifest_text(manifest) : "");
+    manifest = ManifestParser((checkpoint / "manifest.json").string()).parse(text);
+  }
   return damage;
 }
 
@@ -132,7 +110,7 @@ LOCKSTEP_INLINE std::filesystem::path save_checkpoint(const std::filesystem::pat
   const CollectiveIo io(model, "save_checkpoint");
   const Timed timed(Activity::disk, "save a checkpoint");
   const TrainingState state(model, optimizer);
-  const std::vector<TrainingState::Array> arrays = state.arrays();
+  const std::vector<TrainingState::Array> arrays = state.arrays(!io.shared_files());
   Manifest manifest = state.manifest(info);
   std::string lines = concat("step ", info.step, "\n");
   for (const TrainingState::Array& array : arrays) {
@@ -145,11 +123,8 @@ LOCKSTEP_INLINE std::filesystem::path save_checkpoint(const std::filesystem::pat
   std::string name;
   io.first([&] { name = draft.emplace(folder).staging().filename(); });
   const std::filesystem::path staging = folder / io.share(name);
-  std::string report;
-  io.each([&] { report = write_share(staging, io.rank(), share_of(arrays, io)); });
-  const std::vector<std::string> reports = io.gather(report);
+  write_parts(staging, share_of(arrays, io), io, manifest);
   io.first([&] {
-    enter_reports(reports, manifest);
     write_file(staging / "manifest.json", manifest_text(manifest));
     // An older checkpoint is about to go, so first see that this one can be opened.
     const std::vector<SavedPart> parts = read_manifest(staging).parts;
@@ -193,7 +168,12 @@ LOCKSTEP_INLINE std::optional<Checkpoint> load_checkpoint(const std::filesystem:
     }
     io.agree_on("the checkpoint that they have found", contents);
     io.each([&] { state.check(manifest, (path / "manifest.json").string()); });
-    io.set_weights([&] { io.each([&] { state.restore(path, manifest); }); });
+    io.set_weights([&] {
+      PartTargets targets;
+      io.each([&] { targets = state.prepare(path, manifest); });
+      read_parts(path, manifest, targets, io);
+      io.each([&] { state.restore(manifest); });
+    });
   }
   return found;
 }

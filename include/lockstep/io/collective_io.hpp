@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "lockstep/comm/group.hpp"
 #include "lockstep/nn/module.hpp"
+#include "lockstep/optim/placement.hpp"
 
 namespace lockstep::detail {
 
@@ -21,7 +23,12 @@ class CollectiveIo {
   std::size_t rank() const { return group_ != nullptr ? group_->rank() : 0; }
   std::size_t size() const { return group_ != nullptr ? group_->size() : 1; }
 
-  /// This rank's share of `count` elements that every rank of its ZeRO group holds.
+  /// See `CommOptions::shared_files`.
+  bool shared_files() const { return group_ == nullptr || group_->shared_files(); }
+  bool sees_files() const { return shared_files() || rank() == 0; }
+
+  /// This rank's share of `count` elements that every rank of its ZeRO group holds. Without shared
+  /// files the group's first rank takes all, so that rank 0 is never sent what it has.
   Range share_of(std::size_t count) const;
 
   /// Broadcasts `text` from rank `root`.
@@ -29,6 +36,9 @@ class CollectiveIo {
 
   /// Every rank's `text` on rank 0, and nothing on the others.
   std::vector<std::string> gather(const std::string& text) const;
+
+  /// Copies `bytes` from one rank to another. On any third rank it does nothing.
+  void pass(std::span<std::byte> bytes, std::size_t from, std::size_t to) const;
 
   void agree_on(const std::string& what, const std::string& lines) const;
 
@@ -50,6 +60,10 @@ class CollectiveIo {
   Group* group_ = nullptr;
   Group* shards_ = nullptr;
 };
+
+/// As `piece_of`, but whole and `replicated` wherever this rank has all the weights at full
+/// precision, as it does in stages 1 and 2.
+Piece widest_piece_of(const Parameter& parameter);
 
 }  // namespace lockstep::detail
 

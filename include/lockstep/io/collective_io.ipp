@@ -29,8 +29,9 @@ LOCKSTEP_INLINE CollectiveIo::CollectiveIo(const Module& model, const std::strin
 }
 
 LOCKSTEP_INLINE Range CollectiveIo::share_of(std::size_t count) const {
-  return shards_ != nullptr ? chunk_at(count, shards_->size(), shards_->rank())
-                            : chunk_at(count, size(), rank());
+  const std::size_t ranks = shards_ != nullptr ? shards_->size() : size();
+  const std::size_t place = shards_ != nullptr ? shards_->rank() : rank();
+  return shared_files() ? chunk_at(count, ranks, place) : Range{0, place == 0 ? count : 0};
 }
 
 LOCKSTEP_INLINE std::string CollectiveIo::share(std::string text, std::size_t root) const {
@@ -42,6 +43,15 @@ LOCKSTEP_INLINE std::string CollectiveIo::share(std::string text, std::size_t ro
 
 LOCKSTEP_INLINE std::vector<std::string> CollectiveIo::gather(const std::string& text) const {
   return group_ != nullptr ? group_->gather_control(text, label_, caller()) : std::vector{text};
+}
+
+LOCKSTEP_INLINE void CollectiveIo::pass(std::span<std::byte> bytes, std::size_t from,
+                                        std::size_t to) const {
+  if (rank() == from) {
+    group_->send(bytes.data(), bytes.size(), DType::uint8, to, label_, caller());
+  } else if (rank() == to) {
+    group_->receive(bytes.data(), bytes.size(), DType::uint8, from, label_, caller());
+  }
 }
 
 LOCKSTEP_INLINE void CollectiveIo::agree_on(const std::string& what,
@@ -84,6 +94,19 @@ LOCKSTEP_INLINE void CollectiveIo::first(const std::function<void()>& work) cons
 
 LOCKSTEP_INLINE void CollectiveIo::set_weights(const std::function<void()>& write) const {
   detail::set_weights(parameters_, write);
+}
+
+LOCKSTEP_INLINE Piece widest_piece_of(const Parameter& parameter) {
+  Piece piece = piece_of(parameter);
+  const std::shared_ptr<ShardState> sharded = shard_state_of(parameter);
+  if (sharded && !piece.replicated && !piece.absent && !sharded->policy().reshards()) {
+    sharded->weights().home_of(parameter).unit->wait();  // For the last update's all-gather.
+    const Values& values = Access::values(parameter);
+    piece.range = {0, stored_size(parameter)};
+    piece.weights = Address{parameter.dtype(), values.storage->data()} + values.offset;
+    piece.replicated = true;
+  }
+  return piece;
 }
 
 }  // namespace lockstep::detail

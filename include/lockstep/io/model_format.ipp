@@ -1,6 +1,8 @@
 #pragma once
 
+#include <exception>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "lockstep/core/inline.hpp"
@@ -25,32 +27,80 @@ LOCKSTEP_INLINE void save_model_folder(const std::filesystem::path& folder, cons
   });
 }
 
+/// The tensors to read from a file, and this rank's elements of them. A span's `file` is its
+/// tensor's index, and its offset is as if the tensor were stored in the span's type.
+struct WantedTensors {
+  std::vector<Named<Shape>> tensors;
+  std::vector<FileSpan> spans;
+
+  void add_parameter(const std::string& name, const Parameter& parameter) {
+    const Piece piece = piece_of(parameter);
+    const auto add_run = [&](Range here, Range in_file) {
+      spans.push_back({tensors.size(), in_file.begin * size_of(piece.weights.dtype), here.size(),
+                       piece.weights + (here.begin - piece.range.begin)});
+    };
+    if (const std::optional<SliceOf>& slice = state_of(parameter).slice) {
+      slice->for_each_run(piece.range, add_run);
+      tensors.push_back({name_of_whole(name, *slice), slice->whole});
+    } else {
+      add_run(piece.range, piece.range);
+      tensors.push_back({name, parameter.shape()});
+    }
+  }
+
+  void add_buffer(const std::string& name, const Tensor& buffer) {
+    spans.push_back({tensors.size(), 0, buffer.numel(), address_of(buffer)});
+    tensors.push_back({name, buffer.shape()});
+  }
+
+  void read(const std::filesystem::path& path, const std::string& prefix,
+            const CollectiveIo& io) const {
+    std::optional<SafetensorsReader> reader;
+    io.each([&] {
+      if (!io.sees_files()) {
+        return;
+      }
+      reader.emplace(path);
+      for (const auto& [name, shape] : tensors) {
+        if (const Shape& stored = reader->at(prefix + name).shape; stored != shape) {
+          fail(reader->name(), ": tensor ", prefix, name, " has shape ", excerpt(describe(stored)),
+               ", but the model needs ", describe(shape));
+        }
+      }
+    });
+    transfer(io, spans, Direction::from_file, [&](const FileSpan& piece, std::span<std::byte> out) {
+      const std::size_t first = piece.offset / size_of(piece.start.dtype);
+      reader->read(prefix + tensors[piece.file].name, {first, first + piece.count},
+                   piece.start.dtype, out);
+    });
+  }
+};
+
 LOCKSTEP_INLINE void reload_weights(const std::filesystem::path& path, Module& model,
                                     const Module& saved, const std::string& prefix) {
   const CollectiveIo io(model, "reloading a model");
-  std::optional<SafetensorsReader> reader;
-  io.each([&] { reader.emplace(path); });
   const auto adapters = adapter_setup(model);
-  const auto read_pieces = [&] {
+  // A failure is thrown afterwards, so that the ranks' copies still agree with their shards.
+  std::exception_ptr failure;
+  io.set_weights([&] {
+    WantedTensors wanted;
     for (const auto& [name, parameter] : saved.named_parameters()) {
-      const std::optional<SliceOf>& slice = state_of(parameter).slice;
       // These cannot have changed, and a checkpoint might not bring them back.
       if (!packing_of(parameter).packed() && !is_frozen_base(adapters.get(), parameter)) {
-        read_piece(*reader, prefix + (slice ? name_of_whole(name, *slice) : name), parameter);
+        wanted.add_parameter(name, parameter);
       }
     }
     for (const auto& [name, buffer] : saved.named_buffers()) {
-      require_shape(*reader, prefix + name, buffer.shape());
-      const Scratch<std::byte> values(buffer.numel() * size_of(buffer.dtype()));
-      reader->read(prefix + name, {0, buffer.numel()}, buffer.dtype(), values.span());
-      address_of(buffer).write(values.data(), buffer.numel());
+      wanted.add_buffer(name, buffer);
     }
-  };
-  // A failure is thrown afterwards, so that the ranks' copies still agree with their shards.
-  std::optional<std::string> cause;
-  io.set_weights([&] { cause = io.attempt(read_pieces); });
-  if (cause) {
-    fail(*cause);
+    try {
+      wanted.read(path, prefix, io);
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+  });
+  if (failure) {
+    std::rethrow_exception(failure);
   }
 }
 

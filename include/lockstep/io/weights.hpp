@@ -12,21 +12,20 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/safetensors/reader.hpp"
 #include "lockstep/io/safetensors/writer.hpp"
+#include "lockstep/io/transfer.hpp"
 #include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/split_layers.hpp"
 
 namespace lockstep {
 namespace detail {
 
-inline constexpr std::size_t file_window_bytes = std::size_t{1} << 20U;
-
 /// A parameter or a buffer to be written to a file.
 struct Exported {
   TensorSpec spec;
-  std::function<void(Range, std::byte*)> fill;  ///< A collective, if the tensor is sharded.
+  /// A collective, if the tensor is sharded. Only rank 0 is sure to get the elements.
+  std::function<void(Range, std::byte*)> fill;
 };
 
 std::vector<Exported> exported_tensors(const Module& model);
@@ -35,12 +34,6 @@ std::vector<Exported> exported_tensors(const Module& model);
 /// `before_commit` and publishes the file.
 void export_tensors(const std::filesystem::path& file, const std::vector<Exported>& tensors,
                     const CollectiveIo& io, const std::function<void()>& before_commit);
-
-void require_shape(const SafetensorsReader& reader, const std::string& stored, const Shape& shape);
-
-/// Overwrites this rank's piece of `parameter`, which may be a slice, from the tensor `stored`.
-void read_piece(const SafetensorsReader& reader, const std::string& stored,
-                const Parameter& parameter);
 
 /// Matches a module's tensors with a file's. The module is unchanged unless all of them match.
 class WeightImport {

@@ -9,12 +9,47 @@
 #include "lockstep/core/inline.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/data/utf8.hpp"
+#include "lockstep/dist/detail/registry.hpp"
 #include "lockstep/io/weights.hpp"
 #include "lockstep/optim/placement.hpp"
 
 namespace lockstep {
 
 namespace detail {
+
+/// Gives rank 0 the elements `range`. Without shared files the ranks are probably far apart, so
+/// each sends only what rank 0 lacks, in place of an all-gather.
+inline void collect_elements(const Parameter& parameter, Range range, std::byte* out) {
+  const std::shared_ptr<ShardState> sharded = shard_state_of(parameter);
+  if (!sharded || sharded->groups().all->shared_files() || packing_of(parameter).packed()) {
+    assemble_elements(parameter, range, out);
+    return;
+  }
+  Group& all = *sharded->groups().all;
+  const std::string label = "a copy of " + parameter.name();
+  const DType dtype = parameter.dtype();
+  const Piece piece = widest_piece_of(parameter);
+  const bool supplies =
+      piece.counted && (!piece.replicated || sharded->groups().shards->rank() == 0);
+  const Range mine = supplies ? within(piece.range, range) : Range{};  // Counted from `out`.
+  std::vector<std::int64_t> bounds(2 * all.size());
+  bounds[2 * all.rank()] = static_cast<std::int64_t>(mine.begin);
+  bounds[2 * all.rank() + 1] = static_cast<std::int64_t>(mine.size());
+  all.all_reduce_control(bounds, Op::sum, label, caller());
+  if (!mine.empty()) {
+    void* place = element_at(out, mine.begin, dtype);
+    (piece.weights + (range.begin + mine.begin - piece.range.begin)).read(place, mine.size());
+    if (all.rank() != 0) {
+      all.send(place, mine.size(), dtype, 0, label, caller());
+    }
+  }
+  for (std::size_t from = 1; all.rank() == 0 && from < all.size(); ++from) {
+    if (const auto count = static_cast<std::size_t>(bounds[2 * from + 1]); count > 0) {
+      all.receive(element_at(out, static_cast<std::size_t>(bounds[2 * from]), dtype), count, dtype,
+                  from, label, caller());
+    }
+  }
+}
 
 /// Writes the elements `range` of the parameter that was cut into `slices`.
 inline void join_slices(const std::vector<Parameter>& slices, Range range, std::byte* out) {
@@ -26,7 +61,7 @@ inline void join_slices(const std::vector<Parameter>& slices, Range range, std::
     }
     const std::size_t width = size_of(slice.dtype());
     const Scratch<std::byte> values(needed.size() * width);
-    assemble_elements(slice, needed, values.data());
+    collect_elements(slice, needed, values.data());
     place.for_each_run(needed, [&](Range in_slice, Range in_whole) {
       std::memcpy(out + (in_whole.begin - range.begin) * width,
                   values.data() + (in_slice.begin - needed.begin) * width, in_slice.size() * width);
@@ -45,10 +80,8 @@ LOCKSTEP_INLINE std::vector<Exported> exported_tensors(const Module& model) {
       split[name_of_whole(entry.name, *slice)].push_back(entry.value);
       continue;
     }
-    const auto fill = [parameter = entry.value](Range range, std::byte* out) {
-      assemble_elements(parameter, range, out);
-    };
-    tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()}, fill});
+    tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()},
+                       std::bind_front(collect_elements, entry.value)});
   }
   for (const auto& [name, slices] : split) {
     tensors.push_back({{name, slices[0].dtype(), state_of(slices[0]).slice->whole},
@@ -90,34 +123,6 @@ LOCKSTEP_INLINE void export_tensors(const std::filesystem::path& file,
   io.first([&] {
     before_commit();
     writer->commit();
-  });
-}
-
-LOCKSTEP_INLINE void require_shape(const SafetensorsReader& reader, const std::string& stored,
-                                   const Shape& shape) {
-  if (reader.at(stored).shape != shape) {
-    fail(reader.name(), ": tensor ", stored, " has shape ",
-         excerpt(describe(reader.at(stored).shape)), ", but the model needs ", describe(shape));
-  }
-}
-
-LOCKSTEP_INLINE void read_piece(const SafetensorsReader& reader, const std::string& stored,
-                                const Parameter& parameter) {
-  const std::optional<SliceOf>& slice = state_of(parameter).slice;
-  require_shape(reader, stored, slice ? slice->whole : parameter.shape());
-  const Piece piece = piece_of(parameter);
-  const std::size_t width = size_of(piece.weights.dtype);
-  const Scratch<std::byte> buffer(file_window_bytes);
-  const auto copy = [&](Range here, Range in_file) {
-    reader.read(stored, in_file, piece.weights.dtype, buffer.span().first(here.size() * width));
-    (piece.weights + (here.begin - piece.range.begin)).write(buffer.data(), here.size());
-  };
-  for_each_window(piece.range, file_window_bytes / width, [&](Range window) {
-    if (slice) {
-      slice->for_each_run(window, copy);
-    } else {
-      copy(window, window);
-    }
   });
 }
 

@@ -97,7 +97,7 @@ LOCKSTEP_INLINE void CheckpointWeights::read_joined(const Exported& tensor, Rang
                                                     DType dtype, void* out) {
   const std::size_t width = size_of(tensor.spec.dtype);
   std::vector<std::byte> values;
-  for_each_window(wanted, part_window_bytes / width, [&](Range window) {
+  for_each_window(wanted, file_window_bytes / width, [&](Range window) {
     values.resize(window.size() * width);
     tensor.fill(window, values.data());
     convert(values.data(), tensor.spec.dtype, element_at(out, window.begin - wanted.begin, dtype),
@@ -110,7 +110,7 @@ LOCKSTEP_INLINE void CheckpointWeights::read(const Array& array, Range wanted, D
   const std::size_t width = size_of(array.dtype);
   std::vector<std::byte> stored;
   for (const Run& run : array.runs) {
-    for_each_window(within(wanted, run.elements), part_window_bytes / width, [&](Range window) {
+    for_each_window(within(wanted, run.elements), file_window_bytes / width, [&](Range window) {
       stored.resize(window.size() * width);
       files_[run.part].read(run.offset + window.begin * width, stored);
       const std::size_t place = run.elements.begin + window.begin - wanted.begin;

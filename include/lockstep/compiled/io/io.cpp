@@ -26,4 +26,5 @@
 #include "lockstep/io/safetensors/header.ipp"
 #include "lockstep/io/safetensors/reader.ipp"
 #include "lockstep/io/safetensors/writer.ipp"
+#include "lockstep/io/transfer.ipp"
 #include "lockstep/io/weights.ipp"

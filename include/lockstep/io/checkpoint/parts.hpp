@@ -1,7 +1,6 @@
 #pragma once
 
-// A part is the file that one rank writes: its elements of each array, concatenated without
-// padding.
+// A part is the file of one rank's elements of each array, concatenated without padding.
 
 #include <cstddef>
 #include <filesystem>
@@ -11,10 +10,9 @@
 
 #include "lockstep/core/buffer.hpp"
 #include "lockstep/io/checkpoint/manifest.hpp"
+#include "lockstep/io/transfer.hpp"
 
 namespace lockstep::detail {
-
-inline constexpr std::size_t part_window_bytes = std::size_t{1} << 18U;  // Fits in the CPU's cache.
 
 /// Some elements of an array, and where this rank has them.
 struct Held {
@@ -24,17 +22,20 @@ struct Held {
   Held only(Range wanted) const;
 };
 
-SavedPart write_part(const std::filesystem::path& path, const std::vector<Held>& contents);
+/// Writes each rank's part. `mine` has this rank's elements of each of the manifest's arrays. On
+/// rank 0, the manifest gets its parts and runs.
+void write_parts(const std::filesystem::path& checkpoint, const std::vector<Held>& mine,
+                 const CollectiveIo& io, Manifest& manifest);
+
 File open_part(const std::filesystem::path& path, const SavedPart& part);
 void verify_part(const std::filesystem::path& path, const SavedPart& part);
 
 /// Where to read each saved array to, by its name.
 using PartTargets = std::multimap<std::string, Held>;
 
-/// Fills each of `targets` from the saved array of its name, which has its type and covers it. One
-/// file is open at a time, since a process may have a thousand ranks and as many parts.
+/// Fills each of `targets` from the saved array of its name, which has its type and covers it.
 void read_parts(const std::filesystem::path& checkpoint, const Manifest& manifest,
-                const PartTargets& targets);
+                const PartTargets& targets, const CollectiveIo& io);
 
 }  // namespace lockstep::detail
 

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <span>
+#include <sstream>
 
 #include "lockstep/core/inline.hpp"
 #include "lockstep/dist/detail/layout.hpp"
@@ -18,28 +19,81 @@ LOCKSTEP_INLINE Held Held::only(Range wanted) const {
   return {common, start + (common.begin - range.begin)};
 }
 
-LOCKSTEP_INLINE SavedPart write_part(const std::filesystem::path& path,
-                                     const std::vector<Held>& contents) {
-  const File file(path.string(), O_WRONLY | O_CREAT | O_EXCL);
-  const Scratch<std::byte> buffer(part_window_bytes);
-  Checksum checksum;
-  std::size_t written = 0;
-  for (const Held& held : contents) {
-    const std::size_t width = size_of(held.start.dtype);
-    for_each_window({0, held.range.size()}, part_window_bytes / width, [&](Range window) {
-      const Address from = held.start + window.begin;
-      if (from.disk != nullptr) {
-        from.read(buffer.data(), window.size());
-      }
-      const std::span bytes(from.disk != nullptr ? buffer.data() : from.memory,
-                            window.size() * width);
-      checksum.add(bytes);
-      file.write(written, bytes);
-      written += bytes.size();
-    });
+/// Only one part is open at a time, since a process may have a thousand ranks and as many parts.
+class OpenPart {
+ public:
+  template <class Open>
+  const File& get(std::size_t part, const Open& open) {
+    if (!file_ || part != part_) {
+      file_.emplace(open());
+      part_ = part;
+    }
+    return *file_;
   }
-  file.sync();
-  return {written, checksum.text()};
+
+ private:
+  std::optional<File> file_;
+  std::size_t part_ = 0;
+};
+
+/// Adds a part for each rank, from the rank's count of elements in each array.
+inline void enter_parts(const std::vector<std::string>& counts,
+                        const std::vector<std::string>& checksums, Manifest& manifest) {
+  std::stringstream all_checksums;
+  for (const std::string& text : checksums) {
+    all_checksums << text;
+  }
+  for (std::size_t rank = 0; rank < counts.size(); ++rank) {
+    SavedPart& part = manifest.parts.emplace_back();
+    all_checksums >> part.checksum;
+    std::istringstream words(counts[rank]);
+    for (SavedArray& array : manifest.arrays) {
+      if (std::size_t count = 0; words >> count && count > 0) {
+        array.runs.push_back({rank, count});
+        part.bytes += count * size_of(array.dtype);
+      }
+    }
+  }
+}
+
+LOCKSTEP_INLINE void write_parts(const std::filesystem::path& checkpoint,
+                                 const std::vector<Held>& mine, const CollectiveIo& io,
+                                 Manifest& manifest) {
+  std::vector<FileSpan> spans;
+  std::string counts;
+  for (const Held& held : mine) {
+    const std::size_t offset = spans.empty() ? 0 : spans.back().offset + spans.back().bytes();
+    spans.push_back({io.rank(), offset, held.range.size(), held.start});
+    counts += std::to_string(held.range.size()) + ' ';
+  }
+  // Of the parts that this rank writes: its own, or without shared files all or none.
+  std::vector<Checksum> checksums(io.shared_files() ? 1 : io.sees_files() ? io.size() : 0);
+  const auto open = [&](std::size_t part, int flags) {
+    return File(part_path(checkpoint, part).string(), O_WRONLY | flags);
+  };
+  io.each([&] {
+    if (io.sees_files() && !is_folder(checkpoint)) {
+      fail("rank ", io.rank(), " cannot see ", checkpoint.string(), ", which rank 0 made. Give a ",
+           "folder that all ranks share, or set CommOptions::shared_files to false");
+    }
+    for (std::size_t index = 0; index < checksums.size(); ++index) {
+      open(io.rank() + index, O_CREAT | O_EXCL);
+    }
+  });
+  OpenPart current;
+  transfer(io, spans, Direction::to_file, [&](const FileSpan& piece, std::span<std::byte> bytes) {
+    checksums[piece.file - io.rank()].add(bytes);
+    current.get(piece.file, [&] { return open(piece.file, 0); }).write(piece.offset, bytes);
+  });
+  std::string digits;
+  io.each([&] {
+    for (std::size_t index = 0; index < checksums.size(); ++index) {
+      current.get(io.rank() + index, [&] { return open(io.rank() + index, 0); }).sync();
+      digits += checksums[index].text() + ' ';
+    }
+  });
+  const std::vector<std::string> all_counts = io.gather(counts);
+  enter_parts(all_counts, io.gather(digits), manifest);
 }
 
 LOCKSTEP_INLINE File open_part(const std::filesystem::path& path, const SavedPart& part) {
@@ -59,12 +113,8 @@ LOCKSTEP_INLINE void verify_part(const std::filesystem::path& path, const SavedP
 }
 
 LOCKSTEP_INLINE void read_parts(const std::filesystem::path& checkpoint, const Manifest& manifest,
-                                const PartTargets& targets) {
-  struct Read {
-    std::size_t offset;
-    Held into;
-  };
-  std::map<std::size_t, std::vector<Read>> reads;  // By part.
+                                const PartTargets& targets, const CollectiveIo& io) {
+  std::map<std::size_t, std::vector<FileSpan>> by_part;
   std::vector<std::size_t> offsets(manifest.parts.size());
   for (const SavedArray& array : manifest.arrays) {
     const auto [first, last] = targets.equal_range(array.name);
@@ -74,24 +124,25 @@ LOCKSTEP_INLINE void read_parts(const std::filesystem::path& checkpoint, const M
       elements = {elements.end, elements.end + run.count};
       for (auto target = first; target != last; ++target) {
         if (const Held into = target->second.only(elements); !into.range.empty()) {
-          reads[run.part].push_back(
-              {offsets[run.part] + (into.range.begin - elements.begin) * width, into});
+          const std::size_t skipped = (into.range.begin - elements.begin) * width;
+          by_part[run.part].push_back(
+              {run.part, offsets[run.part] + skipped, into.range.size(), into.start});
         }
       }
       offsets[run.part] += run.count * width;
     }
   }
-  const Scratch<std::byte> buffer(part_window_bytes);
-  for (const auto& [part, wanted] : reads) {
-    const File file = open_part(part_path(checkpoint, part), manifest.parts[part]);
-    for (const Read& read : wanted) {
-      const std::size_t width = size_of(read.into.start.dtype);
-      for_each_window({0, read.into.range.size()}, part_window_bytes / width, [&](Range window) {
-        file.read(read.offset + window.begin * width, buffer.span().first(window.size() * width));
-        (read.into.start + window.begin).write(buffer.data(), window.size());
-      });
-    }
+  std::vector<FileSpan> spans;
+  for (const auto& entry : by_part) {
+    spans.insert(spans.end(), entry.second.begin(), entry.second.end());
   }
+  OpenPart current;
+  transfer(io, spans, Direction::from_file, [&](const FileSpan& piece, std::span<std::byte> bytes) {
+    const auto open = [&] {
+      return open_part(part_path(checkpoint, piece.file), manifest.parts[piece.file]);
+    };
+    current.get(piece.file, open).read(piece.offset, bytes);
+  });
 }
 
 }  // namespace lockstep::detail

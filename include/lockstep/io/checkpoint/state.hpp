@@ -75,13 +75,18 @@ class TrainingState {
     return manifest;
   }
 
-  std::vector<Array> arrays() const {
+  /// With `widest`, weights are as `widest_piece_of` has them, which suits only saving.
+  std::vector<Array> arrays(bool widest = false) const {
     std::vector<Array> all;
     for (const Member& member : members_) {
       const Piece piece = piece_of(member.parameter);
       const Distribution distribution =
           piece.replicated ? Distribution::replicated : Distribution::sharded;
-      all.push_back({member.weights(), {piece.range, piece.weights}, distribution, piece.counted});
+      const Piece weights = widest ? widest_piece_of(member.parameter) : piece;
+      all.push_back({member.weights(),
+                     {weights.range, weights.weights},
+                     weights.replicated ? Distribution::replicated : distribution,
+                     piece.counted});
       for (std::size_t index = 0; member.trained && index < member.trained->slots.size(); ++index) {
         const SlotState& state = member.trained->slots[index];
         all.push_back({member.state(state.slot),
@@ -146,8 +151,8 @@ class TrainingState {
     }
   }
 
-  /// Loads a checkpoint that has passed `check`.
-  void restore(const std::filesystem::path& checkpoint, const Manifest& manifest) const {
+  /// Makes room for a checkpoint that has passed `check`, and says where to read its arrays to.
+  PartTargets prepare(const std::filesystem::path& checkpoint, const Manifest& manifest) const {
     const Reslicing resliced(manifest, model_, checkpoint.string());
     std::map<std::string, std::int64_t> steps;
     for (const SavedArray& array : resliced.arrays()) {
@@ -173,8 +178,11 @@ class TrainingState {
     for (const Array& array : arrays()) {
       resliced.add_target(array.saved.name, array.held, targets);
     }
-    read_parts(checkpoint, manifest, targets);
+    return targets;
+  }
 
+  /// Restores the rest, once the arrays have been read.
+  void restore(const Manifest& manifest) const {
     for (std::size_t group = 0; group < manifest.groups.size(); ++group) {
       const std::map<std::string, double>& saved = manifest.groups[group];
       const auto ratio = saved.find("lr_ratio");
