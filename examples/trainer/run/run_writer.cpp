@@ -33,7 +33,7 @@ void RunWriter::connect(TrainOptions& loop) {
     }
   };
   loop.before_save = [this] {
-    has_checkpoint_ = true;  // If the save fails, the run ends.
+    has_checkpoint_ = true;  // Or soon: `replace_earlier_run` waits for it.
     if (journal_) {
       journal_->sync();
     }
@@ -94,6 +94,7 @@ void RunWriter::replace_earlier_run() {
   if (!is_replacing()) {
     return;
   }
+  trainer_->wait_for_checkpoint();  // If that save has failed, the earlier run must stay.
   out_ = folder_.path() / "";
   if (journal_) {
     take_over(out_);

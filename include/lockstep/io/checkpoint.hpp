@@ -4,12 +4,14 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "lockstep/io/checkpoint/folder.hpp"
 #include "lockstep/io/checkpoint/manifest.hpp"
+#include "lockstep/io/collective_io.hpp"
 #include "lockstep/nn/module.hpp"
 #include "lockstep/optim/optimizer.hpp"
 
@@ -43,6 +45,25 @@ std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& folder, M
 /// thread can call it. The arrays are not verified, so `load_checkpoint` may choose an older one.
 std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder);
 
+namespace detail {
+
+/// A checkpoint that is written under a hidden name, and may not have reached the disk yet.
+class StagedCheckpoint {
+ public:
+  /// Every rank writes its part.
+  StagedCheckpoint(const std::filesystem::path& folder, const Module& model, Optimizer& optimizer,
+                   const CheckpointInfo& info, const CollectiveIo& io);
+
+  /// For rank 0 alone, on any thread. It waits for the disk, publishes the checkpoint, removes all
+  /// but the newest `keep`, and returns its name.
+  std::string publish(std::size_t keep);
+
+ private:
+  Manifest manifest_;
+  std::unique_ptr<CheckpointDraft> draft_;
+};
+
+}  // namespace detail
 }  // namespace lockstep
 
 #ifndef LOCKSTEP_COMPILED

@@ -98,6 +98,42 @@ inline std::optional<std::string> inspect(const std::filesystem::path& checkpoin
   return damage;
 }
 
+LOCKSTEP_INLINE StagedCheckpoint::StagedCheckpoint(const std::filesystem::path& folder,
+                                                   const Module& model, Optimizer& optimizer,
+                                                   const CheckpointInfo& info,
+                                                   const CollectiveIo& io) {
+  const Timed timed(Activity::disk, "save a checkpoint");
+  const TrainingState state(model, optimizer);
+  const std::vector<TrainingState::Array> arrays = state.arrays(!io.shared_files());
+  manifest_ = state.manifest(info);
+  std::string lines = concat("step ", info.step, "\n");
+  for (const TrainingState::Array& array : arrays) {
+    manifest_.arrays.push_back(array.saved);
+    lines += array.saved.name + ": " + TrainingState::summary(array.saved) + "\n";
+  }
+  io.agree_on("what the checkpoint holds", lines);
+
+  std::string name;
+  io.first([&] {
+    draft_ = std::make_unique<CheckpointDraft>(folder);
+    name = draft_->staging().filename();
+  });
+  write_parts(folder / io.share(name), share_of(arrays, io), io, manifest_);
+}
+
+LOCKSTEP_INLINE std::string StagedCheckpoint::publish(std::size_t keep) {
+  const Timed timed(Activity::disk, "publish a checkpoint");
+  const std::unique_ptr<CheckpointDraft> draft = std::move(draft_);  // Unlocks even on failure.
+  const std::filesystem::path staging = draft->staging();
+  write_file(staging / "manifest.json", manifest_text(manifest_));
+  // An older checkpoint is about to go, so first see that this one can be opened.
+  const std::vector<SavedPart> parts = read_manifest(staging).parts;
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    open_part(part_path(staging, part), parts[part]).sync();
+  }
+  return draft->publish(manifest_.info.step, keep);
+}
+
 }  // namespace detail
 
 LOCKSTEP_INLINE std::filesystem::path save_checkpoint(const std::filesystem::path& folder,
@@ -108,32 +144,9 @@ LOCKSTEP_INLINE std::filesystem::path save_checkpoint(const std::filesystem::pat
   using namespace detail;
   const Caller caller(where);
   const CollectiveIo io(model, "save_checkpoint");
-  const Timed timed(Activity::disk, "save a checkpoint");
-  const TrainingState state(model, optimizer);
-  const std::vector<TrainingState::Array> arrays = state.arrays(!io.shared_files());
-  Manifest manifest = state.manifest(info);
-  std::string lines = concat("step ", info.step, "\n");
-  for (const TrainingState::Array& array : arrays) {
-    manifest.arrays.push_back(array.saved);
-    lines += array.saved.name + ": " + TrainingState::summary(array.saved) + "\n";
-  }
-  io.agree_on("what the checkpoint holds", lines);
-
-  std::optional<CheckpointDraft> draft;
+  StagedCheckpoint staged(folder, model, optimizer, info, io);
   std::string name;
-  io.first([&] { name = draft.emplace(folder).staging().filename(); });
-  const std::filesystem::path staging = folder / io.share(name);
-  write_parts(staging, share_of(arrays, io), io, manifest);
-  io.first([&] {
-    write_file(staging / "manifest.json", manifest_text(manifest));
-    // An older checkpoint is about to go, so first see that this one can be opened.
-    const std::vector<SavedPart> parts = read_manifest(staging).parts;
-    for (std::size_t part = 0; part < parts.size(); ++part) {
-      open_part(part_path(staging, part), parts[part]);
-    }
-    name = draft->publish(info.step, options.keep);
-    draft.reset();
-  });
+  io.first([&] { name = staged.publish(options.keep); });
   return folder / io.share(name);
 }
 

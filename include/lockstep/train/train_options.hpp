@@ -58,7 +58,8 @@ class Diverged : public Error {
   using Error::Error;
 };
 
-/// A checkpoint could not be written. The model is sound, and can still be saved.
+/// A checkpoint could not be written, perhaps that of a few steps ago. The model is sound, and can
+/// still be saved.
 class CheckpointFailed : public Error {
  public:
   using Error::Error;

@@ -7,12 +7,14 @@
 #include <concepts>
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <utility>
 
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/model_format.hpp"
 #include "lockstep/optim/plain.hpp"
+#include "lockstep/train/background_save.hpp"
 #include "lockstep/train/best_keeper.hpp"
 #include "lockstep/train/step_clock.hpp"
 #include "lockstep/train/task.hpp"
@@ -43,12 +45,17 @@ class Trainer {
   /// the model in `options.best` stays until it is bettered.
   std::optional<Checkpoint> resume(detail::Where where = {});
 
+  /// Returns once the latest checkpoint is published, or throws `CheckpointFailed`. It is for a
+  /// callback that needs the checkpoint, or that moves its folder. Every rank must call it.
+  void wait_for_checkpoint(detail::Where where = {});
+
   /// For a caller that has moved the run's files. Every rank must give the same.
   void relocate(std::filesystem::path checkpoints, std::filesystem::path best,
                 std::filesystem::path source);
 
   /// Trains to the last step, or until `should_stop`, and saves a checkpoint there. If a
-  /// `TaskStep::check` fails, it saves the steps that are done before it throws.
+  /// `TaskStep::check` fails, it saves the steps that are done before it throws. Checkpoints go
+  /// to the disk while later steps run, but none is unfinished when it returns or throws.
   TrainResult run(detail::Where where = {});
 
  private:
@@ -86,6 +93,8 @@ class Trainer {
   std::size_t saved_step_ = 0;
   Clock::time_point saved_at_ = Clock::now();
   bool save_overdue_ = false;  // On any rank's clock.
+  std::shared_ptr<detail::BackgroundSave> saving_;  // Set on all ranks until they know its outcome.
+  bool save_ended_ = false;
 };
 
 }  // namespace lockstep

@@ -34,6 +34,18 @@ LOCKSTEP_INLINE std::optional<Checkpoint> Trainer::resume(detail::Where where) {
   return found;
 }
 
+LOCKSTEP_INLINE void Trainer::wait_for_checkpoint(detail::Where where) {
+  const detail::Caller caller(where);
+  if (const std::shared_ptr<detail::BackgroundSave> saving = std::exchange(saving_, nullptr)) {
+    try {
+      saving->finish();
+    } catch (const Error& error) {
+      saved_step_ = 0;
+      throw CheckpointFailed(error.what());
+    }
+  }
+}
+
 LOCKSTEP_INLINE void Trainer::relocate(std::filesystem::path checkpoints,
                                        std::filesystem::path best, std::filesystem::path source) {
   options_.checkpoints = std::move(checkpoints);
@@ -51,8 +63,15 @@ LOCKSTEP_INLINE TrainResult Trainer::run(detail::Where where) {
     run_steps();
   } catch (const detail::DataFault&) {
     save();
+    wait_for_checkpoint(where);
+    throw;
+  } catch (...) {
+    if (saving_) {  // The other ranks may be gone, so its outcome cannot be shared.
+      saving_->wait();
+    }
     throw;
   }
+  wait_for_checkpoint(where);
   return result_;
 }
 
@@ -84,6 +103,9 @@ LOCKSTEP_INLINE void Trainer::run_steps() {
     validate_and_tell(record);
     const bool saves = save_overdue_ || result_.interrupted || result_.step == last_step() ||
                        every(options_.save_every);
+    if (save_ended_) {
+      wait_for_checkpoint(detail::caller());
+    }
     if (saves) {
       save();
     }
@@ -124,6 +146,7 @@ LOCKSTEP_INLINE StepRecord Trainer::step() {
     record.metrics = metrics.means(task_);
     result_.interrupted = stop;
     save_overdue_ = late;
+    save_ended_ = saving_ && any_rank(ranks_, saving_->has_ended(), detail::caller());
   } catch (const detail::DataFault&) {  // The step is taken back.
     optimizer_.zero_grad();
     detail::context().random = random;
@@ -194,13 +217,14 @@ LOCKSTEP_INLINE void Trainer::save() {
   if (options_.checkpoints.empty() || result_.step == saved_step_) {
     return;
   }
+  wait_for_checkpoint(detail::caller());
   if (options_.before_save) {
     options_.before_save();
   }
   CheckpointInfo info{.step = result_.step, .notes = options_.notes};
   info.notes["data"] = task_.fingerprint();
   try {
-    save_checkpoint(options_.checkpoints, model_, optimizer_, info, {.keep = options_.keep});
+    saving_ = std::make_shared<detail::BackgroundSave>(options_.checkpoints, model_, optimizer_, info, options_.keep);
   } catch (const Error& error) {
     throw CheckpointFailed(error.what());
   }

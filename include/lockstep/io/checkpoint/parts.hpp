@@ -23,7 +23,8 @@ struct Held {
 };
 
 /// Writes each rank's part. `mine` has this rank's elements of each of the manifest's arrays. On
-/// rank 0, the manifest gets its parts and runs.
+/// rank 0, the manifest gets its parts and runs. The parts that were written on rank 0's machine
+/// are left for that rank to sync.
 void write_parts(const std::filesystem::path& checkpoint, const std::vector<Held>& mine,
                  const CollectiveIo& io, Manifest& manifest);
 

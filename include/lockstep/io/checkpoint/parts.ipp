@@ -1,7 +1,9 @@
 #pragma once
 
 #include <fcntl.h>
+#include <unistd.h>
 
+#include <array>
 #include <optional>
 #include <span>
 #include <sstream>
@@ -35,6 +37,12 @@ class OpenPart {
   std::optional<File> file_;
   std::size_t part_ = 0;
 };
+
+inline bool is_on_rank_0s_machine(const CollectiveIo& io) {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return io.share(host.data()) == host.data();
+}
 
 /// Adds a part for each rank, from the rank's count of elements in each array.
 inline void enter_parts(const std::vector<std::string>& counts,
@@ -85,13 +93,17 @@ LOCKSTEP_INLINE void write_parts(const std::filesystem::path& checkpoint,
     checksums[piece.file - io.rank()].add(bytes);
     current.get(piece.file, [&] { return open(piece.file, 0); }).write(piece.offset, bytes);
   });
-  std::string digits;
+  // Rank 0's fsync does not reach the page cache of another machine.
+  const bool syncs = !is_on_rank_0s_machine(io) && io.shared_files();
   io.each([&] {
-    for (std::size_t index = 0; index < checksums.size(); ++index) {
-      current.get(io.rank() + index, [&] { return open(io.rank() + index, 0); }).sync();
-      digits += checksums[index].text() + ' ';
+    if (syncs) {
+      current.get(io.rank(), [&] { return open(io.rank(), 0); }).sync();
     }
   });
+  std::string digits;
+  for (const Checksum& checksum : checksums) {
+    digits += checksum.text() + ' ';
+  }
   const std::vector<std::string> all_counts = io.gather(counts);
   enter_parts(all_counts, io.gather(digits), manifest);
 }
