@@ -140,6 +140,10 @@ class Gradients {
 /// Makes an op: returns `output` with a history. `backward(gradient, inputs)` gets the gradient of
 /// the output and adds those of `inputs`, some of which may be undefined. It must call `add`,
 /// `sink` or `none` for each wanted input, and should capture, by value, the tensors that it reads.
+///
+/// Backward throws if one of those has been written to since `record`, but it cannot see a write
+/// through a span that was kept from before. Stage 3 brings a parameter back at another address,
+/// where an Eigen sum over a map of it may round differently, so sum over a `copy()`.
 Tensor record(const Tensor& output, const std::vector<Tensor>& inputs, detail::Backward backward,
               detail::Where where = {});
 

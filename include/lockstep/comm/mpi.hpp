@@ -222,7 +222,8 @@ inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& p
 }  // namespace detail
 
 /// Calls `program(comm)` on this thread, as one of the ranks of `host`, all of which must call
-/// this. It uses a duplicate of `host`, and needs `MPI_THREAD_SERIALIZED` or above. If any rank
+/// this. Its messages use a duplicate of `host`, so they never meet the program's. It needs
+/// `MPI_THREAD_SERIALIZED`, or `MPI_THREAD_MULTIPLE` if `program` calls MPI itself. If any rank
 /// fails, that rank rethrows its exception, and each of the others throws an `Error` that names it.
 template <class Program>
 void launch_mpi(MPI_Comm host, Program&& program, const CommOptions& options = {}) {

@@ -1,7 +1,9 @@
 #pragma once
 
-// Files of token ids. llm.c's start with 256 int32 (magic, version, count, then zeros) and hold
-// uint16 or uint32. nanoGPT's are bare uint16.
+// Files of token ids. nanoGPT's are bare uint16. llm.c's have a header of 256 little-endian 32-bit
+// integers: a magic number, a version, the number of tokens, and zeros. The ids follow as uint16
+// (magic 20240520, version 1) or uint32 (magic 20240801, version 7). Past 2^32 tokens, the header
+// has only the count's low 32 bits, and llm.c cannot read the file.
 
 #include <array>
 #include <cstdint>

@@ -32,6 +32,12 @@ struct TokenizerOptions {
 
 /// The BPE or WordPiece tokenizer of a Hugging Face folder. Copies share it, and any number of
 /// threads may use it at once.
+///
+/// The ids can differ from transformers' in two cases. For SmolLM2, `AutoTokenizer` in transformers
+/// 5.17 leaves out the `Digits` step of tokenizer.json, which changes the ids of whitespace before
+/// some digits. Lockstep follows the file, as `PreTrainedTokenizerFast` does. And very new Unicode
+/// characters depend on the versions of PCRE2 and utf8proc that are installed. For WordPiece, that
+/// includes marks and punctuation added after Unicode 8.
 class Tokenizer {
  public:
   /// Reads tokenizer.json, or else vocab.json and merges.txt, or else vocab.txt.
@@ -44,7 +50,8 @@ class Tokenizer {
   std::vector<std::int32_t> encode(std::string_view text) const;
 
   /// The bytes of `ids`, which may end inside a character: see `to_valid_utf8`. An id with no token
-  /// gives nothing, since models often pad their vocabulary past the tokenizer's.
+  /// gives nothing, since models often pad their vocabulary past the tokenizer's. It works token by
+  /// token, so it keeps any space that the tokenizer put before the text.
   std::string decode(std::span<const std::int32_t> ids) const;
 
   /// BOS, which goes before plain text such as a document or a prompt. A chat template writes its

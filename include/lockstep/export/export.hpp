@@ -37,7 +37,9 @@ struct ExportSummary {
 
 /// Writes a model that `open_model` gave, with its tokenizer, chat template and end tokens, to
 /// `out`: a Hugging Face folder, or a GGUF file for llama.cpp. It streams the weights, and `out`
-/// appears whole or not at all. A GGUF file replaces only what `write_owned_file` allows.
+/// appears whole or not at all. A GGUF file replaces only what `write_owned_file` allows. In GGUF,
+/// norms and biases stay in float32, and `q8_0` falls back to f16 for a matrix whose rows are not a
+/// multiple of 32 long.
 ExportSummary export_model(const ModelSource& model, const std::filesystem::path& out,
                            const ExportOptions& options = {});
 

@@ -57,7 +57,9 @@ class LinearSlices {
 };
 
 /// How a module that starts and ends with linear layers is cut into slices. Between those layers,
-/// it must treat each hidden unit, or each head, apart from the others.
+/// it must treat each hidden unit, or each head, apart from the others, so a module that mixes
+/// them, as a norm over all heads does, can have no rule. Each slice sees only its own, so take
+/// their number from the tensor's shape. A dropout, activation or sum after `by_row` is an error.
 struct SplitRule {
   std::vector<std::string> by_column{};  ///< The layers that read its input. None leaves it whole.
   std::string by_row{};                  ///< The layer whose output it returns as it is.

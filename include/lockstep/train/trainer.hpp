@@ -92,7 +92,7 @@ class Trainer {
   TrainResult result_;
   std::size_t saved_step_ = 0;
   Clock::time_point saved_at_ = Clock::now();
-  bool save_overdue_ = false;  // On any rank's clock.
+  bool save_overdue_ = false;                       // On any rank's clock.
   std::shared_ptr<detail::BackgroundSave> saving_;  // Set on all ranks until they know its outcome.
   bool save_ended_ = false;
 };

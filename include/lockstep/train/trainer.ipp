@@ -224,7 +224,8 @@ LOCKSTEP_INLINE void Trainer::save() {
   CheckpointInfo info{.step = result_.step, .notes = options_.notes};
   info.notes["data"] = task_.fingerprint();
   try {
-    saving_ = std::make_shared<detail::BackgroundSave>(options_.checkpoints, model_, optimizer_, info, options_.keep);
+    saving_ = std::make_shared<detail::BackgroundSave>(options_.checkpoints, model_, optimizer_,
+                                                       info, options_.keep);
   } catch (const Error& error) {
     throw CheckpointFailed(error.what());
   }

@@ -1,6 +1,19 @@
 #pragma once
 
 // What an adapter's folder records about its base model, and how that model is found again.
+// These fields of adapter_config.json identify the base:
+//
+//   base_model_name_or_path  the hub name, or the path from where the run was started
+//   revision                 the hub revision, if it is not main
+//   auto_mapping.lockstep
+//     base_path              the path from the nearest folder that holds both adapter and base
+//     base_hash              an XXH64 of the base's tensors and config. File names, shards and
+//                            config fields such as token ids do not count.
+//     base_type              f32, or the type that rounded the base in training
+//
+// Lockstep tries both paths from the working directory, the adapter's folder and each folder above
+// it, and tries the name in the Hugging Face cache. It takes the first model with the right hash.
+// An adapter with no hash, such as PEFT's own, takes the first model that its name leads to.
 
 #include <filesystem>
 #include <optional>

@@ -20,7 +20,8 @@ namespace lockstep {
 /// The config of a model of any family.
 using ModelConfig = std::variant<GPT2Config, LlamaConfig, BertConfig>;
 
-/// The strings must outlive every config and model of the family, as literals do.
+/// A family stays with every copy of the `LlamaConfig` or `GPT2Config` that it read. So its strings
+/// must outlive every config and model of the family, as literals do.
 struct Family {
   /// The architecture of llama.cpp that runs a family, and what it can do.
   struct Gguf {

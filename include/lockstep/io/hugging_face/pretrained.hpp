@@ -42,6 +42,11 @@ std::unique_ptr<LanguageModel> load_base(const ModelFiles& files, const ModelCon
 /// The model `config`, with the weights of `folder`, read as `load_weights` reads them. It is in
 /// training mode. If the folder has an adapter, the result is its frozen base with the adapter.
 /// The base is then held in the type that it had in training, which needs a `dtype` of float32.
+///
+/// Names may have or lack the prefix `transformer.` or `model.`. A tensor that has no place in the
+/// model is an error, except for the attention masks and rotary frequencies that old files hold. A
+/// tied parameter is saved once, and loads under any of its names. As in transformers, a tied head
+/// that is stored with other values than the embedding is untied.
 std::unique_ptr<LanguageModel> load_pretrained(const std::filesystem::path& folder,
                                                const ModelConfig& config,
                                                DType dtype = DType::float32);
