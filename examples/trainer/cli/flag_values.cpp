@@ -1,8 +1,10 @@
 #include "trainer/cli/flag_values.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <filesystem>
+#include <sstream>
 #include <system_error>
 #include <utility>
 
@@ -29,6 +31,24 @@ FlagValue any_text(std::string& member) {
   return {"TEXT", "text", [=, &member](const std::string& text) {
             member = text;
             return true;
+          }};
+}
+
+FlagValue host_names(std::vector<std::string>& member) {
+  return {"A,B,...", "host names or IPv4 addresses with commas between them, as in localhost,attic",
+          [&member](const std::string& text) {
+            const auto is_name = [](const std::string& name) {
+              return !name.empty() && name[0] != '-' &&
+                     std::all_of(name.begin(), name.end(), [](unsigned char letter) {
+                       return std::isalnum(letter) != 0 || letter == '.' || letter == '-' ||
+                              letter == '_';
+                     });
+            };
+            std::istringstream list(text + ',');
+            for (std::string name; std::getline(list, name, ',');) {
+              member.push_back(name);
+            }
+            return std::all_of(member.begin(), member.end(), is_name);
           }};
 }
 

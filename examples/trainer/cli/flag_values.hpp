@@ -100,6 +100,9 @@ FlagValue one_of(Member& member, std::initializer_list<Value> values) {
 
 FlagValue any_text(std::string& member);
 
+/// A list with commas. No name can be taken for an option, or mean anything to a shell.
+FlagValue host_names(std::vector<std::string>& member);
+
 /// No shell expands the ~ of `--out=~/run`, or of a config file. A folder that has that very name
 /// is still found.
 std::string with_home(const std::string& text);

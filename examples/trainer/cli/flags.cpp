@@ -1,6 +1,7 @@
 #include "trainer/cli/flags.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 #include <set>
 #include <utility>
@@ -60,6 +61,7 @@ const std::vector<std::vector<std::set<std::string>>> alternatives{
     {{"val"}, {"val-fraction"}},
     {{"resume"}, {"overwrite"}},
     {{"out"}, {"no-save"}},
+    {{"hosts"}, {"world"}},
     {{"prompt-column", "answer-column"},
      {"text-column", "label-column"},
      {"messages-column"},
@@ -95,6 +97,18 @@ std::vector<Flag> flags_into(Settings& into) {
   add("The ZeRO paper's model", paper_flags(into));
   add("Output", output_flags(into));
   return flags;
+}
+
+void apply_hosts(Settings& settings) {
+  MachineSettings& machine = settings.machine;
+  if (machine.backend == "threads") {
+    refuse_call("--hosts starts MPI processes, so it cannot go with --backend threads");
+  }
+  machine.backend = "mpi";
+  machine.host_replicas =
+      machine.hosts.size() / (settings.layout.pipeline * settings.layout.tensor);
+  settings.layout.world = machine.hosts.size();
+  settings.loop.save_interval = std::chrono::minutes(1);
 }
 
 }  // namespace
@@ -158,6 +172,9 @@ Settings read_settings(const Flags& flags) {
                     ", but must be ", flag->value.expected);
       }
     }
+  }
+  if (!settings.machine.hosts.empty()) {
+    apply_hosts(settings);
   }
   settings.layout.remote = settings.machine.backend == "mpi";
   settings.batching.seed = settings.sampling.seed = settings.build.seed;

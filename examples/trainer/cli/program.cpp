@@ -4,6 +4,7 @@
 #include <new>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lockstep/core/pool.hpp"
@@ -12,6 +13,7 @@
 #include "trainer/cli/commands.hpp"
 #include "trainer/cli/config_file.hpp"
 #include "trainer/cli/flags.hpp"
+#include "trainer/hosts/worker.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/memory.hpp"
 #include "trainer/system/processes.hpp"
@@ -32,9 +34,22 @@ Settings settings_of(const Call& call) {
   return read_settings(overlay(call.flags, filed));
 }
 
+void run_with(const std::string& command, Settings settings) {
+  set_num_threads(settings.machine.threads);
+  kernels_in_use();  // A wrong LOCKSTEP_CPU fails here, before anything is read or written.
+  find_command(command)->run(settings);
+  watch_memory(settings);
+}
+
 void run_command(std::vector<std::string> arguments) {
   if (arguments.empty()) {
     arguments = {"train", "--world", "4", "--zero", "2", "--micro-batch", "3"};
+  }
+  if (arguments.front() == worker_argument) {
+    if (const std::optional<Flags> flags = become_worker(arguments)) {
+      run_with("train", read_settings(*flags));
+    }
+    return;
   }
   std::string command;
   Settings settings;
@@ -51,10 +66,18 @@ void run_command(std::vector<std::string> arguments) {
     }
     throw;
   }
-  set_num_threads(settings.machine.threads);
-  kernels_in_use();  // A wrong LOCKSTEP_CPU fails here, before anything is read or written.
-  find_command(command)->run(settings);
-  watch_memory(settings);
+  run_with(command, std::move(settings));
+}
+
+int end_with(int status, const std::string& error) {
+  if (is_worker()) {
+    tell_ending(status, with_folder_name(error));
+    return 0;  // At any other status, mpirun would kill the rest before they had cleaned up.
+  }
+  if (status != 0) {
+    note("lockstep: ", error);
+  }
+  return status;
 }
 
 }  // namespace
@@ -62,16 +85,14 @@ void run_command(std::vector<std::string> arguments) {
 int run_program(std::span<char* const> arguments) {
   try {
     run_command({arguments.begin(), arguments.end()});
-    return 0;
+    return end_with(0, "");
   } catch (const OptionError& error) {
-    note("lockstep: ", error.what());
-    return 2;
+    return end_with(2, error.what());
   } catch (const std::bad_alloc&) {
-    note("lockstep: out of memory");
+    return end_with(1, "out of memory");
   } catch (const std::exception& error) {
-    note("lockstep: ", error.what());
+    return end_with(1, error.what());
   }
-  return 1;
 }
 
 }  // namespace lockstep::trainer

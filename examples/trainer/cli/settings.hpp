@@ -34,6 +34,7 @@ struct ModelChoice {
   std::string name = "tiny";
   bool from_scratch = false;
   bool is_own_run = false;    ///< On a resume, `name` is the run's own folder.
+  bool is_copy = false;       ///< The first process of --hosts has checked it, and sent it.
   bool only_planned = false;  ///< No weights are read, so none are downloaded.
   std::optional<std::size_t> layers{};
   std::optional<std::size_t> heads{};
@@ -60,7 +61,9 @@ struct Layout {
 
 struct MachineSettings {
   std::string backend{};
-  std::size_t threads = 0;  ///< 0 shares the cores among the ranks.
+  std::vector<std::string> hosts{};  ///< One for each process, whether or not it is lost.
+  std::size_t host_replicas = 1;     ///< The data-parallel ranks that all of those make.
+  std::size_t threads = 0;           ///< 0 shares the cores among the ranks.
   double timeout = CommOptions{}.timeout;
   std::optional<std::size_t> memory{};  ///< The budget of one process.
 };

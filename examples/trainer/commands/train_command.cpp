@@ -1,13 +1,19 @@
 // `lockstep train`. The run itself is in run/training_run.hpp.
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <system_error>
 #include <utility>
 
+#include "lockstep/core/pool.hpp"
 #include "lockstep/train/stop_signals.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
+#include "trainer/hosts/fewer_ranks.hpp"
+#include "trainer/hosts/job_copy.hpp"
+#include "trainer/hosts/supervisor.hpp"
+#include "trainer/hosts/worker.hpp"
 #include "trainer/job/make_job.hpp"
 #include "trainer/report/json_text.hpp"
 #include "trainer/report/run_report.hpp"
@@ -54,26 +60,41 @@ void conclude(const Job& job, RunFolder& folder, const RunSummary& summary) {
 }  // namespace
 
 void train_command(Settings& settings) {
+  if (!settings.machine.hosts.empty() && !is_worker()) {
+    supervise(settings);
+    return;
+  }
   choose_backend(settings);
   OutputSettings& out = settings.out;
   std::optional<RunFolder> folder;
+  std::unique_ptr<Staging> copied_files;  // In the other processes of --hosts.
   Job job;
   RunRecord record;
   std::optional<TraceFile> trace;  // In the first process alone.
 
   // Every check that can be made before anything is allocated or removed.
   on_each_process(settings, [&](Ranks& processes) {
+    if (is_worker() && processes.rank() != 0) {
+      memory_budget(settings, processes);
+      JobCopy copy = receive_job(processes);
+      job = std::move(copy.job);
+      folder.emplace(copy.folder);
+      copied_files = std::move(copy.files);
+      return;
+    }
+    const MemoryLimit budget = memory_budget(settings, processes);
     if (out.path.empty() && !out.no_save && !out.resume) {
       out.path = new_run_folder(settings, processes);
+      restart_with("out", out.path);
     }
     name_open_folder(out.path);
     folder.emplace(settings, processes);
     if (!out.path.empty()) {
       match_privacy(folder->path());
     }
-    const MemoryLimit budget = memory_budget(settings, processes);
-    job = training_job(
-        out.resume ? resumed_settings(settings, folder->record(), folder->checkpoint()) : settings);
+    job = training_job(suited_to_remaining_hosts(
+        out.resume ? resumed_settings(settings, folder->record(), folder->checkpoint())
+                   : settings));
     fit_into(job, budget);
     record = starting_record(job, *folder);
     if (!folder->first()) {
@@ -85,11 +106,16 @@ void train_command(Settings& settings) {
       trace.emplace(out.trace);
     }
     announce_run(job);
+    if (is_worker()) {
+      send_job(job, *folder, processes);
+    }
   });
 
   catch_stop_signals();
+  tell_training();
+  set_num_threads(job.settings.machine.threads);
   RunSummary summary;
-  on_each_rank(settings, [&](Ranks& ranks) {
+  on_each_rank(job.settings, [&](Ranks& ranks) {
     const bool first = ranks.rank() == 0;
     RunWriter writer(job, *folder, first ? record : RunRecord(), ranks);
     try {
@@ -102,7 +128,9 @@ void train_command(Settings& settings) {
       throw;
     }
   });
-  if (folder->first()) {
+  if (is_worker() && summary.interrupted && !stop_requested()) {
+    tell_paused();  // A machine has returned, or another process was told that its own shuts down.
+  } else if (folder->first()) {
     conclude(job, *folder, summary);
   }
 }

@@ -63,6 +63,7 @@ void cut_labelled_texts(Job& job) {
   }
   const std::size_t texts = job.data.train.examples.size();
   default_conversations(settings, model, texts < 500 ? 8 : texts < 4000 ? 16 : 32);
+  share_among_hosts(settings);
   job.batches =
       std::make_shared<Classification>(job.data.train.examples, packing_options(settings));
   if (settings.loop.steps == 0 && !settings.epochs) {

@@ -31,8 +31,6 @@ std::size_t memory_for_data(std::optional<std::size_t> budget = {}) {
 
 }  // namespace
 
-std::string library_sources();  // embed.cmake writes it.
-
 DatasetOptions reading_options(const Settings& settings) {
   DatasetOptions reading = settings.reading;
   try {
@@ -104,10 +102,12 @@ void cut_training_data(Job& job) {
   const DatasetPart& held_out = job.data.held_out;
   if (job.conversations()) {
     default_conversations(settings, job.model, job.data.train.examples.size() < 500 ? 4 : 8);
+    share_among_hosts(settings);
     job.batches =
         std::make_shared<PackedExamples>(job.data.train.examples, packing_options(settings));
   } else {
     default_training_batch(settings, job.model);
+    share_among_hosts(settings);
     // Data that is too short even as a whole is refused under its own name.
     const Tokens& whole = job.data.before_split;
     job.batches = std::make_shared<TrainingWindows>(

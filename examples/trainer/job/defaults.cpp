@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
+#include <utility>
 
 #include "lockstep/train/validation.hpp"
+#include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
 
@@ -76,6 +79,22 @@ void default_conversations(Settings& settings, const ModelSource& model, std::si
   batching.batch = batching.batch != 0 ? batching.batch : batch;
   batching.micro_batch =
       std::min(batching.micro_batch != 0 ? batching.micro_batch : batching.batch, batching.batch);
+}
+
+void share_among_hosts(Settings& settings) {
+  const std::size_t batch = settings.batching.batch;
+  std::size_t& micro_batch = settings.batching.micro_batch;
+  const std::size_t wanted = std::min(settings.machine.host_replicas, batch);
+  if (settings.gave("micro-batch") || ceil_div(batch, micro_batch) >= wanted) {
+    return;
+  }
+  const std::size_t usual = std::exchange(micro_batch, ceil_div(batch, wanted));
+  while (ceil_div(batch, micro_batch) < wanted) {
+    --micro_batch;
+  }
+  settings.given["micro-batch"] = {std::to_string(micro_batch)};
+  note("--micro-batch is ", micro_batch, " in place of ", usual, ", so that every host has work. ",
+       "For the same weights without --hosts, give that too");
 }
 
 void default_length(Settings& settings, const Batches& data, bool conversations) {

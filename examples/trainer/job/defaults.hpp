@@ -23,6 +23,10 @@ std::size_t conversation_context(const Settings& settings, const ModelSource& mo
 /// Conversations are often short, and one long row is quicker than several short ones.
 void default_conversations(Settings& settings, const ModelSource& model, std::size_t batch);
 
+/// Lowers a default --micro-batch that would leave some of --hosts idle. It goes by the hosts that
+/// are listed, and then counts as given, so the run keeps it whichever of them are lost.
+void share_among_hosts(Settings& settings);
+
 /// Turns epochs into steps.
 void default_length(Settings& settings, const Batches& data, bool conversations);
 

@@ -53,7 +53,7 @@ ModelSource open_folder(const Settings& settings) {
          ", so its weights are those in ", latest.string());
   }
   // A run that began by reading bytes goes on so. Its checkpoint checks that the data is the same.
-  if (resumes_checkpoint(settings)) {
+  if (resumes_checkpoint(settings) || settings.model.is_copy) {
     source.reads_text = true;
   }
   if (!source.tokenizer) {

@@ -14,6 +14,7 @@
 #include "lockstep/data/portable_path.hpp"
 #include "lockstep/data/run_files.hpp"
 #include "lockstep/io/output.hpp"
+#include "trainer/hosts/worker.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -119,7 +120,9 @@ Path new_run_folder(const Settings& settings, Ranks& processes) {
   while (processes.rank() == 0 && is_taken(numbered(number[0]))) {
     ++number[0];
   }
-  processes.broadcast(std::span(number), 0);
+  if (!is_worker()) {  // Under --hosts, only the first process has a folder.
+    processes.broadcast(std::span(number), 0);
+  }
   return numbered(number[0]);
 }
 

@@ -8,6 +8,7 @@
 
 #include "lockstep/train/latest_weights.hpp"
 #include "lockstep/train/run_migration.hpp"
+#include "trainer/hosts/worker.hpp"
 #include "trainer/run/outputs.hpp"
 #include "trainer/run/record.hpp"
 #include "trainer/run/takeover.hpp"
@@ -31,7 +32,9 @@ RunFolder::RunFolder(const Settings& settings, Ranks& processes) : first_(proces
       take_over(path());  // It was killed halfway. The folder stands for the same model.
     }
   }
-  processes.barrier();
+  if (!is_worker()) {
+    processes.barrier();
+  }
   if (!first_) {
     folder_.emplace(settings.out.path, false);
   }
@@ -45,6 +48,13 @@ RunFolder::RunFolder(const Settings& settings, Ranks& processes) : first_(proces
     replaces_ = !names.empty();
   }
 }
+
+RunFolder::RunFolder(const Outline& outline)
+    : first_(false),
+      elsewhere_(outline.saves ? "/dev/null/out/" : ""),
+      replaces_(outline.replaces),
+      record_(outline.resumes ? std::optional(RunRecord()) : std::nullopt),
+      checkpoint_(outline.has_checkpoint ? std::optional(Checkpoint()) : std::nullopt) {}
 
 void RunFolder::forget_run() {
   record_.reset();

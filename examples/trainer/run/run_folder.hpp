@@ -19,12 +19,27 @@ namespace lockstep::trainer {
 class RunFolder {
  public:
   /// Refuses a folder that holds a run or a model, unless --resume or --overwrite says what to do
-  /// about that. No model in it changes yet. Every process makes one, and the first locks the
-  /// folder.
+  /// about that. No model in it changes yet. Every process that shares the folder makes one, and
+  /// the first locks it.
   RunFolder(const Settings& settings, Ranks& processes);
 
+  /// All that a process must know of a folder on another machine, to make the same calls.
+  struct Outline {
+    bool saves = false;
+    bool replaces = false;
+    bool resumes = false;
+    bool has_checkpoint = false;
+  };
+
+  /// Stands for such a folder, with a path at which nothing can be read or written.
+  explicit RunFolder(const Outline& outline);
+
+  Outline outline() const {
+    return {!path().empty(), replaces_, record_.has_value(), checkpoint_.has_value()};
+  }
+
   /// Leads to the folder even if that is moved, so write through this. It is empty if `out` is.
-  std::filesystem::path path() const { return folder_ ? folder_->path() : std::filesystem::path(); }
+  std::filesystem::path path() const { return folder_ ? folder_->path() : elsewhere_; }
 
   /// The record of the run that is resumed, or nothing if a new one starts.
   const std::optional<RunRecord>& record() const { return record_; }
@@ -59,6 +74,7 @@ class RunFolder {
 
   bool first_;
   std::optional<LockedFolder> folder_;
+  std::filesystem::path elsewhere_;
   bool replaces_ = false;
   std::optional<RunRecord> record_;
   std::optional<Checkpoint> checkpoint_;

@@ -1,6 +1,7 @@
 #include "trainer/run/run_writer.hpp"
 
 #include "lockstep/train/latest_weights.hpp"
+#include "trainer/hosts/worker.hpp"
 #include "trainer/run/model_files.hpp"
 #include "trainer/run/record.hpp"
 #include "trainer/run/takeover.hpp"
@@ -48,7 +49,12 @@ void RunWriter::start(Trainer& trainer, const Module& model, std::size_t steps_d
     return;
   }
   if (saves()) {
+    // Until the record is written, --resume would find no run, or the one that this replaces.
+    if (!job_.settings.out.resume) {
+      restart_with("overwrite");
+    }
     folder_.start(record_);
+    restart_with("resume");
     save_configuration(job_, model, out_, folder_.record().has_value());
   }
   journal_.emplace(job_, out_, steps_done);

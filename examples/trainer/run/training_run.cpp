@@ -9,6 +9,7 @@
 
 #include "lockstep/train/meter.hpp"
 #include "lockstep/train/stop_signals.hpp"
+#include "trainer/hosts/worker.hpp"
 #include "trainer/job/quiz.hpp"
 #include "trainer/job/replica.hpp"
 #include "trainer/run/closing_sample.hpp"
@@ -104,7 +105,7 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   loop.held_out = job.validation.get();
   loop.maximize = job.classifies() && job.validation ? "accuracy" : "";
   loop.check_data = false;  // `starting_record` has, before any memory was taken.
-  loop.should_stop = stop_requested;
+  loop.should_stop = [] { return stop_requested() || pause_requested(); };
   if (job.validation && !folder.checkpoint()) {
     loop.on_held_out_batch = watched(job, ranks, loop.eval_batches).on_batch;
   }

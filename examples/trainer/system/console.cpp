@@ -15,10 +15,11 @@ namespace {
 
 std::filesystem::path run_folder;  // Set before any rank starts.
 
-/// A run writes through /proc/self/fd/N/, so an error may name that. This puts `out` in its place.
-std::string with_folder_name(std::string message, const std::filesystem::path& out) {
+}  // namespace
+
+std::string with_folder_name(std::string message) {
   constexpr std::string_view anchor = descriptor_folder;
-  std::string name = out.string();
+  std::string name = run_folder.string();
   if (name.size() > 1 && name.ends_with('/')) {
     name.pop_back();
   }
@@ -31,8 +32,6 @@ std::string with_folder_name(std::string message, const std::filesystem::path& o
   }
   return message;
 }
-
-}  // namespace
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -53,7 +52,7 @@ void name_open_folder(const std::filesystem::path& out) {
 }
 
 void write_note(const std::string& line) {
-  quote(with_folder_name(line, run_folder));
+  quote(with_folder_name(line));
 }
 
 void quote(const std::string& line) {

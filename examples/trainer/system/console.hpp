@@ -24,6 +24,9 @@ inline constexpr std::string_view descriptor_folder = "/proc/self/fd/";
 /// From now on, notes show this name for the run's folder, however it was reached.
 void name_open_folder(const std::filesystem::path& out);
 
+/// A run writes through /proc/self/fd/N/, so an error may name that. This puts the name back.
+std::string with_folder_name(std::string message);
+
 void write_note(const std::string& line);
 
 /// The same for a line that has the user's data in it, which stays exactly as it is.

@@ -1,8 +1,10 @@
 #include "trainer/system/ranks.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "lockstep/comm/threads.hpp"
+#include "trainer/hosts/worker.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
 
@@ -32,6 +34,9 @@ void on_each_process(const Settings& settings, const std::function<void(Ranks&)>
   single.layout.world = 1;
   // Machines may read the data at very different speeds.
   single.machine.timeout = std::max(settings.machine.timeout, MachineSettings{}.timeout);
+  if (is_worker()) {  // A download takes as long as it takes, and the supervisor notices silence.
+    single.machine.timeout = std::numeric_limits<double>::infinity();
+  }
   on_each_rank(single, task);
 }
 
@@ -40,7 +45,9 @@ void on_each_rank(const Settings& settings, const std::function<void(Ranks&)>& p
     Ranks ranks(comm);
     program(ranks);
   };
-  const CommOptions options{.timeout = settings.machine.timeout, .timeout_name = "--timeout"};
+  const CommOptions options{.timeout = settings.machine.timeout,
+                            .timeout_name = "--timeout",
+                            .shared_files = !is_worker()};
 #ifdef LOCKSTEP_WITH_MPI
   if (settings.layout.remote) {
     launch_mpi(run, options);

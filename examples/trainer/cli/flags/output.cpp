@@ -10,7 +10,7 @@ std::vector<Flag> output_flags(Settings& into) {
       {"no-save", on_or_off(into.out.no_save), "Write nothing, as for a benchmark"},
       {"overwrite", on_or_off(into.out.overwrite), "Replace what --out holds"},
       {"save-every", count(into.loop.save_every, 1, most_steps),
-       "Steps between checkpoints (one every ten minutes)"},
+       "Steps between checkpoints (one every ten minutes, or each minute with --hosts)"},
       {"keep-checkpoints", count(into.loop.keep, 1, most_steps),
        "How many of the newest to keep (2)"},
       {"stop-after", count(into.loop.stop_after, 1, most_steps),

@@ -6,6 +6,9 @@ std::vector<Flag> rank_flags(Settings& into) {
   using namespace values;
   return {
       {"world", count(into.layout.world, 1, 1024), "Ranks; under MPI, mpirun decides (1)"},
+      {"hosts", host_names(into.machine.hosts),
+       "Start a process on each through mpirun, and go on when one is lost. The first is this "
+       "machine, and a name may repeat"},
       {"threads", count(into.machine.threads, 1, 1024),
        "Compute threads of each rank (the cores, shared among the machine's ranks)"},
       {"zero",

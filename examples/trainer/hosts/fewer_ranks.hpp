@@ -1,0 +1,11 @@
+#pragma once
+
+#include "trainer/cli/settings.hpp"
+
+namespace lockstep::trainer {
+
+/// While some of --hosts are missing, lowers --tensor, --pipeline and --shard-size to what divides
+/// the ranks that are left. The slices stay, and so the weights are the same.
+Settings suited_to_remaining_hosts(Settings settings);
+
+}  // namespace lockstep::trainer
