@@ -10,7 +10,8 @@ function(lockstep_example_test name)
   set_tests_properties("examples: ${name}" PROPERTIES LABELS examples TIMEOUT 300)
 endfunction()
 
-foreach(name 01_collectives 02_by_hand 03_ddp 04_stages 05_accumulation 06_custom 11_layouts)
+foreach(name 01_collectives 02_by_hand 03_ddp 04_stages 05_accumulation 06_custom 11_layouts
+    13_diloco)
   lockstep_example(${name} lockstep::lockstep)
   lockstep_example_test(${name})
 endforeach()

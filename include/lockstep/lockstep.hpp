@@ -28,6 +28,7 @@
 #include "lockstep/optim/adamw8.hpp"
 #include "lockstep/optim/schedule.hpp"
 #include "lockstep/optim/sgd.hpp"
+#include "lockstep/parallel/diloco.hpp"
 #include "lockstep/parallel/tensor_parallel.hpp"
 #include "lockstep/plan/fit.hpp"
 #include "lockstep/plan/forecast.hpp"

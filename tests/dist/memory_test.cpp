@@ -145,16 +145,6 @@ TEST_CASE("with overlap, forward and backward each fetch the next layer early") 
   CHECK(peaks == std::vector(4, std::vector{6 * layer_bytes, 6 * layer_bytes}));
 }
 
-TEST_CASE("memory_bytes counts the gradients that no_sync has yet to reduce") {
-  const auto held = results_of(4, [&](TestComm& comm) {
-    SixteenLayers model;
-    const ZeroOptimizer<SGD, 2> optimizer(model, comm, {}, {.no_sync = true});
-    mean(model(randn({1, layer_width}, Random()))).backward();
-    return std::vector{optimizer.memory_bytes().grads};
-  });
-  CHECK(held == std::vector(4, std::vector{(4 + 16) * layer_bytes}));
-}
-
 TEST_CASE("stages 2 and 3 hold the whole gradient of only the buckets in hand") {
   const int stage = GENERATE(2, 3);
   const std::size_t bucket = GENERATE(1, 3);

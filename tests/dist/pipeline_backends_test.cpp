@@ -103,30 +103,6 @@ TEST_CASE("a tied embedding's gradient never crosses the pipeline, and keeps its
   CHECK(traffic[0] == traffic[1]);
 }
 
-TEST_CASE("with no_sync a tied weight's gradient crosses the pipeline once a step") {
-  Problem problem = gpt_problem();
-  problem.loss = [](Module& model, std::size_t, const MicroBatch&) {
-    return cross_entropy(model(integers({1, 2}, {3, 4})), integers({1, 2}, {4, 5}));
-  };
-  const auto run = [&](bool no_sync) {
-    return results_of(2, [&](TestComm& comm) {
-      manual_seed(0);
-      const auto model = problem.model();
-      ShardedOptimizer<SGD> optimizer(0, *model, Mesh(comm, {.pipeline = 2}), {.lr = 0.1},
-                                      {.no_sync = no_sync});
-      const Numbers result = solve(problem, *model, optimizer);
-      return joined(result, {static_cast<double>(comm.bytes_sent())});
-    })[1];
-  };
-  Numbers each = run(false);
-  Numbers once = run(true);
-  const std::size_t message = sizeof(float) * 19 * 12 + sizeof(detail::TensorHeader);
-  CHECK(each.back() - once.back() == static_cast<double>(message * 3 * 5));
-  each.pop_back();
-  once.pop_back();
-  CHECK(distance(each, once) < 1e-5);
-}
-
 TEST_CASE("what cannot be pipelined is refused by name") {
   const auto refusal = [](int stages, const std::function<std::unique_ptr<Module>()>& make) {
     return outcome_of(stages, [&](TestComm& comm) {

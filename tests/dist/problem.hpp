@@ -113,9 +113,13 @@ inline Numbers weights_of(const std::vector<Parameter>& parameters, Optimizer& o
 }
 
 /// The final weights, followed by each step's loss and any gradient norm.
-inline Numbers solve(const Problem& problem, Module& model, Optimizer& optimizer) {
+inline Numbers solve(const Problem& problem, Module& model, Optimizer& optimizer,
+                     const std::function<void(std::size_t)>& before_step = {}) {
   Numbers log;
   for (std::size_t step = 0; step < problem.steps; ++step) {
+    if (before_step) {
+      before_step(step);
+    }
     log.push_back(accumulate(model, problem.parts, [&](const MicroBatch& part) {
       return problem.loss(model, step, part);
     }));
@@ -124,6 +128,7 @@ inline Numbers solve(const Problem& problem, Module& model, Optimizer& optimizer
     }
     optimizer.step();
   }
+  optimizer.finish();
   Numbers result = weights_of(model.parameters(), optimizer);
   result.insert(result.end(), log.begin(), log.end());
   return result;

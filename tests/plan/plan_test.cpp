@@ -39,7 +39,11 @@ Trial draw_trial(std::mt19937& draw, const std::string& folder) {
   sharding.offload = draw() % 4 == 0 ? folder : "";
   sharding.bucket_bytes = coin() ? 1000 : 80'000;
   sharding.overlap = static_cast<Overlap>(draw() % 3);
-  sharding.no_sync = draw() % 4 == 0;
+  if (const std::size_t drawn = draw(); drawn % 4 == 0) {
+    sharding.islands = drawn / 4 % 5;
+    sharding.no_sync = sharding.islands == 0;
+    sharding.compress = !sharding.no_sync && !sharding.half_grads && drawn / 20 % 2 == 0;
+  }
   return trial;
 }
 
@@ -106,7 +110,8 @@ TEST_CASE("the plan gives the bytes that each rank holds and sends, and its peak
     CAPTURE(number, options.world, options.stage, options.micro_batches, trial.recompute,
             trial.frozen, trial.config.vocabulary, trial.config.tied_head);
     CAPTURE(options.sharding.precision, options.sharding.half_grads, options.sharding.bucket_bytes,
-            options.sharding.overlap, options.sharding.no_sync);
+            options.sharding.overlap, options.sharding.no_sync.value,
+            options.sharding.islands.value, options.sharding.compress);
     const detail::Override threads(detail::context().threads,
                                    static_cast<std::size_t>(1 + number % 2));
     constexpr std::array checks{check_trial<AdamW>, check_trial<AdamW8>, check_trial<Adafactor>};
@@ -119,12 +124,43 @@ TEST_CASE("the ranks and rounds that a plan leaves out are like those that it ru
               false,
               "none",
               {.world = 5, .micro_batches = 23, .most_ranks = 4}};
-  for (const bool no_sync : {false, true}) {
-    for (trial.options.stage = 0; trial.options.stage <= 3; ++trial.options.stage) {
-      CAPTURE(no_sync, trial.options.stage);
-      trial.options.sharding.no_sync = no_sync;
-      check_trial<AdamW>(trial);
+  for (trial.options.stage = 0; trial.options.stage <= 3; ++trial.options.stage) {
+    CAPTURE(trial.options.stage);
+    check_trial<AdamW>(trial);
+  }
+}
+
+TEST_CASE("the plan of DiLoCo gives its memory, and its mean traffic") {
+  const int world = GENERATE(1, 2, 4);
+  const int stage = GENERATE(0, 2, 3);
+  const bool compress = GENERATE(false, true);
+  CAPTURE(world, stage, compress);
+  PlanOptions options{.world = world,
+                      .stage = stage,
+                      .micro_batches = 6,
+                      .sharding = {.islands = 2, .compress = compress},
+                      .diloco = {.sync_every = 3}};
+  GPT2 unbuilt(dropping_gpt);
+  options.activations = footprint(
+      unbuilt,
+      [&] {
+        return language_loss(unbuilt, 0, {0, 2});
+      },
+      static_cast<std::size_t>(world));
+  const std::vector<RankPlan> planned = plan<DiLoCo<AdamW>>(unbuilt, options);
+  const auto seen = results_of(world, [&](TestComm& comm) {
+    GPT2 model(dropping_gpt);
+    DiLoCo<AdamW> optimizer(stage, model, comm, {}, options.sharding, options.diloco);
+    const std::size_t before = comm.bytes_sent();
+    for (std::size_t step = 0; step < 6; ++step) {
+      accumulate(model, split_batch(12, 2),
+                 [&](const MicroBatch& part) { return language_loss(model, step, part); });
+      optimizer.step();
     }
+    return std::vector{(comm.bytes_sent() - before) / 6, memory_usage().live.total()};
+  });
+  for (int rank = 0; rank < world; ++rank) {
+    CHECK(seen[rank] == std::vector{planned[rank].sent, planned[rank].held.total()});
   }
 }
 

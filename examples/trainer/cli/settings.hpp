@@ -105,6 +105,7 @@ struct Settings {
 
   Layout layout{};
   ShardOptions sharding{};
+  std::size_t sync_every = 1;
   MachineSettings machine{};
   OutputSettings out{};
 
@@ -120,6 +121,16 @@ struct Settings {
   bool gave(const std::string& flag) const { return given.contains(flag); }
   bool adapts() const { return adapters.rank > 0; }
   bool mixed() const { return sharding.precision != Precision::full; }
+
+  /// The islands of --islands or --no-sync, or 0.
+  std::size_t islands() const {
+    return sharding.no_sync ? layout.data_parallel_ranks() : sharding.islands.value;
+  }
+
+  /// The data-parallel ranks that run an island together, or without islands all of them.
+  std::size_t team_size() const {
+    return detail::team_size(layout.data_parallel_ranks(), layout.mesh(), layout.zero, islands());
+  }
 
   /// The word of --precision, which sets both the type of the arithmetic and that of the shards.
   std::string_view precision() const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +9,7 @@
 #include "lockstep/plan/paper.hpp"
 #include "lockstep/train/run_migration.hpp"
 #include "trainer/cli/commands.hpp"
+#include "trainer/forecast/comparison.hpp"
 #include "trainer/forecast/fit.hpp"
 #include "trainer/forecast/job_forecast.hpp"
 #include "trainer/job/make_job.hpp"
@@ -114,63 +114,6 @@ void plan_paper(const Settings& settings, std::size_t parameters) {
   print(settings.out.json ? json_text(answer) + '\n' : paper_text(answer, settings));
 }
 
-std::string layout_flags(const Layout& layout) {
-  return concat(
-      "--pipeline ", layout.pipeline, layout.tensor > 1 ? concat(" --tensor ", layout.tensor) : "",
-      layout.shard_size > 0 && layout.zero > 0 ? concat(" --shard-size ", layout.shard_size) : "",
-      " --zero ", layout.zero);
-}
-
-/// Adds each layout and the quickest that fits to `answer`, and returns the same as text.
-std::string compare_layouts(const Job& job, const Settings& settings, const MemoryLimit& budget,
-                            OrderedJson& answer) {
-  constexpr double assumed_flops = 1e11;  // Of one rank.
-  const double flops =
-      6 * static_cast<double>(job.parameters) * static_cast<double>(job.batches->tokens(0));
-  const double compute = settings.paper.compute_seconds.value_or(
-      flops / assumed_flops / static_cast<double>(settings.layout.world));
-  Table rows{{"layout", "memory", "sent/step", "bubble", "step"}};
-  std::optional<double> quickest;
-  answer["recommended"] = OrderedJson();
-  for (LayoutForecast& layout : forecast_layouts(job, budget)) {
-    JobForecast& run = layout.run;
-    run.costs.compute_seconds = compute;
-    run.costs.send_seconds =
-        static_cast<double>(run.sent) / static_cast<double>(settings.paper.bandwidth.value_or(1));
-    const double seconds = run.costs.seconds();
-    const double bubble = pipeline_bubble(layout.settings.layout.pipeline, run.costs.rounds());
-    const bool fits = run.peak <= budget.bytes;
-    const std::string flags = layout_flags(layout.settings.layout);
-    answer["layouts"].push_back({{"flags", flags},
-                                 {"peak_bytes", run.peak},
-                                 {"fits", fits},
-                                 {"sent", run.sent},
-                                 {"bubble", bubble},
-                                 {"step_seconds", seconds}});
-    rows.push_back({flags, size_text(run.peak), size_text(run.sent),
-                    fixed_text(100 * bubble, 1) + "%",
-                    fits ? fixed_text(seconds, 3) + " s" : "does not fit"});
-    if (fits && (!quickest || seconds < *quickest)) {
-      quickest = seconds;
-      answer["recommended"] = flags;
-    }
-  }
-  const std::size_t slices =
-      std::gcd(sizes_of(job.model.config).key_value_heads, settings.layout.world);
-  const bool could_split = settings.layout.slice_count() == 1 && slices > 1 &&
-                           !job.settings.adapts() && !job.classifies();
-  return concat(
-      "\nLayouts that give the same bits, without overlap",
-      settings.paper.compute_seconds ? ""
-                                     : ", if a rank computes 100 GFLOP/s (see --compute-seconds)",
-      ":\n\n", table_text(rows),
-      could_split ? concat("\nTo compare --tensor too, which changes the rounding, add --slices ",
-                           slices, '\n')
-                  : "",
-      quickest ? "\nThe quickest that fits is " + answer["recommended"].get<std::string>() + '\n'
-               : "\nNone fits without saving memory in other ways\n");
-}
-
 void plan_run(const Settings& given) {
   if (given.gave("activations")) {
     refuse_call("--activations needs --parameters. For a --model, they are worked out");
@@ -202,6 +145,7 @@ void plan_run(const Settings& given) {
                      {"sent", sent}};
   add_network(answer, settings, static_cast<double>(sent));
   answer["bubble"] = bubble;
+  answer["idle_ranks"] = settings.layout.world - job.busy_ranks();
   answer["resident_bytes"] = run.resident;
   answer["offload_bytes"] = run.offload_disk;
   answer["checkpoint_bytes"] = run.checkpoint;
@@ -224,6 +168,11 @@ void plan_run(const Settings& given) {
   if (settings.layout.pipeline > 1) {
     text += "The pipeline's bubble is " + fixed_text(100 * bubble, 1) + "% of a step\n";
   }
+  if (job.busy_ranks() < settings.layout.world) {
+    text += concat(answer["idle_ranks"].dump(), " of the ", settings.layout.world,
+                   " ranks would be idle, as a step has too few micro-batches. Lower --micro-batch "
+                   "or raise --batch\n");
+  }
   if (answer.contains("send_seconds")) {
     text += "Sending takes " + fixed_text(answer["send_seconds"], 3) + " s a step\n";
   }
@@ -235,12 +184,12 @@ void plan_run(const Settings& given) {
   }
   bool advises = run.peak > budget.bytes;
   if (settings.paper.bandwidth && settings.layout.world > 1) {
-    const std::string layouts = compare_layouts(job, settings, budget, answer);
+    const std::string layouts = compare_layouts(job, budget, answer);
     if (advises && !answer["recommended"].is_null()) {  // One piece of advice is enough.
       text += "As it stands, this run does not fit in " + size_text(budget.bytes) + '\n';
       advises = false;
     }
-    text += layouts;
+    text += layouts + compare_islands(job, budget, answer);
   } else if (settings.layout.world > 1) {
     text += "To compare pipelines and other layouts, add a link's --bandwidth\n";
   }

@@ -180,6 +180,9 @@ void fit_into(Job& job, const MemoryLimit& budget) {
     throw Error(misfit_text(job, budget));
   }
   check_disk(job.settings, run);
+  if (job.settings.layout.remote) {  // Threads share their cores, so none is the faster for long.
+    job.settings.sharding.spare_memory = (budget.bytes - run.peak) / 10 * 9;
+  }
   watch_memory(job.settings, run.peak - run.resident);
 }
 

@@ -42,11 +42,13 @@ Forecast PassPlanner::planned_run(const Settings& settings, std::size_t micro_ba
       .remote = settings.layout.remote,
       .activations = {.loss = loss, .trains = graph().recording},
       .mesh = settings.layout.mesh(),
-      .most_ranks = search_ && settings.layout.world > most_ranks ? 1 : most_ranks};
-  return visit_optimizer(settings.optimizer,
-                         [&]<class Opt>(std::type_identity<Opt>, const auto& optimizer) {
-                           return lockstep::forecast<Opt>(*model_, planned, optimizer);
-                         });
+      .most_ranks = search_ && settings.layout.world > most_ranks ? 1 : most_ranks,
+      .diloco = settings.optimizer.diloco.value_or(DiLoCoOptions{})};
+  return visit_optimizer(settings.optimizer, [&]<class Opt>(std::type_identity<Opt>,
+                                                            const auto& optimizer) {
+    return settings.optimizer.diloco ? lockstep::forecast<DiLoCo<Opt>>(*model_, planned, optimizer)
+                                     : lockstep::forecast<Opt>(*model_, planned, optimizer);
+  });
 }
 
 Passes PassPlanner::of_windows(const Settings& settings) {
@@ -89,7 +91,9 @@ Passes PassPlanner::of_rows(const Settings& settings, const ExampleSampler& samp
   // a plan runs, only the largest matters.
   const std::size_t data = settings.layout.data_parallel_ranks();
   const std::size_t groups =
-      settings.layout.remote || settings.layout.world > most_ranks ? 1 : data;
+      settings.layout.remote || settings.layout.world > most_ranks || settings.islands() != 0
+          ? 1
+          : data;
   const Policy policy{.options = settings.sharding};
   const std::size_t in_flight =
       1 + forwards_ahead(settings.layout.pipeline - 1,

@@ -16,11 +16,35 @@
 
 namespace lockstep::trainer {
 
+namespace {
+
+void check_islands(const Settings& settings) {
+  const ShardOptions& sharding = settings.sharding;
+  if (sharding.no_sync && sharding.islands != 0) {
+    refuse_call("--no-sync makes one island for each rank, but --islands is ",
+                sharding.islands.value, ". Leave out --no-sync");
+  }
+  if (sharding.islands == 0 && (settings.sync_every > 1 || sharding.compress)) {
+    refuse_call(sharding.compress ? "--compress" : "--sync-every",
+                " needs --islands, such as one for each machine");
+  }
+  if (settings.sync_every > 1 && settings.mixed()) {
+    refuse_call("--sync-every needs --precision fp32 or fp64, but it is ", settings.precision());
+  }
+  if (sharding.compress && (sharding.half_grads || settings.build.dtype != DType::float32)) {
+    refuse_call("--compress rounds float32, so it cannot be used with ",
+                sharding.half_grads ? "--half-grads" : "--precision fp64");
+  }
+}
+
+}  // namespace
+
 void check_training_options(const Settings& settings) {
   if (settings.sharding.half_grads && !settings.mixed()) {
     refuse_call("--half-grads needs --precision bf16 or fp16, but it is ", settings.precision());
   }
 
+  check_islands(settings);
   if (settings.loop.steps != 0 && settings.epochs) {
     refuse_call("--steps and --epochs both say how long to train. Give one of them");
   }

@@ -29,6 +29,20 @@ std::size_t default_parts(std::size_t tokens) {
   return tokens < 256 ? 4 : std::clamp<std::size_t>(tokens / least_tokens_a_pass, 1, 4);
 }
 
+/// The largest micro-batch, up to `most`, that gives all islands equally many; or failing that, at
+/// least one each.
+std::size_t micro_batch_for_islands(const Settings& settings, std::size_t most) {
+  const std::size_t batch = settings.batching.batch;
+  const std::size_t islands = std::max<std::size_t>(settings.sharding.islands, 1);
+  most = std::clamp<std::size_t>(batch / islands, 1, most);
+  for (std::size_t size = most; 2 * size >= most; --size) {
+    if (ceil_div(batch, size) % islands == 0) {
+      return size;
+    }
+  }
+  return most;
+}
+
 /// For documents. `context` and `batch` are what the kind of job would like.
 void default_batch(Settings& settings, const ModelSource& model, std::size_t context,
                    std::size_t batch) {
@@ -42,8 +56,9 @@ void default_batch(Settings& settings, const ModelSource& model, std::size_t con
   }
   if (batching.micro_batch == 0) {
     const std::size_t parts = default_parts(batching.batch * batching.context);
-    batching.micro_batch = std::clamp<std::size_t>(most_tokens_a_pass / batching.context, 1,
-                                                   ceil_div(batching.batch, parts));
+    batching.micro_batch = micro_batch_for_islands(
+        settings, std::clamp<std::size_t>(most_tokens_a_pass / batching.context, 1,
+                                          ceil_div(batching.batch, parts)));
   }
   batching.micro_batch = std::min(batching.micro_batch, batching.batch);
 }
@@ -78,7 +93,9 @@ void default_conversations(Settings& settings, const ModelSource& model, std::si
   batching.context = conversation_context(settings, model);
   batching.batch = batching.batch != 0 ? batching.batch : batch;
   batching.micro_batch =
-      std::min(batching.micro_batch != 0 ? batching.micro_batch : batching.batch, batching.batch);
+      std::min(batching.micro_batch != 0 ? batching.micro_batch
+                                         : micro_batch_for_islands(settings, batching.batch),
+               batching.batch);
 }
 
 void share_among_hosts(Settings& settings) {

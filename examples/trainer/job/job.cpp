@@ -1,5 +1,6 @@
 #include "trainer/job/job.hpp"
 
+#include <algorithm>
 #include <string_view>
 
 #include "lockstep/nn/glob.hpp"
@@ -12,6 +13,18 @@ bool Job::packs() const {
 
 std::size_t Job::rounds() const {
   return ceil_div(batches->micro_batches(0).size(), settings.layout.data_parallel_ranks());
+}
+
+std::size_t Job::busy_ranks() const {
+  const std::size_t parts = batches->micro_batches(0).size();
+  const std::size_t islands = std::max<std::size_t>(settings.islands(), 1);
+  const std::size_t team = settings.team_size();
+  std::size_t busy = 0;
+  // Each team's first island has as many micro-batches as any of its others.
+  for (std::size_t first = 0; first < settings.layout.data_parallel_ranks() / team; ++first) {
+    busy += std::min(team, chunk_at(parts, islands, first).size());
+  }
+  return busy * settings.layout.pipeline * settings.layout.tensor;
 }
 
 std::unique_ptr<Module> Job::build_model(bool read_weights) const {

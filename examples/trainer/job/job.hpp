@@ -29,6 +29,9 @@ struct Job {
   /// The micro-batches of the first rank, in the first step.
   std::size_t rounds() const;
 
+  /// The ranks that have a micro-batch in the first step.
+  std::size_t busy_ranks() const;
+
   /// A `Classifier` or a `LanguageModel`. Its weights take no memory yet.
   std::unique_ptr<Module> build_model(bool read_weights = false) const;
 };

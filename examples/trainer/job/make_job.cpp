@@ -86,6 +86,9 @@ Job training_job(const Settings& settings) {
   check_training_options(settings);
   settle_classifier(job, true);
   check_layout(settings);
+  if (settings.sync_every > 1) {
+    job.settings.optimizer.diloco = {.sync_every = settings.sync_every};
+  }
   settle_adapters(job.settings, job.model);
   if (!settings.gave("matmul") && settings.build.dtype == DType::float32) {
     job.settings.build.matmul = Matmul::int16;
@@ -99,6 +102,12 @@ Job training_job(const Settings& settings) {
   }
   check_division(job);
   read_training_data(job);
+  if (const std::size_t parts = job.batches->micro_batches(0).size();
+      settings.sync_every > 1 && parts < settings.islands()) {
+    refuse_call("--islands is ", settings.islands(), ", but a step has only ", parts,
+                " micro-batches, so some islands would learn nothing. Lower --micro-batch or raise "
+                "--batch");
+  }
   if (job.classifies()) {
     count_parameters(job);
   }

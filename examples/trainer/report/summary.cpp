@@ -42,7 +42,11 @@ std::string placement_text(const Settings& settings) {
       layout.slice_count() != layout.tensor ? concat(layout.slice_count(), " slices, ") : "",
       layout.zero == 0 ? "DDP" : concat("ZeRO stage ", layout.zero),
       layout.shard_size > 0 && layout.zero > 0 ? concat(" in groups of ", layout.shard_size) : "",
-      ", ", settings.precision(),
+      settings.islands() > 0
+          ? concat(", ", settings.islands(), settings.islands() > 1 ? " islands" : " island")
+          : "",
+      settings.sync_every > 1 ? concat(" that meet every ", settings.sync_every, " steps") : "",
+      settings.sharding.compress ? " in int8" : "", ", ", settings.precision(),
       matmul != Matmul::fp32 ? concat(" weights, ", name_of(matmul), " matmul") : "",
       settings.build.recompute ? ", recomputing" : "",
       settings.sharding.offload.empty() ? "" : ", offloading");

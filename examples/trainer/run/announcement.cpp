@@ -142,9 +142,8 @@ void announce_run(const Job& job) {
          "% of a step. More micro-batches shrink that: ",
          settings.batching.micro_batch > 1 ? "give --micro-batch 1" : "raise --batch");
   }
-  if (const std::size_t parts = job.batches->micro_batches(0).size();
-      parts < settings.layout.data_parallel_ranks()) {
-    note("Only ", parts * settings.layout.pipeline * settings.layout.tensor,
+  if (job.busy_ranks() < settings.layout.world) {
+    note("Only ", job.busy_ranks(),
          " of the ranks will compute, as a step has no more micro-batches. ",
          "Lower --micro-batch or raise --batch",
          job.conversations() ? ". Each micro-batch computes a shared prefix again" : "");

@@ -14,7 +14,8 @@ namespace lockstep::trainer {
 
 bool shapes_the_run(const Flag& flag) {
   return jinja::is_one_of(flag.group, {"Data", "Records", "Model", "Adapters", "Optimizer"}) ||
-         jinja::is_one_of(flag.name, {"system", "save-every", "keep-checkpoints"});
+         jinja::is_one_of(flag.name, {"system", "save-every", "keep-checkpoints", "islands",
+                                      "sync-every", "compress"});
 }
 
 std::string replaced(std::string name, char from, char to) {

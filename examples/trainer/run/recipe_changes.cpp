@@ -78,6 +78,16 @@ class RecipeChanges {
       return concat("--base-type was ", before_.config.value("base_type", "exact"), ", but is now ",
                     name_of(settings.build.base_type.value()));
     }
+    const bool kept = before_.config.value("sync_every", 1) > 1;
+    if (kept != (settings.sync_every > 1)) {
+      return option_change("sync_every");
+    }
+    if ((before_.config.value("compress", "none") != "none") != settings.sharding.compress) {
+      return option_change("compress");
+    }
+    if ((kept || settings.sharding.compress) && differs("islands")) {
+      return option_change("islands") + ", and each island has state of its own";
+    }
     // These set the order of the data, or the meaning of the optimizer's state.
     for (const char* key :
          {"lora_alpha", "context", "batch", "seed", "shuffle", "optimizer", "beta1", "beta2",
@@ -109,7 +119,7 @@ class RecipeChanges {
            name_of(job_.settings.build.matmul), " from here on, which changes the rounding");
     }
     for (const char* key : {"steps", "lr", "min_lr", "warmup", "schedule", "clip", "micro_batch",
-                            "dropout", "lora_dropout"}) {
+                            "dropout", "lora_dropout", "islands", "sync_every"}) {
       if (differs(key)) {
         note(flag_of(key), " was ", text(before_.config, key), ", and is ", text(now_.config, key),
              " from here on");

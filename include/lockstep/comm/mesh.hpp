@@ -21,6 +21,9 @@ namespace detail {
 /// The length of the data axis. Fails if `world` ranks cannot take this shape.
 int data_ranks(int world, const MeshShape& shape);
 
+/// How many of the `data` axis's ranks run an island together. Without islands it is all of them.
+std::size_t team_size(std::size_t data, const MeshShape& shape, int stage, std::size_t islands);
+
 }  // namespace detail
 
 /// The ranks laid out as [pipeline, data, tensor], so that those which talk most are neighbours,

@@ -2,10 +2,32 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace lockstep {
+namespace detail {
+
+class IslandHooks;
+class ShardState;
+
+std::unique_ptr<IslandHooks> make_islands(ShardState& model);
+
+/// Reads and assigns as a `T`. Giving it a value also names the code of islands, so a program that
+/// gives none does not compile that code.
+template <class T>
+struct IslandOption {
+  IslandOption() = default;
+  IslandOption(T given) : value(given), make(&make_islands) {}
+
+  operator T() const { return value; }
+
+  T value{};
+  std::unique_ptr<IslandHooks> (*make)(ShardState&) = nullptr;
+};
+
+}  // namespace detail
 
 /// How the model's weights are held and sent. The 16-bit ones keep float32 master weights.
 enum class Precision : std::uint8_t { full, bf16, fp16 };
@@ -15,7 +37,8 @@ enum class Precision : std::uint8_t { full, bf16, fp16 };
 /// keeping more micro-batches in flight, which `automatic` does between processes.
 enum class Overlap : std::uint8_t { automatic, on, off };
 
-/// Only `precision`, `half_grads` and `no_sync` can change the bits of the result.
+/// Only `precision`, `half_grads`, `no_sync`, `islands` and `compress` can change the result's
+/// bits.
 struct ShardOptions {
   Precision precision = Precision::full;
   /// Holds and sends gradients in the 16-bit precision too, as the ZeRO paper does.
@@ -25,12 +48,19 @@ struct ShardOptions {
   /// Layers' gradients are reduced together until they come to this much.
   std::size_t bucket_bytes = std::size_t{512} << 10U;
   Overlap overlap = Overlap::automatic;
-  /// For slow links: reduces once a step, not once a round. Each rank then holds all gradients,
-  /// and the bits depend on the world size.
-  bool no_sync = false;
+  /// One island for each data-parallel rank, so that the bits depend on the world size.
+  detail::IslandOption<bool> no_sync{};
   /// For a pipeline: each layer's share of the time, by which the stages are balanced. By default
   /// it is the number of the layer's weights, without those of embeddings.
   std::vector<double> layer_costs{};
+  /// For slow links: micro-batch m belongs to island m % islands, and each island's gradients are
+  /// summed before any is sent. ZeRO then shards only among the ranks that run an island together.
+  detail::IslandOption<std::size_t> islands{};
+  /// Islands send 8 bits for each number, and add the rounding error to their next message.
+  bool compress = false;
+  /// The bytes beyond its plan that this process may use, so that faster machines can take over
+  /// islands from slower ones. With 0, islands stay dealt evenly.
+  std::size_t spare_memory = 0;
 };
 
 /// How `shard` divides a model between the ranks.

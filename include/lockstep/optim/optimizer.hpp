@@ -36,6 +36,9 @@ class Optimizer {
   /// overflowed: then nothing changes but the loss scale.
   bool step(detail::Where where = {});
 
+  /// Call after the last step. `DiLoCo` then takes the outer step that it owes, if any.
+  void finish(detail::Where where = {});
+
   /// Sets the first group's rate. Each other group keeps its present ratio to it.
   void set_lr(double lr) { groups_->set_lr(lr); }
 
@@ -62,6 +65,8 @@ class Optimizer {
   friend struct detail::OptimizerAccess;
 
   detail::LightVector<detail::Placed> placed() const;
+
+  detail::LocalSteps* local_steps() const;
 
   /// One for each sharded model in 16 bits that it steps.
   std::vector<detail::LossScale*> loss_scales() const;
@@ -133,6 +138,9 @@ class OptimizerOf : public Optimizer {
 struct OptimizerAccess {
   static Groups& groups(const Optimizer& optimizer) { return *optimizer.groups_; }
   static std::vector<LossScale*> loss_scales(const Optimizer& optimizer);
+  static bool takes_local_steps(const Optimizer& optimizer) {
+    return optimizer.local_steps() != nullptr;
+  }
   static LightVector<Trained>& trained(Optimizer& optimizer) { return optimizer.trained_; }
   static void make_slots(const Optimizer& optimizer, Trained& trained);
 };

@@ -26,6 +26,9 @@ LOCKSTEP_INLINE double Optimizer::clip_grad_norm(double limit, detail::Where whe
   if (!(limit > 0)) {
     detail::fail("clip_grad_norm: the limit is ", limit, ", but must be above 0");
   }
+  if (detail::LocalSteps* local = local_steps()) {
+    return local->clip(limit);
+  }
   const detail::LightVector<detail::Placed> parts = placed();
   detail::ExactSum squares;
   for (const detail::Placed& part : parts) {
@@ -44,6 +47,10 @@ LOCKSTEP_INLINE double Optimizer::clip_grad_norm(double limit, detail::Where whe
 LOCKSTEP_INLINE bool Optimizer::step(detail::Where where) {
   const detail::Caller caller(where);
   const detail::Timed timed(detail::Activity::compute, "update");
+  if (detail::LocalSteps* local = local_steps()) {
+    local->step();
+    return true;
+  }
   const detail::LightVector<detail::Placed> parts = placed();
   admit(parts, false);
   for (const detail::Trained& trained : trained_) {
@@ -64,6 +71,13 @@ LOCKSTEP_INLINE bool Optimizer::step(detail::Where where) {
     part.placement->end_update(part.parameters);
   }
   return true;
+}
+
+LOCKSTEP_INLINE void Optimizer::finish(detail::Where where) {
+  const detail::Caller caller(where);
+  if (detail::LocalSteps* local = local_steps()) {
+    local->finish();
+  }
 }
 
 LOCKSTEP_INLINE Tensor Optimizer::weights(const Parameter& parameter, detail::Where where) {
@@ -120,6 +134,10 @@ LOCKSTEP_INLINE detail::LightVector<detail::Placed> Optimizer::placed() const {
   return detail::group_by_placement(parameters);
 }
 
+LOCKSTEP_INLINE detail::LocalSteps* Optimizer::local_steps() const {
+  return sharded_.empty() ? nullptr : sharded_.front()->local_steps();
+}
+
 LOCKSTEP_INLINE std::vector<detail::LossScale*> Optimizer::loss_scales() const {
   std::vector<detail::LossScale*> scales;
   for (const detail::Placed& part : placed()) {
@@ -154,6 +172,10 @@ LOCKSTEP_INLINE void Optimizer::admit(const detail::LightVector<detail::Placed>&
   detail::LightVector<std::shared_ptr<detail::Placement>> sharded;
   const Parameter* unsharded = nullptr;
   for (const detail::Placed& part : parts) {
+    const detail::LocalSteps* local = part.placement->local_steps();
+    if (local != nullptr && (&local->owner() != this || parts.size() > 1)) {
+      detail::fail("DiLoCo steps one whole model, and no other optimizer may step that model");
+    }
     const bool known =
         detail::any_where(sharded_, [&](const auto& one) { return one == part.placement; });
     if ((known && !again) || part.placement->admit(part.parameters, granule_of)) {

@@ -19,6 +19,10 @@
 #include "lockstep/nn/parameter.hpp"
 #include "lockstep/optim/loss_scale.hpp"
 
+namespace lockstep {
+class Optimizer;
+}
+
 namespace lockstep::detail {
 
 class ShardState;
@@ -42,6 +46,18 @@ struct Piece {
 using Granule = LightFunction<std::size_t(const Shape&)>;
 
 Address address_of(const Tensor& tensor);
+
+/// Takes the place of an optimizer's own clipping and update, where each island has its own
+/// weights.
+class LocalSteps {
+ public:
+  virtual ~LocalSteps() = default;
+  /// The one optimizer that may step the model.
+  virtual const Optimizer& owner() const = 0;
+  virtual double clip(double limit) = 0;
+  virtual void step() = 0;
+  virtual void finish() = 0;
+};
 
 /// As it stands, this class finds everything whole, in the parameters themselves. A sharded model
 /// overrides it. Each list of `parameters` is those that one optimizer has here.
@@ -86,6 +102,8 @@ class Placement : public Owner {
   virtual std::shared_ptr<Disk> disk() const { return nullptr; }
   /// Null unless the parameters are sharded.
   virtual ShardState* shard_state() { return nullptr; }
+  /// Null except under DiLoCo.
+  virtual LocalSteps* local_steps() { return nullptr; }
   /// Null at full precision.
   virtual LossScale* loss_scale() { return nullptr; }
 

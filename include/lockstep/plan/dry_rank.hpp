@@ -57,6 +57,8 @@ class DryRank {
  private:
   std::shared_ptr<ShardState> sharded() const { return shard_state_of(dry_.parameters().front()); }
 
+  std::size_t bytes_of_step(std::size_t micro_batches, bool trains);
+
   /// The stages take turns at every message, so a turn must not cost time for the whole model.
   void park_other_stages();
 

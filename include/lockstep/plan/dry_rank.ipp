@@ -53,8 +53,33 @@ LOCKSTEP_INLINE DryRank::DryRank(Module& model, const PlanOptions& options,
 }
 
 LOCKSTEP_INLINE RankPlan DryRank::step(std::size_t micro_batches, bool trains) {
-  const std::size_t sent = comm_.bytes_sent();
   reset_peak_memory();
+  std::size_t sent = bytes_of_step(micro_batches, trains);
+  const IslandHooks* const islands = sharded()->islands().get();
+  if (trains && islands != nullptr && islands->period() > 1) {
+    // DiLoCo's steps are all like its second, apart from its first and the outer one.
+    sent += (islands->period() - 1) * bytes_of_step(micro_batches, trains);
+    const std::size_t before = comm_.bytes_sent();
+    optimizer_->finish();
+    sent = (sent + comm_.bytes_sent() - before) / islands->period();
+  }
+  std::size_t island_state = 0;
+  for (const Parameter& parameter :
+       islands != nullptr ? dry_.parameters() : std::vector<Parameter>{}) {
+    for (const IslandArray& array : islands->arrays(parameter)) {
+      island_state += array.counted ? array.held.size() * size_of(array.dtype) : 0;
+    }
+  }
+  const std::shared_ptr<Disk> disk = sharded()->disk();
+  return {.held = optimizer_->memory_bytes(),
+          .at_peak = context().ledger->at_peak(),
+          .sent = sent,
+          .offloaded = disk ? disk->size() : 0,
+          .island_state = island_state};
+}
+
+LOCKSTEP_INLINE std::size_t DryRank::bytes_of_step(std::size_t micro_batches, bool trains) {
+  const std::size_t sent = comm_.bytes_sent();
   {
     const Override parked(parked_, false);
     const auto unpark = [](DryRun* dry) { dry->unpark(); };
@@ -68,11 +93,7 @@ LOCKSTEP_INLINE RankPlan DryRank::step(std::size_t micro_batches, bool trains) {
   if (trains) {
     optimizer_->step();
   }
-  const std::shared_ptr<Disk> disk = sharded()->disk();
-  return {.held = optimizer_->memory_bytes(),
-          .at_peak = context().ledger->at_peak(),
-          .sent = comm_.bytes_sent() - sent,
-          .offloaded = disk ? disk->size() : 0};
+  return comm_.bytes_sent() - sent;
 }
 
 LOCKSTEP_INLINE void DryRank::park_other_stages() {

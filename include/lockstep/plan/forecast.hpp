@@ -26,7 +26,7 @@ namespace detail {
 std::size_t resident_bytes(const std::vector<RankPlan>& ranks, std::size_t tensors, bool remote);
 
 Forecast forecast_from(std::vector<RankPlan> ranks, Module& model, const PlanOptions& options,
-                       const Groups& rule);
+                       const Groups& rule, bool diloco);
 
 }  // namespace detail
 
@@ -34,8 +34,9 @@ Forecast forecast_from(std::vector<RankPlan> ranks, Module& model, const PlanOpt
 template <class Opt>
 Forecast forecast(Module& model, const PlanOptions& options,
                   const typename Opt::Options& optimizer = {}) {
-  return detail::forecast_from(plan<Opt>(model, options, optimizer), model, options,
-                               detail::GroupsOf<typename Opt::Rule>(optimizer));
+  return detail::forecast_from(
+      plan<Opt>(model, options, optimizer), model, options,
+      detail::GroupsOf<typename Opt::Rule>(optimizer), requires { typename Opt::Outer; });
 }
 
 }  // namespace lockstep

@@ -37,7 +37,8 @@ LOCKSTEP_INLINE std::size_t resident_bytes(const std::vector<RankPlan>& ranks, s
 }
 
 LOCKSTEP_INLINE Forecast forecast_from(std::vector<RankPlan> ranks, Module& model,
-                                       const PlanOptions& options, const Groups& rule) {
+                                       const PlanOptions& options, const Groups& rule,
+                                       bool diloco) {
   Forecast run{.ranks = std::move(ranks)};
   const std::vector<Parameter> parameters = model.parameters();
   const auto adapters = detail::adapter_setup(model);
@@ -48,9 +49,12 @@ LOCKSTEP_INLINE Forecast forecast_from(std::vector<RankPlan> ranks, Module& mode
       const std::vector<Slot> slots = parameter.frozen()
                                           ? std::vector<Slot>{}
                                           : rule.slots(0, parameter.shape(), parameter.dtype());
-      arrays += 1 + slots.size();
-      for (const Slot& slot : slots) {
-        run.checkpoint += entries_of(slot, {0, parameter.numel()}).size() * size_of(slot.dtype);
+      const std::size_t each_island =
+          (diloco ? 2 + slots.size() : 0) + (options.sharding.compress ? 1 : 0);
+      arrays += 1 + (diloco ? 1 : slots.size()) + options.sharding.islands * each_island;
+      for (const Slot& slot : slots) {  // Under DiLoCo they are in the islands' state.
+        run.checkpoint +=
+            diloco ? 0 : entries_of(slot, {0, parameter.numel()}).size() * size_of(slot.dtype);
       }
     }
   }
@@ -59,6 +63,7 @@ LOCKSTEP_INLINE Forecast forecast_from(std::vector<RankPlan> ranks, Module& mode
   run.checkpoint += run.weights;
   for (const RankPlan& rank : run.ranks) {
     run.offloaded += rank.offloaded;
+    run.checkpoint += rank.island_state;
   }
   run.resident = resident_bytes(run.ranks, parameters.size(), options.remote);
   return run;

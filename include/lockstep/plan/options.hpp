@@ -7,6 +7,7 @@
 #include "lockstep/comm/mesh.hpp"
 #include "lockstep/dist/options.hpp"
 #include "lockstep/nn/footprint.hpp"
+#include "lockstep/parallel/diloco.hpp"
 
 namespace lockstep {
 
@@ -32,13 +33,15 @@ struct PlanOptions {
   /// If a pipeline stage, or a model without any, has more ranks than this, only about so many are
   /// run. Each of the rest gets the figures of the one that is most like it.
   std::size_t most_ranks = 8;
+  DiLoCoOptions diloco{};  ///< For `plan<DiLoCo<Opt>>`.
 };
 
 struct RankPlan {
-  MemoryBytes held;           ///< Between steps, as `memory_bytes()` will give.
-  MemoryBytes at_peak;        ///< At the moment when the rank holds the most.
-  std::size_t sent = 0;       ///< Bytes a step.
-  std::size_t offloaded = 0;  ///< The size of its file in the offload folder.
+  MemoryBytes held;              ///< Between steps, as `memory_bytes()` will give.
+  MemoryBytes at_peak;           ///< At the moment when the rank holds the most.
+  std::size_t sent = 0;          ///< Bytes a step. Under DiLoCo it is the mean.
+  std::size_t offloaded = 0;     ///< The size of its file in the offload folder.
+  std::size_t island_state = 0;  ///< What the islands' own state adds to its part of a checkpoint.
 };
 
 }  // namespace lockstep

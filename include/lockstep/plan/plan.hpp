@@ -34,8 +34,8 @@ class Planner {
 
   std::size_t rank_of(std::size_t stage, std::size_t data, std::size_t tensor) const;
 
-  /// Runs one of each kind of data-parallel rank. The first always has a micro-batch, so it goes
-  /// first, and the others follow its commands.
+  /// Runs one of each kind of data-parallel rank. The first of a team always has a micro-batch,
+  /// so it goes first, and the others follow its commands.
   void plan_data_ranks(std::size_t tensor);
 
   bool runs_all() const { return data_ * tensor_ <= options_.most_ranks; }
@@ -55,6 +55,8 @@ class Planner {
   std::size_t stages_;
   std::size_t data_;
   std::size_t tensor_;
+  std::size_t islands_ = options_.sharding.no_sync ? data_ : options_.sharding.islands.value;
+  std::size_t team_size_ = team_size(data_, options_.mesh, options_.stage, islands_);
   std::vector<TrialStep> steps_;
   std::size_t rounds_left_out_ = 0;
 
@@ -72,8 +74,13 @@ template <class Opt>
 std::vector<RankPlan> plan(Module& model, const PlanOptions& options,
                            const typename Opt::Options& optimizer = {}) {
   const auto make_optimizer = [&](const detail::MeshGroups& ranks) {
-    return std::make_unique<ShardedOptimizer<Opt>>(options.stage, model, ranks, optimizer,
-                                                   options.sharding);
+    if constexpr (requires { typename Opt::Outer; }) {
+      return std::make_unique<Opt>(options.stage, model, ranks, optimizer, options.sharding,
+                                   options.diloco);
+    } else {
+      return std::make_unique<ShardedOptimizer<Opt>>(options.stage, model, ranks, optimizer,
+                                                     options.sharding);
+    }
   };
   return detail::Planner(model, options, make_optimizer).ranks();
 }

@@ -94,6 +94,10 @@ LOCKSTEP_INLINE void Planner::choose_steps() {
   const std::size_t count = options_.micro_batches;
   const bool trains = options_.activations.trains;
   const bool overlaps = Policy{.options = options_.sharding}.overlaps_messages(options_.remote);
+  if (islands_ != 0) {  // The rounds of different islands are not alike, so none is left out.
+    steps_ = {{std::min(count, std::max(data_, islands_)), true}, {count, trains}};
+    return;
+  }
   const std::size_t rounds = std::min(count / data_, forwards_ahead(stages_ - 1, overlaps) + 2);
   rounds_left_out_ = count / data_ - rounds;
   steps_ = {{std::min(count, data_), true}};
@@ -116,6 +120,9 @@ LOCKSTEP_INLINE void Planner::plan_data_ranks(std::size_t tensor) {
   pipelines_ = {plan_pipeline(0, tensor)};
   const std::vector<std::size_t> twins = choose_twins();
   for (std::size_t data = 1; data < data_; ++data) {
+    if (twins[data] == data && data % team_size_ == 0) {
+      commands_.assign(stages_, {});
+    }
     pipelines_.push_back(twins[data] == data ? plan_pipeline(data, tensor)
                                              : pipelines_[twins[data]]);
   }
@@ -123,6 +130,13 @@ LOCKSTEP_INLINE void Planner::plan_data_ranks(std::size_t tensor) {
 
 LOCKSTEP_INLINE std::vector<std::size_t> Planner::choose_twins() const {
   std::vector<std::size_t> twins = all_ranks(data_);
+  if (islands_ != 0 &&
+      !runs_all()) {  // The first team has the most islands, and its first rank the most work.
+    std::ranges::transform(twins, twins.begin(), [&](std::size_t data) {
+      return team_size_ <= options_.most_ranks ? data % team_size_ : 0;
+    });
+    return twins;
+  }
   for (int likeness = 2; !runs_all() && likeness >= 0; --likeness) {
     std::map<std::pair<std::size_t, std::size_t>, std::size_t> firsts;
     for (std::size_t data = 0; data < data_; ++data) {
@@ -148,12 +162,14 @@ LOCKSTEP_INLINE std::vector<RankPlan> Planner::plan_pipeline(std::size_t data, s
                   .size = stages_ * data_ * tensor_,
                   .remote = options_.remote,
                   .messages = &messages,
-                  .follows = data != 0,
+                  .follows = data % team_size_ != 0,
                   .commands = commands_[stage]},
                  turns);
     plans[stage] = take_steps(rank);
-    if (data == 0) {
+    if (data % team_size_ == 0) {
       commands_[stage] = rank.commands();
+    }
+    if (data == 0) {
       std::ranges::transform(owned_, rank.weights_owned(), owned_.begin(), std::plus());
     }
   });

@@ -27,9 +27,10 @@ class BatchLoader {
   /// Ranks that share a model's layers work on the same micro-batches, so if one needs a stand-in,
   /// all do. They read them once beforehand to find out.
   void try_together(const std::vector<MicroBatch>& parts, const MeshGroups& groups) {
-    for (std::size_t index = groups.data->rank(); index < parts.size();
-         index += groups.data->size()) {
-      if (parts[index].weight > 0) {
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+      const bool may_run =
+          groups.teams != nullptr || index % groups.data->size() == groups.data->rank();
+      if (may_run && parts[index].weight > 0) {
         load(parts[index]);
       }
     }

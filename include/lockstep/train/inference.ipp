@@ -50,12 +50,13 @@ LOCKSTEP_INLINE std::vector<std::int32_t> generate_sharded(LanguageModel& model,
 LOCKSTEP_INLINE std::vector<std::vector<std::int32_t>> generate_batch(
     LanguageModel& model, const Ranks& ranks, std::span<const std::vector<std::int32_t>> prompts,
     const SamplingOptions& options, const BatchOptions& batching, detail::Where where) {
-  const detail::StepModels data_ranks(model.parameters());
+  const detail::StepModels models(model.parameters());
   SamplingOptions own = options;
   if (ranks.rank() != 0 && prompts.size() == 1) {
     own.on_token = nullptr;
   }
-  detail::Generator generator(model, prompts, own, batching, data_ranks.rank(), data_ranks.world());
+  detail::Generator generator(model, prompts, own, batching, models.data_rank(),
+                              models.data_ranks());
   // At stage 3 every pass all-gathers the weights, so the busy ranks must make as many as each
   // other. They meet after each one, unless there is only one prompt and nobody is watching.
   const bool in_one_go = prompts.size() == 1 && !batching.should_stop;
@@ -67,8 +68,8 @@ LOCKSTEP_INLINE std::vector<std::vector<std::int32_t>> generate_batch(
   };
   for (bool started = false;; started = true) {
     // Each data-parallel rank's unanswered prompts, and then a vote to stop.
-    std::vector<std::int64_t> state(data_ranks.world() + 1);
-    state[data_ranks.rank()] = static_cast<std::int64_t>(generator.unanswered());
+    std::vector<std::int64_t> state(models.data_ranks() + 1);
+    state[models.data_rank()] = static_cast<std::int64_t>(generator.unanswered());
     state.back() = started && batching.should_stop && batching.should_stop() ? 1 : 0;
     ranks.group().all_reduce_control(state, Op::max, "the unanswered prompts", where);
     const auto left =
@@ -83,8 +84,8 @@ LOCKSTEP_INLINE std::vector<std::vector<std::int32_t>> generate_batch(
       break;
     }
     std::vector<MicroBatch> parts;
-    parts.reserve(data_ranks.world());
-    for (std::size_t rank = 0; rank < data_ranks.world(); ++rank) {
+    parts.reserve(models.data_ranks());
+    for (std::size_t rank = 0; rank < models.data_ranks(); ++rank) {
       parts.push_back({rank, rank + 1, state[rank] > 0 ? 1.0 : 0.0});
     }
     evaluate(model, parts, pass, where);

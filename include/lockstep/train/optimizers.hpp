@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 
@@ -14,6 +15,7 @@
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/optim/adamw8.hpp"
 #include "lockstep/optim/sgd.hpp"
+#include "lockstep/parallel/diloco.hpp"
 #include "lockstep/train/ranks.hpp"
 
 namespace lockstep {
@@ -31,6 +33,7 @@ struct OptimizerOptions {
   double beta2 = 0.999;     ///< For AdamW and AdamW8.
   double momentum = 0;      ///< For SGD.
   double weight_decay = 0;  ///< For tensors of two or more dimensions: no bias or norm decays.
+  std::optional<DiLoCoOptions> diloco{};  ///< If set, the optimizer is the inner one of `DiLoCo`.
 };
 
 namespace detail {

@@ -24,6 +24,10 @@ LOCKSTEP_INLINE std::unique_ptr<Optimizer> make_optimizer(int stage, Module& mod
       own.lr *= detail::token_rows_lr_ratio;
       optimizer->add_group(rows, own);
     }
+    if (options.diloco) {
+      const detail::Caller caller(where);
+      detail::OuterLoop::install(*optimizer, *options.diloco);
+    }
     return std::unique_ptr<Optimizer>(std::move(optimizer));
   });
 }

@@ -11,7 +11,10 @@ class StepClock {
  public:
   using Clock = Timeline::Clock;
 
-  explicit StepClock(const Ranks& ranks) : ranks_(ranks) { restart(); }
+  /// `steps_differ` says that only some steps send, so that the traffic is the mean of all.
+  StepClock(const Ranks& ranks, bool steps_differ) : ranks_(ranks), steps_differ_(steps_differ) {
+    restart();
+  }
 
   /// Call it after validating or saving, which are not part of a step.
   void restart();
@@ -19,17 +22,20 @@ class StepClock {
   /// Returns the milliseconds since the last step ended, so nothing between two goes uncounted.
   double end_step(std::size_t number, bool skipped);
 
-  std::size_t sent_a_step() const { return sent_a_step_; }
+  std::size_t sent_a_step() const {
+    return steps_differ_ && steps_counted_ > 0 ? sent_ / steps_counted_ : sent_;
+  }
 
  private:
   /// Waits at a barrier first, so that sends in flight are counted.
   std::size_t settled_bytes_sent();
 
   Ranks ranks_;
+  bool steps_differ_;
   Clock::time_point start_;
   std::size_t steps_counted_ = 0;
   std::size_t sent_before_ = 0;
-  std::size_t sent_a_step_ = 0;
+  std::size_t sent_ = 0;  // In all steps if they differ, and otherwise in one.
 };
 
 }  // namespace lockstep::detail

@@ -16,10 +16,12 @@ LOCKSTEP_INLINE void StepClock::restart() {
 }
 
 LOCKSTEP_INLINE double StepClock::end_step(std::size_t number, bool skipped) {
-  // Counting takes a barrier, so only the first two whole steps pay for it.
-  if (steps_counted_ < 2) {
+  // Counting takes a barrier, so if steps are alike only the first two whole ones pay for it.
+  if (steps_counted_ < 2 || steps_differ_) {
     const std::size_t sent = settled_bytes_sent();
-    sent_a_step_ = skipped && steps_counted_ > 0 ? sent_a_step_ : sent - sent_before_;
+    if (!skipped || steps_counted_ == 0) {
+      sent_ = (steps_differ_ ? sent_ : 0) + (sent - sent_before_);
+    }
     steps_counted_ += skipped ? 0 : 1;
     sent_before_ = sent;
   }

@@ -96,7 +96,7 @@ LOCKSTEP_INLINE void Trainer::check_options(detail::Where where) const {
 }
 
 LOCKSTEP_INLINE void Trainer::run_steps() {
-  detail::StepClock clock(ranks_);
+  detail::StepClock clock(ranks_, detail::OptimizerAccess::takes_local_steps(optimizer_));
   while (result_.step < last_step() && !result_.interrupted) {
     StepRecord record = step();
     record.ms = clock.end_step(record.number, record.skipped);
@@ -159,7 +159,9 @@ LOCKSTEP_INLINE StepRecord Trainer::step() {
   }
   record.skipped = !optimizer_.step();
   record.loss_scale = optimizer_.loss_scale();
-  ++result_.step;
+  if (++result_.step == options_.steps) {
+    optimizer_.finish();
+  }
   return record;
 }
 

@@ -13,6 +13,7 @@
 //
 // With one rank there is nothing to send, so backward writes a step's first gradient into `sum`.
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -85,6 +86,12 @@ class FlatGradients {
   /// Points `piece` at this rank's shard of one parameter's gradient, and sets its scale factors.
   void attach(std::size_t index, Piece& piece) const;
 
+  /// The elements of one parameter whose gradients this rank sums, and where that sum is.
+  Range summed_range(std::size_t index) const { return within(summed_, segment(index)); }
+  Address sum_of(std::size_t index) const {
+    return sum_at(std::clamp(segment(index).begin, summed_.begin, summed_.end));
+  }
+
   void zero(std::size_t index);
   void count(MemoryBytes& total) const;
 
@@ -102,7 +109,8 @@ class FlatGradients {
   /// keep their loss scale there, lest they underflow.
   bool whole_is_mean() const { return chunk_sum_ || type_ == policy_.compute; }
 
-  Range own_part(std::size_t index) const { return overlap(chunk_, layout_.segments[index].range); }
+  Range segment(std::size_t index) const { return layout_.segments[index].range; }
+  Range own_part(std::size_t index) const { return overlap(chunk_, segment(index)); }
 
   Address sum_at(std::size_t index) const;
 
@@ -126,6 +134,7 @@ class FlatGradients {
   std::shared_ptr<Storage> destination_;  // Null between a reduction and the next backward.
   Buffer chunk_sum_;                      // `sum`. Empty at stage 0.
   Buffer whole_;
+  bool carries_;              // Teams' sums are added up, so only the first may keep an old one.
   bool sum_is_mean_ = false;  // Stage 0 divides the sum in place.
   LightVector<State> states_;
 };

@@ -38,6 +38,7 @@ LOCKSTEP_INLINE FlatGradients::FlatGradients(const Layout& layout, const Policy&
       summed_(parts_[groups.data->rank()]),
       unreduced_(
           std::make_shared<Storage>(layout.size() * size_of(policy.compute), Category::grads)),
+      carries_(MeshGroups::rank_in(groups.teams) == 0),
       states_(layout.segments.size()) {
   if (!policy.shards_gradients()) {
     whole_ = Buffer(layout.size(), type_, Category::grads);
@@ -70,7 +71,7 @@ LOCKSTEP_INLINE void FlatGradients::carry_over(const GradientScale& next) {
   for (std::size_t index = 0; index < states_.size(); ++index) {
     const Parameter& parameter = layout_.segments[index].parameter;
     leaf_of(parameter).gradient = {};
-    states_[index].holds_sum = states_[index].used && states_[index].holds_sum;
+    states_[index].holds_sum = carries_ && states_[index].used && states_[index].holds_sum;
     if (!states_[index].holds_sum) {
       continue;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -38,13 +39,38 @@ struct MeshGroups {
     }
   }
 
+  /// How many teams so many data-parallel `ranks` form: as many as have an island to run.
+  static std::size_t team_count(std::size_t ranks, std::size_t islands) {
+    std::size_t count = std::min(ranks, islands);
+    while (ranks % count != 0) {
+      --count;
+    }
+    return count;
+  }
+
+  /// Cuts the data-parallel ranks into teams of equal size. A team is consecutive ranks that shard
+  /// one copy of the model, and run islands one after the other. A mesh's shard size is kept whole.
+  void form_teams(std::size_t islands) {
+    const std::size_t count = team_count(size_of(replicas != nullptr ? replicas : data), islands);
+    whole_axis = data;
+    teams = &data->axis(count, data->size() / count);
+    shards = data = &data->axis(data->size() / count, 1);
+    replicas = nullptr;
+  }
+
+  /// The data-parallel ranks of all teams.
+  Group& all_data() const { return teams != nullptr ? *whole_axis : *data; }
+
   Group* all;
-  Group* data;    ///< The data-parallel ranks.
+  Group* data;    ///< The data-parallel ranks, or with islands those of this rank's team.
   Group* shards;  ///< Those of `data` that one copy of the weights is sharded over.
   // Each of these is null if it has one rank.
   Group* replicas = nullptr;
   Group* pipeline = nullptr;
   Group* tensor = nullptr;
+  // These two are null without islands.
+  Group* teams = nullptr;  ///< The rank of each team that holds the same shards as this one.
+  Group* whole_axis = nullptr;
   /// Set by a `Mesh`, so that only a program that shards on one compiles pipelines and slices.
   std::unique_ptr<ModelParts> (*divide)(const LightVector<UnitSpec>&, const MeshGroups&,
                                         const Policy&) = nullptr;

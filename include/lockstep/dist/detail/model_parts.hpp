@@ -28,9 +28,8 @@ class StepStage {
   /// Runs `loss`, which gives the terms of the loss. Returns the scalars that this stage's backward
   /// starts from, whose values add up to its share of the loss.
   virtual std::vector<Tensor> forward(const std::function<std::vector<Tensor>()>& loss) = 0;
-  /// Receives gradients, calls `run_backward`, and sends gradients. Those of tied weights travel
-  /// only if `with_ties`.
-  virtual void backward(const std::function<void()>& run_backward, bool with_ties) = 0;
+  /// Receives gradients, calls `run_backward`, and sends gradients.
+  virtual void backward(const std::function<void()>& run_backward) = 0;
   /// Ends the step, and adds up `sums` over the stages.
   virtual void end_step(std::span<std::int64_t> sums) = 0;
 };

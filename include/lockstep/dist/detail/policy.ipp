@@ -49,6 +49,12 @@ LOCKSTEP_INLINE void Policy::validate() const {
   if (options.half_grads && !mixed()) {
     fail("half_grads needs the precision bf16 or fp16");
   }
+  if (options.islands > 1024) {
+    fail("islands is ", static_cast<std::ptrdiff_t>(options.islands), ", but must be 1 to 1024");
+  }
+  if (options.compress && (options.islands == 0 || gradient_type() != DType::float32)) {
+    fail("compress needs islands, and gradients in float32");
+  }
   if (options.bucket_bytes == 0) {
     fail("bucket_bytes is 0, but must be at least 1");
   }
@@ -56,7 +62,8 @@ LOCKSTEP_INLINE void Policy::validate() const {
 
 LOCKSTEP_INLINE std::string Policy::describe() const {
   return concat("stage = ", stage, "\nweights = ", weight_type(), "\ngradients = ", gradient_type(),
-                "\nbucket_bytes = ", options.bucket_bytes, "\nno_sync = ", options.no_sync, "\n");
+                "\nbucket_bytes = ", options.bucket_bytes, "\nno_sync = ", options.no_sync.value,
+                "\nislands = ", options.islands.value, "\ncompress = ", options.compress, "\n");
 }
 
 }  // namespace lockstep::detail

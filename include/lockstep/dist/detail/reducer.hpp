@@ -42,8 +42,6 @@ class Reducer {
   Phase phase() const { return phase_; }
   GradientScale& scale() { return scale_; }
   const LightVector<Bucket>& buckets() const { return buckets_; }
-  /// Whether `no_sync` has left gradients on this rank that no round has reduced.
-  bool postponed() const { return postponed_; }
   /// Once they are reduced: how many parameters have a gradient.
   std::size_t used() const { return used_; }
 
@@ -64,6 +62,9 @@ class Reducer {
 
   void reduce_next();
 
+  /// Waits for the bucket that is being reduced, and frees its unreduced gradients.
+  void wait();
+
   /// Ends the step's rounds. A parameter that any rank used now has a gradient on every rank, as
   /// with PyTorch's `find_unused_parameters`.
   void finish();
@@ -80,9 +81,6 @@ class Reducer {
  private:
   void begin_step(double total_weight);
   void make_buckets();
-
-  /// Waits for the bucket that is being reduced, and frees its unreduced gradients.
-  void wait();
 
   /// Stages 0 and 1 all-gather the mean, which with the reduce-scatter makes an all-reduce. In
   /// hybrid sharding, at any stage, the replicas of each chunk first all-gather its parts.
@@ -107,7 +105,6 @@ class Reducer {
 
   // The round.
   Round round_;
-  bool postponed_ = false;
   std::size_t next_ = 0;
   const Bucket* in_flight_ = nullptr;
   Request arrival_;

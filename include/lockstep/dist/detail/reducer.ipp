@@ -46,10 +46,7 @@ LOCKSTEP_INLINE void Reducer::begin_round(Round round) {
   if (phase_ != Phase::accumulating) {
     begin_step(round.total_weight);
   }
-  // With `no_sync`, a rank that is idle now may still have an earlier round's gradients to send.
-  round.senders = std::max(round.senders, postponed_ ? round_.senders : 0);
   round_ = round;
-  postponed_ = policy_.options.no_sync && !round.last;
   next_ = 0;
   if (round.last && squares_wanted_) {
     own_squares_.emplace();
@@ -57,7 +54,7 @@ LOCKSTEP_INLINE void Reducer::begin_round(Round round) {
 }
 
 LOCKSTEP_INLINE const Reducer::Bucket* Reducer::next() const {
-  return postponed_ || next_ >= buckets_.size() ? nullptr : &buckets_[next_];
+  return next_ >= buckets_.size() ? nullptr : &buckets_[next_];
 }
 
 LOCKSTEP_INLINE void Reducer::reduce_next() {

@@ -95,8 +95,7 @@ LOCKSTEP_INLINE void Scheduler::reduce_without_backward(Round round) {
 }
 
 LOCKSTEP_INLINE Round Scheduler::round_of_all(bool last) const {
-  const std::size_t world = channel_.group().size();
-  return {world, last, static_cast<double>(world)};
+  return {channel_.group().size(), last, static_cast<double>(channel_.groups().all_data().size())};
 }
 
 LOCKSTEP_INLINE void Scheduler::run_command(const Command& command) {

@@ -10,6 +10,7 @@
 #include "lockstep/core/inline.hpp"
 #include "lockstep/dist/detail/registry.hpp"
 #include "lockstep/dist/detail/setup.hpp"
+#include "lockstep/dist/islands/gradient_islands.hpp"
 
 namespace lockstep::detail {
 
@@ -117,6 +118,13 @@ LOCKSTEP_INLINE std::shared_ptr<ShardedPlacement> shard_units(const LightVector<
     groups.shards = groups.data;
     groups.replicas = nullptr;
   }
+  if (ShardOptions& options = policy.options; options.no_sync) {
+    if (options.islands != 0) {
+      fail("no_sync makes one island for each rank, so give either it or islands");
+    }
+    options.islands.value = groups.data->size();
+    options.islands.make = options.no_sync.make;
+  }
   policy.compute = common_dtype(specs);
   policy.validate();
   Claim claim;
@@ -126,6 +134,9 @@ LOCKSTEP_INLINE std::shared_ptr<ShardedPlacement> shard_units(const LightVector<
                  policy.describe() + concat("overlap = ", policy.overlaps(group.remote())),
                  caller());
   share_random_state(group);
+  if (policy.options.islands != 0) {
+    groups.form_teams(policy.options.islands);
+  }
 
   std::shared_ptr<ShardedPlacement> model = Registry::of(group).add(specs, groups, policy, granule);
   for (const UnitSpec& spec : specs) {

@@ -9,6 +9,7 @@
 
 #include "lockstep/core/light/vector.hpp"
 #include "lockstep/dist/detail/buffers.hpp"
+#include "lockstep/dist/detail/island_hooks.hpp"
 #include "lockstep/dist/detail/model_parts.hpp"
 #include "lockstep/dist/detail/scheduler.hpp"
 #include "lockstep/dist/detail/sharded_weights.hpp"
@@ -35,6 +36,9 @@ class ShardState {
   Channel& channel() { return channel_; }
   Scheduler& scheduler() { return scheduler_; }
   ReplicatedBuffers& buffers() { return buffers_; }
+  /// Null without islands.
+  std::unique_ptr<IslandHooks>& islands() { return islands_; }
+  const IslandHooks* islands() const { return islands_.get(); }
   Phase phase() const { return reducer_.phase(); }
   const LightVector<Named<Module*>>& modules() const { return modules_; }
   /// Runs before and after a call of the whole model.
@@ -94,6 +98,7 @@ class ShardState {
   Reducer reducer_{weights_.units(), policy_, channel_, disk_};
   Scheduler scheduler_{weights_.units(), reducer_, policy_, channel_};
   LightVector<std::shared_ptr<CallHook>> hooks_;  // By unit.
+  std::unique_ptr<IslandHooks> islands_;
 };
 
 }  // namespace lockstep::detail

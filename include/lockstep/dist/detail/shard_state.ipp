@@ -14,26 +14,34 @@ LOCKSTEP_INLINE ShardState::ShardState(const LightVector<UnitSpec>& specs, const
     : policy_(std::move(policy)),
       leftovers_(std::move(leftovers)),
       disk_(policy_.offloads() ? std::make_shared<Disk>(policy_.options.offload) : nullptr),
-      channel_(groups, number, policy_.overlaps(groups.all->remote())),
+      channel_(groups, number,
+               policy_.overlaps(groups.all->remote() &&
+                                (groups.teams == nullptr || groups.data->size() > 1))),
       modules_(specs.front().module != nullptr ? named_modules(*specs.front().module)
                                                : LightVector<Named<Module*>>{}),
-      buffers_(modules_, *groups.data, *groups.all),
+      buffers_(modules_, groups.all_data(), *groups.all),
       parts_(groups.divides_model() ? groups.divide(specs, groups, policy_)
                                     : std::make_unique<ModelParts>(specs, groups)),
       weights_(held(specs), policy_, channel_, *parts_, granule, disk_) {
   hook_units(held(specs));
   reducer_.update_trainable();
   weights_.take_initial_weights();
+  if (policy_.options.islands != 0) {
+    islands_ = policy_.options.islands.make(*this);
+  }
 }
 
 LOCKSTEP_INLINE void ShardState::finish_gradients() {
   if (phase() == Phase::reduced) {
     return;
   }
-  if (phase() == Phase::zeroed || reducer_.postponed()) {
-    scheduler_.reduce_without_backward(scheduler_.round_of_all(true));
+  if (phase() == Phase::zeroed) {
+    scheduler_.reduce_without_backward(scheduler_.round_of_all(!islands_));
   }
   channel_.finish_posted();
+  if (islands_) {
+    islands_->finish_gradients();
+  }
   reducer_.finish();
   scheduler_.log().end_step();
 }
@@ -82,6 +90,7 @@ LOCKSTEP_INLINE void ShardState::detach() {
   scheduler_.detach();
   buffers_.detach();
   hooks_.clear();
+  islands_ = nullptr;
   for (const Parameter& parameter : parts_->parameters()) {
     const std::lock_guard lock(state_of(parameter).mutex);
     state_of(parameter).owner.reset();

@@ -28,6 +28,9 @@ class ShardedPlacement final : public Placement {
       : state_(specs, groups, policy, granule, number, std::move(leftovers)) {}
 
   ShardState* shard_state() override { return &state_; }
+  LocalSteps* local_steps() override {
+    return state_.islands() ? state_.islands()->local_steps() : nullptr;
+  }
   std::shared_ptr<Disk> disk() const override { return state_.disk(); }
 
   LOCKSTEP_INLINE void zero_grad(const Parameter& parameter) override;

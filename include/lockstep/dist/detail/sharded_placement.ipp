@@ -49,7 +49,8 @@ LOCKSTEP_INLINE Piece ShardedPlacement::piece(const Parameter& parameter) {
   }
   const Home& home = weights_.home_of(parameter);
   Piece piece = home.flat->weights.piece(home.flat->segments()[home.segment]);
-  piece.counted = parts_.counts(parameter) && MeshGroups::rank_in(groups_.replicas) == 0;
+  piece.counted = parts_.counts(parameter) && MeshGroups::rank_in(groups_.replicas) == 0 &&
+                  MeshGroups::rank_in(groups_.teams) == 0;
   if (has_gradient(parameter)) {
     home.flat->gradients->attach(home.segment, piece);
   }
@@ -74,8 +75,8 @@ LOCKSTEP_INLINE void ShardedPlacement::clip(const Parameters& parameters, double
 LOCKSTEP_INLINE bool ShardedPlacement::begin_update(const Parameters& parameters,
                                                     const std::string& settings) {
   require_gradients();
-  state_.group().agree_on("the optimizer's step",
-                          settings + describe_local_changes(held(parameters)), caller());
+  groups_.all_data().agree_on("the optimizer's step",
+                              settings + describe_local_changes(held(parameters)), caller());
   if (groups_.divides_model()) {
     groups_.all->agree_on("the optimizer's step", settings, caller());
     find_gradients(parameters);
@@ -156,6 +157,9 @@ LOCKSTEP_INLINE bool ShardedPlacement::forms_gradient(const Parameter& parameter
 
 LOCKSTEP_INLINE void ShardedPlacement::count(const Parameters& parameters,
                                              MemoryBytes& total) const {
+  if (const IslandHooks* islands = state_.islands()) {
+    islands->count(total);
+  }
   if (policy_.ddp) {
     Placement::count(parameters, total);
     return;

@@ -38,7 +38,8 @@ LOCKSTEP_INLINE void ShardedWeights::take_initial_weights() {
     return home.flat->weights.piece(home.flat->segments()[home.segment]);
   };
   InitialWeights(*channel_.groups().all, policy_,
-                 policy_.shards_optimizer() || channel_.groups().divides_model())
+                 policy_.shards_optimizer() || channel_.groups().divides_model() ||
+                     channel_.groups().teams != nullptr)
       .fill(parts_.parameters(), piece_here, [&](const Parameter& parameter) {
         if (parts_.holds(parameter)) {
           const Home& home = home_of(parameter);

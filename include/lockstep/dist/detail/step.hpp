@@ -9,6 +9,8 @@
 // A pipeline stage runs enough forward passes ahead to fill the stages after it, and from then on
 // one forward and one backward pass in turn (1F1B). Backward passes still run in micro-batch order,
 // so the bits do not change.
+//
+// With islands, a team of ranks runs such rounds over the micro-batches of one island at a time.
 
 #include <algorithm>
 #include <cmath>
@@ -80,24 +82,11 @@ class Step {
         parameter.zero_grad();
       }
     }
-    const std::size_t ahead = training_ && stage_ != nullptr ? stage_->ahead() : 0;
-    std::deque<Pass> in_flight;
-    for (std::size_t first = 0; first < parts_.size() || !in_flight.empty();
-         first += models_.world()) {
-      // Each unit's weights are all-gathered just before its layer runs, and freed after.
-      if (first < parts_.size()) {
-        in_flight.push_back(forward(first));
-      }
-      if (first < parts_.size() && in_flight.size() <= ahead) {
-        continue;
-      }
-      // In backward they are all-gathered again, and each complete bucket of gradients is
-      // reduce-scattered.
-      if (training_) {
-        backward(in_flight.front());
-      }
-      models_.end_round(in_flight.front().nodes);
-      in_flight.pop_front();
+    if (IslandHooks* islands = models_.islands()) {
+      islands->run(models_.all(), parts_, training_,
+                   [&](const Share& share) { run_rounds(share); });
+    } else {
+      run_rounds({all_ranks(parts_.size()), total_weight_, true});
     }
     // Each rank now has its shard of the summed gradients, which is all that its update needs.
     if (training_) {
@@ -113,11 +102,38 @@ class Step {
  private:
   /// A forward pass that is waiting for its backward pass. An idle rank's has no loss.
   struct Pass {
-    std::size_t first = 0;  ///< The first micro-batch of its round.
+    std::size_t first = 0;  ///< The first turn of its round.
     Range nodes{};
     Tensor root{};                 ///< Where backward starts.
     std::vector<double> values{};  ///< Of the loss and the side losses.
   };
+
+  void run_rounds(const Share& share) {
+    share_ = &share;
+    const std::size_t count = share.micro_batches.size();
+    const std::size_t ahead = training_ && stage_ != nullptr ? stage_->ahead() : 0;
+    std::deque<Pass> in_flight;
+    for (std::size_t first = 0; first < count || !in_flight.empty(); first += models_.world()) {
+      // Each unit's weights are all-gathered just before its layer runs, and freed after.
+      if (first < count) {
+        in_flight.push_back(forward(first));
+      }
+      if (first < count && in_flight.size() <= ahead) {
+        continue;
+      }
+      // In backward they are all-gathered again, and each complete bucket of gradients is
+      // reduce-scattered.
+      if (training_) {
+        backward(in_flight.front());
+      }
+      models_.end_round(in_flight.front().nodes);
+      in_flight.pop_front();
+    }
+  }
+
+  /// Of the micro-batch whose `turn` it is in the share that is being run.
+  std::size_t number_of(std::size_t turn) const { return share_->micro_batches[turn]; }
+  const MicroBatch& part_of(std::size_t turn) const { return parts_[number_of(turn)]; }
 
   static std::string describe_part(std::size_t index, const MicroBatch& part) {
     return "micro-batch " + std::to_string(index) + ": samples " + std::to_string(part.begin) +
@@ -139,16 +155,18 @@ class Step {
 
   std::string describe_parts() const {
     std::string lines;
-    const bool compared = models_.world() > 1 && !dry_run();
+    const bool compared = models_.data_ranks() > 1 && !dry_run();
     for (std::size_t index = 0; compared && index < parts_.size(); ++index) {
       lines += describe_part(index, parts_[index]) + "\n";
     }
     return lines;
   }
 
-  bool runs(std::size_t index) const { return index < parts_.size() && parts_[index].weight > 0; }
+  bool runs(std::size_t turn) const {
+    return turn < share_->micro_batches.size() && part_of(turn).weight > 0;
+  }
 
-  /// The ranks that have something to run in the round that starts with micro-batch `first`.
+  /// The ranks that have something to run in the round that starts with the turn `first`.
   std::vector<std::size_t> busy_ranks(std::size_t first) const {
     std::vector<std::size_t> ranks;
     for (std::size_t rank = 0; rank < models_.world(); ++rank) {
@@ -163,7 +181,7 @@ class Step {
     const std::size_t mine = first + models_.rank();
     const std::vector<std::size_t> busy = busy_ranks(first);
     Pass pass{first, {graph().next_number, graph().next_number}};
-    const auto work = [&] { run_loss(mine, pass); };
+    const auto work = [&] { run_loss(number_of(mine), pass); };
     const bool at_once = !models_.takes_turns();
     if (at_once) {
       models_.run_on(busy, work);
@@ -174,7 +192,7 @@ class Step {
       // the first rank's pass is valid, and the others run theirs again.
       if (at_once && runs(mine) && models_.rank() != busy.front()) {
         pass.root = {};
-        models_.forget_pass(pass.nodes.begin, mine);
+        models_.forget_pass(pass.nodes.begin, number_of(mine));
       }
       for (const std::size_t rank : busy) {
         if (!at_once || rank != busy.front()) {
@@ -184,7 +202,7 @@ class Step {
       }
     }
     for (const double value : pass.values) {
-      losses_.add(parts_[mine].weight * value);
+      losses_.add(part_of(mine).weight * value);
     }
     pass.nodes.end = graph().next_number;
     return pass;
@@ -248,30 +266,29 @@ class Step {
     return record(Tensor::zeros({}, DType::float64), terms, seed);
   }
 
-  /// Whether any of the micro-batches `first`, `first + stride` and so on is to be run.
-  bool any_runs(std::size_t first, std::size_t stride) const {
-    while (first < parts_.size() && !runs(first)) {
-      first += stride;
+  /// Whether any micro-batch is to be run from the turn `first` on.
+  bool any_runs(std::size_t first) const {
+    while (first < share_->micro_batches.size() && !runs(first)) {
+      ++first;
     }
     return runs(first);
   }
 
   void backward(const Pass& pass) {
-    const std::size_t world = models_.world();
     const std::size_t mine = pass.first + models_.rank();
     const std::vector<std::size_t> busy = busy_ranks(pass.first);
     models_.run_on(busy, [&] {
       const Round round{.senders = busy.back() + 1,
-                        .last = !any_runs(pass.first + world, 1),
-                        .total_weight = total_weight_};
-      const Sampling sampling(mine, parts_[mine]);
-      const auto work = [&] { run_backward(pass.root, parts_[mine].weight, round); };
+                        .last = share_->ends_step && !any_runs(pass.first + models_.world()),
+                        .total_weight = share_->total_weight};
+      const Sampling sampling(number_of(mine), part_of(mine));
+      const auto work = [&] { run_backward(pass.root, part_of(mine).weight, round); };
       if (stage_ == nullptr) {
         work();
         return;
       }
       models_.update_trainable();
-      stage_->backward(work, models_.reduces_every_round() || !any_runs(mine + world, world));
+      stage_->backward(work);
     });
   }
 
@@ -301,6 +318,7 @@ class Step {
   StepModels models_;
   StepStage* stage_ = models_.stage();
   double total_weight_;
+  const Share* share_ = nullptr;
   LocalMean local_mean_;
   ExactSum losses_;
   bool drew_masks_ = false;

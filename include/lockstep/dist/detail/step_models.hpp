@@ -31,7 +31,7 @@ class StepModels {
       if (!model) {
         unsharded = parameter.frozen() ? unsharded : &parameter;
       } else if (!is_own(model)) {
-        if (!alone() && &model->group() != &group()) {
+        if (!alone() && &model->groups().all_data() != &groups().all_data()) {
           fail("parameter ", parameter.name(), " is sharded over other ranks than the rest");
         }
         own_.push_back(model);
@@ -42,7 +42,15 @@ class StepModels {
            "would not be averaged over the ranks. Shard it too, or freeze it");
     }
     all_ = alone() ? Models{} : Registry::of(*groups().all).models();
-    std::erase_if(all_, [&](const auto& model) { return &model->group() != &group(); });
+    std::erase_if(all_, [&](const auto& model) {
+      return &model->groups().all_data() != &groups().all_data();
+    });
+    for (const auto& model : all_) {
+      if (&model->group() != &group() ||
+          model->policy().options.islands != own_.front()->policy().options.islands) {
+        fail("models that are sharded over the same ranks must have the same islands");
+      }
+    }
     for (const auto& model : own_) {
       if (own_.size() > 1 && model->parts().stage() != nullptr) {
         fail("a step can train one pipelined model and no other. Join them in one Sequential");
@@ -52,12 +60,19 @@ class StepModels {
 
   /// Whether nothing that the step trains is sharded.
   bool alone() const { return own_.empty(); }
+  /// The ranks that share a round: the data-parallel ones, or with islands this rank's team.
   std::size_t world() const { return alone() ? 1 : group().size(); }
   std::size_t rank() const { return alone() ? 0 : group().rank(); }
+  /// The same over all teams.
+  std::size_t data_ranks() const { return alone() ? 1 : groups().all_data().size(); }
+  std::size_t data_rank() const { return alone() ? 0 : groups().all_data().rank(); }
+
+  const Models& all() const { return all_; }
+  /// Null without islands.
+  IslandHooks* islands() const { return alone() ? nullptr : own_.front()->islands().get(); }
 
   /// Null unless the model is pipelined.
   StepStage* stage() const { return alone() ? nullptr : own_.front()->parts().stage(); }
-  bool reduces_every_round() const { return alone() || !own_.front()->policy().options.no_sync; }
   /// Gives every parameter that is not frozen a place for its gradient.
   void update_trainable() const { own_.front()->reducer().update_trainable(); }
 
@@ -135,7 +150,7 @@ class StepModels {
   /// Call after a forward pass that all ranks ran at once. Returns whether it wrote to any buffer.
   bool notice_written_buffers() {
     for (const auto& model : all_) {
-      if (!model->buffers().written().empty()) {
+      if (islands() == nullptr && !model->buffers().written().empty()) {
         if (stage() != nullptr) {
           fail("forward writes to a buffer, which a pipeline with data-parallel ranks cannot pass ",
                "on between micro-batches. Change it with update_buffer");
@@ -170,7 +185,9 @@ class StepModels {
   void end_round(Range nodes) const {
     for (const auto& model : all_) {
       model->scheduler().log().forget(nodes);
-      model->buffers().settle();
+      if (islands() == nullptr) {  // They look for written buffers once, after all their rounds.
+        model->buffers().settle();
+      }
     }
   }
 
@@ -202,7 +219,7 @@ class StepModels {
     }
     std::vector<std::int64_t> words(losses.words().begin(), losses.words().end());
     words.push_back(drew_masks ? 1 : 0);
-    group().all_reduce_control(words, Op::sum, "the mean loss", caller());
+    groups().all_data().all_reduce_control(words, Op::sum, "the mean loss", caller());
     if (stage() != nullptr) {
       stage()->end_step(words);
     }
@@ -228,7 +245,7 @@ class StepModels {
   /// sharded ones in an unsharded step. They may belong to an unfrozen teacher, so it is an error
   /// only if an optimizer uses them.
   void mark_unaveraged(const BackwardPass& pass, double total_weight) const {
-    const bool sum_is_mean = world() == 1 && total_weight == 1;
+    const bool sum_is_mean = data_ranks() == 1 && total_weight == 1;
     for (const std::shared_ptr<Node>& node : pass.leaves()) {
       if (!sum_is_mean && static_cast<bool>(node->leaf->place) == alone()) {
         node->leaf->unaveraged = Version::now() + 1;

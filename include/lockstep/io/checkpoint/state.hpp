@@ -50,7 +50,14 @@ class TrainingState {
           (trained.empty() || trained.mapped()->steps == 0)) {
         continue;
       }
-      members_.push_back({entry.name, entry.value, trained.empty() ? nullptr : trained.mapped()});
+      const std::shared_ptr<ShardState> sharded = shard_state_of(entry.value);
+      IslandHooks* const islands = sharded ? sharded->islands().get() : nullptr;
+      if (islands != nullptr && (members_.empty() || members_.back().islands != islands)) {
+        islands->add_arrays();
+        recipe_ = islands->recipe().empty() ? recipe_ : islands->recipe();
+      }
+      members_.push_back(
+          {entry.name, entry.value, trained.empty() ? nullptr : trained.mapped(), islands});
     }
     if (!unplaced.empty()) {
       fail("a checkpoint names parameters by their place in the model, but ", unplaced.size(),
@@ -64,6 +71,9 @@ class TrainingState {
     manifest.info = info;
     if (const std::optional<std::string> note = adapter_note()) {
       manifest.info.notes[adapter_key] = *note;
+    }
+    if (!recipe_.empty()) {
+      manifest.info.notes[islands_key] = recipe_;
     }
     manifest.random = context().random;
     for (const LossScale* scale : OptimizerAccess::loss_scales(optimizer_)) {
@@ -94,6 +104,12 @@ class TrainingState {
                        state.slot.shared != 0 ? Distribution::replicated : distribution,
                        piece.counted});
       }
+      for (const IslandArray& array : member.island_arrays()) {
+        all.push_back({member.state(array),
+                       {array.held, array.entries.at(0)},
+                       Distribution::sharded,
+                       array.counted});
+      }
     }
     for (const Named<Tensor>& entry : model_.named_buffers()) {
       all.push_back({buffer(entry),
@@ -107,6 +123,7 @@ class TrainingState {
   void check(const Manifest& manifest, const std::string& file) const {
     check_optimizer(manifest, file + " is of another optimizer: ");
     check_slices(manifest, file);
+    check_islands(manifest, file);
     const std::string other = file + " is of another model: ";
     const auto noted = manifest.info.notes.find(adapter_key);
     if (const std::optional<std::string> note = adapter_note();
@@ -134,6 +151,9 @@ class TrainingState {
     };
     for (const Member& member : members_) {
       claim(member.weights());
+      for (const IslandArray& array : member.island_arrays()) {
+        claim(member.state(array));
+      }
       for (const SavedArray& state : possible_state(member)) {
         if (unclaimed.contains(state.name)) {  // A parameter has none before its first step.
           claim(state);
@@ -207,6 +227,7 @@ class TrainingState {
 
  private:
   static constexpr const char* adapter_key = "adapters";
+  static constexpr const char* islands_key = "the islands' state";
 
   /// Identifies the frozen base, which checkpoints leave out. Every rank started from rank 0's
   /// weights, so only that rank hashes them.
@@ -225,6 +246,16 @@ class TrainingState {
     std::string name;
     Parameter parameter;
     Trained* trained;  // Null if the optimizer does not have it.
+    const IslandHooks* islands;
+
+    std::vector<IslandArray> island_arrays() const {
+      return islands != nullptr ? islands->arrays(parameter) : std::vector<IslandArray>{};
+    }
+
+    SavedArray state(const IslandArray& array) const {
+      return {
+          .name = "state/" + name + "/" + array.name, .dtype = array.dtype, .shape = {array.size}};
+    }
 
     SavedArray weights() const {
       return {.name = "parameter/" + name,
@@ -296,6 +327,16 @@ class TrainingState {
     }
   }
 
+  void check_islands(const Manifest& manifest, const std::string& file) const {
+    const auto noted = manifest.info.notes.find(islands_key);
+    const std::string saved = noted != manifest.info.notes.end() ? noted->second : "";
+    if (saved != recipe_) {
+      const std::string neither = "a run without DiLoCo or compression";
+      fail(file, " is of ", saved.empty() ? neither : excerpt(saved), ", but this is ",
+           recipe_.empty() ? neither : recipe_);
+    }
+  }
+
   void check_optimizer(const Manifest& manifest, const std::string& other) const {
     const Manifest here = this->manifest({});
     if (manifest.rule != here.rule) {
@@ -321,6 +362,7 @@ class TrainingState {
   Optimizer& optimizer_;
   std::shared_ptr<AdapterSetup> adapters_ = adapter_setup(model_);  // Null if it has none.
   std::vector<Member> members_;
+  std::string recipe_;  // Of the islands, if they keep any state.
 };
 
 }  // namespace lockstep::detail

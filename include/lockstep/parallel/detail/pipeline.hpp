@@ -73,13 +73,13 @@ class PipelineStage final : public Stage, public StepStage {
     return roots;
   }
 
-  void backward(const std::function<void()>& run_backward, bool with_ties) override {
+  void backward(const std::function<void()>& run_backward) override {
     const std::shared_ptr<Pass> pass = passes_.extract(context().micro_batch).mapped();
     pass->kept.check(/*after_backward=*/false);
-    receive_gradients(*pass, with_ties);
+    receive_gradients(*pass);
     run_backward();
     pass->kept.check(/*after_backward=*/true);
-    send_gradients(*pass, with_ties);
+    send_gradients(*pass);
   }
 
   void end_step(std::span<std::int64_t> sums) override {
@@ -259,7 +259,7 @@ class PipelineStage final : public Stage, public StepStage {
     });
   }
 
-  void receive_gradients(Pass& pass, bool with_ties) {
+  void receive_gradients(Pass& pass) {
     if (pass.output_gradient) {
       pass.output_gradient =
           receive_tensor(group_, stage_ + 1, of_micro_batch("the gradient")).tensor;
@@ -270,7 +270,7 @@ class PipelineStage final : public Stage, public StepStage {
       }
     }
     for (const auto& [weight, earlier, later] : weights_) {
-      if (with_ties && later != never && !weight.frozen()) {
+      if (later != never && !weight.frozen()) {
         Tensor& sum = Access::node(weight)->pending;
         const Tensor term =
             receive_tensor(group_, later, of_micro_batch("a tied weight's gradient"),
@@ -285,7 +285,7 @@ class PipelineStage final : public Stage, public StepStage {
     }
   }
 
-  void send_gradients(Pass& pass, bool with_ties) {
+  void send_gradients(Pass& pass) {
     if (pass.input_gradient) {
       send_tensor(group_, std::exchange(*pass.input_gradient, {}), stage_ - 1,
                   of_micro_batch("the gradient"));
@@ -296,7 +296,7 @@ class PipelineStage final : public Stage, public StepStage {
       }
     }
     for (const auto& [weight, earlier, later] : weights_) {
-      if (with_ties && earlier != never && !weight.frozen()) {
+      if (earlier != never && !weight.frozen()) {
         send_tensor(group_, std::exchange(Access::node(weight)->pending, {}), earlier,
                     of_micro_batch("a tied weight's gradient"));
       }

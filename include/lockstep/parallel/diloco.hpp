@@ -1,0 +1,25 @@
+#pragma once
+
+#include "lockstep/dist/zero.hpp"
+#include "lockstep/parallel/detail/outer_loop.hpp"
+
+namespace lockstep {
+
+/// `ShardedOptimizer<Opt>` on `sharding.islands` copies of the weights, which meet only every
+/// `outer.sync_every` steps. A step is `accumulate` and `step`, and the last is followed by
+/// `finish`. Between steps the model has the weights of the last outer step.
+template <class Opt>
+class DiLoCo : public ShardedOptimizer<Opt> {
+ public:
+  using Outer = DiLoCoOptions;
+
+  DiLoCo(int stage, Module& model, const detail::MeshGroups& ranks,
+         const typename Opt::Options& options, const ShardOptions& sharding,
+         const DiLoCoOptions& outer = {}, detail::Where where = {})
+      : ShardedOptimizer<Opt>(stage, model, ranks, options, sharding, where) {
+    const detail::Caller caller(where);
+    detail::OuterLoop::install(*this, outer);
+  }
+};
+
+}  // namespace lockstep
