@@ -92,6 +92,10 @@ void check_layout(const Settings& settings) {
                 " must divide the number of data-parallel ranks, which is ",
                 layout.data_parallel_ranks());
   }
+  if (layout.zero > 0 && layout.data_parallel_ranks() > 1 && settings.team_size() == 1) {
+    note("--zero has no effect here, as it shards only among ranks that share an island. ",
+         "Give fewer --islands than ranks, or a --shard-size");
+  }
   if (layout.shard_size != 0 && layout.zero == 0) {
     note("--shard-size has no effect at stage 0, which shards nothing. Add --zero 3");
   }
