@@ -164,7 +164,10 @@ TEST_CASE("a run outlives a killed process and a frozen machine, and takes that 
   job.await([&] { return here.process(1) == 0; });
   const std::size_t frozen_at = here.steps_logged("run/.lockstep-next");
   job.await([&] { return here.steps_logged("run/.lockstep-next") > frozen_at; });
-  here.write("on-login", "");
+  // It first comes back with a cache that cannot be written. A probe and a job make two logins.
+  here.write("on-login",
+             R"(echo >>logins; [ $(wc -l <logins) -gt 2 ] || XDG_CACHE_HOME=/dev/null)");
+  job.await([&] { return here.has("logins") && here.read("logins").size() > 2; });
   here.await_replacement(job, old);
 
   job.signal(SIGINT);
@@ -175,7 +178,8 @@ TEST_CASE("a run outlives a killed process and a frozen machine, and takes that 
   CHECK(Json::parse(ended.out)["resumed_from"] > frozen_at);
   CHECK_THAT(ended.err, contains("process 1 on 127.0.0.2 died of signal 9") &&
                             contains("was silent for 2 s") && contains("no route to host") &&
-                            contains("--tensor 2 does not suit") && contains("127.0.0.2 is back"));
+                            contains("--tensor 2 does not suit") && contains("127.0.0.2 is back") &&
+                            contains("the run cannot start with it"));
   CHECK(here.record("run")["step"] == here.steps_logged("run"));
   here.check_undisturbed("--slices 2");
 }
@@ -218,7 +222,7 @@ TEST_CASE("a fault that repeats ends a run on hosts with its cause", "[.][mpi-ho
 TEST_CASE("hosts that cannot work are refused", "[.][mpi-hosts]") {
   const Cluster here;
   for (const std::string list : {"localhost,-oProxyCommand=x", "localhost,", "'localhost,a;b'"}) {
-    here.refuses(small_run + "--hosts " + list, 2, {"must be host names"});
+    here.refuses(words(small_run, "--hosts", list), 2, {"must be host names"});
   }
   here.refuses(small_run + "--hosts 192.0.2.1,localhost", 2, {"not this machine"}, here.env);
   here.refuses(small_run + two_machines + "--pipeline 3", 2, {"--hosts lists 2"}, here.env);

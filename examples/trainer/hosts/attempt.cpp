@@ -64,7 +64,7 @@ class Attempt {
       if (news->contains("restart_with")) {
         flags_ = overlay(news->at("restart_with").get<Flags>(), flags_);
       } else if (news->contains("status")) {
-        outcome_ = {Outcome::Kind::ended, news->at("status"), news->at("error")};
+        outcome_ = {Outcome::Kind::ended, news->at("status"), news->at("error"), !training_};
       } else if (*news == "paused") {
         outcome_ = {Outcome::Kind::paused};
       } else if (*news == "training") {

@@ -20,6 +20,7 @@ struct Outcome {
   Kind kind = Kind::broken;
   int status = 0;
   std::string cause{};
+  bool refused = false;  ///< The error came from the checks before training.
 };
 
 /// Trains with a process on each of `hosts`, and changes `flags` to those that another attempt

@@ -70,7 +70,8 @@ std::vector<std::string> Roster::roll_call() {
       fail(machine.name, ' ', machine.trouble);
     }
     const bool answered = machine.trouble.empty();
-    if (answered && !machine.present) {
+    machine.returned = answered && !machine.present;
+    if (machine.returned) {
       note(machine.name, " is back");
     } else if (!answered && machine.present && !stop_requested()) {
       note("Going on without ", machine.name, " until it returns: it ", machine.trouble);
@@ -104,6 +105,21 @@ bool Roster::someone_returned() {
     returned = returned || machine.trouble.empty();
   }
   return returned;
+}
+
+bool Roster::dismiss_returned(const std::string& cause) {
+  bool any = false;
+  for (Machine& machine : others_) {
+    if (machine.returned) {
+      note("Going on without ", machine.name, ", since the run cannot start with it: ", cause);
+      machine.present = false;
+      machine.trouble = cause;
+      machine.since = {};
+      ++machine.losses;
+      any = true;
+    }
+  }
+  return any;
 }
 
 void Roster::start_probe(Machine& machine) {

@@ -69,6 +69,11 @@ void supervise(const Settings& settings) {
   int breaks = 0;  // Since that checkpoint, apart from those that a lost machine explains.
   for (std::vector<std::string> hosts = roster.roll_call(); !stop_requested();) {
     const Outcome outcome = attempt_run(hosts, flags, roster, silence);
+    // A machine that comes back short of memory or disk must not end a run that did without it.
+    if (outcome.refused && roster.dismiss_returned(outcome.cause)) {
+      hosts = roster.roll_call();
+      continue;
+    }
     if (outcome.kind == Outcome::Kind::ended) {
       if (outcome.status == 2) {
         refuse_call(outcome.cause);
