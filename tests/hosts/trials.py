@@ -33,7 +33,10 @@ SUBNET = "192.0.2"  # Reserved for examples, and seen only inside the namespaces
 MACHINES = (1, 2, 3)
 FAULTS = ("kill", "crash", "freeze", "cut")
 BASE = "train --data data --layers 2 --width 64 --steps 2 --out base"
-RUN = "train --model base --data data --steps 120 --context 16 --batch 6 --micro-batch 1 --dropout 0.1"
+RUN = (
+    "train --model base --data data --steps 120 --context 16 --batch 6 --micro-batch 1 "
+    "--dropout 0.1"
+)
 LAYOUTS = ("--zero 0", "--zero 1", "--zero 2", "--zero 3", "--pipeline 3")
 
 # What mpirun takes for ssh. An empty file system covers the first machine's files.
@@ -87,13 +90,14 @@ def network() -> Iterator[None]:
 
 
 class Cluster:
-    def __init__(self, program: Path, scratch: Path, timeout: float) -> None:
+    def __init__(self, program: Path, scratch: Path, timeout: float, flags: str) -> None:
         self.program = program
         self.scratch = scratch
         self.files = scratch / "first"
         self.timeout = timeout
+        self.flags = f"{flags} --threads 1"
         shutil.copytree(ROOT / "docs", self.files / "data")
-        for arguments in (BASE, f"{RUN} --out whole"):
+        for arguments in (BASE, f"{RUN} {flags} --out whole"):
             command = [str(program), *arguments.split()]
             subprocess.run(command, cwd=self.files, check=True, capture_output=True)
         agent = scratch / "agent"
@@ -102,7 +106,7 @@ class Cluster:
 
     def start(self, arguments: str) -> subprocess.Popen[bytes]:
         hosts = ",".join(f"{SUBNET}.{number}" for number in MACHINES)
-        flags = f"{arguments} --hosts {hosts} --timeout {self.timeout} --threads 1 --out run"
+        flags = f"{arguments} {self.flags} --hosts {hosts} --timeout {self.timeout} --out run"
         environment = os.environ | {
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -208,12 +212,13 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the first trial")
     parser.add_argument("--fault", choices=[*FAULTS, "first"], help="all but `first`, in turn")
     parser.add_argument("--timeout", type=float, default=8, help="the program's; its own is 600")
+    parser.add_argument("--flags", default="", help="more for every run, such as '--islands 3'")
     options = parser.parse_args()
     if os.geteuid() != 0:
         parser.error("making network namespaces needs root")
     seeds = range(options.seed, options.seed + options.trials)
     with tempfile.TemporaryDirectory() as scratch, network():
-        cluster = Cluster(options.program.resolve(), Path(scratch), options.timeout)
+        cluster = Cluster(options.program.resolve(), Path(scratch), options.timeout, options.flags)
         passed = sum(
             trial(cluster, seed, options.fault or FAULTS[seed % len(FAULTS)]) for seed in seeds
         )

@@ -226,6 +226,7 @@ TEST_CASE("hosts that cannot work are refused", "[.][mpi-hosts]") {
   }
   here.refuses(small_run + "--hosts 192.0.2.1,localhost", 2, {"not this machine"}, here.env);
   here.refuses(small_run + two_machines + "--pipeline 3", 2, {"--hosts lists 2"}, here.env);
+  here.refuses(small_run + two_machines + "--no-sync", 2, {"--islands 2"}, here.env);
   here.refuses(small_run + two_machines + "--data /dev/null", 2, {"a pipe or a device"}, here.env);
 
   // The program runs from a copy, which the other machine then finds gone or replaced.

@@ -27,6 +27,10 @@ void check_hosts_call(const Settings& settings) {
     refuse_call("--hosts and --world both say how many ranks there are. For more on one machine, ",
                 "repeat its name");
   }
+  if (settings.sharding.no_sync) {
+    refuse_call("under --no-sync the weights would depend on which hosts are lost. Give --islands ",
+                settings.machine.host_replicas, ", which sends as little");
+  }
   const std::size_t needed = settings.layout.pipeline * settings.layout.tensor;
   if (const std::size_t listed = settings.machine.hosts.size(); listed % needed != 0) {
     refuse_call("--pipeline and --tensor need a multiple of ", needed,
