@@ -58,12 +58,12 @@ def ip(arguments: str) -> str:
     return subprocess.check_output(["ip", *arguments.split()], text=True)
 
 
-def signal_machine(number: int, which: signal.Signals, having: bytes = b"") -> bool:
-    """Signals the machine's processes whose command line has `having`. Returns whether any did."""
+def signal_machine(number: int, which: signal.Signals, start: str = "") -> bool:
+    """Signals the machine's processes whose command line has that `start`, if there are any."""
     found = False
     for pid in ip(f"netns pids {namespace(number)}").split():
         with suppress(FileNotFoundError, ProcessLookupError):
-            if having in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if Path(f"/proc/{pid}/cmdline").read_text().startswith(start):
                 os.kill(int(pid), which)
                 found = True
     return found
@@ -168,17 +168,18 @@ def trial(cluster: Cluster, seed: int, fault: str) -> bool:
     arguments = (
         f"{RUN} {draw.choice(LAYOUTS)} {draw.choice(['', '--save-every 1', '--save-every 7'])}"
     )
+    worker = f"{cluster.program}\0--worker"
     cluster.reset()
     started = time.monotonic()
     job = cluster.start(arguments)
     moment = await_moment(cluster, job, draw)
     if fault == "first":
-        if draw.random() < 0.5 or not signal_machine(1, signal.SIGKILL, b"lockstep\0--worker"):
+        if draw.random() < 0.5 or not signal_machine(1, signal.SIGKILL, worker):
             job.kill()
         job.wait(60)
         job = cluster.start(f"{arguments} --resume")
     elif fault == "kill":
-        while not signal_machine(number, signal.SIGKILL, b"lockstep\0--worker"):
+        while not signal_machine(number, signal.SIGKILL, worker):
             if job.poll() is not None:
                 break
     else:
