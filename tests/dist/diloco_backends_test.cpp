@@ -97,6 +97,12 @@ TEST_CASE("DiLoCo keeps its bits in a pipeline, and when its islands move") {
   CHECK(bits_of(seen[3]) == bits_of(expected));
 }
 
+TEST_CASE("DiLoCo goes on after a loss that throws") {
+  const Method adam = diloco<AdamW>({.lr = 0.01});
+  CHECK(bits_of(solve_with_throws(seven_steps(), adam, {.islands = 2})) ==
+        bits_of(solve_on_ranks(seven_steps(), adam, 1, 0, {.islands = 2})));
+}
+
 TEST_CASE("between outer steps the model has the shared weights, even after a loss that throws") {
   const auto seen = results_of(1, [&](TestComm& comm) {
     Weights model({1});
@@ -137,6 +143,23 @@ TEST_CASE("what DiLoCo cannot do is refused by name") {
         .errors[0];
   };
   const auto step = [](Sequential&, Optimizer& optimizer) { optimizer.step(); };
+  const auto find_gradients = [](Sequential& model) {
+    accumulate(model, split_batch(2, 1), [&](const MicroBatch&) {
+      return sum(model(Tensor::zeros({1, 3})));
+    });
+  };
+  const auto step_after_zeroing = [&](Sequential& model, Optimizer& optimizer) {
+    find_gradients(model);
+    optimizer.zero_grad();
+    optimizer.step();
+  };
+  const auto assign_after_step = [&](Sequential& model, Optimizer& optimizer) {
+    find_gradients(model);
+    optimizer.step();
+    model.parameters().front().assign(Tensor::zeros(model.parameters().front().shape()));
+  };
+  CHECK_THAT(refusal({.islands = 2}, step_after_zeroing), contains("has no gradients"));
+  CHECK_THAT(refusal({.islands = 2}, assign_after_step), contains("finish() first"));
   CHECK_THAT(refusal({}, step), contains("needs the option `islands`"));
   CHECK_THAT(refusal({.precision = Precision::bf16, .islands = 2}, step),
              contains("Precision::full"));

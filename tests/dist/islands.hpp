@@ -27,4 +27,21 @@ inline Numbers solve_with_moves(const Problem& problem, const Method& how,
   })[1];
 }
 
+/// Solves a problem of two islands on one rank. Before each step, another one fails in the middle
+/// of the second island.
+inline Numbers solve_with_throws(const Problem& problem, const Method& how,
+                                 const ShardOptions& sharding) {
+  return results_of(1, [&](TestComm& comm) {
+    manual_seed(0);
+    const auto model = problem.model();
+    return solve(problem, *model, *how.sharded(3, *model, comm, sharding), [&](std::size_t) {
+      const auto loss = [&](const MicroBatch& part) {
+        return part.begin == problem.parts[3].begin ? throw Error("no data")
+                                                    : problem.loss(*model, 9, part);
+      };
+      CHECK_THROWS_WITH(accumulate(*model, problem.parts, loss), "no data");
+    });
+  })[0];
+}
+
 }  // namespace lockstep::testing

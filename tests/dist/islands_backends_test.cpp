@@ -42,6 +42,15 @@ TEST_CASE("islands give the same bits at any world and stage, compressed or not"
   check_everywhere(gpt_problem(), sgd, expected, {2, 3, 4}, sharding);
 }
 
+TEST_CASE("islands keep their bits when some ranks or islands have no micro-batch") {
+  const ShardOptions sharding{.islands = GENERATE(std::size_t{2}, std::size_t{5}),
+                              .compress = GENERATE(false, true)};
+  Problem problem = gpt_problem();
+  problem.parts = split_batch(6, 2);
+  const Method sgd = method<SGD>({.lr = 0.1});
+  check_everywhere(problem, sgd, solve_on_ranks(problem, sgd, 1, 0, sharding), {4}, sharding);
+}
+
 TEST_CASE("islands keep their bits with offload, 16-bit gradients and every optimizer") {
   const TempFolder folder;
   for (const Method& how : {method<AdamW8>({.lr = 0.01}), method<Adafactor>()}) {
@@ -131,21 +140,45 @@ TEST_CASE("a gradient that is not finite reaches every rank in int8, and spoils 
 
 TEST_CASE("a second model's gradients add up over steps and islands, whichever teams reach it") {
   const int world = GENERATE(1, 2, 4);
+  const std::size_t islands = GENERATE(2, 3);
   const auto seen = results_of(world, [&](TestComm& comm) {
     Weights model({0});
     Weights critic({0});
-    ShardedOptimizer<SGD> optimizer(2, model, comm, {}, {.islands = 2});
-    ShardedOptimizer<SGD> other(2, critic, comm, {.lr = 1}, {.islands = 2});
+    ShardedOptimizer<SGD> optimizer(2, model, comm, {}, {.islands = islands});
+    ShardedOptimizer<SGD> other(2, critic, comm, {.lr = 1}, {.islands = islands});
     for (int step = 0; step < 2; ++step) {
       accumulate(model, split_batch(4, 1), [&](const MicroBatch& part) {
         const Tensor own = model(doubles({1}, {1}));
-        return part.begin % 2 == 1 ? own + critic(doubles({1}, {6})) : own;
+        return part.begin % islands == 1 ? own + critic(doubles({1}, {6})) : own;
       });
     }
     other.step();
     return weights_of({critic.w}, other);
   });
-  CHECK(seen == std::vector(world, Numbers{-6}));
+  CHECK(seen == std::vector(world, Numbers{islands == 2 ? -6.0 : -3.0}));
+}
+
+TEST_CASE("the residual of a parameter that no island uses waits for its next gradient") {
+  const auto seen = results_of(1, [&](TestComm& comm) {
+    Weights model({0, 0}, DType::float32);
+    ShardedOptimizer<SGD> optimizer(0, model, comm, {.lr = 1}, {.islands = 1, .compress = true});
+    for (const double small : {0.375, 0.0, 0.375}) {
+      accumulate(model, split_batch(1, 1), [&](const MicroBatch&) {
+        return small == 0 ? Tensor::zeros({}) : model(doubles({2}, {127, small}));
+      });
+      optimizer.step();
+    }
+    return model.w.to_vector();
+  });
+  CHECK(seen[0] == Numbers{-254, -1});
+}
+
+TEST_CASE("a step whose loss throws leaves no trace in the next") {
+  const bool compress = GENERATE(false, true);
+  const Method adam = method<AdamW>({.lr = 0.01});
+  const ShardOptions sharding{.islands = 2, .compress = compress};
+  CHECK(bits_of(solve_with_throws(gpt_problem(), adam, sharding)) ==
+        bits_of(solve_on_ranks(gpt_problem(), adam, 1, 0, sharding)));
 }
 
 TEST_CASE("what islands cannot do is refused by name") {

@@ -1,5 +1,6 @@
 // The Trainer, and the readers of its checkpoints, when ranks divide the model.
 
+#include <chrono>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "lockstep/comm/threads.hpp"
 #include "lockstep/dist/sharded_model.hpp"
+#include "lockstep/dist/zero.hpp"
 #include "lockstep/optim/adafactor.hpp"
 #include "lockstep/optim/adamw.hpp"
 #include "lockstep/parallel/tensor_parallel.hpp"
@@ -64,6 +66,47 @@ void train(const std::filesystem::path& folder, const ModelConfig& config, const
 
 Checkpoint saved_in(const std::filesystem::path& folder) {
   return find_checkpoint(folder / "checkpoints").value_or(Checkpoint{});
+}
+
+TEST_CASE("a step that is taken back leaves nothing in the islands' residuals") {
+  const TempFolder folder;
+  const auto run = [&](const char* name, bool faulty) {
+    launch(2, [&](Comm<Threads>& comm) {
+      GPT2 model(gpt);
+      ZeroOptimizer<AdamW, 2> optimizer(model, comm, {}, {.islands = 3, .compress = true});
+      const Data data(faulty);
+      Trainer trainer(model, optimizer, comm, data, {.steps = 3, .checkpoints = folder / name});
+      trainer.resume();
+      trainer.run();
+      save_weights(folder / name / "weights", model);
+    });
+  };
+  run("whole", false);
+  CHECK_THROWS_WITH(run("broken", true), contains("the disk is gone"));
+  REQUIRE(list_checkpoints(folder / "broken").size() == 1);
+  run("broken", false);
+  CHECK((file_bytes(folder / "broken" / "weights") == file_bytes(folder / "whole" / "weights")));
+}
+
+TEST_CASE("timed saves are put off while they would take much of the time") {
+  const auto saves = [](std::chrono::minutes longest) {
+    const TempFolder folder;
+    launch(1, [&](Comm<Threads>& comm) {
+      GPT2 model(gpt);
+      AdamW optimizer(model);
+      const Data data(false);
+      Trainer(model, optimizer, comm, data,
+              {.steps = 20,
+               .checkpoints = folder.path(),
+               .save_interval = {},
+               .longest_save_interval = longest,
+               .keep = 20})
+          .run();
+    });
+    return list_checkpoints(folder.path()).size();
+  };
+  CHECK(saves(std::chrono::minutes(0)) == 20);
+  CHECK(saves(std::chrono::minutes(10)) < 20);
 }
 
 TEST_CASE("a whole model reads from a divided run's checkpoint what that run exports") {

@@ -63,6 +63,24 @@ TEST_CASE("a run ends with an outer step, and by default every island has a micr
   CHECK(here.record("run")["config"]["micro_batch"] == 1);
 }
 
+TEST_CASE("a run that is cut short on a resume still ends with an outer step") {
+  const Workspace here;
+  const std::string run = small_run + "--islands 2 --sync-every 25 --schedule constant ";
+  here.json(run + "--steps 3 --out short");
+  here.json(run + "--stop-after 3 --out cut");
+  here.json("train --resume --out cut --steps 3");
+  CHECK(here.same_weights("cut", "short"));
+}
+
+TEST_CASE("a shard size keeps ZeRO among ranks that could each run an island") {
+  const Workspace here;
+  const std::string plan = "plan" + small_run.substr(5) + placed(2, 3);
+  CHECK(here.json(plan + "--islands 2 --shard-size 2")["ranks"][0]["params"] ==
+        here.json(plan)["ranks"][0]["params"]);
+  CHECK_THAT(here.run(plan + "--islands 2").err, contains("--zero has no effect"));
+  CHECK_THAT(here.run(plan + "--islands 2 --world 3").err, contains("cannot be divided evenly"));
+}
+
 TEST_CASE("islands that cannot be are refused, as is a resume that would lose their state") {
   const Workspace here;
   here.refuses(small_run + "--sync-every 5", 2, {"--sync-every needs --islands"});

@@ -108,7 +108,8 @@ void apply_hosts(Settings& settings) {
   machine.host_replicas =
       machine.hosts.size() / (settings.layout.pipeline * settings.layout.tensor);
   settings.layout.world = machine.hosts.size();
-  settings.loop.save_interval = std::chrono::minutes(1);
+  settings.loop.longest_save_interval =
+      std::exchange(settings.loop.save_interval, std::chrono::minutes(1));
 }
 
 }  // namespace

@@ -129,7 +129,7 @@ struct Settings {
 
   /// The data-parallel ranks that run an island together, or without islands all of them.
   std::size_t team_size() const {
-    return detail::team_size(layout.data_parallel_ranks(), layout.mesh(), layout.zero, islands());
+    return detail::team_size(layout.data_parallel_ranks(), layout.mesh(), islands());
   }
 
   /// The word of --precision, which sets both the type of the arithmetic and that of the shards.

@@ -122,7 +122,8 @@ std::string compare_islands(const Job& job, const MemoryLimit& budget, OrderedJs
       "\nIslands send less. They change the rounding, and --sync-every changes the training:\n\n",
       table_text(rows),
       best.is_null() ? "\nNone would save a fifth of the time\n"
-                     : "\nOn this link, it pays to give " + best.get<std::string>() + '\n');
+                     : "\nOn this link, it pays to give " + best.get<std::string>() +
+                           ", and no other layout\n");
 }
 
 }  // namespace lockstep::trainer

@@ -96,7 +96,15 @@ void check_layout(const Settings& settings) {
     note("--zero has no effect here, as it shards only among ranks that share an island. ",
          "Give fewer --islands than ranks, or a --shard-size");
   }
-  if (layout.shard_size != 0 && layout.zero == 0) {
+  if (const std::size_t data = layout.data_parallel_ranks(); settings.islands() > 1 && data > 1 &&
+                                                             settings.team_size() == data &&
+                                                             layout.shard_size != data) {
+    note("Warning: ", data, " ranks cannot be divided evenly among ", settings.islands(),
+         " islands, so all run each island together, and send as much as without islands. Give "
+         "--islands ",
+         data);
+  }
+  if (layout.shard_size != 0 && layout.zero == 0 && settings.islands() == 0) {
     note("--shard-size has no effect at stage 0, which shards nothing. Add --zero 3");
   }
 }

@@ -3,6 +3,9 @@
 // A mesh is how a program asks for pipelines and tensor parallelism, so this header brings them in.
 // It belongs to the layer `parallel`: nothing in `comm` or `dist` may include it.
 
+#include <algorithm>
+#include <cstddef>
+
 #include "lockstep/autograd/ops/reshape.hpp"
 #include "lockstep/comm/comm.hpp"
 #include "lockstep/parallel/detail/divided_model.hpp"
@@ -22,7 +25,7 @@ namespace detail {
 int data_ranks(int world, const MeshShape& shape);
 
 /// How many of the `data` axis's ranks run an island together. Without islands it is all of them.
-std::size_t team_size(std::size_t data, const MeshShape& shape, int stage, std::size_t islands);
+std::size_t team_size(std::size_t data, const MeshShape& shape, std::size_t islands);
 
 }  // namespace detail
 
@@ -46,6 +49,7 @@ class Mesh {
     groups.replicas = unless_alone(replicas);
     groups.pipeline = unless_alone(pipeline);
     groups.tensor = unless_alone(tensor);
+    groups.least_team = least_team_;
     groups.divide = detail::divide_model;
     return groups;
   }
@@ -64,7 +68,8 @@ class Mesh {
         data(axis(world, data_ranks, shape.tensor)),
         pipeline(axis(world, shape.pipeline, data_ranks * shape.tensor)),
         shards(axis(data, shape.shard_size == 0 ? data_ranks : shape.shard_size, 1)),
-        replicas(axis(data, data_ranks / shards.size(), shards.size())) {}
+        replicas(axis(data, data_ranks / shards.size(), shards.size())),
+        least_team_(static_cast<std::size_t>(std::max(shape.shard_size, 1))) {}
 
   static detail::Group& axis(const Comm<Backend>& ranks, int count, int stride) {
     return ranks.group().axis(static_cast<std::size_t>(count), static_cast<std::size_t>(stride));
@@ -77,6 +82,8 @@ class Mesh {
                            where);
     return detail::data_ranks(world.size(), shape);
   }
+
+  std::size_t least_team_;
 };
 
 }  // namespace lockstep

@@ -19,10 +19,9 @@ LOCKSTEP_INLINE int data_ranks(int world, const MeshShape& shape) {
   return data;
 }
 
-LOCKSTEP_INLINE std::size_t team_size(std::size_t data, const MeshShape& shape, int stage,
+LOCKSTEP_INLINE std::size_t team_size(std::size_t data, const MeshShape& shape,
                                       std::size_t islands) {
-  const auto shards = static_cast<std::size_t>(stage == 0 ? 0 : shape.shard_size);
-  const std::size_t replicas = shards == 0 || shards == data ? data : data / shards;
+  const std::size_t replicas = data / static_cast<std::size_t>(std::max(shape.shard_size, 1));
   return islands == 0 ? data : data / MeshGroups::team_count(replicas, islands);
 }
 

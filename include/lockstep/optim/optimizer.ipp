@@ -16,6 +16,9 @@ LOCKSTEP_INLINE void Optimizer::gather(detail::Where where) {
 }
 
 LOCKSTEP_INLINE void Optimizer::zero_grad() {
+  if (detail::LocalSteps* local = local_steps()) {
+    local->zero_grad();
+  }
   for (const detail::Trained& trained : trained_) {
     trained.parameter.zero_grad();
   }

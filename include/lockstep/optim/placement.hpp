@@ -54,6 +54,9 @@ class LocalSteps {
   virtual ~LocalSteps() = default;
   /// The one optimizer that may step the model.
   virtual const Optimizer& owner() const = 0;
+  /// Whether the islands' weights have moved on from the model's.
+  virtual bool between_outer_steps() = 0;
+  virtual void zero_grad() = 0;
   virtual double clip(double limit) = 0;
   virtual void step() = 0;
   virtual void finish() = 0;

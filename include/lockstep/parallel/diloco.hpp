@@ -7,7 +7,8 @@ namespace lockstep {
 
 /// `ShardedOptimizer<Opt>` on `sharding.islands` copies of the weights, which meet only every
 /// `outer.sync_every` steps. A step is `accumulate` and `step`, and the last is followed by
-/// `finish`. Between steps the model has the weights of the last outer step.
+/// `finish`. Between steps the model has the weights of the last outer step. Call `finish` before
+/// you change those, too.
 template <class Opt>
 class DiLoCo : public ShardedOptimizer<Opt> {
  public:

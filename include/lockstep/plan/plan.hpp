@@ -56,7 +56,7 @@ class Planner {
   std::size_t data_;
   std::size_t tensor_;
   std::size_t islands_ = options_.sharding.no_sync ? data_ : options_.sharding.islands.value;
-  std::size_t team_size_ = team_size(data_, options_.mesh, options_.stage, islands_);
+  std::size_t team_size_ = team_size(data_, options_.mesh, islands_);
   std::vector<TrialStep> steps_;
   std::size_t rounds_left_out_ = 0;
 

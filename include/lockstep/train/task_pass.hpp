@@ -72,25 +72,30 @@ class TaskPass {
     };
   }
 
+  /// What the step's check throws on this rank, if anything. It is run only once, after the passes.
+  std::exception_ptr fault() {
+    try {
+      if (step_.check && !std::exchange(checked_, true)) {
+        step_.check();
+      }
+    } catch (const Error&) {
+      fault_ = std::current_exception();
+    }
+    return fault_;
+  }
+
   /// Every rank calls it after the forward and backward passes. It throws `DataFault` on all if the
   /// step's check fails on any. Otherwise it adds the step to `sums`, and returns whether each of
   /// `wishes` is true on any rank. Without metrics, that takes one collective.
   std::array<bool, 2> finish(MetricSums& sums, std::array<bool, 2> wishes, Where where) {
-    std::exception_ptr fault;
-    try {
-      if (step_.check) {
-        step_.check();
-      }
-    } catch (const Error&) {
-      fault = std::current_exception();
-    }
+    const std::exception_ptr cause = fault();
     const auto [first, second, failed, measured] = any_rank(
-        ranks_, std::array{wishes[0], wishes[1], fault != nullptr, !measured_.empty()}, where);
+        ranks_, std::array{wishes[0], wishes[1], cause != nullptr, !measured_.empty()}, where);
     if (failed) {
       for (const auto& [buffer, before] : buffers_before_) {
         *buffer = before;
       }
-      throw_on_all(fault);
+      throw_on_all(cause);
     }
     if (measured) {
       share_metrics(where);
@@ -166,6 +171,8 @@ class TaskPass {
   const Ranks& ranks_;
   Buffers buffers_before_;
   TaskStep step_;
+  bool checked_ = false;
+  std::exception_ptr fault_;
   std::map<std::size_t, Metrics> measured_;  // By the micro-batch's index.
 };
 

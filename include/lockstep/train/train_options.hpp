@@ -86,6 +86,9 @@ struct TrainOptions {
   std::filesystem::path checkpoints{};  ///< Their folder. With none, none is saved.
   std::size_t save_every = 0;           ///< In steps. With 0, `save_interval` decides.
   std::chrono::duration<double> save_interval = std::chrono::minutes(10);
+  /// After a slow save, as over a slow link, the interval grows up to this, so that saving takes no
+  /// more than 3% of the time.
+  std::chrono::duration<double> longest_save_interval{};
   std::size_t keep = 2;                        ///< The newest checkpoints, which are not removed.
   std::map<std::string, std::string> notes{};  ///< For each checkpoint. "data" is the Trainer's.
   bool check_data =

@@ -4,6 +4,7 @@
 // on how many there are, on the ZeRO stage or on the backend: `accumulate` and the optimizer see to
 // those. Needs the target lockstep::io.
 
+#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <filesystem>
@@ -92,6 +93,7 @@ class Trainer {
   TrainResult result_;
   std::size_t saved_step_ = 0;
   Clock::time_point saved_at_ = Clock::now();
+  std::chrono::duration<double> save_pause_{};
   bool save_overdue_ = false;                       // On any rank's clock.
   std::shared_ptr<detail::BackgroundSave> saving_;  // Set on all ranks until they know its outcome.
   bool save_ended_ = false;

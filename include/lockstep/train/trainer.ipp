@@ -56,6 +56,9 @@ LOCKSTEP_INLINE void Trainer::relocate(std::filesystem::path checkpoints,
 LOCKSTEP_INLINE TrainResult Trainer::run(detail::Where where) {
   const detail::Caller caller(where);
   result_.interrupted = false;
+  if (result_.step >= options_.steps) {  // The checkpoint may be of a run that was to be longer.
+    optimizer_.finish();
+  }
   try {
     // After a resume too, since the run may have been killed before it had saved the best model.
     validate_and_tell(result_.step == 0 ? std::optional(StepRecord{}) : std::nullopt);
@@ -130,14 +133,17 @@ LOCKSTEP_INLINE StepRecord Trainer::step() {
   const detail::RandomState random = detail::context().random;
   detail::TaskPass pass(task_, model_, ranks_, index);
   StepRecord record{.number = index + 1, .tokens = pass.tokens()};
+  const detail::Override<detail::LightFunction<bool()>> spoilt(
+      detail::step_is_spoilt(), [&pass] { return pass.fault() != nullptr; });
   record.loss = accumulate(parameters, pass.micro_batches(), pass.loss());
   record.grad_norm = optimizer_.clip_grad_norm(
       options_.clip > 0 ? options_.clip : std::numeric_limits<double>::infinity());
 
   // Asked here, where the ranks have just met. After the update it would wait for the new
   // weights, which can otherwise travel while the next step begins.
-  const bool overdue =
-      options_.save_every == 0 && Clock::now() - saved_at_ > options_.save_interval;
+  const auto interval = std::max(options_.save_interval,
+                                 std::min(save_pause_ / 0.03, options_.longest_save_interval));
+  const bool overdue = options_.save_every == 0 && Clock::now() - saved_at_ > interval;
   try {
     detail::MetricSums metrics;
     const auto [stop, late] = pass.finish(
@@ -223,6 +229,7 @@ LOCKSTEP_INLINE void Trainer::save() {
   if (options_.before_save) {
     options_.before_save();
   }
+  const Clock::time_point start = Clock::now();
   CheckpointInfo info{.step = result_.step, .notes = options_.notes};
   info.notes["data"] = task_.fingerprint();
   try {
@@ -232,6 +239,7 @@ LOCKSTEP_INLINE void Trainer::save() {
     throw CheckpointFailed(error.what());
   }
   saved_at_ = Clock::now();
+  save_pause_ = saved_at_ - start;
   saved_step_ = result_.step;
 }
 

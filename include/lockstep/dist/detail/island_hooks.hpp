@@ -30,6 +30,13 @@ struct IslandArray {
   Buffer entries{};      ///< Unset if another team has the island.
 };
 
+/// A loop that may take a step back sets this. If it is true on any rank after the passes, islands
+/// leave their arrays as they were, and the gradients mean nothing.
+inline LightFunction<bool()>& step_is_spoilt() {
+  thread_local LightFunction<bool()> check;
+  return check;
+}
+
 class IslandHooks {
  public:
   using Models = std::vector<std::shared_ptr<ShardState>>;

@@ -49,9 +49,9 @@ struct MeshGroups {
   }
 
   /// Cuts the data-parallel ranks into teams of equal size. A team is consecutive ranks that shard
-  /// one copy of the model, and run islands one after the other. A mesh's shard size is kept whole.
+  /// one copy of the model, and run islands one after the other.
   void form_teams(std::size_t islands) {
-    const std::size_t count = team_count(size_of(replicas != nullptr ? replicas : data), islands);
+    const std::size_t count = team_count(data->size() / least_team, islands);
     whole_axis = data;
     teams = &data->axis(count, data->size() / count);
     shards = data = &data->axis(data->size() / count, 1);
@@ -71,6 +71,7 @@ struct MeshGroups {
   // These two are null without islands.
   Group* teams = nullptr;  ///< The rank of each team that holds the same shards as this one.
   Group* whole_axis = nullptr;
+  std::size_t least_team = 1;  ///< A mesh's shard size, which divides a team's.
   /// Set by a `Mesh`, so that only a program that shards on one compiles pipelines and slices.
   std::unique_ptr<ModelParts> (*divide)(const LightVector<UnitSpec>&, const MeshGroups&,
                                         const Policy&) = nullptr;

@@ -75,6 +75,9 @@ class Reducer {
   /// Zeroes one parameter's gradient. `flat` is null if this rank holds none for it.
   void zero(FlatGradients* flat, std::size_t segment);
 
+  /// Drops all gradients, even in the middle of a round. It tells no other rank.
+  void discard();
+
   /// Waits, without throwing, until nothing is writing to the gradients.
   void abandon() { arrival_ = {}; }
 

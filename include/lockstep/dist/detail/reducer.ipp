@@ -138,6 +138,17 @@ LOCKSTEP_INLINE void Reducer::zero(FlatGradients* flat, std::size_t segment) {
   phase_ = phase_ == Phase::reduced && used_ == 0 ? Phase::zeroed : phase_;
 }
 
+LOCKSTEP_INLINE void Reducer::discard() {
+  wait();
+  for (FlatGradients* flat : flats_) {
+    flat->release_unreduced();
+    for (std::size_t index = 0; index < flat->states().size(); ++index) {
+      flat->zero(index);
+    }
+  }
+  phase_ = Phase::zeroed;
+}
+
 LOCKSTEP_INLINE void Reducer::begin_step(double total_weight) {
   std::string frozen;
   for (const Unit& unit : units_) {

@@ -115,6 +115,10 @@ LOCKSTEP_INLINE void ShardedPlacement::set_weights(const std::function<void()>& 
 }
 
 LOCKSTEP_INLINE bool ShardedPlacement::assign(const Parameter& parameter, const Tensor& values) {
+  if (LocalSteps* local = local_steps(); local != nullptr && local->between_outer_steps()) {
+    fail("cannot assign to ", parameter.name(), " while DiLoCo's islands have their own copies. ",
+         "Call the optimizer's finish() first");
+  }
   if (!policy_.shards_optimizer() && !policy_.mixed() && !groups_.divides_model()) {
     return false;
   }

@@ -32,9 +32,9 @@ class GradientIslands final : public Islands {
   };
 
   Sums sums() const;
-  IslandMessage residuals(std::size_t wave, const ParameterSpans& spans);
+  void add_compressed(const Sums& own);
 
-  /// A parameter that any team used has a gradient in all.
+  /// A parameter that any rank used has a gradient in all.
   void share_use(const Sums& all) const;
 
   LightVector<IslandMessage> waiting_;  // This team's messages, from the wave `waves_sent_` on.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -9,7 +10,6 @@
 #include "lockstep/core/light/lookup.hpp"
 #include "lockstep/dist/islands/gradient_islands.hpp"
 #include "lockstep/dist/islands/int8_sum.hpp"
-#include "lockstep/kernels/fold.hpp"
 
 namespace lockstep::detail {
 
@@ -30,19 +30,12 @@ LOCKSTEP_INLINE void GradientIslands::end_island(std::size_t wave, const Share& 
     waiting_.clear();
     waves_sent_ = 0;
   }
-  if (compresses()) {
-    const IslandMessage& kept = waiting_.push_back(residuals(wave, own.spans));
-    for (std::size_t span = 0; span < own.spans.size(); ++span) {
-      for_each_pair(own.message[span], kept[span], own.spans[span].range.size(), false,
-                    [](std::byte* sum, std::byte* residual, std::size_t count) {
-                      add_values(residual, sum, residual, DType::float32, count);
-                    });
-    }
+  if (!compresses() && deal().is_even() && wave + 1 < deal().waves()) {
+    // Every team has an island in this wave, and they keep pace, so it can go at once.
+    sum_.add_wave(teams_, deal(), waves_sent_++, own.spans, &own.message, own.message);
   } else if (wave + 1 == quota()) {
     waiting_.push_back(own.message);
     return;
-  } else if (deal().is_even()) {  // The teams keep pace, so each wave can go at once.
-    sum_.add_wave(teams_, deal(), waves_sent_++, own.spans, &own.message, own.message);
   } else {
     waiting_.push_back(stash(wave, own.spans, own.message));
   }
@@ -54,6 +47,7 @@ LOCKSTEP_INLINE void GradientIslands::end_island(std::size_t wave, const Share& 
 LOCKSTEP_INLINE void GradientIslands::finish_gradients() {
   model_.reducer().wait();
   const Sums own = sums();
+  share_use(own);
   if (!std::exchange(in_step_, false)) {  // After the user's own `backward`, a team is one island.
     if (compresses()) {
       fail("compress needs accumulate, which knows the island of each micro-batch");
@@ -61,14 +55,36 @@ LOCKSTEP_INLINE void GradientIslands::finish_gradients() {
     sum_.add_wave(teams_, Deal(teams_.size(), teams_.size()), 0, own.spans, &own.message,
                   own.message);
   } else if (compresses()) {
-    sum_in_int8(model_.groups(), deal(), own.spans, true, waiting_, own.message);
+    add_compressed(own);
   } else {
     for (std::size_t next = 0; waves_sent_ + next < deal().waves(); ++next) {
       sum_.add_wave(teams_, deal(), waves_sent_ + next, own.spans,
                     next < waiting_.size() ? &waiting_[next] : nullptr, own.message);
     }
   }
-  share_use(own);
+}
+
+LOCKSTEP_INLINE void GradientIslands::add_compressed(const Sums& own) {
+  std::array<std::int64_t, 1> spoilt{step_is_spoilt() && step_is_spoilt()() ? 1 : 0};
+  model_.groups().all->all_reduce_control(spoilt, Op::sum, "whether the step is sound", caller());
+  if (spoilt[0] != 0) {
+    return;
+  }
+  // A parameter with no gradient is not stepped, so its residuals wait.
+  ParameterSpans spans;
+  IslandMessage result;
+  LightVector<IslandMessage> residuals(quota());
+  for (std::size_t index = 0; index < own.spans.size(); ++index) {
+    if (!own.states[index]->used) {
+      continue;
+    }
+    const ParameterSpan& span = spans.push_back(own.spans[index]);
+    result.push_back(own.message[index]);
+    for (std::size_t wave = 0; wave < quota(); ++wave) {
+      residuals[wave].push_back(add_to_residual(wave, span, waiting_[wave][index]));
+    }
+  }
+  sum_in_int8(model_.groups(), deal(), spans, true, residuals, result);
 }
 
 LOCKSTEP_INLINE void GradientIslands::add_arrays() {
@@ -85,9 +101,7 @@ LOCKSTEP_INLINE void GradientIslands::add_arrays() {
       const Home& home = model_.weights().home_of(parameter);
       span.range = home.flat->gradients->summed_range(home.segment);
     }
-    for (std::size_t island = 0; island < deal().islands(); ++island) {
-      residual(island, span, model_.parts().counts(parameter));
-    }
+    add_residuals(span, model_.parts().counts(parameter));
   }
 }
 
@@ -111,23 +125,14 @@ LOCKSTEP_INLINE GradientIslands::Sums GradientIslands::sums() const {
   return all;
 }
 
-LOCKSTEP_INLINE IslandMessage GradientIslands::residuals(std::size_t wave,
-                                                         const ParameterSpans& spans) {
-  IslandMessage found;
-  const std::size_t island = island_in(wave);
-  for (const ParameterSpan& span : spans) {
-    found.push_back(residual(island, span, model_.parts().counts(span.parameter)).at(0));
-  }
-  return found;
-}
-
 LOCKSTEP_INLINE void GradientIslands::share_use(const Sums& all) const {
   std::vector<std::int64_t> used;
   used.reserve(all.states.size());
   for (const FlatGradients::State* state : all.states) {
     used.push_back(state->used ? 1 : 0);
   }
-  teams_.all_reduce_control(used, Op::max, "which parameters the islands used", caller());
+  model_.groups().all_data().all_reduce_control(used, Op::max, "which parameters the islands used",
+                                                caller());
   for (std::size_t index = 0; index < used.size(); ++index) {
     // A dry run hears nothing from the other teams.
     *all.states[index] = {.used = used[index] != 0 || dry_run(), .holds_sum = true};

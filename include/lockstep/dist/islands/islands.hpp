@@ -47,8 +47,10 @@ class Islands : public IslandHooks {
   std::size_t quota() const { return deal().quotas()[teams_.rank()]; }
   std::size_t island_in(std::size_t wave) const { return deal().islands_of(teams_.rank())[wave]; }
 
-  /// The array "residual" of `island`, for this rank's `span`. `counted` is as in `IslandArray`.
-  Buffer residual(std::size_t island, const ParameterSpan& span, bool counted);
+  /// Makes each island's residual for this rank's `span`. `counted` is as in `IslandArray`.
+  void add_residuals(const ParameterSpan& span, bool counted);
+  /// Adds `values` to the residual of this team's island in `wave`, and returns where that is.
+  Address add_to_residual(std::size_t wave, const ParameterSpan& span, Address values);
 
   /// A copy of `message`, which lasts until the next for the same `wave`.
   IslandMessage stash(std::size_t wave, const ParameterSpans& spans, const IslandMessage& message);
@@ -64,6 +66,11 @@ class Islands : public IslandHooks {
     Buffer entries;
     std::size_t size = 0;
   };
+
+  Buffer residual(std::size_t island, const ParameterSpan& span, bool counted);
+
+  /// Forgets a step whose rounds threw, so that another can follow.
+  void abandon_step();
 
   /// Those of the models that have anything to train.
   LightVector<Islands*> taking_part(const Models& models);

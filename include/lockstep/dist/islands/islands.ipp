@@ -7,6 +7,7 @@
 #include "lockstep/core/inline.hpp"
 #include "lockstep/core/light/lookup.hpp"
 #include "lockstep/dist/islands/islands.hpp"
+#include "lockstep/kernels/fold.hpp"
 
 namespace lockstep::detail {
 
@@ -50,7 +51,9 @@ LOCKSTEP_INLINE void Islands::run(const Models& models, const std::vector<MicroB
       try {
         run_rounds(share);
       } catch (...) {
-        abandon_island();
+        for (Islands* one : all) {
+          one->abandon_step();
+        }
         throw;
       }
       seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -81,6 +84,32 @@ LOCKSTEP_INLINE void Islands::redeal(const Deal& deal) {
     stashes_.clear();
     store_.redeal(deal);
   }
+}
+
+LOCKSTEP_INLINE void Islands::abandon_step() {
+  in_step_ = false;
+  // A team of several has failed for good, and would only throw another error here.
+  if (model_.group().size() == 1 && !model_.groups().divides_model()) {
+    model_.scheduler().clean_up();
+    model_.reducer().discard();
+    abandon_island();
+  }
+}
+
+LOCKSTEP_INLINE void Islands::add_residuals(const ParameterSpan& span, bool counted) {
+  for (std::size_t island = 0; island < deal().islands(); ++island) {
+    residual(island, span, counted);
+  }
+}
+
+LOCKSTEP_INLINE Address Islands::add_to_residual(std::size_t wave, const ParameterSpan& span,
+                                                 Address values) {
+  const Address kept = residual(island_in(wave), span, false).at(0);
+  for_each_pair(values, kept, span.range.size(), false,
+                [](std::byte* fresh, std::byte* old, std::size_t count) {
+                  add_values(old, fresh, old, DType::float32, count);
+                });
+  return kept;
 }
 
 LOCKSTEP_INLINE Buffer Islands::residual(std::size_t island, const ParameterSpan& span,

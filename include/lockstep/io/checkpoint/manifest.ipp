@@ -25,6 +25,10 @@
 //     runs             [part, count] pairs. Each says that the array's next `count` elements, in
 //                      row-major order, are in that part.
 //
+// Islands that compress have the slot "island I/residual". DiLoCo has "island I/weights", "island
+// I/steps taken" and "island I/SLOT" in place of the optimizer's slots, and "outer momentum". Its
+// first parameter also has "inner steps", the count since the last outer step.
+//
 // Each tensor-parallel slice is an array of its own, named like mlp.up.slice_1.weight. With
 // adapters the frozen base is left out, and the note `adapters` has their scale and the base's
 // hash. The names of SLOT are:

@@ -44,17 +44,19 @@ class TrainingState {
     for (Trained& trained : OptimizerAccess::trained(optimizer)) {
       unplaced[&state_of(trained.parameter)] = &trained;
     }
+    IslandHooks* last_islands = nullptr;
     for (const Named<Parameter>& entry : model.named_parameters()) {
       const auto trained = unplaced.extract(&state_of(entry.value));
-      if (is_frozen_base(adapters_.get(), entry.value) &&
-          (trained.empty() || trained.mapped()->steps == 0)) {
-        continue;
-      }
       const std::shared_ptr<ShardState> sharded = shard_state_of(entry.value);
       IslandHooks* const islands = sharded ? sharded->islands().get() : nullptr;
-      if (islands != nullptr && (members_.empty() || members_.back().islands != islands)) {
+      if (islands != nullptr && std::exchange(last_islands, islands) != islands) {
         islands->add_arrays();
         recipe_ = islands->recipe().empty() ? recipe_ : islands->recipe();
+      }
+      const bool was_trained = (!trained.empty() && trained.mapped()->steps != 0) ||
+                               (islands != nullptr && !islands->arrays(entry.value).empty());
+      if (is_frozen_base(adapters_.get(), entry.value) && !was_trained) {
+        continue;
       }
       members_.push_back(
           {entry.name, entry.value, trained.empty() ? nullptr : trained.mapped(), islands});

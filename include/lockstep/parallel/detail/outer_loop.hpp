@@ -41,6 +41,8 @@ class OuterLoop final : public Islands, public LocalSteps {
   LocalSteps* local_steps() override { return this; }
 
   const Optimizer& owner() const override { return inner_; }
+  bool between_outer_steps() override { return inner_steps() != 0; }
+  void zero_grad() override { gradients_.clear(); }
   /// Clips each island by its own norm, and returns the root mean square of the norms.
   LOCKSTEP_INLINE double clip(double limit) override;
   LOCKSTEP_INLINE void step() override;

@@ -94,9 +94,9 @@ LOCKSTEP_INLINE void OuterLoop::add_arrays() {
     for (std::size_t island = 0; island < deal().islands(); ++island) {
       weights_of(island, parameter);
       inner_state(island, all[index]);
-      if (compresses()) {
-        residual(island, {parameter, piece.range}, array_for(parameter, piece, {}).counted);
-      }
+    }
+    if (compresses()) {
+      add_residuals({parameter, piece.range}, array_for(parameter, piece, {}).counted);
     }
   }
   inner_steps();
@@ -151,8 +151,7 @@ LOCKSTEP_INLINE void OuterLoop::end_island(std::size_t wave, const Share& /*shar
 
 LOCKSTEP_INLINE void OuterLoop::abandon_island() {
   gradients_.clear();
-  // A team of several has failed for good, and would only throw another error here.
-  if (inner_steps() != 0 && model_.group().size() == 1 && !model_.groups().divides_model()) {
+  if (inner_steps() != 0) {
     swap_weights();
   }
   running_ = never;
@@ -294,11 +293,7 @@ LOCKSTEP_INLINE void OuterLoop::outer_step() {
                       add_values(shared, own, own, change.dtype, count);
                     });
       if (compresses()) {
-        for_each_pair(change, residuals[wave].push_back(residual(island, span, false).at(0)),
-                      span.range.size(), false,
-                      [](std::byte* fresh, std::byte* kept, std::size_t count) {
-                        add_values(kept, fresh, kept, DType::float32, count);
-                      });
+        residuals[wave].push_back(add_to_residual(wave, span, change));
       }
     }
   }
