@@ -20,7 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import mean, median
 
-from network import SMALL, most_sent, slow_link, two_machines
+from network import HOSTS, SMALL, most_sent, slow_link, two_machines
 from workloads import BUILD, lockstep
 
 
@@ -65,7 +65,7 @@ def check_uneven(program: Path, turns: int) -> bool:
     cores = sorted(os.sched_getaffinity(0))
     recipe = "--micro-batch 2 --islands 3"
     alone = f"{replace(SMALL, batch=36, steps=1).flags()} {recipe}"
-    together = f"{replace(SMALL, batch=36, steps=8).flags()} {recipe} --backend mpi"
+    together = f"{replace(SMALL, batch=36, steps=8).flags()} {recipe} --hosts {','.join(HOSTS)}"
     shares = []
     with two_machines() as mpirun, shared_core(cores[0]):
         for _ in range(turns):
@@ -73,7 +73,7 @@ def check_uneven(program: Path, turns: int) -> bool:
                 step_seconds(alone, ["taskset", "-c", str(core)], program, 1)
                 for core in (cores[0], cores[-1])
             )
-            both = step_seconds(together, mpirun, program, 4)
+            both = step_seconds(together, mpirun[: mpirun.index("mpirun")], program, 4)
             print(f"A step takes {slow:.2f} and {fast:.2f} s alone, and {both:.2f} s.", flush=True)
             shares.append(1 / both / (1 / slow + 1 / fast))
     print(f"That is {median(shares):.0%} of their sum ({min(shares):.0%} to {max(shares):.0%}).")

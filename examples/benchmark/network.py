@@ -60,9 +60,10 @@ def two_machines() -> Iterator[list[str]]:
         agent.write_text(AGENT.format(pid=os.getpid(), cores=f"{cores[0]} {cores[-1]}"))
         agent.chmod(0o755)
         yield (
-            f"ip netns exec {first} taskset -c {cores[0]} mpirun -n 2 --host {','.join(HOSTS)} "
-            f"--bind-to none --mca plm_rsh_agent {agent} --mca pml ob1 --mca btl self,tcp "
-            "--mca btl_tcp_if_include wire --mca oob_tcp_if_include wire"
+            f"ip netns exec {first} taskset -c {cores[0]} env XDG_CACHE_HOME={agent.parent} "
+            f"OMPI_MCA_plm_rsh_agent={agent} OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp "
+            "OMPI_MCA_btl_tcp_if_include=wire OMPI_MCA_oob_tcp_if_include=wire "
+            f"mpirun -n 2 --host {','.join(HOSTS)} --bind-to none"
         ).split()
 
 

@@ -1,8 +1,8 @@
-file(GLOB_RECURSE library_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.hpp)
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/* *.?pp)
 add_custom_command(OUTPUT library_sources.cpp
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/include -DOUTPUT=library_sources.cpp
     -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
-  DEPENDS embed.cmake ${library_headers}
+  DEPENDS embed.cmake ${all_sources}
   COMMENT "Embedding the library's sources as the default training text")
 # As a source of the program, a generated file would make all of it wait for the library's build.
 add_library(lockstep_program_text STATIC library_sources.cpp)

@@ -184,6 +184,20 @@ TEST_CASE("a run outlives a killed process and a frozen machine, and takes that 
   here.check_undisturbed("--slices 2");
 }
 
+TEST_CASE("a faster host takes islands from the first, with their state", "[.][mpi-hosts]") {
+  const Cluster here;
+  here.write("on-login", "unset LOCKSTEP_CPU");  // The baseline's kernels are many times as slow.
+  const std::string run =
+      "train --data text.txt --layers 1 --batch 4 --steps 14 --matmul fp32 --islands 4 "
+      "--sync-every 5 --val-fraction 0 --threads 1 ";
+  const Json summary =
+      here.json(run + two_machines + "--out run", here.env + "LOCKSTEP_CPU=baseline");
+  CHECK(summary["ranks"][1]["optimizer"].get<double>() >
+        2 * summary["ranks"][0]["optimizer"].get<double>());
+  here.json(run + "--out alone");
+  CHECK(here.same_weights("run", "alone"));
+}
+
 TEST_CASE("killing the supervisor or the first process frees the folder", "[.][mpi-hosts]") {
   const bool supervisor = GENERATE(true, false);
   const Cluster here;
@@ -205,6 +219,9 @@ TEST_CASE("a fault that repeats ends a run on hosts with its cause", "[.][mpi-ho
   here.refuses(run + "--optimizer sgd --lr 1e38 --clip 0", 1, {"not finite at step 2"}, here.env);
   here.write("on-login", "export XDG_CACHE_HOME=\"$PWD/text.txt\"");
   here.refuses(run, 1, {"rank 1", "cannot make the folder", "text.txt"}, here.env);
+
+  here.write("on-login", "export LOCKSTEP_CPU=abacus");
+  here.refuses(run, 1, {"rank 1", "LOCKSTEP_CPU"}, here.env);
 
   here.write("on-login", "");
   Child job = here.start(endless + two_machines + "--out run", here.env);

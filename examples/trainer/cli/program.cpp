@@ -36,7 +36,11 @@ Settings settings_of(const Call& call) {
 
 void run_with(const std::string& command, Settings settings) {
   set_num_threads(settings.machine.threads);
-  kernels_in_use();  // A wrong LOCKSTEP_CPU fails here, before anything is read or written.
+  // A wrong LOCKSTEP_CPU fails here, before anything is read or written. The processes of --hosts
+  // ask once they can tell each other.
+  if (!is_worker()) {
+    kernels_in_use();
+  }
   find_command(command)->run(settings);
   watch_memory(settings);
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "lockstep/core/pool.hpp"
+#include "lockstep/kernels/cpu.hpp"
 #include "lockstep/train/stop_signals.hpp"
 #include "trainer/cli/commands.hpp"
 #include "trainer/forecast/fit.hpp"
@@ -82,6 +83,7 @@ void train_command(Settings& settings) {
       copied_files = std::move(copy.files);
       return;
     }
+    kernels_in_use();
     const MemoryLimit budget = memory_budget(settings, processes);
     if (out.path.empty() && !out.no_save && !out.resume) {
       out.path = new_run_folder(settings, processes);
@@ -128,7 +130,7 @@ void train_command(Settings& settings) {
       throw;
     }
   });
-  if (is_worker() && summary.interrupted && !stop_requested()) {
+  if (is_worker() && summary.interrupted && !stop_requested() && !out.path.empty()) {
     tell_paused();  // A machine has returned, or another process was told that its own shuts down.
   } else if (folder->first()) {
     conclude(job, *folder, summary);

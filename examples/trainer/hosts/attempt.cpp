@@ -49,6 +49,11 @@ class Attempt {
       hear_first_process(1);
     }
     mpirun_.finish();
+    // A process that waits for a slow disk cannot die yet, and holds the folder until it does.
+    for (const Stopwatch waited;
+         first_ && !first_->closed() && waited.seconds() < 600 && !stop_requested();) {
+      hear_first_process(1);
+    }
     return outcome_ ? *outcome_ : silent.empty() ? after_death() : Outcome{.cause = silent};
   }
 

@@ -10,6 +10,7 @@
 #include "lockstep/data/run_files.hpp"
 #include "lockstep/io/hugging_face/adapter_config.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
+#include "lockstep/kernels/cpu.hpp"
 #include "trainer/cli/flags.hpp"
 #include "trainer/hosts/fewer_ranks.hpp"
 #include "trainer/hosts/file_copies.hpp"
@@ -33,7 +34,7 @@ class JobFiles {
       add_data("val", reading.validation);
     }
     if (!reading.chat_template.empty() && reading.chat_template != "chatml") {
-      add_data("chat-template", reading.chat_template);
+      add_template(reading.chat_template);
     }
     if (!job.model.folder.empty()) {
       add_model(job.model);
@@ -57,6 +58,18 @@ class JobFiles {
     if (is_present(path)) {  // A --val that is turned off need not be.
       for (const CorpusFile& file : list_corpus({&path, 1})) {
         tree[file.named ? copy : copy / file.path.lexically_relative(path)] = file.path;
+      }
+    }
+  }
+
+  /// A folder's default template brings its named ones.
+  void add_template(const Path& file) {
+    add_data("chat-template", file);
+    const Path others = file.parent_path() / templates_folder;
+    const Path copies = Path(flags["chat-template"].back()).parent_path() / templates_folder;
+    if (file.filename() == "chat_template.jinja") {
+      for (const std::string& name : names_in_folder(others)) {
+        tree[copies / name] = others / name;
       }
     }
   }
@@ -130,6 +143,7 @@ Settings settings_of_copy(const Json& brief, const Path& tree) {
   choose_backend(settings);
   settings.model.is_copy = true;
   settings.model.is_own_run = brief.at("is_own_run");
+  settings.sharding.spare_memory = brief.at("spare_memory");
   brief.at("adapter_tokens").get_to(settings.adapters.tokens);
   settings.has_adapter_tokens = true;
   if (const Path offload = settings.sharding.offload;
@@ -151,6 +165,7 @@ void send_job(const Job& job, const RunFolder& folder, Ranks& processes) {
                                       {"copies", files.flags},
                                       {"is_own_run", job.settings.model.is_own_run},
                                       {"adapter_tokens", job.settings.adapters.tokens},
+                                      {"spare_memory", job.settings.sharding.spare_memory},
                                       {"saves", outline.saves},
                                       {"replaces", outline.replaces},
                                       {"resumes", outline.resumes},
@@ -164,6 +179,7 @@ JobCopy receive_job(Ranks& processes) {
   processes.group().broadcast_control(bytes, 0, "the job");
   const Json brief = unpacked_message(bytes);
   try {
+    kernels_in_use();
     std::unique_ptr<Staging> files = receive_files(processes);
     const Settings settings = settings_of_copy(brief, files->path());
     set_num_threads(settings.machine.threads);

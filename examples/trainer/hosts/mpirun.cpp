@@ -121,6 +121,7 @@ void Mpirun::finish() {
   wait_at_most(1);
   ::kill(id_, SIGTERM);
   wait_at_most(2);
+  ::kill(id_, SIGKILL);
 }
 
 std::string Mpirun::words() const {

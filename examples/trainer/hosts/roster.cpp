@@ -70,8 +70,8 @@ std::vector<std::string> Roster::roll_call() {
       fail(machine.name, ' ', machine.trouble);
     }
     const bool answered = machine.trouble.empty();
-    machine.returned = answered && !machine.present;
-    if (machine.returned) {
+    machine.returned = answered && (machine.returned || !machine.present);
+    if (answered && !machine.present) {
       note(machine.name, " is back");
     } else if (!answered && machine.present && !stop_requested()) {
       note("Going on without ", machine.name, " until it returns: it ", machine.trouble);
@@ -107,12 +107,18 @@ bool Roster::someone_returned() {
   return returned;
 }
 
+void Roster::trust_returned() {
+  for (Machine& machine : others_) {
+    machine.returned = false;
+  }
+}
+
 bool Roster::dismiss_returned(const std::string& cause) {
   bool any = false;
   for (Machine& machine : others_) {
     if (machine.returned) {
       note("Going on without ", machine.name, ", since the run cannot start with it: ", cause);
-      machine.present = false;
+      machine.present = machine.returned = false;
       machine.trouble = cause;
       machine.since = {};
       ++machine.losses;

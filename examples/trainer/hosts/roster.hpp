@@ -23,14 +23,17 @@ class Roster {
   /// Whether a machine that missed the last roll call has answered since. It does not wait.
   bool someone_returned();
 
-  /// Leaves out, for a while, those that the last roll call took back. False if there were none.
+  /// Call when the run has saved progress with the machines that it has.
+  void trust_returned();
+
+  /// Leaves out, for a while, those that were taken back since then. False if there were none.
   bool dismiss_returned(const std::string& cause);
 
  private:
   struct Machine {
     std::string name;
     bool present = true;
-    bool returned = false;  ///< At the last roll call.
+    bool returned = false;  ///< And not yet trusted.
     int losses = 0;
     std::optional<Mpirun> probe{};
     Stopwatch since{};  ///< The last probe began or ended.

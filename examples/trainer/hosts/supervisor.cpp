@@ -9,6 +9,7 @@
 #include "lockstep/train/stop_signals.hpp"
 #include "trainer/cli/flags.hpp"
 #include "trainer/hosts/attempt.hpp"
+#include "trainer/run/outputs.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -23,6 +24,7 @@ void check_hosts_call(const Settings& settings) {
       launcher && launcher->processes > 1) {
     refuse_call("--hosts runs mpirun itself. Start the command once, without mpirun or srun");
   }
+  check_output_options(settings);
   if (settings.gave("world")) {
     refuse_call("--hosts and --world both say how many ranks there are. For more on one machine, ",
                 "repeat its name");
@@ -94,15 +96,20 @@ void supervise(const Settings& settings) {
     if (broken) {
       note("The run was interrupted: ", outcome.cause);
     }
-    const std::size_t before = hosts.size();
-    hosts = roster.roll_call();
     if (const Path newest = newest_checkpoint(flags); newest != checkpoint) {
       checkpoint = newest;
       breaks = 0;
+      roster.trust_returned();
     }
+    const std::size_t before = hosts.size();
+    hosts = roster.roll_call();
     if (broken && hosts.size() >= before && ++breaks == most_breaks) {
-      fail("the run broke ", most_breaks, " times with no checkpoint in between. The last time, ",
-           outcome.cause, resume_advice(flags));
+      if (!roster.dismiss_returned(outcome.cause)) {
+        fail("the run broke ", most_breaks, " times with no checkpoint in between. The last time, ",
+             outcome.cause, resume_advice(flags));
+      }
+      breaks = 0;
+      hosts = roster.roll_call();
     }
     note("Starting again on ", hosts.size(), " of the ", settings.machine.hosts.size(),
          " processes");

@@ -7,13 +7,10 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <span>
 #include <thread>
 
-#include "lockstep/io/checksum.hpp"
 #include "trainer/hosts/lifeline.hpp"
 #include "trainer/hosts/mpirun.hpp"
-#include "trainer/job/data.hpp"
 #include "trainer/system/console.hpp"
 #include "trainer/system/processes.hpp"
 
@@ -56,12 +53,11 @@ void tell_supervisor(const Json& news) {
 
 }  // namespace
 
+std::string source_hash();  // embed.cmake writes it.
+
 const std::string& program_version() {
-  static const std::string version = [] {
-    const std::string sources = library_sources();
-    return "version " LOCKSTEP_VERSION ", build " +
-           Checksum().add(std::as_bytes(std::span(sources))).text().substr(0, 8);
-  }();
+  static const std::string version =
+      "version " LOCKSTEP_VERSION ", build " + source_hash().substr(0, 8);
   return version;
 }
 

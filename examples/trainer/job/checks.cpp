@@ -171,7 +171,7 @@ void settle_adapters(Settings& settings, const ModelSource& model) {
                 ". To train those, leave out the --lora flags. For new ones, first merge them with "
                 "lockstep export");
   }
-  if (!settings.adapters.targets.empty() && !settings.out.resume) {
+  if (!settings.adapters.targets.empty() && !settings.out.resume && !settings.model.is_copy) {
     refuse_call(model.name, " has adapters already, so --lora-targets cannot choose ",
                 "their layers. For new ones, first merge them with lockstep export");
   }

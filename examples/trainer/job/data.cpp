@@ -31,6 +31,8 @@ std::size_t memory_for_data(std::optional<std::size_t> budget = {}) {
 
 }  // namespace
 
+std::string library_sources();  // embed.cmake writes it.
+
 DatasetOptions reading_options(const Settings& settings) {
   DatasetOptions reading = settings.reading;
   try {

@@ -2,14 +2,9 @@
 
 // Reads a job's data, cuts it into batches, and fills in the defaults that depend on it.
 
-#include <string>
-
 #include "trainer/job/job.hpp"
 
 namespace lockstep::trainer {
-
-/// The data of a run that has no --data. embed.cmake writes it.
-std::string library_sources();
 
 /// How the flags say that files are to be read, with nothing held out.
 DatasetOptions reading_options(const Settings& settings);

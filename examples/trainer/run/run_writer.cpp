@@ -18,11 +18,11 @@ void RunWriter::connect(TrainOptions& loop) {
   }
   loop.on_step = [this](const StepRecord& step) {
     step_ = step.number;
-    if (has_checkpoint_ && step.number > 0) {
-      replace_earlier_run();
-    }
     if (journal_) {
       journal_->record(step);
+    }
+    if (has_checkpoint_ && step.number > 0) {
+      replace_earlier_run();
     }
     watch_memory(job_.settings);
   };
@@ -100,7 +100,7 @@ void RunWriter::replace_earlier_run() {
   if (!is_replacing()) {
     return;
   }
-  trainer_->wait_for_checkpoint();  // If that save has failed, the earlier run must stay.
+  trainer_->wait_for_checkpoint();  // The earlier run stays until this one has weights on disk.
   out_ = folder_.path() / "";
   if (journal_) {
     take_over(out_);

@@ -48,9 +48,10 @@ class Group : public ControlGroup {
   void reduce_scatter(const void* whole, void* chunk, std::size_t count, Reducible type, Op op,
                       std::string_view label, Where where = {});
 
-  /// Fills each part's `whole` from the ranks' chunks, which need not be even or cover it.
+  /// Fills each part's `whole` from the ranks' chunks, which need not be even or cover it. Between
+  /// processes, about `window_bytes` from each rank are in flight at a time, unless that is 0.
   void all_gather(std::span<const Gathered> parts, DType dtype, std::string_view label,
-                  Where where = {});
+                  Where where = {}, std::size_t window_bytes = 0);
 
   /// The first half of a reduce-scatter. The first `senders` ranks offer their buffers, and `visit`
   /// is shown their copies of this rank's chunks, window by window and in order. It may write to

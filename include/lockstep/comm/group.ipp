@@ -60,8 +60,13 @@ LOCKSTEP_INLINE void Group::reduce_scatter(const void* whole, void* chunk, std::
 }
 
 LOCKSTEP_INLINE void Group::all_gather(std::span<const Gathered> parts, DType dtype,
-                                       std::string_view label, Where where) {
-  Call call{.kind = Collective::all_gather, .dtype = dtype, .label = label, .where = where};
+                                       std::string_view label, Where where,
+                                       std::size_t window_bytes) {
+  Call call{.kind = Collective::all_gather,
+            .dtype = dtype,
+            .window_bytes = window_bytes,
+            .label = label,
+            .where = where};
   const Layout layout = lay_out(call, parts);
   perform(call, [&] { return transport().all_gather(call, parts); });
   count_sent(layout.mine * (size() - 1), dtype);

@@ -225,11 +225,11 @@ LOCKSTEP_INLINE void Trainer::save() {
   if (options_.checkpoints.empty() || result_.step == saved_step_) {
     return;
   }
+  const Clock::time_point start = Clock::now();
   wait_for_checkpoint(detail::caller());
   if (options_.before_save) {
     options_.before_save();
   }
-  const Clock::time_point start = Clock::now();
   CheckpointInfo info{.step = result_.step, .notes = options_.notes};
   info.notes["data"] = task_.fingerprint();
   try {

@@ -37,7 +37,8 @@ class MpiTransport final : public MpiMeetings {
 
   bool all_gather(const Call& call, std::span<const Gathered> parts) override {
     const Turn turn(job());
-    const std::vector<Parcels> rounds = plan(call, parts, message_bytes_);
+    const std::vector<Parcels> rounds =
+        plan(call, parts, call.window_bytes != 0 ? call.window_bytes / depth : message_bytes_);
     if (!arrive(call, {})) {
       return false;
     }

@@ -130,7 +130,7 @@ LOCKSTEP_INLINE void sum_in_int8(const MeshGroups& groups, const Deal& deal,
       }
     }
     teams.all_gather(std::array{Group::Gathered{mine, packets.data(), bounds}}, DType::uint8,
-                     "the islands' messages", caller());
+                     "the islands' messages", caller(), packet_window);
     place = packets.data();
     for (const SpanRun& run : runs) {
       std::fill_n(values.data(), dry_run() ? 0 : run.range.size(), 0);

@@ -38,6 +38,10 @@ struct SpanRun {
 /// The elements that travel in one collective.
 inline constexpr std::size_t packet_size = std::size_t{1} << 17U;
 
+/// The bytes of a packet that are in flight. MPI sends pieces of this without first asking their
+/// receiver, whose answer would queue behind its own data, and leave half of a slow link idle.
+inline constexpr std::size_t packet_window = std::size_t{128} << 10U;
+
 /// Calls `visit` with the runs of each packet, and their total size. A run ends where its span
 /// does, or at a multiple of `packet_size`.
 inline void for_each_packet(const ParameterSpans& spans,

@@ -66,10 +66,10 @@ LOCKSTEP_INLINE void OrderedSum::add_wave(Group& teams, const Deal& deal, std::s
     };
     const std::vector<Range> bounds = chunk_bounds(size, teams.size());
     teams.exchange(std::array{Group::ScatterInput{packet.data(), bounds}}, dtype, senders,
-                   packet_size * size_of(dtype), add, "the islands' sums", caller());
+                   packet_window, add, "the islands' sums", caller());
     if (wave + 1 == deal.waves()) {
       teams.all_gather(std::array{Group::Gathered{sum, packet.data(), bounds}}, dtype,
-                       "the sum of the islands", caller());
+                       "the sum of the islands", caller(), packet_window);
       each_run([&](const SpanRun& run, std::byte* from) {
         run.in(result, spans).write(from, run.range.size());
       });
