@@ -116,7 +116,6 @@ LOCKSTEP_INLINE StagedCheckpoint::StagedCheckpoint(const std::filesystem::path& 
   std::string name;
   io.first([&] {
     draft_ = std::make_unique<CheckpointDraft>(folder);
-    draft_->free_page_cache();
     name = draft_->staging().filename();
   });
   write_parts(folder / io.share(name), share_of(arrays, io), io, manifest_);

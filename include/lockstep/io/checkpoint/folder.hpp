@@ -36,10 +36,6 @@ class CheckpointDraft {
 
   std::filesystem::path staging() const { return staging_.path(); }
 
-  /// Drops the last checkpoint from the page cache, so that this one reuses those pages. Fresh ones
-  /// would push other files out, and in a virtual machine they can take ten times as long to fill.
-  void free_page_cache() const;
-
   /// Publishes the staged checkpoint, removes all but the newest `keep`, and returns its name.
   std::string publish(std::size_t step, std::size_t keep) const;
 

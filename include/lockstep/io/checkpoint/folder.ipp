@@ -108,18 +108,6 @@ LOCKSTEP_INLINE void remove_checkpoint(const std::filesystem::path& checkpoint) 
   }
 }
 
-LOCKSTEP_INLINE void CheckpointDraft::free_page_cache() const {
-  for (std::size_t part = 0; !older_.empty(); ++part) {
-    const std::filesystem::path path = part_path(folder_ / older_.front(), part);
-    const int descriptor = ::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0) {
-      return;
-    }
-    const File file(descriptor, path.string());
-    ::posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
-  }
-}
-
 LOCKSTEP_INLINE std::string CheckpointDraft::publish(std::size_t step, std::size_t keep) const {
   std::size_t number = older_.empty() ? 0 : save_number(older_.front());
   std::string name;

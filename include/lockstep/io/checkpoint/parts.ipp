@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <span>
 #include <sstream>
 
 #include "lockstep/core/inline.hpp"
+#include "lockstep/core/worker.hpp"
 #include "lockstep/dist/detail/layout.hpp"
 #include "lockstep/io/checkpoint/folder.hpp"
 #include "lockstep/io/checkpoint/parts.hpp"
@@ -64,6 +66,32 @@ inline void enter_parts(const std::vector<std::string>& counts,
   }
 }
 
+/// Follows a writer, sends its pages to the disk, and frees those that have arrived. With a fast
+/// disk the writer then reuses a few pages. Fresh ones would push other files out of the page
+/// cache, and in a virtual machine they can take ten times as long to fill. A slow disk does not
+/// hold it up.
+class WriteBehind {
+ public:
+  void wrote(const std::filesystem::path& checkpoint, std::size_t part, std::size_t end) {
+    constexpr std::size_t stride = std::size_t{16} << 20U;
+    sent_ = std::exchange(part_, part) == part ? sent_ : 0;
+    if (end < sent_ + stride || (sending_.valid() && !sending_.ready())) {
+      return;
+    }
+    sent_ = std::min(end, sent_ + 4 * stride);
+    sending_ =
+        worker_.start([path = part_path(checkpoint, part), size = static_cast<off_t>(sent_)] {
+          ::posix_fadvise(File(path.string(), O_RDONLY).descriptor(), 0, size, POSIX_FADV_DONTNEED);
+        });
+  }
+
+ private:
+  std::size_t part_ = 0;
+  std::size_t sent_ = 0;
+  Completion sending_;
+  Worker worker_{Lane::disk};
+};
+
 LOCKSTEP_INLINE void write_parts(const std::filesystem::path& checkpoint,
                                  const std::vector<Held>& mine, const CollectiveIo& io,
                                  Manifest& manifest) {
@@ -89,9 +117,11 @@ LOCKSTEP_INLINE void write_parts(const std::filesystem::path& checkpoint,
     }
   });
   OpenPart current;
+  WriteBehind behind;
   transfer(io, spans, Direction::to_file, [&](const FileSpan& piece, std::span<std::byte> bytes) {
     checksums[piece.file - io.rank()].add(bytes);
     current.get(piece.file, [&] { return open(piece.file, 0); }).write(piece.offset, bytes);
+    behind.wrote(checkpoint, piece.file, piece.offset + bytes.size());
   });
   // Rank 0's fsync does not reach the page cache of another machine.
   const bool syncs = !is_on_rank_0s_machine(io) && io.shared_files();
