@@ -48,7 +48,7 @@ Run train(const char* name, int world, const MakeOptimizer& make_optimizer) {
       accumulate(model, split_batch(64, 8), loss);
       optimizer->step();
     }
-    optimizer->finish();  // DiLoCo's islands meet one last time, if they have not just done so.
+    optimizer->finish();  // Averages DiLoCo's islands, unless they have just met.
     runs[static_cast<std::size_t>(comm.rank())] = {(comm.bytes_sent() - before) / steps,
                                                    evaluate(model, split_batch(512, 64), loss),
                                                    tutorial::weights_of(model, *optimizer)};

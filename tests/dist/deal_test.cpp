@@ -40,7 +40,7 @@ TEST_CASE("a rank that is held up loses islands, if the other has memory to spar
     for (int step = 0; step < (spare == 0 ? 7 : 100) && islands_of(model).deal().quotas()[0] != 1;
          ++step) {
       accumulate(model, split_batch(4, 1), [&](const MicroBatch&) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(comm.rank() == 0 ? 10 : 0));
+        std::this_thread::sleep_for(std::chrono::milliseconds(comm.rank() == 0 ? 60 : 0));
         return model(doubles({1}, {1}));
       });
     }

@@ -54,6 +54,9 @@ TEST_CASE("DiLoCo gives the weights of separate models that an outer SGD joins")
         const Tensor mean = (models[0].parameters()[index] + models[1].parameters()[index]) / 2;
         sum(weights[index] * (weights[index] - mean).detach()).backward();
       }
+      if (step % 3 != 2) {  // The run ends within a period, on the islands' mean.
+        outer.options() = {.lr = 1};
+      }
       outer.step();
     }
   }
@@ -106,8 +109,7 @@ TEST_CASE("DiLoCo goes on after a loss that throws") {
 TEST_CASE("between outer steps the model has the shared weights, even after a loss that throws") {
   const auto seen = results_of(1, [&](TestComm& comm) {
     Weights model({1});
-    DiLoCo<SGD> optimizer(0, model, comm, {.lr = 1}, {.islands = 2},
-                          {.sync_every = 9, .lr = 1, .momentum = 0});
+    DiLoCo<SGD> optimizer(0, model, comm, {.lr = 1}, {.islands = 2}, {.sync_every = 9});
     const auto slope = [&](const MicroBatch& part) {
       return model(doubles({1}, {static_cast<double>(part.end)}));
     };

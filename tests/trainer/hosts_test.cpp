@@ -188,7 +188,7 @@ TEST_CASE("a faster host takes islands from the first, with their state", "[.][m
   const Cluster here;
   here.write("on-login", "unset LOCKSTEP_CPU");  // The baseline's kernels are many times as slow.
   const std::string run =
-      "train --data text.txt --layers 1 --batch 4 --steps 14 --matmul fp32 --islands 4 "
+      "train --data text.txt --layers 2 --batch 8 --steps 14 --matmul fp32 --islands 4 "
       "--sync-every 5 --val-fraction 0 --threads 1 ";
   const Json summary =
       here.json(run + two_machines + "--out run", here.env + "LOCKSTEP_CPU=baseline");
@@ -245,6 +245,10 @@ TEST_CASE("hosts that cannot work are refused", "[.][mpi-hosts]") {
   here.refuses(small_run + two_machines + "--pipeline 3", 2, {"--hosts lists 2"}, here.env);
   here.refuses(small_run + two_machines + "--no-sync", 2, {"--islands 2"}, here.env);
   here.refuses(small_run + two_machines + "--data /dev/null", 2, {"a pipe or a device"}, here.env);
+
+  here.write("on-login", "echo 'Permission denied (publickey).' >&2; exit 255");
+  here.write("pool.toml", R"(hosts = ["localhost", "127.0.0.2"])");
+  here.refuses(small_run + "--config pool.toml", 1, {"`ssh 127.0.0.2` must work"}, here.env);
 
   // The program runs from a copy, which the other machine then finds gone or replaced.
   const auto with_copy = [&](const std::string& on_login) {

@@ -63,6 +63,19 @@ TEST_CASE("a run ends with an outer step, and by default every island has a micr
   CHECK(here.record("run")["config"]["micro_batch"] == 1);
 }
 
+TEST_CASE("a run that stops between outer steps saves its islands' mean, and validates at none") {
+  const Workspace here;
+  const std::string run =
+      small_run + "--islands 2 --sync-every 4 --schedule constant --eval-every 3 ";
+  here.json(run + "--steps 3 --out short");
+  here.json(run + "--stop-after 3 --out stopped");
+  CHECK(here.same_weights("stopped", "short"));
+  here.json("train --resume --out stopped");
+  for (const Json& step : here.steps("stopped")) {
+    CHECK(step.contains("val_loss") == (step["step"] == 4 || step["step"] == 6));
+  }
+}
+
 TEST_CASE("a run that is cut short on a resume still ends with an outer step") {
   const Workspace here;
   const std::string run = small_run + "--islands 2 --sync-every 25 --schedule constant ";
@@ -99,6 +112,11 @@ TEST_CASE("plan recommends DiLoCo only on a slow link, and says when ranks would
   const std::string plan = "plan --model tiny --backend mpi --world 2 --memory 8GB ";
   CHECK(here.json(plan + "--bandwidth 1MB")["recommended_recipe"] ==
         "--islands 2 --micro-batch 6 --sync-every 25 --compress int8");
+  CHECK(here.json(plan + "--bandwidth 8Mbit/s --steps 100")["recommended_recipe"] ==
+        "--islands 2 --micro-batch 6 --sync-every 5 --compress int8");
+  CHECK(here.json(plan + "--bandwidth 8Mbps")["send_seconds"] ==
+        here.json(plan + "--bandwidth 1MB")["send_seconds"]);
+  here.refuses(plan + "--bandwidth 100Mb", 2, {"12MB or 100Mbit"});
   CHECK(here.json(plan + "--bandwidth 100GB")["recommended_recipe"].is_null());
   CHECK(here.json(plan)["idle_ranks"] == 0);
   CHECK(here.json(plan + "--micro-batch 12")["idle_ranks"] == 1);

@@ -49,6 +49,24 @@ FlagValue host_names(std::vector<std::string>& member) {
               member.push_back(name);
             }
             return std::all_of(member.begin(), member.end(), is_name);
+          },
+          true};
+}
+
+FlagValue bandwidth(std::optional<std::size_t>& member) {
+  return {"SIZE", "bytes or bits a second, such as 12MB or 100Mbit",
+          [&member](const std::string& given) {
+            std::string_view text = given;
+            const auto take = [&](std::string_view suffix) {
+              const bool found = text.ends_with(suffix);
+              text.remove_suffix(found ? suffix.size() : 0);
+              return found;
+            };
+            take("/s");
+            const bool bits = take("bit") || take("bps");
+            member = parse_size(text).value_or(0) / (bits ? 8 : 1);
+            return *member > 0 && !text.ends_with("Mb") &&
+                   !text.ends_with("Gb");  // Those may mean either.
           }};
 }
 

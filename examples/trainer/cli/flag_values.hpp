@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -60,13 +61,11 @@ FlagValue real(Member& member, Interval interval, const char* placeholder = "X")
           }};
 }
 
-/// `per` is a suffix that may follow, as in 25GB/s.
 template <class Member>
-FlagValue size(Member& member, std::uint64_t least, std::string_view per = "") {
+FlagValue size(Member& member, std::uint64_t least) {
   return {"SIZE",
           concat("a size", least > 0 ? " above 0" : "", ", such as 80GB, 1.3GiB, 512M or 1e9"),
           [=, &member](std::string_view text) {
-            text.remove_suffix(text.ends_with(per) ? per.size() : 0);
             const auto value = parse_size(text);
             member = value.value_or(0);
             return value && *value >= least;
@@ -102,6 +101,8 @@ FlagValue any_text(std::string& member);
 
 /// A list with commas. No name can be taken for an option, or mean anything to a shell.
 FlagValue host_names(std::vector<std::string>& member);
+
+FlagValue bandwidth(std::optional<std::size_t>& member);
 
 /// No shell expands the ~ of `--out=~/run`, or of a config file. A folder that has that very name
 /// is still found.

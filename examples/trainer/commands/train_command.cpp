@@ -40,7 +40,9 @@ void conclude(const Job& job, RunFolder& folder, const RunSummary& summary) {
   }
   if (!finished) {
     note("Stopped after step ", summary.steps,
-         out.empty() ? ". Nothing was saved" : ". To go on, give --resume and --out " + out);
+         out.empty() ? ". Nothing was saved"
+                     : concat(". To go on, give ", is_worker() ? "--hosts, " : "",
+                              "--resume and --out ", out));
   }
   if (summary.skipped_steps > 0 && summary.skipped_steps == summary.steps) {
     note("Warning: every step overflowed and was skipped, so the weights are unchanged. ",

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "trainer/forecast/job_forecast.hpp"
+#include "trainer/job/defaults.hpp"
 #include "trainer/report/numbers.hpp"
 
 namespace lockstep::trainer {
@@ -21,17 +22,21 @@ std::string layout_flags(const Layout& layout) {
       " --zero ", layout.zero);
 }
 
+/// Of a step, if all the ranks shared its arithmetic evenly.
+double compute_seconds(const Job& job) {
+  constexpr double assumed_flops = 1e11;  // Of one rank.
+  const double flops =
+      6 * static_cast<double>(job.parameters) * static_cast<double>(job.batches->tokens(0));
+  return job.settings.paper.compute_seconds.value_or(
+      flops / assumed_flops / static_cast<double>(job.settings.layout.world));
+}
+
 /// Adds a row for `run` to `list` and to `table`. Returns the seconds of its step, if it fits.
 std::optional<double> add_row(const Job& job, const std::string& flags, JobForecast run,
                               const MemoryLimit& budget, OrderedJson& list, Table& table) {
-  constexpr double assumed_flops = 1e11;  // Of one rank.
-  const PaperSettings& paper = job.settings.paper;
-  const double flops =
-      6 * static_cast<double>(job.parameters) * static_cast<double>(job.batches->tokens(0));
-  run.costs.compute_seconds = paper.compute_seconds.value_or(
-      flops / assumed_flops / static_cast<double>(job.settings.layout.world));
+  run.costs.compute_seconds = compute_seconds(job);
   run.costs.send_seconds =
-      static_cast<double>(run.sent) / static_cast<double>(paper.bandwidth.value_or(1));
+      static_cast<double>(run.sent) / static_cast<double>(job.settings.paper.bandwidth.value_or(1));
   const double seconds = run.costs.seconds();
   const double bubble =
       pipeline_bubble(static_cast<std::size_t>(run.costs.mesh.pipeline), run.costs.rounds());
@@ -72,7 +77,8 @@ std::string compare_layouts(const Job& job, const MemoryLimit& budget, OrderedJs
       "\nLayouts that give the same bits, without overlap",
       settings.paper.compute_seconds ? ""
                                      : ", if a rank computes 100 GFLOP/s (see --compute-seconds)",
-      ":\n\n", table_text(rows),
+      ":\n\n", table_text(rows), "\nOne rank alone would take ",
+      fixed_text(compute_seconds(job) * static_cast<double>(settings.layout.world), 3), " s\n",
       could_split ? concat("\nTo compare --tensor too, which changes the rounding, add --slices ",
                            slices, '\n')
                   : "",
@@ -114,16 +120,20 @@ std::string compare_islands(const Job& job, const MemoryLimit& budget, OrderedJs
   if (settings.precision() == "fp32") {
     settings.sharding.compress = true;
     consider(" --compress int8");
-    settings.optimizer.diloco.emplace();
-    consider(concat(" --sync-every ", settings.optimizer.diloco->sync_every, " --compress int8"));
+    if (const std::size_t period =
+            std::min(DiLoCoOptions{}.sync_every, settings.loop.steps / least_outer_steps);
+        period > 1) {
+      settings.optimizer.diloco = {.sync_every = period};
+      consider(concat(" --sync-every ", period, " --compress int8"));
+    }
   }
   const OrderedJson& best = answer["recommended_recipe"];
   return concat(
       "\nIslands send less. They change the rounding, and --sync-every changes the training:\n\n",
       table_text(rows),
       best.is_null() ? "\nNone would save a fifth of the time\n"
-                     : "\nOn this link, it pays to give " + best.get<std::string>() +
-                           ", and no other layout\n");
+                     : "\nIf the result may change, it is quicker still to give " +
+                           best.get<std::string>() + ", and no other layout\n");
 }
 
 }  // namespace lockstep::trainer

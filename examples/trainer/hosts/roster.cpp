@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <thread>
 
@@ -29,6 +30,14 @@ bool is_this_machine(const std::string& host) {
   }
   ::freeaddrinfo(found);
   return bound;
+}
+
+/// A fault of the name or of the keys, which waiting will not mend.
+bool is_ssh_refusal(const std::string& words) {
+  return std::ranges::any_of(
+      std::array{"Permission denied (", "Host key verification failed",
+                 "Name or service not known"},
+      [&](const char* phrase) { return words.find(phrase) != std::string::npos; });
 }
 
 }  // namespace
@@ -159,6 +168,9 @@ void Roster::follow_probe(Machine& machine) const {
     machine.trouble =
         concat("has another version of lockstep (", answer == "status 2" ? "an older one" : answer,
                ", where this is ", program_version(), ")", advice);
+  } else if (const std::size_t end = words.find(" ORTE "); is_ssh_refusal(words.substr(0, end))) {
+    machine.trouble = concat("cannot be logged in to (", words.substr(0, end), "). `ssh ",
+                             machine.name, "` must work without a password");
   } else {
     machine.unfit = false;
     machine.trouble = answer == program_version()

@@ -17,7 +17,7 @@ class Roster {
   Roster(const std::vector<std::string>& hosts, double silence);
 
   /// Asks the machines, and returns a name for each process that can start. The first time, a
-  /// machine that answers but lacks the program is an error.
+  /// machine that refuses the login or lacks the program is an error.
   std::vector<std::string> roll_call();
 
   /// Whether a machine that missed the last roll call has answered since. It does not wait.
@@ -39,7 +39,7 @@ class Roster {
     Stopwatch since{};  ///< The last probe began or ended.
     std::string answer{};
     std::string trouble{};  ///< Why the last probe failed, or empty if it did not.
-    bool unfit = false;     ///< The trouble is with its program.
+    bool unfit = false;     ///< The trouble is with its login or its program.
   };
 
   static void start_probe(Machine& machine);

@@ -1,6 +1,9 @@
 #include "trainer/hosts/supervisor.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 
 #include "lockstep/comm/launcher.hpp"
@@ -38,6 +41,10 @@ void check_hosts_call(const Settings& settings) {
     refuse_call("--pipeline and --tensor need a multiple of ", needed,
                 " processes, but --hosts lists ", listed);
   }
+  if (::geteuid() == 0 && std::getenv("OMPI_ALLOW_RUN_AS_ROOT") == nullptr) {
+    refuse_call("mpirun refuses to run as root. Use another user, or set OMPI_ALLOW_RUN_AS_ROOT=1 ",
+                "and OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1");
+  }
   std::vector<Path> inputs = settings.data;
   inputs.insert(inputs.end(), {settings.reading.validation, settings.reading.chat_template});
   for (const Path& input : inputs) {
@@ -56,8 +63,9 @@ Path newest_checkpoint(const Flags& flags) {
 }
 
 std::string resume_advice(const Flags& flags) {
-  return flags.contains("resume") ? ". To go on, give --resume and --out " + flags.at("out").back()
-                                  : "";
+  return flags.contains("resume")
+             ? ". To go on, give --hosts, --resume and --out " + flags.at("out").back()
+             : "";
 }
 
 }  // namespace

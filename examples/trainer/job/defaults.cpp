@@ -192,6 +192,8 @@ void default_validation(Settings& settings, const Batches& held_out) {
     loop.eval_every =
         std::max(ceil_div(loop.steps, 10), 3 * held_out_batches(held_out, loop.eval_batches));
   }
+  // Under DiLoCo the model changes only at outer steps.
+  loop.eval_every = round_up(loop.eval_every, settings.sync_every);
 }
 
 }  // namespace lockstep::trainer

@@ -10,6 +10,9 @@
 
 namespace lockstep::trainer {
 
+/// A shorter run of DiLoCo is neither advised, nor started without a warning.
+inline constexpr std::size_t least_outer_steps = 20;
+
 bool is_adam(const Settings& settings);
 void default_training_batch(Settings& settings, const ModelSource& model);
 

@@ -105,8 +105,10 @@ Job training_job(const Settings& settings) {
   if (const std::size_t parts = job.batches->micro_batches(0).size();
       settings.sync_every > 1 && parts < settings.islands()) {
     refuse_call("--islands is ", settings.islands(), ", but a step has only ", parts,
-                " micro-batches, so some islands would learn nothing. Lower --micro-batch or raise "
-                "--batch");
+                parts == 1 ? " micro-batch" : " micro-batches",
+                ", so some islands would learn nothing. ",
+                settings.out.resume ? "Resume with the run's own --islands and --micro-batch"
+                                    : "Lower --micro-batch or raise --batch");
   }
   if (job.classifies()) {
     count_parameters(job);

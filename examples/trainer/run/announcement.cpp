@@ -11,6 +11,7 @@
 
 #include "lockstep/parallel/detail/partition.hpp"
 #include "lockstep/plan/layouts.hpp"
+#include "trainer/job/defaults.hpp"
 #include "trainer/report/numbers.hpp"
 #include "trainer/report/summary.hpp"
 #include "trainer/report/text.hpp"
@@ -132,6 +133,11 @@ void announce_run(const Job& job) {
   if (constexpr double many_epochs = 5; epochs > many_epochs) {
     note("Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
          " times, so the model may learn it by heart. --epochs 3 is usually enough");
+  }
+  if (settings.sync_every > 1 && settings.loop.steps < least_outer_steps * settings.sync_every) {
+    note("Warning: DiLoCo learns less than other recipes in fewer than ", least_outer_steps,
+         " outer steps, and this run has ", settings.loop.steps / settings.sync_every,
+         ". Lower --sync-every");
   }
   if (settings.layout.pipeline > 1) {
     describe_stages(job);

@@ -80,10 +80,10 @@ class RecipeChanges {
     }
     const bool kept = before_.config.value("sync_every", 1) > 1;
     if (kept != (settings.sync_every > 1)) {
-      return option_change("sync_every");
+      return option_change("sync_every") + ", and DiLoCo keeps other state than a plain run";
     }
     if ((before_.config.value("compress", "none") != "none") != settings.sharding.compress) {
-      return option_change("compress");
+      return option_change("compress") + ", and islands that compress keep their rounding errors";
     }
     if ((kept || settings.sharding.compress) && differs("islands")) {
       return option_change("islands") + ", and each island has state of its own";

@@ -127,6 +127,10 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   const RankFigures figures{
       .bytes = {.memory = replica.optimizer()->memory_bytes(), .sent = result.sent},
       .seconds = meter.end_phase("training").activities};
+  // A run that stops between DiLoCo's outer steps has its islands in the checkpoint by now. Its
+  // model is their mean, and not the weights of the last outer step, which may be the untrained
+  // ones.
+  replica.optimizer()->finish();
   if (first) {
     writer.journal()->close(summary);
   }

@@ -36,7 +36,8 @@ class Optimizer {
   /// overflowed: then nothing changes but the loss scale.
   bool step(detail::Where where = {});
 
-  /// Call after the last step. `DiLoCo` then takes the outer step that it owes, if any.
+  /// Call after the last step. If `DiLoCo` is between outer steps, the model gets its islands'
+  /// mean.
   void finish(detail::Where where = {});
 
   /// Sets the first group's rate. Each other group keeps its present ratio to it.

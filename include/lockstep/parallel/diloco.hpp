@@ -6,9 +6,10 @@
 namespace lockstep {
 
 /// `ShardedOptimizer<Opt>` on `sharding.islands` copies of the weights, which meet only every
-/// `outer.sync_every` steps. A step is `accumulate` and `step`, and the last is followed by
-/// `finish`. Between steps the model has the weights of the last outer step. Call `finish` before
-/// you change those, too.
+/// `outer.sync_every` steps. A step is `accumulate` and `step`. Between steps the model has the
+/// weights of the last outer step. Call `finish` after the last step, and before you change the
+/// weights yourself. Between two outer steps it averages the islands, so a run that then goes on
+/// differs from one that did not call it.
 template <class Opt>
 class DiLoCo : public ShardedOptimizer<Opt> {
  public:

@@ -171,14 +171,11 @@ LOCKSTEP_INLINE void Islands::balance() {
   if (teams == 1 || deal().islands() == teams || model_.groups().divides_model() || dry_run()) {
     return;
   }
-  const bool compares = steps_ == next_comparison_;
-  const double seconds = seconds_ / static_cast<double>(std::max<std::size_t>(passes_, 1));
-  if (compares || steps_ == 1) {
+  if (steps_ == 1) {
     seconds_ = 0;
     passes_ = 0;
   }
-  ++steps_;
-  if (!compares) {
+  if (steps_++ != next_comparison_) {
     return;
   }
   next_comparison_ += std::min<std::size_t>(next_comparison_, 100);
@@ -195,12 +192,20 @@ LOCKSTEP_INLINE void Islands::balance() {
       (stashes_more ? 1 : even) +
       std::min(spare / (gradient_bytes + store_.island_bytes() + 1), deal().islands());
 
-  // Each team's nanoseconds for a micro-batch, and then how many islands it cannot take.
-  std::vector<std::int64_t> words(2 * teams);
-  words[teams_.rank()] = static_cast<std::int64_t>(1e9 * seconds);
+  // Each team's nanoseconds for a micro-batch, and then how many islands it cannot take. Last is
+  // whether any has worked for long enough to tell its speed from a pause.
+  std::vector<std::int64_t> words(2 * teams + 1);
+  words.back() = seconds_ > 0.5 ? 1 : 0;
+  words[teams_.rank()] = static_cast<std::int64_t>(
+      1e9 * seconds_ / static_cast<double>(std::max<std::size_t>(passes_, 1)));
   words[teams + teams_.rank()] = static_cast<std::int64_t>(
       deal().islands() - std::min(spare == 0 ? 1 : most, deal().islands()));
   model_.groups().all_data().all_reduce_control(words, Op::max, "the teams' speeds", caller());
+  if (words.back() == 0) {
+    return;
+  }
+  seconds_ = 0;
+  passes_ = 0;
   std::vector<double> times;
   std::vector<std::size_t> limits;
   for (std::size_t team = 0; team < teams; ++team) {

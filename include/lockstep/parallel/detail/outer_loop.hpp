@@ -79,7 +79,7 @@ class OuterLoop final : public Islands, public LocalSteps {
   /// Exchanges the model's weights with those of the island that is running.
   void swap_weights();
 
-  void outer_step();
+  void outer_step(const Groups& rule);
 
   Optimizer& inner_;
   Placement& placement_;

@@ -196,13 +196,14 @@ LOCKSTEP_INLINE void OuterLoop::step() {
   }
   gradients_.clear();
   if (std::cmp_greater_equal(++inner_steps(), sync_every_)) {
-    outer_step();
+    outer_step(outer_);
   }
 }
 
 LOCKSTEP_INLINE void OuterLoop::finish() {
   if (inner_steps() != 0) {
-    outer_step();
+    // The momentum is that of whole periods, and no further step could correct its overshoot.
+    outer_step(GroupsOf<SgdRule>({.lr = 1}));
   }
 }
 
@@ -273,7 +274,7 @@ LOCKSTEP_INLINE void OuterLoop::swap_weights() {
   });
 }
 
-LOCKSTEP_INLINE void OuterLoop::outer_step() {
+LOCKSTEP_INLINE void OuterLoop::outer_step(const Groups& rule) {
   ParameterSpans spans;
   for (const Parameter& parameter : members_) {
     if (model_.parts().holds(parameter)) {
@@ -311,7 +312,7 @@ LOCKSTEP_INLINE void OuterLoop::outer_step() {
         piece.grads = sum[span];
         piece.grad_factor = 1 / static_cast<double>(deal().islands());
         piece.clip_factor = 1;
-        apply_rule(outer_, outer_state(parameter), piece, placement_);
+        apply_rule(rule, outer_state(parameter), piece, placement_);
       }
     }
   });
