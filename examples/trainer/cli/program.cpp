@@ -75,7 +75,11 @@ void run_command(std::vector<std::string> arguments) {
 
 int end_with(int status, const std::string& error) {
   if (is_worker()) {
-    tell_ending(status, with_folder_name(error));
+    try {
+      tell_ending(status, with_folder_name(error));
+    } catch (const std::exception&) {
+      return 1;  // The supervisor takes it for a crash.
+    }
     return 0;  // At any other status, mpirun would kill the rest before they had cleaned up.
   }
   if (status != 0) {
