@@ -24,6 +24,18 @@ TEST_CASE("each island's gradients are added first, and then the islands in orde
   CHECK(seen == std::vector(world, Numbers{-6}));
 }
 
+TEST_CASE("evaluate counts each micro-batch once, whichever teams there are") {
+  const int world = GENERATE(1, 3, 4);
+  const auto seen = results_of(world, [&](TestComm& comm) {
+    Weights model({1});
+    const ShardedOptimizer<SGD> optimizer(3, model, comm, {}, {.islands = 2});
+    return Numbers{evaluate(model, split_batch(7, 1), [&](const MicroBatch& part) {
+      return model(doubles({1}, {static_cast<double>(part.end)}));
+    })};
+  });
+  CHECK(seen == std::vector(world, Numbers{4}));
+}
+
 TEST_CASE("one island, or one for each micro-batch, gives the bits of a plain loop") {
   const Method adam = method<AdamW>({.lr = 0.01});
   const std::size_t islands = GENERATE(1, 6, 9);
