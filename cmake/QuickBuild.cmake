@@ -1,7 +1,7 @@
 # The whole library as examples/run builds it, for the shortest wait on a new machine. These are the
 # units of lockstep::compiled, joined by what they gain from optimisation, so that few headers are
-# parsed twice. A step's work is done in the kernels, and the hot units read data and move it between
-# threads. To optimise the rest would lengthen the build and shorten nothing.
+# parsed twice. A step's work is done in the kernels, and the hot units read data, hash it and move
+# it between threads. To optimise the rest would lengthen the build and shorten nothing.
 
 set(units ${PROJECT_SOURCE_DIR}/include/lockstep/compiled)
 set(hot comm.cpp core.cpp data.cpp io/chat.cpp io/records.cpp io/tokenizer.cpp records/dataset.cpp)

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "io/runs.hpp"
+#include "lockstep/io/direct_writer.hpp"
 
 namespace checkpoint_faults_test {
 
@@ -129,6 +130,16 @@ TEST_CASE("a disk that fills for one rank fails the save on all, and they can go
   }
   CHECK(names_in(folder.path()) == std::set<std::string>{"000001-step-1"});
   CHECK(load_stamped(folder.path()).info.step == 1);
+}
+
+TEST_CASE("a disk that fills within a direct write gives its own cause") {
+  const TempFolder folder;
+  const auto write = [&] {
+    const FileSizeLimit limit(detail::DirectWriter::cached_bytes + 1001, SIG_IGN);
+    detail::DirectWriter writer(detail::File(folder / "file", O_WRONLY | O_CREAT));
+    writer.append(std::vector<std::byte>(detail::DirectWriter::cached_bytes * 2));
+  };
+  CHECK_THROWS_WITH(write(), contains("File too large"));
 }
 
 TEST_CASE("a save that only rank 0 calls is an error that says every rank must") {

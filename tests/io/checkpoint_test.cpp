@@ -157,6 +157,28 @@ TEST_CASE("arrays longer than a window of the file come back whole") {
   CHECK((life({3, 3, {.offload = folder.path()}}, 3) == first));
 }
 
+TEST_CASE("parts that are large enough to bypass the page cache come back whole") {
+  for (const bool shared : {true, false}) {
+    const TempFolder folder;
+    const auto last_row = [&](std::uint64_t seed) {
+      Numbers row;
+      const auto rank = [&](auto& comm) {
+        manual_seed(seed);
+        Linear layer(2999, 3001, false);
+        ZeroOptimizer<SGD, 0> optimizer(layer, comm);
+        load_checkpoint(folder.path(), layer, optimizer);
+        save_checkpoint(folder.path(), layer, optimizer);
+        if (const auto tail = layer.weight.values<float>().last(2999); comm.rank() == 0) {
+          row.assign(tail.begin(), tail.end());
+        }
+      };
+      launch(2, rank, {.shared_files = shared});
+      return row;
+    };
+    CHECK((last_row(1) == last_row(2)));
+  }
+}
+
 TEST_CASE("the ranks share the writing, even of what all of them hold") {
   const TempFolder folder;
   live(folder.path(), {4, GENERATE(0, 3)}, 2);

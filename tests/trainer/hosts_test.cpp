@@ -111,8 +111,8 @@ TEST_CASE("hosts get each file once, and give the weights of one machine", "[.][
   CHECK_THAT(train(), contains("Sending 900 B"));
 }
 
-TEST_CASE("every host has conversations to learn, and only the first downloads", "[.][mpi-hosts]") {
-  const Cluster here;
+/// Trains a model for conversations in "base", and returns its files.
+mock::Files chat_base(const Cluster& here) {
   chat_model::write(here, chat_model::usual_template, chat_model::adds_first_token);
   here.write("model/config.json", R"({"model_type": "llama", "vocab_size": 260, "hidden_size": 16,
       "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2,
@@ -123,7 +123,30 @@ TEST_CASE("every host has conversations to learn, and only the first downloads",
        {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}) {
     files[name] = here.read(std::string("base/") + name);
   }
-  mock::Hub hub({{"zoo/otter", files}});
+  return files;
+}
+
+TEST_CASE("the manual's command for two desktops runs as it stands", "[.][mpi-hosts]") {
+  const Cluster here;
+  const mock::Hub hub({{"HuggingFaceTB/SmolLM2-135M-Instruct", chat_base(here)}});
+  std::string chats;
+  for (const char letter : std::string("abcdefgh")) {
+    chats += Json{{"prompt", std::string(1, letter)}, {"completion", "x"}}.dump() + '\n';
+  }
+  here.write("chats.jsonl", chats);
+  const std::string page = here.read(LOCKSTEP_TESTS_DIR "/../docs/clusters.md");
+  const std::size_t start = page.find("train --hosts");
+  const Ended ended = here.run(page.substr(start, page.find("\n```", start) - start),
+                               here.env + "HF_HUB_OFFLINE=0 HF_HOME=home HF_ENDPOINT=" + hub.url());
+  INFO(ended.err);
+  REQUIRE(ended.status == 0);
+  CHECK_THAT(ended.err, contains("Sending"));
+  CHECK(here.has("tuned/adapter_model.safetensors"));
+}
+
+TEST_CASE("every host has conversations to learn, and only the first downloads", "[.][mpi-hosts]") {
+  const Cluster here;
+  mock::Hub hub({{"zoo/otter", chat_base(here)}});
   // For longer than both --timeout and the silence at which a process is lost.
   hub.spoil("model.safetensors", [](const mock::Request&, mock::Reply&) {
     std::this_thread::sleep_for(std::chrono::seconds(4));
@@ -196,6 +219,30 @@ TEST_CASE("a faster host takes islands from the first, with their state", "[.][m
         2 * summary["ranks"][0]["optimizer"].get<double>());
   here.json(run + "--out alone");
   CHECK(here.same_weights("run", "alone"));
+}
+
+TEST_CASE("without --islands a faster host takes more micro-batches", "[.][mpi-hosts]") {
+  const Cluster here;
+  here.write("on-login", "unset LOCKSTEP_CPU");
+  const std::string run =
+      "train --data text.txt --layers 2 --batch 7 --micro-batch 2 --steps 14 --matmul fp32 "
+      "--dropout 0.1 --val-fraction 0 --threads 1 ";
+  const Ended ended = here.run(run + two_machines + "--json --stop-after 13 --out run",
+                               here.env + "LOCKSTEP_CPU=baseline");
+  CHECK_THAT(ended.err, contains("so it takes more of the micro-batches"));
+  const Json ranks = Json::parse(ended.out)["ranks"];
+  CHECK(ranks[1]["grads"].get<double>() > 2 * ranks[0]["grads"].get<double>());
+  CHECK_THAT(here.run("train --resume --out run").err, !contains("islands"));
+  here.json(run + "--out alone");
+  CHECK(here.same_weights("run", "alone"));
+
+  chat_base(here);
+  here.write("pairs.csv", "prompt,completion\na,1\nbb,2\nc,33\nd,4\ne,5\n");
+  CHECK_THAT(here.run("train --model base --data pairs.csv --micro-batch 1 --steps 1 --no-save" +
+                          two_machines,
+                      here.env + "LOCKSTEP_CPU=baseline")
+                 .err,
+             contains("start with --islands 6"));
 }
 
 TEST_CASE("killing the supervisor or the first process frees the folder", "[.][mpi-hosts]") {

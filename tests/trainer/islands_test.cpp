@@ -117,6 +117,7 @@ TEST_CASE("plan recommends DiLoCo only on a slow link, and says when ranks would
   CHECK(here.json(plan + "--bandwidth 8Mbps")["send_seconds"] ==
         here.json(plan + "--bandwidth 1MB")["send_seconds"]);
   here.refuses(plan + "--bandwidth 100Mb", 2, {"12MB or 100Mbit"});
+  here.refuses(plan + "--bandwidth 500kb/s", 2, {"12MB or 100Mbit"});
   CHECK(here.json(plan + "--bandwidth 100GB")["recommended_recipe"].is_null());
   CHECK(here.json(plan)["idle_ranks"] == 0);
   CHECK(here.json(plan + "--micro-batch 12")["idle_ranks"] == 1);

@@ -65,8 +65,7 @@ FlagValue bandwidth(std::optional<std::size_t>& member) {
             take("/s");
             const bool bits = take("bit") || take("bps");
             member = parse_size(text).value_or(0) / (bits ? 8 : 1);
-            return *member > 0 && !text.ends_with("Mb") &&
-                   !text.ends_with("Gb");  // Those may mean either.
+            return *member > 0 && !text.ends_with('b');  // That may mean either.
           }};
 }
 

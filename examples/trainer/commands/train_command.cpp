@@ -14,6 +14,7 @@
 #include "trainer/hosts/fewer_ranks.hpp"
 #include "trainer/hosts/job_copy.hpp"
 #include "trainer/hosts/supervisor.hpp"
+#include "trainer/hosts/uneven_hosts.hpp"
 #include "trainer/hosts/worker.hpp"
 #include "trainer/job/make_job.hpp"
 #include "trainer/report/json_text.hpp"
@@ -121,6 +122,9 @@ void train_command(Settings& settings) {
   RunSummary summary;
   on_each_rank(job.settings, [&](Ranks& ranks) {
     const bool first = ranks.rank() == 0;
+    if (is_worker()) {  // It has only this rank.
+      suit_to_uneven_hosts(job, ranks);
+    }
     RunWriter writer(job, *folder, first ? record : RunRecord(), ranks);
     try {
       RunSummary own = run_training(job, *folder, writer, trace ? &*trace : nullptr, ranks);

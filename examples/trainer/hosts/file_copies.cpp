@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/cores.hpp"
 #include "lockstep/io/checksum.hpp"
 #include "trainer/hosts/lifeline.hpp"
 #include "trainer/hosts/worker.hpp"
@@ -161,7 +162,8 @@ std::unique_ptr<Staging> receive_files(Ranks& processes) {
         bytes += listing[index].size;
       }
     }
-    shared_message(pair, 1, {{"files", missing}, {"bytes", bytes}, {"machine", machine_name()}});
+    shared_message(pair, 1,
+                   {{"files", missing}, {"bytes", bytes}, {"machine", detail::host_name()}});
     for (const std::size_t index : missing) {
       receive_file(pair, listing[index], tree->path() / "arriving", cache / listing[index].hash);
     }

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "lockstep/core/cores.hpp"
 #include "lockstep/core/pool.hpp"
 #include "lockstep/data/corpus_files.hpp"
 #include "lockstep/data/run_files.hpp"
@@ -188,7 +189,7 @@ JobCopy receive_job(Ranks& processes) {
         {brief.at("saves"), brief.at("replaces"), brief.at("resumes"), brief.at("has_checkpoint")},
         std::move(files)};
   } catch (const std::exception&) {
-    fail("on ", machine_name(), ", ", current_cause());
+    fail("on ", detail::host_name(), ", ", current_cause());
   }
 }
 

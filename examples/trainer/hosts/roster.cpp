@@ -9,6 +9,7 @@
 #include <cmath>
 #include <thread>
 
+#include "lockstep/core/cores.hpp"
 #include "lockstep/train/stop_signals.hpp"
 #include "trainer/hosts/worker.hpp"
 #include "trainer/system/console.hpp"
@@ -19,8 +20,8 @@ namespace {
 /// A socket can be bound only to an address of this machine.
 bool is_this_machine(const std::string& host) {
   addrinfo* found = nullptr;
-  if (host == machine_name() || ::getaddrinfo(host.c_str(), nullptr, nullptr, &found) != 0) {
-    return host == machine_name();
+  if (host == detail::host_name() || ::getaddrinfo(host.c_str(), nullptr, nullptr, &found) != 0) {
+    return host == detail::host_name();
   }
   bool bound = false;
   for (const addrinfo* place = found; place != nullptr && !bound; place = place->ai_next) {
@@ -32,11 +33,11 @@ bool is_this_machine(const std::string& host) {
   return bound;
 }
 
-/// A fault of the name or of the keys, which waiting will not mend.
+/// A fault of the keys, which waiting will not mend. A name may be unknown while its machine is
+/// off.
 bool is_ssh_refusal(const std::string& words) {
   return std::ranges::any_of(
-      std::array{"Permission denied (", "Host key verification failed",
-                 "Name or service not known"},
+      std::array{"Permission denied (", "Host key verification failed"},
       [&](const char* phrase) { return words.find(phrase) != std::string::npos; });
 }
 

@@ -3,7 +3,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -59,12 +58,6 @@ const std::string& program_version() {
   static const std::string version =
       "version " LOCKSTEP_VERSION ", build " + source_hash().substr(0, 8);
   return version;
-}
-
-std::string machine_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 std::optional<Flags> become_worker(const std::vector<std::string>& arguments) {

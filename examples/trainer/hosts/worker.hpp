@@ -18,8 +18,6 @@ inline constexpr const char* worker_argument = "--worker";
 /// Tells builds of one release apart too, by the sources that are built in.
 const std::string& program_version();
 
-std::string machine_name();
-
 /// Joins the job and starts the heartbeat. Returns the flags of `train`, which only the first
 /// worker knows so far, or nothing if the call only asked for the version.
 std::optional<Flags> become_worker(const std::vector<std::string>& arguments);

@@ -29,14 +29,13 @@ std::size_t default_parts(std::size_t tokens) {
   return tokens < 256 ? 4 : std::clamp<std::size_t>(tokens / least_tokens_a_pass, 1, 4);
 }
 
-/// The largest micro-batch, up to `most`, that gives all islands equally many; or failing that, at
-/// least one each.
-std::size_t micro_batch_for_islands(const Settings& settings, std::size_t most) {
-  const std::size_t batch = settings.batching.batch;
-  const std::size_t islands = std::max<std::size_t>(settings.sharding.islands, 1);
-  most = std::clamp<std::size_t>(batch / islands, 1, most);
+/// The largest micro-batch, up to `most`, that gives so many islands or hosts equally many; or
+/// failing that, at least one each.
+std::size_t shared_micro_batch(std::size_t batch, std::size_t sharers, std::size_t most) {
+  sharers = std::max<std::size_t>(sharers, 1);
+  most = std::clamp<std::size_t>(batch / sharers, 1, most);
   for (std::size_t size = most; 2 * size >= most; --size) {
-    if (ceil_div(batch, size) % islands == 0) {
+    if (ceil_div(batch, size) % sharers == 0) {
       return size;
     }
   }
@@ -56,9 +55,10 @@ void default_batch(Settings& settings, const ModelSource& model, std::size_t con
   }
   if (batching.micro_batch == 0) {
     const std::size_t parts = default_parts(batching.batch * batching.context);
-    batching.micro_batch = micro_batch_for_islands(
-        settings, std::clamp<std::size_t>(most_tokens_a_pass / batching.context, 1,
-                                          ceil_div(batching.batch, parts)));
+    batching.micro_batch =
+        shared_micro_batch(batching.batch, settings.sharding.islands,
+                           std::clamp<std::size_t>(most_tokens_a_pass / batching.context, 1,
+                                                   ceil_div(batching.batch, parts)));
   }
   batching.micro_batch = std::min(batching.micro_batch, batching.batch);
 }
@@ -93,8 +93,9 @@ void default_conversations(Settings& settings, const ModelSource& model, std::si
   batching.context = conversation_context(settings, model);
   batching.batch = batching.batch != 0 ? batching.batch : batch;
   batching.micro_batch =
-      std::min(batching.micro_batch != 0 ? batching.micro_batch
-                                         : micro_batch_for_islands(settings, batching.batch),
+      std::min(batching.micro_batch != 0
+                   ? batching.micro_batch
+                   : shared_micro_batch(batching.batch, settings.sharding.islands, batching.batch),
                batching.batch);
 }
 
@@ -105,10 +106,8 @@ void share_among_hosts(Settings& settings) {
   if (settings.gave("micro-batch") || ceil_div(batch, micro_batch) >= wanted) {
     return;
   }
-  const std::size_t usual = std::exchange(micro_batch, ceil_div(batch, wanted));
-  while (ceil_div(batch, micro_batch) < wanted) {
-    --micro_batch;
-  }
+  const std::size_t usual =
+      std::exchange(micro_batch, shared_micro_batch(batch, wanted, micro_batch));
   settings.given["micro-batch"] = {std::to_string(micro_batch)};
   note("--micro-batch is ", micro_batch, " in place of ", usual, ", so that every host has work. ",
        "For the same weights without --hosts, give that too");

@@ -38,7 +38,7 @@ std::size_t resume(Trainer& trainer, const Job& job, const RunFolder& folder, bo
 
 namespace {
 
-TrainResult run_steps(Trainer& trainer, const Job& job, Module& model, RunWriter& writer) {
+TrainResult run_steps(Trainer& trainer, const Job& job, const Replica& replica, RunWriter& writer) {
   try {
     return trainer.run();
   } catch (const Diverged& error) {
@@ -46,7 +46,8 @@ TrainResult run_steps(Trainer& trainer, const Job& job, Module& model, RunWriter
   } catch (const CheckpointFailed& error) {
     // The model is a fraction of a checkpoint's size, so there may be room for that.
     try {
-      writer.save_model(model, RunState::failed);
+      replica.optimizer()->finish();
+      writer.save_model(replica.module(), RunState::failed);
     } catch (const Error&) {
       throw error;
     }
@@ -59,7 +60,9 @@ TrainResult run_steps(Trainer& trainer, const Job& job, Module& model, RunWriter
 void validate_whole(const Job& job, Module& model, const Ranks& ranks, const TrainResult& result,
                     RunSummary& summary) {
   const Batches& data = *job.validation;
-  if (result.val_loss && !job.classifies() &&
+  // A run that stops early has averaged its islands since.
+  const bool is_current = job.settings.sync_every == 1 || result.step == job.settings.loop.steps;
+  if (result.val_loss && is_current && !job.classifies() &&
       held_out_batches(data, job.settings.loop.eval_batches) == held_out_batches(data)) {
     summary.val_loss = *result.val_loss;
   } else if (const std::optional<HeldOutLoss> whole = evaluate_job(job, model, ranks)) {
@@ -123,7 +126,7 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   writer.start(trainer, model, summary.resumed_from);
   meter.end_phase("start");
 
-  const TrainResult result = run_steps(trainer, job, model, writer);
+  const TrainResult result = run_steps(trainer, job, replica, writer);
   const RankFigures figures{
       .bytes = {.memory = replica.optimizer()->memory_bytes(), .sent = result.sent},
       .seconds = meter.end_phase("training").activities};

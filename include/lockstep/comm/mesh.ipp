@@ -21,8 +21,8 @@ LOCKSTEP_INLINE int data_ranks(int world, const MeshShape& shape) {
 
 LOCKSTEP_INLINE std::size_t team_size(std::size_t data, const MeshShape& shape,
                                       std::size_t islands) {
-  const std::size_t replicas = data / static_cast<std::size_t>(std::max(shape.shard_size, 1));
-  return islands == 0 ? data : data / MeshGroups::team_count(replicas, islands);
+  return MeshGroups::team_size(data, static_cast<std::size_t>(std::max(shape.shard_size, 1)),
+                               islands);
 }
 
 }  // namespace lockstep::detail

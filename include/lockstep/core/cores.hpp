@@ -25,6 +25,9 @@ std::size_t core_quota(const std::string& root = "");
 /// The allowed cores, or fewer if a container rations their time.
 std::size_t usable_cores();
 
+/// Tells the processes that share cores and a page cache from those that do not.
+std::string host_name();
+
 using WaitClock = std::chrono::steady_clock;
 
 /// How long a thread with a core to itself stays awake. Threads that do equal work finish within

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <fstream>
 #include <limits>
@@ -53,6 +56,12 @@ LOCKSTEP_INLINE std::size_t core_quota(const std::string& root) {
 
 LOCKSTEP_INLINE std::size_t usable_cores() {
   return std::min(allowed_cores().count(), core_quota());
+}
+
+LOCKSTEP_INLINE std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 LOCKSTEP_INLINE bool Yielder::yield() {

@@ -19,10 +19,7 @@ class Checksum {
  public:
   Checksum() { XXH64_reset(&state_, 0); }
 
-  Checksum& add(std::span<const std::byte> bytes) {
-    XXH64_update(&state_, bytes.data(), bytes.size());
-    return *this;
-  }
+  Checksum& add(std::span<const std::byte> bytes);
 
   /// Sixteen hexadecimal digits.
   std::string text() const { return hex_digits(XXH64_digest(&state_)); }
@@ -38,3 +35,7 @@ inline std::string checksum_of(const File& file) {
 }
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_COMPILED
+#include "lockstep/io/checksum.ipp"
+#endif

@@ -1,9 +1,9 @@
 #pragma once
 
-// A checkpoint that goes to the disk while training continues. The ranks stop only to copy their
-// state into the system's page cache, which takes none of the process's memory. A thread on rank 0
-// then waits for the disk, publishes the checkpoint and removes old ones. It needs no other rank
-// for that, so the checkpoint appears even if the job fails meanwhile.
+// A checkpoint that goes to the disk while training continues. The ranks stop only to hand their
+// state to a fast disk or to the page cache, which takes none of the process's memory. A thread on
+// rank 0 then waits for the disk, publishes the checkpoint and removes old ones. It needs no other
+// rank for that, so the checkpoint appears even if the job fails meanwhile.
 
 #include <cstddef>
 #include <filesystem>

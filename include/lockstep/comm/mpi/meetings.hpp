@@ -4,8 +4,6 @@
 // so a rank that has seen a meeting complete does its share of that collective whatever happens.
 // Only then does it tell the others of a failure.
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -98,7 +96,7 @@ class MpiMeetings : public Transport {
       Cores cores = allowed_cores();
     };
     Seat mine;
-    gethostname(mine.host.data(), mine.host.size() - 1);
+    host_name().copy(mine.host.data(), mine.host.size());
     const double usual = timeout();
     set_timeout(seconds);
     meet({.label = "launch_mpi"}, std::as_bytes(std::span{&mine, 1}));

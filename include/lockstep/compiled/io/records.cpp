@@ -4,6 +4,7 @@
 
 #include "lockstep/data/corpus.ipp"
 #include "lockstep/data/labelled_text.ipp"
+#include "lockstep/io/checksum.ipp"
 #include "lockstep/records/accounting.ipp"
 #include "lockstep/records/conversation_queue.ipp"
 #include "lockstep/records/copies.ipp"

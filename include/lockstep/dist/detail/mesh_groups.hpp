@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -39,22 +38,23 @@ struct MeshGroups {
     }
   }
 
-  /// How many teams so many data-parallel `ranks` form: as many as have an island to run.
-  static std::size_t team_count(std::size_t ranks, std::size_t islands) {
-    std::size_t count = std::min(ranks, islands);
-    while (ranks % count != 0) {
-      --count;
+  /// The least multiple of `least` that divides the `ranks`, and leaves no team without an island.
+  /// Without islands, all the ranks are one team.
+  static std::size_t team_size(std::size_t ranks, std::size_t least, std::size_t islands) {
+    std::size_t size = least;
+    while (size < ranks && (ranks % size != 0 || ranks / size > islands)) {
+      size += least;
     }
-    return count;
+    return size;
   }
 
   /// Cuts the data-parallel ranks into teams of equal size. A team is consecutive ranks that shard
   /// one copy of the model, and run islands one after the other.
   void form_teams(std::size_t islands) {
-    const std::size_t count = team_count(data->size() / least_team, islands);
+    const std::size_t size = team_size(data->size(), least_team, islands);
     whole_axis = data;
-    teams = &data->axis(count, data->size() / count);
-    shards = data = &data->axis(data->size() / count, 1);
+    teams = &data->axis(data->size() / size, size);
+    shards = data = &data->axis(size, 1);
     replicas = nullptr;
   }
 

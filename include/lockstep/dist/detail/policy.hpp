@@ -15,6 +15,8 @@ std::size_t forwards_ahead(std::size_t later_stages, bool overlaps_messages);
 
 /// All that differs between DDP (stage 0) and the stages of ZeRO.
 struct Policy {
+  static constexpr std::size_t most_islands = 1024;
+
   int stage = 0;
   DType compute = DType::float32;  ///< The model's own type, and that of the master weights.
   ShardOptions options{};

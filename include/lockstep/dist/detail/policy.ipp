@@ -49,8 +49,9 @@ LOCKSTEP_INLINE void Policy::validate() const {
   if (options.half_grads && !mixed()) {
     fail("half_grads needs the precision bf16 or fp16");
   }
-  if (options.islands > 1024) {
-    fail("islands is ", static_cast<std::ptrdiff_t>(options.islands), ", but must be 1 to 1024");
+  if (options.islands > most_islands) {
+    fail("islands is ", static_cast<std::ptrdiff_t>(options.islands), ", but must be 1 to ",
+         most_islands);
   }
   if (options.compress && (options.islands == 0 || gradient_type() != DType::float32)) {
     fail("compress needs islands, and gradients in float32");

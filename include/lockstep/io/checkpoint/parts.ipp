@@ -1,49 +1,25 @@
 #pragma once
 
 #include <fcntl.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <optional>
 #include <span>
 #include <sstream>
+#include <utility>
 
+#include "lockstep/core/cores.hpp"
 #include "lockstep/core/inline.hpp"
-#include "lockstep/core/worker.hpp"
 #include "lockstep/dist/detail/layout.hpp"
 #include "lockstep/io/checkpoint/folder.hpp"
 #include "lockstep/io/checkpoint/parts.hpp"
 #include "lockstep/io/checksum.hpp"
+#include "lockstep/io/direct_writer.hpp"
 
 namespace lockstep::detail {
 
 LOCKSTEP_INLINE Held Held::only(Range wanted) const {
   const Range common = overlap(wanted, range);
   return {common, start + (common.begin - range.begin)};
-}
-
-/// Only one part is open at a time, since a process may have a thousand ranks and as many parts.
-class OpenPart {
- public:
-  template <class Open>
-  const File& get(std::size_t part, const Open& open) {
-    if (!file_ || part != part_) {
-      file_.emplace(open());
-      part_ = part;
-    }
-    return *file_;
-  }
-
- private:
-  std::optional<File> file_;
-  std::size_t part_ = 0;
-};
-
-inline bool is_on_rank_0s_machine(const CollectiveIo& io) {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return io.share(host.data()) == host.data();
 }
 
 /// Adds a part for each rank, from the rank's count of elements in each array.
@@ -65,32 +41,6 @@ inline void enter_parts(const std::vector<std::string>& counts,
     }
   }
 }
-
-/// Follows a writer, sends its pages to the disk, and frees those that have arrived. With a fast
-/// disk the writer then reuses a few pages. Fresh ones would push other files out of the page
-/// cache, and in a virtual machine they can take ten times as long to fill. A slow disk does not
-/// hold it up.
-class WriteBehind {
- public:
-  void wrote(const std::filesystem::path& checkpoint, std::size_t part, std::size_t end) {
-    constexpr std::size_t stride = std::size_t{16} << 20U;
-    sent_ = std::exchange(part_, part) == part ? sent_ : 0;
-    if (end < sent_ + stride || (sending_.valid() && !sending_.ready())) {
-      return;
-    }
-    sent_ = std::min(end, sent_ + 4 * stride);
-    sending_ =
-        worker_.start([path = part_path(checkpoint, part), size = static_cast<off_t>(sent_)] {
-          ::posix_fadvise(File(path.string(), O_RDONLY).descriptor(), 0, size, POSIX_FADV_DONTNEED);
-        });
-  }
-
- private:
-  std::size_t part_ = 0;
-  std::size_t sent_ = 0;
-  Completion sending_;
-  Worker worker_{Lane::disk};
-};
 
 LOCKSTEP_INLINE void write_parts(const std::filesystem::path& checkpoint,
                                  const std::vector<Held>& mine, const CollectiveIo& io,
@@ -116,18 +66,26 @@ LOCKSTEP_INLINE void write_parts(const std::filesystem::path& checkpoint,
       open(io.rank() + index, O_CREAT | O_EXCL);
     }
   });
-  OpenPart current;
-  WriteBehind behind;
+  // Only one part is open at a time, since a process may have a thousand ranks and as many parts.
+  std::optional<DirectWriter> writer;
   transfer(io, spans, Direction::to_file, [&](const FileSpan& piece, std::span<std::byte> bytes) {
+    if (piece.offset == 0) {
+      if (writer) {
+        writer->finish();
+      }
+      writer.emplace(open(piece.file, 0));
+    }
     checksums[piece.file - io.rank()].add(bytes);
-    current.get(piece.file, [&] { return open(piece.file, 0); }).write(piece.offset, bytes);
-    behind.wrote(checkpoint, piece.file, piece.offset + bytes.size());
+    writer->append(bytes);
   });
   // Rank 0's fsync does not reach the page cache of another machine.
-  const bool syncs = !is_on_rank_0s_machine(io) && io.shared_files();
+  const bool syncs = io.share(host_name()) != host_name() && io.shared_files();
   io.each([&] {
+    if (writer) {
+      writer->finish();
+    }
     if (syncs) {
-      current.get(io.rank(), [&] { return open(io.rank(), 0); }).sync();
+      open(io.rank(), 0).sync();
     }
   });
   std::string digits;
@@ -178,12 +136,13 @@ LOCKSTEP_INLINE void read_parts(const std::filesystem::path& checkpoint, const M
   for (const auto& entry : by_part) {
     spans.insert(spans.end(), entry.second.begin(), entry.second.end());
   }
-  OpenPart current;
+  std::optional<File> file;
+  std::size_t open = never;
   transfer(io, spans, Direction::from_file, [&](const FileSpan& piece, std::span<std::byte> bytes) {
-    const auto open = [&] {
-      return open_part(part_path(checkpoint, piece.file), manifest.parts[piece.file]);
-    };
-    current.get(piece.file, open).read(piece.offset, bytes);
+    if (std::exchange(open, piece.file) != piece.file) {
+      file.emplace(open_part(part_path(checkpoint, open), manifest.parts[open]));
+    }
+    file->read(piece.offset, bytes);
   });
 }
 
