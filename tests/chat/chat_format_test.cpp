@@ -90,6 +90,20 @@ TEST_CASE("an answer's thoughts and calls of tools count, however the template p
   }
 }
 
+TEST_CASE("a call of a tool counts whole where its result follows with no end token") {
+  const Conversation conversation =
+      parsed(R"([{"role": "user", "content": "q"},)"
+             R"({"role": "assistant", "tool_calls": [{"name": "f", "arguments": {"x": 7}}]},)"
+             R"({"role": "tool", "content": "r"}, {"role": "assistant", "content": "b"}])");
+  const std::string turns =
+      "{% for m in messages %}{% if m.tool_calls %}{% set call = m.tool_calls[0] %}"
+      "<c>{{ call.name }}({{ call.arguments.x }})</c>{{ '<wait>' if loop.last }}"
+      "{% elif m.role == 'tool' %}<was>{{ m.content }}</was>"
+      "{% else %}{{ m.content }}<end>{% endif %}{% endfor %}";
+  CHECK(chat_model::shown(format_for(turns).encode(conversation)) ==
+        "q<end>[<c>f(7)</c>]<was>r</was>[b<end>]");
+}
+
 TEST_CASE("what a template leaves out is an error that names the template and the field") {
   const auto with = [](const std::string& fields, const std::string& tools = "null") {
     return parsed(R"([{"role": "user", "content": "q"}, {"role": "assistant", )" + fields + "}]",

@@ -165,7 +165,7 @@ TEST_CASE("parts that are large enough to bypass the page cache come back whole"
       const auto rank = [&](auto& comm) {
         manual_seed(seed);
         Linear layer(2999, 3001, false);
-        ZeroOptimizer<SGD, 0> optimizer(layer, comm);
+        ShardedOptimizer<SGD> optimizer(0, layer, comm);
         load_checkpoint(folder.path(), layer, optimizer);
         save_checkpoint(folder.path(), layer, optimizer);
         if (const auto tail = layer.weight.values<float>().last(2999); comm.rank() == 0) {

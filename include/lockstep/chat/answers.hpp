@@ -38,7 +38,12 @@ void require_shown(ProbedText& probed);
 struct Answer {
   Range bytes;  ///< From the end of the generation prompt to that of the turn's last text.
   std::size_t limit = 0;  ///< Where the next message's text starts. The turn ends before that.
+  std::size_t last_probe = 0;
 };
+
+/// Where an answer ends if no end token says so. A call of a tool goes on after its last text, as
+/// far as the template writes it when no message follows.
+std::size_t end_without_token(ProbedText& probed, const Answer& answer);
 
 class AnswerFinder {
  public:
@@ -73,9 +78,6 @@ class AnswerFinder {
 
   /// Where the generation prompt ends. Most turns have the same one, so few are rendered.
   std::size_t start(const Span& previous, const Span& answer);
-
-  /// Shortens a match that ends inside a tag or a character, as <think> and <tool_call> share <t.
-  static std::size_t whole_tags(std::string_view cue, std::size_t matched);
 
   ProbedText& probed_;
   std::string_view text_;

@@ -65,12 +65,16 @@ LOCKSTEP_INLINE std::optional<std::int32_t> end_of_turn(const TokenizerModel& mo
          "Use a model whose template has tools, or give one with --chat-template");
   }
   const bool thought = probe.enclosed && probe.field == "content";
+  const bool system = role_of(messages[probe.message]) == "system";
   fail(probed.template_name(), " leaves out ",
        thought ? "the reasoning or other tagged text in " : "", "\"", excerpt(probe.field),
        "\" of message ", probe.message + 1, " (role \"", excerpt(role_of(messages[probe.message])),
        "\"), so the model would never see it. ",
        "Give a template that writes it with --chat-template, or ",
-       probe.field == "content" ? "remove it" : "move it into \"content\" or remove it");
+       probe.field != "content" ? "move it into \"content\" or "
+       : system                 ? "move it into a user's message or "
+                                : "",
+       "remove it");
 }
 
 LOCKSTEP_INLINE void require_shown(ProbedText& probed) {
@@ -100,6 +104,19 @@ LOCKSTEP_INLINE void require_shown(ProbedText& probed) {
   }
 }
 
+/// Shortens a match that ends inside a tag or a character, as <think> and <tool_call> share <t.
+inline std::size_t whole_tags(std::string_view text, std::size_t matched) {
+  if (matched == text.size()) {
+    return matched;
+  }
+  const std::size_t sign = text.substr(0, matched).find_last_of("<> \n");
+  matched = sign != std::string_view::npos && text[sign] == '<' ? sign : matched;
+  while (matched > 0 && continues_character(text[matched])) {
+    --matched;
+  }
+  return matched;
+}
+
 LOCKSTEP_INLINE std::vector<Answer> AnswerFinder::find(
     ProbedText& probed, const std::optional<std::string>& usual_cue) {
   AnswerFinder finder(probed, usual_cue);
@@ -113,10 +130,24 @@ LOCKSTEP_INLINE std::vector<Answer> AnswerFinder::find(
     const std::size_t begin = index == 0 ? span.bytes.begin : finder.start(spans[index - 1], span);
     const std::size_t next =
         index + 1 < spans.size() ? spans[index + 1].bytes.begin : probed.text().size();
-    answers.push_back(
-        {{std::min(begin, span.bytes.end), span.bytes.end}, std::max(next, span.bytes.end)});
+    answers.push_back({{std::min(begin, span.bytes.end), span.bytes.end},
+                       std::max(next, span.bytes.end),
+                       span.last_probe});
   }
   return answers;
+}
+
+LOCKSTEP_INLINE std::size_t end_without_token(ProbedText& probed, const Answer& answer) {
+  const Probe& probe = probed.probes()[answer.last_probe];
+  const jinja::Value* calls = probed.conversation().messages[probe.message].find("tool_calls");
+  if (calls == nullptr || !calls->truthy()) {
+    return answer.bytes.end;
+  }
+  const std::size_t at = probe.at.value_or(answer.bytes.end);
+  const std::string rest =
+      probed.text_after(answer.last_probe, probe.message + 1, false).value_or("");
+  const std::size_t shared = common_prefix(rest, std::string_view(probed.text()).substr(at));
+  return std::clamp(at + whole_tags(rest, shared), answer.bytes.end, answer.limit);
 }
 
 LOCKSTEP_INLINE std::vector<AnswerFinder::Span> AnswerFinder::spans() const {
@@ -170,21 +201,10 @@ LOCKSTEP_INLINE std::size_t AnswerFinder::start(const Span& previous, const Span
     fail(probed_.template_name(), " ends its generation prompt with \"",
          excerpt(jinja::strip(missing)),
          "\", but writes the last answer without that, so the model would not learn to answer ",
-         "the prompt that it gets. Give another template with --chat-template");
+         "the prompt that it gets. Take that out of a copy of the template, and give the copy ",
+         "with --chat-template");
   }
   return missing.empty() ? from + matched : std::min(from + matched, answer.first_at);
-}
-
-LOCKSTEP_INLINE std::size_t AnswerFinder::whole_tags(std::string_view cue, std::size_t matched) {
-  if (matched == cue.size()) {
-    return matched;
-  }
-  const std::size_t sign = cue.substr(0, matched).find_last_of("<> \n");
-  matched = sign != std::string_view::npos && cue[sign] == '<' ? sign : matched;
-  while (matched > 0 && continues_character(cue[matched])) {
-    --matched;
-  }
-  return matched;
 }
 
 }  // namespace lockstep::detail

@@ -56,6 +56,8 @@ LOCKSTEP_INLINE Example ChatFormat::encode(const detail::Conversation& conversat
     if (last < limit) {
       end = last + 1;
       places.settle(last, answer.bytes.end);
+    } else if (!ended) {
+      end = places.before(detail::end_without_token(probed, answer), true);
     }
     for (std::size_t index = begin; index < end; ++index) {
       example.trained[index] = 1;
