@@ -11,7 +11,7 @@ function(lockstep_example_test name)
 endfunction()
 
 foreach(name 01_collectives 02_by_hand 03_ddp 04_stages 05_accumulation 06_custom 11_layouts
-    13_diloco)
+    13_diloco 14_experts)
   lockstep_example(${name} lockstep::lockstep)
   lockstep_example_test(${name})
 endforeach()

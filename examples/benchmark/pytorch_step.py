@@ -19,9 +19,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
-from workloads import FINE_TUNES, WORKLOADS, Workload
+from workloads import FINE_TUNES, GRANITE, WORKLOADS, Workload
 
 CORES = 2
+PRETRAINED = FINE_TUNES | {"granite": GRANITE}
 ONE_PROCESS = ("single", "lora")
 
 
@@ -106,7 +107,7 @@ def parallel(model: Model, mode: str) -> nn.Module:
 
 def median_step_seconds(workload: Workload, mode: str, bf16: bool, world: int) -> float:
     model: nn.Module
-    if workload in FINE_TUNES.values():
+    if workload in PRETRAINED.values():
         model = Pretrained(workload, mode == "lora", bf16)
     else:
         model = parallel(Model(workload), mode)
@@ -144,17 +145,17 @@ def train(rank: int, workload: Workload, mode: str, bf16: bool, store: str) -> N
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS | FINE_TUNES)
+    parser.add_argument("workload", choices=WORKLOADS | PRETRAINED)
     parser.add_argument("mode", choices=[*ONE_PROCESS, "ddp", "fsdp2"])
     parser.add_argument("--bf16", action="store_true")
     arguments = parser.parse_args()
-    if arguments.workload in FINE_TUNES and arguments.mode not in ONE_PROCESS:
+    if arguments.workload in PRETRAINED and arguments.mode not in ONE_PROCESS:
         parser.error("a pretrained model is timed only in the modes single and lora")
     if arguments.workload in WORKLOADS and arguments.mode == "lora":
         parser.error("the mode lora needs a pretrained model")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
-        workload = (WORKLOADS | FINE_TUNES)[arguments.workload]
+        workload = (WORKLOADS | PRETRAINED)[arguments.workload]
         task = (workload, arguments.mode, arguments.bf16, os.path.join(folder, "store"))
         if arguments.mode in ONE_PROCESS:
             train(0, *task)

@@ -56,6 +56,9 @@ WORKLOADS = {
 
 GPT2_MEDIUM = Workload("gpt2-medium", 24, 16, 1024, 50257, 1024, context=64, batch=2, steps=1)
 SMOLLM2 = Workload("HuggingFaceTB/SmolLM2-135M", 30, 9, 576, 49152, 8192, 256, 2, 2, 3_538_944)
+GRANITE = Workload(
+    "ibm-granite/granite-3.1-1b-a400m-instruct", 24, 16, 1024, 49155, 131072, 256, 2, 3, 15_728_640
+)
 FINE_TUNES = {
     "smollm2-256x2": SMOLLM2,
     "smollm2-1024x1": replace(SMOLLM2, context=1024, batch=1),

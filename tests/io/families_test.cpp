@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "io/runs.hpp"
+#include "io/odd_families.hpp"
 #include "lockstep/models/footprint.hpp"
 #include "lockstep/plan/plan.hpp"
 #include "models/small_models.hpp"
@@ -12,16 +12,6 @@ namespace families_test {
 
 using namespace lockstep;
 using namespace lockstep::testing;
-
-/// A config.json with odd sizes, and then `fields`.
-ModelConfig odd_config(const std::string& type, const std::string& fields) {
-  const TempFolder folder;
-  folder.write("config.json", R"({"vocab_size": 19, "hidden_size": 12, "intermediate_size": 7,
-      "num_hidden_layers": 3, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 6,
-      "initializer_range": 0.3, "model_type": ")" +
-                                  type + "\", " + fields + "}");
-  return read_config(folder.path());
-}
 
 constexpr const char* llama3 = R"("pad_token_id": -1, "rope_theta": 1000, "rope_scaling":
     {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
@@ -35,8 +25,11 @@ constexpr const char* gemma3 = R"("sliding_window": 3, "sliding_window_pattern":
     "rope_scaling": {"rope_type": "linear", "factor": 8})";
 
 std::vector<ModelConfig> each_family() {
-  return {odd_config("llama", llama3), odd_config("qwen2", qwen2), odd_config("qwen3", qwen3),
-          odd_config("gemma3_text", gemma3)};
+  std::vector<ModelConfig> all = families_with_parts();
+  all.insert(all.begin(),
+             {odd_config("llama", llama3), odd_config("qwen2", qwen2), odd_config("qwen3", qwen3),
+              odd_config("gemma3_text", gemma3), odd_config("mistral", R"("sliding_window": 3)")});
+  return all;
 }
 
 TEST_CASE("each family's fields become options of the one decoder") {
@@ -80,7 +73,7 @@ TEST_CASE("each family is saved as itself, and loads the same") {
 
 TEST_CASE("a family's field that cannot be honoured is refused by name") {
   for (const auto& [type, fields, cause] : std::vector<std::array<std::string, 3>>{
-           {"gemma3", R"("text_config": {})", "qwen3, gemma3_text"},
+           {"gemma3n", R"("text_config": {})", "qwen3, gemma3_text"},
            {"gemma3_text", R"("final_logit_softcapping": 30)", "final_logit_softcapping"},
            {"gemma3_text", R"("hidden_activation": "gelu")", "hidden_activation"},
            {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional"},

@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers import Regex, Tokenizer, decoders, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from tokenizers.models import BPE
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -15,15 +24,27 @@ LLAMA3_PATTERN = (
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
+QWEN3_5_PATTERN = QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(
+    r"\s\p{L}", r"\s\p{L}\p{M}"
+)
+UPPER = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+ENDING = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K_PATTERN = (
+    rf"{UPPER}*{LOWER}+{ENDING}|{UPPER}+{LOWER}*{ENDING}|"
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+TEKKEN_PATTERN = O200K_PATTERN.replace(ENDING, "").replace("{1,3}", "")
 SPECIAL = ["<unk>", "<s>", "</s>", "<|im_start|>"]
 
 
 def byte_level(pattern: str | None, normalizer: Any = None, whole_words: bool = False) -> Tokenizer:
     tokenizer = Tokenizer(BPE(ignore_merges=whole_words))
     tokenizer.normalizer = normalizer
+    behavior = ("removed", True) if pattern == O200K_PATTERN else ("isolated", False)
     last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pattern is None)
     tokenizer.pre_tokenizer = (
-        pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), "isolated"), last])
+        pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), *behavior), last])
         if pattern
         else last
     )
@@ -46,6 +67,9 @@ TOKENIZERS: dict[str, Callable[[], Tokenizer]] = {
     "gpt2": lambda: byte_level(None),
     "llama3": lambda: byte_level(LLAMA3_PATTERN, whole_words=True),
     "qwen": lambda: byte_level(QWEN_PATTERN, normalizers.NFC()),
+    "qwen3.5": lambda: byte_level(QWEN3_5_PATTERN, normalizers.NFC()),
+    "o200k": lambda: byte_level(O200K_PATTERN),
+    "tekken": lambda: byte_level(TEKKEN_PATTERN, whole_words=True),
     "llama2": lambda: sentencepiece(
         normalizers.Sequence([normalizers.Prepend("▁"), MARK_SPACES]), None
     ),
@@ -56,7 +80,7 @@ TOKENIZERS: dict[str, Callable[[], Tokenizer]] = {
 
 
 def train_tokenizer(kind: str, text: str, size: int) -> Tokenizer:
-    """All but GPT-2's and Qwen's put <s> first."""
+    """All but GPT-2's, Qwen's and Phi's put <s> first."""
     tokenizer = TOKENIZERS[kind]()
     by_bytes = isinstance(tokenizer.decoder, decoders.ByteLevel)
     fallback = [f"<0x{byte:02X}>" for byte in range(256) if tokenizer.model.byte_fallback]
@@ -72,8 +96,9 @@ def train_tokenizer(kind: str, text: str, size: int) -> Tokenizer:
     # In published files, the tokens for bytes are not added tokens.
     trained = TOKENIZERS[kind]()
     trained.model = tokenizer.model
-    trained.add_special_tokens(SPECIAL)
-    if kind not in ("gpt2", "qwen"):
+    strips = kind in ("o200k", "no fallback")  # As Phi's do.
+    trained.add_special_tokens([AddedToken(text, rstrip=strips, special=True) for text in SPECIAL])
+    if kind not in ("gpt2", "qwen", "qwen3.5", "o200k"):
         trained.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
     return trained
 
@@ -89,6 +114,20 @@ def rope(kind: str, **fields: float) -> dict[str, Any]:
 
 ORIGINAL = {"factor": 4.0, "original_max_position_embeddings": 32}
 WINDOW = {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.7,
+}
+QWEN_EXPERTS = {"num_experts": 24, "num_experts_per_tok": 3, "moe_intermediate_size": 12}
+GEMMA4 = {
+    "num_hidden_layers": 4,
+    "head_dim": 12,
+    "global_head_dim": 16,
+    "sliding_window": 7,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+}
 
 # For each name: the model_type, the kind of tokenizer, and the options that set it apart.
 MODELS: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -125,15 +164,94 @@ MODELS: dict[str, tuple[str, str, dict[str, Any]]] = {
             },
         },
     ),
+    "Mistral": ("mistral", "tekken", {"head_dim": 24, "sliding_window": None}),
+    "Mistral with windows": ("mistral", "llama2", {"sliding_window": 7}),
+    "SmolLM3": ("smollm3", "llama3", {"num_hidden_layers": 4}),
+    "Phi-4-mini": (
+        "phi3",
+        "o200k",
+        {
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+            "max_position_embeddings": 1024,
+            "original_max_position_embeddings": 256,
+            "tie_word_embeddings": True,
+        },
+    ),
+    "Granite": ("granite", "gpt2", GRANITE | {"attention_bias": True, "mlp_bias": True}),
+    "Granite MoE": (
+        "granitemoe",
+        "gpt2",
+        GRANITE | {"intermediate_size": 20, "num_local_experts": 5, "tie_word_embeddings": True},
+    ),
+    "Qwen3-MoE": ("qwen3_moe", "qwen", QWEN_EXPERTS | {"head_dim": 24, "norm_topk_prob": True}),
+    "Qwen3-MoE with balancing": (
+        "qwen3_moe",
+        "qwen",
+        QWEN_EXPERTS
+        | {"mlp_only_layers": [1], "output_router_logits": True, "router_aux_loss_coef": 0.3},
+    ),
+    "LFM2": (
+        "lfm2",
+        "llama3",
+        {"full_attn_idxs": [1], "block_multiple_of": 8, "block_ffn_dim_multiplier": 1.5},
+    ),
+    "Qwen3.5": (
+        "qwen3_5_text",
+        "qwen3.5",
+        {
+            "head_dim": 24,
+            "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+            # With less, a small head's norm jumps where its output is near 0, and runs drift apart.
+            "rms_norm_eps": 0.01,
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 6,
+            "linear_key_head_dim": 10,
+            "linear_value_head_dim": 10,
+        },
+    ),
+    "Gemma 4": (
+        "gemma4_text",
+        "gemma",
+        GEMMA4
+        | {
+            "hidden_size_per_layer_input": 6,
+            "num_kv_shared_layers": 2,
+            "use_double_wide_mlp": True,
+            "final_logit_softcapping": 3.0,
+        },
+    ),
+    "Gemma 4 with experts": (
+        "gemma4_text",
+        "gemma",
+        GEMMA4
+        | {
+            "hidden_size_per_layer_input": 0,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+            "enable_moe_block": True,
+            "num_experts": 5,
+            "top_k_experts": 2,
+            "moe_intermediate_size": 12,
+        },
+    ),
 }
 
 
-def save_model(name: str, folder: Path, text: str, **sizes: int) -> Any:
-    """Writes a model with a tokenizer trained on `text`, and returns the tokenizer."""
+def long_rope(head_width: int) -> dict[str, Any]:
+    pairs = range(head_width // 4)
+    return rope("longrope", partial_rotary_factor=0.5) | {
+        "short_factor": [1 + pair / 2 for pair in pairs],
+        "long_factor": [3.0 + pair for pair in pairs],
+    }
+
+
+def config_of(name: str, text: str, **sizes: int) -> tuple[Any, Tokenizer]:
+    """Also returns a tokenizer that is trained on `text`."""
     model_type, kind, options = MODELS[name]
     tokenizer = train_tokenizer(kind, text, 420)
     ids = tokenizer.encode(text).ids
-    fields = {
+    fields: dict[str, Any] = {
         "vocab_size": tokenizer.get_vocab_size() + 3,
         "max_position_embeddings": 128,
         "hidden_size": 60,
@@ -145,12 +263,31 @@ def save_model(name: str, folder: Path, text: str, **sizes: int) -> Any:
         "eos_token_id": 2,
         "pad_token_id": max(set(ids), key=ids.count),  # So that it matters to the gradient.
     }
-    config = AutoConfig.for_model(model_type, **(fields | sizes | options))
+    fields |= sizes | options
+    if model_type == "phi3":
+        fields["rope_parameters"] = long_rope(fields["hidden_size"] // 3)
+    if model_type == "gemma4_text":
+        fields["vocab_size_per_layer_input"] = fields["vocab_size"]
+    return AutoConfig.for_model(model_type, **fields), tokenizer
+
+
+def shake(model: Any) -> None:
+    """Moves every weight away from its initial value, which is often 0 or 1."""
+    with torch.no_grad():
+        scalars = [buffer for name, buffer in model.named_buffers() if "layer_scalar" in name]
+        for tensor in [*model.parameters(), *scalars]:
+            tensor.add_(torch.randn_like(tensor), alpha=0.15)
+        for name, weight in model.named_parameters():
+            if "gemma4" in model.config.model_type and "q_norm" in name:
+                weight.mul_(0.25)  # It stands for the scale of the scores.
+
+
+def save_model(name: str, folder: Path, text: str, **sizes: int) -> Any:
+    """Writes a model with a tokenizer trained on `text`, and returns the tokenizer."""
+    config, tokenizer = config_of(name, text, **sizes)
     torch.manual_seed(random.Random(name).getrandbits(32))
     model = AutoModelForCausalLM.from_config(config)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(torch.randn_like(parameter), alpha=0.15)
+    shake(model)
     model.save_pretrained(folder)
     save_tokenizer(tokenizer, folder)
     return tokenizer

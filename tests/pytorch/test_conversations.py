@@ -122,7 +122,7 @@ class Conversations(unittest.TestCase):
             ]
             for _ in range(BATCH * STEPS)
         ]
-        for name in MODELS:
+        for name in (name for name in MODELS if "balancing" not in name):
             with self.subTest(name), tempfile.TemporaryDirectory() as scratch:
                 base, data, out = (Path(scratch, part) for part in ("base", "a.jsonl", "out"))
                 save_model(name, base, PROSE, max_position_embeddings=256)
@@ -136,8 +136,8 @@ class Conversations(unittest.TestCase):
                 log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
                 unshared = sum(len(example["ids"]) - 1 for example in examples)
                 self.assertLess(sum(line["tokens"] for line in log), 0.75 * unshared)
-                model = AutoModelForCausalLM.from_pretrained(base).eval()
-                self.check_losses(name, model, examples, log, recipe["lr"])
+                model = AutoModelForCausalLM.from_pretrained(base, experts_implementation="eager")
+                self.check_losses(name, model.eval(), examples, log, recipe["lr"])
 
     def test_a_tuned_base_model_stops_in_transformers_and_peft(self):
         system = 'Say "{{ x }}" %} \\n\r\nin café'

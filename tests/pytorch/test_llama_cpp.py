@@ -99,10 +99,9 @@ class LlamaCppTest(unittest.TestCase):
                 model = self.folder / name
                 sizes = {"hidden_size": 96, "intermediate_size": 40, "max_position_embeddings": 256}
                 save_model(name, model, PROSE + LICENSE, **sizes)
-                if name == "Qwen2 with windows":
-                    self.assertRaisesRegex(
-                        AssertionError, "sliding_window", self.export, model, "f32"
-                    )
+                if name.endswith(("with windows", "with balancing")):
+                    field = "sliding_window" if "windows" in name else "norm_topk_prob"
+                    self.assertRaisesRegex(AssertionError, field, self.export, model, "f32")
                     continue
                 file = self.export(model, "f32")
                 ours = self.our_perplexity(model, self.same_ids(model, file)[:256])

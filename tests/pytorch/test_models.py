@@ -25,8 +25,19 @@ TEXT = (PROSE + (Path(__file__).parents[2] / "LICENSE").read_text(encoding="utf-
 PROMPT = "The ferry didn't"
 CONTEXT = 32
 BATCH = 3
+MICRO_BATCH = 2
 STEPS = 10
 NEW_TOKENS = 16
+LAYOUTS = [
+    ([], {"world": 1, "zero": 0, "threads": 2}),
+    (["--recompute"], {"world": 3, "zero": 3}),
+    ([], {"world": 6, "pipeline": 3, "zero": 2}),
+]
+EXPERT_LAYOUTS = [
+    ([], {"world": 2, "zero": 0, "expert_ranks": 2}),
+    (["--recompute"], {"world": 4, "zero": 3, "expert_ranks": 2}),
+    ([], {"world": 6, "pipeline": 2, "zero": 1, "expert_ranks": 3}),
+]
 
 
 def lockstep(command: str, *switches: str, **flags: object) -> Any:
@@ -74,7 +85,12 @@ def fine_tune(model: Any, windows: torch.Tensor, lr: float) -> list[float]:
     losses = []
     for step in range(STEPS):
         optimizer.zero_grad()
-        loss = loss_of(model, windows[step * BATCH : (step + 1) * BATCH])
+        batch = windows[step * BATCH : (step + 1) * BATCH]
+        loss = loss_of(model, batch)
+        if getattr(model.config, "output_router_logits", False):
+            for part in batch.split(MICRO_BATCH):  # Each micro-batch is balanced by itself.
+                weight = model.config.router_aux_loss_coef * len(part) / BATCH
+                loss = loss + weight * model(part[:, :-1]).aux_loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -134,7 +150,7 @@ class ModelTest(unittest.TestCase):
 
     def load(self, folder: Path) -> Any:
         model, report = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
+            folder, dtype=torch.float32, output_loading_info=True, experts_implementation="eager"
         )
         self.assertEqual({kind: keys for kind, keys in report.items() if keys}, {})
         return model.eval()
@@ -162,8 +178,14 @@ class ModelTest(unittest.TestCase):
             self.assertEqual(sample["ids"], greedy(model, encode(PROMPT), stop))
 
         out = self.folder / "out"
-        recipe = {"steps": STEPS, "context": CONTEXT, "batch": BATCH, "micro_batch": 2, "lr": lr}
-        recipe |= {"schedule": "constant", "warmup": 0, "weight_decay": 0.1, "clip": 1}
+        recipe = {"steps": STEPS, "context": CONTEXT, "batch": BATCH, "lr": lr}
+        recipe |= {
+            "micro_batch": MICRO_BATCH,
+            "schedule": "constant",
+            "warmup": 0,
+            "weight_decay": 0.1,
+            "clip": 1,
+        }
         recipe |= {"dropout": 0, "val_fraction": 0, "world": 2, "zero": 3, "matmul": "fp32"}
         lockstep("train", "--no-shuffle", model=folder, data=self.data, out=out, **recipe)
         log = (out / "log.jsonl").read_text(encoding="utf-8").splitlines()
@@ -185,11 +207,13 @@ class ModelTest(unittest.TestCase):
             rounded = exported.to(torch.bfloat16).float().state_dict()
             torch.testing.assert_close(self.load(half).state_dict(), rounded, rtol=0, atol=0)
 
-            other = self.folder / f"{name} alone"
-            recipe |= {"world": 1, "zero": 0, "threads": 2}
-            lockstep("train", "--no-shuffle", model=folder, data=self.data, out=other, **recipe)
-            weights = [(run / "model.safetensors").read_bytes() for run in (out, other)]
-            self.assertTrue(weights[0] == weights[1])
+            has_experts = any("experts" in key for key in model.state_dict())
+            for index, (switches, layout) in enumerate(LAYOUTS + has_experts * EXPERT_LAYOUTS):
+                other = self.folder / f"{name} {index}"
+                flags = recipe | layout | {"model": folder, "data": self.data, "out": other}
+                lockstep("train", "--no-shuffle", *switches, **flags)
+                weights = [(run / "model.safetensors").read_bytes() for run in (out, other)]
+                self.assertTrue(weights[0] == weights[1], layout)
         print(f"{name}: loss {before:.1e}, steps {max(during):.1e}, exported loss {after:.1e}")
 
     def test_published_models(self) -> None:

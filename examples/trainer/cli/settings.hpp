@@ -53,6 +53,7 @@ struct Layout {
   std::size_t tensor = 1;
   std::optional<std::size_t> slices{};  ///< The parts of a split layer. By default, `tensor`.
   std::size_t shard_size = 0;           ///< By default, all the data-parallel ranks.
+  std::size_t expert_ranks = 1;
 
   std::size_t slice_count() const { return slices.value_or(tensor); }
   std::size_t data_parallel_ranks() const { return world / (pipeline * tensor); }
@@ -130,6 +131,14 @@ struct Settings {
   /// The data-parallel ranks that run an island together, or without islands all of them.
   std::size_t team_size() const {
     return detail::team_size(layout.data_parallel_ranks(), layout.mesh(), islands());
+  }
+
+  /// --expert-ranks, or 1 in a layout that cannot have those, such as one that a plan tries.
+  int expert_ranks() const {
+    const std::size_t ranks = layout.data_parallel_ranks();
+    const bool suits =
+        ranks % layout.expert_ranks == 0 && islands() == 0 && layout.shard_size % ranks == 0;
+    return suits ? static_cast<int>(layout.expert_ranks) : 1;
   }
 
   /// The word of --precision, which sets both the type of the arithmetic and that of the shards.

@@ -85,7 +85,7 @@ std::string paper_text(const OrderedJson& answer, const Settings& settings) {
 }
 
 void plan_paper(const Settings& settings, std::size_t parameters) {
-  for (const char* flag : {"pipeline", "tensor", "slices", "shard-size"}) {
+  for (const char* flag : {"pipeline", "tensor", "slices", "shard-size", "expert-ranks"}) {
     if (settings.gave(flag)) {
       refuse_call(
           "--", flag,

@@ -15,10 +15,12 @@ namespace {
 
 using Table = std::vector<std::vector<std::string>>;
 
-std::string layout_flags(const Layout& layout) {
+std::string layout_flags(const Settings& settings) {
+  const Layout& layout = settings.layout;
   return concat(
       "--pipeline ", layout.pipeline, layout.tensor > 1 ? concat(" --tensor ", layout.tensor) : "",
       layout.shard_size > 0 && layout.zero > 0 ? concat(" --shard-size ", layout.shard_size) : "",
+      settings.expert_ranks() > 1 ? concat(" --expert-ranks ", layout.expert_ranks) : "",
       " --zero ", layout.zero);
 }
 
@@ -61,7 +63,7 @@ std::string compare_layouts(const Job& job, const MemoryLimit& budget, OrderedJs
   std::optional<double> quickest;
   answer["recommended"] = OrderedJson();
   for (const LayoutForecast& layout : forecast_layouts(job, budget)) {
-    const std::string flags = layout_flags(layout.settings.layout);
+    const std::string flags = layout_flags(layout.settings);
     const std::optional<double> seconds =
         add_row(job, flags, layout.run, budget, answer["layouts"], rows);
     if (seconds && (!quickest || seconds < quickest)) {

@@ -17,7 +17,7 @@ constexpr std::size_t curl_bytes = std::size_t{6} << 20U;
 /// Whether advice must leave the world size alone.
 bool world_is_fixed(const Settings& settings) {
   return settings.layout.remote || settings.layout.pipeline > 1 || settings.layout.tensor > 1 ||
-         settings.layout.shard_size > 1;
+         settings.layout.shard_size > 1 || settings.layout.expert_ranks > 1;
 }
 
 }  // namespace

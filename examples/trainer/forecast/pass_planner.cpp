@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/parallel/detail/partition.hpp"
+#include "lockstep/parallel/expert_parallel.hpp"
 
 namespace lockstep::trainer {
 
@@ -20,6 +21,7 @@ PassPlanner::PassPlanner(const Job& job, bool search)
 }
 
 Passes PassPlanner::operator()(const Settings& settings) {
+  divide_experts(*model_, settings.expert_ranks());
   if (job_.classifies()) {
     dynamic_cast<Classifier&>(*model_).recompute_blocks(settings.build.recompute);
   } else {

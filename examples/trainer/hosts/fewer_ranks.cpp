@@ -25,6 +25,7 @@ Settings suited_to_remaining_hosts(Settings settings) {
   lower("--tensor", layout.tensor, layout.world);
   lower("--pipeline", layout.pipeline, layout.world / layout.tensor);
   lower("--shard-size", layout.shard_size, layout.data_parallel_ranks());
+  lower("--expert-ranks", layout.expert_ranks, layout.data_parallel_ranks());
   return settings;
 }
 

@@ -4,7 +4,7 @@
 
 namespace lockstep::trainer {
 
-/// While some of --hosts are missing, lowers --tensor, --pipeline and --shard-size to what divides
+/// While some of --hosts are missing, lowers --tensor, --pipeline and the like to what divides
 /// the ranks that are left. The slices stay, and so the weights are the same.
 Settings suited_to_remaining_hosts(Settings settings);
 

@@ -40,7 +40,8 @@ void suit_to_uneven_hosts(Job& job, Ranks& ranks) {
   Settings& settings = job.settings;
   const std::size_t hosts = settings.layout.world;
   if (hosts == 1 || settings.layout.data_parallel_ranks() != hosts || settings.layout.zero != 0 ||
-      settings.layout.shard_size > 1 || settings.islands() > hosts) {
+      settings.layout.shard_size > 1 || settings.layout.expert_ranks > 1 ||
+      settings.islands() > hosts) {
     return;
   }
   const std::vector<double> times = time_hosts(settings.build.matmul, ranks);

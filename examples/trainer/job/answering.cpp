@@ -23,7 +23,7 @@ GenerationMemory generation_memory(const Job& job, std::size_t sequences) {
   const Settings& settings = job.settings;
   const ModelSizes sizes = sizes_of(job.model.config);
   const auto* const llama = std::get_if<LlamaConfig>(&job.model.config);
-  const std::size_t head_width = llama != nullptr ? llama->head_width : sizes.width / sizes.heads;
+  const DecoderParts parts = detail::parts_of(job.model.config);
   const std::size_t inner = std::max(llama != nullptr ? llama->inner : 0, 4 * sizes.width);
   const std::size_t number = settings.build.dtype == DType::float64 ? 8 : 4;
   const auto model = job.build_model();
@@ -32,9 +32,8 @@ GenerationMemory generation_memory(const Job& job, std::size_t sequences) {
                                               .sharding = settings.sharding,
                                               .remote = settings.layout.remote})[0];
   const std::size_t pass = (Generator::pass_tokens + sequences) * (3 * inner + 6 * sizes.width) +
-                           sequences * sizes.vocabulary;
-  return {weights.at_peak.total() + pass * number,
-          sizes.layers * 2 * sizes.key_value_heads * head_width * number};
+                           sequences * (sizes.vocabulary + 2 * parts.cached_per_sequence);
+  return {weights.at_peak.total() + pass * number, parts.cached_per_token * number};
 }
 
 }  // namespace

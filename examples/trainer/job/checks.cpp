@@ -10,6 +10,7 @@
 #include "lockstep/io/hugging_face/adapter_config.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
 #include "lockstep/nn/tensor_parallel.hpp"
+#include "lockstep/parallel/expert_parallel.hpp"
 #include "lockstep/train/run_migration.hpp"
 #include "trainer/job/defaults.hpp"
 #include "trainer/system/console.hpp"
@@ -91,6 +92,14 @@ void check_layout(const Settings& settings) {
     refuse_call("--shard-size ", layout.shard_size,
                 " must divide the number of data-parallel ranks, which is ",
                 layout.data_parallel_ranks());
+  }
+  if (layout.data_parallel_ranks() % layout.expert_ranks != 0) {
+    refuse_call("--expert-ranks ", layout.expert_ranks,
+                " must divide the number of data-parallel ranks, which is ",
+                layout.data_parallel_ranks());
+  }
+  if (std::cmp_not_equal(settings.expert_ranks(), layout.expert_ranks)) {
+    refuse_call("--expert-ranks cannot go with --islands, --no-sync or --shard-size");
   }
   if (layout.zero > 0 && layout.data_parallel_ranks() > 1 && settings.team_size() == 1) {
     note("--zero has no effect here, as it shards only among ranks that share an island. ",
@@ -194,6 +203,13 @@ void check_division(const Job& job) {
     refuse_call("--pipeline is ", settings.layout.pipeline, ", but a model of ", layers,
                 " layers makes at most ", layers + 2, " stages");
   }
+  try {
+    if (settings.expert_ranks() > 1) {
+      divide_experts(*job.build_model(), settings.expert_ranks());
+    }
+  } catch (const Error& error) {
+    refuse_call("--expert-ranks does not suit this model: ", error.what());
+  }
   if (settings.layout.slice_count() == 1) {
     return;
   }
@@ -204,19 +220,19 @@ void check_division(const Job& job) {
                 source.adapter.empty() ? "--lora" : "the adapters in " + source.name,
                 ", since a layer with an adapter cannot be split. --pipeline can");
   }
-  if (const std::size_t heads = sizes_of(source.config).key_value_heads;
-      heads % settings.layout.slice_count() != 0) {
-    std::string divisors = "1";
-    for (std::size_t count = 2; count <= heads; ++count) {
-      divisors += heads % count == 0 ? concat(count == heads ? " or " : ", ", count) : "";
-    }
-    refuse_call(named, " must divide the heads that this model has for keys and values. Use ",
-                divisors);
-  }
   const auto model = job.build_model();
   try {
     dynamic_cast<LanguageModel&>(*model).split(TensorParallel(settings.layout.slice_count()));
   } catch (const Error& error) {
+    if (const std::size_t heads = sizes_of(source.config).key_value_heads;
+        heads % settings.layout.slice_count() != 0) {
+      std::string divisors = "1";
+      for (std::size_t count = 2; count <= heads; ++count) {
+        divisors += heads % count == 0 ? concat(count == heads ? " or " : ", ", count) : "";
+      }
+      refuse_call(named, " must divide the heads that this model has for keys and values. Use ",
+                  divisors);
+    }
     refuse_call(named, " does not suit this model: ", error.what());
   }
 }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lockstep/parallel/expert_parallel.hpp"
 #include "lockstep/parallel/tensor_parallel.hpp"
 #include "lockstep/train/classification.hpp"
 #include "lockstep/train/stop_signals.hpp"
@@ -13,6 +14,7 @@ Replica::Replica(const Job& job, Ranks ranks, bool read_weights)
     : model_(job.build_model(read_weights)) {
   const Settings& settings = job.settings;
   const Layout& layout = settings.layout;
+  divide_experts(*model_, settings.expert_ranks());
   const auto shard_over = [&](const auto& group) {
     if (job.trainable > 0) {
       optimizer_ =

@@ -40,6 +40,7 @@ std::string placement_text(const Settings& settings) {
       layout.pipeline > 1 ? concat(layout.pipeline, " pipeline stages, ") : "",
       layout.tensor > 1 ? concat(layout.tensor, " tensor ranks, ") : "",
       layout.slice_count() != layout.tensor ? concat(layout.slice_count(), " slices, ") : "",
+      settings.expert_ranks() > 1 ? concat(settings.expert_ranks(), " expert ranks, ") : "",
       layout.zero == 0 ? "DDP" : concat("ZeRO stage ", layout.zero),
       layout.shard_size > 0 && layout.zero > 0 ? concat(" in groups of ", layout.shard_size) : "",
       settings.islands() > 0

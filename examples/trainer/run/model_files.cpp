@@ -61,6 +61,7 @@ void save_configuration(const Job& job, const Module& model, const std::filesyst
     } else {
       stage_config(out, job.model.config, settings.build.dtype, job.model.folder,
                    settings.build.labels);
+      PublishedForm(job.model.config).stage_carried(out, job.model.folder);
     }
     if (!job.model.tokenizer && (settings.data.empty() || holds_text(settings.data))) {
       stage_byte_tokenizer(out);

@@ -67,6 +67,9 @@ void RunWriter::save_model(Module& model, RunState ending) {
   if (step_ > 0) {
     PretrainedFormat::save(out_, model, out_);
   }
+  if (std::error_code ignored; journal_ && has_weights(out_)) {
+    std::filesystem::remove(out_ / carried_file, ignored);
+  }
   if (journal_) {
     record_.state = ending;
     record_.step = record_.model_step = step_;

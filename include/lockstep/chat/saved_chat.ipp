@@ -52,6 +52,9 @@ LOCKSTEP_INLINE void SavedChat::save_templates(const ChatTemplate& chosen) {
       !folder_.empty() && is_present(folder_ / twin)) {
     files_[twin] = chosen.source();
   }
+  if (!folder_.empty() && is_present(folder_ / "chat_template.json")) {  // A processor prefers it.
+    save("chat_template.json", {{"chat_template", chosen.source()}});
+  }
   // Older readers know only this key.
   if (const Json& old = member(tokenizer_config_, "chat_template");
       !old.is_null() && old != Json(chosen.source())) {

@@ -125,6 +125,12 @@ inline std::optional<TemplateSource> folder_template(const std::filesystem::path
       return TemplateSource{source.get<std::string>(), where};
     }
   }
+  if (const std::filesystem::path file = folder / "chat_template.json";
+      name == "default" && is_present(file)) {
+    if (const Json source = member(read_json(file), "chat_template"); source.is_string()) {
+      return TemplateSource{source.get<std::string>(), file.string()};
+    }
+  }
   return std::nullopt;
 }
 

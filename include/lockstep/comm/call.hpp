@@ -30,6 +30,7 @@ enum class Collective : std::uint8_t {
   reduce_scatter,
   all_gather,
   exchange,
+  all_to_all,
   all_reduce_control,
   broadcast_control,
   gather_control,
@@ -41,12 +42,13 @@ enum class Collective : std::uint8_t {
 };
 
 constexpr std::string_view collective_name(Collective kind) {
-  constexpr std::array<std::string_view, 14> names{"barrier",
+  constexpr std::array<std::string_view, 15> names{"barrier",
                                                    "broadcast",
                                                    "all_reduce",
                                                    "reduce_scatter",
                                                    "all_gather",
                                                    "reduce_scatter",
+                                                   "all_to_all",
                                                    "all_reduce_control",
                                                    "broadcast_control",
                                                    "gather_control",

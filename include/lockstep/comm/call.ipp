@@ -69,6 +69,9 @@ LOCKSTEP_INLINE std::string describe_operation(const Call& call) {
     case Collective::exchange:
       arguments = concat(elements, " from ", call.senders, call.senders == 1 ? " rank" : " ranks");
       break;
+    case Collective::all_to_all:
+      arguments = concat(call.dtype);
+      break;
     case Collective::broadcast_control:
       arguments = concat("root ", call.root);
       break;

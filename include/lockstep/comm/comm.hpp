@@ -31,7 +31,8 @@ class Comm {
   int size() const { return static_cast<int>(group_.size()); }
 
   /// The bytes of this rank's data that its finished calls have delivered to other ranks. The
-  /// `Comm` of all the ranks counts those of its subgroups too.
+  /// `Comm` of all the ranks counts those of its subgroups too. The count is the same on both
+  /// backends, and leaves out the agreement checks.
   std::size_t bytes_sent() const { return group_.bytes_sent(); }
 
   /// Returns once every rank has called it.
@@ -78,6 +79,19 @@ class Comm {
   /// their ranks here. It may be used until the launcher returns.
   Comm split(int color, int key = 0, detail::Where where = {}) {
     return Comm(group_.split(color, key, where));
+  }
+
+  /// Cuts `from` into a part for each rank, of these `sent` counts, and fills `to` with each rank's
+  /// part for this one, of these `received` counts. The two must not overlap.
+  template <class In, std::size_t From, class T, std::size_t To>
+  void all_to_all(std::span<In, From> from, const std::vector<std::size_t>& sent,
+                  std::span<T, To> to, const std::vector<std::size_t>& received,
+                  detail::Where where = {}) {
+    static_assert(std::is_same_v<std::remove_const_t<In>, T>,
+                  "all_to_all needs a writable span of the type that it sends");
+    detail::check_counts(sent, from.size(), where);
+    detail::check_counts(received, to.size(), where);
+    group_.all_to_all(from.data(), sent, to.data(), received, dtype_of<T>, {}, where);
   }
 
   /// Posts a copy of `values` to rank `to`, and returns at once. That rank must `receive` it.

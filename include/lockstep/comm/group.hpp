@@ -23,6 +23,9 @@ class GroupExtension {
   virtual void finish() = 0;
 };
 
+/// Throws unless the `counts` of an all-to-all add up to the `size` of its span.
+void check_counts(std::span<const std::size_t> counts, std::size_t size, Where where);
+
 /// One rank's view of the ranks that work together.
 class Group : public ControlGroup {
  public:
@@ -60,6 +63,11 @@ class Group : public ControlGroup {
   void exchange(std::span<const ScatterInput> parts, DType dtype, std::size_t senders,
                 std::size_t window_bytes, const Visit& visit, std::string_view label,
                 Where where = {});
+
+  /// Sends each rank in turn its count of the elements at `from`, and receives each rank's in turn.
+  void all_to_all(const void* from, std::span<const std::size_t> sent, void* to,
+                  std::span<const std::size_t> received, DType dtype, std::string_view label,
+                  Where where = {});
 
   /// The group of the ranks that give the same `color`, in the order of `key` and then of this
   /// group. It lasts as long as the job, and the same ranks in the same order are the same group.

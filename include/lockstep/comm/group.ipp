@@ -116,6 +116,53 @@ LOCKSTEP_INLINE Group& Group::axis(std::size_t count, std::size_t stride) {
   return job().group_of(members);
 }
 
+LOCKSTEP_INLINE void check_counts(std::span<const std::size_t> counts, std::size_t size,
+                                  Where where) {
+  std::size_t total = 0;
+  for (const std::size_t count : counts) {
+    total += std::min(count, size + 1);
+  }
+  if (total != size) {
+    fail("all_to_all at ", where.text(), ": the counts do not add up to the span's ", size,
+         " elements");
+  }
+}
+
+// The ranks meet to compare their calls. Each part is then a message, whose two ends compare
+// counts.
+LOCKSTEP_INLINE void Group::all_to_all(const void* from, std::span<const std::size_t> sent,
+                                       void* to, std::span<const std::size_t> received, DType dtype,
+                                       std::string_view label, Where where) {
+  Call call{.kind = Collective::all_to_all, .dtype = dtype, .label = label, .where = where};
+  perform(call, [&] {
+    if (sent.size() != size() || received.size() != size()) {
+      fail("all_to_all at ", where.text(), ": ", sent.size(), " and ", received.size(),
+           " counts for ", size(), " ranks");
+    }
+    if (sent[rank()] != received[rank()]) {
+      fail("all_to_all at ", where.text(), ": rank ", rank(), " sends itself ", sent[rank()],
+           " elements, but expects ", received[rank()]);
+    }
+    return transport().meet(call, {});
+  });
+  const std::string_view name = label.empty() ? "all_to_all" : label;
+  const void* own = nullptr;
+  for (std::size_t peer = 0; peer < size(); from = element_at(from, sent[peer++], dtype)) {
+    if (peer == rank()) {
+      own = from;
+    } else {
+      send(from, sent[peer], dtype, peer, name, where);
+    }
+  }
+  for (std::size_t peer = 0; peer < size(); to = element_at(to, received[peer++], dtype)) {
+    if (peer != rank()) {
+      receive(to, received[peer], dtype, peer, name, where);
+    } else if (!dry_run()) {
+      copy_elements(to, own, received[peer], dtype);
+    }
+  }
+}
+
 LOCKSTEP_INLINE void Group::send(const void* data, std::size_t count, DType dtype, std::size_t to,
                                  std::string_view label, Where where) {
   Call call = message(Collective::send, count, dtype, to, label, where);

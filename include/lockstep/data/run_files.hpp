@@ -44,7 +44,10 @@ inline constexpr std::string_view templates_folder = "additional_chat_templates"
 inline constexpr std::string_view set_aside_prefix = "set-aside-";
 
 /// The tokenizer, chat template and generation files, which training copies unchanged.
-inline constexpr std::array<const char*, 11> companion_files{"tokenizer.json",
+inline constexpr std::array<const char*, 14> companion_files{"tokenizer.json",
+                                                             "preprocessor_config.json",
+                                                             "processor_config.json",
+                                                             "video_preprocessor_config.json",
                                                              "vocab.json",
                                                              "merges.txt",
                                                              "vocab.txt",
@@ -57,6 +60,10 @@ inline constexpr std::array<const char*, 11> companion_files{"tokenizer.json",
                                                              "generation_config.json"};
 
 bool is_companion_name(std::string_view name);
+
+/// A safetensors file in which a run keeps a wrapped model's other tensors, such as its vision
+/// model's, until it has saved a model. It is a companion that is never copied.
+inline constexpr const char* carried_file = "carried.tensors";
 
 /// The file without which no tool loads the weights beside it.
 bool is_config_name(std::string_view name);

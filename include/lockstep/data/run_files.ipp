@@ -23,7 +23,7 @@ LOCKSTEP_INLINE bool is_weights_name(std::string_view name) {
 }
 
 LOCKSTEP_INLINE bool is_companion_name(std::string_view name) {
-  return name.substr(0, name.find('/')) == templates_folder ||
+  return name.substr(0, name.find('/')) == templates_folder || name == carried_file ||
          std::find(companion_files.begin(), companion_files.end(), name) != companion_files.end();
 }
 

@@ -15,7 +15,7 @@
 #include "lockstep/data/run_files.hpp"
 #include "lockstep/export/export.hpp"
 #include "lockstep/export/gguf_chat.hpp"
-#include "lockstep/export/gguf_model.hpp"
+#include "lockstep/export/gguf_families.hpp"
 #include "lockstep/export/gguf_tokenizer.hpp"
 #include "lockstep/export/source.hpp"
 #include "lockstep/io/hugging_face/base_record.hpp"
@@ -74,32 +74,35 @@ inline ExportSummary export_folder(const ExportSource& source, const std::filesy
     fail("cannot export to ", path.string(), ": it holds a training run, whose model would be ",
          "lost. Give another folder");
   }
-  std::vector<TensorSpec> tensors = source.tensors();
-  // In the order of save_weights, so that equal weights give equal files.
-  std::sort(tensors.begin(), tensors.end(),
-            [](const TensorSpec& left, const TensorSpec& right) { return left.name < right.name; });
+  std::vector<Exported> tensors;
+  for (const TensorSpec& spec : source.tensors()) {
+    const auto fill = [&source, &spec, type](Range window, std::byte* to) {
+      std::ranges::copy(encoded(source.read(spec.name, window), type, spec.name), to);
+    };
+    tensors.push_back({{spec.name, dtype_for(type), spec.shape}, fill});
+  }
+  sort_for_alignment(tensors);  // As save_weights does, so that equal weights give equal files.
+  const PublishedForm form(source.config());
+  tensors = form.arranged(tensors);
   ExportSummary summary{.type = type, .tensors = tensors.size()};
-  for (TensorSpec& tensor : tensors) {
-    tensor.dtype = dtype_for(type);
-    summary.bytes += tensor.bytes();
+  for (const Exported& tensor : tensors) {
+    summary.bytes += tensor.spec.bytes();
   }
   OutputFolder out(path);
   stage_config(out, source.config(), dtype_for(type), source.folder());
   if (reads_bytes(source.folder(), source.config())) {
     stage_byte_tokenizer(out);
   }
-  SafetensorsWriter writer(out / "model.safetensors", tensors);
-  for (const TensorSpec& tensor : tensors) {
-    for_each_window({0, element_count(tensor.shape)}, export_window, [&](Range window) {
-      writer.append(encoded(source.read(tensor.name, window), type, tensor.name));
-    });
-  }
-  writer.commit();
+  export_tensors(
+      out / "model.safetensors", tensors, CollectiveIo(source.model(), "export_model"),
+      [&](std::vector<TensorSpec>& specs) { return form.restore(specs, source.folder()); });
   summary.set_aside = out.commit();
   return summary;
 }
 
-inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type) {
+/// Also fills in the `tensors`.
+inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type,
+                                std::vector<GgufTensor>& tensors) {
   const std::filesystem::path& folder = source.folder();
   const Family& family = family_of(source.config());
   if (family.gguf.name.empty()) {
@@ -112,7 +115,13 @@ inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type) {
   header.add_text("general.type", "model");
   header.add_size("general.file_type", file_types.at(static_cast<std::size_t>(type)));
   header.add_size("general.quantization_version", 2);
-  std::visit(GgufSizes(header, family), source.config());
+  GgufSizes sizes(family);
+  std::visit(sizes, source.config());
+  tensors = gguf_tensors(source);
+  if (const auto* const decoder = std::get_if<LlamaConfig>(&source.config())) {
+    GgufFamilies{*decoder, own_fields(source.config()), sizes, tensors}.adapt(family.gguf.name);
+  }
+  sizes.add_to(header);
   const std::size_t vocabulary = sizes_of(source.config()).vocabulary;
   if (reads_bytes(folder, source.config())) {
     add_byte_tokenizer(header, vocabulary);
@@ -125,9 +134,11 @@ inline GgufHeader gguf_metadata(const ExportSource& source, ExportType type) {
   return header;
 }
 
-/// llama.cpp adds vectors and positions in f32, and a row of q8_0 is whole blocks.
+/// llama.cpp takes vectors, positions, routers and convolutions in f32, and a row of q8_0 is whole
+/// blocks.
 inline ExportType gguf_type(const GgufTensor& tensor, ExportType wanted) {
-  if (tensor.rows == 1 || tensor.name == "position_embd.weight") {
+  if (tensor.rows == 1 || tensor.is("position_embd") || tensor.is("ffn_gate_inp") ||
+      tensor.is("conv.conv") || tensor.is("conv1d")) {
     return ExportType::f32;
   }
   const bool ragged = wanted == ExportType::q8_0 && tensor.columns % Q8Block::size != 0;
@@ -136,14 +147,11 @@ inline ExportType gguf_type(const GgufTensor& tensor, ExportType wanted) {
 
 inline ExportSummary export_gguf(const ExportSource& source, const std::filesystem::path& path,
                                  ExportType type) {
-  GgufHeader header = gguf_metadata(source, type);
-  const std::vector<float> rotary_table = gguf_rotary_table(source.config());
-  if (!rotary_table.empty()) {
-    header.add_tensor("rope_freqs.weight", ExportType::f32, 1, rotary_table.size());
-  }
-  const std::vector<GgufTensor> tensors = gguf_tensors(source);
+  std::vector<GgufTensor> tensors;
+  GgufHeader header = gguf_metadata(source, type, tensors);
   for (const GgufTensor& tensor : tensors) {
-    header.add_tensor(tensor.name, gguf_type(tensor, type), tensor.rows, tensor.columns);
+    header.add_tensor(tensor.name, gguf_type(tensor, type), tensor.rows, tensor.columns,
+                      std::max<std::size_t>(tensor.parameters.size(), 1));
   }
 
   OutputFile out(path);
@@ -156,14 +164,13 @@ inline ExportSummary export_gguf(const ExportSource& source, const std::filesyst
   const auto align = [&] {
     append(std::vector<std::byte>(round_up(summary.bytes, gguf_alignment) - summary.bytes));
   };
-  append(std::as_bytes(std::span(rotary_table)));
-  align();
   for (const GgufTensor& tensor : tensors) {
-    const std::size_t rows = round_up(ceil_div(export_window, tensor.columns),
-                                      std::max<std::size_t>(tensor.head_width, 1));
-    for_each_window({0, tensor.rows}, rows, [&](Range window) {
-      append(encoded(tensor.read(source, window), gguf_type(tensor, type), tensor.parameter));
-    });
+    append(std::as_bytes(std::span(tensor.table)));
+    for (const std::string& parameter : tensor.parameters) {
+      for_each_window({0, tensor.rows}, ceil_div(export_window, tensor.columns), [&](Range window) {
+        append(encoded(tensor.read(source, parameter, window), gguf_type(tensor, type), parameter));
+      });
+    }
     align();
   }
   out.commit();

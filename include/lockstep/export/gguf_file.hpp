@@ -61,7 +61,8 @@ class GgufHeader {
   }
 
   /// A tensor with one row is a vector. Rows follow the header in the order of these calls.
-  void add_tensor(const std::string& name, ExportType type, std::size_t rows, std::size_t columns);
+  void add_tensor(const std::string& name, ExportType type, std::size_t rows, std::size_t columns,
+                  std::size_t matrices = 1);
 
   std::size_t tensors() const { return tensor_count_; }
 

@@ -31,17 +31,19 @@ LOCKSTEP_INLINE void GgufHeader::add_size(std::string_view key, std::size_t size
 }
 
 LOCKSTEP_INLINE void GgufHeader::add_tensor(const std::string& name, ExportType type,
-                                            std::size_t rows, std::size_t columns) {
+                                            std::size_t rows, std::size_t columns,
+                                            std::size_t matrices) {
   constexpr std::array<std::uint32_t, 4> ggml_types{0, 1, 30, 8};
   put(tensors_, name);
-  put(tensors_, std::uint32_t{rows == 1 ? 1U : 2U});
-  put(tensors_, std::uint64_t{columns});
-  if (rows != 1) {
-    put(tensors_, std::uint64_t{rows});
+  const std::array<std::uint64_t, 3> shape{columns, rows, matrices};
+  const std::uint32_t dimensions = matrices > 1 ? 3 : rows != 1 ? 2 : 1;
+  put(tensors_, dimensions);
+  for (std::uint32_t dimension = 0; dimension < dimensions; ++dimension) {
+    put(tensors_, shape.at(dimension));
   }
   put(tensors_, ggml_types.at(static_cast<std::size_t>(type)));
   put(tensors_, std::uint64_t{data_bytes_});
-  data_bytes_ += round_up(gguf_bytes(type, rows * columns), gguf_alignment);
+  data_bytes_ += round_up(gguf_bytes(type, matrices * rows * columns), gguf_alignment);
   ++tensor_count_;
 }
 

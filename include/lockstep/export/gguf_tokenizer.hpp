@@ -75,10 +75,17 @@ class GgufTokenizer {
         (model.pre_tokenizer && (normalizer.prepends() || normalizer.marks_spaces()))) {
       refuse("it has no such normalizer");
     }
-    if (!model.bpe.whole_words.empty() &&
-        !(model.pre_tokenizer &&
-          model.pre_tokenizer->rules() == std::vector{PreTokenizer::Rule::llama3})) {
-      refuse("it has ignore_merges only with Llama 3's pattern");
+    const auto has_rule = [&](PreTokenizer::Rule rule) {
+      return model.pre_tokenizer && model.pre_tokenizer->rules() == std::vector{rule};
+    };
+    if (model.bpe.whole_words.empty() == has_rule(PreTokenizer::Rule::tekken) &&
+        !has_rule(PreTokenizer::Rule::llama3)) {
+      refuse(
+          "it has ignore_merges always with Mistral's pattern, and otherwise only with Llama 3's");
+    }
+    // Phi-3's template writes a line break after each such token. Phi-4-mini's writes none.
+    if (!model.stripping.empty() && !model.pre_tokenizer) {
+      refuse("GGUF has no rstrip for added tokens");
     }
     tokens_.add_to(header);
     if (model.pre_tokenizer) {
@@ -112,7 +119,12 @@ class GgufTokenizer {
       return GgufTokens::byte;
     }
     const auto added = loader_.added().find(id);
-    if (added != loader_.added().end() && added->second) {
+    // llama.cpp hides control tokens, but its parser of Gemma 4's answers must see these.
+    constexpr std::array<std::string_view, 7> visible{
+        "<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+        "<|tool_response>", "<tool_response|>", "<|\"|>"};
+    if (added != loader_.added().end() && added->second &&
+        std::ranges::count(visible, spelling) == 0) {
       return GgufTokens::control;
     }
     // llama.cpp turns marks back into spaces only in normal tokens.
@@ -130,8 +142,13 @@ class GgufTokenizer {
     if (is({Rule::llama3})) {
       return loader_.model().bpe.whole_words.empty() ? "smaug-bpe" : "llama-bpe";
     }
-    if (is({Rule::qwen2})) {
-      return "qwen2";
+    for (const auto& [rule, name] : {std::pair{Rule::qwen2, "qwen2"},
+                                     {Rule::qwen3_5, "qwen35"},
+                                     {Rule::o200k, "gpt-4o"},
+                                     {Rule::tekken, "tekken"}}) {
+      if (is({rule})) {
+        return name;
+      }
     }
     if (is({Rule::each_digit, Rule::gpt2})) {
       return "smollm";

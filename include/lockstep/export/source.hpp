@@ -46,6 +46,7 @@ class ExportSource {
   }
 
   const std::filesystem::path& folder() const { return source_.folder; }
+  const Module& model() const { return *model_; }
   const ModelConfig& config() const { return source_.config; }
   /// The model's parameters. A tied one appears once.
   const std::vector<TensorSpec>& tensors() const { return tensors_; }
@@ -60,7 +61,7 @@ class ExportSource {
     for (const DType narrow : {DType::bfloat16, DType::float16}) {
       bool all = true;
       for (const auto& entry : reader.tensors()) {
-        all = all && (entry.second.shape.size() != 2 || entry.second.dtype == narrow);
+        all = all && (!entry.second.holds_matrices() || entry.second.dtype == narrow);
       }
       if (all) {
         return narrow;

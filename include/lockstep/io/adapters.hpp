@@ -22,6 +22,10 @@ namespace detail {
 
 inline constexpr std::string_view peft_prefix = "base_model.model.";
 
+inline std::string without_peft_prefix(const std::string& stored) {
+  return stored.starts_with(peft_prefix) ? stored.substr(peft_prefix.size()) : stored;
+}
+
 /// Adds an adapter to each layer that has one among the `stored` parameter names, and adds the
 /// trainable token rows that the config in `folder` lists.
 void attach_stored(Module& model, const std::filesystem::path& folder,

@@ -16,7 +16,9 @@
 #include "lockstep/io/hugging_face/base_record.hpp"
 #include "lockstep/io/hugging_face/hub_cache.hpp"
 #include "lockstep/io/hugging_face/labels.hpp"
+#include "lockstep/io/hugging_face/model_config.hpp"
 #include "lockstep/models/classifier.hpp"
+#include "lockstep/nn/expert_matrix.hpp"
 
 namespace lockstep {
 
@@ -36,6 +38,11 @@ LOCKSTEP_INLINE void attach_stored(Module& model, const std::filesystem::path& f
   const AdapterOptions options = read_adapter_config(folder);
   std::vector<Named<Linear*>> layers = linear_layers(model);
   std::erase_if(layers, [&](const Named<Linear*>& layer) {
+    if (is_in_expert(*layer.value)) {  // A checkpoint has each expert's, and PEFT a stack of them.
+      const std::string list = list_of_expert(layer.name);
+      return !stored.contains(list + ".lora_A.weight") &&
+             !stored.contains(list + ".0.down_proj.lora_A.weight");
+    }
     return !stored.contains(layer.name + (layer.name.empty() ? "" : ".") + "lora_A.weight");
   });
   if (layers.empty()) {
@@ -44,7 +51,8 @@ LOCKSTEP_INLINE void attach_stored(Module& model, const std::filesystem::path& f
          doubt_of_base(options));
   }
   for (const Named<Linear*>& layer : layers) {
-    if (!options.targets.empty() && !is_target(options, layer.name)) {
+    if (!options.targets.empty() && !is_in_expert(*layer.value) &&
+        !is_target(options, layer.name)) {
       fail(file, " has an adapter for ", layer.name, ", which target_modules does not list");
     }
   }
@@ -82,7 +90,8 @@ inline void require_every_target(const std::filesystem::path& folder, const Modu
     return;
   }
   for (const Named<Linear*>& layer : linear_layers(model)) {
-    if (is_target(options, layer.name) && !AdapterAccess::setup(*layer.value)) {
+    if (is_target(options, layer.name) && !is_in_expert(*layer.value) &&
+        !AdapterAccess::setup(*layer.value)) {
       fail((folder / adapter_weights_file).string(), " has no adapter for ", layer.name,
            ", which target_modules lists", doubt_of_base(options));
     }
@@ -112,8 +121,13 @@ LOCKSTEP_INLINE void load_stored_adapter(const std::filesystem::path& folder,
       copies.insert(copy);
     }
   }
-  const auto in_model = [](const std::string& stored) {
-    return stored.starts_with(peft_prefix) ? stored.substr(peft_prefix.size()) : stored;
+  // PEFT may have adapted a wrapped model's text class alone, or its wrapper in transformers 4.
+  const bool wrapped = model.named_parameters().front().name.starts_with(wrapped_body);
+  const auto in_model = [wrapped](const std::string& stored) {
+    std::string name = without_peft_prefix(stored);
+    const bool elsewhere =
+        name.starts_with("model.layers.") || name.starts_with("language_model.model.layers.");
+    return wrapped && elsewhere ? name.replace(0, name.find(".layers."), wrapped_body) : name;
   };
   std::set<std::string> head;
   for (const Named<Parameter>& entry : AdapterParameters(model).named_parameters()) {
@@ -246,6 +260,15 @@ LOCKSTEP_INLINE void stage_adapter_config(OutputFolder& out, const std::filesyst
             {"fan_in_fan_out", layers.front().value->operands().layout == WeightLayout::in_out},
             {"target_modules", target_modules(model)},
             {"inference_mode", true}};
+  describe_expert_targets(model, json);
+  if (layers.front().name.starts_with(
+          wrapped_body)) {  // The vision model has layers of those names.
+    std::string ends;
+    for (const std::string& end : target_modules(model)) {
+      ends += (ends.empty() ? "" : "|") + end;
+    }
+    json["target_modules"] = concat(R"((?=model\.language_model|lm_head)(.*\.)?()", ends, ")");
+  }
   if (!setup.rows.empty()) {
     json["trainable_token_indices"] = token_lists_json(model);
   }
@@ -279,6 +302,10 @@ LOCKSTEP_INLINE void save_adapter(const std::filesystem::path& folder, const Mod
   require_only_adapters(model);
   const CollectiveIo io(model, "save_adapter");
   std::vector<Exported> tensors = exported_tensors(AdapterParameters(model));
+  if (any_where(adapted_layers(model),
+                [](const auto& layer) { return is_in_expert(*layer.value); })) {
+    tensors = stack_experts(tensors);
+  }
   for (Exported& tensor : tensors) {
     tensor.spec.name.insert(0, peft_prefix);
   }
@@ -288,7 +315,7 @@ LOCKSTEP_INLINE void save_adapter(const std::filesystem::path& folder, const Mod
     stage_adapter_config(out.emplace(folder), folder, model, source);
     weights = *out / adapter_weights_file;
   });
-  export_tensors(weights, tensors, io, [] {});
+  export_tensors(weights, tensors, io);
   io.first([&] {
     out->commit();
     out.reset();

@@ -99,7 +99,8 @@ LOCKSTEP_INLINE void CollectiveIo::set_weights(const std::function<void()>& writ
 LOCKSTEP_INLINE Piece widest_piece_of(const Parameter& parameter) {
   Piece piece = piece_of(parameter);
   const std::shared_ptr<ShardState> sharded = shard_state_of(parameter);
-  if (sharded && !piece.replicated && !piece.absent && !sharded->policy().reshards()) {
+  if (sharded && !piece.replicated && !piece.absent &&
+      !sharded->weights().home_of(parameter).unit->policy().reshards()) {
     sharded->weights().home_of(parameter).unit->wait();  // For the last update's all-gather.
     const Values& values = Access::values(parameter);
     piece.range = {0, stored_size(parameter)};

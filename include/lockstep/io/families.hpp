@@ -1,8 +1,8 @@
 #pragma once
 
-// The built-in families: for each model_type, how its config.json is read and
-// written. A field that changes the arithmetic is either
-// honoured or refused by name, and a missing one has the default that transformers gives it.
+// The built-in families: for each model_type, how its config.json is read and written. Those that
+// have parts of their own are in the folder `families`. A field that changes the arithmetic is
+// either honoured or refused by name, and a missing one has the default that transformers gives it.
 
 #include <array>
 #include <cstddef>
@@ -11,6 +11,14 @@
 #include <variant>
 
 #include "lockstep/data/utf8.hpp"
+#include "lockstep/io/families/gemma4.hpp"
+#include "lockstep/io/families/granite.hpp"
+#include "lockstep/io/families/lfm2.hpp"
+#include "lockstep/io/families/mistral.hpp"
+#include "lockstep/io/families/phi3.hpp"
+#include "lockstep/io/families/qwen3_5.hpp"
+#include "lockstep/io/families/qwen3_moe.hpp"
+#include "lockstep/io/families/smollm3.hpp"
 #include "lockstep/io/hugging_face/bert_fields.hpp"
 #include "lockstep/io/hugging_face/family.hpp"
 #include "lockstep/io/hugging_face/family_fields.hpp"
@@ -172,6 +180,8 @@ inline ModelConfig read_gemma3(const ConfigFields& fields) {
   for (const char* key : {"rope_theta", "factor"}) {
     rope.require(key, {}, "it belongs inside full_attention or sliding_attention");
   }
+  rope.inside("full_attention")
+      .require("partial_rotary_factor", {1}, "only whole heads are rotated");
   read_rotary(rope.inside("full_attention"), config);
   if (!fields["rope_scaling"].empty()) {
     read_rotary(fields.inside("rope_scaling"), config);
@@ -230,7 +240,19 @@ inline constexpr std::array families{
            .classes = {"Gemma3ForCausalLM", "Gemma3TextModel"},
            .read = read_gemma3,
            .write = write_gemma3,
-           .gguf = {.name = "gemma3", .has_windows = true}},
+           .gguf = {.name = "gemma3", .has_windows = true},
+           .files = {.wrapper_type = "gemma3",
+                     .wrapper_class = "Gemma3ForConditionalGeneration",
+                     .has_outer_body = true}},
+    gemma4::family,
+    granite::family,
+    granite::sparse_family,
+    lfm2::family,
+    mistral::family,
+    phi3::family,
+    qwen3_moe::family,
+    qwen3_5::family,
+    smollm3::family,
     Family{.model_type = "bert",
            .name = "BERT",
            .classes = {"BertForMaskedLM", "BertForPreTraining", "BertModel"},

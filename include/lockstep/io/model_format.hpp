@@ -19,14 +19,15 @@ class LanguageModel;
 namespace detail {
 
 /// Has `stage` add to a new `folder` all but the weights, and publishes both together.
-void save_model_folder(const std::filesystem::path& folder, const Module& model,
-                       const CollectiveIo& io, const std::function<void(OutputFolder&)>& stage);
+void save_model_folder(const std::filesystem::path& folder, const std::vector<Exported>& tensors,
+                       const CollectiveIo& io, const std::function<void(OutputFolder&)>& stage,
+                       const Restore& restore = {});
 
-/// Loads `saved`, which is `model` or its adapters, from a file whose names start with `prefix`,
+/// Loads `saved`, which is `model` or its adapters, from a file whose names `rename` translates,
 /// however the model is sharded or split by now. Every rank calls it, and every rank throws if one
 /// does. The weights are then undefined, until a checkpoint is loaded.
 void reload_weights(const std::filesystem::path& path, Module& model, const Module& saved,
-                    const std::string& prefix = "");
+                    const Rename& rename = {});
 
 /// Every rank must make the same calls.
 struct ModelFormat {

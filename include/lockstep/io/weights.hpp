@@ -12,8 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/io/safetensors/reader.hpp"
-#include "lockstep/io/safetensors/writer.hpp"
+#include "lockstep/io/stacked_experts.hpp"
 #include "lockstep/io/transfer.hpp"
 #include "lockstep/nn/adapters.hpp"
 #include "lockstep/nn/split_layers.hpp"
@@ -21,26 +20,30 @@
 namespace lockstep {
 namespace detail {
 
-/// A parameter or a buffer to be written to a file.
-struct Exported {
-  TensorSpec spec;
-  /// A collective, if the tensor is sharded. Only rank 0 is sure to get the elements.
-  std::function<void(Range, std::byte*)> fill;
-};
+/// The model's name for a stored tensor, or nothing for one that is to be skipped.
+using Rename = std::function<std::optional<std::string>(const std::string&)>;
+
+/// Wider types first, so that every tensor is aligned.
+void sort_for_alignment(std::vector<Exported>& tensors);
 
 std::vector<Exported> exported_tensors(const Module& model);
 
-/// Streams the tensors to rank 0, a window at a time. Once all of it is written, rank 0 runs
-/// `before_commit` and publishes the file.
+/// Tensors that only the writer knows of, and that go before and after the model's.
+struct CarriedTensors {
+  std::vector<Exported> before;
+  std::vector<Exported> after;
+};
+
+/// Runs on the writer alone, and may rename the model's tensors.
+using Restore = std::function<CarriedTensors(std::vector<TensorSpec>&)>;
+
+/// Streams the tensors to rank 0, a window at a time, which then publishes the file.
 void export_tensors(const std::filesystem::path& file, const std::vector<Exported>& tensors,
-                    const CollectiveIo& io, const std::function<void()>& before_commit);
+                    const CollectiveIo& io, const Restore& restore = {});
 
 /// Matches a module's tensors with a file's. The module is unchanged unless all of them match.
 class WeightImport {
  public:
-  /// The model's name for a stored tensor, or nothing for one that is to be skipped.
-  using Rename = std::function<std::optional<std::string>(const std::string&)>;
-
   WeightImport(std::shared_ptr<const SafetensorsReader> reader, const Rename& rename);
   void load_into(Module& model);
 
@@ -49,16 +52,17 @@ class WeightImport {
   static void collect_names(const Module& module, const std::string& prefix,
                             std::map<const ParameterState*, std::vector<std::string>>& names);
 
-  /// The file's names for `tensor`, which the model calls `names`. There is at least one.
-  std::vector<std::string> claim(const Tensor& tensor, const std::vector<std::string>& names);
+  /// Where the file has `tensor`, which the model calls `names`. There is at least one place.
+  std::vector<StoredPart> claim(const Tensor& tensor, const std::vector<std::string>& names);
 
   /// A number that is the same on two ranks only if they read this tensor from the very same file.
-  std::uint64_t origin_of(const std::string& stored) const;
+  std::uint64_t origin_of(const StoredPart& stored) const;
 
-  Loader loader(std::vector<std::string> copies) const;
+  Loader loader(std::vector<StoredPart> copies) const;
 
   std::shared_ptr<const SafetensorsReader> reader_;
   std::map<std::string, std::string> unclaimed_;  // From the model's name to the file's.
+  std::map<std::string, StoredPart> stacked_;     // For the experts, by the model's name.
 };
 
 }  // namespace detail

@@ -69,6 +69,13 @@ inline void join_slices(const std::vector<Parameter>& slices, Range range, std::
   }
 }
 
+LOCKSTEP_INLINE void sort_for_alignment(std::vector<Exported>& tensors) {
+  std::sort(tensors.begin(), tensors.end(), [](const Exported& left, const Exported& right) {
+    return std::pair(size_of(right.spec.dtype), left.spec.name) <
+           std::pair(size_of(left.spec.dtype), right.spec.name);
+  });
+}
+
 LOCKSTEP_INLINE std::vector<Exported> exported_tensors(const Module& model) {
   const auto from_memory = [](const Tensor& tensor, Range range, std::byte* out) {
     (address_of(tensor) + range.begin).read(out, range.size());
@@ -91,37 +98,42 @@ LOCKSTEP_INLINE std::vector<Exported> exported_tensors(const Module& model) {
     tensors.push_back({{entry.name, entry.value.dtype(), entry.value.shape()},
                        std::bind_front(from_memory, entry.value)});
   }
-  // Wider types first keeps every tensor aligned.
-  std::sort(tensors.begin(), tensors.end(), [](const Exported& left, const Exported& right) {
-    return std::pair(size_of(right.spec.dtype), left.spec.name) <
-           std::pair(size_of(left.spec.dtype), right.spec.name);
-  });
+  sort_for_alignment(tensors);
   return tensors;
 }
 
 LOCKSTEP_INLINE void export_tensors(const std::filesystem::path& file,
                                     const std::vector<Exported>& tensors, const CollectiveIo& io,
-                                    const std::function<void()>& before_commit) {
-  std::optional<SafetensorsWriter> writer;
-  io.first([&] {
-    std::vector<TensorSpec> specs;
-    specs.reserve(tensors.size());
-    for (const Exported& tensor : tensors) {
-      specs.push_back(tensor.spec);
+                                    const Restore& restore) {
+  const Scratch<std::byte> buffer(file_window_bytes);
+  const auto each_window = [&](const std::vector<Exported>& some,
+                               FunctionRef<std::span<std::byte>> use) {
+    for (const Exported& tensor : some) {
+      const std::size_t width = size_of(tensor.spec.dtype);
+      for_each_window({0, tensor.spec.bytes() / width}, file_window_bytes / width,
+                      [&](Range window) {
+                        tensor.fill(window, buffer.data());
+                        use(buffer.span().first(window.size() * width));
+                      });
     }
+  };
+  std::optional<SafetensorsWriter> writer;
+  const auto append = [&](std::span<std::byte> bytes) { writer->append(bytes); };
+  CarriedTensors carried;
+  io.first([&] {
+    std::vector<TensorSpec> specs = specs_of(tensors);
+    carried = restore ? restore(specs) : CarriedTensors();
+    const std::vector<TensorSpec> before = specs_of(carried.before);
+    const std::vector<TensorSpec> after = specs_of(carried.after);
+    specs.insert(specs.begin(), before.begin(), before.end());
+    specs.insert(specs.end(), after.begin(), after.end());
     make_folder(file.parent_path());
     writer.emplace(file, specs);
+    each_window(carried.before, append);
   });
-  const Scratch<std::byte> buffer(file_window_bytes);
-  for (const Exported& tensor : tensors) {
-    const std::size_t width = size_of(tensor.spec.dtype);
-    for_each_window({0, tensor.spec.bytes() / width}, file_window_bytes / width, [&](Range window) {
-      tensor.fill(window, buffer.data());
-      io.first([&] { writer->append(buffer.span().first(window.size() * width)); });
-    });
-  }
+  each_window(tensors, [&](std::span<std::byte> bytes) { io.first([&] { append(bytes); }); });
   io.first([&] {
-    before_commit();
+    each_window(carried.after, append);
     writer->commit();
   });
 }
@@ -141,7 +153,13 @@ LOCKSTEP_INLINE WeightImport::WeightImport(std::shared_ptr<const SafetensorsRead
 LOCKSTEP_INLINE void WeightImport::load_into(Module& model) {
   std::map<const ParameterState*, std::vector<std::string>> names;
   collect_names(model, "", names);
-  std::vector<std::pair<Parameter, std::vector<std::string>>> stored_names;
+  std::vector<TensorSpec> specs;
+  for (const Parameter& parameter : model.parameters()) {
+    specs.push_back({names[&state_of(parameter)].front(), parameter.dtype(), parameter.shape()});
+  }
+  stacked_ = stacked_parts(specs);
+  std::erase_if(stacked_, [&](const auto& entry) { return unclaimed_.contains(entry.first); });
+  std::vector<std::pair<Parameter, std::vector<StoredPart>>> stored_names;
   for (const Parameter& parameter : model.parameters()) {
     stored_names.emplace_back(parameter, claim(parameter, names[&state_of(parameter)]));
   }
@@ -150,6 +168,9 @@ LOCKSTEP_INLINE void WeightImport::load_into(Module& model) {
     const Tensor values = Tensor::empty(entry.value.shape(), entry.value.dtype());
     loader(claim(values, {entry.name}))({0, values.numel()}, values.dtype(), Access::bytes(values));
     buffers.emplace_back(entry.value, values);
+  }
+  for (const auto& entry : stacked_) {
+    unclaimed_.erase(entry.second.name);
   }
   if (!unclaimed_.empty()) {
     const std::string& stored = unclaimed_.begin()->second;
@@ -178,19 +199,19 @@ LOCKSTEP_INLINE void WeightImport::collect_names(
   }
 }
 
-LOCKSTEP_INLINE std::vector<std::string> WeightImport::claim(
-    const Tensor& tensor, const std::vector<std::string>& names) {
-  std::vector<std::string> found;
+LOCKSTEP_INLINE std::vector<StoredPart> WeightImport::claim(const Tensor& tensor,
+                                                            const std::vector<std::string>& names) {
+  std::vector<StoredPart> found;
   for (const std::string& name : names) {
     if (auto entry = unclaimed_.extract(name); !entry.empty()) {
-      const std::string& stored = found.emplace_back(std::move(entry.mapped()));
-      if (reader_->at(stored).shape != tensor.shape()) {
-        fail(reader_->file_of(stored), ": tensor ", stored, " has shape ",
-             excerpt(describe(reader_->at(stored).shape)), ", but the model needs ",
-             describe(tensor.shape()));
-      }
-      reader_->read(stored, {}, tensor.dtype(), {});  // Refuses a type that does not convert.
+      found.push_back({std::move(entry.mapped()), tensor.shape()});
+    } else if (stacked_.contains(name) && unclaimed_.contains(stacked_[name].name)) {
+      found.emplace_back(stacked_[name]).name = unclaimed_[stacked_[name].name];
     }
+  }
+  for (const StoredPart& part : found) {
+    part.require_in(*reader_);
+    reader_->read(part.name, {}, tensor.dtype(), {});  // Refuses a type that does not convert.
   }
   if (found.empty()) {
     fail(reader_->name(), " is missing tensor ", names.front(), ", of shape ",
@@ -199,23 +220,23 @@ LOCKSTEP_INLINE std::vector<std::string> WeightImport::claim(
   return found;
 }
 
-LOCKSTEP_INLINE std::uint64_t WeightImport::origin_of(const std::string& stored) const {
-  return hash_text(stored + ' ' + reader_->version());
+LOCKSTEP_INLINE std::uint64_t WeightImport::origin_of(const StoredPart& stored) const {
+  return hash_text(concat(stored.name, ' ', stored.begin, ' ', reader_->version()));
 }
 
-LOCKSTEP_INLINE Loader WeightImport::loader(std::vector<std::string> copies) const {
+LOCKSTEP_INLINE Loader WeightImport::loader(std::vector<StoredPart> copies) const {
   return [reader = reader_, copies = std::move(copies)](Range range, DType dtype, void* out) {
     const std::span bytes(static_cast<std::byte*>(out), range.size() * size_of(dtype));
-    reader->read(copies.front(), range, dtype, bytes);
+    copies.front().read(*reader, range, dtype, bytes.data());
     for (std::size_t copy = 1; copy < copies.size(); ++copy) {
       std::vector<std::byte> other;
       for_each_window(range, file_window_bytes / size_of(dtype), [&](Range window) {
         other.resize(window.size() * size_of(dtype));
-        reader->read(copies[copy], window, dtype, other);
+        copies[copy].read(*reader, window, dtype, other.data());
         const std::byte* first = bytes.data() + (window.begin - range.begin) * size_of(dtype);
         if (std::memcmp(first, other.data(), other.size()) != 0) {
-          fail(reader->file_of(copies[copy]), ": tensors ", copies.front(), " and ", copies[copy],
-               " differ, but the model ties them");
+          fail(reader->file_of(copies[copy].name), ": tensors ", copies.front().name, " and ",
+               copies[copy].name, " differ, but the model ties them");
         }
       });
     }
@@ -228,7 +249,7 @@ LOCKSTEP_INLINE void save_weights(const std::filesystem::path& file, const Modul
                                   detail::Where where) {
   const detail::Caller caller(where);
   detail::export_tensors(file, detail::exported_tensors(model),
-                         detail::CollectiveIo(model, "save_weights"), [] {});
+                         detail::CollectiveIo(model, "save_weights"));
 }
 
 LOCKSTEP_INLINE void load_weights(const std::filesystem::path& path, Module& model) {

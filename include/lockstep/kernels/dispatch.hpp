@@ -18,6 +18,7 @@
 #include "lockstep/kernels/args/optimizers.hpp"
 #include "lockstep/kernels/args/packed.hpp"
 #include "lockstep/kernels/args/product.hpp"
+#include "lockstep/kernels/args/recurrence.hpp"
 #include "lockstep/kernels/args/rows.hpp"
 #include "lockstep/kernels/cpu.hpp"
 
@@ -85,6 +86,11 @@ struct Kernels {
   LOCKSTEP_DETAIL_KERNEL(attend, void(const AttentionForward<T>&, Range blocks, T* scratch));
   LOCKSTEP_DETAIL_KERNEL(attend_backward,
                          void(const AttentionGradient<T>&, const AttentionPart&, T* scratch));
+
+  // simd/recurrence.inc
+  LOCKSTEP_DETAIL_KERNEL(add_taps, void(const Taps<T>&, Range columns));
+  LOCKSTEP_DETAIL_KERNEL(delta_step, void(const DeltaStep<T>&));
+  LOCKSTEP_DETAIL_KERNEL(delta_step_backward, void(const DeltaStep<T>&, const DeltaGradient<T>&));
 
   // simd/rows.inc
   LOCKSTEP_DETAIL_KERNEL(normalize, void(const Normalization<T>&, Range rows, T* output));

@@ -8,6 +8,7 @@ namespace lockstep::detail {
 /// Checks the fields of one model's configuration.
 struct ConfigCheck {
   static constexpr std::size_t most_layers = 4096;
+  static constexpr std::size_t most_head_width = 65536;
   static constexpr std::size_t most_size = (std::size_t{1} << 31U) - 1;
 
   std::string_view model;

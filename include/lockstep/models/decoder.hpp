@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/core/light/vector.hpp"
+#include "lockstep/models/head_loss.hpp"
 #include "lockstep/models/split_vocabulary.hpp"
 #include "lockstep/models/token_places.hpp"
 #include "lockstep/nn/split_layers.hpp"
@@ -19,6 +20,12 @@ namespace lockstep {
 namespace detail {
 
 class DecoderBody;
+
+/// Adds to the tokens' embeddings more columns, for the blocks to read and drop.
+class InputLayer : public Module {
+ public:
+  virtual Tensor extend(const Tensor& ids, const Tensor& embedded) = 0;
+};
 
 }  // namespace detail
 
@@ -85,6 +92,13 @@ struct DecoderParts {
   /// takes its queries, and the block its residual, from `places.needed(x)`. The built-in parts do.
   /// A side loss there sees only those tokens, and only `Rotary` knows their positions.
   bool skips_uncounted = false;
+
+  double logit_scale = 1;
+  detail::SoftCap logit_cap{};
+  std::function<std::shared_ptr<detail::InputLayer>()> inputs{};
+  /// The numbers that generation caches for each token, and for each sequence.
+  std::size_t cached_per_token = 0;
+  std::size_t cached_per_sequence = 0;
 };
 
 namespace detail {
@@ -100,6 +114,7 @@ class DecoderBody : public Module {
 
   TokenTable& tokens;
   Embedding* const positions;
+  InputLayer* const inputs;
   ModuleList& list;
   Module& norm;
   std::vector<DecoderLayer*> blocks;

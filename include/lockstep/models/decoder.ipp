@@ -20,6 +20,7 @@ LOCKSTEP_INLINE DecoderBody::DecoderBody(const DecoderParts& parts)
       positions(parts.names.positions.empty()
                     ? nullptr
                     : &add_module<Embedding>(parts.names.positions, parts.positions, parts.width)),
+      inputs(parts.inputs ? &add_module("", parts.inputs()) : nullptr),
       list(add_module<ModuleList>(parts.names.blocks)),
       norm(add_module(parts.names.norm, given(parts.norm, "norm")(parts.width))),
       scale_(parts.embedding_scale),
@@ -37,8 +38,9 @@ LOCKSTEP_INLINE DecoderBody::DecoderBody(const DecoderParts& parts)
 }
 
 LOCKSTEP_INLINE LightVector<Module*> DecoderBody::embeddings() const {
-  return positions != nullptr ? LightVector<Module*>{&tokens, positions}
-                              : LightVector<Module*>{&tokens};
+  LightVector<Module*> layers{&tokens, positions, inputs};
+  layers.erase_if([](const Module* layer) { return layer == nullptr; });
+  return layers;
 }
 
 LOCKSTEP_INLINE Tensor DecoderBody::embed(const Tensor& ids, const TokenPlaces& places) {
@@ -46,7 +48,8 @@ LOCKSTEP_INLINE Tensor DecoderBody::embed(const Tensor& ids, const TokenPlaces& 
   if (positions != nullptr) {
     x = x + (*positions)(places.positions(ids.size(1)));
   }
-  return dropout(x, dropout_, training());
+  x = dropout(x, dropout_, training());
+  return inputs == nullptr ? x : inputs->call([this, ids, x] { return inputs->extend(ids, x); });
 }
 
 LOCKSTEP_INLINE void DecoderBody::split_blocks(const TensorParallel& parallel) {

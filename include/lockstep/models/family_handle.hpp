@@ -1,7 +1,7 @@
 #pragma once
 
-// A program's own family travels inside each config that it has read. So every copy of the config
-// builds the same model, and there is no global table.
+// A family that has parts of its own travels inside each config that it has read. So every copy of
+// the config builds the same model, and there is no global table.
 
 #include <atomic>
 #include <cstddef>
@@ -50,7 +50,7 @@ class FamilyHandle {
     }
   }
 
-  /// Null for a built-in family.
+  /// Null if the config says all that there is to know.
   constexpr const FamilyParts* get() const { return family_; }
 
   constexpr bool operator==(const FamilyHandle& other) const {

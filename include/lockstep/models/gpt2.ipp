@@ -78,6 +78,7 @@ LOCKSTEP_INLINE DecoderParts parts_of(const GPT2Config& given) {
                      .init_deviation = config.init_deviation,
                      .embedding_dropout = config.embedding_dropout,
                      .names = {"transformer", "wte", "wpe", "h", "ln_f"}};
+  parts.cached_per_token = 2 * config.layers * config.width;
   parts.norm = [config](std::size_t width) {
     return std::make_shared<LayerNorm>(width, config.epsilon);
   };

@@ -21,6 +21,15 @@ namespace lockstep::detail {
 
 enum class HeadOutput : std::uint8_t { mean_loss, log_probs };
 
+/// Bounds the logits; see soft_cap.hpp. A model that has none does not compile it.
+struct SoftCap {
+  double limit = 0;
+  /// Caps `count` logits in place, and writes their slopes.
+  void (*apply)(double limit, DType, std::size_t count, void* logits, void* slopes) = nullptr;
+
+  Tensor operator()(const Tensor& logits) const;
+};
+
 struct HeadShape {
   std::size_t tokens = 0;
   std::size_t width = 0;
@@ -55,7 +64,7 @@ struct HeadShape {
 /// `most_tokens`.
 Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tensor& targets,
                  std::size_t most_tokens = never, const TokenRows& trained_rows = {},
-                 HeadOutput output = HeadOutput::mean_loss);
+                 HeadOutput output = HeadOutput::mean_loss, const SoftCap& cap = {});
 
 }  // namespace lockstep::detail
 

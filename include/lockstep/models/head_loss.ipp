@@ -20,6 +20,19 @@ void weigh_rows(std::size_t rows, std::size_t width, Strided<T> values, const T*
   }
 }
 
+LOCKSTEP_INLINE Tensor SoftCap::operator()(const Tensor& logits) const {
+  if (apply == nullptr) {
+    return logits;
+  }
+  const Tensor capped = logits.detach().copy();
+  const Tensor slopes = empty_like(logits);
+  if (!dry_run()) {
+    apply(limit, capped.dtype(), capped.numel(), Access::bytes(capped), Access::bytes(slopes));
+  }
+  return record(capped, {logits},
+                [slopes](const Tensor& gradient, Gradients& to) { to.add(0, gradient * slopes); });
+}
+
 struct HeadLoss {
   HeadShape shape;
   Affine map;
@@ -27,6 +40,7 @@ struct HeadLoss {
   Tensor targets;  ///< int32 [tokens]
   Tensor kept;     ///< The logits' gradient. Undefined with several blocks, or with no backward.
   TokenLogits trained{};  ///< Only a frozen head has any.
+  SoftCap cap{};
 
   /// Returns the loss summed over the tokens that are not ignored. Writes each token's
   /// log-probability to `log_probs`, unless that is null.
@@ -87,6 +101,14 @@ struct HeadLoss {
  private:
   Affine map_of(Range tokens) const { return kept.defined() ? map : map.for_block(tokens); }
 
+  /// Gives `visit` the offset of each row, if there is a cap.
+  void each_capped_row(std::size_t rows, FunctionRef<std::size_t> visit) const {
+    if (cap.apply != nullptr) {
+      parallel_for({"soft cap", rows, 4 * rows * shape.vocabulary},
+                   [&](PoolTask task) { visit(task.index * shape.stride()); });
+    }
+  }
+
   template <class T>
   std::size_t scratch_size() const {
     return kept.defined() ? 0 : shape.block_tokens<T>() * shape.stride();
@@ -100,10 +122,25 @@ struct HeadLoss {
                     {logits, shape.stride()});
     trained.put<T>(tokens, {logits, shape.stride()});
     std::vector<double> each(log_probs != nullptr ? tokens.size() : 0);
-    const double total = cross_entropy_rows<T>(
-        shape.vocabulary, {logits, shape.stride()},
-        targets.values<std::int32_t>().subspan(tokens.begin, tokens.size()), ignored_index,
-        {with_gradient ? logits : nullptr, shape.stride()}, each.empty() ? nullptr : each.data());
+    // A cap's slopes must outlast the logits, so it takes a few rows at a time.
+    const std::size_t together = cap.apply != nullptr ? 16 : tokens.size();
+    const Scratch<T> slopes(cap.apply != nullptr ? together * shape.stride() : 0);
+    double total = 0;
+    for_each_window({0, tokens.size()}, together, [&](Range rows) {
+      T* const some = dry_run() ? logits : logits + rows.begin * shape.stride();
+      each_capped_row(rows.size(), [&](std::size_t at) {
+        cap.apply(cap.limit, dtype_of<T>, shape.vocabulary, some + at, slopes.data() + at);
+      });
+      total += cross_entropy_rows<T>(
+          shape.vocabulary, {some, shape.stride()},
+          targets.values<std::int32_t>().subspan(tokens.begin + rows.begin, rows.size()),
+          ignored_index, {with_gradient ? some : nullptr, shape.stride()},
+          each.empty() ? nullptr : each.data() + rows.begin);
+      each_capped_row(with_gradient ? rows.size() : 0, [&](std::size_t at) {
+        kernels<T>().combine(Arithmetic::multiply, shape.vocabulary, {some + at},
+                             {slopes.data() + at}, some + at);
+      });
+    });
     for (std::size_t row = 0; row < each.size() && !dry_run(); ++row) {
       log_probs[tokens.begin + row] = static_cast<T>(0 - each[row]);  // Never -0.
     }
@@ -157,7 +194,7 @@ inline Tensor spread_rows(const Tensor& values, const std::vector<std::int32_t>&
 
 LOCKSTEP_INLINE Tensor head_loss(const Tensor& x, const LinearOperands& head, const Tensor& targets,
                                  std::size_t most_tokens, const TokenRows& trained_rows,
-                                 HeadOutput output) {
+                                 HeadOutput output, const SoftCap& cap) {
   const bool each = output == HeadOutput::log_probs;
   if (head.bias.defined()) {
     fail("loss: the head of a LanguageModel must have no bias");
@@ -191,14 +228,14 @@ LOCKSTEP_INLINE Tensor head_loss(const Tensor& x, const LinearOperands& head, co
     const std::size_t block =
         dispatch(x.dtype(), [&]<class T>(T) { return shape.block_tokens<T>(); });
     const Tensor result =
-        head_loss(chosen, head, Tensor({rows.size()}, counted), block, trained_rows, output);
+        head_loss(chosen, head, Tensor({rows.size()}, counted), block, trained_rows, output, cap);
     return each ? spread_rows(result, rows, targets.shape(), all.size()) : result;
   }
   const std::vector<Tensor> inputs = head.followed_by({x});
   const TokenLogits trained = TokenLogits::of(x, trained_rows);
   const Tensor log_probs = each ? Tensor::empty(targets.shape(), x.dtype()) : Tensor();
   if (frozen && will_record({x, trained.values})) {
-    return frozen_head_loss({shape, map, x.detach(), checked.classes, {}, trained}, x,
+    return frozen_head_loss({shape, map, x.detach(), checked.classes, {}, trained, cap}, x,
                             checked.share, log_probs);
   }
   if (!trained_rows.empty() && will_record(inputs)) {
@@ -211,7 +248,8 @@ LOCKSTEP_INLINE Tensor head_loss(const Tensor& x, const LinearOperands& head, co
       x.detach(),
       checked.classes,
       size != 0 && will_record(inputs) ? Tensor::empty({size}, x.dtype()) : Tensor(),
-      trained};
+      trained,
+      cap};
   const double total =
       dispatch(x.dtype(), [&]<class T>(T) { return loss.forward<T>(write<T>(log_probs)); });
   return record(each ? log_probs : Tensor::full({}, total * checked.share, x.dtype()), inputs,

@@ -12,6 +12,7 @@ namespace detail {
 
 struct CachedRun;
 class Generator;
+class Lineage;
 
 /// The tokens that a cache makes room for when it needs `tokens`. While it is small it doubles, so
 /// that it is seldom copied, and later it grows by a quarter.
@@ -40,6 +41,7 @@ class KeyValueCache {
   friend class LanguageModel;
   friend class TokenPlaces;
   friend class detail::Generator;
+  friend class detail::Lineage;
 
   /// A slot holds one token's keys and values in every layer. A sequence has a slot for each of its
   /// positions, and sequences that start alike can share those.
@@ -65,7 +67,10 @@ class KeyValueCache {
   struct Layer {
     Tensor keys;
     Tensor values;
+    std::vector<Tensor> states;  ///< Of a recurrent layer, after the slots at which runs ended.
   };
+
+  Layer& next_layer();
 
   std::vector<Layer> layers_;
   std::vector<std::size_t> users_;  // Of each slot.

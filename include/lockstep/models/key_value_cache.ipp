@@ -41,10 +41,20 @@ LOCKSTEP_INLINE KeyValueCache::Slots KeyValueCache::share(const Slots& sequence)
 LOCKSTEP_INLINE void KeyValueCache::release(Slots& sequence, std::size_t kept) {
   for (; sequence.size() > kept; sequence.pop_back()) {
     if (--users_[sequence.back()] == 0) {
+      for (Layer& layer : layers_) {
+        if (sequence.back() < layer.states.size()) {
+          layer.states[sequence.back()] = {};
+        }
+      }
       free_.push_back(sequence.back());
       std::push_heap(free_.begin(), free_.end(), std::greater{});
     }
   }
+}
+
+LOCKSTEP_INLINE KeyValueCache::Layer& KeyValueCache::next_layer() {
+  layers_.resize(std::max(layers_.size(), next_ + 1));
+  return layers_[next_++];
 }
 
 LOCKSTEP_INLINE Tensor KeyValueCache::attend(const Tensor& queries, const Tensor& keys,
@@ -56,8 +66,7 @@ LOCKSTEP_INLINE Tensor KeyValueCache::attend(const Tensor& queries, const Tensor
     detail::fail("attend: this pass has ", tokens, " tokens, but the queries and keys have shapes ",
                  detail::describe(queries.shape()), " and ", detail::describe(keys.shape()));
   }
-  layers_.resize(std::max(layers_.size(), next_ + 1));
-  Layer& held = layers_[next_++];
+  Layer& held = next_layer();
   store(keys, held.keys);
   store(values, held.values);
 

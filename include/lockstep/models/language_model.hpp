@@ -81,6 +81,8 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   std::size_t vocabulary_;
   std::size_t positions_;
   bool skips_uncounted_;
+  double logit_scale_;
+  detail::SoftCap logit_cap_;
   detail::DecoderBody& body_;
   Linear& head_;
   TensorParallel parallel_;

@@ -18,6 +18,8 @@ LOCKSTEP_INLINE LanguageModel::LanguageModel(const DecoderParts& parts)
     : vocabulary_(parts.vocabulary),
       positions_(parts.positions),
       skips_uncounted_(parts.skips_uncounted),
+      logit_scale_(parts.logit_scale),
+      logit_cap_(parts.logit_cap),
       body_(add_module<detail::DecoderBody>(parts.names.body, parts)),
       head_(add_module<detail::Projection>("lm_head", parts.width, parts.vocabulary, false,
                                            parts.init_deviation)) {
@@ -35,6 +37,9 @@ LOCKSTEP_INLINE void LanguageModel::recompute_blocks(bool on) {
 LOCKSTEP_INLINE void LanguageModel::split(const TensorParallel& parallel) {
   if (parallel.slices() == 1) {
     return;
+  }
+  if (logit_cap_.apply != nullptr) {
+    detail::fail("a head whose logits are soft-capped cannot be split. A pipeline can divide it");
   }
   const bool tied = body_.tokens.weight.is(head_.weight);
   body_.split_blocks(parallel);
@@ -128,7 +133,7 @@ LOCKSTEP_INLINE Tensor LanguageModel::run_link(std::size_t link, const Tensor& x
     return body_.embed(x, places);
   }
   if (link > body_.blocks.size()) {
-    return body_.norm(x);
+    return logit_scale_ == 1 ? body_.norm(x) : body_.norm(x) * logit_scale_;
   }
   const std::size_t calls = *places.calls_;
   const TokenPlaces& own = link == body_.blocks.size() && places.last_ ? *places.last_ : places;
@@ -204,7 +209,7 @@ LOCKSTEP_INLINE Tensor LanguageModel::loss_of(detail::HeadOutput output, const T
     return head_slices_ ? detail::split_head_loss(parallel_, *head_slices_, vocabulary(), hidden,
                                                   targets, output)
                         : detail::head_loss(hidden, head_.operands(), targets, detail::never,
-                                            head_rows_, output);
+                                            head_rows_, output, logit_cap_);
   });
 }
 
@@ -212,11 +217,12 @@ LOCKSTEP_INLINE Tensor LanguageModel::logits_of(const Tensor& hidden) {
   if (!head_rows_.empty()) {
     return head_.call([this, hidden] {
       const Tensor logits = head_.forward(hidden);
-      return detail::with_token_logits(logits, detail::TokenLogits::of(hidden, head_rows_));
+      return logit_cap_(
+          detail::with_token_logits(logits, detail::TokenLogits::of(hidden, head_rows_)));
     });
   }
   if (!head_slices_) {
-    return head_(hidden);
+    return logit_cap_(head_(hidden));
   }
   return head_.call([this, hidden] {
     return parallel_.join(vocabulary(), {hidden},

@@ -1,38 +1,13 @@
 #pragma once
 
-// The parts of Llama (Touvron et al., 2023): RMSNorm, rotary positions, grouped-query attention and
-// a gated MLP. Qwen and Gemma are options of them. The parameters have the names, shapes and
-// layouts that transformers gives them.
+// Llama (Touvron et al., 2023), and the families that differ from it in options or in parts. The
+// parameters have the names, shapes and layouts that transformers gives them.
 
-#include <cstddef>
-
-#include "lockstep/core/inline.hpp"
 #include "lockstep/models/language_model.hpp"
 #include "lockstep/models/llama_config.hpp"
 
 namespace lockstep {
 namespace detail {
-namespace llama {
-
-class Block : public DecoderLayer {
- public:
-  Block(const DecoderParts& parts, std::size_t layer)
-      : attention_(add_module("self_attn", parts.attention.make(layer))),
-        mlp_(add_module("mlp", parts.mlp.make(layer))),
-        norm_1_(add_module("input_layernorm", parts.norm(parts.width))),
-        norm_2_(add_module("post_attention_layernorm", parts.norm(parts.width))) {}
-
-  LOCKSTEP_INLINE Tensor forward(const Tensor& x, const TokenPlaces& places) override;
-
- protected:
-  DecoderLayer& attention_;
-  Module& mlp_;
-  Module& norm_1_;
-  Module& norm_2_;
-};
-
-}  // namespace llama
-
 DecoderParts parts_of(const LlamaConfig& given);
 
 }  // namespace detail

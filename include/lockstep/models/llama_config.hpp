@@ -46,7 +46,7 @@ struct LlamaConfig {
   std::size_t window = 0;         ///< How many positions a windowed layer sees, its own among them.
   std::bitset<detail::ConfigCheck::most_layers> windowed_layers{};
   double window_theta = 0;       ///< If set, windowed layers use it, with no scaling, for `theta`.
-  detail::FamilyHandle added{};  ///< Set by `read_config`, if the family is the program's own.
+  detail::FamilyHandle added{};  ///< Set by `read_config`, for a family with its own parts.
 
   bool operator==(const LlamaConfig&) const = default;
 

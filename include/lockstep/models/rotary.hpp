@@ -43,12 +43,15 @@ std::vector<double> scaled_frequencies(std::size_t head_width, double theta,
 class Rotary {
  public:
   Rotary(std::size_t head_width, double theta, const RotaryScaling& scaling = {});
+  /// One frequency for each pair. The pairs lie in the first part of a head, and the rest is kept.
+  Rotary(std::vector<double> frequencies, std::size_t head_width, double amplitude = 1);
 
   /// `x` is [batch, time, heads * head_width], or the same for the needed tokens.
   Tensor operator()(const Tensor& x, const TokenPlaces& places) const;
 
  private:
   std::vector<double> frequencies_;
+  std::size_t head_width_;
   double amplitude_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "lockstep/core/inline.hpp"
 #include "lockstep/kernels/math.hpp"
@@ -52,34 +53,45 @@ LOCKSTEP_INLINE std::vector<double> scaled_frequencies(std::size_t head_width, d
 }  // namespace detail
 
 LOCKSTEP_INLINE Rotary::Rotary(std::size_t head_width, double theta, const RotaryScaling& scaling)
-    : frequencies_(detail::scaled_frequencies(head_width, theta, scaling)),
-      amplitude_(scaling.amplitude) {
+    : Rotary(detail::scaled_frequencies(head_width, theta, scaling), head_width,
+             scaling.amplitude) {}
+
+LOCKSTEP_INLINE Rotary::Rotary(std::vector<double> frequencies, std::size_t head_width,
+                               double amplitude)
+    : frequencies_(std::move(frequencies)), head_width_(head_width), amplitude_(amplitude) {
   if (head_width == 0 || head_width % 2 != 0) {
     detail::fail("Rotary: a head's width must be even and above 0, but it is ", head_width);
+  }
+  if (2 * frequencies_.size() > head_width) {
+    detail::fail("Rotary: ", frequencies_.size(), " pairs do not fit a head of ", head_width);
   }
 }
 
 LOCKSTEP_INLINE Tensor Rotary::operator()(const Tensor& x, const TokenPlaces& places) const {
   detail::require_float("Rotary", x);
   const Tensor& packed = places.packed_of(x);
-  if (x.shape().size() != 3 || x.size(2) % (2 * frequencies_.size()) != 0 ||
+  if (x.shape().size() != 3 || x.size(2) % head_width_ != 0 ||
       (packed.defined() && packed.shape() != Shape{x.size(0), x.size(1)})) {
     detail::fail("Rotary: shape ", detail::describe(x.shape()), " is not [batch, time, heads * ",
-                 2 * frequencies_.size(), "] for the tokens of this pass");
+                 head_width_, "] for the tokens of this pass");
   }
   const auto turn = [how = *this, packed](const Tensor& from, const Tensor& to, bool backward) {
     const std::size_t width = from.size(2);
     dispatch(from.dtype(), [&]<class T>(T) {
-      detail::rotate_pairs<T>(
-          {from.size(0), from.size(1), width / (2 * how.frequencies_.size()), how.frequencies_,
-           backward, detail::read<std::int32_t>(packed), how.amplitude_},
-          {detail::read<T>(from), width}, {detail::write<T>(to), width});
+      detail::rotate_pairs<T>({from.size(0), from.size(1), width / how.head_width_,
+                               how.frequencies_, backward, detail::read<std::int32_t>(packed),
+                               how.amplitude_, how.head_width_ - 2 * how.frequencies_.size()},
+                              {detail::read<T>(from), width}, {detail::write<T>(to), width});
     });
   };
-  const Tensor out = detail::empty_like(x);
+  if (frequencies_.empty()) {
+    return x;
+  }
+  const bool partial = 2 * frequencies_.size() < head_width_;
+  const Tensor out = partial ? x.detach().copy() : detail::empty_like(x);
   turn(x, out, false);
-  return record(out, {x}, [turn](const Tensor& gradient, Gradients& inputs) {
-    const Tensor result = detail::reuse(gradient);
+  return record(out, {x}, [turn, partial](const Tensor& gradient, Gradients& inputs) {
+    const Tensor result = partial ? gradient.copy() : detail::reuse(gradient);
     turn(gradient, result, true);
     inputs.add(0, result);
   });

@@ -41,6 +41,7 @@ class TokenPlaces {
   friend class DecoderClassifier;
   friend class LanguageModel;
   friend class Rotary;
+  friend class detail::Lineage;
 
   /// For a pass that continues sequences in `cache`, from these positions.
   TokenPlaces(KeyValueCache& cache, const Tensor& positions) : cache_(&cache), packed_(positions) {}

@@ -21,7 +21,8 @@ struct AdapterOptions {
 
   std::size_t rank = 16;
   std::optional<double> alpha{};  ///< Twice the rank by default.
-  /// Patterns for `matches_glob`. None, or "all-linear", is every `Linear` but one named lm_head.
+  /// Patterns for `matches_glob`. None, or "all-linear", is every `Linear` but lm_head and
+  /// those in routed experts, which "experts" selects.
   std::vector<std::string> targets{};
   bool rank_stabilized = false;  ///< Divides alpha by the square root of the rank (rsLoRA).
   std::string base{};  ///< The base model's folder or hub name, which a saved adapter records.

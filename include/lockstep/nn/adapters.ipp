@@ -7,6 +7,7 @@
 
 #include "lockstep/core/inline.hpp"
 #include "lockstep/nn/adapters.hpp"
+#include "lockstep/nn/expert_matrix.hpp"
 #include "lockstep/nn/glob.hpp"
 #include "lockstep/nn/task_head.hpp"
 
@@ -28,7 +29,10 @@ LOCKSTEP_INLINE void AdapterAccess::attach(Linear& layer,
   const bool out_in = layer.layout_ == WeightLayout::out_in;
   const std::size_t in = layer.weight.size(out_in ? 1 : 0);
   const std::size_t rank = setup->options.rank;
-  layer.adapter_a_ = scaled_by_fan_in({rank, in}, in);
+  const auto* const in_expert = dynamic_cast<const ExpertMatrix*>(&layer);
+  layer.adapter_a_ = in_expert != nullptr && in_expert->gate != nullptr
+                         ? in_expert->gate->adapter_a_
+                         : scaled_by_fan_in({rank, in}, in);
   layer.adapter_b_ = Parameter({layer.weight.size(out_in ? 0 : 1), rank}, Init::constant(0));
   layer.adapter_a_.to(layer.weight.dtype());
   layer.adapter_b_.to(layer.weight.dtype());
@@ -121,8 +125,33 @@ inline std::vector<std::string> split_targets(const std::vector<std::string>& gi
   return given.empty() ? std::vector<std::string>{usual_targets} : targets;
 }
 
-inline bool selects(const std::string& target, const std::string& layer) {
-  return target == usual_targets ? !matches_glob("lm_head", layer) : matches_glob(target, layer);
+inline bool selects(const std::string& target, const Named<Linear*>& layer) {
+  return target == usual_targets
+             ? !matches_glob("lm_head", layer.name) && !is_in_expert(*layer.value)
+             : matches_glob(target, layer.name);
+}
+
+/// PEFT adapts all the experts of a layer as two tensors, and without dropout.
+inline void check_expert_targets(const Module& model, const std::vector<Named<Linear*>>& layers,
+                                 double dropout) {
+  std::unordered_set<const Linear*> chosen;
+  std::unordered_set<std::string> lists;
+  for (const Named<Linear*>& layer : layers) {
+    if (is_in_expert(*layer.value)) {
+      chosen.insert(layer.value);
+      lists.insert(list_of_expert(layer.name));
+    }
+  }
+  if (!lists.empty() && dropout != 0) {
+    fail("adapters on experts can have no dropout, since PEFT could not load them");
+  }
+  for (const Named<Linear*>& layer : linear_layers(model)) {
+    if (is_in_expert(*layer.value) && lists.contains(list_of_expert(layer.name)) &&
+        !chosen.contains(layer.value)) {
+      fail("the experts of a layer take adapters all together, but the targets leave out ",
+           layer.name, ". The target \"experts\" has them all");
+    }
+  }
 }
 
 inline std::string describe_names(const std::vector<Named<Linear*>>& layers) {
@@ -162,6 +191,7 @@ LOCKSTEP_INLINE void attach_adapters(Module& model, const std::vector<Named<Line
          options.alpha_or_default());
   }
   checked_probability("an adapter's dropout", options.dropout);
+  check_expert_targets(model, layers, options.dropout);
   if (adapter_setup(model)) {
     fail("this model has adapters already. Train those, or merge them with export_model first");
   }
@@ -202,9 +232,8 @@ LOCKSTEP_INLINE void add_adapters(Module& model, const AdapterOptions& options) 
                 [](const Named<Linear*>& layer) { return detail::is_task_head(*layer.value); });
   const std::vector<std::string> targets = detail::split_targets(options.targets);
   for (const std::string& target : targets) {
-    if (std::none_of(
-            all.begin(), all.end(),
-            [&](const Named<Linear*>& layer) { return detail::selects(target, layer.name); }) &&
+    if (std::none_of(all.begin(), all.end(),
+                     [&](const Named<Linear*>& layer) { return detail::selects(target, layer); }) &&
         !options.targets.empty()) {
       throw detail::UnmatchedGlob(target + " matches no linear layer. " +
                                   detail::describe_names(all));
@@ -212,9 +241,8 @@ LOCKSTEP_INLINE void add_adapters(Module& model, const AdapterOptions& options) 
   }
   std::vector<Named<Linear*>> chosen = all;
   std::erase_if(chosen, [&](const Named<Linear*>& layer) {
-    return std::none_of(targets.begin(), targets.end(), [&](const std::string& target) {
-      return detail::selects(target, layer.name);
-    });
+    return std::none_of(targets.begin(), targets.end(),
+                        [&](const std::string& target) { return detail::selects(target, layer); });
   });
   detail::attach_adapters(model, chosen, options);
   detail::add_token_rows(model, {options.tokens, options.tokens});
@@ -222,6 +250,7 @@ LOCKSTEP_INLINE void add_adapters(Module& model, const AdapterOptions& options) 
 
 LOCKSTEP_INLINE void set_adapter_dropout(Module& model, double probability) {
   detail::checked_probability("an adapter's dropout", probability);
+  detail::check_expert_targets(model, detail::adapted_layers(model), probability);
   for (const Named<Linear*>& layer : detail::adapted_layers(model)) {
     detail::AdapterAccess::set_dropout(*layer.value, probability);
   }

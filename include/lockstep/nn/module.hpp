@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -30,6 +32,10 @@ class CallHook {
   virtual ~CallHook() = default;
   virtual void enter() = 0;
   virtual void leave() noexcept = 0;
+  /// For modules of which a pass calls only some, as with experts. `called` is 1 for those that
+  /// this rank needs. It becomes 1 for those that it must call, since another rank needs its shard.
+  virtual void choose(std::span<const std::shared_ptr<CallHook>> hooks,
+                      std::span<std::int64_t> called) = 0;
 };
 
 class CallBracket {

@@ -74,10 +74,22 @@ struct SliceOf {
   void for_each_run(Range range, FunctionRef<Range, Range> visit) const;
 };
 
+class CommandServer;
+class ShardState;
+
+/// Under expert parallelism, which of how many ranks owns an expert.
+struct ExpertOwner {
+  std::size_t rank = 0;
+  std::size_t ranks = 1;
+  /// A pointer, so that only a program that divides its experts compiles their exchange.
+  std::shared_ptr<CommandServer> (*connect)(ShardState& model, std::size_t ranks) = nullptr;
+};
+
 /// What the copies of one `Parameter` share, besides values and gradient.
 struct ParameterState {
   Source source;
   std::optional<SliceOf> slice;  ///< Unset unless tensor parallelism cut it from a larger one.
+  ExpertOwner expert;
   std::weak_ptr<Owner> owner;
   std::thread::id rank_thread;  ///< The one that has sharded it, or is doing so.
   /// Ranks may all read one model that was built before `launch`. This guards what reading does on

@@ -15,6 +15,9 @@ namespace lockstep::detail {
 inline Tensor loss_without_activations(Module& model, std::size_t /*micro_batch*/) {
   Tensor loss = Tensor::zeros({});
   for (const UnitSpec& unit : find_units(model)) {
+    if (unit.expert().ranks > 1) {  // Only tokens reach it.
+      continue;
+    }
     std::vector<Tensor> inputs{loss};
     inputs.insert(inputs.end(), unit.parameters.begin(), unit.parameters.end());
     const auto backward = [count = inputs.size()](const Tensor& /*gradient*/, Gradients& to) {

@@ -125,7 +125,7 @@ LOCKSTEP_INLINE BaseType ModelSource::exact_base_type() const {
   const detail::SafetensorsReader& reader = *base->weights();
   const bool narrow =
       std::all_of(reader.tensors().begin(), reader.tensors().end(), [](const auto& entry) {
-        return entry.second.shape.size() != 2 || entry.second.dtype == DType::bfloat16;
+        return !entry.second.holds_matrices() || entry.second.dtype == DType::bfloat16;
       });
   return narrow ? BaseType::bf16 : BaseType::f32;
 }

@@ -20,6 +20,8 @@ std::vector<Flag> rank_flags(Settings& into) {
       {"tensor", count(into.layout.tensor, 1, 1024), "Ranks that share each layer (1)"},
       {"slices", count(into.layout.slices, 1, 1024),
        "The parts of a split layer, on which the bits depend (--tensor)"},
+      {"expert-ranks", count(into.layout.expert_ranks, 1, 1024),
+       "Data-parallel ranks that divide each layer's experts (1)"},
       {"shard-size", count(into.layout.shard_size, 1, 1024),
        "Shard over groups of this many ranks, and replicate across groups (all)"},
       {"backend", one_of(into.machine.backend, {"threads", "mpi"}),

@@ -31,7 +31,13 @@ LOCKSTEP_INLINE TokenizerLoader::TokenizerLoader(const std::filesystem::path& fo
       model_.files.push_back(folder / name);
     }
   }
-  const Json model_config = read_if_present("config.json");
+  Json model_config = read_if_present("config.json");
+  if (const Json text = member(model_config, "text_config"); text.is_object()) {
+    model_config["model_type"] = member(text, "model_type");
+    if (member(model_config, "eos_token_id").is_null()) {
+      model_config["eos_token_id"] = member(text, "eos_token_id");
+    }
+  }
   const Json config = read_if_present("tokenizer_config.json");
   if (json_flag(config, "split_special_tokens", false, source_)) {
     refuse_setting(source_, "split_special_tokens", true);
@@ -75,12 +81,15 @@ LOCKSTEP_INLINE TokenizerLoader::TokenizerLoader(const std::filesystem::path& fo
 
 LOCKSTEP_INLINE std::string TokenizerLoader::class_of(const Json& config,
                                                       const Json& model_config) {
+  const Json& type = member(model_config, "model_type");
+  if (type == "phi3" || type == "mistral") {
+    return "";  // transformers takes their tokenizer.json as it is, whatever class they name.
+  }
   for (const Json* file : {&config, &model_config}) {
     if (const Json& name = member(*file, "tokenizer_class"); name.is_string()) {
       return replace_all(replace_all(name.get<std::string>(), "Fast", ""), "Tokenizer", "");
     }
   }
-  const Json& type = member(model_config, "model_type");
   return type == "gpt2" ? "GPT2" : (type == "bert" || type == "distilbert" ? "Bert" : "");
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -23,7 +24,8 @@ namespace lockstep::detail {
 struct TokenizerModel {
   AddedTokens added;
   Normalizer normalizer;
-  AddedTokens normalized_added;               ///< Added tokens that are matched in normalized text.
+  AddedTokens normalized_added;      ///< Added tokens that are matched in normalized text.
+  std::set<std::int32_t> stripping;  ///< The added tokens that swallow the white space after them.
   std::optional<PreTokenizer> pre_tokenizer;  ///< Set if the vocabulary is byte-level.
   std::optional<Metaspace> metaspace;         ///< Set if it comes from SentencePiece.
   BpeModel bpe;

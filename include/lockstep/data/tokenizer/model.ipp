@@ -145,8 +145,10 @@ LOCKSTEP_INLINE std::int32_t VocabularyBuilder::add_token(const Json& token, con
     fail(source_, ": an added token has ", text.size(), " bytes, outside the limits of 1 to ",
          AddedTokens::max_bytes);
   }
-  for (const char* key : {"single_word", "lstrip", "rstrip"}) {
-    if (json_flag(token, key, false, source_)) {
+  const bool strips =
+      json_flag(token, "rstrip", false, source_) && !json_flag(token, "normalized", false, source_);
+  for (const std::string key : {"single_word", "lstrip", "rstrip"}) {
+    if (json_flag(token, key.c_str(), false, source_) && !(strips && key == "rstrip")) {
       refuse_setting(source_, concat(key, " on the added token"), text);
     }
   }
@@ -161,6 +163,9 @@ LOCKSTEP_INLINE std::int32_t VocabularyBuilder::add_token(const Json& token, con
       }
     } else {
       model_.added.add(text, id);
+    }
+    if (strips) {
+      model_.stripping.insert(id);
     }
     if (!fallbacks_.contains(id)) {
       model_.bytes_of[id] = decoded(text);

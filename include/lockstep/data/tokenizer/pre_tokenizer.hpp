@@ -17,8 +17,17 @@ namespace lockstep::detail {
 
 class PreTokenizer {
  public:
-  /// The first three are indices into `word_patterns`.
-  enum class Rule : std::uint8_t { gpt2, llama3, qwen2, each_digit, digits };
+  /// All but the last two are indices into `word_patterns`.
+  enum class Rule : std::uint8_t {
+    gpt2,
+    llama3,
+    qwen2,
+    qwen3_5,
+    o200k,
+    tekken,
+    each_digit,
+    digits
+  };
 
   /// Whether `settings` is of the kind that this class reads.
   static bool is_byte_level(const Json& settings, const std::string& source);
@@ -55,18 +64,32 @@ class PreTokenizer {
   }
 
   /// A place near the end of `text` where it can be cut without changing its words, whatever comes
-  /// after it; or 0. In every supported pattern, the end of a run of letters or digits is one.
+  /// after it; or 0. In every supported pattern, the end of a run of letters or digits is one,
+  /// unless a mark or an apostrophe follows.
   std::size_t safe_cut(std::string_view text, Pattern::Scratch& scratch) const;
 
  private:
-  /// GPT-2's, Llama 3's, and Qwen2's, with single digits. Any other might take exponential time,
-  /// mean something else to PCRE2 than to transformers, or break `safe_cut`.
-  static constexpr std::array<std::string_view, 3> word_patterns{
+  /// GPT-2's, Llama 3's, Qwen2's, Qwen3.5's, GPT-4o's (which Phi-4-mini has) and Mistral's. Any
+  /// other might take exponential time, mean something else to PCRE2 than to transformers, or break
+  /// `safe_cut`.
+  static constexpr std::array<std::string_view, 6> word_patterns{
       R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)",
       R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
       R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
       R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
-      R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"};
+      R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
+      R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+
+      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}|)"
+      R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+
+      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}|)"
+      R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"};
 
   /// Replaces `\s` with an explicit class, because PCRE2's includes U+180E and transformers' does
   /// not.
@@ -78,7 +101,7 @@ class PreTokenizer {
   std::vector<Rule> rules_;
   std::vector<Pattern> patterns_;           // Each cuts the pieces that the one before it made.
   std::optional<std::size_t> prefix_step_;  // Pieces that reach this step start with a space.
-  Pattern run_end_{R"(\p{L}(?=\P{L})|\p{N}(?=\P{N}))"};
+  Pattern run_end_{R"(\p{L}(?=[^\p{L}\p{M}'])|\p{N}(?=\P{N}))"};
 };
 
 }  // namespace lockstep::detail

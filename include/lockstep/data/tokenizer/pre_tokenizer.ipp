@@ -88,10 +88,13 @@ LOCKSTEP_INLINE PreTokenizer::Rule PreTokenizer::rule_of(const Json& step,
   if (member(step, "type") != "Split") {
     refuse_setting(source, "pre_tokenizer", step);
   }
-  if (member(step, "behavior") != "Isolated") {
+  // The patterns match every character, so to remove all else is to isolate their matches.
+  const bool inverted = json_flag(step, "invert", false, source);
+  if (member(step, "behavior") != "Isolated" &&
+      (member(step, "behavior") != "Removed" || !inverted)) {
     refuse_setting(source, "Split behavior", member(step, "behavior"));
   }
-  if (json_flag(step, "invert", false, source)) {
+  if (inverted && member(step, "behavior") == "Isolated") {
     refuse_setting(source, "Split invert", true);
   }
   for (std::size_t index = 0; index < word_patterns.size(); ++index) {

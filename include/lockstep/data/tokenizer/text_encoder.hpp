@@ -48,6 +48,8 @@ class TextEncoder {
   };
 
   Merger& merger(std::size_t thread);
+  /// Where the text goes on from `done`, after any white space that the last token swallows.
+  std::size_t after_space(std::string_view text, std::size_t done, std::size_t settled);
   void add_token(std::int32_t id, std::vector<std::int32_t>& ids);
   std::size_t normalize(std::string_view text, bool more, std::vector<std::int32_t>& ids);
   std::size_t encode_normalized(std::string_view text, bool more, std::vector<std::int32_t>& ids);
@@ -63,6 +65,7 @@ class TextEncoder {
   const TokenizerModel* model_;
   std::vector<std::unique_ptr<Merger>> threads_;
   std::array<Passage, 32> recent_;  // By hash.
+  bool stripping_ = false;
   PiecePlace place_ = PiecePlace::document_start;
   std::string normalized_;    // Text that is normalized, and waits for the end of a word.
   std::size_t enough_ = 0;    // The size of `normalized_` at which to retry.

@@ -17,12 +17,14 @@ LOCKSTEP_INLINE Work TextEncoder::work(std::size_t tasks, std::size_t most_threa
 LOCKSTEP_INLINE std::size_t TextEncoder::encode(std::string_view text, bool more,
                                                 std::vector<std::int32_t>& ids) {
   const std::size_t settled = model_->added.settled(text, more);
-  std::size_t done = 0;
+  std::size_t done = after_space(text, 0, settled);
   while (const auto added = model_->added.find(text, {done, settled})) {
     normalize(text.substr(done, added->bytes.begin - done), false, ids);
     add_token(added->id, ids);
-    done = added->bytes.end;
+    stripping_ = model_->stripping.contains(added->id);
+    done = after_space(text, added->bytes.end, settled);
   }
+  stripping_ = stripping_ && more;
   done += normalize(text.substr(done, std::max(done, settled) - done), more, ids);
   place_ = more ? place_ : PiecePlace::document_start;
   return done;
@@ -33,6 +35,22 @@ LOCKSTEP_INLINE TextEncoder::Merger& TextEncoder::merger(std::size_t thread) {
     threads_[thread] = std::make_unique<Merger>(model_->bpe);
   }
   return *threads_[thread];
+}
+
+LOCKSTEP_INLINE std::size_t TextEncoder::after_space(std::string_view text, std::size_t done,
+                                                     std::size_t settled) {
+  constexpr std::string_view spaces =
+      " \t\n\v\f\r\u0085\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009"
+      "\u200a\u2028\u2029\u202f\u205f\u3000";
+  while (stripping_ && done < settled) {
+    std::size_t end = done + 1;
+    while (end < text.size() && continues_character(text[end])) {
+      ++end;
+    }
+    stripping_ = spaces.find(text.substr(done, end - done)) != spaces.npos;
+    done = stripping_ ? end : done;
+  }
+  return done;
 }
 
 LOCKSTEP_INLINE void TextEncoder::add_token(std::int32_t id, std::vector<std::int32_t>& ids) {

@@ -25,13 +25,28 @@ struct Round {
 
 /// What the busy ranks are about to do.
 struct Command {
-  enum class Kind : std::uint8_t { unshard, assemble, begin_round, reduce_bucket, done };
+  enum class Kind : std::uint8_t {
+    unshard,
+    choose,
+    assemble,
+    begin_round,
+    reduce_bucket,
+    serve,
+    done
+  };
 
   Kind kind = Kind::unshard;
-  std::size_t subject = 0;  ///< The unit to `unshard`, or the parameter to `assemble`.
+  std::size_t subject = 0;  ///< The unit to `unshard`, the parameter to `assemble`, or a count.
   Range range{};            ///< For `assemble`.
   Round round{};            ///< For `begin_round`.
   std::size_t model = 0;    ///< The number of the sharded model that is to do it.
+};
+
+/// Does what the command `serve` says, which is to run experts for other ranks.
+class CommandServer {
+ public:
+  virtual ~CommandServer() = default;
+  virtual void run_command(const Command& command) = 0;
 };
 
 /// The line of the user's program that called the library, for error messages.

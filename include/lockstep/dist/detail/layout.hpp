@@ -44,9 +44,10 @@ class Sharder {
   LightVector<Layout> lay_out(const UnitSpec& unit);
 
  private:
-  /// Splits `size` elements evenly, without padding. The ranks take turns at getting the remainder,
-  /// from one buffer to the next, so that their totals over the model stay even too.
-  void cut(Layout& layout, std::size_t size);
+  /// Splits `size` elements evenly among the `owners`, without padding. The ranks take turns at
+  /// getting the remainder, from one buffer to the next, so that their totals over the model stay
+  /// even too.
+  void cut(Layout& layout, std::size_t size, Range owners);
 
   std::size_t world_;
   Granule granule_;

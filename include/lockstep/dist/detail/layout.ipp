@@ -41,19 +41,20 @@ LOCKSTEP_INLINE LightVector<Layout> Sharder::lay_out(const UnitSpec& unit) {
       }
     }
     if (!layout.segments.empty()) {
-      cut(layout, size);
+      cut(layout, size, chunk_at(world_, unit.expert().ranks, unit.expert().rank));
       layouts.push_back(std::move(layout));
     }
   }
   return layouts;
 }
 
-LOCKSTEP_INLINE void Sharder::cut(Layout& layout, std::size_t size) {
+LOCKSTEP_INLINE void Sharder::cut(Layout& layout, std::size_t size, Range owners) {
+  const std::size_t count = owners.size();
   std::size_t even = 0;
   for (std::size_t rank = 0; rank < world_; ++rank) {
-    const std::size_t turn = (rank + world_ - earlier_elements_ % world_) % world_;
+    const std::size_t turn = (rank + count - earlier_elements_ % count) % count;
     const std::size_t begin = even;
-    even += chunk_at(size, world_, turn).size();
+    even += rank >= owners.begin && rank < owners.end ? chunk_at(size, count, turn).size() : 0;
     layout.chunks.push_back({begin, even});
   }
   layout.chunks = aligned_chunks(

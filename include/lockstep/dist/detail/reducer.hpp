@@ -40,6 +40,7 @@ class Reducer {
       : units_(units), policy_(policy), channel_(channel), disk_(std::move(disk)) {}
 
   Phase phase() const { return phase_; }
+  const Round& round() const { return round_; }
   GradientScale& scale() { return scale_; }
   const LightVector<Bucket>& buckets() const { return buckets_; }
   /// Once they are reduced: how many parameters have a gradient.

@@ -21,8 +21,8 @@ LOCKSTEP_INLINE void Reducer::update_trainable() {
       if (flat.trainable() && !flat.gradients) {
         unit.wait();
         flat.weights.make_trainable();
-        flat.gradients = std::make_unique<FlatGradients>(flat.weights.layout(), policy_, scale_,
-                                                         channel_.groups(), disk_);
+        flat.gradients = std::make_unique<FlatGradients>(flat.weights.layout(), unit.policy(),
+                                                         scale_, channel_.groups(), disk_);
         changed = true;
       } else if (!flat.trainable() && flat.gradients && phase_ != Phase::accumulating &&
                  !flat.gradients->any_used()) {
@@ -48,7 +48,7 @@ LOCKSTEP_INLINE void Reducer::begin_round(Round round) {
   }
   round_ = round;
   next_ = 0;
-  if (round.last && squares_wanted_) {
+  if (round.last && squares_wanted_ && !any_served(units_)) {
     own_squares_.emplace();
   }
 }
@@ -185,7 +185,7 @@ LOCKSTEP_INLINE void Reducer::make_buckets() {
         size += flat.weights.layout().size();
       }
     }
-    if (!single.flats.empty()) {
+    if (!single.flats.empty() && !units_[unit].served()) {
       singles.push_back(std::move(single));
       bytes.push_back(size * size_of(policy_.gradient_type()));
     }

@@ -5,6 +5,7 @@
 // after, and has each bucket reduced as soon as its gradients are complete.
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <thread>
 #include <vector>
@@ -32,6 +33,11 @@ class Scheduler final : public Observer {
   /// stays unsharded until the next layer is entered or left. Outside a forward or backward pass
   /// this does nothing, since the other ranks might not join the all-gather.
   void fetch(std::size_t unit);
+
+  /// For units of which a pass calls only some; see `CallHook::choose`.
+  void agree_on_calls(std::span<std::int64_t> called);
+  /// From now on such a unit is prefetched only when it has been chosen.
+  void expect(std::size_t unit, bool chosen);
 
   // Backward: `load_calls`, `begin_round`, `reach` before each node, and `end_backward`.
 
@@ -62,6 +68,8 @@ class Scheduler final : public Observer {
   void detach();
 
  private:
+  enum class Turn : std::uint8_t { always, chosen, skipped };
+
   bool on_helper_thread() const { return std::this_thread::get_id() != rank_thread_; }
 
   bool trainable() const;
@@ -91,6 +99,7 @@ class Scheduler final : public Observer {
   std::size_t depth_ = 0;                // How many calls of units forward is inside.
   std::vector<std::size_t> fetched_;     // The units that `fetch` has unsharded.
   std::vector<std::size_t> next_unit_;   // By unit: the one that forward is expected to need next.
+  std::vector<Turn> turns_;              // By unit. Empty if every pass calls them all.
   LightVector<Mark> marks_;              // Those that this backward pass has yet to reach.
   std::vector<std::size_t> calls_left_;  // By unit: its calls that this pass has yet to finish.
   std::vector<std::size_t> running_;     // The units that backward is inside, outermost first.

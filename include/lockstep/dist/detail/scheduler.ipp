@@ -22,8 +22,15 @@ LOCKSTEP_INLINE void Scheduler::enter(std::size_t unit) {
   units_[unit].unshard();
   ++depth_;
   drop_fetched();
+  if (!turns_.empty() && turns_[unit] == Turn::chosen) {
+    turns_[unit] = Turn::skipped;
+  }
   if (!graph().replaying && !next_unit_.empty()) {
-    prefetch(next_unit_[unit]);
+    std::size_t next = next_unit_[unit];
+    while (next < turns_.size() && turns_[next] == Turn::skipped) {
+      next = next_unit_[next];
+    }
+    prefetch(next);
   }
   mark(unit, true);
 }
@@ -46,10 +53,33 @@ LOCKSTEP_INLINE void Scheduler::fetch(std::size_t unit) {
   }
 }
 
+LOCKSTEP_INLINE void Scheduler::agree_on_calls(std::span<std::int64_t> called) {
+  // Idle ranks follow one series of commands, so then all the busy ones must make the same calls.
+  Group& ranks = channel_.leading() ? channel_.group() : channel_.shards();
+  if (policy_.shards_parameters() && ranks.size() > 1 && !on_helper_thread()) {
+    channel_.send({.kind = Command::Kind::choose, .subject = called.size()});
+    ranks.all_reduce_control(called, Op::max, "the experts in use", caller());
+  }
+}
+
+LOCKSTEP_INLINE void Scheduler::expect(std::size_t unit, bool chosen) {
+  if (!on_helper_thread()) {
+    turns_.resize(units_.size());
+    turns_[unit] = chosen ? Turn::chosen : Turn::skipped;
+  }
+}
+
 LOCKSTEP_INLINE bool Scheduler::load_calls(std::span<const std::size_t> numbers) {
   clean_up();
   if (!trainable()) {
     log_.forget_empty();  // A frozen teacher, say, need not be gathered again.
+  }
+  for (const Unit& unit : units_) {
+    if (unit.served() && unit.first_use() != never) {
+      fail("the loss reads the weights of ", unit.name(),
+           ", but an expert that is divided among ranks gets a gradient only from its tokens. Use "
+           "weight decay in place of a penalty");
+    }
   }
   marks_ = log_.take(numbers);
   calls_left_.assign(units_.size(), 0);
@@ -102,6 +132,9 @@ LOCKSTEP_INLINE void Scheduler::run_command(const Command& command) {
   if (command.kind == Command::Kind::unshard) {
     units_.at(command.subject).unshard();
     units_[command.subject].reshard();
+  } else if (command.kind == Command::Kind::choose) {
+    std::vector<std::int64_t> none(command.subject);
+    channel_.group().all_reduce_control(none, Op::max, "the experts in use", caller());
   } else if (command.kind == Command::Kind::begin_round) {
     begin_round(command.round);
   } else {
@@ -193,14 +226,25 @@ LOCKSTEP_INLINE void Scheduler::reduce_complete_buckets(std::size_t number) {
 }
 
 LOCKSTEP_INLINE void Scheduler::agree_on_order() {
-  std::vector<std::int64_t> first_call(units_.size(), 0);  // 0 if the unit was not called.
+  // By unit: its first call, or 0. Then whether only some passes call it, which an idle rank learns
+  // here.
+  std::vector<std::int64_t> first_call(2 * units_.size(), 0);
   for (std::size_t index = marks_.size(); index > 0; --index) {
     first_call[marks_[index - 1].unit] = static_cast<std::int64_t>(index);
+  }
+  for (std::size_t unit = 1; unit < turns_.size(); ++unit) {
+    if (turns_[unit] != Turn::always) {  // It keeps its place, whichever this pass chose.
+      first_call[unit] = first_call[unit - 1];
+      first_call[units_.size() + unit] = 1;
+    }
   }
   channel_.group().all_reduce_control(first_call, Op::max, "the order of the layers", caller());
   std::vector<std::size_t> keys(units_.size(), 0);  // The root's stays 0, so it comes first.
   for (std::size_t unit = 1; unit < keys.size(); ++unit) {
     keys[unit] = static_cast<std::size_t>(first_call[unit]);
+    if (first_call[units_.size() + unit] != 0) {
+      expect(unit, false);
+    }
   }
   std::vector<std::size_t> order = argsort(keys);
   next_unit_.assign(units_.size(), never);

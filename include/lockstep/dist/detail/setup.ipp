@@ -110,6 +110,16 @@ LOCKSTEP_INLINE std::size_t any_cut(const Shape& /*shape*/) {
   return 1;
 }
 
+inline void check_expert_ranks(std::size_t ranks, const MeshGroups& groups, const Policy& policy) {
+  if (groups.data->size() % ranks != 0) {
+    fail("the experts are divided among ", ranks, " ranks, which must divide the ",
+         groups.data->size(), " data-parallel ranks");
+  }
+  if (ranks > 1 && (policy.ddp || policy.options.islands != 0 || groups.replicas != nullptr)) {
+    fail("experts that are divided among ranks cannot go with DDP, islands or a shard size");
+  }
+}
+
 LOCKSTEP_INLINE std::shared_ptr<ShardedPlacement> shard_units(const LightVector<UnitSpec>& specs,
                                                               MeshGroups groups, Policy policy,
                                                               const Granule& granule) {
@@ -127,11 +137,14 @@ LOCKSTEP_INLINE std::shared_ptr<ShardedPlacement> shard_units(const LightVector<
   }
   policy.compute = common_dtype(specs);
   policy.validate();
+  const std::size_t expert_ranks = divided_experts(specs).ranks;
+  check_expert_ranks(expert_ranks, groups, policy);
   Claim claim;
   claim.take(specs, group);
   group.agree_on("the model", dry_run() ? "" : describe_members(specs), caller());
   group.agree_on("the sharding options",
-                 policy.describe() + concat("overlap = ", policy.overlaps(group.remote())),
+                 policy.describe() + concat("overlap = ", policy.overlaps(group.remote()),
+                                            "\nexpert ranks = ", expert_ranks),
                  caller());
   share_random_state(group);
   if (policy.options.islands != 0) {

@@ -72,6 +72,13 @@ class ShardState {
     Hook(Scheduler& scheduler, std::size_t unit) : scheduler_(scheduler), unit_(unit) {}
     void enter() override { scheduler_.enter(unit_); }
     void leave() noexcept override { scheduler_.leave(unit_); }
+    void choose(std::span<const std::shared_ptr<CallHook>> hooks,
+                std::span<std::int64_t> called) override {
+      scheduler_.agree_on_calls(called);
+      for (std::size_t index = 0; index < hooks.size(); ++index) {
+        scheduler_.expect(static_cast<const Hook&>(*hooks[index]).unit_, called[index] != 0);
+      }
+    }
 
    private:
     Scheduler& scheduler_;
@@ -99,6 +106,7 @@ class ShardState {
   Scheduler scheduler_{weights_.units(), reducer_, policy_, channel_};
   LightVector<std::shared_ptr<CallHook>> hooks_;  // By unit.
   std::unique_ptr<IslandHooks> islands_;
+  std::shared_ptr<CommandServer> experts_;
 };
 
 }  // namespace lockstep::detail

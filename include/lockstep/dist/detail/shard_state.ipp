@@ -29,6 +29,9 @@ LOCKSTEP_INLINE ShardState::ShardState(const LightVector<UnitSpec>& specs, const
   if (policy_.options.islands != 0) {
     islands_ = policy_.options.islands.make(*this);
   }
+  if (const ExpertOwner experts = divided_experts(specs); experts.ranks > 1) {
+    experts_ = experts.connect(*this, experts.ranks);
+  }
 }
 
 LOCKSTEP_INLINE void ShardState::finish_gradients() {
@@ -72,6 +75,10 @@ LOCKSTEP_INLINE void ShardState::assemble(const Parameter& parameter, Range rang
 }
 
 LOCKSTEP_INLINE void ShardState::run_command(const Command& command) {
+  if (command.kind == Command::Kind::serve) {
+    experts_->run_command(command);
+    return;
+  }
   if (command.kind != Command::Kind::assemble) {
     scheduler_.run_command(command);
     return;
@@ -91,6 +98,7 @@ LOCKSTEP_INLINE void ShardState::detach() {
   buffers_.detach();
   hooks_.clear();
   islands_ = nullptr;
+  experts_ = nullptr;
   for (const Parameter& parameter : parts_->parameters()) {
     const std::lock_guard lock(state_of(parameter).mutex);
     state_of(parameter).owner.reset();

@@ -27,7 +27,7 @@ LOCKSTEP_INLINE bool ShardedPlacement::admit(const Parameters& parameters, const
   }
   for (Unit& unit : weights_.units()) {
     for (Flat& flat : unit.flats()) {
-      if (coarser && policy_.shards_optimizer()) {
+      if (coarser && unit.policy().shards_optimizer()) {
         align_shards(unit, flat);
       }
     }
@@ -119,7 +119,8 @@ LOCKSTEP_INLINE bool ShardedPlacement::assign(const Parameter& parameter, const 
     fail("cannot assign to ", parameter.name(), " while DiLoCo's islands have their own copies. ",
          "Call the optimizer's finish() first");
   }
-  if (!policy_.shards_optimizer() && !policy_.mixed() && !groups_.divides_model()) {
+  if (!policy_.shards_optimizer() && !policy_.mixed() && !groups_.divides_model() &&
+      !weights_.home_of(parameter).unit->served()) {
     return false;
   }
   if (buffer_queue().in_step) {

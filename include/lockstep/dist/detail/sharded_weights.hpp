@@ -68,6 +68,7 @@ class ShardedWeights {
 
  private:
   const Policy& policy_;
+  Policy expert_policy_ = policy_;  // A served expert's owners keep only their shards.
   Channel& channel_;
   const ModelParts& parts_;
   Units units_;

@@ -14,12 +14,14 @@ LOCKSTEP_INLINE ShardedWeights::ShardedWeights(const LightVector<UnitSpec>& spec
                                                const ModelParts& parts, const Granule& granule,
                                                const std::shared_ptr<Disk>& disk)
     : policy_(policy), channel_(channel), parts_(parts) {
+  expert_policy_.stage = 3;
   Sharder sharder(channel.shards().size(), granule);
   // Collectives are labelled with these names, so the suffix detects ranks that mix up two models.
   const std::string suffix = channel.model() == 0 ? "" : concat(" of model ", channel.model() + 1);
   for (const UnitSpec& spec : specs) {
+    const bool served = spec.expert().ranks > 1;
     Unit& unit = units_.emplace_back(spec.name + suffix, units_.size(), sharder.lay_out(spec),
-                                     policy, channel, disk);
+                                     served ? expert_policy_ : policy, channel, disk, served);
     for (Flat& flat : unit.flats()) {
       for (std::size_t index = 0; index < flat.segments().size(); ++index) {
         const Parameter& parameter = flat.segments()[index].parameter;
@@ -39,7 +41,7 @@ LOCKSTEP_INLINE void ShardedWeights::take_initial_weights() {
   };
   InitialWeights(*channel_.groups().all, policy_,
                  policy_.shards_optimizer() || channel_.groups().divides_model() ||
-                     channel_.groups().teams != nullptr)
+                     any_served(units_) || channel_.groups().teams != nullptr)
       .fill(parts_.parameters(), piece_here, [&](const Parameter& parameter) {
         if (parts_.holds(parameter)) {
           const Home& home = home_of(parameter);
@@ -91,7 +93,7 @@ LOCKSTEP_INLINE void ShardedWeights::all_gather_weights(const std::vector<std::s
   LightVector<Group::Gathered> parts;
   for (const std::size_t unit : units) {
     for (const Flat& flat : units_[unit].flats()) {
-      if (policy_.shards_optimizer() && !policy_.shards_parameters() &&
+      if (policy_.shards_optimizer() && !units_[unit].policy().shards_parameters() &&
           (only == nullptr || only->contains(&flat))) {
         parts.push_back(flat.weights.updated_chunks());
       }
@@ -136,7 +138,7 @@ LOCKSTEP_INLINE void ShardedWeights::release_to(LeftoverShards& leftovers,
   } else {
     for (const Unit& unit : units_) {
       for (const Flat& flat : unit.flats()) {
-        if (policy_.mixed() || (policy_.shards_parameters() && !unit.in_use())) {
+        if (policy_.mixed() || (unit.policy().shards_parameters() && !unit.in_use())) {
           leftovers.keep(flat.weights, channel_.shards(), disk);
         }
       }

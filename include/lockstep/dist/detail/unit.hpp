@@ -34,7 +34,7 @@ struct Flat {
 class Unit {
  public:
   Unit(std::string name, std::size_t number, const LightVector<Layout>& layouts,
-       const Policy& policy, Channel& channel, const std::shared_ptr<Disk>& disk);
+       const Policy& policy, Channel& channel, const std::shared_ptr<Disk>& disk, bool served);
   Unit(const Unit&) = delete;
   Unit& operator=(const Unit&) = delete;
 
@@ -42,6 +42,9 @@ class Unit {
   ~Unit();
 
   const std::string& name() const { return name_; }
+  const Policy& policy() const { return policy_; }
+  /// True for an expert whose owners run it for all ranks, and reduce its gradients themselves.
+  bool served() const { return served_; }
   /// One for the parameters that were trainable when the model was sharded, and one for the rest.
   std::list<Flat>& flats() { return flats_; }
   const std::list<Flat>& flats() const { return flats_; }
@@ -89,6 +92,7 @@ class Unit {
   std::size_t number_;
   const Policy& policy_;
   Channel& channel_;
+  bool served_;
   std::list<Flat> flats_;
   bool unsharded_ = false;  // Also true while the all-gather is in flight.
   std::size_t users_ = 0;
@@ -97,6 +101,8 @@ class Unit {
 };
 
 using Units = std::deque<Unit>;
+
+bool any_served(const Units& units);
 
 }  // namespace lockstep::detail
 

@@ -12,10 +12,14 @@ LOCKSTEP_INLINE bool Flat::trainable() const {
   return any_where(segments(), [](const Segment& segment) { return !segment.parameter.frozen(); });
 }
 
+LOCKSTEP_INLINE bool any_served(const Units& units) {
+  return any_where(units, [](const Unit& unit) { return unit.served(); });
+}
+
 LOCKSTEP_INLINE Unit::Unit(std::string name, std::size_t number, const LightVector<Layout>& layouts,
                            const Policy& policy, Channel& channel,
-                           const std::shared_ptr<Disk>& disk)
-    : name_(std::move(name)), number_(number), policy_(policy), channel_(channel) {
+                           const std::shared_ptr<Disk>& disk, bool served)
+    : name_(std::move(name)), number_(number), policy_(policy), channel_(channel), served_(served) {
   for (const Layout& layout : layouts) {
     flats_.emplace_back(FlatWeights(layout, policy, channel.shards().rank(), disk));
   }

@@ -19,7 +19,13 @@ struct UnitSpec {
   std::string name;
   Module* module = nullptr;  ///< The unit is unsharded while this module runs.
   std::vector<Parameter> parameters;
+
+  /// Its `ranks` are 1 unless this is an expert that only some ranks hold.
+  ExpertOwner expert() const;
 };
+
+/// That of any expert that is divided among ranks. Otherwise its `ranks` are 1.
+ExpertOwner divided_experts(const LightVector<UnitSpec>& specs);
 
 /// The root stays even if it has no parameters.
 void drop_empty_units(LightVector<UnitSpec>& specs);

@@ -10,6 +10,24 @@
 
 namespace lockstep::detail {
 
+LOCKSTEP_INLINE ExpertOwner UnitSpec::expert() const {
+  return module == nullptr || parameters.empty() ? ExpertOwner()
+                                                 : state_of(parameters.front()).expert;
+}
+
+LOCKSTEP_INLINE ExpertOwner divided_experts(const LightVector<UnitSpec>& specs) {
+  ExpertOwner found;
+  for (const UnitSpec& spec : specs) {
+    if (const ExpertOwner own = spec.expert(); own.ranks > 1) {
+      if (found.ranks > 1 && own.ranks != found.ranks) {
+        fail("all the experts of a model must be divided among the same number of ranks");
+      }
+      found = own;
+    }
+  }
+  return found;
+}
+
 LOCKSTEP_INLINE void drop_empty_units(LightVector<UnitSpec>& specs) {
   specs.erase_if(
       [&](const UnitSpec& spec) { return &spec != specs.begin() && spec.parameters.empty(); });

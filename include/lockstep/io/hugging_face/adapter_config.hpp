@@ -23,6 +23,9 @@ bool ends_with_part(const std::string& name, const std::string& end);
 /// last would also match another module.
 std::vector<std::string> target_modules(const Module& model);
 
+/// Sets target_parameters, which is how PEFT names the stacks of experts that have adapters.
+void describe_expert_targets(const Module& model, Json& json);
+
 /// PEFT takes a list for the embedding, or an object with a list for each layer.
 TokenLists read_token_lists(const ConfigFields& fields);
 

@@ -10,6 +10,7 @@
 #include "lockstep/core/inline.hpp"
 #include "lockstep/data/files.hpp"
 #include "lockstep/io/hugging_face/adapter_config.hpp"
+#include "lockstep/nn/expert_matrix.hpp"
 
 namespace lockstep::detail {
 
@@ -21,6 +22,7 @@ inline void refuse_other_features(const Json& json, const ConfigFields& fields) 
        "target_modules", "bias", "init_lora_weights", "revision", "trainable_token_indices",
        // The weights file already says which layers have adapters, and each layer knows its layout.
        "exclude_modules", "layers_to_transform", "layers_pattern", "fan_in_fan_out",
+       "target_parameters",
        // These change nothing that the model computes.
        "task_type", "auto_mapping", "inference_mode", "peft_version", "megatron_core",
        "qalora_group_size", "eva_config", "runtime_config"});
@@ -36,6 +38,13 @@ inline void refuse_other_features(const Json& json, const ConfigFields& fields) 
       fields.refuse(key.c_str(), concat("that option is not supported. ", merge_advice));
     }
   }
+  for (const Json& target : fields["target_parameters"]) {
+    const std::string name = target.is_string() ? target.get<std::string>() : "";
+    if (!ends_with_part(name, "gate_up_proj") && !ends_with_part(name, "down_proj")) {
+      fields.refuse("target_parameters",
+                    concat("only experts are supported there. ", merge_advice));
+    }
+  }
   fields.require("bias", {"none"},
                  concat("adapters that train biases are not supported. ", merge_advice));
   fields.require(
@@ -48,7 +57,8 @@ LOCKSTEP_INLINE bool ends_with_part(const std::string& name, const std::string& 
 }
 
 LOCKSTEP_INLINE std::vector<std::string> target_modules(const Module& model) {
-  const std::vector<Named<Linear*>> layers = adapted_layers(model);
+  std::vector<Named<Linear*>> layers = adapted_layers(model);
+  std::erase_if(layers, [](const Named<Linear*>& layer) { return is_in_expert(*layer.value); });
   const std::vector<Named<Parameter>> parameters = model.named_parameters();
   std::vector<std::string> targets;
   for (const Named<Linear*>& layer : layers) {
@@ -67,6 +77,16 @@ LOCKSTEP_INLINE std::vector<std::string> target_modules(const Module& model) {
                                                                                         : last);
   }
   return targets;
+}
+
+LOCKSTEP_INLINE void describe_expert_targets(const Module& model, Json& json) {
+  for (const Named<Linear*>& layer : adapted_layers(model)) {
+    if (is_in_expert(*layer.value) && layer.name.ends_with(".0.down_proj")) {
+      for (const char* stack : {".gate_up_proj", ".down_proj"}) {
+        json["target_parameters"].push_back(list_of_expert(layer.name) + stack);
+      }
+    }
+  }
 }
 
 LOCKSTEP_INLINE TokenLists read_token_lists(const ConfigFields& fields) {

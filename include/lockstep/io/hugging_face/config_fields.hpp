@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lockstep/data/json.hpp"
 
@@ -31,6 +32,11 @@ class ConfigFields {
 
   /// For a number whose default may also be written as null.
   double number_or(const char* key, double fallback) const;
+
+  double positive_or(const char* key, double fallback) const;
+  /// A list of numbers from 0. It is empty if the field is null or missing.
+  std::vector<double> numbers(const char* key) const;
+  bool flag_or(const char* key, bool fallback) const;
 
   /// Here null is false, as it is to Python.
   void read(const char* key, bool& flag) const;

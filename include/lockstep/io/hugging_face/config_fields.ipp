@@ -59,6 +59,28 @@ LOCKSTEP_INLINE void ConfigFields::read(const char* key, bool& flag) const {
   }
 }
 
+LOCKSTEP_INLINE double ConfigFields::positive_or(const char* key, double fallback) const {
+  const double number = number_or(key, fallback);
+  if (number == 0) {
+    refuse(key, "it must be above 0");
+  }
+  return number;
+}
+
+LOCKSTEP_INLINE std::vector<double> ConfigFields::numbers(const char* key) const {
+  const Json& list = (*this)[key];
+  const auto is_number = [](const Json& each) { return each.is_number() && each >= 0; };
+  if (!list.is_null() && (!list.is_array() || !std::all_of(list.begin(), list.end(), is_number))) {
+    refuse(key, "it must be a list of numbers from 0");
+  }
+  return list.is_null() ? std::vector<double>() : list.get<std::vector<double>>();
+}
+
+LOCKSTEP_INLINE bool ConfigFields::flag_or(const char* key, bool fallback) const {
+  read(key, fallback);
+  return fallback;
+}
+
 LOCKSTEP_INLINE bool ConfigFields::is_one_of(const char* key,
                                              std::initializer_list<Json> values) const {
   return std::find(values.begin(), values.end(), (*this)[key]) != values.end();

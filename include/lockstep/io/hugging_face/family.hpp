@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 
 #include "lockstep/io/hugging_face/config_fields.hpp"
@@ -32,6 +33,20 @@ struct Family {
     bool has_biases = false;
   };
 
+  /// What is special about its published files.
+  struct Files {
+    /// Of a config that holds this family's as its text_config, beside a vision model's.
+    std::string_view wrapper_type{};
+    std::string_view wrapper_class{};
+    bool has_outer_body = false;  ///< Wrapped, its names start with language_model.model.
+    bool stacks_experts = false;  ///< See io/stacked_experts.hpp.
+    bool has_per_layer_config = false;
+    /// The end of a tensor's name in the files, and in the model.
+    std::array<std::pair<std::string_view, std::string_view>, 3> endings{};
+    bool (*is_unused)(const std::string& tensor, const ModelConfig& config,
+                      const ConfigFields& fields) = nullptr;
+  };
+
   std::string_view model_type;
   std::string_view name;                    ///< For messages.
   std::array<std::string_view, 3> classes;  ///< For `architectures`. The first is written.
@@ -43,6 +58,7 @@ struct Family {
   void (*parts)(DecoderParts& parts, const ModelConfig& config,
                 const ConfigFields& fields) = nullptr;
   Gguf gguf{};  ///< Without it, export to GGUF is refused.
+  Files files{};
 };
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "lockstep/io/hugging_face/config_fields.hpp"
 #include "lockstep/models/llama_config.hpp"
@@ -43,6 +44,24 @@ void read_layer_types(const ConfigFields& fields, LlamaConfig& config,
                       const std::function<bool(std::size_t)>& usual);
 
 void write_layer_types(const LlamaConfig& config, Json& json);
+
+/// For each of `count` layers, whether layer_types gives it `type` and not full_attention. Without
+/// that field, they are the `usual` ones.
+std::vector<bool> layers_of_type(const ConfigFields& fields, const char* type, std::size_t count,
+                                 const std::function<bool(std::size_t)>& usual);
+
+/// Reads a sliding_window that all layers have, unless it is null.
+void read_common_window(const ConfigFields& fields, LlamaConfig& config, std::size_t usual);
+
+// The parts of `read_decoder`, for a family that does not rotate whole heads.
+LlamaConfig read_sizes(const ConfigFields& fields, LlamaConfig config);
+void read_positions(const ConfigFields& fields, LlamaConfig& config);
+
+/// transformers 4 writes rope_scaling, and transformers 5 rope_parameters, but prefers the first.
+ConfigFields rotary_fields(const ConfigFields& fields);
+
+/// How many pairs of a head turn, by partial_rotary_factor or else by the `usual` one.
+std::size_t rotary_pairs(const ConfigFields& fields, std::size_t head_width, double usual);
 
 }  // namespace detail
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
@@ -25,7 +26,6 @@ inline constexpr std::array<const char*, 5> rotary_kinds{"default", "linear", "d
 LOCKSTEP_INLINE void read_rotary(const ConfigFields& rope, LlamaConfig& config) {
   using Kind = RotaryScaling::Kind;
   rope.read("rope_theta", config.theta);
-  rope.require("partial_rotary_factor", {1}, "only whole heads are rotated");
   const char* const key = rope["rope_type"].is_null() ? "type" : "rope_type";
   std::size_t kind = 0;
   while (!rope[key].is_null() && rope[key] != rotary_kinds.at(kind)) {
@@ -91,21 +91,41 @@ LOCKSTEP_INLINE void write_decoder(const LlamaConfig& config, Json& json) {
   }
 }
 
+LOCKSTEP_INLINE std::vector<bool> layers_of_type(const ConfigFields& fields, const char* type,
+                                                 std::size_t count,
+                                                 const std::function<bool(std::size_t)>& usual) {
+  const Json& types = fields["layer_types"];
+  if (!types.is_null() && (!types.is_array() || types.size() != count)) {
+    fields.refuse("layer_types", concat("it must list the ", count, " layers"));
+  }
+  std::vector<bool> found(std::min(count, ConfigCheck::most_layers));
+  for (std::size_t layer = 0; layer < found.size(); ++layer) {
+    found[layer] = types.is_null() ? usual(layer) : types[layer] == type;
+    if (!types.is_null() && !found[layer] && types[layer] != "full_attention") {
+      fields.refuse("layer_types", concat("only full_attention and ", type, " are supported"));
+    }
+  }
+  return found;
+}
+
 LOCKSTEP_INLINE void read_layer_types(const ConfigFields& fields, LlamaConfig& config,
                                       const std::function<bool(std::size_t)>& usual) {
-  const Json& types = fields["layer_types"];
-  if (!types.is_null() && (!types.is_array() || types.size() != config.layers)) {
-    fields.refuse("layer_types", concat("it must list the ", config.layers, " layers"));
-  }
-  for (std::size_t layer = 0; layer < config.layers && layer < ConfigCheck::most_layers; ++layer) {
-    const bool windowed = types.is_null() ? usual(layer) : types[layer] == "sliding_attention";
-    if (!types.is_null() && !windowed && types[layer] != "full_attention") {
-      fields.refuse("layer_types", "only full_attention and sliding_attention are supported");
-    }
-    if (windowed && config.window == 0) {
+  const std::vector<bool> windowed =
+      layers_of_type(fields, "sliding_attention", config.layers, usual);
+  for (std::size_t layer = 0; layer < windowed.size(); ++layer) {
+    if (windowed[layer] && config.window == 0) {
       fields.refuse("layer_types", "the model has no sliding_window in use");
     }
-    config.windowed_layers[layer] = windowed;
+    config.windowed_layers[layer] = windowed[layer];
+  }
+}
+
+LOCKSTEP_INLINE void read_common_window(const ConfigFields& fields, LlamaConfig& config,
+                                        std::size_t usual) {
+  config.window = fields.has("sliding_window") ? 0 : usual;
+  fields.read("sliding_window", config.window);
+  if (config.window != 0) {
+    config.windowed_layers.set();
   }
 }
 
@@ -116,33 +136,62 @@ LOCKSTEP_INLINE void write_layer_types(const LlamaConfig& config, Json& json) {
   }
 }
 
-}  // namespace detail
-
-LOCKSTEP_INLINE LlamaConfig read_decoder(const ConfigFields& fields, LlamaConfig config) {
+LOCKSTEP_INLINE LlamaConfig read_sizes(const ConfigFields& fields, LlamaConfig config) {
   if (config.gate == LlamaConfig::Gate::silu) {
     fields.require("hidden_act", {"silu", "swish"}, "only silu is supported");
   }
   fields.require("rope_interleaved", {false}, "interleaved rotary pairs are not supported");
-  fields.require("partial_rotary_factor", {1}, "only whole heads are rotated");
   if (fields.has("num_key_value_heads")) {
     config.key_value_heads = 0;  // Null means one for each head, whatever the default is.
   }
-  detail::for_each_decoder_field(config,
-                                 [&](const char* key, auto& field) { fields.read(key, field); });
-  if (const detail::Json& id = fields["pad_token_id"]; fields.has("pad_token_id")) {
+  for_each_decoder_field(config, [&](const char* key, auto& field) { fields.read(key, field); });
+  if (const Json& id = fields["pad_token_id"]; fields.has("pad_token_id")) {
     if (!id.is_null() && !id.is_number_integer()) {
       fields.refuse("pad_token_id", "it must be an id");
     }
-    config.padding_token = detail::padding_row(id, config.vocabulary);
+    config.padding_token = padding_row(id, config.vocabulary);
   }
-  // transformers 4 writes the first two, and transformers 5 the third, to which it prefers them.
-  fields.read("rope_theta", config.theta);
+  if (config.padding_token >= config.vocabulary) {  // A family's default may be too large.
+    config.padding_token.reset();
+  }
+  return config;
+}
+
+LOCKSTEP_INLINE ConfigFields rotary_fields(const ConfigFields& fields) {
   const ConfigFields older = fields.inside("rope_scaling");
-  detail::read_rotary(fields["rope_scaling"].empty() ? fields.inside("rope_parameters") : older,
-                      config);
+  return fields["rope_scaling"].empty() ? fields.inside("rope_parameters") : older;
+}
+
+LOCKSTEP_INLINE std::size_t rotary_pairs(const ConfigFields& fields, std::size_t head_width,
+                                         double usual) {
+  ConfigCheck{"config.json"}.size("head_dim", head_width, 1, ConfigCheck::most_head_width);
+  constexpr const char* key = "partial_rotary_factor";
+  const ConfigFields owner = rotary_fields(fields).has(key) ? rotary_fields(fields) : fields;
+  const double share = owner.positive_or(key, usual);
+  const auto turned =
+      static_cast<std::size_t>(std::min(share, 1.0) * static_cast<double>(head_width));
+  if (share > 1 || turned == 0 || turned % 2 != 0) {
+    owner.refuse(key, concat("it must give an even part of a head of ", head_width));
+  }
+  return turned / 2;
+}
+
+LOCKSTEP_INLINE void read_positions(const ConfigFields& fields, LlamaConfig& config) {
+  fields.read("rope_theta", config.theta);
+  read_rotary(rotary_fields(fields), config);
   if (config.scaling.original_positions != 0) {
     fields.read("original_max_position_embeddings", config.scaling.original_positions);
   }
+}
+
+}  // namespace detail
+
+LOCKSTEP_INLINE LlamaConfig read_decoder(const ConfigFields& fields, LlamaConfig config) {
+  for (const ConfigFields& owner : {fields, detail::rotary_fields(fields)}) {
+    owner.require("partial_rotary_factor", {1}, "only whole heads are rotated");
+  }
+  config = detail::read_sizes(fields, config);
+  detail::read_positions(fields, config);
   return config;
 }
 

@@ -11,7 +11,7 @@
 namespace lockstep::detail {
 
 /// Such as "LlamaForSequenceClassification".
-std::string classifier_class(const Family& family);
+std::string classifier_class(const Family& family, bool wrapped = false);
 
 /// The labels of the model or the adapter in `folder`, by id. None, unless it is a classifier.
 std::vector<std::string> stored_labels(const std::filesystem::path& folder);

@@ -12,7 +12,10 @@ namespace lockstep::detail {
 
 inline constexpr std::string_view classifier_suffix = "ForSequenceClassification";
 
-LOCKSTEP_INLINE std::string classifier_class(const Family& family) {
+LOCKSTEP_INLINE std::string classifier_class(const Family& family, bool wrapped) {
+  if (const std::string_view name = family.files.wrapper_class; wrapped) {
+    return concat(name.substr(0, name.rfind("For")), classifier_suffix);
+  }
   std::string_view stem = family.name;
   for (const std::string_view name : family.classes) {
     stem = name.ends_with("Model") ? name.substr(0, name.rfind("Model")) : stem;

@@ -21,6 +21,15 @@ const Family& family_of(const ModelConfig& config);
 ModelConfig resolved(ModelConfig config);
 DecoderParts parts_of(const ModelConfig& config);
 
+/// The config.json that the config of a family with parts was read from, or else no fields.
+ConfigFields own_fields(const ModelConfig& config);
+
+/// The folder that a wrapped model's config was read from. It is empty for any other.
+std::filesystem::path wrapper_folder(const ModelConfig& config);
+
+/// The name of the body of a model that is wrapped beside a vision model.
+inline constexpr const char* wrapped_body = "model.language_model";
+
 /// The start of every parameter's name but the head's, such as "model.".
 std::string body_prefix(const ModelConfig& config);
 

@@ -14,14 +14,22 @@
 #include "lockstep/io/hugging_face/base_record.hpp"
 #include "lockstep/io/hugging_face/labels.hpp"
 #include "lockstep/io/hugging_face/model_config.hpp"
+#include "lockstep/io/hugging_face/published_form.hpp"
 
 namespace lockstep {
 
 namespace detail {
 
+/// A family that needs more of config.json than a `ModelConfig` holds.
 struct AddedFamily final : FamilyParts {
-  AddedFamily(const Family& own, Json json, std::string path)
-      : family(own), fields(std::move(json)), file(std::move(path)) {}
+  AddedFamily(const Family& own, bool is_built_in, Json json, Json outer, std::string start,
+              std::filesystem::path from)
+      : family(own),
+        built_in(is_built_in),
+        fields(std::move(json)),
+        wrapper(std::move(outer)),
+        prefix(std::move(start)),
+        folder(std::move(from)) {}
 
   std::string_view name() const override { return family.name; }
   void replace(DecoderParts& parts, const GPT2Config& config) const override {
@@ -32,14 +40,21 @@ struct AddedFamily final : FamilyParts {
   }
 
   void apply(DecoderParts& parts, const ModelConfig& config) const {
+    parts.skips_uncounted = built_in;
+    if (!wrapper.is_null()) {
+      parts.names.body = wrapped_body;
+    }
     if (family.parts != nullptr) {
-      family.parts(parts, config, {fields, file + ": "});
+      family.parts(parts, config, {fields, prefix});
     }
   }
 
   Family family;
-  Json fields;       ///< All of config.json, which may have fields that only this family knows.
-  std::string file;  ///< For errors.
+  bool built_in;
+  Json fields;         ///< All of config.json or its text_config, with what only this family knows.
+  Json wrapper;        ///< All of config.json, if it has a text_config.
+  std::string prefix;  ///< For errors.
+  std::filesystem::path folder;
 };
 
 /// Returns `visit` of the config that a decoder has.
@@ -52,7 +67,6 @@ decltype(auto) visit_decoder(Config& config, const Visit& visit) {
   return gpt2 != nullptr ? visit(*gpt2) : visit(std::get<LlamaConfig>(config));
 }
 
-/// Null for a built-in family.
 inline const AddedFamily* added_family(const ModelConfig& config) {
   if (std::holds_alternative<BertConfig>(config)) {
     return nullptr;
@@ -67,7 +81,9 @@ inline const Family* find_family(const Json& model_type, std::span<const Family>
         family.read == nullptr) {
       fail("the Family \"", family.model_type, "\" needs a model_type, a name, a class and read");
     }
-    if (model_type == std::string(family.model_type)) {
+    if (model_type == std::string(family.model_type) ||
+        (!family.files.wrapper_type.empty() &&
+         model_type == std::string(family.files.wrapper_type))) {
       return &family;
     }
   }
@@ -100,7 +116,21 @@ LOCKSTEP_INLINE const Family& family_of(const ModelConfig& config) {
       (decoder != nullptr && (type == "gpt2" || family->write == write_bert))) {
     fail("a LlamaConfig cannot have the model_type ", type, ": ", supported_families());
   }
+  if (family->parts != nullptr) {
+    fail("a LlamaConfig of the model_type ", type, " must come from read_config");
+  }
   return *family;
+}
+
+LOCKSTEP_INLINE ConfigFields own_fields(const ModelConfig& config) {
+  static const Json none = Json::object();
+  const AddedFamily* const added = added_family(config);
+  return added != nullptr ? ConfigFields(added->fields, added->prefix) : ConfigFields(none, "");
+}
+
+LOCKSTEP_INLINE std::filesystem::path wrapper_folder(const ModelConfig& config) {
+  const AddedFamily* const added = added_family(config);
+  return added != nullptr && !added->wrapper.is_null() ? added->folder : "";
 }
 
 LOCKSTEP_INLINE ModelConfig resolved(ModelConfig config) {
@@ -131,26 +161,56 @@ inline void require_known_head(const ConfigFields& fields, const Family& family)
   }
 }
 
-LOCKSTEP_INLINE ModelConfig parse_config(const Json& json, const std::string& file,
-                                         std::span<const Family> added) {
-  const ConfigFields fields(json, file + ": ");
-  const Family* const own = find_family(fields["model_type"], added);
-  const Family* const family = own != nullptr ? own : find_family(fields["model_type"], families);
-  if (family == nullptr) {
-    fields.refuse("model_type", supported_families(added));
-  }
-  require_known_head(fields, *family);
+inline void refuse_common_features(const ConfigFields& fields, const Family& family) {
   fields.require("quantization_config", {}, "quantized models are not supported");
   fields.require("transformers_weights", {"model.safetensors", "model.safetensors.index.json"},
                  "the weights must be in model.safetensors or its shards");
-  fields.require("per_layer_config", {Json::object()}, "all layers must have the same sizes");
+  if (!family.files.has_per_layer_config) {
+    fields.require("per_layer_config", {Json::object()}, "all layers must have the same sizes");
+  }
   fields.require("pruned_heads", {Json::object()}, "pruned heads are not supported");
   fields.require("add_cross_attention", {false}, "cross-attention is not supported");
   fields.require("is_encoder_decoder", {false}, "only decoders are supported");
-  const bool causal = family->write != write_bert;
+  const bool causal = family.write != write_bert;
   fields.require("is_causal", {causal},
                  causal ? "only causal attention is supported" : "an encoder attends both ways");
   fields.require("attention_chunk_size", {}, "attention in chunks is not supported");
+}
+
+/// The text_config of a wrapper, which has the last word on whether the head is tied.
+inline Json unwrapped(const ConfigFields& wrapper, const Family& family) {
+  const std::string name(family.files.wrapper_class);
+  wrapper.require("architectures",
+                  {Json::array({name}), Json::array({classifier_class(family, true)})},
+                  concat("only ", name, " is supported"));
+  wrapper.require("quantization_config", {}, "quantized models are not supported");
+  wrapper.inside("text_config")
+      .require("model_type", {std::string(family.model_type)},
+               concat("only ", family.model_type, " is supported there"));
+  Json text = wrapper["text_config"];
+  if (text.is_null()) {
+    wrapper.refuse("text_config", "it must describe the text model");
+  }
+  if (wrapper.has("tie_word_embeddings")) {
+    text["tie_word_embeddings"] = wrapper.flag_or("tie_word_embeddings", false);
+  }
+  return text;
+}
+
+LOCKSTEP_INLINE ModelConfig parse_config(const Json& json, const std::string& file,
+                                         std::span<const Family> added) {
+  const ConfigFields outer(json, file + ": ");
+  const Family* const own = find_family(outer["model_type"], added);
+  const Family* const family = own != nullptr ? own : find_family(outer["model_type"], families);
+  if (family == nullptr) {
+    outer.refuse("model_type", supported_families(added));
+  }
+  const bool wrapped = outer["model_type"] != std::string(family->model_type);
+  const Json text = wrapped ? unwrapped(outer, *family) : json;
+  const std::string prefix = file + (wrapped ? ": text_config." : ": ");
+  const ConfigFields fields(text, prefix);
+  require_known_head(fields, *family);
+  refuse_common_features(fields, *family);
   ModelConfig config = family->read(fields);
   if (auto* decoder = std::get_if<LlamaConfig>(&config)) {
     decoder->model_type = family->model_type;
@@ -160,8 +220,10 @@ LOCKSTEP_INLINE ModelConfig parse_config(const Json& json, const std::string& fi
   } catch (const Error& error) {
     fail(file, " describes no possible model: ", error.what());
   }
-  if (own != nullptr) {
-    const FamilyHandle handle(std::make_unique<AddedFamily>(*own, json, file));
+  if (own != nullptr || wrapped || family->parts != nullptr || family->write == nullptr) {
+    const FamilyHandle handle(
+        std::make_unique<AddedFamily>(*family, own == nullptr, text, wrapped ? json : Json(),
+                                      prefix, std::filesystem::absolute(file).parent_path()));
     visit_decoder(config, [&](auto& typed) { typed.added = handle; });
     parts_of(config);  // A field that only the parts read is refused now too.
   }
@@ -178,6 +240,14 @@ inline Json plain_fields(const ModelConfig& config) {
     for_each_decoder_field(std::get<LlamaConfig>(config), put);
   }
   return json;
+}
+
+inline void update_for_saving(Json& json, DType dtype) {
+  json["dtype"] = std::string(name_of(dtype));
+  json.erase("torch_dtype");  // Its older name.
+  json.erase("transformers_weights");
+  json.erase("auto_map");       // The Python files that it names are not saved.
+  json.erase("_name_or_path");  // A path on the machine that wrote the source.
 }
 
 LOCKSTEP_INLINE Json config_json(const ModelConfig& config, DType dtype, Json json) {
@@ -203,11 +273,7 @@ LOCKSTEP_INLINE Json config_json(const ModelConfig& config, DType dtype, Json js
       }
     }
   }
-  json["dtype"] = std::string(name_of(dtype));
-  json.erase("torch_dtype");  // Its older name.
-  json.erase("transformers_weights");
-  json.erase("auto_map");       // The Python files that it names are not saved.
-  json.erase("_name_or_path");  // A path on the machine that wrote the source.
+  update_for_saving(json, dtype);
   if (auto* decoder = std::get_if<LlamaConfig>(&whole); decoder != nullptr && added == nullptr) {
     decoder->padding_token = padding_row(json["pad_token_id"], decoder->vocabulary);
   }
@@ -215,7 +281,15 @@ LOCKSTEP_INLINE Json config_json(const ModelConfig& config, DType dtype, Json js
     fail("cannot save this model as model_type ", family.model_type,
          ": its config has options that no ", family.name, " model has");
   }
-  return json;
+  if (added == nullptr || added->wrapper.is_null()) {
+    return json;
+  }
+  Json wrapper = added->wrapper;
+  json.erase("architectures");
+  wrapper["text_config"] = json;
+  wrapper["tie_word_embeddings"] = std::get<LlamaConfig>(whole).tied_head;
+  update_for_saving(wrapper, dtype);
+  return wrapper;
 }
 
 }  // namespace detail
@@ -269,10 +343,14 @@ LOCKSTEP_INLINE void untie_stored_head(ModelConfig& config, const SafetensorsRea
     return;
   }
   bool& tied = visit_decoder(config, [](auto& typed) -> bool& { return typed.tied_head; });
-  const std::string head = "lm_head.weight";
-  std::string table = parts_of(config).names.tokens + ".weight";
-  if (weights.find(table) == nullptr) {
-    table.insert(0, body_prefix(config));
+  const PublishedForm form(config);
+  const std::string own_table = body_prefix(config) + parts_of(config).names.tokens + ".weight";
+  std::string head;
+  std::string table;
+  for (const auto& entry : weights.tensors()) {
+    const std::optional<std::string> name = form(entry.first);
+    head = name == "lm_head.weight" ? entry.first : head;
+    table = name == own_table ? entry.first : table;
   }
   if (!tied || weights.find(head) == nullptr || weights.find(table) == nullptr ||
       weights.at(head).shape != weights.at(table).shape) {

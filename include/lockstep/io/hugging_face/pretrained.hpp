@@ -11,6 +11,7 @@
 
 #include "lockstep/io/adapters.hpp"
 #include "lockstep/io/hugging_face/model_config.hpp"
+#include "lockstep/io/hugging_face/published_form.hpp"
 #include "lockstep/io/output.hpp"
 #include "lockstep/io/weights.hpp"
 #include "lockstep/nn/quantize.hpp"
@@ -22,9 +23,12 @@ namespace detail {
 void stage_config(OutputFolder& out, const ModelConfig& config, DType dtype,
                   const std::filesystem::path& source, const std::vector<std::string>& labels = {});
 
-/// A file saved from the body alone has names without the body's own. Older files also carry
-/// tables that the model computes for itself.
-std::optional<std::string> name_in_model(const std::string& stored, std::string_view body);
+ModelConfig config_of(const LanguageModel& model);
+
+/// Writes a whole model's folder. Every rank calls it.
+void save_published(const std::filesystem::path& folder, const Module& model,
+                    const ModelConfig& config, const std::filesystem::path& source,
+                    const std::vector<std::string>& labels = {});
 
 }  // namespace detail
 

@@ -19,19 +19,7 @@ namespace lockstep {
 
 namespace detail {
 
-LOCKSTEP_INLINE std::optional<std::string> name_in_model(const std::string& stored,
-                                                         std::string_view body) {
-  for (const char* table :
-       {".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq", "embeddings.position_ids"}) {
-    if (stored.ends_with(table)) {
-      return std::nullopt;
-    }
-  }
-  const bool whole = stored.starts_with(body) || stored.starts_with("lm_head.");
-  return whole ? stored : std::string(body) + stored;
-}
-
-inline ModelConfig config_of(const LanguageModel& model) {
+LOCKSTEP_INLINE ModelConfig config_of(const LanguageModel& model) {
   if (const auto* gpt2 = dynamic_cast<const GPT2*>(&model)) {
     return gpt2->config();
   }
@@ -50,19 +38,34 @@ LOCKSTEP_INLINE void stage_config(OutputFolder& out, const ModelConfig& config, 
   Json json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
   if (!source.empty()) {
     json = read_json(config_file(source));
-    if (member(json, "model_type") != std::string(family_of(config).model_type)) {
+    if (const Family& family = family_of(config);
+        member(json, "model_type") != std::string(family.model_type) &&
+        member(json, "model_type") != std::string(family.files.wrapper_type)) {
       fail((source / "config.json").string(), " is of another architecture than the model to save");
     }
     stage_companions(out, source);
   }
   json = config_json(config, dtype, json);
   if (!labels.empty()) {
-    json["architectures"] = Json::array({classifier_class(family_of(config))});
+    json["architectures"] = Json::array(
+        {classifier_class(family_of(config), body_prefix(config).starts_with(wrapped_body))});
     json["problem_type"] = "single_label_classification";
     json.erase("num_labels");
     write_labels(labels, json);
   }
   out.write("config.json", json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+LOCKSTEP_INLINE void save_published(const std::filesystem::path& folder, const Module& model,
+                                    const ModelConfig& config, const std::filesystem::path& source,
+                                    const std::vector<std::string>& labels) {
+  const PublishedForm form(config);
+  save_model_folder(
+      folder, form.arranged(exported_tensors(model)), CollectiveIo(model, "save_pretrained"),
+      [&](OutputFolder& out) {
+        stage_config(out, config, model.parameters().front().dtype(), source, labels);
+      },
+      [&](std::vector<TensorSpec>& specs) { return form.restore(specs, source); });
 }
 
 }  // namespace detail
@@ -88,9 +91,7 @@ LOCKSTEP_INLINE std::unique_ptr<LanguageModel> load_base(const ModelFiles& files
   if (files.weights()->find("score.weight") != nullptr) {
     fail(files.folder().string(), " holds a classifier, and not a language model");
   }
-  const std::string body = body_prefix(config);
-  WeightImport weights(files.weights(),
-                       [&](const std::string& stored) { return name_in_model(stored, body); });
+  WeightImport weights(files.weights(), PublishedForm(config));
   std::unique_ptr<LanguageModel> model = make_model(config, dtype);
   weights.load_into(*model);
   return model;
@@ -133,25 +134,7 @@ LOCKSTEP_INLINE void save_pretrained(const std::filesystem::path& folder,
     return;
   }
   const detail::Caller caller(where);
-  const ModelConfig config = detail::config_of(model);
-  const auto stage = [&](OutputFolder& out) {
-    detail::stage_config(out, config, model.parameters().front().dtype(), source);
-  };
-  detail::save_model_folder(folder, model, detail::CollectiveIo(model, "save_pretrained"), stage);
+  detail::save_published(folder, model, detail::config_of(model), source);
 }
-
-namespace detail {
-
-// `save` is in pretrained_classifier.ipp, where both kinds of model are known.
-LOCKSTEP_INLINE void PretrainedFormat::reload(const std::filesystem::path& folder, Module& model) {
-  if (has_adapters(model)) {
-    reload_weights(folder / adapter_weights_file, model, AdapterParameters(model),
-                   std::string(peft_prefix));
-  } else {
-    reload_weights(folder, model, model);
-  }
-}
-
-}  // namespace detail
 
 }  // namespace lockstep

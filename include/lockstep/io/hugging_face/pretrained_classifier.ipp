@@ -37,7 +37,8 @@ inline bool is_last_layer(const std::string& name) {
 }
 
 /// The classifier's name for a stored tensor. The heads of pretraining have none.
-inline std::optional<std::string> name_in_classifier(std::string stored, const std::string& body) {
+inline std::optional<std::string> name_in_classifier(std::string stored,
+                                                     const PublishedForm& form) {
   for (const char* head : {"cls.", "vocab_", "lm_head."}) {
     if (stored.starts_with(head)) {
       return std::nullopt;
@@ -47,19 +48,17 @@ inline std::optional<std::string> name_in_classifier(std::string stored, const s
     const char* const name = stored.ends_with("gamma") ? ".weight" : ".bias";
     stored = stored.substr(0, stored.rfind('.')) + name;
   }
-  return is_last_layer(stored) || stored.starts_with("pre_classifier.")
-             ? stored
-             : name_in_model(stored, body);
+  return is_last_layer(stored) || stored.starts_with("pre_classifier.") ? stored : form(stored);
 }
 
 LOCKSTEP_INLINE void load_classifier_base(const ModelFiles& files, const ModelConfig& config,
                                           Classifier& model) {
-  const std::string body = body_prefix(config);
+  const PublishedForm form(config);
   const bool same_labels = stored_labels(files.folder()) == model.labels();
   std::set<std::string> found;
   WeightImport weights(files.weights(), [&](const std::string& stored) {
     std::optional<std::string> name =
-        is_last_layer(stored) && !same_labels ? std::nullopt : name_in_classifier(stored, body);
+        is_last_layer(stored) && !same_labels ? std::nullopt : name_in_classifier(stored, form);
     found.insert(name.value_or(""));
     return name;
   });
@@ -100,11 +99,7 @@ LOCKSTEP_INLINE void save_pretrained(const std::filesystem::path& folder, const 
     return;
   }
   const detail::Caller caller(where);
-  const ModelConfig config = detail::classifier_config(model);
-  const auto stage = [&](OutputFolder& out) {
-    detail::stage_config(out, config, model.parameters().front().dtype(), source, model.labels());
-  };
-  detail::save_model_folder(folder, model, detail::CollectiveIo(model, "save_pretrained"), stage);
+  detail::save_published(folder, model, detail::classifier_config(model), source, model.labels());
 }
 
 namespace detail {
@@ -115,6 +110,20 @@ LOCKSTEP_INLINE void PretrainedFormat::save(const std::filesystem::path& folder,
     save_pretrained(folder, *classifier, source);
   } else {
     save_pretrained(folder, dynamic_cast<LanguageModel&>(model), source);
+  }
+}
+
+LOCKSTEP_INLINE void PretrainedFormat::reload(const std::filesystem::path& folder, Module& model) {
+  if (has_adapters(model)) {
+    reload_weights(folder / adapter_weights_file, model, AdapterParameters(model),
+                   without_peft_prefix);
+  } else if (const auto* const classifier = dynamic_cast<const Classifier*>(&model)) {
+    const PublishedForm form(classifier_config(*classifier));
+    reload_weights(folder, model, model,
+                   [&](const std::string& stored) { return name_in_classifier(stored, form); });
+  } else {
+    reload_weights(folder, model, model,
+                   PublishedForm(config_of(dynamic_cast<LanguageModel&>(model))));
   }
 }
 

@@ -58,6 +58,9 @@ struct StoredTensor {
   std::size_t count = 0;
   Range bytes;           ///< Counted from the start of the file.
   std::size_t file = 0;  ///< Which shard of a folder.
+
+  /// One, or a stack of experts. The attention masks of old files have four dimensions.
+  bool holds_matrices() const { return shape.size() == 2 || shape.size() == 3; }
 };
 
 struct SafetensorsHeader {

@@ -46,6 +46,7 @@ struct Rotation {
   bool backward = false;
   const std::int32_t* position_ids = nullptr;  ///< [batch, positions]; else they count up.
   double factor = 1;                           ///< Multiplies the result.
+  std::size_t unturned = 0;  ///< The elements of a head after its pairs, which are not written.
 };
 
 }  // namespace lockstep::detail

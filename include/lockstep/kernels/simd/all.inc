@@ -38,5 +38,6 @@
 #include "lockstep/kernels/simd/integer_tile.inc"
 #include "lockstep/kernels/simd/integer_product.inc"
 #include "lockstep/kernels/simd/attention.inc"
+#include "lockstep/kernels/simd/recurrence.inc"
 #include "lockstep/kernels/simd/optimizers.inc"
 // clang-format on

@@ -204,8 +204,8 @@ void rotate(const Rotation& shared, Range rows, Strided<const T> input, Strided<
                  wave.sin * (rotation.backward ? -rotation.factor : rotation.factor));
       }
       for (std::size_t head = 0; head < rotation.heads; ++head) {
-        const T* const from = input.row(row) + head * 2 * half + first;
-        T* const to = output.row(row) + head * 2 * half + first;
+        const T* const from = input.row(row) + head * (2 * half + rotation.unturned) + first;
+        T* const to = output.row(row) + head * (2 * half + rotation.unturned) + first;
         for (Place<T> at(pairs); at; ++at) {
           const Vec<T> x = at.read(from);
           const Vec<T> y = at.read(from + half);
