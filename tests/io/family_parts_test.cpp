@@ -184,7 +184,7 @@ TEST_CASE("adapters on experts are saved as stacks, and load again") {
   const detail::SafetensorsReader saved(folder / "tuned" / "adapter_model.safetensors");
   CHECK(
       saved.at("base_model.model.model.layers.0.block_sparse_moe.experts.base_layer.lora_B.weight")
-          .shape == Shape{2 * 7, 3 * 5});
+          .shape == Shape{2UL * 7, 3UL * 5});
   const Tensor ids = random_ids(1, 9, 19);
   CHECK(gap((*load_pretrained(folder / "tuned"))(ids), (*model)(ids)) == 0);
 }

@@ -82,7 +82,7 @@ TEST_CASE("an expert that gets no token has a gradient of zero") {
   for (const Named<Parameter>& entry : layer.named_parameters()) {
     zeros += entry.name.starts_with("experts") && sum(abs(entry.value.grad())).item() == 0 ? 1 : 0;
   }
-  CHECK(zeros == 3 * 3);
+  CHECK(zeros == 3UL * 3);
   CHECK_THROWS_WITH(MixtureOfExperts({.width = 3, .inner = 2, .top_k = 9}), contains("9 of 8"));
 }
 

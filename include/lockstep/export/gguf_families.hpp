@@ -104,6 +104,7 @@ struct GgufFamilies {
     sizes.require(convolutions.taps > 1, "a conv_L_cache of 1");
     sizes.require(config.heads * config.head_width == config.width, "a head_dim of its own");
     std::vector<std::uint32_t> heads;
+    heads.reserve(convolutions.layers.size());
     for (const bool convolves : convolutions.layers) {
       heads.push_back(convolves ? 0 : static_cast<std::uint32_t>(config.key_value_heads));
     }
@@ -197,6 +198,7 @@ struct GgufFamilies {
       add_experts(*own.experts);
     }
     std::vector<float> divisors;
+    divisors.reserve(full.frequencies.size());
     for (const double frequency : full.frequencies) {
       divisors.push_back(frequency == 0 ? 1e30F : 1);
     }

@@ -233,7 +233,7 @@ LOCKSTEP_INLINE Tensor delta_rule(const DeltaInputs& inputs, std::size_t key_hea
                          lineage.remember(inputs.decays).detach(),
                          lineage.remember(inputs.betas).detach()};
   const Tensor family = lineage.ancestors(2);
-  const Tensor output = empty_like(inputs.values);
+  Tensor output = empty_like(inputs.values);
   if (output.numel() == 0) {
     return output;
   }
