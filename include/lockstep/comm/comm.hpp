@@ -19,6 +19,8 @@ namespace lockstep {
 /// One rank's handle on a group of ranks, at first all of them. Every rank must make the same calls
 /// in the same order; if they do not, or one of them fails, each gets an `Error` that says so.
 /// Every rank receives the same bits. Chunks are those of `chunk_bounds(whole.size(), size())`.
+/// To work in place, pass the rank's part of `whole` as `chunk`. Any other overlap is an error.
+/// 16-bit floats are added in float32 and rounded once, and integers have no `mean`.
 template <class Backend>
 class Comm {
  public:
@@ -77,6 +79,7 @@ class Comm {
 
   /// The group of the ranks that give the same `color`, numbered in the order of `key` and then of
   /// their ranks here. It may be used until the launcher returns.
+  /// Every rank gets a group, even with a negative color: there is no `MPI_UNDEFINED`.
   Comm split(int color, int key = 0, detail::Where where = {}) {
     return Comm(group_.split(color, key, where));
   }

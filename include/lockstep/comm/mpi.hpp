@@ -225,6 +225,8 @@ inline void launch_processes(MPI_Comm host, const std::function<void(Group&)>& p
 /// this. Its messages use a duplicate of `host`, so they never meet the program's. It needs
 /// `MPI_THREAD_SERIALIZED`, or `MPI_THREAD_MULTIPLE` if `program` calls MPI itself. If any rank
 /// fails, that rank rethrows its exception, and each of the others throws an `Error` that names it.
+/// The processes can then exit normally. `MPI_Abort` is called only when a process has not answered
+/// within the timeout.
 template <class Program>
 void launch_mpi(MPI_Comm host, Program&& program, const CommOptions& options = {}) {
   detail::launch_processes(

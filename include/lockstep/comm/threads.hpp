@@ -20,6 +20,8 @@ void launch_threads(int size, const std::function<void(Group&)>& program,
 
 /// Calls `program(comm)` on `world` new threads, each with its own `Comm<Threads>` and with the
 /// caller's seed. Joins them all, then rethrows the first failure, even one that its rank caught.
+/// After a failure every collective throws, in every process group. A thread cannot be stopped from
+/// outside, so if one is stuck in the program's own code, this prints the error and keeps waiting.
 template <class Program>
 void launch(int world, Program&& program, const CommOptions& options = {}) {
   detail::launch_threads(

@@ -35,6 +35,8 @@ enum class Precision : std::uint8_t { full, bf16, fp16 };
 /// Whether a helper thread communicates while the rank computes. That pays when there is a network
 /// or a disk to wait for, which is when `automatic` does it. A pipeline overlaps its messages by
 /// keeping more micro-batches in flight, which `automatic` does between processes.
+/// A stage with L stages after it then keeps the activations of at most 2L + 1 micro-batches, and
+/// otherwise of L + 1.
 enum class Overlap : std::uint8_t { automatic, on, off };
 
 /// Only `precision`, `half_grads`, `no_sync`, `islands` and `compress` can change the result's
@@ -44,6 +46,7 @@ struct ShardOptions {
   /// Holds and sends gradients in the 16-bit precision too, as the ZeRO paper does.
   bool half_grads = false;
   /// A folder for the optimizer's state and, at stage 3, the parameter and gradient shards.
+  /// Runs can share the folder, and leave no file in it.
   std::string offload{};
   /// Layers' gradients are reduced together until they come to this much.
   std::size_t bucket_bytes = std::size_t{512} << 10U;

@@ -19,8 +19,18 @@ class ShardState;
 /// A model whose training is shared between ranks. It is a module around the user's, with the same
 /// parameters, and any ordinary optimizer steps them. Every rank must make the same calls.
 ///
+/// A branch of `forward` may run on another thread, unless it uses dropout or calls a unit that
+/// must be gathered. A penalty such as `loss + 1e-4 * sum(abs(layer.weight))` works at every stage,
+/// but at stage 3 it gathers those weights, which every rank must read in the same order.
+///
+/// A parameter that is frozen after sharding keeps its gradient buffer while others in its unit
+/// still train.
+///
 /// The model stays sharded while this, or an optimizer made on it, exists. After that it is an
 /// ordinary model again, with the weights that training gave it.
+/// At stage 3, or in 16 bits, those are gathered on first use, so all ranks must read them
+/// together; call `unshard` on every rank if only some will. A model that outlives `launch` is
+/// gathered whole, so destroy one that is too large for a rank before then.
 class ShardedModel : public Module {
  public:
   /// Gives every rank its share of rank 0's model. `model` must outlive this and its optimizers.
@@ -62,6 +72,9 @@ class ShardedModel : public Module {
 ///
 ///     ShardedModel sharded = shard(model, comm, {.stage = 3});
 ///     AdamW optimizer(sharded, {.lr = 3e-4});
+///
+/// Construct `AdamW8` or `Adafactor` on it before the first backward pass, because they move the
+/// shards' boundaries.
 [[nodiscard]] ShardedModel shard(Module& model, const detail::MeshGroups& ranks,
                                  const Sharding& sharding = {}, detail::Where where = {});
 

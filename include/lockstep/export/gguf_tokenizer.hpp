@@ -1,6 +1,10 @@
 #pragma once
 
 // A folder's tokenizer and end tokens, as llama.cpp reads them from GGUF.
+//
+// Some ids still differ. llama.cpp does not normalize Unicode, so give a Qwen model text that is
+// already in NFC. It keeps the spaces that Phi-4-mini drops after a special token. For Llama 2, it
+// always puts a space before the text and after a special token.
 
 #include <algorithm>
 #include <array>

@@ -57,6 +57,8 @@ void load_adapter(const std::filesystem::path& folder, Module& model);
 /// Writes the adapters of any module as a folder that PEFT loads. Under DDP or ZeRO every rank
 /// calls it, and rank 0 writes. If `source` names a model's folder, its tokenizer is carried over,
 /// and it is recorded as the base unless `AdapterOptions::base` was set.
+/// It refuses a model that trains other parameters too, and saves no buffers; use `save_weights`
+/// for those.
 void save_adapter(const std::filesystem::path& folder, const Module& model,
                   const std::filesystem::path& source = {}, detail::Where where = {});
 

@@ -30,6 +30,8 @@ struct CheckpointOptions {
 
 /// Adds a checkpoint to `folder`, removes old ones, and returns the new one's path. It appears
 /// whole or not at all. Call it between steps, on every rank; if it fails on one, it throws on all.
+/// It returns once the data is on disk. A save that is killed or fills the disk leaves the earlier
+/// checkpoints untouched.
 std::filesystem::path save_checkpoint(const std::filesystem::path& folder, const Module& model,
                                       Optimizer& optimizer, const CheckpointInfo& info = {},
                                       const CheckpointOptions& options = {},
@@ -48,6 +50,8 @@ std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder);
 namespace detail {
 
 /// A checkpoint that is written under a hidden name, and may not have reached the disk yet.
+/// A `Trainer` pauses only until the state is on a fast disk or in the page cache. A thread then
+/// waits for the disk and publishes the checkpoint.
 class StagedCheckpoint {
  public:
   /// Every rank writes its part.

@@ -29,6 +29,7 @@ struct AdapterOptions {
   double dropout = 0;  ///< Of each adapter's input, in training mode.
   /// Tokens whose rows of a `LanguageModel`'s embedding and head are trained too, such as an end of
   /// turn that the base never learned.
+  /// `make_optimizer` gives those rows ten times the learning rate.
   std::vector<std::int32_t> tokens{};
 
   double alpha_or_default() const { return alpha.value_or(2 * static_cast<double>(rank)); }

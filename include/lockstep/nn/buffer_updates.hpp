@@ -35,6 +35,9 @@ BufferQueue& buffer_queue();
 /// Sets `buffer` to `keep * buffer + weight * value`, as for a running mean or a count. Inside
 /// `accumulate`, and in a sharded model, that happens when the step ends: on every rank, for all
 /// micro-batches in their order. A recomputed forward pass does not repeat it.
+///
+/// Writing to a buffer directly also works, but then the ranks must run forward one at a time, and
+/// the loss function may be called twice.
 void update_buffer(const Tensor& buffer, const Tensor& value, double keep, double weight);
 
 }  // namespace lockstep

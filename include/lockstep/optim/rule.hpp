@@ -10,6 +10,9 @@
 //   GroupOptions                optional: `Options` with each field optional, and `over(options)`
 //                               to fill the gaps, so a new group inherits what it does not name
 //   granule(shape)              optional: shards and windows are cut at multiples of this
+//
+// For the same bits on any world size, `update` should be a plain loop. Eigen computes the ends of
+// an array with scalar code, so its rounding would depend on where a shard ends.
 
 #include <cstddef>
 #include <cstdint>

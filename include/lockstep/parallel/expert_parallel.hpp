@@ -9,6 +9,9 @@ namespace lockstep {
 /// then travel to the experts, and not the experts' weights to the tokens. Call it before sharding,
 /// on a `Comm` or a `Mesh` whose data-parallel ranks are a multiple of `ranks`. It changes no bit
 /// of a model that calls each such layer once in a pass. Every rank must call the same layers.
+///
+/// Tokens travel by all-to-all, and backward runs each expert again. With more data-parallel ranks
+/// than `ranks`, those that own the same experts shard them.
 void divide_experts(Module& model, int ranks);
 
 }  // namespace lockstep

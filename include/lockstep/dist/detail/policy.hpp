@@ -1,5 +1,26 @@
 #pragma once
 
+// To follow a gradient through DDP and ZeRO, read this folder in this order:
+//
+//   policy.hpp
+//       What differs between the stages?
+//   unit_spec.hpp, layout.hpp
+//       Which parameters form a unit, and who owns which shard of it?
+//   flat_weights.hpp, flat_gradients.hpp, unit.hpp
+//       How is a unit gathered and freed?
+//   channel.hpp
+//       How do collectives run while the rank computes?
+//   reducer.hpp
+//       How do the micro-batches' gradients become their mean?
+//   call_log.hpp, scheduler.hpp
+//       When does each of those happen?
+//   shard_state.hpp
+//       What joins those parts?
+//   sharded_placement.hpp
+//       What does an optimizer see of them?
+//   step_models.hpp, step.hpp
+//       How does accumulate drive them through a step's micro-batches?
+
 #include <cstddef>
 #include <string>
 

@@ -6,6 +6,9 @@
 // round's backward, each bucket of units is reduce-scattered as soon as it is complete, and its
 // memory freed. Every rank takes the buckets in one agreed order, so the collectives match even if
 // ranks ran different layers.
+//
+// With 16-bit gradients, a shard's owner rounds its own micro-batches too, as if it had sent them,
+// so that the bits do not depend on which rank ran them.
 
 #include <cstddef>
 #include <cstdint>
