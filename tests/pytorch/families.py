@@ -1,11 +1,13 @@
 """Small random models of each family, and tokenizers of each kind, as transformers makes them."""
 
 import random
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from precision import random_model
 from tokenizers import (
     AddedToken,
     Regex,
@@ -79,20 +81,35 @@ TOKENIZERS: dict[str, Callable[[], Tokenizer]] = {
 }
 
 
+def commonest_characters(tokenizer: Tokenizer, lines: list[str], count: int) -> list[str]:
+    """Left to choose them, the trainer breaks ties in an order that changes with each run."""
+    if tokenizer.normalizer:
+        lines = [tokenizer.normalizer.normalize_str(line) for line in lines]
+    if tokenizer.pre_tokenizer:
+        split = tokenizer.pre_tokenizer.pre_tokenize_str
+        lines = [word for line in lines for word, _ in split(line)]
+    return [character for character, _ in Counter("".join(lines)).most_common(count)]
+
+
 def train_tokenizer(kind: str, text: str, size: int) -> Tokenizer:
     """All but GPT-2's, Qwen's and Phi's put <s> first."""
     tokenizer = TOKENIZERS[kind]()
     by_bytes = isinstance(tokenizer.decoder, decoders.ByteLevel)
     fallback = [f"<0x{byte:02X}>" for byte in range(256) if tokenizer.model.byte_fallback]
+    lines = text.splitlines(keepends=True)
+    if by_bytes:
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+    else:
+        alphabet = commonest_characters(tokenizer, lines, size // 8)
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         special_tokens=SPECIAL + fallback,
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet() if by_bytes else [],
-        limit_alphabet=256 if by_bytes else size // 8,
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
         max_token_length=6,
         show_progress=False,
     )
-    tokenizer.train_from_iterator(text.splitlines(keepends=True), trainer)
+    tokenizer.train_from_iterator(lines, trainer)
     # In published files, the tokens for bytes are not added tokens.
     trained = TOKENIZERS[kind]()
     trained.model = tokenizer.model
@@ -216,6 +233,8 @@ MODELS: dict[str, tuple[str, str, dict[str, Any]]] = {
         GEMMA4
         | {
             "hidden_size_per_layer_input": 6,
+            # With less, runs drift apart as above: the gate of a layer's own input can nearly shut.
+            "rms_norm_eps": 0.01,
             "num_kv_shared_layers": 2,
             "use_double_wide_mlp": True,
             "final_logit_softcapping": 3.0,
@@ -271,23 +290,20 @@ def config_of(name: str, text: str, **sizes: int) -> tuple[Any, Tokenizer]:
     return AutoConfig.for_model(model_type, **fields), tokenizer
 
 
-def shake(model: Any) -> None:
+def shaken_model(kind: Any, config: Any) -> Any:
     """Moves every weight away from its initial value, which is often 0 or 1."""
+    model = random_model(kind, config, noise=0.15)
     with torch.no_grad():
-        scalars = [buffer for name, buffer in model.named_buffers() if "layer_scalar" in name]
-        for tensor in [*model.parameters(), *scalars]:
-            tensor.add_(torch.randn_like(tensor), alpha=0.15)
         for name, weight in model.named_parameters():
             if "gemma4" in model.config.model_type and "q_norm" in name:
                 weight.mul_(0.25)  # It stands for the scale of the scores.
+    return model
 
 
 def save_model(name: str, folder: Path, text: str, **sizes: int) -> Any:
     """Writes a model with a tokenizer trained on `text`, and returns the tokenizer."""
     config, tokenizer = config_of(name, text, **sizes)
     torch.manual_seed(random.Random(name).getrandbits(32))
-    model = AutoModelForCausalLM.from_config(config)
-    shake(model)
-    model.save_pretrained(folder)
+    shaken_model(AutoModelForCausalLM, config).save_pretrained(folder)
     save_tokenizer(tokenizer, folder)
     return tokenizer

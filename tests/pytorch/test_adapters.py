@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
+from precision import add_noise, random_model, redraw_adapters
 from test_models import BATCH, CONTEXT, STEPS, TEXT, cut, fine_tune, lockstep, loss_of
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
 
@@ -40,8 +41,9 @@ class Adapters(unittest.TestCase):
     def compare(self, folder: Path, config: Any, lora: Any) -> None:
         torch.manual_seed(0)
         config.initializer_range = 0.2
-        AutoModelForCausalLM.from_config(config).save_pretrained(folder / "base")
+        random_model(AutoModelForCausalLM, config).save_pretrained(folder / "base")
         model = get_peft_model(AutoModelForCausalLM.from_pretrained(folder / "base"), lora).eval()
+        redraw_adapters(model)
         model.save_pretrained(folder / "first")
         data = folder / "text.txt"
         data.write_bytes(TEXT.encode())
@@ -91,7 +93,7 @@ class Adapters(unittest.TestCase):
 
     def compare_rows(self, config: Any, tokens: Any) -> None:
         torch.manual_seed(0)
-        AutoModelForCausalLM.from_config(config).save_pretrained("base")
+        random_model(AutoModelForCausalLM, config).save_pretrained("base")
         lora = LoraConfig(
             r=2, target_modules="all-linear", task_type="CAUSAL_LM", trainable_token_indices=tokens
         )
@@ -99,7 +101,7 @@ class Adapters(unittest.TestCase):
         with torch.no_grad():
             for parameter in model.parameters():
                 if parameter.requires_grad:
-                    parameter.normal_(std=0.3)
+                    add_noise(parameter.zero_(), 0.3)
         model.save_pretrained("first")
         windows = cut(list(TEXT.encode()))[:8]
         Path("text.txt").write_bytes(TEXT.encode()[: 8 * CONTEXT + 1])

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from peft import AutoPeftModelForSequenceClassification
+from precision import in_float64, random_model
 from safetensors.torch import load_file, save_file
 from test_models import lockstep
 from transformers import (
@@ -61,7 +62,8 @@ class Classifiers(unittest.TestCase):
         rows = [self.tokenizer.encode(record["text"]) for record in records]
         if "bert" not in model.config.model_type:
             rows = [ids[:-1] for ids in rows]  # A decoder's text has no [SEP].
-        return model(**self.tokenizer.pad({"input_ids": rows}, return_tensors="pt")).logits
+        with in_float64(model):
+            return model(**self.tokenizer.pad({"input_ids": rows}, return_tensors="pt")).logits
 
     def train(self, model: Path | str, name: str, **flags: object) -> Path:
         out = self.folder / name
@@ -73,7 +75,7 @@ class Classifiers(unittest.TestCase):
     def compare_steps(self, start: Path, lr: float) -> None:
         out = self.train(start, f"{start.name}-trained", steps=STEPS, lr=lr)
         ours = [json.loads(line)["loss"] for line in (out / "log.jsonl").read_text().splitlines()]
-        model = AutoModelForSequenceClassification.from_pretrained(start).eval()
+        model = AutoModelForSequenceClassification.from_pretrained(start).double().eval()
         optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0)
         for step in range(STEPS):
             batch = RECORDS[step * BATCH : (step + 1) * BATCH]
@@ -104,7 +106,7 @@ class Classifiers(unittest.TestCase):
         for config in CONFIGS:
             with self.subTest(config.model_type):
                 config.id2label = dict(enumerate(LABELS))
-                model = AutoModelForSequenceClassification.from_config(config)
+                model = random_model(AutoModelForSequenceClassification, config)
                 self.compare_steps(self.saved(model, config.model_type), lr=1e-3)
 
     def test_a_published_encoder_trains_as_in_transformers(self) -> None:
@@ -113,7 +115,7 @@ class Classifiers(unittest.TestCase):
     def test_peft_loads_adapters_and_the_head_that_a_pretrained_model_lacks(self) -> None:
         for config in CONFIGS[:2] + CONFIGS[3:]:
             with self.subTest(config.model_type):
-                base = self.saved(AutoModelForPreTraining.from_config(config), config.model_type)
+                base = self.saved(random_model(AutoModelForPreTraining, config), config.model_type)
                 weights = load_file(base / "model.safetensors")
                 older = {
                     name.replace("Norm.weight", "Norm.gamma").replace(

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from families import MODELS, save_model
 from peft import AutoPeftModelForCausalLM
+from precision import in_float64, random_model
 from test_models import lockstep
 from test_tokenizers import PROSE
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
@@ -57,14 +58,15 @@ def padded_loss(model, examples):
 
     ids = padded([example["ids"] for example in examples], 0)
     trained = padded([example["trained"] for example in examples], 0)
-    return model(ids, labels=ids.masked_fill(trained == 0, -100)).loss
+    with in_float64(model):
+        return model(ids, labels=ids.masked_fill(trained == 0, -100)).loss
 
 
 class Conversations(unittest.TestCase):
     def compare(self, config):
         tokenizer = AutoTokenizer.from_pretrained(CHAT_MODEL)
         torch.manual_seed(0)
-        model = AutoModelForCausalLM.from_config(config).eval()
+        model = random_model(AutoModelForCausalLM, config).eval()
         draw = random.Random(0)
         conversations = [conversation(draw) for _ in range(BATCH * STEPS)]
         examples = [labelled(tokenizer, messages) for messages in conversations]
@@ -87,7 +89,8 @@ class Conversations(unittest.TestCase):
             prompt = tokenizer.apply_chat_template(
                 [question], add_generation_prompt=True, return_tensors="pt", return_dict=True
             )
-            greedy = model.generate(**prompt, max_new_tokens=8, do_sample=False)
+            with in_float64(model):
+                greedy = model.generate(**prompt, max_new_tokens=8, do_sample=False)
             answer = lockstep("chat", model=folder, prompt=question["content"], tokens=8)
             self.assertEqual(answer["ids"], greedy[0, -8:].tolist())
 
@@ -98,7 +101,7 @@ class Conversations(unittest.TestCase):
         self.check_losses(config.model_type, model, examples, log, 0.01)
 
     def check_losses(self, name, model, examples, log, lr):
-        model.double()  # On some CPUs PyTorch's float32 drifts 5e-4 from its own float64 here.
+        model.double()
         optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0)
         gaps = []
         for step, line in zip(range(STEPS), log, strict=True):

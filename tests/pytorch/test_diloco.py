@@ -6,6 +6,7 @@ import unittest
 from pathlib import Path
 
 import torch
+from precision import random_model
 from test_models import CONTEXT, TEXT, cut, lockstep, loss_of
 from transformers import AutoModelForCausalLM, LlamaConfig
 
@@ -41,7 +42,7 @@ class DiLoCoTest(unittest.TestCase):
         torch.manual_seed(0)
         sizes = {"hidden_size": 24, "intermediate_size": 40, "num_attention_heads": 2}
         config = LlamaConfig(vocab_size=256, num_hidden_layers=2, **sizes)
-        model = AutoModelForCausalLM.from_config(config)
+        model = random_model(AutoModelForCausalLM, config)
         with tempfile.TemporaryDirectory() as name:
             start, data, out = (Path(name, part) for part in ("start", "data.txt", "out"))
             model.save_pretrained(start)

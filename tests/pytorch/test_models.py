@@ -17,6 +17,7 @@ from typing import Any
 import families
 import torch
 from huggingface_hub import snapshot_download
+from precision import in_float64, random_model
 from test_tokenizers import GPT2, PROSE
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig, logging
 
@@ -51,7 +52,8 @@ def lockstep(command: str, *switches: str, **flags: object) -> Any:
 
 
 def loss_of(model: Any, windows: torch.Tensor) -> torch.Tensor:
-    logits = model(windows[:, :-1]).logits
+    with in_float64(model):
+        logits = model(windows[:, :-1]).logits
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
 
 
@@ -63,7 +65,8 @@ def cut(ids: list[int]) -> torch.Tensor:
 def greedy(model: Any, prompt: list[int], stop: int | None) -> list[int]:
     ids = list(prompt)
     for _ in range(NEW_TOKENS):
-        token = model(torch.tensor([ids])).logits[0, -1].argmax().item()
+        with in_float64(model):
+            token = model(torch.tensor([ids])).logits[0, -1].argmax().item()
         if token == stop:
             break
         ids.append(token)
@@ -71,11 +74,7 @@ def greedy(model: Any, prompt: list[int], stop: int | None) -> list[int]:
 
 
 def fine_tune(model: Any, windows: torch.Tensor, lr: float) -> list[float]:
-    """The trainer's recipe. The model stays in eval mode, which stands for --dropout 0.
-
-    It trains in float64, since PyTorch's float32 drifts from that by an amount that depends on the
-    CPU.
-    """
+    """The trainer's recipe. The model stays in eval mode, which stands for --dropout 0."""
     model.double()
     groups = [
         {"params": [p for p in model.parameters() if p.dim() >= 2], "weight_decay": 0.1},
@@ -90,12 +89,12 @@ def fine_tune(model: Any, windows: torch.Tensor, lr: float) -> list[float]:
         if getattr(model.config, "output_router_logits", False):
             for part in batch.split(MICRO_BATCH):  # Each micro-batch is balanced by itself.
                 weight = model.config.router_aux_loss_coef * len(part) / BATCH
-                loss = loss + weight * model(part[:, :-1]).aux_loss
+                with in_float64(model):
+                    loss = loss + weight * model(part[:, :-1]).aux_loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         losses.append(loss.item())
-    model.float()
     return losses
 
 
@@ -239,10 +238,7 @@ class ModelTest(unittest.TestCase):
                 config = make(random.Random(index), index)
                 with self.subTest(config.to_json_string()):
                     torch.manual_seed(index)
-                    model = AutoModelForCausalLM.from_config(config)
-                    with torch.no_grad():
-                        for parameter in model.parameters():
-                            parameter.add_(torch.randn_like(parameter), alpha=0.2)
+                    model = random_model(AutoModelForCausalLM, config, noise=0.2)
                     dtype = [torch.float32, torch.bfloat16, torch.float16, torch.float64][
                         index // 2
                     ]

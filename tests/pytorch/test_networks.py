@@ -11,6 +11,7 @@ from pathlib import Path
 
 import networks
 import torch
+from precision import round_after_each_step
 from safetensors.torch import load_file
 
 TOLERANCE = 1e-4
@@ -25,9 +26,12 @@ class Networks(unittest.TestCase):
             subprocess.run([program, networks.fetch(name), *words, "--record", file], check=True)
             ours = load_file(file)
         inputs, labels = ours["inputs"], ours["labels"]
+        if inputs.is_floating_point():
+            inputs = inputs.double()
         network = networks.load(name, dropout=False)
-        network.model.to(ours["logits"].dtype)
+        network.model.double()
         network.optimizer.param_groups[0]["lr"] = lr
+        round_after_each_step(network.optimizer, ours["logits"].dtype)
 
         def logits() -> torch.Tensor:
             network.model.eval()

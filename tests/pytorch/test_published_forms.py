@@ -6,8 +6,9 @@ import unittest
 from pathlib import Path
 
 import torch
-from families import config_of, save_model, save_tokenizer, shake
+from families import config_of, save_model, save_tokenizer, shaken_model
 from peft import LoraConfig, PeftModel, get_peft_model
+from precision import redraw_adapters
 from safetensors.torch import load_file, save_file
 from test_models import BATCH, CONTEXT, STEPS, TEXT, cut, fine_tune, lockstep, loss_of
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
@@ -64,6 +65,7 @@ class PublishedForms(unittest.TestCase):
                 stacks = ["experts.gate_up_proj", "experts.down_proj"]
                 lora = LoraConfig(r=3, target_modules=["q_proj"], target_parameters=stacks)
                 model = get_peft_model(load(AutoModelForCausalLM, base), lora).eval()
+                redraw_adapters(model)
                 model.save_pretrained(first)
                 expected = fine_tune(model, cut(ids(TEXT)), RECIPE["lr"])
                 torch.testing.assert_close(self.train(first, run), expected, atol=1e-4, rtol=0)
@@ -83,8 +85,7 @@ class PublishedForms(unittest.TestCase):
             wrapper, text_config=text.to_dict(), vision_config=vision, **tied
         )
         torch.manual_seed(0)
-        model = AutoModelForImageTextToText.from_config(config)
-        shake(model)
+        model = shaken_model(AutoModelForImageTextToText, config)
         model.to(torch.bfloat16).save_pretrained(folder)
         save_tokenizer(tokenizer, folder)
         unused = {
