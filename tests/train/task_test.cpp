@@ -348,7 +348,7 @@ TEST_CASE("a Trainer names what is wrong with a task or with the choice of a met
       run(Edited([](TaskStep& work, const Ranks&, std::size_t) { work.loss = {}; }), {}),
       contains("no loss"));
   CHECK_THROWS_WITH(run(TrainingWindows(Tokens::from_bytes("some text"), {.context = 2}), {}),
-                    contains("need a LanguageModel"));
+                    contains("needs a LanguageModel"));
 }
 
 }  // namespace task_tests

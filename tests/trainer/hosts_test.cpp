@@ -126,6 +126,22 @@ mock::Files chat_base(const Cluster& here) {
   return files;
 }
 
+TEST_CASE("hosts get a teacher, and only the first runs a reward", "[.][mpi-hosts]") {
+  const Cluster here;
+  chat_base(here);
+  here.write("pairs.csv", "prompt,chosen,rejected\nb,c,d\nc,d,e\nd,e,f\ne,f,g\n");
+  here.write("judge", "awk '{ print NR % 3 }'");
+  for (const char* objective :
+       {"--data text.txt --teacher base --teacher-type q8", "--data pairs.csv",
+        "--data pairs.csv --tokens 3 --reward-command 'sh judge'"}) {
+    const std::string run =
+        words("train --model base --steps 3 --micro-batch 1 --zero 3 --overwrite", objective);
+    here.json(run + "--out alone", here.env);
+    here.json(run + two_machines + "--out run", here.env);
+    CHECK(here.same_weights("run", "alone"));
+  }
+}
+
 TEST_CASE("the manual's command for two desktops runs as it stands", "[.][mpi-hosts]") {
   const Cluster here;
   const mock::Hub hub({{"HuggingFaceTB/SmolLM2-135M-Instruct", chat_base(here)}});

@@ -47,6 +47,9 @@ const std::map<std::string_view, std::string_view> other_names{
     {"save-total-limit", "keep-checkpoints"},
     {"max-new-tokens", "tokens"},
     {"max-tokens", "tokens"},
+    {"max-completion-length", "tokens"},
+    {"num-generations", "generations"},
+    {"ref-model", "reference"},
     {"stage", "zero"},
     {"adapter", "model"},
     {"adapter-path", "model"},
@@ -62,7 +65,9 @@ const std::vector<std::vector<std::set<std::string>>> alternatives{
     {{"resume"}, {"overwrite"}},
     {{"out"}, {"no-save"}},
     {{"hosts"}, {"world"}},
-    {{"prompt-column", "answer-column"},
+    {{"reward"}, {"reward-command"}},
+    {{"answer-column"}, {"chosen-column", "rejected-column"}},
+    {{"prompt-column", "answer-column", "chosen-column", "rejected-column"},
      {"text-column", "label-column"},
      {"messages-column"},
      {"as-text"}}};
@@ -88,6 +93,7 @@ std::vector<Flag> flags_into(Settings& into) {
   add("Records", record_flags(into));
   add("Model", model_flags(into));
   add("Adapters", adapter_flags(into));
+  add("Objectives", objective_flags(into));
   add("Optimizer", optimizer_flags(into));
   add("Ranks and memory", rank_flags(into));
   add("Sampling", sampling_flags(into));

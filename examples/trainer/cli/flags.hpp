@@ -35,6 +35,7 @@ std::vector<Flag> data_flags(Settings& into);
 std::vector<Flag> record_flags(Settings& into);
 std::vector<Flag> model_flags(Settings& into);
 std::vector<Flag> adapter_flags(Settings& into);
+std::vector<Flag> objective_flags(Settings& into);
 std::vector<Flag> optimizer_flags(Settings& into);
 std::vector<Flag> rank_flags(Settings& into);
 std::vector<Flag> output_flags(Settings& into);

@@ -42,6 +42,22 @@ struct ModelChoice {
   std::optional<double> dropout{};
 };
 
+/// For the objectives other than the likelihood of the data.
+struct ObjectiveSettings {
+  double beta = 0.1;
+  std::string reference{};              ///< For `eval`.
+  std::string reference_fingerprint{};  ///< If a run's record named it.
+  bool began_with_base = false;         ///< On a resume: the run's adapters were new.
+  std::string teacher{};
+  std::optional<BaseType> teacher_type{};
+  std::size_t teacher_positions = never;  ///< No default context is longer.
+  bool rewards_exact_match = false;
+  std::string reward_command{};
+  std::size_t generations = 8;
+
+  bool has_reward() const { return rewards_exact_match || !reward_command.empty(); }
+};
+
 /// How the work is divided among the ranks.
 struct Layout {
   static constexpr int auto_zero = -1;  ///< Asks for the lowest stage that fits.
@@ -98,6 +114,7 @@ struct Settings {
   AdapterOptions adapters{.rank = 0};
   bool has_adapter_tokens = false;  ///< Whether `adapters.tokens` have been chosen.
 
+  ObjectiveSettings objective{};
   OptimizerOptions optimizer{};
   Schedule schedule{};
   std::string decay = "cosine";  ///< Of the learning rate.

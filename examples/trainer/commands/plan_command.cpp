@@ -152,11 +152,11 @@ void plan_run(const Settings& given) {
   answer["out_bytes"] = run.out_disk;
   answer["ranks"] = ranks_json(run.ranks);
 
-  std::string text = concat(
-      job.model.description(), ": ", count_text(job.parameters), " parameters\n",
-      batch_text(job.settings, job.conversations()), " a step, on ", placement_text(job.settings),
-      "\n\n", ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.resident),
-      settings.layout.remote ? " in each process\n" : "\n");
+  std::string text =
+      concat(job.model.description(), ": ", count_text(job.parameters), " parameters\n",
+             batch_text(job), " a step, on ", placement_text(job.settings), "\n\n",
+             ranks_text(run.ranks), "\nPeak resident memory: ", size_text(run.resident),
+             settings.layout.remote ? " in each process\n" : "\n");
   if (run.peak > run.resident) {
     text += "With the files that it keeps in memory, on tmpfs: " + size_text(run.peak) + '\n';
   }

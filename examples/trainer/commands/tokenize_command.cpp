@@ -52,11 +52,14 @@ void print_ids(const Tokens& tokens) {
   print("]}\n");
 }
 
-void print_examples(const Examples& examples) {
-  for (std::size_t index = 0; index < examples.size(); ++index) {
-    const Example example = examples[index];
-    print((index == 0 ? "{\"examples\": [" : ", ") +
-          json_text({{"ids", example.ids}, {"trained", example.trained}}));
+void print_examples(const DatasetPart& data) {
+  for (const auto& [start, examples] :
+       {std::pair{"{\"examples\": [", &data.examples}, {"], \"rejected\": [", &data.rejected}}) {
+    for (std::size_t index = 0; index < examples->size(); ++index) {
+      const Example example = (*examples)[index];
+      print((index == 0 ? start : ", ") +
+            json_text({{"ids", example.ids}, {"trained", example.trained}}));
+    }
   }
   print("]}\n");
 }
@@ -64,14 +67,15 @@ void print_examples(const Examples& examples) {
 void print_data(const DatasetPart& data, const Settings& settings) {
   const Examples& examples = data.examples;
   if (settings.out.json) {
-    examples.empty() ? print_ids(data.tokens) : print_examples(examples);
+    examples.empty() ? print_ids(data.tokens) : print_examples(data);
   } else if (examples.empty()) {
     print(count_text(data.tokens.size()) + " tokens\n");
   } else {
     print(concat(count_text(examples.size()),
                  examples.size() == 1 ? " conversation, " : " conversations, ",
                  count_text(examples.trained_on_all().total().inputs + examples.size()),
-                 " tokens, of which ", count_text(examples.total().targets), " count\n"));
+                 " tokens, of which ", count_text(examples.total().targets), " count",
+                 data.rejected.empty() ? "\n" : ", without the rejected answers\n"));
   }
 }
 

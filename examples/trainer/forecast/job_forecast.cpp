@@ -114,7 +114,7 @@ std::vector<LayoutForecast> forecast_layouts(const Job& job, const MemoryLimit& 
   for (const MeshShape& shape : mesh_shapes(static_cast<int>(layout.world),
                                             static_cast<int>(sizes_of(job.model.config).layers),
                                             static_cast<int>(layout.slice_count()))) {
-    if (job.classifies() && shape.pipeline > 1) {
+    if ((job.classifies() || job.teacher) && shape.pipeline > 1) {
       continue;
     }
     layout.pipeline = static_cast<std::size_t>(shape.pipeline);

@@ -7,13 +7,16 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/models/divergence.hpp"
 #include "lockstep/parallel/detail/partition.hpp"
 #include "lockstep/parallel/expert_parallel.hpp"
+#include "trainer/job/answering.hpp"
+#include "trainer/job/tasks.hpp"
 
 namespace lockstep::trainer {
 
 PassPlanner::PassPlanner(const Job& job, bool search)
-    : job_(job), search_(search), model_(job.build_model()) {
+    : job_(job), search_(search), teacher_(job.build_teacher()), model_(job.build_model()) {
   const Layout& layout = job.settings.layout;
   if (auto* const model = dynamic_cast<LanguageModel*>(model_.get())) {
     model->split(planned_tensor_parallel(layout.tensor, layout.slice_count()));
@@ -26,6 +29,9 @@ Passes PassPlanner::operator()(const Settings& settings) {
     dynamic_cast<Classifier&>(*model_).recompute_blocks(settings.build.recompute);
   } else {
     dynamic_cast<LanguageModel&>(*model_).recompute_blocks(settings.build.recompute);
+  }
+  if (job_.prompts) {
+    return of_answers(settings);
   }
   return job_.packs() ? of_conversations(settings) : of_windows(settings);
 }
@@ -45,7 +51,8 @@ Forecast PassPlanner::planned_run(const Settings& settings, std::size_t micro_ba
       .activations = {.loss = loss, .trains = graph().recording},
       .mesh = settings.layout.mesh(),
       .most_ranks = search_ && settings.layout.world > most_ranks ? 1 : most_ranks,
-      .diloco = settings.optimizer.diloco.value_or(DiLoCoOptions{})};
+      .diloco = settings.optimizer.diloco.value_or(DiLoCoOptions{}),
+      .teacher = teacher_.get()};
   return visit_optimizer(settings.optimizer, [&]<class Opt>(std::type_identity<Opt>,
                                                             const auto& optimizer) {
     return settings.optimizer.diloco ? lockstep::forecast<DiLoCo<Opt>>(*model_, planned, optimizer)
@@ -57,19 +64,51 @@ Passes PassPlanner::of_windows(const Settings& settings) {
   const Shape shape{settings.batching.micro_batch, settings.batching.context};
   const std::size_t count = ceil_div(settings.batching.batch, settings.batching.micro_batch);
   const auto loss = [&](Module& /*model*/, std::size_t /*micro_batch*/) {
-    return loss_of(shape, element_count(shape));
+    return loss_of(shape, element_count(shape), teacher_.get());
   };
   return {planned_run(settings, count, loss), count};
 }
 
+Passes PassPlanner::of_answers(const Settings& settings) {
+  const GRPO::Options options = grpo_options(job_, settings);
+  std::size_t prompt = 0;
+  for (const auto& part : {job_.prompts, job_.held_out_prompts}) {
+    for (const std::vector<std::int32_t>& ids : part->ids) {
+      prompt = std::max(prompt, ids.size());
+    }
+  }
+  const std::size_t answer = std::min(options.tokens, job_.model.positions());
+  const std::size_t group = prompt + options.generations * answer;
+  const std::size_t inputs = std::min(options.prompts.micro_batch * group,
+                                      GRPO::row_tokens(options, prompt + answer) * 21 / 20);
+  const std::size_t targets =
+      std::min(options.prompts.micro_batch * options.generations * answer, inputs);
+  const std::size_t count = ceil_div(options.prompts.batch * group, inputs);
+  Forecast run = planned_run(settings, count, [&](Module& /*model*/, std::size_t /*number*/) {
+    return loss_of({1, inputs}, targets);
+  });
+
+  const std::size_t answers =
+      ceil_div(options.prompts.batch * options.generations, settings.layout.data_parallel_ranks());
+  const std::size_t cached =
+      std::max(std::min(answers * (prompt + answer), options.cache_tokens), prompt + answer);
+  const std::size_t sampling =
+      generation_bytes(job_, std::min(answers, BatchOptions{}.sequences), cached);
+  Forecast sampled = run;
+  for (RankPlan& rank : sampled.ranks) {
+    rank.at_peak.activations = sampling;
+  }
+  raise_peaks(settings, run, sampled);
+  return {std::move(run), count};
+}
+
 Passes PassPlanner::of_conversations(const Settings& settings) {
-  const ExampleSampler::Options in_order = packing_options(settings, true);
-  const auto held_out = [&] { return of_rows(settings, {job_.data.held_out.examples, in_order}); };
+  const auto held_out = [&] { return of_rows(settings, job_.sampler(settings, true)); };
   if (job_.data.train.empty()) {
     return held_out();
   }
   Passes passes = of_rows(
-      settings, {job_.data.train.examples, packing_options(settings)},
+      settings, job_.sampler(settings),
       std::min(settings.loop.steps, settings.loop.stop_after.value_or(settings.loop.steps)));
   if (!job_.data.held_out.empty()) {
     const NoGrad no_grad;
@@ -116,7 +155,7 @@ Passes PassPlanner::of_rows(const Settings& settings, const ExampleSampler& samp
     return planned_run(settings, survey.most_in_step, [&](Module& /*model*/, std::size_t number) {
       const Rows& own = rows[number % data % groups];
       const Examples::Size row = number / data % in_flight == 0 ? own.largest : own.others;
-      return loss_of({1, row.inputs}, row.targets);
+      return loss_of({1, row.inputs}, row.targets, teacher_.get());
     });
   };
   Forecast run =
@@ -157,7 +196,7 @@ Tensor PassPlanner::classifier_loss(std::size_t tokens, std::size_t texts) const
   return cross_entropy(model.logits(ids, positions), Tensor::zeros({texts}, DType::int32));
 }
 
-Tensor PassPlanner::loss_of(const Shape& shape, std::size_t counted) const {
+Tensor PassPlanner::loss_of(const Shape& shape, std::size_t counted, LanguageModel* teacher) const {
   if (job_.classifies()) {
     return classifier_loss(shape[1], counted);
   }
@@ -170,7 +209,12 @@ Tensor PassPlanner::loss_of(const Shape& shape, std::size_t counted) const {
     // Attention needs the most working space if a prefix is shared, however short it is.
     std::ranges::fill(positions.mutable_values<std::int32_t>().subspan(1), 1);
   }
-  return batch_loss(model, {zeros(), targets, positions});
+  if (teacher != nullptr) {
+    return teacher_loss(model, *teacher, zeros(), targets, positions).divergence;
+  }
+  return job_.objective() == Objective::likelihood
+             ? batch_loss(model, {zeros(), targets, positions})
+             : sum(model.log_probs(zeros(), targets, positions));
 }
 
 }  // namespace lockstep::trainer

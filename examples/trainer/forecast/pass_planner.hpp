@@ -57,6 +57,9 @@ class PassPlanner {
                        const Footprint::Loss& loss) const;
   Passes of_windows(const Settings& settings);
 
+  /// GRPO's answers are not known beforehand, so this plans for the longest.
+  Passes of_answers(const Settings& settings);
+
   /// Validation keeps no activations, but in a short run it may have by far the longest rows.
   Passes of_conversations(const Settings& settings);
 
@@ -70,17 +73,18 @@ class PassPlanner {
   static Rows rows_of(const LargestRows& seen, std::size_t held,
                       const std::function<std::size_t(Examples::Size)>& cost);
 
-  /// Under `NoGrad`, it is validation's.
+  /// Without any teacher, since it only ranks the rows. Under `NoGrad`, it is validation's.
   std::size_t peak_of(Examples::Size row, bool recompute);
 
   /// Of a micro-batch of this `shape`, in which so many tokens are `counted`.
-  Tensor loss_of(const Shape& shape, std::size_t counted) const;
+  Tensor loss_of(const Shape& shape, std::size_t counted, LanguageModel* teacher = nullptr) const;
 
   /// Of a row of so many `tokens`, in `texts` of about equal length.
   Tensor classifier_loss(std::size_t tokens, std::size_t texts) const;
 
   const Job& job_;
   bool search_;
+  std::unique_ptr<LanguageModel> teacher_;
   std::unique_ptr<Module> model_;
   std::map<std::tuple<bool, bool, std::size_t, std::size_t>, std::size_t> peaks_;
   std::map<SurveyKey, RowSurvey> surveys_;

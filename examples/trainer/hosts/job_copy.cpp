@@ -38,7 +38,10 @@ class JobFiles {
       add_template(reading.chat_template);
     }
     if (!job.model.folder.empty()) {
-      add_model(job.model);
+      add_model("model", job.model);
+    }
+    if (job.teacher) {
+      add_model("teacher", *job.teacher);
     }
   }
 
@@ -76,8 +79,8 @@ class JobFiles {
   }
 
   /// One folder, wherever the parts were found. An adapter takes a model beside it for its base.
-  void add_model(const ModelSource& model) {
-    const Path copy = "model";
+  void add_model(const std::string& flag, const ModelSource& model) {
+    const Path copy = flag;
     const auto add = [&](const Path& folder, const Path& to, const auto& wanted) {
       for (const std::string& name : names_in_folder(folder)) {
         if (wanted(name)) {
@@ -91,7 +94,7 @@ class JobFiles {
                  ? name == "model.safetensors"
                  : name.ends_with(".safetensors") || name == "model.safetensors.index.json";
     };
-    flags["model"] = {copy};
+    flags[flag] = {copy};
     add(model.folder, copy, [](const std::string& name) {
       return is_companion_name(name) && name != templates_folder;
     });
@@ -122,6 +125,9 @@ Flags portable_flags(const Settings& settings) {
   for (const char* flag : {"out", "resume", "overwrite", "config"}) {
     flags.erase(flag);
   }
+  if (const std::optional<BaseType> type = settings.objective.teacher_type) {
+    flags["teacher-type"] = {std::string(name_of(*type))};
+  }
   flags["date"] = {settings.reading.date};
   flags["base-type"] = {std::string(name_of(settings.build.base_type.value()))};
   flags["zero"] = {std::to_string(settings.layout.zero)};
@@ -144,6 +150,7 @@ Settings settings_of_copy(const Json& brief, const Path& tree) {
   choose_backend(settings);
   settings.model.is_copy = true;
   settings.model.is_own_run = brief.at("is_own_run");
+  settings.objective.began_with_base = brief.at("began_with_base");
   settings.sharding.spare_memory = brief.at("spare_memory");
   brief.at("adapter_tokens").get_to(settings.adapters.tokens);
   settings.has_adapter_tokens = true;
@@ -165,6 +172,7 @@ void send_job(const Job& job, const RunFolder& folder, Ranks& processes) {
   std::string brief = packed_message({{"flags", portable_flags(job.settings)},
                                       {"copies", files.flags},
                                       {"is_own_run", job.settings.model.is_own_run},
+                                      {"began_with_base", job.settings.objective.began_with_base},
                                       {"adapter_tokens", job.settings.adapters.tokens},
                                       {"spare_memory", job.settings.sharding.spare_memory},
                                       {"saves", outline.saves},

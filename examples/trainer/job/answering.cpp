@@ -15,7 +15,7 @@ namespace {
 
 /// Of one rank, in bytes.
 struct GenerationMemory {
-  std::size_t fixed = 0;  ///< The weights, and one pass.
+  std::size_t pass = 0;
   std::size_t per_token = 0;
 };
 
@@ -26,17 +26,27 @@ GenerationMemory generation_memory(const Job& job, std::size_t sequences) {
   const DecoderParts parts = detail::parts_of(job.model.config);
   const std::size_t inner = std::max(llama != nullptr ? llama->inner : 0, 4 * sizes.width);
   const std::size_t number = settings.build.dtype == DType::float64 ? 8 : 4;
+  const std::size_t pass = (Generator::pass_tokens + sequences) * (3 * inner + 6 * sizes.width) +
+                           sequences * (sizes.vocabulary + 2 * parts.cached_per_sequence);
+  return {pass * number, parts.cached_per_token * number};
+}
+
+std::size_t bytes_of_weights(const Job& job) {
+  const Settings& settings = job.settings;
   const auto model = job.build_model();
   const RankPlan weights = plan<SGD>(*model, {.world = static_cast<int>(settings.layout.world),
                                               .stage = settings.layout.zero,
                                               .sharding = settings.sharding,
                                               .remote = settings.layout.remote})[0];
-  const std::size_t pass = (Generator::pass_tokens + sequences) * (3 * inner + 6 * sizes.width) +
-                           sequences * (sizes.vocabulary + 2 * parts.cached_per_sequence);
-  return {weights.at_peak.total() + pass * number, parts.cached_per_token * number};
+  return weights.at_peak.total();
 }
 
 }  // namespace
+
+std::size_t generation_bytes(const Job& job, std::size_t sequences, std::size_t cache_tokens) {
+  const GenerationMemory memory = generation_memory(job, sequences);
+  return memory.pass + detail::cache_room(cache_tokens) * memory.per_token;
+}
 
 void default_answers(Settings& settings) {
   if (!settings.gave("tokens")) {
@@ -129,11 +139,11 @@ BatchOptions fit_generation(Job& job, const std::vector<TokenIds>& prompts,
   const auto held = static_cast<std::size_t>(resident[0]);
   const bool chooses_stage = layout.zero == Layout::auto_zero;
   for (layout.zero = chooses_stage ? 0 : layout.zero;; layout.zero = 3) {
-    const GenerationMemory memory = generation_memory(job, sequences);
     const std::size_t least =
-        held + sharers * (memory.fixed + detail::cache_room(longest) * memory.per_token);
+        held + sharers * (bytes_of_weights(job) + generation_bytes(job, sequences, longest));
     if (least <= budget.bytes) {
-      const std::size_t spare = (budget.bytes - least) / sharers / memory.per_token;
+      const std::size_t spare =
+          (budget.bytes - least) / sharers / generation_memory(job, sequences).per_token;
       // A token takes at most twice its room, and half of what is spare stays free.
       batching.cache_tokens = std::min(batching.cache_tokens, longest + spare / 4);
       return batching;

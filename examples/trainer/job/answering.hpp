@@ -25,6 +25,9 @@ ChatFormat chat_format(const Job& job);
 std::vector<TokenIds> prompts_of(const Job& job, ChatFormat& format,
                                  const std::vector<Query>& queries, const MemoryLimit& budget);
 
+/// What a rank needs beside the weights, to continue so many `sequences` at once.
+std::size_t generation_bytes(const Job& job, std::size_t sequences, std::size_t cache_tokens);
+
 /// As large a batch and KV cache as the flags and the budget allow. It settles --zero auto, and
 /// throws if the longest prompt does not fit.
 BatchOptions fit_generation(Job& job, const std::vector<TokenIds>& prompts,

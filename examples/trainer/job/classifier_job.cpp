@@ -70,7 +70,7 @@ void cut_labelled_texts(Job& job) {
     settings.epochs = 5;
   }
   default_length(settings, *job.batches, true);
-  default_optimizer(settings, model, true);
+  default_optimizer(job);
   if (model.is_encoder() && !model.weights.empty() && is_adam(settings) && !settings.adapts() &&
       !settings.gave("lr")) {
     const double rate = encoder_rate(sizes_of(model.config));

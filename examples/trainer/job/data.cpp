@@ -13,6 +13,7 @@
 #include "lockstep/train/packed_examples.hpp"
 #include "trainer/job/classifier_job.hpp"
 #include "trainer/job/defaults.hpp"
+#include "trainer/job/prompts.hpp"
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
@@ -92,8 +93,7 @@ void cut_held_out(Job& job) {
     job.validation =
         std::make_shared<Classification>(part.examples, packing_options(job.settings, true));
   } else if (job.conversations()) {
-    job.validation =
-        std::make_shared<PackedExamples>(part.examples, packing_options(job.settings, true));
+    job.validation = std::make_shared<PackedExamples>(job.sampler(job.settings, true));
   } else {
     job.validation = std::make_shared<HeldOutWindows>(part.tokens, job.settings.batching);
   }
@@ -103,10 +103,10 @@ void cut_training_data(Job& job) {
   Settings& settings = job.settings;
   const DatasetPart& held_out = job.data.held_out;
   if (job.conversations()) {
-    default_conversations(settings, job.model, job.data.train.examples.size() < 500 ? 4 : 8);
+    const bool few = job.data.train.examples.size() < 500 && !settings.objective.has_reward();
+    default_conversations(settings, job.model, few ? 4 : 8);
     share_among_hosts(settings);
-    job.batches =
-        std::make_shared<PackedExamples>(job.data.train.examples, packing_options(settings));
+    job.batches = std::make_shared<PackedExamples>(job.sampler(settings));
   } else {
     default_training_batch(settings, job.model);
     share_among_hosts(settings);
@@ -120,8 +120,12 @@ void cut_training_data(Job& job) {
            held_out.tokens.size(), ". Hold out more, or none with --val-fraction 0");
     }
   }
+  if (settings.loop.steps == 0 && !settings.epochs &&
+      (job.prompts || !job.data.train.rejected.empty())) {
+    settings.epochs = 1;  // More of DPO widens the margins, and soon spoils the answers.
+  }
   default_length(settings, *job.batches, job.conversations());
-  default_optimizer(settings, job.model, job.conversations());
+  default_optimizer(job);
 }
 
 }  // namespace
@@ -129,10 +133,13 @@ void cut_training_data(Job& job) {
 void read_training_data(Job& job) {
   DatasetOptions& given = job.settings.reading;
   given.date = given.date.empty() ? todays_date() : given.date;
-  DatasetOptions reading = reading_options(job);
   if (job.settings.data.empty()) {
-    read_own_sources(job, reading);
+    read_own_sources(job, reading_options(job));
+  } else if (job.settings.objective.has_reward()) {
+    const std::size_t peak = peak_resident_during([&] { read_prompts(job); });
+    job.data.peak_resident = peak;
   } else {
+    DatasetOptions reading = reading_options(job);
     reading.validation = given.validation;
     reading.held_out = given.held_out;
     reading.documents_only = !job.settings.gave("model");
@@ -147,7 +154,7 @@ void read_training_data(Job& job) {
   job.classifies() ? cut_labelled_texts(job) : cut_training_data(job);
   if (!job.data.held_out.empty()) {
     cut_held_out(job);
-    default_validation(job.settings, *job.validation);
+    default_validation(job);
   }
 }
 

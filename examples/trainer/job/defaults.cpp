@@ -48,7 +48,7 @@ void default_batch(Settings& settings, const ModelSource& model, std::size_t con
   WindowOptions& batching = settings.batching;
   constexpr std::size_t most_tokens_a_pass = 4096;
   if (batching.context == 0) {
-    batching.context = std::min(context, model.positions());
+    batching.context = std::min({context, model.positions(), settings.objective.teacher_positions});
   }
   if (batching.batch == 0) {
     batching.batch = batch;
@@ -84,8 +84,10 @@ void default_evaluation_batch(Settings& settings, const ModelSource& model) {
 }
 
 std::size_t conversation_context(const Settings& settings, const ModelSource& model) {
-  return settings.batching.context != 0 ? settings.batching.context
-                                        : std::min<std::size_t>(model.positions(), 2048);
+  return settings.batching.context != 0
+             ? settings.batching.context
+             : std::min<std::size_t>(
+                   {model.positions(), settings.objective.teacher_positions, 2048});
 }
 
 void default_conversations(Settings& settings, const ModelSource& model, std::size_t batch) {
@@ -147,7 +149,9 @@ double adapter_rate(const ModelSizes& sizes, const AdapterOptions& adapters) {
   return std::round(100 * std::max(factor, 0.2)) / 1e5;
 }
 
-double default_rate(const Settings& settings, const ModelSource& model, bool conversations) {
+double default_rate(const Job& job) {
+  const Settings& settings = job.settings;
+  const ModelSource& model = job.model;
   const bool fine_tuning = !model.weights.empty();
   if (!is_adam(settings)) {
     return fine_tuning ? 1e-3 : settings.optimizer.kind == OptimizerKind::sgd ? 0.1 : 1e-2;
@@ -155,19 +159,28 @@ double default_rate(const Settings& settings, const ModelSource& model, bool con
   if (!fine_tuning) {
     return has_preset(model, "tiny") || has_preset(model, "small") ? 1e-3 : 3e-4;
   }
+  // Nothing holds DPO or GRPO to the data's text, so they need smaller steps. With adapters, 89
+  // steps of DPO towards one-sentence answers gave 5% of those at 1e-5, 75% at 2e-5, and nonsense
+  // at 1e-4.
+  const bool prefers = job.objective() == Objective::preferences;
   if (settings.adapts()) {
-    return adapter_rate(sizes_of(model.config), settings.adapters);
+    const double divisor = prefers ? 50 : job.prompts ? 10 : 1;
+    return adapter_rate(sizes_of(model.config), settings.adapters) / divisor;
   }
-  return conversations ? 1e-4 : 5e-5;  // A run on conversations often has only some tens of steps.
+  if (prefers || job.prompts) {
+    return 1e-6;  // As in TRL.
+  }
+  return job.packs() ? 1e-4 : 5e-5;  // A run on conversations often has only some tens of steps.
 }
 
 }  // namespace
 
-void default_optimizer(Settings& settings, const ModelSource& model, bool conversations) {
+void default_optimizer(Job& job) {
+  Settings& settings = job.settings;
   Schedule& schedule = settings.schedule;
   schedule.steps = settings.decay == "cosine" ? settings.loop.steps : 0;
   if (!settings.gave("lr")) {
-    schedule.lr = default_rate(settings, model, conversations);
+    schedule.lr = default_rate(job);
   }
   if (!settings.gave("min-lr")) {
     schedule.min_lr = schedule.lr / 10;
@@ -181,15 +194,18 @@ void default_optimizer(Settings& settings, const ModelSource& model, bool conver
   settings.optimizer.lr = schedule.lr;
 }
 
-void default_validation(Settings& settings, const Batches& held_out) {
+void default_validation(Job& job) {
+  Settings& settings = job.settings;
   TrainOptions& loop = settings.loop;
   if (loop.eval_every == 0) {
-    // A classifier's score before training is to be compared with its last, which is of all texts.
-    if (!settings.gave("eval-batches") && !settings.reading.columns.has_labels()) {
+    // A score before training is to be compared with the last, which is of all the records.
+    const bool is_scored =
+        job.classifies() || (job.packs() && job.objective() != Objective::likelihood);
+    if (!settings.gave("eval-batches") && !is_scored) {
       loop.eval_batches = 16;
     }
-    loop.eval_every =
-        std::max(ceil_div(loop.steps, 10), 3 * held_out_batches(held_out, loop.eval_batches));
+    loop.eval_every = std::max(ceil_div(loop.steps, 10),
+                               3 * held_out_batches(*job.validation, loop.eval_batches));
   }
   // Under DiLoCo the model changes only at outer steps.
   loop.eval_every = round_up(loop.eval_every, settings.sync_every);

@@ -6,7 +6,7 @@
 #include <cstddef>
 
 #include "lockstep/train/model_source.hpp"
-#include "trainer/cli/settings.hpp"
+#include "trainer/job/job.hpp"
 
 namespace lockstep::trainer {
 
@@ -33,9 +33,9 @@ void share_among_hosts(Settings& settings);
 /// Turns epochs into steps.
 void default_length(Settings& settings, const Batches& data, bool conversations);
 
-void default_optimizer(Settings& settings, const ModelSource& model, bool conversations);
+void default_optimizer(Job& job);
 
 /// A held-out batch costs about a third of a step, so by default validation adds about a ninth.
-void default_validation(Settings& settings, const Batches& held_out);
+void default_validation(Job& job);
 
 }  // namespace lockstep::trainer

@@ -3,9 +3,34 @@
 #include <algorithm>
 #include <string_view>
 
+#include "lockstep/chat/jinja/printing.hpp"
 #include "lockstep/nn/glob.hpp"
 
 namespace lockstep::trainer {
+
+std::string Prompts::fingerprint() const {
+  std::uint64_t hash = 0;
+  for (const Query& query : queries) {
+    std::string text = query.answer.value_or("");
+    jinja::append_repr(text, query.fields);
+    hash = scramble(hash ^ hash_text(text));
+  }
+  return std::to_string(hash);
+}
+
+Objective Job::objective() const {
+  if (settings.objective.has_reward()) {
+    return Objective::reward;
+  }
+  if (!data.train.rejected.empty() || !data.held_out.rejected.empty()) {
+    return Objective::preferences;
+  }
+  return teacher ? Objective::teacher : Objective::likelihood;
+}
+
+bool Job::reference_is_base() const {
+  return settings.adapts() && (model.adapter.empty() || settings.objective.began_with_base);
+}
 
 bool Job::packs() const {
   return !data.train.examples.empty() || !data.held_out.examples.empty();
@@ -16,6 +41,9 @@ std::size_t Job::rounds() const {
 }
 
 std::size_t Job::busy_ranks() const {
+  if (objective() == Objective::reward) {
+    return settings.layout.world;  // All of them sample.
+  }
   const std::size_t parts = batches->micro_batches(0).size();
   const std::size_t islands = std::max<std::size_t>(settings.islands(), 1);
   const std::size_t team = settings.team_size();
@@ -50,9 +78,27 @@ std::unique_ptr<Module> Job::build_model(bool read_weights) const {
   }
 }
 
+std::unique_ptr<LanguageModel> Job::build_teacher(bool read_weights) const {
+  if (!teacher) {
+    return nullptr;
+  }
+  return teacher->build({.dtype = settings.build.dtype,
+                         .freeze = {"*"},
+                         .read_weights = read_weights,
+                         .base_type = settings.objective.teacher_type.value_or(BaseType::f32),
+                         .matmul = settings.build.matmul});
+}
+
+ExampleSampler Job::sampler(const Settings& with, bool held_out) const {
+  const DatasetPart& part = held_out ? data.held_out : data.train;
+  return {part.examples, packing_options(with, held_out), part.rejected};
+}
+
 ExampleSampler::Options packing_options(const Settings& settings, bool held_out) {
   const WindowOptions& batching = settings.batching;
-  return {.batch = batching.batch,
+  // A held-out prompt gets one answer, so a batch of those has as many answers as a step.
+  const bool answers = held_out && settings.objective.has_reward();
+  return {.batch = batching.batch * (answers ? settings.objective.generations : 1),
           .micro_batch = batching.micro_batch,
           .seed = batching.seed,
           .shuffle = batching.shuffle && !held_out,

@@ -9,6 +9,7 @@
 #include "trainer/job/classifier_job.hpp"
 #include "trainer/job/data.hpp"
 #include "trainer/job/model_source.hpp"
+#include "trainer/job/objective.hpp"
 #include "trainer/job/untrained_tokens.hpp"
 #include "trainer/system/console.hpp"
 
@@ -86,6 +87,7 @@ Job training_job(const Settings& settings) {
   check_training_options(settings);
   settle_classifier(job, true);
   check_layout(settings);
+  settle_objective(job);
   if (settings.sync_every > 1) {
     job.settings.optimizer.diloco = {.sync_every = settings.sync_every};
   }
@@ -102,6 +104,7 @@ Job training_job(const Settings& settings) {
   }
   check_division(job);
   read_training_data(job);
+  suit_to_objective(job);
   if (const std::size_t parts = job.batches->micro_batches(0).size();
       settings.sync_every > 1 && parts < settings.islands()) {
     refuse_call("--islands is ", settings.islands(), ", but a step has only ", parts,
@@ -128,6 +131,7 @@ Job inference_job(const Settings& settings) {
   suit_to_model(job, true);
   if (!settings.data.empty()) {
     read_evaluation_data(job);
+    suit_to_objective(job);
   }
   return job;
 }

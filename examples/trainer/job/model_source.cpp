@@ -126,6 +126,15 @@ ModelSource trained_model(const Settings& settings) {
   return open_folder(settings);
 }
 
+ModelSource other_model(const Settings& settings, std::string_view flag) {
+  const std::string& name =
+      flag == "teacher" ? settings.objective.teacher : settings.objective.reference;
+  if (is_preset(name) && !names_files(name)) {
+    refuse_call("--", flag, " ", name, " is a preset, which has no trained weights");
+  }
+  return fetch_and_open({.name = name, .only_planned = settings.model.only_planned});
+}
+
 void note_adapter_changes(const ModelSource& model, const Settings& settings) {
   if (model.adapter.empty() || settings.out.resume) {
     return;

@@ -3,6 +3,7 @@
 // What --model names: a preset, a folder, or a model on the Hugging Face Hub.
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "trainer/cli/settings.hpp"
@@ -19,6 +20,9 @@ ModelSource model_to_train(const Settings& settings);
 
 /// For the commands that need trained weights.
 ModelSource trained_model(const Settings& settings);
+
+/// That of the `flag` "teacher" or "reference".
+ModelSource other_model(const Settings& settings, std::string_view flag);
 
 /// Warns when an adapter is used with something other than what it was trained with.
 void note_adapter_changes(const ModelSource& model, const Settings& settings);

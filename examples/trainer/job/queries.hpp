@@ -9,7 +9,10 @@
 
 namespace lockstep::trainer {
 
-/// Every record of --data, in order. --prompt-column needs no --answer-column.
+/// As `reading_options`, but --prompt-column needs no --answer-column.
+DatasetOptions query_options(const Settings& settings);
+
+/// Every record of --data, in order.
 std::vector<Query> queries_of(const Settings& settings);
 
 }  // namespace lockstep::trainer

@@ -61,6 +61,10 @@ std::vector<std::string> differing_parts(const Job& job, const std::vector<Token
 
 }  // namespace
 
+bool is_exact_match(std::string_view text, std::string_view right_answer) {
+  return scored_part(text, right_answer) == scored_part(right_answer, right_answer);
+}
+
 std::optional<ExactMatch> Quiz::score(const Job& job, LanguageModel& model, const Ranks& ranks,
                                       std::size_t most_misses) const {
   // An answer ends as soon as it cannot match, so a model that rambles costs no more.
@@ -78,8 +82,7 @@ std::optional<ExactMatch> Quiz::score(const Job& job, LanguageModel& model, cons
   ExactMatch result{.records = prompts.size()};
   std::vector<TokenIds> missed;
   for (std::size_t index = 0; index < prompts.size(); ++index) {
-    if (const std::string& right = answers[index];
-        scored_part(job.model.decode(given[index]), right) == scored_part(right, right)) {
+    if (is_exact_match(job.model.decode(given[index]), answers[index])) {
       ++result.matches;
       continue;
     }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/train/ranks.hpp"
@@ -10,6 +11,9 @@
 #include "trainer/report/exact_match.hpp"
 
 namespace lockstep::trainer {
+
+/// Apart from spaces at the ends, and from a thought before the answer.
+bool is_exact_match(std::string_view text, std::string_view right_answer);
 
 /// Prompts whose answers are known.
 struct Quiz {

@@ -25,12 +25,20 @@ class Replica {
   /// Null if nothing is trained.
   Optimizer* optimizer() const { return optimizer_.get(); }
 
+  /// A teacher's weights count among the parameters.
+  MemoryBytes memory_bytes() const;
+
+  /// Null without one. It is sharded as the model is.
+  LanguageModel* teacher() const { return teacher_.get(); }
+
  private:
+  std::unique_ptr<LanguageModel> teacher_;
   std::unique_ptr<Module> model_;
   // One of these keeps the model sharded. An optimizer that shards it can cut the shards to suit
   // its own state.
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<ShardedModel> sharded_;
+  std::optional<ShardedModel> sharded_teacher_;
 };
 
 /// For one `held_out_loss` that a signal stops, and whose progress the first rank draws. If they
@@ -39,6 +47,7 @@ HeldOutOptions watched(const Job& job, const Ranks& ranks, std::size_t most_batc
 
 /// The loss over all the job's held-out data, with its progress shown. Every rank must call it.
 /// A classifier's has its confusions. Returns nothing if a signal stopped it.
-std::optional<HeldOutLoss> evaluate_job(const Job& job, Module& model, const Ranks& ranks);
+std::optional<HeldOutLoss> evaluate_job(const Job& job, const Task& held_out, Module& model,
+                                        const Ranks& ranks);
 
 }  // namespace lockstep::trainer

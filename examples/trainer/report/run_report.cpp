@@ -12,6 +12,7 @@
 #include "trainer/report/numbers.hpp"
 #include "trainer/report/page.hpp"
 #include "trainer/report/schedule_chart.hpp"
+#include "trainer/report/scores.hpp"
 #include "trainer/run/log.hpp"
 
 namespace lockstep::trainer {
@@ -56,14 +57,29 @@ std::string curves_html(const Job& job, const RunSummary& summary,
   Thinned pace(stride);
   Thinned rate(stride);
   Thinned norm(stride);
+  Thinned score(stride);
+  Thinned held_out_score(stride);
+  const std::vector<Score> scores = scores_of(job.objective());
+  const auto score_in = [&](const Metrics& metrics) {
+    const auto found = scores.empty() ? metrics.end() : metrics.find(scores[0].metric);
+    return found == metrics.end() ? StepRecord::unknown : found->second;
+  };
   read_log(log, summary.steps, [&](const StepRecord& step) {
+    score.add(step.number, score_in(step.metrics));
+    held_out_score.add(step.number, score_in(step.val_metrics));
     loss.add(step.number, step.loss);
-    held_out.add(step.number, step.val_loss.value_or(StepRecord::unknown));
+    held_out.add(step.number,
+                 job.prompts ? StepRecord::unknown : step.val_loss.value_or(StepRecord::unknown));
     pace.add(step.number, pace_of(job.settings, step.tokens, step.ms));
     rate.add(step.number, step.lr);
     norm.add(step.number, step.grad_norm);
   });
   return concat("<div class='curves'>\n",
+                scores.empty() ? ""
+                               : curve_chart({.title = concat("Training ", scores[0].words),
+                                              .points = score.points(),
+                                              .other_name = "held out",
+                                              .other = held_out_score.points()}),
                 curve_chart({.title = "Training loss",
                              .points = loss.points(),
                              .other_name = "validation loss",
@@ -87,11 +103,18 @@ std::string tiles_html(const Job& job, const RunSummary& summary) {
   };
   tile("steps", count_text(summary.steps) + " of " + count_text(settings.loop.steps));
   figure("last loss", summary.loss, 4);
-  figure("validation loss", summary.val_loss, 4);
+  figure("validation loss", job.prompts ? StepRecord::unknown : summary.val_loss, 4);
+  for (const Score& score : scores_of(job.objective())) {
+    if (summary.val_metrics.contains(score.metric)) {
+      tile(concat("held-out ", score.words).c_str(),
+           score.text(summary.val_metrics.at(score.metric)));
+    }
+  }
   if (summary.labelling) {
     figure("accuracy", summary.labelling->score.metrics.at("accuracy"), 3);
   } else if (summary.was_better_before()) {
-    figure(concat("at best, after step ", summary.best->step).c_str(), summary.best->val_loss, 4);
+    figure(concat("at best, after step ", summary.best->step).c_str(),
+           job.prompts ? 0 - summary.best->val_loss : summary.best->val_loss, 4);
   }
   if (summary.match_before) {  // The misses are the user's data, so the page leaves them out.
     tile("exact match before", summary.match_before->percent());
@@ -161,6 +184,9 @@ std::string settings_html(const Job& job, const RunSummary& summary) {
   };
   row("Model", is_hub_name(job.model.name) || job.model.name.empty() ? job.model.name
                                                                      : last_name(job.model.name));
+  if (job.objective() != Objective::likelihood) {
+    row("Objective", objective_text(job));
+  }
   if (settings.adapts()) {
     const AdapterOptions& adapters = settings.adapters;
     row("Adapters", "LoRA of rank ", adapters.rank, " and alpha ", adapters.alpha_or_default(),
@@ -176,6 +202,7 @@ std::string settings_html(const Job& job, const RunSummary& summary) {
   if (const DatasetPart& part = job.data.held_out; !part.empty()) {
     row("Held out", count_text(job.packs() ? part.examples.size() : part.tokens.size()),
         job.classifies() ? " texts"
+        : job.prompts    ? " prompts"
         : job.packs()    ? " conversations"
                          : " tokens",
         settings.reading.validation.empty() ? "" : " in " + last_name(settings.reading.validation));
@@ -183,8 +210,8 @@ std::string settings_html(const Job& job, const RunSummary& summary) {
   for (const std::string& glob : settings.build.freeze) {
     row("Frozen", glob);
   }
-  row("Batch", batch_text(settings, job.conversations()), ", in micro-batches of ",
-      settings.batching.micro_batch, "; seed ", settings.build.seed);
+  row("Batch", batch_text(job), ", in micro-batches of ", settings.batching.micro_batch, "; seed ",
+      settings.build.seed);
   row("Optimizer", name_of(settings.optimizer.kind), "; rate ", settings.schedule.lr, ", ",
       settings.decay, ", warmup ", settings.schedule.warmup, "; weight decay ",
       settings.optimizer.weight_decay, "; clip ", settings.loop.clip);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "trainer/report/numbers.hpp"
+#include "trainer/report/scores.hpp"
 #include "trainer/report/text.hpp"
 
 namespace lockstep::trainer {
@@ -17,14 +18,15 @@ double RunSummary::tokens_per_second(const Settings& settings) const {
   return pace_of(settings, step_tokens, step_ms);
 }
 
-std::string batch_text(const Settings& settings, bool conversations) {
-  if (settings.reading.columns.has_labels()) {
-    return concat(settings.batching.batch, settings.batching.batch == 1 ? " text" : " texts");
+std::string batch_text(const Job& job) {
+  const WindowOptions& batching = job.settings.batching;
+  if (!job.packs()) {
+    return concat(batching.batch, " x ", batching.context, " tokens");
   }
-  return conversations
-             ? concat(settings.batching.batch,
-                      settings.batching.batch == 1 ? " conversation" : " conversations")
-             : concat(settings.batching.batch, " x ", settings.batching.context, " tokens");
+  return counted(batching.batch, job.classifies()                            ? "text"
+                                 : job.prompts                               ? "prompt"
+                                 : job.objective() == Objective::preferences ? "pair"
+                                                                             : "conversation");
 }
 
 std::string placement_text(const Settings& settings) {
@@ -117,6 +119,13 @@ nlohmann::ordered_json summary_json(const Job& job, const RunSummary& summary) {
       {"sample", summary.prompt + summary.continuation}};
   if (summary.labelling) {
     summary.labelling->add_to(json);
+    return json;
+  }
+  for (const auto& [name, value] : summary.val_metrics) {
+    json["val_" + name] = value;
+    if (summary.first_metrics.contains(name)) {
+      json["val_" + name + "_before"] = summary.first_metrics.at(name);
+    }
   }
   return json;
 }
@@ -130,10 +139,21 @@ std::string summary_text(const Job& job, const RunSummary& summary) {
   if (std::isfinite(summary.loss)) {
     text += ": loss " + fixed_text(summary.loss, 4);
   }
-  if (std::isfinite(summary.val_loss)) {
+  if (std::isfinite(summary.val_loss) && !job.prompts) {
     text += ", validation loss " + fixed_text(summary.val_loss, 4);
   }
   text += '\n';
+  for (const Score& score : scores_of(job.objective())) {
+    // Before DPO the model is its own reference, and has no accuracy.
+    const bool has_before = summary.first_metrics.contains(score.metric) &&
+                            score.metric != std::string_view("accuracy");
+    if (summary.val_metrics.contains(score.metric)) {
+      text +=
+          concat("Held-out ", score.words, ": ",
+                 has_before ? score.text(summary.first_metrics.at(score.metric)) + " before, " : "",
+                 score.text(summary.val_metrics.at(score.metric)), has_before ? " after\n" : "\n");
+    }
+  }
   if (summary.match) {
     text += concat("Exact match on ", counted(summary.match->records, "held-out answer"), ": ",
                    summary.match_before ? summary.match_before->percent() + " before, " : "",
@@ -143,6 +163,8 @@ std::string summary_text(const Job& job, const RunSummary& summary) {
     text += concat(job.classifies()
                        ? concat("The highest accuracy was ",
                                 fixed_text(100 * summary.best->val_metrics.at("accuracy"), 1), '%')
+                   : job.prompts
+                       ? "The highest reward was " + fixed_text(0 - summary.best->val_loss, 4)
                        : "The lowest validation loss was " + fixed_text(summary.best->val_loss, 4),
                    ", at step ", summary.best->step,
                    settings.out.path.empty()

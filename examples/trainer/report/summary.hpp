@@ -42,6 +42,7 @@ struct RunSummary {
   std::string prompt{};                         ///< Of the closing sample.
   std::string continuation{};
   Metrics first_metrics{};                 ///< Of the validation before training.
+  Metrics val_metrics{};                   ///< Measured with `val_loss`.
   std::optional<LabelReport> labelling{};  ///< A classifier's.
 
   /// Whether an earlier step beat the last. A run that stops between validations cannot tell.
@@ -51,7 +52,7 @@ struct RunSummary {
 };
 
 /// Such as "12 x 64 tokens" or "8 conversations".
-std::string batch_text(const Settings& settings, bool conversations);
+std::string batch_text(const Job& job);
 
 /// Such as "4 ranks, ZeRO stage 2, fp32".
 std::string placement_text(const Settings& settings);

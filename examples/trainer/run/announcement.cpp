@@ -13,6 +13,7 @@
 #include "lockstep/plan/layouts.hpp"
 #include "trainer/job/defaults.hpp"
 #include "trainer/report/numbers.hpp"
+#include "trainer/report/scores.hpp"
 #include "trainer/report/summary.hpp"
 #include "trainer/report/text.hpp"
 #include "trainer/system/console.hpp"
@@ -92,11 +93,29 @@ void describe_data(const Job& job) {
          ends_of(job.model, std::span(first).first(first.size() - 1)));
     return;
   }
-  note("Data: ", count_text(train.examples.size()), " to train on, and ",
-       count_text(held_out.examples.size()), " held out. An epoch reads ", count_text(size.inputs),
-       " tokens, and learns ", count_text(size.targets));
-  note("The first, with what it learns in double brackets:");
-  std::istringstream lines('\n' + marked_text(job.model, train.examples[0]) + "\n\n");
+  const std::string counts =
+      concat("Data: ", count_text(train.examples.size()), " to train on, and ",
+             count_text(held_out.examples.size()), " held out");
+  std::string first = marked_text(job.model, train.examples[0]);
+  if (job.prompts) {
+    const std::optional<std::string>& answer = job.prompts->queries.front().answer;
+    const bool exact = job.settings.objective.rewards_exact_match;
+    note(counts, ". The first prompt",
+         exact ? ", with the answer to match in double brackets:" : ":");
+    first += exact ? "[[" + printable(excerpt(answer.value_or(""), 400)) + "]]" : "";
+  } else if (!train.rejected.empty()) {
+    note(counts, ". The first, with the chosen and then the rejected answer in double brackets:");
+    Example other = train.rejected[0];
+    const auto prompt = std::ranges::find(other.trained, 1) - other.trained.begin();
+    other.ids.erase(other.ids.begin(), other.ids.begin() + prompt);
+    other.trained.erase(other.trained.begin(), other.trained.begin() + prompt);
+    first += "\n" + marked_text(job.model, other);
+  } else {
+    note(counts, ". An epoch reads ", count_text(size.inputs), " tokens, and learns ",
+         count_text(size.targets));
+    note("The first, with what it learns in double brackets:");
+  }
+  std::istringstream lines('\n' + first + "\n\n");
   for (std::string line; std::getline(lines, line);) {
     quote(line);
   }
@@ -125,11 +144,13 @@ void announce_run(const Job& job) {
     note("Adapters of rank ", adapters.rank, " and alpha ", adapters.alpha_or_default(),
          ", on a frozen base in ", name_of(settings.build.base_type.value_or(BaseType::f32)));
   }
+  if (job.objective() != Objective::likelihood) {
+    note(objective_text(job));
+  }
   describe_data(job);
   const double epochs = static_cast<double>(settings.loop.steps) / job.batches->steps_per_epoch();
-  note(settings.loop.steps, settings.loop.steps == 1 ? " step of " : " steps of ",
-       batch_text(settings, job.conversations()), " (", fixed_text(epochs, epochs < 1 ? 2 : 1),
-       " epochs), on ", placement_text(settings));
+  note(settings.loop.steps, settings.loop.steps == 1 ? " step of " : " steps of ", batch_text(job),
+       " (", fixed_text(epochs, epochs < 1 ? 2 : 1), " epochs), on ", placement_text(settings));
   if (constexpr double many_epochs = 5; epochs > many_epochs) {
     note("Warning: this run reads its data ", fixed_text(epochs, epochs < 10 ? 1 : 0),
          " times, so the model may learn it by heart. --epochs 3 is usually enough");

@@ -33,9 +33,10 @@ std::pair<std::string, std::string> closing_answer(const Job& job, const Example
   std::vector<std::int32_t> prompt(example.ids.begin(),
                                    example.ids.begin() + (answer - example.trained.begin()));
   complete_prompt(job, prompt);
+  const std::size_t most = job.prompts ? job.settings.sampling.tokens : 2 * length + 16;
   const std::vector<std::int32_t> ids =
       generate_sharded(model, ranks, prompt,
-                       {.tokens = std::min<std::size_t>(2 * length + 16, 200),
+                       {.tokens = std::min<std::size_t>(most, 200),
                         .temperature = 0,
                         .stop_tokens = job.data.end_tokens});
   return {to_valid_utf8(job.model.decode(prompt)), to_valid_utf8(job.model.decode(ids))};

@@ -50,9 +50,12 @@ void Journal::record(const StepRecord& step) {
     events_->add(line);
   }
   val_loss_ = step.val_loss ? step.val_loss : val_loss_;
+  // GRPO's loss says little, but in validation it is minus the reward.
+  const bool rewarded = job_.objective() == Objective::reward;
+  const double held_out = val_loss_.value_or(StepRecord::unknown);
+  const std::string held_out_text = fixed_text(rewarded ? 0 - held_out : held_out, 4);
   if (step.number == 0) {
-    note("Validation loss before training: ",
-         fixed_text(val_loss_.value_or(StepRecord::unknown), 4));
+    note("Validation ", rewarded ? "reward" : "loss", " before training: ", held_out_text);
     start_progress(0);  // So that the pace is the steps' own.
     return;
   }
@@ -65,9 +68,17 @@ void Journal::record(const StepRecord& step) {
     note("step ", step.number, " was skipped: its gradients overflowed. The loss scale is now ",
          step.loss_scale);
   }
+  tied_steps_ = rewarded && step.metrics.at("tied_groups") == 1 ? tied_steps_ + 1 : 0;
+  if (tied_steps_ == std::min<std::size_t>(job_.settings.loop.steps, 10)) {
+    note("Warning: in the last ", counted(tied_steps_, "step"),
+         " all the answers to a prompt got one reward, so ",
+         "nothing was learned. If it is always right, give harder prompts. If it never is, tune it "
+         "on some answers first, or give partial credit with a --reward-command");
+  }
   if (progress_) {
     progress_->show(step.number, tokens_, step.loss,
-                    val_loss_ ? "  val " + fixed_text(*val_loss_, 4) : "",
+                    concat(rewarded ? "  reward " + fixed_text(step.metrics.at("reward"), 4) : "",
+                           val_loss_ ? "  val " + held_out_text : ""),
                     step.val_loss.has_value());
   }
 }

@@ -56,6 +56,7 @@ class Journal {
   std::optional<Progress> progress_;
   StepRecord last_;
   std::size_t skipped_ = 0;
+  std::size_t tied_steps_ = 0;      // The latest ones of GRPO, in which no answer beat another.
   std::optional<double> val_loss_;  // The latest.
   Metrics first_metrics_;
   std::size_t timed_ = 0;

@@ -60,12 +60,12 @@ StepRecord step_in(const nlohmann::ordered_json& line) {
   if (line.contains("val_loss")) {
     step.val_loss = figure_in(line, "val_loss");
   }
-  for (const std::string name : {"accuracy", "macro_f1"}) {
-    if (line.contains(name)) {
-      step.metrics[name] = figure_in(line, name.c_str());
-    }
-    if (const std::string key = "val_" + name; line.contains(key)) {
-      step.val_metrics[name] = figure_in(line, key.c_str());
+  const nlohmann::ordered_json usual = log_line(step, /*mixed=*/true);
+  for (const auto& [key, value] : line.items()) {
+    const bool held_out = key.starts_with("val_");
+    if (!usual.contains(key)) {
+      (held_out ? step.val_metrics : step.metrics)[key.substr(held_out ? 4 : 0)] =
+          figure_in(line, key.c_str());
     }
   }
   return step;

@@ -11,7 +11,6 @@
 #include "trainer/system/console.hpp"
 
 namespace lockstep::trainer {
-namespace {
 
 OrderedJson json_of_field(const jinja::Value& value) {
   const jinja::Values& items = value.items();
@@ -47,8 +46,6 @@ OrderedJson json_of_field(const jinja::Value& value) {
       return nullptr;
   }
 }
-
-}  // namespace
 
 PredictionLines::PredictionLines(const Settings& settings, const std::vector<Path>& more_models)
     : path_(settings.out.path) {

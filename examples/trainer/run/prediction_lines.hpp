@@ -12,6 +12,9 @@
 
 namespace lockstep::trainer {
 
+/// A record, or any value in one.
+nlohmann::ordered_json json_of_field(const jinja::Value& value);
+
 /// Writes a line of JSON for each record, to standard output or to --out. One rank has it.
 class PredictionLines {
  public:

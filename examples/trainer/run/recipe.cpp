@@ -8,14 +8,18 @@
 
 #include "lockstep/chat/jinja/strings.hpp"
 #include "lockstep/data/portable_path.hpp"
+#include "lockstep/io/checksum.hpp"
+#include "lockstep/io/hugging_face/adapter_config.hpp"
 #include "trainer/cli/numbers.hpp"
+#include "trainer/run/known_commands.hpp"
 
 namespace lockstep::trainer {
 
 bool shapes_the_run(const Flag& flag) {
-  return jinja::is_one_of(flag.group, {"Data", "Records", "Model", "Adapters", "Optimizer"}) ||
-         jinja::is_one_of(flag.name, {"system", "save-every", "keep-checkpoints", "islands",
-                                      "sync-every", "compress"});
+  return jinja::is_one_of(flag.group,
+                          {"Data", "Records", "Model", "Adapters", "Objectives", "Optimizer"}) ||
+         jinja::is_one_of(flag.name, {"system", "tokens", "save-every", "keep-checkpoints",
+                                      "islands", "sync-every", "compress"});
 }
 
 std::string replaced(std::string name, char from, char to) {
@@ -51,8 +55,8 @@ Json given_flags(const Settings& settings) {
     }
     config["given"].push_back(name);
     // These are recorded in another form.
-    if (!jinja::is_one_of(
-            name, {"data", "val", "model", "chat-template", "no-shuffle", "base-type", "matmul"})) {
+    if (!jinja::is_one_of(name, {"data", "val", "model", "chat-template", "no-shuffle", "base-type",
+                                 "matmul", "teacher", "reward-command", "tokens"})) {
       config[replaced(name, '-', '_')] = json_of(flag, texts);
     }
   }
@@ -77,6 +81,10 @@ Json sources_of(const Job& job, const std::filesystem::path& out) {
     config["model_folder"] =
         way(job.model.name.empty() ? job.model.folder.string() : job.model.name);
   }
+  if (const std::optional<ModelSource>& teacher = job.teacher) {
+    const bool on_hub = !teacher->hub_name.empty();
+    config[on_hub ? "teacher" : "teacher_folder"] = on_hub ? teacher->name : way(teacher->name);
+  }
   for (const std::filesystem::path& path : settings.data) {
     config["data"].push_back(way(path));
   }
@@ -91,7 +99,35 @@ Json sources_of(const Job& job, const std::filesystem::path& out) {
   return config;
 }
 
+void record_objective(const Job& job, RunRecord& record) {
+  const ObjectiveSettings& objective = job.settings.objective;
+  if (job.objective() == Objective::preferences) {
+    record.config["beta"] = objective.beta;
+    record.identity["reference"] =
+        job.reference_is_base() ? "base" : fingerprint_with_adapter(job.model);
+  } else if (job.teacher) {
+    record.identity["teacher"] = fingerprint_with_adapter(*job.teacher);
+  } else if (job.prompts) {
+    record.config["generations"] = objective.generations;
+    record.config["tokens"] = job.settings.sampling.tokens;
+    record.identity["records"] = job.prompts->fingerprint();
+    if (!objective.reward_command.empty()) {
+      record.config["reward_command_hash"] = command_hash(objective.reward_command);
+    }
+  }
+}
+
 }  // namespace
+
+std::string fingerprint_with_adapter(const ModelSource& model) {
+  std::string text = model.fingerprint();
+  if (model.checkpoint) {
+    text += concat(" ", hash_text(model.checkpoint->checksums()));
+  } else if (!model.adapter.empty()) {
+    text += " " + checksum_of(open_regular(model.adapter_weights / adapter_weights_file));
+  }
+  return text;
+}
 
 RunRecord record_of(const Job& job, const std::filesystem::path& out) {
   const Settings& settings = job.settings;
@@ -122,6 +158,7 @@ RunRecord record_of(const Job& job, const std::filesystem::path& out) {
   if (job.conversations()) {
     config["date"] = settings.reading.date;
   }
+  record_objective(job, record);
   if (job.classifies()) {
     record.identity["labels"] = job.data.labels;
   }

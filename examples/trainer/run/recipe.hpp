@@ -19,6 +19,9 @@ std::string replaced(std::string name, char from, char to);
 /// The flags that were given and that shape the run. Under "given" it lists their names.
 Json given_flags(const Settings& settings);
 
+/// Of a model's weights, with those of any adapter.
+std::string fingerprint_with_adapter(const ModelSource& model);
+
 /// The record of a run that has not started. Defaults are kept too, so that a resume with more
 /// steps has the same warmup.
 RunRecord record_of(const Job& job, const std::filesystem::path& out);

@@ -12,6 +12,7 @@
 #include "lockstep/data/portable_path.hpp"
 #include "lockstep/train/best_model.hpp"
 #include "trainer/report/numbers.hpp"
+#include "trainer/run/known_commands.hpp"
 #include "trainer/run/recipe.hpp"
 #include "trainer/system/console.hpp"
 
@@ -55,6 +56,23 @@ class RecipeChanges {
                               settings.optimizer.kind == OptimizerKind::adamw8)) {
       return concat(slices_change(), ". The state of ", name_of(settings.optimizer.kind),
                     " cannot be cut anew, so use --pipeline or --zero");
+    }
+    if (now_.identity.contains("reference") && !before_.identity.contains("reference")) {
+      return "its records now read as preferences, but it did not train by DPO. To go on as "
+             "before, "
+             "name its answers, as with --messages-column messages";
+    }
+    if (changed("teacher")) {
+      return "--teacher is different, or its files have changed";
+    }
+    if (changed("reference") && !changed("data")) {
+      return "DPO compares with the model that the run started from, but " + job_.model.name +
+             " is another, or has changed";
+    }
+    if (changed("records")) {
+      return before_.identity.contains("records") && job_.prompts
+                 ? "the data is different"
+                 : "one of the two runs has a reward, and the other none";
     }
     if (changed("labels")) {
       return "the labels are different";
@@ -114,12 +132,16 @@ class RecipeChanges {
     if (differs("slices")) {
       note(slices_change(), " from here on, which changes the rounding");
     }
+    if (differs("reward_command_hash")) {
+      note("The reward, or the directory that it runs in, is another from here on");
+    }
     if (differs("matmul")) {
       note("--matmul was ", before_.config.value("matmul", "fp32"), ", and is ",
            name_of(job_.settings.build.matmul), " from here on, which changes the rounding");
     }
     for (const char* key : {"steps", "lr", "min_lr", "warmup", "schedule", "clip", "micro_batch",
-                            "dropout", "lora_dropout", "islands", "sync_every"}) {
+                            "dropout", "lora_dropout", "islands", "sync_every", "beta",
+                            "teacher_type", "generations", "tokens"}) {
       if (differs(key)) {
         note(flag_of(key), " was ", text(before_.config, key), ", and is ", text(now_.config, key),
              " from here on");
@@ -228,6 +250,16 @@ void continue_record(RunRecord& record, const Job& job, RunFolder& folder) {
   record.best = before.best;
 }
 
+void protect_teacher(const ModelSource& teacher, const Settings& settings,
+                     const RunFolder& folder) {
+  for (const Path& files : {teacher.folder, teacher.weights}) {
+    if (std::error_code ignored; std::filesystem::equivalent(files, folder.path(), ignored)) {
+      refuse_call("--out is the folder of --teacher, which the run would replace. Give another");
+    }
+    folder.protect(settings, files);
+  }
+}
+
 }  // namespace
 
 RunRecord starting_record(const Job& job, RunFolder& folder) {
@@ -239,6 +271,12 @@ RunRecord starting_record(const Job& job, RunFolder& folder) {
     if (!job.model.adapter.empty()) {
       folder.protect(job.settings, job.model.adapter);
       folder.protect(job.settings, job.model.weights);
+    }
+    if (job.teacher) {
+      protect_teacher(*job.teacher, job.settings, folder);
+    }
+    if (const std::string& command = job.settings.objective.reward_command; !command.empty()) {
+      remember_command(command);
     }
   }
   RunRecord record = record_of(job, folder.path());

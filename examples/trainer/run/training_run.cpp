@@ -9,9 +9,11 @@
 
 #include "lockstep/train/meter.hpp"
 #include "lockstep/train/stop_signals.hpp"
+#include "lockstep/train/task_pass.hpp"
 #include "trainer/hosts/worker.hpp"
 #include "trainer/job/quiz.hpp"
 #include "trainer/job/replica.hpp"
+#include "trainer/job/tasks.hpp"
 #include "trainer/run/closing_sample.hpp"
 #include "trainer/system/console.hpp"
 
@@ -43,6 +45,13 @@ TrainResult run_steps(Trainer& trainer, const Job& job, const Replica& replica, 
     return trainer.run();
   } catch (const Diverged& error) {
     throw Diverged(concat(error.what(), divergence_advice));
+  } catch (const DataFault& error) {
+    const std::string out = job.settings.out.path.string();
+    throw DataFault(concat(
+        error.what(),
+        out.empty()
+            ? ""
+            : concat(". No step is lost. Once that is mended, give --resume and --out ", out)));
   } catch (const CheckpointFailed& error) {
     // The model is a fraction of a checkpoint's size, so there may be room for that.
     try {
@@ -57,16 +66,18 @@ TrainResult run_steps(Trainer& trainer, const Job& job, const Replica& replica, 
 }
 
 /// The summary's loss is over all the held-out data, which the run's last validation may not be.
-void validate_whole(const Job& job, Module& model, const Ranks& ranks, const TrainResult& result,
-                    RunSummary& summary) {
-  const Batches& data = *job.validation;
+void validate_whole(const Job& job, const Task& data, Module& model, const Ranks& ranks,
+                    const TrainResult& result, RunSummary& summary) {
+  const bool reads_all =
+      held_out_batches(data, job.settings.loop.eval_batches) == held_out_batches(data);
   // A run that stops early has averaged its islands since.
   const bool is_current = job.settings.sync_every == 1 || result.step == job.settings.loop.steps;
-  if (result.val_loss && is_current && !job.classifies() &&
-      held_out_batches(data, job.settings.loop.eval_batches) == held_out_batches(data)) {
+  if (result.val_loss && is_current && !job.classifies() && reads_all) {
     summary.val_loss = *result.val_loss;
-  } else if (const std::optional<HeldOutLoss> whole = evaluate_job(job, model, ranks)) {
+    summary.val_metrics = result.val_metrics;
+  } else if (const std::optional<HeldOutLoss> whole = evaluate_job(job, data, model, ranks)) {
     summary.val_loss = whole->loss;
+    summary.val_metrics = whole->metrics;
     if (!std::isfinite(whole->loss)) {
       throw Diverged(
           concat("the validation loss is not finite after step ", result.step, divergence_advice));
@@ -79,6 +90,9 @@ void validate_whole(const Job& job, Module& model, const Ranks& ranks, const Tra
     if (ranks.rank() == 0) {
       note("Validation was interrupted");
     }
+  }
+  if (!reads_all) {
+    summary.first_metrics.clear();  // They are of other records.
   }
 }
 
@@ -99,13 +113,18 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   const bool first = ranks.rank() == 0;
   const bool traces = !settings.out.trace.empty();
   Meter meter(ranks, {.activities = writer.saves(), .trace = traces});
-  // A checkpoint has all the weights, except for those under adapters.
-  const Replica replica(job, ranks, !folder.checkpoint() || settings.adapts());
+  // A checkpoint has all the weights, except for those under adapters and DPO's reference.
+  const bool scores_first = job.objective() == Objective::preferences && !job.reference_is_base();
+  const Replica replica(job, ranks, !folder.checkpoint() || settings.adapts() || scores_first);
   Module& model = replica.module();
+  const Tasks tasks(job, replica.teacher());
+  if (scores_first && !tasks.score_reference(job, replica.model(), ranks)) {
+    fail("stopped while the starting model scored the pairs, so no step was taken");
+  }
 
   TrainOptions loop = settings.loop;
   loop.schedule = settings.schedule;
-  loop.held_out = job.validation.get();
+  loop.held_out = tasks.held_out.get();
   loop.maximize = job.classifies() && job.validation ? "accuracy" : "";
   loop.check_data = false;  // `starting_record` has, before any memory was taken.
   loop.should_stop = [] { return stop_requested() || pause_requested(); };
@@ -114,7 +133,7 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   }
   writer.connect(loop);
   const auto trainer_of = [&](auto& typed) {
-    return Trainer(typed, *replica.optimizer(), ranks, *job.batches, std::move(loop));
+    return Trainer(typed, *replica.optimizer(), ranks, *tasks.training, std::move(loop));
   };
   Trainer trainer =
       job.classifies() ? trainer_of(replica.classifier()) : trainer_of(replica.model());
@@ -127,9 +146,8 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
   meter.end_phase("start");
 
   const TrainResult result = run_steps(trainer, job, replica, writer);
-  const RankFigures figures{
-      .bytes = {.memory = replica.optimizer()->memory_bytes(), .sent = result.sent},
-      .seconds = meter.end_phase("training").activities};
+  const RankFigures figures{.bytes = {.memory = replica.memory_bytes(), .sent = result.sent},
+                            .seconds = meter.end_phase("training").activities};
   // A run that stops between DiLoCo's outer steps has its islands in the checkpoint by now. Its
   // model is their mean, and not the weights of the last outer step, which may be the untrained
   // ones.
@@ -148,7 +166,7 @@ RunSummary run_training(const Job& job, const RunFolder& folder, RunWriter& writ
     meter.end_phase("export");
   }
   if (!summary.interrupted && job.validation) {
-    validate_whole(job, model, ranks, result, summary);
+    validate_whole(job, *tasks.held_out, model, ranks, result, summary);
     if (quiz && !summary.interrupted) {
       summary.match = take_quiz(*quiz, job, replica.model(), ranks, 5);
     }

@@ -165,7 +165,9 @@ LOCKSTEP_INLINE Example ChatFormat::encode_pair(const detail::Conversation& conv
   };
   if (conversation.messages.size() != 2 || field(0, "role") != "user" ||
       field(1, "role") != "assistant") {
-    detail::fail("the model has no chat template, so it reads only a prompt and its answer");
+    detail::fail(
+        "the model has no chat template, so it reads only a prompt and its answer. Give one with "
+        "--chat-template, such as chatml");
   }
   require_only_content(conversation);
   Example example{.ids = plain_prompt(field(0, "content"))};

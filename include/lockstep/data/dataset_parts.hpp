@@ -16,10 +16,15 @@ namespace lockstep {
 struct DatasetPart {
   Tokens tokens = {};
   Examples examples = {};
+  /// If the records are preferences, each of the `examples` ends with the chosen answer, and the
+  /// one of the same index here with the rejected answer. Only those answers count.
+  Examples rejected = {};
 
   bool empty() const { return tokens.empty() && examples.empty(); }
   const std::string& name() const { return examples.empty() ? tokens.name() : examples.name(); }
-  std::size_t resident_bytes() const { return tokens.resident_bytes() + examples.resident_bytes(); }
+  std::size_t resident_bytes() const {
+    return tokens.resident_bytes() + examples.resident_bytes() + rejected.resident_bytes();
+  }
 };
 
 struct Dataset {

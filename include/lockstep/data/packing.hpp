@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "lockstep/core/error.hpp"
@@ -14,19 +15,16 @@
 #include "lockstep/data/examples.hpp"
 
 namespace lockstep {
-namespace detail {
 
-struct SharedPrefix;
-
-}  // namespace detail
-
-/// What `LanguageModel::loss` takes. All three have the same length.
+/// What `LanguageModel::loss` takes. All the lists have the same length.
 struct PackedRow {
   static constexpr std::int32_t ignored = -100;  ///< The target of a token that the loss ignores.
 
   std::vector<std::int32_t> inputs;
   std::vector<std::int32_t> targets;
   std::vector<std::int32_t> positions;
+  /// The example that each target belongs to, counted from the row's first.
+  std::vector<std::int32_t> examples{};
 };
 
 /// Groups examples into steps, and packs each step's into rows. Like `BatchSampler` it has no
@@ -53,10 +51,19 @@ class ExampleSampler {
     Examples::Size size;
   };
 
-  ExampleSampler(Examples examples, const Options& options);
+  /// If there are `partners`, each example has the one of its index right after it, in the same
+  /// row. The options and `Row::samples` then count such pairs.
+  ExampleSampler(Examples examples, const Options& options, Examples partners = {});
 
   const Examples& examples() const { return examples_; }
+  const Examples& partners() const { return partners_; }
   std::size_t steps_per_epoch() const { return (examples_.size() - 1) / options_.batch + 1; }
+
+  /// Words that differ if the examples do.
+  std::string fingerprint() const;
+
+  /// Where a step's samples are in `examples()`.
+  std::vector<std::size_t> indices(std::size_t step) const;
 
   /// How a step's examples are cut into rows, each of which is a micro-batch. Steps count from 0.
   std::vector<Row> rows(std::size_t step) const;
@@ -68,11 +75,16 @@ class ExampleSampler {
 
   std::size_t samples_in(std::size_t step) const;
   std::size_t index_of(std::size_t step, std::size_t sample) const;
-  std::size_t longest_unshared_row(const std::vector<std::size_t>& indices) const;
-  PackedRow alone(std::size_t index) const;
-  detail::SharedPrefix shared(const PackedRow& row, const PackedRow& example) const;
+  std::size_t longest_unshared_row(const std::vector<std::size_t>& lengths) const;
+
+  /// The tokens that a sample takes in a row of its own.
+  std::size_t length_of(std::size_t index) const;
+
+  /// Adds a sample to `row`, which has so many `before` it.
+  void add(PackedRow& row, std::size_t index, std::size_t before) const;
 
   Examples examples_;
+  Examples partners_;
   Options options_;
 };
 

@@ -9,39 +9,79 @@
 
 namespace lockstep {
 
-LOCKSTEP_INLINE ExampleSampler::ExampleSampler(Examples examples, const Options& options)
-    : examples_(std::move(examples)), options_(options) {
+namespace detail {
+
+/// A row of one example, which is to be the `number`th in another.
+inline PackedRow row_of(const Examples& examples, std::size_t index, std::size_t number) {
+  Example example = examples[index];
+  const std::size_t inputs = examples.size_of(index).inputs;
+  PackedRow row{{},
+                std::vector<std::int32_t>(inputs),
+                std::vector<std::int32_t>(inputs),
+                std::vector(inputs, static_cast<std::int32_t>(number))};
+  for (std::size_t offset = 0; offset < inputs; ++offset) {
+    row.targets[offset] =
+        example.trained[offset + 1] != 0 ? example.ids[offset + 1] : PackedRow::ignored;
+    row.positions[offset] = static_cast<std::int32_t>(offset);
+  }
+  row.inputs = std::move(example.ids);
+  row.inputs.resize(inputs);
+  return row;
+}
+
+}  // namespace detail
+
+LOCKSTEP_INLINE ExampleSampler::ExampleSampler(Examples examples, const Options& options,
+                                               Examples partners)
+    : examples_(std::move(examples)), partners_(std::move(partners)), options_(options) {
   if (examples_.empty() || options.batch == 0 || options.micro_batch == 0) {
     detail::fail("cannot take batches of ", options.batch, " and micro-batches of ",
                  options.micro_batch, " from the ", examples_.size(), " examples of ",
                  examples_.name(), ": each must be at least 1");
   }
+  if (!partners_.empty() && partners_.size() != examples_.size()) {
+    detail::fail("cannot pair ", examples_.size(), " examples with ", partners_.size());
+  }
+}
+
+LOCKSTEP_INLINE std::string ExampleSampler::fingerprint() const {
+  return detail::concat(
+      examples_.size(), " examples with the hash ", examples_.fingerprint(),
+      partners_.empty() ? "" : detail::concat(", paired with ", partners_.fingerprint()));
+}
+
+LOCKSTEP_INLINE std::vector<std::size_t> ExampleSampler::indices(std::size_t step) const {
+  std::vector<std::size_t> all(samples_in(step));
+  for (std::size_t sample = 0; sample < all.size(); ++sample) {
+    all[sample] = index_of(step, sample);
+  }
+  return all;
 }
 
 LOCKSTEP_INLINE std::vector<ExampleSampler::Row> ExampleSampler::rows(std::size_t step) const {
-  std::vector<std::size_t> indices(samples_in(step));
-  for (std::size_t sample = 0; sample < indices.size(); ++sample) {
-    indices[sample] = index_of(step, sample);
-  }
-  const std::size_t most = longest_unshared_row(indices) * 21 / 20;
+  const std::vector<std::size_t> all = indices(step);
+  std::vector<std::size_t> lengths(all.size());
+  std::transform(all.begin(), all.end(), lengths.begin(),
+                 [this](std::size_t index) { return length_of(index); });
+  const std::size_t most = longest_unshared_row(lengths) * 21 / 20;
   std::vector<Row> cut;
   PackedRow row;
-  for (std::size_t sample = 0; sample < indices.size(); ++sample) {
-    const PackedRow example = alone(indices[sample]);
-    const std::size_t length = example.inputs.size();
-    const detail::SharedPrefix prefix = shared(row, example);
-    const std::size_t own = length - prefix.tokens.size();
-    const std::size_t limit = 2 * own < length ? most : std::min(most, options_.row_tokens);
+  for (std::size_t sample = 0; sample < all.size(); ++sample) {
+    const std::size_t before = row.inputs.size();
+    add(row, all[sample], 0);
+    const std::size_t own = row.inputs.size() - before;
+    const std::size_t limit =
+        2 * own < lengths[sample] ? most : std::min(most, options_.row_tokens);
     if (cut.empty() || cut.back().samples.size() == options_.micro_batch ||
-        row.inputs.size() + own > limit) {
+        row.inputs.size() > limit) {
       cut.push_back({.samples = {sample, sample}, .size = {}});
-      row = example;
-    } else {
-      detail::add_example(row, example, prefix);
+      row = {};
+      add(row, all[sample], 0);
     }
     ++cut.back().samples.end;
     cut.back().size.inputs = row.inputs.size();
-    cut.back().size.targets += examples_.size_of(indices[sample]).targets;
+    cut.back().size.targets += examples_.size_of(all[sample]).targets +
+                               (partners_.empty() ? 0 : partners_.size_of(all[sample]).targets);
   }
   return cut;
 }
@@ -53,46 +93,45 @@ LOCKSTEP_INLINE PackedRow ExampleSampler::pack(std::size_t step, Range samples) 
   }
   PackedRow row;
   for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
-    const PackedRow example = alone(index_of(step, sample));
-    detail::add_example(row, example, shared(row, example));
+    add(row, index_of(step, sample), sample - samples.begin);
   }
   return row;
 }
 
 LOCKSTEP_INLINE std::size_t ExampleSampler::longest_unshared_row(
-    const std::vector<std::size_t>& indices) const {
+    const std::vector<std::size_t>& lengths) const {
   std::size_t longest = 0;
   std::size_t tokens = 0;
-  for (std::size_t sample = 0, first = 0; sample < indices.size(); ++sample) {
-    const std::size_t inputs = examples_.size_of(indices[sample]).inputs;
-    if (sample - first == options_.micro_batch || tokens + inputs > options_.row_tokens) {
+  for (std::size_t sample = 0, first = 0; sample < lengths.size(); ++sample) {
+    if (sample - first == options_.micro_batch || tokens + lengths[sample] > options_.row_tokens) {
       first = sample;
       tokens = 0;
     }
-    tokens += inputs;
+    tokens += lengths[sample];
     longest = std::max(longest, tokens);
   }
   return longest;
 }
 
-LOCKSTEP_INLINE PackedRow ExampleSampler::alone(std::size_t index) const {
-  Example example = examples_[index];
-  const std::size_t inputs = examples_.size_of(index).inputs;
-  PackedRow row{{}, std::vector<std::int32_t>(inputs), std::vector<std::int32_t>(inputs)};
-  for (std::size_t offset = 0; offset < inputs; ++offset) {
-    row.targets[offset] =
-        example.trained[offset + 1] != 0 ? example.ids[offset + 1] : PackedRow::ignored;
-    row.positions[offset] = static_cast<std::int32_t>(offset);
+LOCKSTEP_INLINE std::size_t ExampleSampler::length_of(std::size_t index) const {
+  if (partners_.empty()) {
+    return examples_.size_of(index).inputs;
   }
-  row.inputs = std::move(example.ids);
-  row.inputs.resize(inputs);
-  return row;
+  PackedRow pair;
+  add(pair, index, 0);
+  return pair.inputs.size();
 }
 
-LOCKSTEP_INLINE detail::SharedPrefix ExampleSampler::shared(const PackedRow& row,
-                                                            const PackedRow& example) const {
-  return options_.share_prefixes ? detail::shared_prefix(row, example)
-                                 : detail::SharedPrefix{{}, row.inputs.size()};
+LOCKSTEP_INLINE void ExampleSampler::add(PackedRow& row, std::size_t index,
+                                         std::size_t before) const {
+  const std::size_t members = partners_.empty() ? 1 : 2;
+  for (std::size_t member = 0; member < members; ++member) {
+    const PackedRow example =
+        detail::row_of(member == 0 ? examples_ : partners_, index, members * before + member);
+    detail::add_example(row, example,
+                        options_.share_prefixes ? detail::shared_prefix(row, example)
+                                                : detail::SharedPrefix{{}, row.inputs.size()});
+  }
 }
 
 LOCKSTEP_INLINE std::size_t ExampleSampler::samples_in(std::size_t step) const {

@@ -37,9 +37,11 @@ inline void add_example(PackedRow& row, const PackedRow& example, const SharedPr
   for (std::size_t position = 0; position < shared.tokens.size(); ++position) {
     if (example.targets[position] != PackedRow::ignored) {
       row.targets[shared.tokens[position]] = example.targets[position];
+      row.examples[shared.tokens[position]] = example.examples[position];
     }
   }
-  for (const auto member : {&PackedRow::inputs, &PackedRow::targets, &PackedRow::positions}) {
+  for (const auto member :
+       {&PackedRow::inputs, &PackedRow::targets, &PackedRow::positions, &PackedRow::examples}) {
     (row.*member)
         .insert((row.*member).begin() + static_cast<std::ptrdiff_t>(shared.rest),
                 (example.*member).begin() + std::ssize(shared.tokens), (example.*member).end());

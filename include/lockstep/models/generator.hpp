@@ -60,6 +60,9 @@ class Generator {
   /// A token for each running sequence that has been read to its end.
   Ids draw(const Tensor& logits) const;
 
+  /// Of those tokens, as training computes them. Empty unless they are wanted.
+  std::vector<double> log_probs_of(const Tensor& logits, const Ids& tokens) const;
+
   /// Returns whether the sequence goes on.
   bool append(Sequence& sequence, std::int32_t token);
 

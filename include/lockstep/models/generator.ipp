@@ -6,6 +6,7 @@
 
 #include "lockstep/core/inline.hpp"
 #include "lockstep/kernels/cached_attention.hpp"
+#include "lockstep/kernels/softmax.hpp"
 #include "lockstep/models/config_check.hpp"
 #include "lockstep/models/generator.hpp"
 #include "lockstep/nn/evaluating.hpp"
@@ -33,6 +34,10 @@ LOCKSTEP_INLINE Generator::Generator(LanguageModel& model, std::span<const Ids> 
     fail("generate: on_token cannot tell ", prompts.size(), " prompts apart. Use is_complete");
   }
 
+  if (batching.log_probs != nullptr) {
+    batching.log_probs->assign(prompts.size(), {});
+  }
+
   std::vector<std::size_t> order(options.tokens == 0 ? 0 : prompts.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](std::size_t left, std::size_t right) {
@@ -45,6 +50,7 @@ LOCKSTEP_INLINE Generator::Generator(LanguageModel& model, std::span<const Ids> 
     for (const std::int32_t token : prompt) {
       chances = chances.fork(static_cast<std::uint64_t>(token));
     }
+    chances = batching.vary ? chances.fork(order[place]) : chances;
     const auto seen = static_cast<std::ptrdiff_t>(std::min(prompt.size(), model.positions()));
     waiting_.push_back({order[place], chances, Ids(prompt.end() - seen, prompt.end())});
   }
@@ -79,14 +85,20 @@ LOCKSTEP_INLINE void Generator::step() {
   for (std::size_t index = 0; index < runs.size(); ++index) {
     runs[index].slots = running_[index].slots;
   }
-  const Ids tokens = draw(model_.read_runs(Tensor({1, ids.size()}, ids), runs, cache()));
+  const Tensor logits = model_.read_runs(Tensor({1, ids.size()}, ids), runs, cache());
+  const Ids tokens = draw(logits);
+  const std::vector<double> log_probs = log_probs_of(logits, tokens);
   std::vector<Sequence> going_on;
   for (std::size_t index = 0; index < running_.size(); ++index) {
     Sequence& sequence = running_[index];
+    const std::size_t prompt = sequence.prompt;
     if (sequence.unread() > 0 || append(sequence, tokens[index])) {
       going_on.push_back(std::move(sequence));
     } else {
       cache().release(sequence.slots);
+    }
+    if (!log_probs.empty()) {  // Nothing is added if the answer has not grown.
+      (*batching_.log_probs)[prompt].resize(answers_[prompt].size(), log_probs[index]);
     }
   }
   running_ = std::move(going_on);
@@ -160,6 +172,22 @@ LOCKSTEP_INLINE Generator::Ids Generator::draw(const Tensor& logits) const {
     });
   });
   return tokens;
+}
+
+LOCKSTEP_INLINE std::vector<double> Generator::log_probs_of(const Tensor& logits,
+                                                            const Ids& tokens) const {
+  if (batching_.log_probs == nullptr) {
+    return {};
+  }
+  std::vector<double> each(tokens.size());
+  dispatch(logits.dtype(), [&]<class T>(T) {
+    cross_entropy_rows<T>(logits.size(1), {read<T>(logits), logits.size(1)}, tokens, ignored_index,
+                          {}, each.data());
+    for (double& loss : each) {
+      loss = static_cast<T>(0 - loss);
+    }
+  });
+  return each;
 }
 
 LOCKSTEP_INLINE bool Generator::append(Sequence& sequence, std::int32_t token) {

@@ -13,6 +13,11 @@
 #include "lockstep/nn/layers.hpp"
 
 namespace lockstep {
+namespace detail {
+
+class Divergence;
+
+}  // namespace detail
 
 /// A model that predicts each token from those before it. Ids are integers of shape [batch, time].
 class LanguageModel : public Module, public detail::Chain, public detail::HasTokenLayers {
@@ -52,6 +57,7 @@ class LanguageModel : public Module, public detail::Chain, public detail::HasTok
   Tensor next_logits(const Tensor& ids, KeyValueCache& cache);
 
  private:
+  friend class detail::Divergence;
   friend class detail::Generator;
 
   /// Reads `ids`, whose tokens in turn are those of the `runs`, into their slots of `cache`.

@@ -32,7 +32,7 @@ struct SamplingOptions {
   PromptCache* cache = nullptr;
 };
 
-/// How `generate_batch` schedules its prompts. The two limits never change an answer.
+/// How `generate_batch` treats its prompts. The two limits never change an answer.
 struct BatchOptions {
   std::size_t sequences = 128;  ///< The most that a rank continues at once.
   /// The most tokens whose keys and values a rank holds, unless one sequence alone needs more.
@@ -43,6 +43,11 @@ struct BatchOptions {
   std::function<void(std::size_t)> on_progress{};
   /// Asked after each pass. If it is true on any rank, all give up and return no answers.
   std::function<bool()> should_stop{};
+  /// Draws also follow from a prompt's index, so equal prompts get answers of their own.
+  bool vary = false;
+  /// Gets the log-probability of each token of each answer, at a temperature of 1. They have the
+  /// bits that `LanguageModel::log_probs` gives for the whole text.
+  std::vector<std::vector<double>>* log_probs = nullptr;
 };
 
 namespace detail {

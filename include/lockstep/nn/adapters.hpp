@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -57,6 +58,7 @@ struct AdapterAccess {
   static void attach(Linear& layer, const std::shared_ptr<AdapterSetup>& setup);
 
   static void set_dropout(Linear& layer, double probability);
+  static bool& is_off(Linear& layer) { return layer.adapter_is_off_; }
 };
 
 /// Each once, in the order of `named_parameters`.
@@ -94,6 +96,23 @@ void add_adapters(Module& model, const AdapterOptions& options = {});
 
 /// Changes the dropout of the adapters that `model` has, such as those loaded from a folder.
 void set_adapter_dropout(Module& model, double probability);
+
+/// While this exists, `model` computes what its base does, and ops record no history. So the model
+/// that training started from takes no memory of its own.
+class AdaptersOff {
+ public:
+  explicit AdaptersOff(Module& model);
+
+  /// Whether the model has adapters, and all of its base is frozen, so that training cannot move
+  /// it.
+  bool base_is_fixed() const { return base_is_fixed_; }
+
+ private:
+  bool base_is_fixed_ = false;
+  NoGrad no_grad_;
+  std::list<detail::Override<bool>> layers_;
+  std::list<detail::Override<detail::TokenRows>> rows_;
+};
 
 }  // namespace lockstep
 

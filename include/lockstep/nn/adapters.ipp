@@ -256,4 +256,20 @@ LOCKSTEP_INLINE void set_adapter_dropout(Module& model, double probability) {
   }
 }
 
+LOCKSTEP_INLINE AdaptersOff::AdaptersOff(Module& model) {
+  const std::shared_ptr<detail::AdapterSetup> setup = detail::adapter_setup(model);
+  base_is_fixed_ = setup && std::ranges::none_of(model.parameters(), [&](const Parameter& each) {
+                     return !each.frozen() && setup->base.contains(each);
+                   });
+  for (const Named<Linear*>& layer : detail::adapted_layers(model)) {
+    layers_.emplace_back(detail::AdapterAccess::is_off(*layer.value), true);
+  }
+  for (const Named<Module*>& module : detail::named_modules(model)) {
+    if (auto* const of_tokens = dynamic_cast<detail::HasTokenLayers*>(module.value)) {
+      rows_.emplace_back(of_tokens->token_layers().embedding_rows, detail::TokenRows{});
+      rows_.emplace_back(of_tokens->token_layers().head_rows, detail::TokenRows{});
+    }
+  }
+}
+
 }  // namespace lockstep

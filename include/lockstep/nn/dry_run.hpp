@@ -23,8 +23,9 @@ namespace lockstep::detail {
 /// other modules that were called, and the other parameters and histories that backward reached.
 class DryRun final : DryScope {
  public:
-  /// The thread gets the share of the cores that `launch` gives each of `thread_ranks`.
-  DryRun(Module& model, std::size_t thread_ranks);
+  /// The thread gets the share of the cores that `launch` gives each of `thread_ranks`. An
+  /// `other` model is treated as a part of `model`.
+  DryRun(Module& model, std::size_t thread_ranks, Module* other = nullptr);
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <memory>
 
 #include "lockstep/core/cores.hpp"
@@ -12,8 +13,11 @@
 
 namespace lockstep::detail {
 
-LOCKSTEP_INLINE DryRun::DryRun(Module& model, std::size_t thread_ranks)
+LOCKSTEP_INLINE DryRun::DryRun(Module& model, std::size_t thread_ranks, Module* other)
     : parameters_(model.parameters()) {
+  if (other != nullptr) {
+    std::ranges::move(other->parameters(), std::back_inserter(parameters_));
+  }
   Context dry = context();
   dry.ledger = std::make_shared<Ledger>();
   dry.timeline = nullptr;
@@ -35,9 +39,12 @@ LOCKSTEP_INLINE DryRun::DryRun(Module& model, std::size_t thread_ranks)
   for (const Parameter& parameter : parameters_) {
     set_aside(parameter);
   }
-  for (const Named<Module*>& module : named_modules(model)) {
-    known_.insert(module.value);
-    set_aside(*module.value, of_modules_);
+  for (Module* const root : {&model, other}) {
+    for (const Named<Module*>& module :
+         root != nullptr ? named_modules(*root) : LightVector<Named<Module*>>{}) {
+      known_.insert(module.value);
+      set_aside(*module.value, of_modules_);
+    }
   }
 }
 

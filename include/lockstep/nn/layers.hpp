@@ -67,6 +67,7 @@ class Linear : public Module {
   Parameter& adapter_b_ = add_parameter("lora_B.weight", {});
   double adapter_scale_ = 1;
   double adapter_dropout_ = 0;
+  bool adapter_is_off_ = false;
   const detail::LowRankOps* adapter_ops_ = nullptr;
   std::shared_ptr<detail::AdapterSetup> adapter_setup_;  // One for the whole model.
   std::vector<Linear*> slices_;  // Once it is split, it computes the running slice.

@@ -24,6 +24,9 @@ LOCKSTEP_INLINE detail::LinearOperands Linear::operands() const {
   if (!slices_.empty() && detail::context().slice) {
     return slices_.at(*detail::context().slice)->operands();
   }
+  if (adapter_is_off_) {
+    return {weight, bias, layout_, {}, matmul_};
+  }
   const double dropout = training() ? adapter_dropout_ : 0;
   return {weight,
           bias,

@@ -6,12 +6,14 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "lockstep/comm/job_groups.hpp"
 #include "lockstep/core/inline.hpp"
 #include "lockstep/dist/accumulate.hpp"
 #include "lockstep/dist/detail/registry.hpp"
+#include "lockstep/dist/sharded_model.hpp"
 #include "lockstep/nn/dry_run.hpp"
 #include "lockstep/optim/optimizer.hpp"
 #include "lockstep/parallel/tensor_parallel.hpp"
@@ -63,6 +65,7 @@ class DryRank {
   void park_other_stages();
 
   Module& model_;
+  std::vector<Parameter> own_ = model_.parameters();
   bool parked_ = false;
   LossFunction loss_;
   DryRun dry_;
@@ -76,6 +79,7 @@ class DryRank {
   Override<const SliceRanks*> running_{PlannedSliceRanks::running(),
                                        slices_.size > 1 ? &slices_ : nullptr};
   std::unique_ptr<Optimizer> optimizer_;
+  std::optional<ShardedModel> teacher_;
 };
 
 }  // namespace detail

@@ -35,7 +35,7 @@ LOCKSTEP_INLINE DryRank::DryRank(Module& model, const PlanOptions& options,
         park_other_stages();
         return options.activations.loss(model, part.begin);
       }),
-      dry_(model, world.remote ? 1 : world.size),
+      dry_(model, world.remote ? 1 : world.size, options.teacher),
       world_(std::move(world)),
       mesh_(comm_, options.mesh) {
   world_.wait_until = [this, &turns](const std::function<bool()>& ready) {
@@ -50,6 +50,10 @@ LOCKSTEP_INLINE DryRank::DryRank(Module& model, const PlanOptions& options,
     }
   }
   optimizer_ = make_optimizer(mesh_);
+  if (options.teacher != nullptr) {
+    teacher_.emplace(*options.teacher, mesh_,
+                     Sharding{.stage = options.stage, .options = options.sharding});
+  }
 }
 
 LOCKSTEP_INLINE RankPlan DryRank::step(std::size_t micro_batches, bool trains) {
@@ -64,18 +68,25 @@ LOCKSTEP_INLINE RankPlan DryRank::step(std::size_t micro_batches, bool trains) {
     sent = (sent + comm_.bytes_sent() - before) / islands->period();
   }
   std::size_t island_state = 0;
-  for (const Parameter& parameter :
-       islands != nullptr ? dry_.parameters() : std::vector<Parameter>{}) {
+  for (const Parameter& parameter : islands != nullptr ? own_ : std::vector<Parameter>{}) {
     for (const IslandArray& array : islands->arrays(parameter)) {
       island_state += array.counted ? array.held.size() * size_of(array.dtype) : 0;
     }
   }
-  const std::shared_ptr<Disk> disk = sharded()->disk();
-  return {.held = optimizer_->memory_bytes(),
-          .at_peak = context().ledger->at_peak(),
-          .sent = sent,
-          .offloaded = disk ? disk->size() : 0,
-          .island_state = island_state};
+  const auto offloaded = [](const Parameter& parameter) -> std::size_t {
+    const std::shared_ptr<Disk> disk = shard_state_of(parameter)->disk();
+    return disk ? disk->size() : 0;
+  };
+  RankPlan plan{.held = optimizer_->memory_bytes(),
+                .at_peak = context().ledger->at_peak(),
+                .sent = sent,
+                .offloaded = offloaded(own_.front()),
+                .island_state = island_state};
+  if (teacher_) {
+    plan.held.params += teacher_->memory_bytes().total();
+    plan.offloaded += offloaded(dry_.parameters().back());
+  }
+  return plan;
 }
 
 LOCKSTEP_INLINE std::size_t DryRank::bytes_of_step(std::size_t micro_batches, bool trains) {
@@ -85,7 +96,7 @@ LOCKSTEP_INLINE std::size_t DryRank::bytes_of_step(std::size_t micro_batches, bo
     const auto unpark = [](DryRun* dry) { dry->unpark(); };
     const std::unique_ptr<DryRun, decltype(unpark)> guard(&dry_, unpark);
     if (trains) {
-      accumulate(dry_.parameters(), split_batch(micro_batches, 1), loss_);
+      accumulate(own_, split_batch(micro_batches, 1), loss_);
     } else {
       evaluate(model_, split_batch(micro_batches, 1), loss_);
     }

@@ -34,6 +34,9 @@ struct PlanOptions {
   /// run. Each of the rest gets the figures of the one that is most like it.
   std::size_t most_ranks = 8;
   DiLoCoOptions diloco{};  ///< For `plan<DiLoCo<Opt>>`.
+  /// A frozen model that the loss calls too. It is sharded as the planned one is, and counts in its
+  /// figures.
+  Module* teacher = nullptr;
 };
 
 struct RankPlan {

@@ -67,6 +67,13 @@ LOCKSTEP_INLINE FieldTally::Doubt FieldTally::doubt(std::size_t records,
     }
     return seems == FieldName::unknown && flags == values && varies ? Doubt::vote : Doubt::none;
   }
+  // Scores and the like tell how the two answers were ranked, which the record says already.
+  if (const std::string name = jinja::ascii_lower(path);
+      shape->kind == RecordShape::Kind::preference &&
+      (seems == FieldName::score || name.find("rating") != name.npos ||
+       name.find("chosen") != name.npos || name.find("rejected") != name.npos)) {
+    return Doubt::none;
+  }
   const bool verdict = seems == FieldName::label || seems == FieldName::score;
   const bool flag = flags == values && (in_message || varies || values < records);
   return flag || (verdict && (in_message || varies || noes > 0)) ||
@@ -134,6 +141,9 @@ LOCKSTEP_INLINE void FieldAccount::collect_texts(const RecordContents& contents)
       now_.prompt = 31 * now_.prompt + std::hash<std::string_view>()(now_.texts.back());
     }
     now_.texts.push_back(jinja::strip(message.find("content")->text()));
+  }
+  if (const jinja::Values& rejected = contents.rejected.messages; !rejected.empty()) {
+    now_.texts.push_back(jinja::strip(rejected.back().find("content")->text()));
   }
 }
 
@@ -236,6 +246,12 @@ LOCKSTEP_INLINE std::string FieldAccount::advice(
   const RecordShape& shape = *doubted[0]->shape;
   std::vector<std::string> prompt = shape.prompts();
   std::erase_if(prompt, [&](const std::string& name) { return !has_seen(name); });
+  if (shape.kind == RecordShape::Kind::preference) {
+    prompt.resize(shape.fields.size() > 2 ? prompt.size() : 0);
+    return concat("To ignore ", doubted.size() == 1 ? "it" : "them", ", give ",
+                  preference_flags(prompt, shape.fields.end()[-2], shape.fields.back()),
+                  ". Several columns may make the prompt");
+  }
   const bool pair = shape.kind == RecordShape::Kind::pair;
   std::vector<std::string> texts;  // Plain text fields, which could be a prompt or an answer.
   std::vector<std::string> longer = prompt;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/records/answer_pair.hpp"
 #include "lockstep/records/field_values.hpp"
 #include "lockstep/records/messages.hpp"
 #include "lockstep/records/record.hpp"
@@ -27,6 +28,8 @@ class RecordReader {
     } else if (shape.kind == RecordShape::Kind::labelled) {
       contents.document = reader.required_text(shape.fields[0]);
       contents.label = reader.required_text(shape.fields[1]);
+    } else if (shape.kind == RecordShape::Kind::preference) {
+      contents.rejected = reader.read_preference();
     } else {
       reader.read_conversation();
     }
@@ -106,18 +109,82 @@ class RecordReader {
     if (shape_.kind == RecordShape::Kind::messages) {
       messages_.add_all(MessageReader::parsed(take(first), first), first);
     } else {
-      const std::string& name = shape_.fields[1];
-      const Value answer = take(name);
-      read_prompt();
-      if (holds_messages(answer)) {
-        messages_.add_all(answer, name);
-      } else {
-        conversation_.add("assistant", required_text(answer, name));
-      }
+      const Value answer = take(shape_.fields[1]);
+      read_prompt(take(first));
+      read_answer(answer, shape_.fields[1]);
       read_history();
     }
     read_system();
     read_tools();
+  }
+
+  void read_answer(const Value& answer, const std::string& name) {
+    if (holds_messages(answer)) {
+      messages_.add_all(answer, name);
+    } else {
+      conversation_.add("assistant", required_text(answer, name));
+    }
+  }
+
+  /// Reads the conversation that ends with the chosen answer, and returns the other.
+  Conversation read_preference() {
+    const bool has_prompt = shape_.fields.size() > 2;
+    AnswerPair pair;
+    for (std::size_t side = 0; side < 2; ++side) {
+      const std::string& name = shape_.fields[shape_.fields.size() - 2 + side];
+      const Value answer = with_messages_parsed(take(name), name);
+      read_answer(has_prompt ? answer : with_transcript_parsed(answer), name);
+      pair.answers.at(side) = std::exchange(conversation_.messages, {});
+    }
+    const bool are_plain = !pair.holds_prompt();
+    if (has_prompt && are_plain) {
+      read_prompt(unwrapped_input(with_messages_parsed(take(shape_.fields[0]), shape_.fields[0])));
+      pair.drop_repeated_answer(conversation_.messages);
+    } else {
+      conversation_.messages = pair.take_prompt();
+      take_if(shape_.fields[0], [&](const Value& copy) {
+        return copy.is_text() &&
+               std::ranges::any_of(conversation_.messages, [&](const Value& message) {
+                 return message.find("content")->text() == copy.text();
+               });
+      });
+    }
+    if (!pair.follows(conversation_.messages)) {
+      messages_.set_flaw("whose two answers do not follow one prompt");
+    }
+    read_history();
+    read_system();
+    read_tools();
+    if (!has_prompt && are_plain) {
+      refuse_possible_prompt();
+    }
+    Conversation rejected = conversation_;
+    rejected.messages = pair.after(conversation_.messages, 1);
+    conversation_.messages = pair.after(conversation_.messages, 0);
+    return rejected;
+  }
+
+  /// Two plain answers may begin alike by chance, while their prompt is in another field.
+  void refuse_possible_prompt() const {
+    for (std::size_t index = 0; index < entries_.size(); index += 2) {
+      const std::string& name = entries_[index].text();
+      if (const Value& value = entries_[index + 1]; !used_[index / 2] && value.is_text() &&
+                                                    !is_blank(value) && !number_in(value) &&
+                                                    judge_name(name) != FieldName::bookkeeping) {
+        fail("it is not clear whether ", listed({name}), " is the prompt. If it is, give ",
+             preference_flags({name}, shape_.fields[0], shape_.fields[1]),
+             ". If both answers begin with their prompt, remove that field");
+      }
+    }
+  }
+
+  /// OpenAI's "input" is an object with the messages and the tools.
+  Value unwrapped_input(const Value& input) {
+    const Value* const messages = filled_field(input, {"messages"});
+    if (const Value* tools = filled_field(input, {"tools"}); tools != nullptr && tools->truthy()) {
+      conversation_.tools = *tools;
+    }
+    return messages != nullptr ? *messages : input;
   }
 
   /// Formats a field that is appended to the prompt. A list, such as choices, gives a line per
@@ -134,9 +201,8 @@ class RecordReader {
   }
 
   /// Assistant turns inside a prompt are context and may be wrong, so the loss leaves them out.
-  void read_prompt() {
+  void read_prompt(const Value& first) {
     const std::string& name = shape_.fields[0];
-    const Value first = take(name);
     if (holds_messages(first) && (shape_.more_prompts.empty() || !shape_.named)) {
       messages_.add_all(first, name, false);
       return;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,13 @@ struct RecordList {
   /// The records whose mark is `wanted`. Documents are copied.
   DatasetPart where(const std::vector<bool>& marks, bool wanted, const std::string& name) const;
 };
+
+/// Marks each of `keys` that is among `others`.
+std::vector<bool> copies_among(std::span<const std::uint64_t> keys,
+                               std::span<const std::uint64_t> others);
+
+/// Holds out `fraction` of the distinct records, each with all of its copies.
+std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys, double fraction);
 
 /// Removes duplicates across a split of `all` by `fraction` into `train` and `held`. A few
 /// duplicates are dropped from `held`. If they are most of it, the distinct records are split

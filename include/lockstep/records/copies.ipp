@@ -35,8 +35,9 @@ LOCKSTEP_INLINE std::vector<std::uint64_t> RecordList::keys() const {
 LOCKSTEP_INLINE DatasetPart RecordList::where(const std::vector<bool>& marks, bool wanted,
                                               const std::string& name) const {
   if (!part.examples.empty()) {
-    return {.examples = part.examples.where(
-                [&](std::size_t index) { return marks[index] == wanted; }, name)};
+    const auto marked = [&](std::size_t index) { return marks[index] == wanted; };
+    return {.examples = part.examples.where(marked, name),
+            .rejected = part.rejected.where(marked, name)};
   }
   TokenCollector tokens(name);
   for (std::size_t index = 0; index < size(); ++index) {
@@ -50,10 +51,9 @@ LOCKSTEP_INLINE DatasetPart RecordList::where(const std::vector<bool>& marks, bo
   return {.tokens = std::move(tokens).finish()};
 }
 
-/// Marks each of `keys` that is among `others`. Only the shorter list goes into a hash set.
-inline std::vector<bool> copies_among(std::span<const std::uint64_t> keys,
-                                      std::span<const std::uint64_t> others) {
-  std::unordered_set<std::uint64_t> shared;
+LOCKSTEP_INLINE std::vector<bool> copies_among(std::span<const std::uint64_t> keys,
+                                               std::span<const std::uint64_t> others) {
+  std::unordered_set<std::uint64_t> shared;  // Only the shorter list goes into a hash set.
   if (keys.size() < others.size()) {
     const std::unordered_set<std::uint64_t> ours(keys.begin(), keys.end());
     for (const std::uint64_t key : others) {
@@ -74,8 +74,8 @@ inline std::size_t count_marks(const std::vector<bool>& marks) {
   return static_cast<std::size_t>(std::count(marks.begin(), marks.end(), true));
 }
 
-/// Holds out `fraction` of the distinct records, each with all of its copies.
-inline std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys, double fraction) {
+LOCKSTEP_INLINE std::vector<bool> draw_distinct(const std::vector<std::uint64_t>& keys,
+                                                double fraction) {
   std::unordered_map<std::uint64_t, std::size_t> numbers;
   for (const std::uint64_t key : keys) {
     numbers.try_emplace(key, numbers.size());

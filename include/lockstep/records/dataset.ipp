@@ -1,12 +1,7 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <optional>
-#include <set>
-#include <system_error>
 #include <utility>
 
 #include "lockstep/core/inline.hpp"
@@ -17,52 +12,6 @@
 namespace lockstep {
 
 namespace detail {
-
-/// The files to train on, and those that a folder offers for validation.
-inline SplitFiles choose_files(const std::vector<std::filesystem::path>& paths,
-                               const DatasetOptions& options, ReadingNotes& notes) {
-  if (options.whole_folders || paths.empty()) {
-    return {list_corpus(paths), {}, {}};
-  }
-  SplitFiles files = list_splits(paths);
-  if (!options.validation.empty()) {
-    const auto identity = [](const CorpusFile& file) {
-      struct stat status {};
-      if (::stat(file.path.c_str(), &status) != 0) {
-        fail("cannot open ", file.path.string(), ": ", std::generic_category().message(errno));
-      }
-      return std::pair(status.st_dev, status.st_ino);
-    };
-    std::set<std::pair<dev_t, ino_t>> held;
-    for (const CorpusFile& file : list_corpus({&options.validation, 1})) {
-      held.insert(identity(file));
-    }
-    const auto is_held = [&](const CorpusFile& file) { return held.contains(identity(file)); };
-    // If the validation files are all the training files, take it as deliberate.
-    if (!std::all_of(files.train.begin(), files.train.end(), is_held)) {
-      std::erase_if(files.train, is_held);
-    } else if (options.held_out != 0.0) {
-      for (const CorpusFile& file : files.train) {
-        notes.count("Validating on", "file", "of the training data, which cannot show overfitting",
-                    file.path.string());
-      }
-    }
-    std::erase_if(files.validation, is_held);
-    std::erase_if(files.test, is_held);
-  }
-  if (files.train.empty()) {
-    fail(corpus_name(paths), " has only files for validation or testing. To train on one, name it");
-  }
-  for (const CorpusFile& file : files.test) {
-    notes.count("Skipped", "file", "for testing", file.path.string());
-  }
-  const bool validates = options.validation.empty() && !options.held_out;
-  for (const CorpusFile& file : files.validation) {
-    notes.count(validates ? "Held out" : "Skipped", "file", "for validation", file.path.string());
-  }
-  files.validation.resize(validates ? files.validation.size() : 0);
-  return files;
-}
 
 /// The offset at which the held-out tokens start: near `kept`, and between two records if possible.
 inline std::size_t cut_between_records(const RecordList& all, std::size_t kept) {
@@ -80,14 +29,11 @@ inline std::size_t cut_between_records(const RecordList& all, std::size_t kept) 
 
 inline void hold_out_share(Dataset& dataset, const RecordList& all, const DatasetOptions& options,
                            ReadingNotes& notes) {
-  constexpr double usual_share = 0.1;
-  constexpr double usual_most = 500;
   double share = options.held_out.value_or(usual_share);
   RecordList train{.separator = all.separator};
   RecordList held = train;
   if (const Examples& examples = all.part.examples; !examples.empty()) {
-    share = options.held_out.value_or(
-        std::min(usual_share, usual_most / static_cast<double>(examples.size())));
+    share = options.held_out.value_or(usual_share_of(examples.size()));
     if (!dataset.labels.empty()) {
       split_by_label(dataset, all, share);
       return;
@@ -95,6 +41,11 @@ inline void hold_out_share(Dataset& dataset, const RecordList& all, const Datase
     const Examples::Split parts = examples.split(share);
     train.part.examples = parts.train;
     held.part.examples = parts.held_out;
+    if (!all.part.rejected.empty()) {  // The draw depends only on the number.
+      const Examples::Split rejected = all.part.rejected.split(share);
+      train.part.rejected = rejected.train;
+      held.part.rejected = rejected.held_out;
+    }
   } else {
     const Tokens& tokens = all.part.tokens;
     const std::size_t cut =
@@ -119,7 +70,7 @@ LOCKSTEP_INLINE Dataset read_dataset(const std::vector<std::filesystem::path>& p
     ChatTemplate::choose(options.model, options.chat_template, options.system);
   }
   detail::ReadingNotes notes;
-  detail::SplitFiles files = detail::choose_files(paths, options, notes);
+  const detail::SplitFiles files = detail::choose_files(paths, options, notes);
   detail::PartReader reader(options, detail::corpus_name(paths), notes);
   const detail::RecordList train = reader.read(files.train);
   Dataset dataset{.train = train.part, .before_split = train.part.tokens};
@@ -137,10 +88,6 @@ LOCKSTEP_INLINE Dataset read_dataset(const std::vector<std::filesystem::path>& p
     }
   }
 
-  const bool holds_out = options.held_out != 0.0;
-  if (holds_out && !options.validation.empty()) {
-    files.validation = detail::list_corpus({&options.validation, 1});
-  }
   if (!files.validation.empty()) {
     DatasetOptions rest = options;
     rest.labels = dataset.labels;
@@ -158,9 +105,13 @@ LOCKSTEP_INLINE Dataset read_dataset(const std::vector<std::filesystem::path>& p
       detail::fail("of ", dataset.train.name(), " and ", name, ", one holds conversations and the ",
                    "other documents. Validate on data of the same kind");
     }
+    if (dataset.held_out.rejected.empty() != dataset.train.rejected.empty()) {
+      detail::fail("of ", dataset.train.name(), " and ", name, ", only one has chosen and ",
+                   "rejected answers. Validate on data of the same kind");
+    }
     detail::separate_copies(dataset, train, held, notes);
     dataset.before_split = dataset.train.tokens;
-  } else if (holds_out) {
+  } else if (options.held_out != 0.0) {
     detail::hold_out_share(dataset, train, options, notes);
   }
   for (std::string& line : notes.lines()) {

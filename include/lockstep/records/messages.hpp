@@ -23,6 +23,7 @@ struct RecordContents {
   std::string document = {};
   std::string label = {};  ///< Of the document, for a classifier.
   Conversation conversation = {};
+  Conversation rejected = {};  ///< Of a preference: the same, with the worse answer at its end.
   std::vector<UnusedField> unused = {};
   std::string flaw = {};        ///< Why the record is skipped, such as "with no text", or empty.
   bool has_lookalikes = false;  ///< Characters that look like others, but get different tokens.

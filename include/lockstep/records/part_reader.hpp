@@ -69,7 +69,8 @@ class PartReader {
     if (examples.empty()) {
       fail(name_, " has no conversation with an answer to learn");
     }
-    return {{.examples = examples.trained_on_all(options_.train_on_all)}};
+    return {{.examples = examples.trained_on_all(options_.train_on_all),
+             .rejected = std::move(rejected_).finish()}};
   }
 
   std::size_t write(const std::vector<CorpusFile>& files, const std::filesystem::path& out) {
@@ -137,6 +138,9 @@ class PartReader {
             has_documents = true;
           } else if (in_memory) {
             queue_for(shape).add(contents.conversation, line);
+            if (are_preferences_) {
+              conversations_->add(contents.rejected, line);
+            }
           } else {
             fail("a token file cannot hold conversations, since it does not say which tokens ",
                  "count. Train on the file itself");
@@ -158,8 +162,17 @@ class PartReader {
   }
 
   ConversationQueue& queue_for(const RecordShape& shape) {
+    const bool is_preference = shape.kind == RecordShape::Kind::preference;
     if (!conversations_) {
       conversations_.emplace(options_);
+      are_preferences_ = is_preference;
+    }
+    if (is_preference != are_preferences_) {
+      fail("this record has ", is_preference ? "a" : "no", " rejected answer, unlike those before ",
+           "it. Preferences and other conversations cannot be trained on together");
+    }
+    if (is_preference && options_.train_on_all) {
+      fail("only the answers of a preference are compared. Leave out --train-on all");
     }
     if (shape.kind == RecordShape::Kind::messages && !format()->has_template()) {
       fail("this is a conversation, but ",
@@ -174,7 +187,10 @@ class PartReader {
   void drain_conversations(const std::string& file) {
     if (conversations_) {
       conversations_->drain(file, [&](Example example, std::size_t line) {
-        add_example(std::move(example), file, line);
+        record_.push_back(std::move(example));
+        if (record_.size() == (are_preferences_ ? 2 : 1)) {
+          add_record(std::exchange(record_, {}), file, line);
+        }
       });
     }
   }
@@ -192,28 +208,43 @@ class PartReader {
     return found;
   }
 
-  void add_example(Example example, const std::string& file, std::size_t line) {
-    check_vocabulary(example.ids, id_limit(corpus_), "it", 0);
+  /// The index of the last token that counts, or 0.
+  std::size_t last_trained(const Example& example) const {
+    std::size_t last = std::max<std::size_t>(example.ids.size(), 1) - 1;
+    while (last > 0 && !options_.train_on_all && example.trained[last] == 0) {
+      --last;
+    }
+    return last;
+  }
+
+  /// A conversation, or the two of a preference, which are kept or skipped together.
+  void add_record(std::vector<Example> record, const std::string& file, std::size_t line) {
     const auto count = [&](std::string_view verb, const std::string& reason) {
-      notes_.count(verb, "conversation", reason, file, line);
+      notes_.count(verb, are_preferences_ ? "preference" : "conversation", reason, file, line);
     };
-    const auto last_trained = [&] {
-      std::size_t last = std::max<std::size_t>(example.ids.size(), 1) - 1;
-      while (last > 0 && !options_.train_on_all && example.trained[last] == 0) {
-        --last;
-      }
-      return last;
+    const auto lacks_answer = [&] {
+      return last_trained(record.front()) == 0 || last_trained(record.back()) == 0;
     };
-    const std::size_t needed = last_trained();
-    if (needed == 0) {
+    const auto is_tie = [&] { return are_preferences_ && record[0].ids == record[1].ids; };
+    for (const Example& example : record) {
+      check_vocabulary(example.ids, id_limit(corpus_), "it", 0);
+    }
+    if (lacks_answer()) {
       count("Skipped", "with no answer");
       return;
     }
+    if (is_tie()) {
+      count("Skipped", "whose two answers are the same");
+      return;
+    }
     ++answered_;
+    const std::size_t needed = std::max(last_trained(record.front()), last_trained(record.back()));
     if (const std::size_t context = options_.context; context != 0 && needed > context) {
-      example.ids.resize(context + 1);
-      example.trained.resize(context + 1);
-      if (last_trained() == 0) {
+      for (Example& example : record) {
+        example.ids.resize(std::min(example.ids.size(), context + 1));
+        example.trained.resize(example.ids.size());
+      }
+      if (lacks_answer() || is_tie()) {
         ++too_long_;
         longest_ = std::max(longest_, needed);
         count("Skipped", concat("with no answer within the --context of ", context, " tokens"));
@@ -221,8 +252,11 @@ class PartReader {
       }
       count("Truncated", concat("to the --context of ", context, " tokens"));
     }
-    examples_.add(example);
-    check_data_memory(examples_.resident_bytes(), corpus_, name_);
+    examples_.add(record.front());
+    if (are_preferences_) {
+      rejected_.add(record.back());
+    }
+    check_data_memory(examples_.resident_bytes() + rejected_.resident_bytes(), corpus_, name_);
   }
 
   const DatasetOptions& options_;
@@ -232,7 +266,10 @@ class PartReader {
   std::vector<RecordShape> shapes_ = shapes_for(options_.columns);
   std::vector<std::size_t> counts_ = std::vector<std::size_t>(shapes_.size());
   std::optional<ConversationQueue> conversations_;
+  bool are_preferences_ = false;
+  std::vector<Example> record_;  // Holds a chosen answer until the rejected one comes.
   Examples::Builder examples_;
+  Examples::Builder rejected_{name_};
   std::optional<LabelledTexts> labelled_;
   std::vector<std::string> labels_;
   std::vector<const CorpusFile*> text_files_;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lockstep/chat/chat_template.hpp"
+#include "lockstep/data/corpus_files.hpp"
 #include "lockstep/records/dataset_options.hpp"
 
 namespace lockstep::detail {
@@ -32,6 +33,10 @@ struct Query {
 /// a record. Of the `options` it uses `corpus`, `as_text`, and `columns`, which need name no
 /// answer.
 std::vector<Query> read_queries(const std::vector<std::filesystem::path>& paths,
+                                const DatasetOptions& options);
+
+/// The same for files that are listed already. `name` stands for them all in errors.
+std::vector<Query> read_queries(const std::vector<CorpusFile>& files, const std::string& name,
                                 const DatasetOptions& options);
 
 }  // namespace lockstep::detail

@@ -19,7 +19,10 @@ class QueryReader {
   QueryReader(const DatasetOptions& options, std::string name)
       : options_(options), name_(std::move(name)) {
     for (RecordShape& shape : unanswered_) {
-      shape.fields.resize(1);
+      // The usual preferences are known only by their answers.
+      if (shape.kind != RecordShape::Kind::preference || (shape.named && shape.fields.size() > 2)) {
+        shape.fields.resize(1);
+      }
     }
   }
 
@@ -135,8 +138,14 @@ class QueryReader {
 
 LOCKSTEP_INLINE std::vector<Query> read_queries(const std::vector<std::filesystem::path>& paths,
                                                 const DatasetOptions& options) {
-  QueryReader reader(options, corpus_name(paths));
-  for (const CorpusFile& file : list_corpus(paths)) {
+  return read_queries(list_corpus(paths), corpus_name(paths), options);
+}
+
+LOCKSTEP_INLINE std::vector<Query> read_queries(const std::vector<CorpusFile>& files,
+                                                const std::string& name,
+                                                const DatasetOptions& options) {
+  QueryReader reader(options, name);
+  for (const CorpusFile& file : files) {
     reader.read(file);
   }
   return std::move(reader).finish();

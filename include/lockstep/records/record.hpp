@@ -1,7 +1,7 @@
 #pragma once
 
 // A record is a table's row or a JSON object. Its shape is its schema: the fields that make it a
-// document, a prompt with an answer, or a list of messages.
+// document, a prompt with an answer or with two, or a list of messages.
 
 #include <cstddef>
 #include <cstdint>
@@ -36,9 +36,11 @@ struct Columns {
   detail::ColumnNames prompt = {};  ///< One name or a list, whose fields are joined by blank lines.
   std::string answer = {};
   std::string messages = {};
-  bool optional = false;   ///< A file that lacks these fields is read as if none were named.
-  std::string label = {};  ///< The class of `text`, for a classifier.
-  bool labelled = false;   ///< Records are texts with labels, under usual names unless given.
+  bool optional = false;    ///< A file that lacks these fields is read as if none were named.
+  std::string label = {};   ///< The class of `text`, for a classifier.
+  bool labelled = false;    ///< Records are texts with labels, under usual names unless given.
+  std::string chosen = {};  ///< The better and the worse answer to `prompt`, which they may hold.
+  std::string rejected = {};
 
   bool has_labels() const { return labelled || !label.empty(); }
 
@@ -98,10 +100,15 @@ std::string shell_word(const std::string& name);
 
 std::string pair_flags(const std::vector<std::string>& prompt, const std::string& answer);
 
+/// The `prompt` may be empty.
+std::string preference_flags(const std::vector<std::string>& prompt, const std::string& chosen,
+                             const std::string& rejected);
+
 struct RecordShape {
-  enum class Kind : std::uint8_t { messages, pair, document, labelled };
+  enum class Kind : std::uint8_t { messages, pair, document, labelled, preference };
   Kind kind = Kind::document;
-  std::vector<std::string> fields = {};        ///< A record needs all of these.
+  /// A record needs all of these. A preference's last two are its chosen and rejected answers.
+  std::vector<std::string> fields = {};
   std::vector<std::string> more_prompts = {};  ///< These follow a pair's prompt, if it has them.
   bool named = false;                          ///< The user chose these fields.
   bool preferred = false;  ///< For labelled texts: it is taken even if other shapes fit too.

@@ -11,10 +11,21 @@
 namespace lockstep {
 
 LOCKSTEP_INLINE bool Columns::given() const {
-  return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty() || !label.empty();
+  return !text.empty() || !prompt.empty() || !answer.empty() || !messages.empty() ||
+         !label.empty() || !chosen.empty() || !rejected.empty();
 }
 
 LOCKSTEP_INLINE void Columns::check(bool as_text) const {
+  if (!chosen.empty() || !rejected.empty()) {
+    if (chosen.empty() || rejected.empty() || detail::same_name(chosen, rejected)) {
+      detail::fail("--chosen-column and --rejected-column must name two fields");
+    }
+    if (!text.empty() || !answer.empty() || !messages.empty() || has_labels() ||
+        (as_text && !optional)) {
+      detail::fail("--chosen-column and --rejected-column go only with --prompt-column");
+    }
+    return;
+  }
   if (has_labels() && (!prompt.empty() || !answer.empty() || !messages.empty() || as_text)) {
     detail::fail("a classifier reads --text-column and --label-column, so it cannot go with ",
                  "--prompt-column, --answer-column, --messages-column or --as-text");
@@ -23,7 +34,7 @@ LOCKSTEP_INLINE void Columns::check(bool as_text) const {
     detail::fail("--text-column and --label-column name the same field. Give two");
   }
   const int shapes = (text.empty() ? 0 : 1) + (prompt.empty() ? 0 : 1) + (messages.empty() ? 0 : 1);
-  if (shapes > 1 || prompt.empty() != answer.empty()) {
+  if (shapes > 1 || (prompt.empty() != answer.empty() && !optional)) {
     detail::fail("give either --text-column, or both --prompt-column and --answer-column, or ",
                  "--messages-column");
   }
@@ -108,13 +119,24 @@ LOCKSTEP_INLINE std::string shell_word(const std::string& name) {
   return word.find_first_of(" !\"#$&'()*;<>?[\\]`{|}~") == word.npos ? word : "'" + word + "'";
 }
 
+inline std::string prompt_flag(const std::vector<std::string>& prompt) {
+  std::string flag = prompt.empty() ? "" : "--prompt-column ";
+  for (const std::string& name : prompt) {
+    flag += shell_word(name) + " ";
+  }
+  return flag;
+}
+
 LOCKSTEP_INLINE std::string pair_flags(const std::vector<std::string>& prompt,
                                        const std::string& answer) {
-  std::string flags = "--prompt-column";
-  for (const std::string& name : prompt) {
-    flags += " " + shell_word(name);
-  }
-  return flags + " --answer-column " + shell_word(answer);
+  return prompt_flag(prompt) + "--answer-column " + shell_word(answer);
+}
+
+LOCKSTEP_INLINE std::string preference_flags(const std::vector<std::string>& prompt,
+                                             const std::string& chosen,
+                                             const std::string& rejected) {
+  return concat(prompt_flag(prompt), "--chosen-column ", shell_word(chosen), " --rejected-column ",
+                shell_word(rejected));
 }
 
 LOCKSTEP_INLINE std::vector<std::string> RecordShape::prompts() const {
@@ -136,8 +158,10 @@ LOCKSTEP_INLINE std::string RecordShape::described(std::size_t count) const {
     return concat(counted(count, "text"), " in ", listed({fields[0]}), " with labels in ",
                   listed({fields[1]}));
   }
-  const char* const noun =
-      kind == Kind::messages ? "conversation" : (kind == Kind::pair ? "pair" : "document");
+  const char* const noun = kind == Kind::messages     ? "conversation"
+                           : kind == Kind::pair       ? "pair"
+                           : kind == Kind::preference ? "preference"
+                                                      : "document";
   std::vector<std::string> names = fields;
   if (named) {
     names.insert(names.begin() + 1, more_prompts.begin(), more_prompts.end());
@@ -182,21 +206,39 @@ LOCKSTEP_INLINE std::vector<RecordShape> shapes_for(const Columns& columns) {
   std::vector<RecordShape> shapes;
   if (!columns.prompt.empty()) {
     const std::vector<std::string> more(columns.prompt.begin() + 1, columns.prompt.end());
-    shapes.push_back({Kind::pair, {columns.prompt[0], columns.answer}, more, true});
+    shapes.push_back(columns.chosen.empty()
+                         ? RecordShape{Kind::pair, {columns.prompt[0], columns.answer}, more, true}
+                         : RecordShape{Kind::preference,
+                                       {columns.prompt[0], columns.chosen, columns.rejected},
+                                       more,
+                                       true});
+  } else if (!columns.chosen.empty()) {
+    shapes.push_back({Kind::preference, {columns.chosen, columns.rejected}, {}, true});
   } else if (!columns.messages.empty()) {
     shapes.push_back({Kind::messages, {columns.messages}, {}, true});
   } else if (!columns.text.empty()) {
     shapes.push_back({Kind::document, {columns.text}, {}, true});
   }
   if (shapes.empty() || columns.optional) {
-    shapes.insert(shapes.end(), {{Kind::messages, {"messages"}},
-                                 {Kind::messages, {"conversations"}},
-                                 {Kind::pair, {"prompt", "completion"}},
-                                 {Kind::pair, {"question", "answer"}},
-                                 {Kind::pair, {"prompt", "response"}},
-                                 {Kind::pair, {"instruction", "output"}, {"input", "context"}},
-                                 {Kind::pair, {"instruction", "response"}, {"input", "context"}},
-                                 {Kind::document, {"text"}}});
+    shapes.push_back(
+        {Kind::preference, {"instruction", "chosen", "rejected"}, {"input", "context"}});
+    for (const char* prompt : {"instruction", "prompt"}) {
+      shapes.push_back({Kind::preference, {prompt, "chosen_response", "rejected_response"}});
+    }
+    for (const char* prompt : {"prompt", "question", "conversations", "messages", "input"}) {
+      shapes.push_back({Kind::preference, {prompt, "chosen", "rejected"}});
+    }
+    shapes.insert(shapes.end(),
+                  {{Kind::preference, {"chosen", "rejected"}},
+                   {Kind::preference, {"input", "preferred_output", "non_preferred_output"}},
+                   {Kind::messages, {"messages"}},
+                   {Kind::messages, {"conversations"}},
+                   {Kind::pair, {"prompt", "completion"}},
+                   {Kind::pair, {"question", "answer"}},
+                   {Kind::pair, {"prompt", "response"}},
+                   {Kind::pair, {"instruction", "output"}, {"input", "context"}},
+                   {Kind::pair, {"instruction", "response"}, {"input", "context"}},
+                   {Kind::document, {"text"}}});
   }
   return shapes;
 }
@@ -206,6 +248,14 @@ LOCKSTEP_INLINE const RecordShape* shape_of(const jinja::Value& record,
   for (const RecordShape& shape : shapes) {
     if (!shape.fits(record)) {
       continue;
+    }
+    const auto is_empty = [&](const std::string& name) {
+      const jinja::Value& value = *field_of(record, {name});
+      return value.is(jinja::Kind::none) || (value.is_text() && value.text().empty());
+    };
+    if (shape.kind == RecordShape::Kind::preference && !shape.named &&
+        std::all_of(shape.fields.end() - 2, shape.fields.end(), is_empty)) {
+      continue;  // Arrow gives every record the fields of any.
     }
     if (shape.kind != RecordShape::Kind::messages || shape.named) {
       return &shape;
@@ -222,23 +272,11 @@ LOCKSTEP_INLINE const RecordShape* shape_of(const jinja::Value& record,
 LOCKSTEP_INLINE void refuse_fields(const std::string& file, const jinja::Value& record,
                                    const std::string& cause) {
   const std::vector<std::string> names = names_in(record);
-  std::string advice =
+  const char* const advice =
       "Name a pair with --prompt-column and --answer-column (several columns may make the prompt), "
-      "a list of messages with --messages-column, or a document with --text-column; or read the "
+      "a list of messages with --messages-column, a document with --text-column, or a better and a "
+      "worse answer with --chosen-column and --rejected-column; or read the "
       "file as plain text with --as-text. A table's first row must name its columns";
-  if (const jinja::Value* chosen = field_of(record, {"chosen"})) {
-    // The chosen answer is either a whole conversation, or follows the prompt's fields.
-    std::vector<std::string> prompt = names;
-    std::erase_if(prompt, [](const std::string& name) {
-      return !jinja::is_one_of(jinja::ascii_lower(name),
-                               {"prompt", "question", "instruction", "input", "context"});
-    });
-    if (chosen->is(jinja::Kind::list) && chosen->items().size() > 1) {
-      advice = "To learn the chosen answers alone, give --messages-column chosen";
-    } else if (!prompt.empty()) {
-      advice = "To learn the chosen answers alone, give " + pair_flags(prompt, "chosen");
-    }
-  }
   throw UnclearRecords(
       concat(file, " has ",
              names.empty() ? "no fields" : (names.size() == 1 ? "the field " : "the fields "),

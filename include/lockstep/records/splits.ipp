@@ -1,11 +1,16 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
 #include <initializer_list>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 #include "lockstep/chat/jinja/strings.hpp"
 #include "lockstep/core/inline.hpp"
@@ -115,6 +120,61 @@ LOCKSTEP_INLINE SplitFiles list_splits(std::span<const std::filesystem::path> pa
     }
   }
   return splits;
+}
+
+/// The files to train on, and those that a folder offers for validation.
+inline SplitFiles split_by_names(const std::vector<std::filesystem::path>& paths,
+                                 const DatasetOptions& options, ReadingNotes& notes) {
+  if (options.whole_folders || paths.empty()) {
+    return {list_corpus(paths), {}, {}};
+  }
+  SplitFiles files = list_splits(paths);
+  if (!options.validation.empty()) {
+    const auto identity = [](const CorpusFile& file) {
+      struct stat status {};
+      if (::stat(file.path.c_str(), &status) != 0) {
+        fail("cannot open ", file.path.string(), ": ", std::generic_category().message(errno));
+      }
+      return std::pair(status.st_dev, status.st_ino);
+    };
+    std::set<std::pair<dev_t, ino_t>> held;
+    for (const CorpusFile& file : list_corpus({&options.validation, 1})) {
+      held.insert(identity(file));
+    }
+    const auto is_held = [&](const CorpusFile& file) { return held.contains(identity(file)); };
+    // If the validation files are all the training files, take it as deliberate.
+    if (!std::all_of(files.train.begin(), files.train.end(), is_held)) {
+      std::erase_if(files.train, is_held);
+    } else if (options.held_out != 0.0) {
+      for (const CorpusFile& file : files.train) {
+        notes.count("Validating on", "file", "of the training data, which cannot show overfitting",
+                    file.path.string());
+      }
+    }
+    std::erase_if(files.validation, is_held);
+    std::erase_if(files.test, is_held);
+  }
+  if (files.train.empty()) {
+    fail(corpus_name(paths), " has only files for validation or testing. To train on one, name it");
+  }
+  for (const CorpusFile& file : files.test) {
+    notes.count("Skipped", "file", "for testing", file.path.string());
+  }
+  const bool validates = options.validation.empty() && !options.held_out;
+  for (const CorpusFile& file : files.validation) {
+    notes.count(validates ? "Held out" : "Skipped", "file", "for validation", file.path.string());
+  }
+  files.validation.resize(validates ? files.validation.size() : 0);
+  return files;
+}
+
+LOCKSTEP_INLINE SplitFiles choose_files(const std::vector<std::filesystem::path>& paths,
+                                        const DatasetOptions& options, ReadingNotes& notes) {
+  SplitFiles files = split_by_names(paths, options, notes);
+  if (options.held_out != 0.0 && !options.validation.empty()) {
+    files.validation = list_corpus({&options.validation, 1});
+  }
+  return files;
 }
 
 }  // namespace lockstep::detail

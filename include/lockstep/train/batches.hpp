@@ -3,6 +3,8 @@
 // Language modelling as a `Task`.
 
 #include <cstddef>
+#include <functional>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/core/inline.hpp"
@@ -18,6 +20,9 @@ struct TokenBatch {
   Tensor targets;
   Tensor positions{};  ///< If a row holds several examples, each token's place in its own.
 };
+
+/// For `Task::prepare`. If `model` is another module, the error says that `task` needs one.
+LanguageModel& as_language_model(Module& model, std::string_view task);
 
 namespace detail {
 
@@ -40,6 +45,11 @@ class Batches : public Task {
 
   LOCKSTEP_INLINE TaskStep prepare(Module& model, const Ranks& ranks,
                                    std::size_t step) const override;
+
+  using Loss = std::function<Tensor(LanguageModel&, const TokenBatch&, Metrics&)>;
+
+  /// What `prepare` gives, with another `loss`: a mean over the targets that count.
+  TaskStep step_with(Module& model, std::size_t step, Loss loss) const;
 };
 
 }  // namespace lockstep

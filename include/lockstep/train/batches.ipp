@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <utility>
 
 #include "lockstep/core/inline.hpp"
 #include "lockstep/dist/detail/registry.hpp"
@@ -66,22 +67,34 @@ class BatchLoader {
 
 }  // namespace detail
 
+LOCKSTEP_INLINE LanguageModel& as_language_model(Module& model, std::string_view task) {
+  auto* const found = dynamic_cast<LanguageModel*>(&model);
+  if (found == nullptr) {
+    detail::fail(task, " needs a LanguageModel. For any other module, write a Task");
+  }
+  return *found;
+}
+
 LOCKSTEP_INLINE TaskStep Batches::prepare(Module& model, const Ranks& /*ranks*/,
                                           std::size_t step) const {
-  auto* const language_model = dynamic_cast<LanguageModel*>(&model);
-  if (language_model == nullptr) {
-    detail::fail("Batches of tokens need a LanguageModel. For any other module, write a Task");
-  }
+  return step_with(model, step, [](LanguageModel& own, const TokenBatch& batch, Metrics&) {
+    return detail::batch_loss(own, batch);
+  });
+}
+
+LOCKSTEP_INLINE TaskStep Batches::step_with(Module& model, std::size_t step, Loss loss) const {
+  LanguageModel* const language_model = &as_language_model(model, "a task of token batches");
   const std::vector<MicroBatch> parts = micro_batches(step);
   const auto loader = std::make_shared<detail::BatchLoader>(*this, step);
   const auto sharded = detail::shard_state_of(model.parameters().front());
   if (sharded && sharded->groups().divides_model()) {
     loader->try_together(parts, sharded->groups());
   }
-  const auto loss = [language_model, loader](const MicroBatch& part, Metrics& /*metrics*/) {
-    return detail::batch_loss(*language_model, loader->load(part));
+  const auto of_part = [language_model, loader, loss = std::move(loss)](const MicroBatch& part,
+                                                                        Metrics& metrics) {
+    return loss(*language_model, loader->load(part), metrics);
   };
-  return {.micro_batches = parts, .loss = loss, .tokens = tokens(step), .check = [loader] {
+  return {.micro_batches = parts, .loss = of_part, .tokens = tokens(step), .check = [loader] {
             loader->check();
           }};
 }

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <limits>
 #include <numeric>
+#include <type_traits>
 #include <utility>
 
 #include "lockstep/core/inline.hpp"
@@ -14,25 +17,30 @@ namespace lockstep {
 
 namespace detail {
 
-/// Gives every rank all the `answers`, of which it has some. The others are empty.
-inline void share_answers(std::vector<std::vector<std::int32_t>>& answers, const Ranks& ranks,
-                          Where where) {
+/// Gives every rank all the `lists`, of which it has some. The others are empty.
+template <class T>
+void share_lists(std::vector<std::vector<T>>& lists, const Ranks& ranks, Where where) {
+  using Bits = std::conditional_t<sizeof(T) == 8, std::int64_t, std::int32_t>;
   std::vector<std::int64_t> lengths;
-  lengths.reserve(answers.size());
-  for (const std::vector<std::int32_t>& answer : answers) {
-    lengths.push_back(static_cast<std::int64_t>(answer.size()));
+  lengths.reserve(lists.size());
+  for (const std::vector<T>& list : lists) {
+    lengths.push_back(static_cast<std::int64_t>(list.size()));
   }
   ranks.group().all_reduce_control(lengths, Op::max, "the answers' lengths", where);
-  std::vector<std::int64_t> tokens;
-  for (std::size_t index = 0; index < answers.size(); ++index) {
-    answers[index].resize(static_cast<std::size_t>(lengths[index]));
-    tokens.insert(tokens.end(), answers[index].begin(), answers[index].end());
+  std::vector<std::int64_t> words;
+  for (std::size_t index = 0; index < lists.size(); ++index) {
+    const std::size_t end = words.size() + static_cast<std::size_t>(lengths[index]);
+    for (const T value : lists[index]) {
+      words.push_back(std::bit_cast<Bits>(value));
+    }
+    words.resize(end, std::numeric_limits<std::int64_t>::min());
   }
-  ranks.group().all_reduce_control(tokens, Op::max, "the answers", where);
+  ranks.group().all_reduce_control(words, Op::max, "the answers", where);
   std::size_t next = 0;
-  for (std::vector<std::int32_t>& answer : answers) {
-    for (std::int32_t& token : answer) {
-      token = static_cast<std::int32_t>(tokens[next++]);
+  for (std::size_t index = 0; index < lists.size(); ++index) {
+    lists[index].resize(static_cast<std::size_t>(lengths[index]));
+    for (T& value : lists[index]) {
+      value = std::bit_cast<T>(static_cast<Bits>(words[next++]));
     }
   }
 }
@@ -91,7 +99,10 @@ LOCKSTEP_INLINE std::vector<std::vector<std::int32_t>> generate_batch(
     evaluate(model, parts, pass, where);
   }
   std::vector<std::vector<std::int32_t>> answers = std::move(generator).finish();
-  detail::share_answers(answers, ranks, where);
+  detail::share_lists(answers, ranks, where);
+  if (batching.log_probs != nullptr) {
+    detail::share_lists(*batching.log_probs, ranks, where);
+  }
   return answers;
 }
 

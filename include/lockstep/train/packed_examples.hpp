@@ -18,16 +18,21 @@ class PackedExamples final : public Batches {
  public:
   PackedExamples(Examples examples, const ExampleSampler::Options& options)
       : sampler_(std::move(examples), options) {}
+  explicit PackedExamples(ExampleSampler sampler) : sampler_(std::move(sampler)) {}
 
   LOCKSTEP_INLINE double steps_per_epoch() const override;
   LOCKSTEP_INLINE std::vector<MicroBatch> micro_batches(std::size_t step) const override;
   LOCKSTEP_INLINE TokenBatch load(std::size_t step, const MicroBatch& part) const override;
   LOCKSTEP_INLINE std::size_t tokens(std::size_t step) const override;
-  LOCKSTEP_INLINE std::string fingerprint() const override;
+  std::string fingerprint() const override { return sampler_.fingerprint(); }
 
  private:
   ExampleSampler sampler_;
 };
+
+/// The log-probability of each of the `count` examples in `row`: the sum over its targets, in
+/// float64. It has a gradient, and its bits do not depend on what else is in the row.
+Tensor example_log_probs(LanguageModel& model, const PackedRow& row, std::size_t count);
 
 }  // namespace lockstep
 

@@ -32,9 +32,23 @@ LOCKSTEP_INLINE std::size_t PackedExamples::tokens(std::size_t step) const {
   return count;
 }
 
-LOCKSTEP_INLINE std::string PackedExamples::fingerprint() const {
-  const Examples& examples = sampler_.examples();
-  return detail::concat(examples.size(), " examples with the hash ", examples.fingerprint());
+LOCKSTEP_INLINE Tensor example_log_probs(LanguageModel& model, const PackedRow& row,
+                                         std::size_t count) {
+  const Shape shape{1, row.inputs.size()};
+  const Tensor owners =
+      detail::checked_indices("example_log_probs", "example", Tensor(shape, row.examples), count);
+  const Tensor each = model.log_probs(Tensor(shape, row.inputs), Tensor(shape, row.targets),
+                                      Tensor(shape, row.positions));
+  const Tensor wide = each.detach().copy(DType::float64);
+  std::vector<double> sums(count);
+  for (std::size_t token = 0; token < row.examples.size(); ++token) {
+    sums[static_cast<std::size_t>(row.examples[token])] += wide.values<double>()[token];
+  }
+  return record(Tensor({count}, sums), {each},
+                [owners, count, dtype = each.dtype()](const Tensor& gradient, Gradients& inputs) {
+                  const Tensor spread = embedding(owners, reshape(gradient, {count, 1}));
+                  inputs.add(0, reshape(spread, owners.shape()).copy(dtype));
+                });
 }
 
 }  // namespace lockstep

@@ -32,6 +32,10 @@ struct TaskStep {
   /// Called after the passes. If it throws an `Error` on any rank, the step is undone, the steps
   /// before it are saved, and every rank throws. An exception from elsewhere ends the run at once.
   std::function<void()> check{};
+
+  /// Figures of the whole step that `prepare` has measured, such as a mean reward. They are alike
+  /// on every rank. In validation each step's count by the weight of its micro-batches.
+  Metrics metrics{};
 };
 
 /// A step must depend only on its number and the model. Then any rank can run any micro-batch, a

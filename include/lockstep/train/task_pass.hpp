@@ -105,8 +105,18 @@ class TaskPass {
         sums.sums[name] += unfused(mean * step_.micro_batches[index].weight);
       }
     }
+    for (const auto& [name, value] : step_.metrics) {
+      sums.sums[name] += unfused(value * weight());
+    }
     sums.weight += weight();
     return {first, second};
+  }
+
+  /// The metrics of a step of training, which `finish` has added to `sums` alone.
+  Metrics metrics(const MetricSums& sums, const lockstep::Task& task) const {
+    Metrics all = step_.metrics;  // They hold even if the step has no micro-batch.
+    all.merge(sums.means(task));
+    return all;
   }
 
   double weight() const {

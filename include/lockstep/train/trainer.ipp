@@ -149,7 +149,7 @@ LOCKSTEP_INLINE StepRecord Trainer::step() {
     const auto [stop, late] = pass.finish(
         metrics, {options_.should_stop && options_.should_stop(), overdue}, detail::caller());
     require_finite(record);
-    record.metrics = metrics.means(task_);
+    record.metrics = pass.metrics(metrics, task_);
     result_.interrupted = stop;
     save_overdue_ = late;
     save_ended_ = saving_ && any_rank(ranks_, saving_->has_ended(), detail::caller());

@@ -19,7 +19,8 @@ std::vector<Flag> data_flags(Settings& into) {
        "is truncated to this (2048). No default exceeds the model's positions"},
       {"batch", count(into.batching.batch, 1, most_size),
        "Sequences or conversations in a step, over all ranks (4; 12 for tiny; 8 for small, or for "
-       "500 conversations or more; 8 to 32 for a classifier; 16 in eval). Or the answers that a "
+       "500 conversations or more; 8 to 32 for a classifier; 8 prompts for GRPO; 16 in eval). Or "
+       "the answers that a "
        "rank generates at once (128)"},
       {"micro-batch", count(into.batching.micro_batch, 1, most_size),
        "Sequences or conversations in one forward pass. Lower it to save memory (for text, usually "
@@ -35,6 +36,10 @@ std::vector<Flag> record_flags(Settings& into) {
        "The field that holds a prompt; several are joined by blank lines"},
       {"answer-column", name(into.reading.columns.answer, "NAME"),
        "The field that holds its answer"},
+      {"chosen-column", name(into.reading.columns.chosen, "NAME"),
+       "Or the field that holds the better of two answers, for DPO"},
+      {"rejected-column", name(into.reading.columns.rejected, "NAME"),
+       "The field that holds the worse"},
       {"text-column", name(into.reading.columns.text, "NAME"),
        "Or the field that holds a document, or a text to classify"},
       {"label-column", name(into.reading.columns.label, "NAME"),

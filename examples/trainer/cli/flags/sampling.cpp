@@ -10,7 +10,8 @@ std::vector<Flag> sampling_flags(Settings& into) {
       {"prompt", any_text(into.prompt),
        "The text to continue; for chat, the one message to answer"},
       {"tokens", count(into.sampling.tokens, 0, 1'000'000'000),
-       "The most to generate (1000; for sample, 200)"},
+       "The most to generate (1000; for sample, 200; for GRPO, 256, or with --reward exact a "
+       "little more than the longest answer)"},
       {"temperature", real(into.sampling.temperature, not_negative),
        "0 is greedy (0; 1 for sample, or with --top-k or --top-p)"},
       {"top-k", count(into.sampling.top_k, 0, 1'000'000'000),
@@ -22,7 +23,10 @@ std::vector<Flag> sampling_flags(Settings& into) {
 
 std::vector<Flag> scoring_flags(Settings& into) {
   return {{"generate", values::on_or_off(into.generate),
-           "Also answer each record, and give the share of answers that match exactly"}};
+           "Also answer each record, and give the share of answers that match exactly"},
+          {"reference", values::name(into.objective.reference, "NAME|FOLDER"),
+           "For chosen and rejected answers: the model that DPO compares with (the run's own, or "
+           "else an adapter's base)"}};
 }
 
 std::vector<Flag> chat_flags(Settings& into) {

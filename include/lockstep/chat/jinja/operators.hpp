@@ -11,8 +11,6 @@
 
 namespace lockstep::detail::jinja {
 
-inline bool equal(const Value& left, const Value& right, Budget& budget);
-
 /// Where `key` is among the keys and values of a dict, or their count if it is absent.
 std::size_t key_index(const Values& entries, const Value& key, Budget& budget);
 

@@ -2,6 +2,7 @@
 
 #define LOCKSTEP_COMPILED 1
 
+#include "lockstep/models/divergence.ipp"
 #include "lockstep/train/batches.ipp"
 #include "lockstep/train/best_keeper.ipp"
 #include "lockstep/train/best_model.ipp"
