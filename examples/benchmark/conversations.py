@@ -14,20 +14,43 @@ import resource
 import statistics
 import sys
 import tempfile
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from step import Rival, Run, peak_mib, take_turns
-from workloads import BUILD, lockstep, peer_types, summary_of
+from workloads import BUILD, peer_types, summary_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK = 16
 BATCH = 8
+HEADER = f"{'':20}{'seconds':>9}{'best':>9}{'speed':>8}{'MiB':>9}"
+TRL_OPTIONS = {
+    "use_cpu": True,
+    "gradient_checkpointing": False,  # TRL's default is slower.
+    "report_to": "none",
+    "save_strategy": "no",
+}
+
+
+def adapters() -> Any:
+    import peft
+
+    return peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
+
+
+def time_trainer(trainer: Any) -> Run:
+    import transformers
+
+    trainer.remove_callback(transformers.ProgressCallback)  # It would write to stdout.
+    seconds = trainer.train().metrics["train_runtime"]
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"seconds": seconds, "peak_resident_bytes": peak}
 
 
 def epoch_in_trl(model: str, data: Path, bf16: bool) -> Run:
     import datasets
-    import peft
     import torch
     import transformers
     import trl
@@ -40,34 +63,29 @@ def epoch_in_trl(model: str, data: Path, bf16: bool) -> Run:
         trainer = trl.SFTTrainer(
             model=transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32),
             train_dataset=datasets.Dataset.from_list(records),
-            peft_config=peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear"),
+            peft_config=adapters(),
             args=trl.SFTConfig(
                 output_dir=out,
                 num_train_epochs=1,
                 per_device_train_batch_size=BATCH,
                 learning_rate=2e-4,
-                use_cpu=True,
                 bf16=bf16,
-                gradient_checkpointing=False,  # TRL's default is slower.
-                report_to="none",
-                save_strategy="no",
+                **TRL_OPTIONS,
             ),
         )
-        trainer.remove_callback(transformers.ProgressCallback)  # It would write to stdout.
-        seconds = trainer.train().metrics["train_runtime"]
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"seconds": seconds, "peak_resident_bytes": peak}
+        return time_trainer(trainer)
 
 
-def epoch_in_lockstep(model: str, data: Path, program: Path) -> Run:
+def epoch_in_lockstep(model: str, data: Path, program: Path, flags: Sequence[str] = ()) -> Run:
+    """Its "log" has a line for each step."""
+    recipe = f"--lora {RANK} --batch {BATCH} --epochs 1 --val-fraction 0 --json".split()
     with tempfile.TemporaryDirectory() as folder:
-        run = lockstep(
-            f"train --model {model} --data {data} --lora {RANK} --batch {BATCH} --epochs 1 "
-            f"--val-fraction 0 --out {folder}/run",
-            program=program,
-        )
-        log = Path(folder, "run/log.jsonl").read_text(encoding="utf-8").splitlines()
-    return {**run, "seconds": sum(json.loads(line)["ms"] for line in log) / 1000}
+        out = Path(folder, "run")
+        files: list[str | Path] = ["--model", model, "--data", data, "--out", out]
+        run = summary_of([program, "train", *files, *recipe, *flags])
+        lines = (out / "log.jsonl").read_text(encoding="utf-8").splitlines()
+    log = [json.loads(line) for line in lines]
+    return {**run, "seconds": sum(line["ms"] for line in log) / 1000, "log": log}
 
 
 def rivals_on(data: Path, python: str, model: str = MODEL) -> dict[str, Rival]:
@@ -81,7 +99,7 @@ def rivals_on(data: Path, python: str, model: str = MODEL) -> dict[str, Rival]:
     }
 
 
-def compare(rivals: dict[str, Rival], repeats: int) -> None:
+def compare(rivals: dict[str, Rival], repeats: int) -> dict[str, list[Run]]:
     results = take_turns(rivals, repeats)
     times = {name: [run["seconds"] for run in runs] for name, runs in results.items()}
     fastest_peer = min(statistics.median(times[name]) for name in times if name.startswith("TRL"))
@@ -89,6 +107,7 @@ def compare(rivals: dict[str, Rival], repeats: int) -> None:
         median = statistics.median(times[name])
         speed = fastest_peer / median
         print(f"  {name:18}{median:9.1f}{min(times[name]):9.1f}{speed:7.2f}x{peak_mib(runs):9.0f}")
+    return results
 
 
 def main() -> None:
@@ -109,7 +128,7 @@ def main() -> None:
         print(json.dumps(epoch_in_trl(args.model, args.files[0], args.bf16)))
         return
 
-    print(f"{'':20}{'seconds':>9}{'best':>9}{'speed':>8}{'MiB':>9}")
+    print(HEADER)
     for data in args.files:
         print(data, flush=True)
         rivals = rivals_on(data, args.python, args.model)
