@@ -253,6 +253,14 @@ TEST_CASE("eval and predict take a run's columns and beta, and still read other 
   }
 }
 
+TEST_CASE("a config file's flag for another objective does not stop a resume") {
+  const Desk here;
+  here.write("shared.toml", "beta = 0.3\ngenerations = 4\n");
+  here.json(from_start +
+            "--config shared.toml --data answers.csv --steps 4 --stop-after 2 --out run");
+  CHECK(here.json("train --resume --out run")["finished"] == true);
+}
+
 TEST_CASE("flags that do not make one objective are refused") {
   const Desk here;
   here.json(small_run + "--out bytes");

@@ -14,9 +14,11 @@
 namespace lockstep::trainer {
 namespace {
 
-/// A config file may serve other commands too, so with one this only warns.
+/// A config file may serve other commands too, so with one this only warns. Its flags also reach a
+/// resumed run and the other hosts, which no longer know where they came from.
 void refuse_unused(const Settings& settings, const char* flag, const char* why) {
-  if (settings.gave(flag) && settings.config.empty()) {
+  const bool typed = settings.config.empty() && !settings.out.resume && !settings.model.is_copy;
+  if (settings.gave(flag) && typed) {
     refuse_call("--", flag, " ", why);
   }
   if (settings.gave(flag)) {
