@@ -65,7 +65,8 @@ std::optional<Job> reference_job(const Job& job, const Settings& settings,
     note("The reference is the adapter's base. --reference names another");
     return std::nullopt;
   }
-  const ModelSource source = other_model(job.settings, "reference");
+  const ModelSource source =
+      other_model(job.settings, "reference", job.settings.objective.reference);
   if (!settings.gave("reference")) {
     if (fingerprint_with_adapter(source) != job.settings.objective.reference_fingerprint) {
       refuse_call(source.name, " has changed since the run started from it. Give --reference");

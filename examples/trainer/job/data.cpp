@@ -121,7 +121,7 @@ void cut_training_data(Job& job) {
     }
   }
   if (settings.loop.steps == 0 && !settings.epochs &&
-      (job.prompts || !job.data.train.rejected.empty())) {
+      (job.objective() == Objective::preferences || job.objective() == Objective::reward)) {
     settings.epochs = 1;  // More of DPO widens the margins, and soon spoils the answers.
   }
   default_length(settings, *job.batches, job.conversations());

@@ -126,9 +126,7 @@ ModelSource trained_model(const Settings& settings) {
   return open_folder(settings);
 }
 
-ModelSource other_model(const Settings& settings, std::string_view flag) {
-  const std::string& name =
-      flag == "teacher" ? settings.objective.teacher : settings.objective.reference;
+ModelSource other_model(const Settings& settings, std::string_view flag, const std::string& name) {
   if (is_preset(name) && !names_files(name)) {
     refuse_call("--", flag, " ", name, " is a preset, which has no trained weights");
   }

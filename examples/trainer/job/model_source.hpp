@@ -21,8 +21,8 @@ ModelSource model_to_train(const Settings& settings);
 /// For the commands that need trained weights.
 ModelSource trained_model(const Settings& settings);
 
-/// That of the `flag` "teacher" or "reference".
-ModelSource other_model(const Settings& settings, std::string_view flag);
+/// A trained model beside --model, which `flag` gave as `name`.
+ModelSource other_model(const Settings& settings, std::string_view flag, const std::string& name);
 
 /// Warns when an adapter is used with something other than what it was trained with.
 void note_adapter_changes(const ModelSource& model, const Settings& settings);

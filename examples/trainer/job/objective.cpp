@@ -63,7 +63,8 @@ void open_teacher(Job& job) {
     refuse_call("--teacher needs both models' heads on one rank, so it cannot go with --pipeline, ",
                 "--tensor or --slices. --zero 3 shards both");
   }
-  const ModelSource& teacher = job.teacher.emplace(other_model(settings, "teacher"));
+  const ModelSource& teacher =
+      job.teacher.emplace(other_model(settings, "teacher", settings.objective.teacher));
   require_language_model(teacher, "--teacher");
   if (!share_tokenizer(job.model, teacher)) {
     refuse_call(

@@ -69,7 +69,8 @@ std::vector<std::int32_t> generate(LanguageModel& model, std::span<const std::in
 
 /// What `generate` gives for each of the `prompts`, but faster. Prompts that start alike share
 /// that work, and a new one starts whenever an answer ends. Draws follow from the seed and the
-/// prompt, so equal prompts get equal answers. `on_token` is only for a single prompt.
+/// prompt, so equal prompts get equal answers unless they `vary`. `on_token` is only for a single
+/// prompt.
 std::vector<std::vector<std::int32_t>> generate_batch(
     LanguageModel& model, std::span<const std::vector<std::int32_t>> prompts,
     const SamplingOptions& options = {}, const BatchOptions& batching = {});
